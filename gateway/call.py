@@ -1,0 +1,63 @@
+"""A call: what a front end sends, and what a handler is told about it."""
+
+from collections.abc import Awaitable, Callable
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from shared.act import Act
+from shared.config import Config
+from shared.home import Home
+
+Progress: TypeAlias = Callable[[float, str], Awaitable[None]]
+
+
+class Caller(Struct, frozen=True):
+    """Who a front end speaks for. It is fixed when the process starts, and no argument can change it."""
+
+    channel: Literal["mcp", "cli"]
+    workspace: str
+
+    @property
+    def is_operator(self) -> bool:
+        """The machine's owner sees every workspace, and has operations that no MCP client does."""
+        return self.channel == "cli"
+
+
+class Form(Struct, frozen=True):
+    """A request for consent. `token` names the record on the server that an answer applies to."""
+
+    content: str
+    token: str
+
+
+class Answer(Struct, frozen=True):
+    token: str
+    approved: bool
+
+
+class Request(Struct, kw_only=True):
+    operation: str
+    arguments: dict[str, object] = {}
+    operation_id: str | None = None
+    recover_only: bool = False
+    approval_id: str | None = None
+    # Shows a form and waits for the person. None, returned or in its place, means that nobody answered.
+    show_form: Callable[[Form], Awaitable[bool | None]] | None = None
+    # The answer to a form that an earlier reply carried.
+    answer: Answer | None = None
+    progress: Progress | None = None
+
+
+class Call(Act, kw_only=True):
+    """What a handler knows. For a write, `now` is the moment at which it holds the lock."""
+
+    caller: Caller
+    home: Home
+    config: Config
+    progress: Progress | None
+
+    @property
+    def visible_workspace(self) -> str | None:
+        """The one workspace whose tasks this caller may see, or None for all of them."""
+        return None if self.caller.is_operator else self.caller.workspace

@@ -1,0 +1,1 @@
+"""The `solar` command: a thin front end over the pipeline."""

@@ -1,0 +1,90 @@
+"""`solar approve` and `solar deny`: the operator's consent, for clients that show no form."""
+
+import os
+import sys
+
+import anyio
+import click
+
+from gateway.call import Form
+from gateway.cli import options, render
+from gateway.cli.options import Command
+from gateway.cli.session import Session, in_session
+from gateway.operations.approvals import Decided, PendingItem, PendingList, Shown
+from shared.errors import Code, Exit, Refusal
+from shared.invocation import solar
+
+
+@click.command(cls=Command)
+@click.argument("pending_id", metavar="[ID]", required=False)
+@in_session
+async def approve(session: Session, pending_id: str | None) -> None:
+    """Read the whole of what waits under ID, a task's or an approval's, and say whether it may go ahead.
+
+    With no ID, list what waits. The question is always asked, and only on a terminal.
+    """
+    await _decide(session, pending_id, "approval.grant", "Approve it?")
+
+
+@click.command(cls=Command)
+@click.argument("pending_id", metavar="[ID]", required=False)
+@in_session
+async def deny(session: Session, pending_id: str | None) -> None:
+    """Refuse what waits under ID. A task goes back to draft. With no ID, list what waits."""
+    await _decide(session, pending_id, "approval.deny", "Deny it?")
+
+
+async def _decide(session: Session, pending_id: str | None, operation: str, question: str) -> None:
+    if pending_id is None:
+        listing = await session.call("approval.list", PendingList)
+        session.show(_show_pending, listing)
+        # With one thing waiting there is nothing to choose, so a person at a terminal is asked about it.
+        if session.json or len(listing.pending) != 1 or not sys.stdin.isatty():
+            return
+        pending_id = listing.pending[0].id
+    shown = await session.call("approval.show", Shown, id=pending_id)
+    if not sys.stdin.isatty():
+        raise Refusal(Code.TERMINAL_REQUIRED)
+    if await _confirm(shown.content, question):
+        session.show(_show_decided, await session.call(operation, Decided, id=shown.id, digest=shown.digest))
+    else:
+        render.line("Nothing was changed.", to_stderr=True)
+        session.exit_status = Exit.DENIED
+
+
+async def show_form(form: Form) -> bool | None:
+    """The terminal's stand-in for a client's form."""
+    return await _confirm(form.content, "Approve it?") if sys.stdin.isatty() else None
+
+
+async def _confirm(content: str, question: str) -> bool:
+    # Whoever is asked must see what about, even if standard output has been sent elsewhere.
+    to_stderr = options.wants_json() or (sys.stderr.isatty() and not sys.stdout.isatty())
+    render.write(f"\n{content}\n\n{question} [y/N] ", to_stderr=to_stderr)
+    await anyio.wait_readable(sys.stdin.fileno())
+    return os.read(sys.stdin.fileno(), 1024).strip().lower() in (b"y", b"yes")
+
+
+def pending_table(pending: list[PendingItem], title: str | None = None) -> None:
+    rows = ((item.id[:8], item.since, item.expires_at, item.title) for item in pending)
+    render.table(("id", "waiting since", "expires", "title"), rows, title=title)
+
+
+def _show_pending(listing: PendingList) -> None:
+    if not listing.pending:
+        render.line("Nothing waits for your consent.")
+        return
+    pending_table(listing.pending)
+    more = " More wait behind these." if listing.next_cursor else ""
+    render.line(f"\nDecide with `{solar()} approve ID` or `{solar()} deny ID`.{more}")
+
+
+def _show_decided(decided: Decided) -> None:
+    if decided.task is None:
+        render.line("Approved. The caller has 15 minutes to repeat its call." if decided.approved else "Denied.")
+    elif not decided.approved:
+        render.line(f"Denied. Task {decided.task.task_id[:8]} is back in draft.")
+    elif decided.task.worker_running:
+        render.line(f"Approved. Follow it with `{solar()} task logs -f {decided.task.task_id[:8]}`.")
+    else:
+        render.line(f"Approved. It starts once a worker runs: `{solar()} worker run`.")

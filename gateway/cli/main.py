@@ -1,0 +1,54 @@
+"""The entry point. A command's module is loaded only when that command is run."""
+
+import gc
+import importlib
+import sys
+
+import click
+
+from gateway.cli.options import Command, Group
+from shared import __version__
+
+# name: (module, summary). The summaries are here so that `--help` loads nothing.
+_COMMANDS = {
+    "run": ("run", "Run one task now, in the foreground."),
+    "task": ("task", "Create, read and change tasks."),
+    "status": ("status", "Show health, what waits, what runs and what finished lately."),
+    "approve": ("consent", "Read what waits for your consent, and give it."),
+    "deny": ("consent", "Refuse something that waits for your consent."),
+    "audit": ("status", "List what was allowed and refused."),
+    "worker": ("worker", "Run queued tasks in the background."),
+    "mcp": ("mcp", "Serve MCP on standard input and output."),
+}
+
+
+class _Solar(Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: Command = getattr(importlib.import_module(f"gateway.cli.{_COMMANDS[cmd_name][0]}"), cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in _COMMANDS.items()])
+
+
+@click.group(cls=_Solar, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="solar", message="%(prog)s %(version)s")
+def solar() -> None:
+    """Hand work to other agents, and walk away."""
+
+
+def main() -> None:
+    # Importing makes many objects and frees few. `options.run_async` lets the collector loose again.
+    gc.disable()
+    try:
+        " ".join(sys.argv[1:]).encode()
+    except UnicodeEncodeError:
+        click.echo("Error: an argument is not valid UTF-8.", err=True)
+        sys.exit(2)
+    solar(prog_name="solar")

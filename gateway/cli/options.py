@@ -1,0 +1,70 @@
+"""The options that every command takes, before or after its name."""
+
+import gc
+import os
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from shared.errors import Code, Refusal
+
+T = TypeVar("T")
+
+
+def _remember(context: click.Context, option: click.Parameter, value: object) -> None:
+    if value:
+        context.meta[f"solar.{option.name}"] = value
+
+
+def _common() -> list[click.Option]:
+    def option(name: str, **settings: Any) -> click.Option:
+        return click.Option([name], expose_value=False, callback=_remember, **settings)
+
+    return [
+        option("--json", is_flag=True, help="Print the envelope as JSON."),
+        option("--format", type=click.Choice(["table", "json"]), help="json is the same as --json."),
+        option("--no-color", is_flag=True, help="Print no colours."),
+        option("--workspace", metavar="FOLDER", help="Default: SOLAR_WORKSPACE, else the current folder."),
+    ]
+
+
+class Command(click.Command):
+    def __init__(self, *arguments: Any, **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        self.params += _common()
+
+
+class Group(Command, click.Group):
+    command_class = Command
+
+
+def _given(name: str) -> Any:
+    return click.get_current_context().meta.get(f"solar.{name}")
+
+
+def wants_json() -> bool:
+    return bool(_given("json") or _given("format") == "json")
+
+
+def wants_color() -> bool:
+    return not _given("no_color")
+
+
+def workspace() -> str:
+    try:
+        folder = Path(_given("workspace") or os.environ.get("SOLAR_WORKSPACE") or ".").expanduser().resolve()
+        if folder.is_dir():
+            return str(folder).encode().decode()
+    except (OSError, RuntimeError, UnicodeError):
+        pass
+    raise Refusal(Code.WORKSPACE_UNRESOLVED)
+
+
+def run_async(work: Coroutine[Any, Any, T]) -> T:
+    import uvloop
+
+    gc.freeze()
+    gc.enable()
+    return uvloop.run(work)

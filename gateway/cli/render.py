@@ -1,0 +1,63 @@
+"""Tables and text for a terminal. Whatever passes through here is shown as text, and never obeyed."""
+
+import sys
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from gateway.cli import options
+from shared import text
+
+_COLOURS = {
+    "green": ("completed", "ok", "healthy"),
+    "red": ("error", "failed", "timeout", "unknown", "problem", "problems", "refused"),
+    "yellow": ("awaiting approval",),
+    "cyan": ("active", "queued"),
+    "dim": ("archived", "cancelled", "idle"),
+}
+_STYLES = {word: colour for colour, words in _COLOURS.items() for word in words}
+# A file or a pipe has no right-hand edge to fold at.
+_UNBOUNDED_COLUMNS = 10_000
+
+
+def write(content: str, *, to_stderr: bool = False) -> None:
+    stream = sys.stderr if to_stderr else sys.stdout
+    stream.buffer.write(text.inert(content).encode())
+    stream.buffer.flush()
+
+
+def line(content: str = "", *, to_stderr: bool = False) -> None:
+    write(f"{content}\n", to_stderr=to_stderr)
+
+
+def table(headings: Iterable[str], rows: Iterable[Iterable[object]], *, title: str | None = None) -> None:
+    """The last column folds, and the others keep their width."""
+    grid = Table(box=None, pad_edge=False, header_style="bold", show_header=any(headings := list(headings)))
+    for position, heading in enumerate(headings, 1):
+        grid.add_column(heading.upper(), no_wrap=position < len(headings), overflow="fold")
+    for row in rows:
+        grid.add_row(*map(_cell, row))
+    console = Console(
+        width=None if sys.stdout.isatty() else _UNBOUNDED_COLUMNS, no_color=not options.wants_color() or None
+    )
+    with console.capture() as captured:
+        if title:
+            console.print(Text(f"\n{title}", "bold underline"))
+        console.print(grid)
+    sys.stdout.buffer.write("".join(f"{printed.rstrip()}\n" for printed in captured.get().split("\n")[:-1]).encode())
+    sys.stdout.buffer.flush()
+
+
+def fields(values: Mapping[str, object]) -> None:
+    shown = ((name.replace("_", " "), value) for name, value in values.items() if value not in (None, "", []))
+    table(("", ""), shown)
+
+
+def _cell(value: object) -> Text:
+    if isinstance(value, datetime):
+        return Text(value.astimezone().strftime("%Y-%m-%d %H:%M:%S"))
+    words = "" if value is None else str(value)
+    return Text(text.inert(words).replace("\r", "<U+000D>"), _STYLES.get(words, ""))

@@ -1,0 +1,69 @@
+"""`solar run`: one task in the foreground, as the caller's own child."""
+
+import signal
+from collections.abc import AsyncIterator
+from typing import Any
+
+import anyio
+import click
+import msgspec
+from anyio.abc import ByteSendStream
+
+from gateway.cli import fields, render, task_display
+from gateway.cli.options import Command
+from gateway.cli.session import Session, in_session
+from gateway.cli.worker import worker_command
+from gateway.operations.task_content import NewTask
+from gateway.operations.task_reads import Waited
+from gateway.operations.tasks import Claimed
+from shared import locks
+from shared.errors import Exit
+from shared.tasks.runs import Claim
+from shared.tasks.states import Status
+
+
+@click.command(cls=Command, params=fields.options_for(NewTask, without=("instructions", "priority")))
+@click.argument("text")
+@in_session
+async def run(session: Session, /, text: str, **given: Any) -> None:
+    """Run one task now, and print its output as it comes. Ctrl-C cancels it.
+
+    TEXT is the prompt, or with --provider shell the script; - reads it from standard input.
+    It needs no worker and no approval, because it can do nothing that you could not type yourself.
+    """
+    given = fields.with_text(given, text)
+    command = worker_command("foreground", *([] if session.json else ["--echo"]))
+    with (
+        locks.ownership(session.home) as owner,
+        anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals,
+    ):
+        claimed = await session.call("task.run", Claimed, owner=owner, **given)
+        # In a session of its own, so that Ctrl-C comes to us alone.
+        runner = await anyio.open_process(command, stdout=None, stderr=None, start_new_session=True)
+        async with runner, anyio.create_task_group() as tasks:
+            assert runner.stdin is not None
+            tasks.start_soon(_hand_over, claimed.claim, runner.stdin, signals)
+            await runner.wait()
+            tasks.cancel_scope.cancel()
+    if runner.returncode != 0:
+        await anyio.run_process(worker_command("recover"), stdout=None, stderr=None, check=False)
+    waited = await session.call("task.wait", Waited, task_id=claimed.task_id, timeout_seconds=1)
+    session.show(_show_ending, waited)
+    if waited.status is not Status.COMPLETED:
+        session.exit_status = Exit.FAILED
+
+
+async def _hand_over(claim: Claim, runner_input: ByteSendStream, signals: AsyncIterator[object]) -> None:
+    """Give the runner its claim. Closing its input cancels the run."""
+    async with runner_input:
+        await runner_input.send(msgspec.json.encode(claim) + b"\n")
+        await anext(signals)
+
+
+def _show_ending(waited: Waited) -> None:
+    if waited.result is None:
+        render.line(
+            f"Task {waited.task_id[:8]}: its ending is not stored yet. The next worker does that.", to_stderr=True
+        )
+    else:
+        task_display.ending(waited.result, waited.task_id)

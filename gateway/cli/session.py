@@ -1,0 +1,94 @@
+"""A command's way into the pipeline, and out to the terminal."""
+
+import functools
+import sys
+from collections.abc import Awaitable, Callable
+from typing import Any, Concatenate, NoReturn, ParamSpec, TypeVar
+
+import click
+import msgspec
+
+from gateway.call import Caller, Request
+from gateway.cli import options
+from gateway.envelope import NULL, Envelope, Error
+from gateway.pipeline import Pipeline, open_pipeline
+from shared import ids, text
+from shared.errors import Code, Refusal
+from shared.home import Home
+
+T = TypeVar("T")
+P = ParamSpec("P")
+
+
+class _Refused(Exception):
+    def __init__(self, envelope: Envelope) -> None:
+        self.envelope = envelope
+
+
+class Session:
+    def __init__(self, home: Home, pipeline: Pipeline) -> None:
+        self.home = home
+        self.json = options.wants_json()
+        self.exit_status = 0
+        self._pipeline = pipeline
+        self._last: Envelope | None = None
+
+    async def call(self, operation: str, result: type[T], /, **arguments: object) -> T:
+        """Call an operation, leaving out the arguments that are None. A refusal ends the command."""
+        given = {name: value for name, value in arguments.items() if value is not None}
+        return await self.send(Request(operation=operation, arguments=given), result)
+
+    async def send(self, request: Request, result: type[T]) -> T:
+        self._last = (await self._pipeline.call(request)).envelope
+        if not self._last.ok:
+            raise _Refused(self._last)
+        return msgspec.json.decode(self._last.data, type=result)
+
+    def show(self, render: Callable[[T], None], data: T) -> None:
+        """Print `data` for a person, or with --json the envelope of the last call."""
+        if self.json:
+            click.echo(msgspec.json.encode(self._last))
+        else:
+            render(data)
+
+
+def in_session(body: Callable[Concatenate[Session, P], Awaitable[None]]) -> Callable[P, None]:
+    """Make an async function into a command's callback."""
+
+    async def run(home: Home, caller: Caller, *arguments: Any, **keywords: Any) -> int | Exception:
+        async with open_pipeline(home, caller) as pipeline:
+            session = Session(home, pipeline)
+            try:
+                await body(session, *arguments, **keywords)
+            except Exception as error:
+                return error  # Raised from here, it would come out wrapped in a group.
+            return session.exit_status
+
+    @functools.wraps(body)
+    def callback(*arguments: P.args, **keywords: P.kwargs) -> None:
+        try:
+            outcome = options.run_async(run(Home.locate(), Caller("cli", options.workspace()), *arguments, **keywords))
+            if isinstance(outcome, Exception):
+                raise outcome
+        except Refusal as refusal:
+            fail(refusal)
+        except _Refused as refused:
+            _report(refused.envelope)
+        sys.exit(outcome)
+
+    return callback
+
+
+def fail(refusal: Refusal) -> NoReturn:
+    """End the command with a refusal that no operation made."""
+    _report(Envelope("solar.cli.v1", False, NULL, Error.of(refusal), ids.ordered_id(), None))
+
+
+def _report(envelope: Envelope) -> NoReturn:
+    error = envelope.error
+    assert error is not None
+    if options.wants_json():
+        click.echo(msgspec.json.encode(envelope))
+    else:
+        click.echo(text.inert(f"Error: {error.message} ({error.code})\n{error.hint}"), err=True)
+    sys.exit(Code[error.code.upper()].exit_status)

@@ -1,0 +1,103 @@
+"""How tasks look on a terminal."""
+
+import msgspec
+
+from gateway.cli import render
+from gateway.operations import task_views as views
+from gateway.operations.task_reads import TaskItem, Tasks
+from gateway.operations.task_views import AnyView, EventItem, Result
+from shared.invocation import solar
+from shared.tasks.states import Status
+from shared.tasks.summary import TaskState
+
+_NEXT_COMMAND = {
+    Status.DRAFT: "task approve",
+    Status.PLANNED: "task approve",
+    Status.QUEUED: "task wait",
+    Status.ACTIVE: "task logs -f",
+    Status.ERROR: "task requeue",
+}
+
+
+def _status(task: TaskState | TaskItem) -> str:
+    return "awaiting approval" if task.awaiting_approval else task.status
+
+
+def task_table(tasks: list[TaskItem], title: str | None = None) -> None:
+    rows = ((task.task_id[:8], _status(task), task.provider, task.updated_at, task.title) for task in tasks)
+    render.table(("id", "status", "provider", "updated", "title"), rows, title=title)
+
+
+def listing(found: Tasks) -> None:
+    if not found.tasks:
+        render.line("No tasks found.")
+        return
+    task_table(found.tasks)
+    if found.next_cursor:
+        render.line(f"\n{len(found.tasks)} of {found.count}. For the next page, add --cursor {found.next_cursor}")
+
+
+def state(task: TaskState, **more: object) -> None:
+    steps = []
+    if command := "approve" if task.awaiting_approval else _NEXT_COMMAND.get(task.status):
+        steps.append(f"{solar()} {command} {task.task_id[:8]}")
+    if task.status is Status.QUEUED and not task.worker_running:
+        steps.append(f"{solar()} worker run   (no worker is running)")
+    render.fields(
+        {
+            "task": task.task_id,
+            "title": task.title,
+            "status": "stopping" if task.cancellation_requested else _status(task),
+            "risk": task.risk,
+            "version": task.row_version,
+            "waits until": task.waiting_expires_at,
+            **more,
+            "next": "\n".join(steps),
+        }
+    )
+
+
+def ending(result: Result, task_id: str) -> None:
+    """One note on standard error for a run that did not simply complete."""
+    if result.truncated:
+        render.line("The result was too long to keep whole: its middle is left out.", to_stderr=True)
+    if result.denied_tool_calls:
+        render.line("\n  ".join(["Denied tool calls:", *result.denied_tool_calls]), to_stderr=True)
+    if result.error:
+        # What a script wrote to standard error has been shown with its output.
+        reason = result.error.rpartition("\n")[2] if result.error_code == "exit_status" else result.error
+        render.line(f"Task {task_id[:8]}: {result.outcome}. {reason}", to_stderr=True)
+
+
+def view(shown: AnyView) -> None:
+    own = {name: getattr(shown, name) for name in shown.__struct_fields__ if name not in TaskState.__struct_fields__}
+    match shown:
+        case views.DetailView():
+            hidden = ("approved_digest", "authorized_digest", "revises_digest", "checkpoint")
+            checkpoint = msgspec.structs.asdict(shown.checkpoint) if shown.checkpoint else {}
+            state(shown, **{name: value for name, value in own.items() if name not in hidden}, **checkpoint)
+        case views.ConfigView():
+            render.fields(msgspec.structs.asdict(shown.config))
+        case views.StatusView():
+            state(shown, blocked_by=shown.blocked_by, **(msgspec.structs.asdict(shown.run) if shown.run else {}))
+            _events(shown.events, "Latest events")
+        case views.HistoryView():
+            _events(shown.events)
+        case views.ErrorView():
+            for error in shown.errors:
+                render.fields(msgspec.structs.asdict(error))
+            if not shown.errors:
+                render.line("No error is recorded.")
+        case views.InstructionsView():
+            render.write(shown.instructions + ("" if shown.next_cursor or shown.instructions.endswith("\n") else "\n"))
+        case views.LogView():
+            render.write(shown.text)
+        case views.ResultView(result=None):
+            render.line("There is no result yet.", to_stderr=True)
+        case views.ResultView(result=Result() as result):
+            render.write(result.text + ("" if result.next_cursor or result.text[-1:] in ("", "\n") else "\n"))
+
+
+def _events(events: list[EventItem], title: str | None = None) -> None:
+    rows = ((event.row_version, event.at, event.event, event.to_status, event.actor, event.note) for event in events)
+    render.table(("version", "at", "event", "status", "by", "note"), rows, title=title)

@@ -1,0 +1,125 @@
+"""The one transaction of a call that changes something: the journal, consent, the effect and the audit."""
+
+import anyio
+import msgspec
+from msgspec import Struct
+
+from gateway.arguments import Arguments
+from gateway.call import Answer, Call
+from gateway.operations import Operation
+from gateway.trace import Trace
+from shared import approvals, audit, journal, limits
+from shared.approvals import Approval, State
+from shared.clock import Instant
+from shared.errors import Code, Refusal
+from shared.journal import Ticket
+from shared.store import Store, Tx
+from shared.tasks import runs
+
+REPLAYED = "replayed"
+
+
+class Attempt(Struct, kw_only=True):
+    operation: Operation
+    arguments: Arguments
+    call: Call
+    trace: Trace
+    ticket: Ticket
+    # An id that the pipeline made for this call has no past to look up.
+    minted: bool
+    approval_id: str | None
+    answer: Answer | None
+
+
+def attempt(tx: Tx, it: Attempt, now: Instant) -> str | Approval:
+    """Make the call's effect and return its data as JSON, or return the approval that it still waits for."""
+    it.call.now = now
+    if (data := replay(tx, it)) is not None:
+        it.trace.decision = REPLAYED
+    elif it.operation.question is None:
+        it.trace.decision = it.operation.authority.passes_as
+        data = _make_effect(tx, it)
+        journal.record(tx, it.ticket, data, now)
+    else:
+        approval = _approval_for(tx, it)
+        journal.reserve(tx, it.ticket, approval.id, now)
+        if approval.state is State.PENDING and not _ask(tx, it, approval):
+            return approval
+        # If the handler refuses, its savepoint takes the spending back too.
+        approvals.spend(tx, approval)
+        it.trace.decision = it.operation.authority.passes_as
+        data = _make_effect(tx, it)
+        journal.settle(tx, approval.id, data, now)
+    audit.ENTRIES.insert(tx, it.trace.entry(audit.OK, now))
+    return data
+
+
+def replay(tx: Tx, it: Attempt) -> str | None:
+    """The data that this id already has, if it has any."""
+    entry = None if it.minted else journal.look_up(tx, it.ticket, it.call.now)
+    return entry.data_json if entry else None
+
+
+def recover(tx: Tx, ticket: Ticket, now: Instant) -> str:
+    entry = journal.look_up(tx, ticket, now)
+    if entry and entry.data_json is not None:
+        return entry.data_json
+    approval = approvals.get(tx, entry.approval_id) if entry and entry.approval_id else None
+    if approval and approval.state is State.PENDING and approval.expires_at > now:
+        raise Refusal(Code.APPROVAL_PENDING, approval_id=approval.id)
+    raise Refusal(Code.OPERATION_NOT_FOUND)
+
+
+def _make_effect(tx: Tx, it: Attempt) -> str:
+    result = it.operation.handler(tx, it.arguments, it.call)
+    it.trace.note(result)
+    return msgspec.json.encode(result).decode()
+
+
+def _approval_for(tx: Tx, it: Attempt) -> Approval:
+    """The approval that the call names, or the one that identical calls share, or a new one."""
+    assert it.operation.question is not None
+    now = it.call.now
+    if it.answer is not None:
+        approval: Approval | None = approvals.check(approvals.behind_form(tx, it.answer.token), it.ticket, now)
+    elif it.approval_id is not None:
+        approval = approvals.check(approvals.get(tx, it.approval_id), it.ticket, now)
+    else:
+        approval = approvals.open_for(tx, it.ticket, now)
+    if approval is None or approval.state is State.PENDING:
+        # Nobody is asked about, or kept waiting for, a call that could not succeed.
+        question = it.operation.question(tx, it.arguments, it.call)
+        approval = approval or approvals.request(tx, it.ticket, question, now)
+    if it.minted:
+        it.ticket = msgspec.structs.replace(it.ticket, operation_id=approval.operation_id)
+    it.trace.operation_id, it.trace.approval_id = it.ticket.operation_id, approval.id
+    it.trace.task_id, it.trace.task_digest = approval.task_id, approval.task_digest
+    return approval
+
+
+def _ask(tx: Tx, it: Attempt, approval: Approval) -> bool:
+    """Open the approval's form, or take the answer to it. Returns whether that granted the approval."""
+    now = it.call.now
+    if it.answer is None:
+        if it.approval_id is None:
+            approvals.accept_form_until(tx, approval, now + limits.FORM_LIFE)
+        return False
+    if not it.answer.approved:
+        # Clients decline forms that nobody saw, so a no closes the form and leaves the approval to the operator.
+        approvals.accept_form_until(tx, approval, now)
+        return False
+    if approval.form_expires_at <= now:
+        return False
+    approvals.decide(tx, approval.id, approval.task_digest or approval.call_digest, True, it.call)
+    return True
+
+
+async def descends_from_a_run(store: Store) -> bool:
+    """Whether a running task started this process. Best effort: a process can hide where it came from."""
+    running = await store.read(runs.open_runs)
+    if not running:
+        return False
+    from shared.processes import Tree
+
+    trees = [Tree(run.id, run.pid, run.process_start_time) for run in running if run.pid is not None]
+    return await anyio.to_thread.run_sync(any, (tree.includes_this_process() for tree in trees))

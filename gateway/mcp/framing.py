@@ -1,0 +1,86 @@
+"""Between bytes and JSON-RPC messages, one to a line. No I/O happens here."""
+
+import json
+from contextlib import suppress
+from typing import Any, Literal
+
+import msgspec
+from mcp import types
+
+from shared import limits
+
+
+class Rejected(Exception):
+    """A line that is no message. `reply` tells the client why."""
+
+    def __init__(self, code: int, message: str, line: bytes = b"") -> None:
+        error = types.ErrorData(code=code, message=message)
+        self.reply = types.JSONRPCError(jsonrpc="2.0", id=_request_id(line), error=error)
+
+
+class _Frame(msgspec.Struct):
+    jsonrpc: Literal["2.0"]
+    id: int | str | msgspec.UnsetType | None = msgspec.UNSET
+    method: str | None = None
+    params: dict[str, Any] | None = None
+    result: dict[str, Any] | None = None
+    error: dict[str, Any] | None = None
+
+
+_decode_frame = msgspec.json.Decoder(_Frame).decode
+_TOO_DEEP = f"The message is nested more than {limits.REQUEST_DEPTH} deep."
+_NOT_JSON_RPC = "The line is not a JSON-RPC 2.0 message."
+
+
+def decode(line: bytes | None) -> types.JSONRPCMessage:
+    """None stands for a line that was too long to keep."""
+    if line is None:
+        raise Rejected(types.INVALID_REQUEST, f"The line is longer than {limits.REQUEST_BYTES // limits.MIB} MiB.")
+    try:
+        frame = _decode_frame(line.decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise Rejected(types.PARSE_ERROR, "The line is not valid UTF-8.", line) from None
+    except msgspec.ValidationError:
+        raise Rejected(types.INVALID_REQUEST, _NOT_JSON_RPC, line) from None
+    except msgspec.DecodeError:
+        raise Rejected(types.PARSE_ERROR, "The line is not valid JSON.", line) from None
+    except RecursionError:
+        raise Rejected(types.INVALID_REQUEST, _TOO_DEEP) from None
+    if line.count(b"{") + line.count(b"[") > limits.REQUEST_DEPTH and _is_too_deep(frame):
+        raise Rejected(types.INVALID_REQUEST, _TOO_DEEP, line)
+    match frame:
+        case _Frame(id=int() | str() as request_id, method=str() as method):
+            return types.JSONRPCRequest(jsonrpc="2.0", id=request_id, method=method, params=frame.params)
+        case _Frame(method=str() as method) if frame.id is msgspec.UNSET or method.startswith("notifications/"):
+            return types.JSONRPCNotification(jsonrpc="2.0", method=method, params=frame.params)
+        case _Frame(id=int() | str() as request_id, method=None, result=dict() as result):
+            return types.JSONRPCResponse(jsonrpc="2.0", id=request_id, result=result)
+        case _Frame(
+            id=int() | str() | None as request_id, method=None, error={"code": int(code), "message": str(text)}
+        ):
+            return types.JSONRPCError(jsonrpc="2.0", id=request_id, error=types.ErrorData(code=code, message=text))
+    raise Rejected(types.INVALID_REQUEST, _NOT_JSON_RPC, line)
+
+
+def encode(message: types.JSONRPCMessage) -> bytes:
+    if isinstance(message, types.JSONRPCResponse):
+        return msgspec.json.encode({"jsonrpc": "2.0", "id": message.id, "result": message.result}) + b"\n"
+    return message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n"
+
+
+def _is_too_deep(frame: _Frame) -> bool:
+    level: list[Any] = [frame.params, frame.result, frame.error]
+    for _ in range(limits.REQUEST_DEPTH - 1):
+        containers = (value for value in level if isinstance(value, dict | list))
+        level = [child for value in containers for child in (value.values() if isinstance(value, dict) else value)]
+    return any(isinstance(value, dict | list) for value in level)
+
+
+def _request_id(line: bytes) -> int | str | None:
+    """The id of a rejected request, if a lenient parser can find it, so that its sender is not left waiting."""
+    with suppress(ValueError, RecursionError):
+        match json.loads(line.decode(errors="replace")):
+            case {"id": int() | str() as request_id, "method": _} if not isinstance(request_id, bool):
+                msgspec.json.encode(request_id)
+                return request_id
+    return None

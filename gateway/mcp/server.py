@@ -1,0 +1,127 @@
+"""`solar mcp`: the SDK speaks the protocol, and every call goes on to the pipeline."""
+
+import signal
+from functools import partial
+from typing import Any, TypeAlias
+
+import anyio
+import msgspec
+from mcp import MCPError, types
+from mcp.server import Server, ServerRequestContext
+from mcp.server.caching import CacheHint
+
+from gateway.call import Caller, Request
+from gateway.envelope import Envelope, Reply
+from gateway.mcp import forms, renamed, stdio, tools
+from gateway.operations.resources import RESOURCES
+from gateway.pipeline import Pipeline, open_pipeline
+from shared import __version__
+from shared.errors import Code, Refusal
+from shared.home import Home
+
+Context: TypeAlias = ServerRequestContext[Any]
+
+_LISTS_CHANGE_RARELY = CacheHint(ttl_ms=60_000, scope="private")
+_JSON = "application/json"
+
+
+class Handlers:
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+
+    async def list_tools(self, context: Context, params: object) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=tools.definitions())
+
+    async def call_tool(self, context: Context, params: types.CallToolRequestParams) -> Any:
+        reply = await self._answer(context, params)
+        if reply.form is not None and forms.are_supported(context):
+            return forms.input_required(reply.form)
+        return _tool_result(reply.envelope)
+
+    async def list_resources(self, context: Context, params: object) -> types.ListResourcesResult:
+        return types.ListResourcesResult(
+            resources=[types.Resource(**msgspec.structs.asdict(resource), mime_type=_JSON) for resource in RESOURCES]
+        )
+
+    async def list_resource_templates(self, context: Context, params: object) -> types.ListResourceTemplatesResult:
+        return types.ListResourceTemplatesResult(resource_templates=[])
+
+    async def read_resource(
+        self, context: Context, params: types.ReadResourceRequestParams
+    ) -> types.ReadResourceResult:
+        envelope = (
+            await self._pipeline.call(Request(operation="resource.read", arguments={"uri": params.uri}))
+        ).envelope
+        if error := envelope.error:
+            is_callers_fault = error.code in (str(Code.UNKNOWN_RESOURCE), str(Code.INVALID_ARGUMENTS))
+            code = types.INVALID_PARAMS if is_callers_fault else types.INTERNAL_ERROR
+            raise MCPError(code, error.message, msgspec.to_builtins(error))
+        text = msgspec.json.encode(msgspec.json.decode(envelope.data)["contents"]).decode()
+        return types.ReadResourceResult(
+            contents=[types.TextResourceContents(uri=params.uri, mime_type=_JSON, text=text)]
+        )
+
+    async def _answer(self, context: Context, params: types.CallToolRequestParams) -> Reply:
+        if replacement := renamed.REPLACEMENTS.get(params.name):
+            refusal = Refusal(Code.TOOL_RENAMED, renamed.hint(replacement))
+            return self._pipeline.refuse(params.name, refusal, renamed.Renamed(params.name, replacement))
+        if params.name not in tools.ROUTES:
+            self._pipeline.refuse("tools/call", Refusal(Code.UNKNOWN_TOOL))
+            raise MCPError(types.INVALID_PARAMS, "Unknown tool", {"code": str(Code.UNKNOWN_TOOL)})
+        given = params.arguments or {}
+        given.pop("wait_for_previous", None)  # Gemini CLI adds this to every call.
+        try:
+            request = tools.ROUTES[params.name](given)
+        except Refusal as refusal:
+            return self._pipeline.refuse(params.name, refusal)
+        if context.session.can_send_request:
+            request.show_form = partial(forms.show, context)
+        else:
+            request.answer = forms.answer_in(params)
+        request.progress = lambda seconds, message: context.session.report_progress(seconds, message=message)
+        return await self._pipeline.call(request)
+
+
+def _tool_result(envelope: Envelope) -> dict[str, Any]:
+    """Clients differ in which of the two they show the model, so both hold the whole envelope."""
+    text = msgspec.json.encode(envelope)
+    return {
+        "content": [{"type": "text", "text": text.decode()}],
+        "structuredContent": msgspec.json.decode(text),
+        "isError": not envelope.ok,
+        "resultType": "complete",
+    }
+
+
+def _server(handlers: Handlers) -> Server[Any]:
+    server: Server[Any] = Server(
+        "solar",
+        version=__version__,
+        instructions=tools.INSTRUCTIONS,
+        cache_hints=dict.fromkeys(
+            ("server/discover", "tools/list", "resources/list", "resources/templates/list"), _LISTS_CHANGE_RARELY
+        ),
+        on_list_tools=handlers.list_tools,
+        on_call_tool=handlers.call_tool,
+        on_list_resources=handlers.list_resources,
+        on_list_resource_templates=handlers.list_resource_templates,
+        on_read_resource=handlers.read_resource,
+    )
+    server.middleware.clear()  # Its one member traces to OpenTelemetry; the audit is our trace.
+    return server
+
+
+async def serve(home: Home, workspace: str) -> None:
+    """Serve one client until its input ends, or SIGINT or SIGTERM arrives."""
+    with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals, stdio.claim_descriptors() as wire:
+        async with open_pipeline(home, Caller("mcp", workspace)) as pipeline, anyio.create_task_group() as tasks:
+
+            async def stop_on_signal() -> None:
+                await anext(signals)
+                tasks.cancel_scope.cancel()
+
+            tasks.start_soon(stop_on_signal)
+            server = _server(Handlers(pipeline))
+            outgoing = stdio.Outgoing(wire[1])
+            await server.run(stdio.Incoming(wire[0], outgoing), outgoing, server.create_initialization_options())
+            tasks.cancel_scope.cancel()

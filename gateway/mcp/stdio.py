@@ -1,0 +1,128 @@
+"""The SDK's two streams over standard input and output: no threads, and bounded both ways."""
+
+import asyncio
+import os
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import anyio
+from anyio.abc import ObjectReceiveStream, ObjectSendStream
+from mcp import types
+from mcp.shared.message import SessionMessage
+
+from gateway.mcp import framing
+from shared.limits import KIB, MIB, REQUEST_BYTES
+from shared.lines import Lines
+
+_READ_BYTES = 64 * KIB
+# A client that sends but does not read is not read from either, once this much waits for it.
+_BACKLOG_BYTES = 32 * MIB
+# After the last request, quick calls get this long to be answered. The rest are cancelled.
+_LAST_ANSWERS_SECONDS = 0.5
+
+
+@contextmanager
+def claim_descriptors() -> Iterator[tuple[int, int]]:
+    """Move the wire to private descriptors, so that nothing printed by a library or a child can reach the client."""
+    wire = os.dup(0), os.dup(1)
+    were_blocking = [os.get_blocking(descriptor) for descriptor in wire]
+    with open(os.devnull, "rb") as nothing:  # noqa: PTH123
+        os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)
+    for descriptor in wire:
+        os.set_blocking(descriptor, False)
+    try:
+        yield wire
+    finally:
+        # The flag belongs to the open file, which a terminal shares with its shell.
+        for descriptor, was_blocking in zip(wire, were_blocking, strict=True):
+            os.set_blocking(descriptor, was_blocking)
+
+
+class Outgoing(ObjectSendStream[SessionMessage]):
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._backlog = bytearray()
+        self._moved = asyncio.Event()
+        self.unanswered = 0
+
+    async def send(self, item: SessionMessage) -> None:
+        self.unanswered -= isinstance(item.message, types.JSONRPCResponse | types.JSONRPCError)
+        self.write(item.message)
+
+    def write(self, message: types.JSONRPCMessage) -> None:
+        was_clear = not self._backlog
+        self._backlog += framing.encode(message)
+        if was_clear:
+            self._push()
+            if self._backlog:
+                asyncio.get_running_loop().add_writer(self._descriptor, self._resume)
+
+    async def wait_for_room(self) -> None:
+        while len(self._backlog) > _BACKLOG_BYTES:
+            await self._next_move()
+
+    async def settle(self) -> None:
+        with anyio.move_on_after(_LAST_ANSWERS_SECONDS):
+            while self.unanswered > 0 or self._backlog:
+                await self._next_move()
+
+    async def aclose(self) -> None:
+        asyncio.get_running_loop().remove_writer(self._descriptor)
+
+    async def _next_move(self) -> None:
+        self._moved.clear()
+        await self._moved.wait()
+
+    def _resume(self) -> None:
+        self._push()
+        if not self._backlog:
+            asyncio.get_running_loop().remove_writer(self._descriptor)
+
+    def _push(self) -> None:
+        try:
+            del self._backlog[: os.write(self._descriptor, self._backlog)]
+        except BlockingIOError:
+            return
+        except OSError:
+            self._backlog.clear()  # The client is gone, and the end of its requests will follow.
+        self._moved.set()
+
+
+class Incoming(ObjectReceiveStream[SessionMessage | Exception]):
+    def __init__(self, descriptor: int, outgoing: Outgoing) -> None:
+        self._descriptor = descriptor
+        self._outgoing = outgoing
+        self._splitter = Lines(REQUEST_BYTES)
+        self._lines: deque[bytes | None] = deque()
+        self._ended = False
+
+    async def receive(self) -> SessionMessage:
+        while True:
+            while self._lines:
+                try:
+                    message = framing.decode(self._lines.popleft())
+                except framing.Rejected as rejected:
+                    self._outgoing.write(rejected.reply)
+                else:
+                    self._outgoing.unanswered += isinstance(message, types.JSONRPCRequest)
+                    return SessionMessage(message)
+            if self._ended:
+                await self._outgoing.settle()
+                raise anyio.EndOfStream
+            await self._outgoing.wait_for_room()
+            data = await self._read()
+            self._ended = not data
+            # The last line need not end in a newline.
+            self._lines.extend(self._splitter.feed(data or b"\n"))
+
+    async def aclose(self) -> None:
+        pass
+
+    async def _read(self) -> bytes:
+        while True:
+            await anyio.lowlevel.checkpoint()
+            with suppress(BlockingIOError):
+                return os.read(self._descriptor, _READ_BYTES)
+            await anyio.wait_readable(self._descriptor)

@@ -1,0 +1,132 @@
+"""The three tools of the `agent` profile, and how a call to one becomes a request to the pipeline."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
+
+from mcp import types
+from msgspec import Meta
+
+from gateway import arguments
+from gateway.arguments import Arguments
+from gateway.call import Request
+from gateway.operations import catalog
+from gateway.operations.fields import Cursor, Moment, OperationId, PageLimit, Query, between, line
+from gateway.operations.task_views import ViewName
+from shared import limits
+from shared.config import AGENTS
+from shared.tasks.states import Status
+
+INSTRUCTIONS = """\
+Solar runs work in the background with another agent or a shell script, and keeps the result after this session ends.
+1. solar_execute task.create with queue=true.
+2. If the answer says awaiting_approval, solar_execute task.authorize_run: the user is asked. Never answer for them.
+3. solar_search scope=tasks with task_id and wait_seconds returns the result.
+Each answer's `next` or `hint` names the next step. Report success only from a result. \
+If a reply is lost, look in operation.list before repeating a change."""
+
+
+class Search(Arguments, frozen=True, kw_only=True):
+    scope: Literal["tasks", "operations", "resources"]
+    query: Query | None = None
+    state: Annotated[Status, Meta(description="Only tasks in this state.")] | None = None
+    since: Moment | None = None
+    task_id: Annotated[str, Meta(description="Read this one task.")] | None = None
+    wait_seconds: Annotated[int, between(1, limits.WAIT_SECONDS, "With task_id: wait for its result.")] | None = None
+    view: Annotated[ViewName, Meta(description="With task_id; detail by default. log is live output.")] | None = None
+    section: Annotated[str, Meta(description="With view=instructions: one heading's title.")] | None = None
+    attempt: Annotated[int, Meta(description="With view=result, error or log: an earlier run.")] | None = None
+    uri: Annotated[str, Meta(description="With scope=resources: read this one.")] | None = None
+    limit: PageLimit | None = None
+    cursor: Cursor | None = None
+
+
+class Execute(Arguments, frozen=True, kw_only=True):
+    operation: Annotated[str, Meta(description="Its name, such as task.create.")]
+    arguments: Annotated[dict[str, Any], Meta(description="The operation's own arguments.")] | None = None
+    operation_id: OperationId | None = None
+    recover_only: Annotated[bool, Meta(description="Read what operation_id did, and start nothing.")] | None = None
+    approval_id: Annotated[str, line(200, "From recovery.approval_id, once the user has approved it.")] | None = None
+
+
+def _search(given: dict[str, Any]) -> Request:
+    args = arguments.decode(given, Search, root="")
+    # Each operation's own closed schema refuses the keys that its scope does not use.
+    rest = {name: getattr(args, name) for name in given if name != "scope" and getattr(args, name) is not None}
+    if args.scope == "operations":
+        name = "operation.search"
+    elif args.scope == "resources":
+        name = "resource.list" if args.uri is None else "resource.read"
+    elif args.task_id is None:
+        name = "task.list"
+    elif args.wait_seconds is None:
+        name = "task.get"
+    else:
+        name = "task.wait"
+        rest["timeout_seconds"] = rest.pop("wait_seconds")
+        if args.view == "result":
+            del rest["view"]
+    return Request(operation=name, arguments=rest)
+
+
+def _docs(given: dict[str, Any]) -> Request:
+    return Request(operation="docs.read", arguments=given)
+
+
+def _execute(given: dict[str, Any]) -> Request:
+    args = arguments.decode(given, Execute, root="")
+    return Request(
+        operation=args.operation,
+        arguments=args.arguments or {},
+        operation_id=args.operation_id,
+        recover_only=bool(args.recover_only),
+        approval_id=args.approval_id,
+    )
+
+
+ROUTES: dict[str, Callable[[dict[str, Any]], Request]] = {
+    "solar_search": _search,
+    "solar_docs": _docs,
+    "solar_execute": _execute,
+}
+
+_SEARCH = """\
+Read from Solar; changes nothing.
+scope=tasks: list tasks, or read one by task_id. To get a task's result: \
+{"scope":"tasks","task_id":ID,"wait_seconds":60}; the answer is in data.result.text. If it is still running, call again.
+scope=operations: what solar_execute can run.
+scope=resources: health, counts and the audit.
+Long answers come in pages: repeat the call with cursor set to next_cursor (for a result, with view=result)."""
+
+_DOCS = "Read an operation's exact arguments, result and refusals, before using one that you do not know."
+
+_EXECUTE = f"""\
+Run one Solar operation. To hand work to a background agent:
+{{"operation":"task.create","arguments":{{"title":"...","instructions":"...","queue":true}}}}
+The agent sees only `instructions`, so make them complete. Optional: provider ({", ".join(AGENTS)}, or shell to run \
+the instructions as a sh script), model, folder, priority (low, normal, high), timeout_seconds.
+If the answer has awaiting_approval=true, ask the user through:
+{{"operation":"task.authorize_run","arguments":{{"task_id":ID,"expected_row_version":ROW_VERSION}}}}
+Then get the result with solar_search, or task.wait {{"task_id":ID}}.
+task.approve (queue a draft), task.cancel, task.requeue and task.return_to_draft take the same two arguments; \
+task.update adds the fields to change, and task.archive a reason.
+To make a change safe to repeat, first get an id from operation.new and send it as operation_id."""
+
+
+def definitions() -> list[types.Tool]:
+    def tool(name: str, title: str, description: str, schema: type, *, reads: bool) -> types.Tool:
+        hints = types.ToolAnnotations(
+            title=title,
+            read_only_hint=reads,
+            idempotent_hint=reads,
+            destructive_hint=not reads,
+            open_world_hint=not reads,
+        )
+        return types.Tool(
+            name=name, description=description, input_schema=arguments.schema_of(schema), annotations=hints
+        )
+
+    return [
+        tool("solar_search", "Search Solar", _SEARCH, Search, reads=True),
+        tool("solar_docs", "Read Solar's docs", _DOCS, catalog.Read, reads=True),
+        tool("solar_execute", "Run a Solar operation", _EXECUTE, Execute, reads=False),
+    ]

@@ -1,0 +1,91 @@
+"""The operator's side of consent. No MCP client is offered these."""
+
+from datetime import datetime
+from typing import Self
+
+from msgspec import Struct
+
+from gateway import paging
+from gateway.arguments import Arguments
+from gateway.call import Call
+from gateway.operations.fields import Cursor, Id, PageLimit
+from gateway.operations.registry import Authority, operation
+from shared import approvals
+from shared.clock import to_datetime
+from shared.errors import Code
+from shared.store import Tx
+from shared.tasks.summary import TaskState
+
+_FINDING = (Code.NOTHING_PENDING, Code.TASK_AMBIGUOUS, Code.TASK_CHANGED, Code.TASK_STATE_REFUSED)
+
+
+class List(Arguments, frozen=True, kw_only=True):
+    limit: PageLimit = 50
+    cursor: Cursor | None = None
+
+
+class PendingItem(Struct):
+    id: str
+    operation: str
+    title: str
+    workspace: str
+    since: datetime
+    expires_at: datetime | None
+
+    @classmethod
+    def of(cls, item: approvals.Pending) -> Self:
+        return cls(
+            item.id, item.operation, item.title, item.workspace, to_datetime(item.since), to_datetime(item.expires_at)
+        )
+
+
+class PendingList(Struct):
+    pending: list[PendingItem]
+    next_cursor: str | None
+
+
+@operation("approval.list", Authority.READ, operator_only=True)
+def list_pending(tx: Tx, args: List, call: Call) -> PendingList:
+    """List the tasks and calls that wait for a person, oldest first."""
+    after = paging.position_of(args.cursor, tuple[int, str]) if args.cursor else (0, "")
+    found = approvals.pending(tx, after, args.limit + 1, call.now)
+    return PendingList(*paging.page(found, args.limit, PendingItem.of, lambda item: (item.since, item.id)))
+
+
+class Show(Arguments, frozen=True, kw_only=True):
+    id: Id
+
+
+class Shown(Struct):
+    id: str
+    digest: str
+    content: str
+
+
+@operation("approval.show", Authority.READ, refusals=_FINDING, operator_only=True)
+def show(tx: Tx, args: Show, call: Call) -> Shown:
+    """Read the whole of what waits under a task's id or an approval's."""
+    item = approvals.find_pending(tx, args.id, call.now)
+    return Shown(item.id, item.digest, item.content)
+
+
+class Decide(Show, frozen=True, kw_only=True):
+    digest: Id
+
+
+class Decided(Struct):
+    id: str
+    approved: bool
+    task: TaskState | None
+
+
+@operation("approval.grant", Authority.CLIENT, refusals=_FINDING, operator_only=True)
+def grant(tx: Tx, args: Decide, call: Call) -> Decided:
+    """Record a person's yes to the content with this digest. A waiting task then starts."""
+    return Decided(args.id, True, approvals.decide(tx, args.id, args.digest, True, call))
+
+
+@operation("approval.deny", Authority.CLIENT, refusals=_FINDING, operator_only=True)
+def deny(tx: Tx, args: Decide, call: Call) -> Decided:
+    """Record a person's no to the content with this digest. A waiting task returns to draft."""
+    return Decided(args.id, False, approvals.decide(tx, args.id, args.digest, False, call))

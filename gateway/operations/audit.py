@@ -1,0 +1,61 @@
+"""Reading the audit."""
+
+from datetime import datetime
+from typing import Self
+
+import msgspec
+from msgspec import Struct
+
+from gateway import paging
+from gateway.arguments import Arguments
+from gateway.call import Call
+from gateway.operations.fields import Cursor, Id, PageLimit
+from gateway.operations.registry import Authority, operation
+from shared import audit
+from shared.clock import to_datetime
+from shared.store import Tx
+
+
+class List(Arguments, frozen=True, kw_only=True):
+    trace_id: Id | None = None
+    limit: PageLimit = 20
+    cursor: Cursor | None = None
+
+
+class Decision(Struct):
+    at: datetime
+    trace_id: str
+    workspace: str
+    actor: str
+    operation: str
+    allowed: bool
+    decision: str
+    outcome: str
+    call_digest: str | None
+    operation_id: str | None
+    approval_id: str | None
+    task_id: str | None
+    task_digest: str | None
+
+    @classmethod
+    def of(cls, entry: audit.Entry) -> Self:
+        fields = msgspec.structs.asdict(entry) | {
+            "at": to_datetime(entry.at),
+            "allowed": entry.decision != audit.REFUSED,
+        }
+        return cls(**{name: fields[name] for name in cls.__struct_fields__})
+
+
+class Decisions(Struct):
+    decisions: list[Decision]
+    next_cursor: str | None
+
+
+@operation("audit.list", Authority.READ, reads_audit=True)
+def list_decisions(tx: Tx, args: List, call: Call) -> Decisions:
+    """List what was allowed and refused, and how it turned out, newest first."""
+    before = paging.position_of(args.cursor, str) if args.cursor else None
+    entries = audit.recent(
+        tx, workspace=call.visible_workspace, trace_id=args.trace_id, before=before, limit=args.limit + 1
+    )
+    return Decisions(*paging.page(entries, args.limit, Decision.of, lambda entry: entry.id))

@@ -1,0 +1,69 @@
+"""The operations that hand out operation ids and look them up."""
+
+from datetime import datetime
+from typing import Annotated, Literal, Self
+
+import msgspec
+from msgspec import Raw, Struct
+
+from gateway import paging
+from gateway.arguments import Arguments
+from gateway.call import Call
+from gateway.operations.fields import Cursor, PageLimit, Slug, between
+from gateway.operations.registry import Authority, operation
+from shared import ids, journal, limits
+from shared.clock import to_datetime
+from shared.store import Store, Tx
+
+
+class New(Arguments, frozen=True, kw_only=True):
+    count: Annotated[int, between(1, 100, "How many.")] = 1
+
+
+class Minted(Struct):
+    operation_id: str
+    operation_ids: list[str]
+    expires_at: datetime
+
+
+@operation("operation.new", Authority.READ)
+async def new(store: Store, args: New, call: Call) -> Minted:
+    """Get fresh operation ids. Send one with a change, and repeating that call can have no second effect."""
+    minted = [ids.ordered_id() for _ in range(args.count)]
+    return Minted(minted[0], minted, to_datetime(ids.minted_at(minted[0]) + limits.OPERATION_ID_LIFE))
+
+
+class List(Arguments, frozen=True, kw_only=True):
+    operation: Slug | None = None
+    limit: PageLimit = 20
+    cursor: Cursor | None = None
+
+
+class JournalItem(Struct):
+    operation_id: str
+    operation: str
+    state: Literal["committed", "awaiting_approval"]
+    recorded_at: datetime
+    approval_id: str | None
+    data: Raw
+
+    @classmethod
+    def of(cls, entry: journal.Entry) -> Self:
+        state: Literal["committed", "awaiting_approval"] = "committed" if entry.data_json else "awaiting_approval"
+        data = msgspec.Raw(entry.data_json or "null")
+        return cls(entry.operation_id, entry.operation, state, to_datetime(entry.recorded_at), entry.approval_id, data)
+
+
+class Journal(Struct):
+    operations: list[JournalItem]
+    next_cursor: str | None
+
+
+@operation("operation.list", Authority.READ)
+def list_recent(tx: Tx, args: List, call: Call) -> Journal:
+    """List this workspace's changes of the last 24 hours, newest id first, for a caller that lost even the id."""
+    before = paging.position_of(args.cursor, str) if args.cursor else None
+    entries = journal.recent(
+        tx, scope=call.caller.workspace, operation=args.operation, before=before, limit=args.limit + 1, now=call.now
+    )
+    return Journal(*paging.page(entries, args.limit, JournalItem.of, lambda entry: entry.operation_id))

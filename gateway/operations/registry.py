@@ -1,0 +1,110 @@
+"""An operation is declared once, here. MCP, the command line and the reference docs all read this registry."""
+
+import inspect
+from collections.abc import Awaitable, Callable
+from enum import Enum
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from gateway.arguments import Arguments
+from gateway.call import Call, Caller
+from shared import limits
+from shared.approvals import Question
+from shared.errors import Code
+from shared.store import Store, Tx
+
+Handler = TypeVar("Handler", bound=Callable[[Any, Any, Call], Any])
+
+
+class Authority(Enum):
+    """What a call needs: its level, the audit's word for having it, and the rule."""
+
+    READ = "A0", "read_allowed", "None: it changes nothing."
+    CLIENT = "A2", "client_consent", "The client's own tool permission. No form."
+    PERSON = "A2", "approval_ok", "A person's consent to this exact call, in a form or at `solar approve`."
+
+    def __init__(self, level: str, passes_as: str, rule: str) -> None:
+        self.level = level
+        self.passes_as = passes_as
+        self.rule = rule
+
+
+class Operation(Struct, frozen=True, kw_only=True):
+    name: str
+    description: str
+    authority: Authority
+    operator_only: bool
+    arguments: type[Arguments]
+    result: Any
+    refusals: tuple[Code, ...]
+    deadline_seconds: float
+    # Mostly waits, so it is admitted in a lane where it holds up no other call.
+    lingers: bool
+    reads_audit: bool
+    is_async: bool
+    prepare: Callable[[Store, Any, Call], Awaitable[Arguments]] | None
+    question: Callable[[Tx, Any, Call], Question] | None
+    handler: Callable[[Any, Any, Call], Any]
+
+    @property
+    def summary(self) -> str:
+        return self.description.partition("\n")[0]
+
+
+_REGISTRY: dict[str, Operation] = {}
+
+
+def operation(
+    name: str,
+    authority: Authority,
+    *,
+    refusals: tuple[Code, ...] = (),
+    operator_only: bool = False,
+    waits_seconds: float = 0,
+    reads_audit: bool = False,
+    prepare: Callable[[Store, Any, Call], Awaitable[Arguments]] | None = None,
+    question: Callable[[Tx, Any, Call], Question] | None = None,
+) -> Callable[[Handler], Handler]:
+    """Register a handler. Its annotations give the schemas, and its docstring the description.
+
+    A handler is `(tx, args, call) -> result`, and does no I/O but SQL. A read that has to wait, or to open a
+    file, is `async (store, args, call) -> result`.
+
+    `prepare` does what I/O a write needs beforehand, and returns the arguments with its findings filled in.
+    `question` checks the preconditions of a call that needs a person, and words what they are asked.
+    """
+    assert (authority is Authority.PERSON) == (question is not None)
+    if question is not None:
+        waits_seconds = limits.FORM_SECONDS
+
+    def register(handler: Handler) -> Handler:
+        _REGISTRY[name] = Operation(
+            name=name,
+            description=inspect.cleandoc(handler.__doc__ or ""),
+            authority=authority,
+            operator_only=operator_only,
+            arguments=handler.__annotations__["args"],
+            result=handler.__annotations__["return"],
+            refusals=refusals,
+            # A wait that runs its full course is an answer, so there must be time left to give it.
+            deadline_seconds=waits_seconds + 5 if waits_seconds else limits.CALL_SECONDS,
+            lingers=waits_seconds > 0,
+            reads_audit=reads_audit,
+            is_async=inspect.iscoroutinefunction(handler),
+            prepare=prepare,
+            question=question,
+            handler=handler,
+        )
+        return handler
+
+    return register
+
+
+def find(name: str, caller: Caller) -> Operation | None:
+    found = _REGISTRY.get(name)
+    return found if found and (caller.is_operator or not found.operator_only) else None
+
+
+def offered_to(caller: Caller) -> list[Operation]:
+    return [found for name in sorted(_REGISTRY) if (found := find(name, caller))]

@@ -1,0 +1,104 @@
+"""The `solar://` resources: context that any caller may read."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Struct
+
+from gateway import mandates
+from gateway.arguments import Arguments
+from gateway.call import Call
+from gateway.operations import audit, status, task_reads
+from gateway.operations.fields import line
+from gateway.operations.registry import Authority, operation
+from shared.errors import Code, Refusal
+from shared.store import Filter, Store, Tx
+from shared.tasks import rows
+from shared.tasks.states import Status
+
+
+class Resource(Struct, frozen=True):
+    uri: str
+    name: str
+    description: str
+
+
+class TasksByState(task_reads.Tasks):
+    by_state: dict[Status, int]
+
+
+def _tasks(tx: Tx, call: Call) -> TasksByState:
+    newest = task_reads.list_tasks(tx, task_reads.List(limit=50), call)
+    return TasksByState(newest.tasks, newest.count, newest.next_cursor, rows.counts(tx, call.visible_workspace))
+
+
+class Counts(Struct):
+    tasks: int
+    executions: int
+    errors: int
+    task_states: dict[Status, int]
+
+
+class Index(Struct):
+    path: str
+    counts: Counts
+
+
+def _index(tx: Tx, call: Call) -> Index:
+    by_state = rows.counts(tx, call.visible_workspace)
+    where = Filter().add("workspace = ?", call.visible_workspace)
+    executions = tx.value(f"SELECT COUNT(*) FROM runs {where}", *where.parameters)
+    return Index(str(call.home.database), Counts(sum(by_state.values()), executions, by_state[Status.ERROR], by_state))
+
+
+class Delegations(Struct):
+    root: str
+    mandates: list[mandates.Summary]
+
+
+def _delegations(tx: Tx, call: Call) -> Delegations:
+    root = Path(call.caller.workspace, "sun", "delegations")
+    return Delegations(str(root), mandates.summaries(root))
+
+
+def _gate(tx: Tx, call: Call) -> audit.Decisions:
+    return audit.list_decisions(tx, audit.List(), call)
+
+
+_READERS: dict[Resource, Callable[[Tx, Call], object]] = {
+    Resource("solar://health", "health", "Storage, gateway, worker and interrupted runs"): status.health,
+    Resource("solar://tasks", "tasks", "The newest tasks, and the number in each state"): _tasks,
+    Resource("solar://index", "index", "Counts of tasks, runs and errors"): _index,
+    Resource("solar://delegations", "delegations", "Written mandates: mode and validity"): _delegations,
+    Resource("solar://gate", "gate", "What was lately allowed and refused"): _gate,
+}
+RESOURCES = list(_READERS)
+
+
+class Resources(Struct):
+    resources: list[Resource]
+
+
+@operation("resource.list", Authority.READ)
+async def list_resources(store: Store, args: Arguments, call: Call) -> Resources:
+    """List the solar:// resources."""
+    return Resources(RESOURCES)
+
+
+class Read(Arguments, frozen=True, kw_only=True):
+    uri: Annotated[str, line(100, "Such as solar://health")]
+
+
+class Contents(Struct):
+    uri: str
+    contents: object
+
+
+@operation("resource.read", Authority.READ, refusals=(Code.UNKNOWN_RESOURCE,), reads_audit=True)
+def read(tx: Tx, args: Read, call: Call) -> Contents:
+    """Read one solar:// resource."""
+    for resource, reader in _READERS.items():
+        if resource.uri == args.uri:
+            return Contents(resource.uri, reader(tx, call))
+    raise Refusal(Code.UNKNOWN_RESOURCE)

@@ -1,0 +1,144 @@
+"""The operations that find, read and wait for tasks."""
+
+from datetime import datetime
+from typing import Annotated, Self
+
+import anyio
+from msgspec import Struct
+
+from gateway import paging
+from gateway.arguments import Arguments
+from gateway.call import Call
+from gateway.operations.fields import Cursor, Id, Moment, PageLimit, Query, between
+from gateway.operations.registry import Authority, operation
+from gateway.operations.task_views import VIEWS, AnyView, Get, Result, result_of
+from shared import limits, locks
+from shared.clock import from_datetime, to_datetime
+from shared.errors import Code
+from shared.store import Store, Tx
+from shared.tasks import rows, states
+from shared.tasks.model import Priority, Task
+from shared.tasks.search import Position, Search, words_of
+from shared.tasks.states import Status
+from shared.tasks.summary import TaskState
+
+_FINDING = (Code.TASK_NOT_FOUND, Code.TASK_AMBIGUOUS)
+
+
+class List(Arguments, frozen=True, kw_only=True):
+    query: Query = ""
+    state: Status | None = None
+    since: Moment | None = None
+    limit: PageLimit = 10
+    cursor: Cursor | None = None
+
+
+class TaskItem(Struct):
+    task_id: str
+    title: str
+    status: Status
+    row_version: int
+    priority: Priority
+    provider: str
+    workspace: str
+    updated_at: datetime
+    awaiting_approval: bool
+    waiting_since: datetime | None
+    waiting_expires_at: datetime | None
+    revises_task_id: str | None
+
+    @classmethod
+    def of(cls, task: Task) -> Self:
+        spec = task.spec
+        return cls(
+            task.id,
+            task.title,
+            task.status,
+            task.row_version,
+            spec.priority,
+            spec.provider,
+            task.workspace,
+            to_datetime(task.updated_at),
+            task.waiting_since is not None,
+            to_datetime(task.waiting_since),
+            to_datetime(task.waiting_expires_at),
+            task.revises_task_id,
+        )
+
+
+class Tasks(Struct):
+    tasks: list[TaskItem]
+    count: int
+    next_cursor: str | None
+
+
+@operation("task.list", Authority.READ)
+def list_tasks(tx: Tx, args: List, call: Call) -> Tasks:
+    """List tasks, newest first.
+
+    `query` matches parts of ids and titles, and those that match more of its words come first.
+    `since` keeps the tasks that changed at or after that time. `count` is the number of all matches.
+    """
+    since = from_datetime(args.since) if args.since else None
+    search = Search(call.visible_workspace, args.state, since, words_of(args.query))
+    after = paging.position_of(args.cursor, Position) if args.cursor else None
+    tasks, next_cursor = paging.page(search.page(tx, after, args.limit + 1), args.limit, TaskItem.of, search.position)
+    return Tasks(tasks, search.count(tx), next_cursor)
+
+
+@operation("task.get", Authority.READ, refusals=(*_FINDING, Code.UNKNOWN_SECTION, Code.RUN_NOT_FOUND))
+def get(tx: Tx, args: Get, call: Call) -> AnyView:
+    """Read one view of a task: detail, instructions, config, status, result, error, history or log.
+
+    `status` says why a queued task is not running. `log` is the run's output so far, and can be read while it runs.
+    The `checkpoint` in `detail` is evidence of how far the last run got, and no authority to run it again.
+    """
+    args.check()
+    return VIEWS[args.view](tx, rows.find(tx, args.task_id, call.visible_workspace), args, call)
+
+
+class Wait(Arguments, frozen=True, kw_only=True):
+    task_id: Id
+    timeout_seconds: Annotated[int, between(1, limits.WAIT_SECONDS, "How long to wait.")] = 60
+    poll_seconds: Annotated[int, between(1, 30, "How often to look, should a wake-up be lost.")] = 1
+
+
+class Waited(TaskState, kw_only=True):
+    # Whether the task has finished.
+    waited: bool
+    elapsed_seconds: float
+    result: Result | None
+
+
+@operation("task.wait", Authority.READ, refusals=_FINDING, waits_seconds=limits.WAIT_SECONDS)
+async def wait(store: Store, args: Wait, call: Call) -> Waited:
+    """Wait for a task to finish, and return its result.
+
+    Running out of time is no error: call again. A task that cannot start without a further call, such as a draft or
+    one that is awaiting_approval, is answered at once. For the rest of a long result, pass its next_cursor to
+    view=result.
+    """
+    task, result = await store.read(_look, args.task_id, call)
+    # Time spent waiting for admission counts.
+    started = anyio.current_time() - max(0, store.now() - call.now) / 1e6
+    if _is_under_way(task):
+        with store.listen(task.id) as bell, anyio.CancelScope(deadline=started + args.timeout_seconds):
+            while True:
+                task, result = await store.read(_look, task.id, call)
+                if not _is_under_way(task):
+                    break
+                if call.progress is not None:
+                    await call.progress(anyio.current_time() - started, f"The task is {task.status}.")
+                await bell.wait(args.poll_seconds)
+        call.worker_running = locks.is_held(call.home.worker_lock)
+    elapsed = round(anyio.current_time() - started, 3)
+    return Waited.of(task, call, waited=task.status in states.FINISHED, elapsed_seconds=elapsed, result=result)
+
+
+def _look(tx: Tx, task_id: str, call: Call) -> tuple[Task, Result | None]:
+    task = rows.find(tx, task_id, call.visible_workspace)
+    return task, result_of(tx, task) if task.status in states.FINISHED else None
+
+
+def _is_under_way(task: Task) -> bool:
+    return task.status in states.UNDER_WAY and task.waiting_since is None

@@ -1,0 +1,325 @@
+"""The ways of looking at one task."""
+
+import codecs
+from collections.abc import Callable
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Literal, Self, TypeAlias
+
+import msgspec
+from msgspec import Struct
+
+from gateway import paging, sections
+from gateway.arguments import Arguments, invalid
+from gateway.call import Call
+from gateway.operations.fields import Cursor, Id, between, line
+from shared import limits, text
+from shared.clock import to_datetime
+from shared.errors import Code, Refusal
+from shared.store import Tx
+from shared.tasks import admission, rows, runs
+from shared.tasks.model import Priority, Spec, Task, TaskEvent
+from shared.tasks.runs import Checkpoint, Outcome, Usage
+from shared.tasks.states import Event, Status
+from shared.tasks.summary import TaskState
+
+ViewName: TypeAlias = Literal["detail", "instructions", "config", "status", "result", "error", "history", "log"]
+
+_STATUS_EVENTS = 10
+_HISTORY_EVENTS = 100
+_SECTION_TITLES = 25
+
+
+class Get(Arguments, frozen=True, kw_only=True):
+    task_id: Id
+    view: ViewName = "detail"
+    section: Annotated[str, line(200, "With view=instructions: the title of one Markdown heading.")] | None = None
+    attempt: Annotated[int, between(1, 1_000_000, "Which run; the latest by default.")] | None = None
+    cursor: Cursor | None = None
+
+    def check(self) -> None:
+        for name, views in _ONLY_FOR.items():
+            if getattr(self, name) is not None and self.view not in views:
+                raise invalid(f"arguments.{name}", f"only with view {' or '.join(views)}.")
+
+
+_ONLY_FOR = {
+    "section": ("instructions",),
+    "attempt": ("result", "error", "log"),
+    "cursor": ("instructions", "result", "history", "log"),
+}
+
+
+class EventItem(Struct):
+    at: datetime
+    event: Event
+    from_status: Status | None
+    to_status: Status
+    row_version: int
+    actor: str
+    trace_id: str
+    digest: str
+    note: str | None
+
+    @classmethod
+    def of(cls, event: TaskEvent) -> Self:
+        return msgspec.convert(msgspec.structs.asdict(event) | {"at": to_datetime(event.at)}, cls)
+
+
+class Result(Struct, kw_only=True):
+    """One run's answer, a page at a time."""
+
+    text: str
+    next_cursor: str | None
+    outcome: Outcome
+    # An estimate at list price, by the agent's own CLI.
+    cost_usd: float | None
+    attempt: int
+    started_at: datetime
+    ended_at: datetime
+    exit_code: int | None
+    error_code: str | None
+    error: str | None
+    truncated: bool
+    usage: list[Usage]
+    denied_tool_calls: list[str]
+
+
+def result_of(tx: Tx, task: Task, attempt: int | None = None, cursor: str | None = None) -> Result | None:
+    start = 0
+    if cursor is not None:
+        attempt, start = paging.position_of(cursor, tuple[int, int])
+    elif attempt is None and task.status is Status.QUEUED:
+        return None  # An earlier run's result must not pass for that of the run to come.
+    run = runs.of_task(tx, task, attempt)
+    if run is None or run.outcome is None or run.ended_at is None:
+        return None
+    page, next_cursor = paging.text_page(runs.result_chunks(tx, run, start, paging.CHUNKS_PER_PAGE + 1), run.attempt)
+    report = run.report
+    return Result(
+        text=page,
+        next_cursor=next_cursor,
+        outcome=run.outcome,
+        cost_usd=None if report.cost_nanodollars is None else report.cost_nanodollars / 1e9,
+        attempt=run.attempt,
+        started_at=to_datetime(run.started_at),
+        ended_at=to_datetime(run.ended_at),
+        exit_code=report.exit_code,
+        error_code=report.error_code,
+        error=report.error,
+        truncated=report.truncated,
+        usage=report.usage,
+        denied_tool_calls=report.denied_tool_calls,
+    )
+
+
+class View(TaskState, kw_only=True, tag_field="view"):
+    pass
+
+
+class DetailView(View, kw_only=True, tag="detail"):
+    workspace: str
+    folder: str
+    provider: str
+    model: str | None
+    priority: Priority
+    origin_channel: str
+    created_at: datetime
+    updated_at: datetime
+    approved_digest: str | None
+    authorized_digest: str | None
+    revises_digest: str | None
+    archived_reason: str | None
+    object: str | None
+    scope: str | None
+    effect: str | None
+    planet: str | None
+    agent: str | None
+    responsibility: str | None
+    attempts: int
+    checkpoint: Checkpoint | None
+
+
+def _detail(tx: Tx, task: Task, args: Get, call: Call) -> DetailView:
+    spec = task.spec
+    run = runs.of_task(tx, task)
+    archiving = _last_events(tx, task, 1)[0] if task.status is Status.ARCHIVED else None
+    return DetailView.of(
+        task,
+        call,
+        workspace=task.workspace,
+        folder=spec.folder,
+        provider=spec.provider,
+        model=spec.model,
+        priority=spec.priority,
+        origin_channel=task.origin_channel,
+        created_at=to_datetime(task.created_at),
+        updated_at=to_datetime(task.updated_at),
+        approved_digest=task.approved_digest,
+        authorized_digest=task.authorized_digest,
+        revises_digest=task.revises_digest,
+        archived_reason=archiving and archiving.note,
+        object=spec.object,
+        scope=spec.scope,
+        effect=spec.effect,
+        planet=spec.planet,
+        agent=spec.agent,
+        responsibility=spec.responsibility,
+        attempts=run.attempt if run else 0,
+        checkpoint=run and Checkpoint(run.conversation_id, run.progress),
+    )
+
+
+class InstructionsView(View, kw_only=True, tag="instructions"):
+    instructions: str
+    sections: list[str]
+    next_cursor: str | None
+
+
+def _instructions(tx: Tx, task: Task, args: Get, call: Call) -> InstructionsView:
+    # In a script, a line that starts with # is a comment.
+    found = {} if task.spec.provider == "shell" else sections.by_title(task.instructions)
+    if args.section is not None and args.section not in found:
+        raise Refusal(Code.UNKNOWN_SECTION)
+    digest, start = paging.position_of(args.cursor, tuple[str, int]) if args.cursor else (task.digest, 0)
+    if digest != task.digest:
+        raise Refusal(Code.TASK_CHANGED, "It was edited between two pages. Read it again from the first.")
+    body = task.instructions if args.section is None else found[args.section]
+    page, next_cursor = paging.text_page(list(enumerate(text.chunks(body)))[start:], digest)
+    titles = [] if start else [title for title in found if len(title) <= 200][:_SECTION_TITLES]
+    return InstructionsView.of(task, call, instructions=page, sections=titles, next_cursor=next_cursor)
+
+
+class ConfigView(View, kw_only=True, tag="config"):
+    config: Spec
+
+
+def _config(tx: Tx, task: Task, args: Get, call: Call) -> ConfigView:
+    return ConfigView.of(task, call, config=task.spec)
+
+
+class RunItem(Struct):
+    attempt: int
+    lane: runs.Lane
+    pid: int | None
+    started_at: datetime
+    ended_at: datetime | None
+    outcome: Outcome | None
+
+
+class StatusView(View, kw_only=True, tag="status"):
+    # Why a queued task is not running.
+    blocked_by: str | None
+    run: RunItem | None
+    events: list[EventItem]
+
+
+def _status(tx: Tx, task: Task, args: Get, call: Call) -> StatusView:
+    blocked_by = None
+    if task.status is Status.QUEUED:
+        blocked_by = admission.obstacle(task, admission.pool_runs(tx)) or (None if call.worker_running else "no_worker")
+    run = runs.of_task(tx, task)
+    item = run and RunItem(
+        run.attempt, run.lane, run.pid, to_datetime(run.started_at), to_datetime(run.ended_at), run.outcome
+    )
+    events = [EventItem.of(event) for event in _last_events(tx, task, _STATUS_EVENTS)]
+    return StatusView.of(task, call, blocked_by=blocked_by, run=item, events=events)
+
+
+class ResultView(View, kw_only=True, tag="result"):
+    result: Result | None
+
+
+def _result(tx: Tx, task: Task, args: Get, call: Call) -> ResultView:
+    return ResultView.of(task, call, result=result_of(tx, task, args.attempt, args.cursor))
+
+
+class ErrorItem(Struct):
+    attempt: int
+    at: datetime | None
+    outcome: Outcome | None
+    error_code: str
+    error: str | None
+    exit_code: int | None
+
+
+class ErrorView(View, kw_only=True, tag="error"):
+    errors: list[ErrorItem]
+
+
+def _error(tx: Tx, task: Task, args: Get, call: Call) -> ErrorView:
+    """Once a task is requeued its error is history, which `attempt` can still reach."""
+    run = runs.of_task(tx, task, args.attempt) if args.attempt or task.status is not Status.QUEUED else None
+    errors = []
+    if run and (report := run.report).error_code:
+        at = to_datetime(run.ended_at)
+        errors.append(ErrorItem(run.attempt, at, run.outcome, report.error_code, report.error, report.exit_code))
+    return ErrorView.of(task, call, errors=errors)
+
+
+class HistoryView(View, kw_only=True, tag="history"):
+    count: int
+    # Newest first.
+    events: list[EventItem]
+    next_cursor: str | None
+
+
+def _history(tx: Tx, task: Task, args: Get, call: Call) -> HistoryView:
+    before = paging.position_of(args.cursor, int) if args.cursor else task.row_version + 1
+    found = rows.history(tx, task, before_version=before, limit=_HISTORY_EVENTS + 1)
+    events, next_cursor = paging.page(found, _HISTORY_EVENTS, EventItem.of, lambda event: event.row_version)
+    return HistoryView.of(task, call, count=task.row_version, events=events, next_cursor=next_cursor)
+
+
+def _last_events(tx: Tx, task: Task, limit: int) -> list[TaskEvent]:
+    return rows.history(tx, task, before_version=task.row_version + 1, limit=limit)
+
+
+class LogView(View, kw_only=True, tag="log"):
+    attempt: int | None
+    text: str
+    # Given for as long as there is more, or the run may write more.
+    next_cursor: str | None
+
+
+def _log(tx: Tx, task: Task, args: Get, call: Call) -> LogView:
+    attempt, offset = paging.position_of(args.cursor, tuple[int, int]) if args.cursor else (args.attempt, 0)
+    run = runs.of_task(tx, task, attempt)
+    if run is None:
+        return LogView.of(task, call, attempt=None, text="", next_cursor=None)
+    page, offset, at_end = _read_log(call.home.run_log(run.id), offset)
+    next_cursor = None if at_end and run.ended_at else paging.cursor_at((run.attempt, offset))
+    return LogView.of(task, call, attempt=run.attempt, text=page, next_cursor=next_cursor)
+
+
+def _read_log(path: Path, offset: int) -> tuple[str, int, bool]:
+    """A page from `offset`, the offset after it, and whether that is the end for now."""
+    try:
+        with path.open("rb") as file:
+            file.seek(offset)
+            data = file.read(limits.PAGE_BYTES)
+    except OSError:
+        return "", offset, True
+    size = len(data)
+    while True:
+        page, used = codecs.utf_8_decode(data[:size], "replace", False)
+        excess = len(msgspec.json.encode(page)) - limits.PAGE_BYTES
+        if excess <= 0:
+            return page, offset + used, size == len(data) < limits.PAGE_BYTES
+        size = size * limits.PAGE_BYTES // (limits.PAGE_BYTES + excess) - 1
+
+
+AnyView: TypeAlias = (
+    DetailView | InstructionsView | ConfigView | StatusView | ResultView | ErrorView | HistoryView | LogView
+)
+
+VIEWS: dict[ViewName, Callable[[Tx, Task, Get, Call], AnyView]] = {
+    "detail": _detail,
+    "instructions": _instructions,
+    "config": _config,
+    "status": _status,
+    "result": _result,
+    "error": _error,
+    "history": _history,
+    "log": _log,
+}

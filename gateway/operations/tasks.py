@@ -1,0 +1,199 @@
+"""The operations that change tasks."""
+
+from typing import Annotated
+
+import msgspec
+from msgspec import UNSET, Meta, UnsetType
+
+from gateway.arguments import Arguments
+from gateway.call import Call
+from gateway.operations.fields import Id, line
+from gateway.operations.registry import Authority, operation
+from gateway.operations.task_content import Instructions, NewTask, SpecFields, Title, resolve_folder, resolve_new_task
+from shared.approvals import Question
+from shared.errors import Code, Refusal
+from shared.store import Tx
+from shared.tasks import consent, lifecycle, rows, runs
+from shared.tasks.model import Content, Task
+from shared.tasks.runs import Claim, Lane
+from shared.tasks.states import Status
+from shared.tasks.summary import TaskState
+
+RowVersion = Annotated[int, Meta(ge=1, description="The task's row_version when you last read it.")]
+
+_STALE = (Code.TASK_NOT_FOUND, Code.TASK_AMBIGUOUS, Code.TASK_CHANGED)
+_MOVING = (*_STALE, Code.TASK_STATE_REFUSED)
+_CREATING = (Code.FOLDER_INVALID, Code.PROVIDER_UNAVAILABLE, Code.TASK_NOT_FOUND)
+
+
+class TaskRef(Arguments, frozen=True, kw_only=True):
+    task_id: Id
+    expected_row_version: RowVersion
+
+
+class Create(NewTask, frozen=True, kw_only=True):
+    queue: Annotated[bool, Meta(description="Queue it now, as task.approve would.")] = False
+
+
+class Created(TaskState, kw_only=True):
+    queued: bool
+    queue_refused: str | None
+
+
+class Update(SpecFields, frozen=True, kw_only=True):
+    task_id: Id
+    expected_row_version: RowVersion
+    title: Title | UnsetType = UNSET
+    instructions: Instructions | UnsetType = UNSET
+
+
+class Updated(TaskState, kw_only=True):
+    approval_withdrawn: bool
+
+
+class Archive(TaskRef, frozen=True, kw_only=True):
+    reason: Annotated[str, line(300, "One line, kept in the history.")]
+
+
+class RunHere(NewTask, frozen=True, kw_only=True):
+    owner: Id
+
+
+class Claimed(TaskState, kw_only=True):
+    claim: Claim
+
+
+def _at_version(tx: Tx, ref: TaskRef | Update, call: Call) -> Task:
+    task = rows.find(tx, ref.task_id, call.visible_workspace)
+    if task.row_version != ref.expected_row_version:
+        raise Refusal(Code.TASK_CHANGED)
+    return task
+
+
+def _draft(tx: Tx, args: NewTask, call: Call) -> Task:
+    source = rows.find(tx, args.revises_task_id, call.visible_workspace) if args.revises_task_id else None
+    workspace = source.workspace if source else call.caller.workspace
+    content = args.content(workspace, source.spec if source else None)
+    return lifecycle.new(content, workspace, call.caller.channel, source, call.now)
+
+
+@operation("task.create", Authority.CLIENT, refusals=_CREATING, prepare=resolve_new_task)
+def create(tx: Tx, args: Create, call: Call) -> Created:
+    """Store a task as a draft, or queue it at once with queue=true.
+
+    `provider` defaults to the configured or first installed agent, and `folder` to the workspace.
+    `revises_task_id` copies another task's settings, which explicit fields override, and leaves that task untouched.
+    While that task can still run, the revision stays a draft and `queue_refused` says so.
+    """
+    draft = _draft(tx, args, call)
+    refused = None
+    if args.queue:
+        try:
+            return Created.of(lifecycle.add_queued(tx, draft, call.config, call), call, queued=True, queue_refused=None)
+        except Refusal as refusal:
+            refused = refusal
+    created = Created.of(rows.add(tx, draft, call), call, queued=False, queue_refused=refused and str(refused.code))
+    if refused:
+        created.next = f"{refused.hint} {created.next}"
+    return created
+
+
+@operation(
+    "task.update",
+    Authority.CLIENT,
+    refusals=(*_STALE, Code.NO_CHANGES, Code.TASK_ACTIVE_IMMUTABLE, Code.TASK_NOT_EDITABLE, Code.FOLDER_INVALID),
+    prepare=resolve_folder,
+)
+def update(tx: Tx, args: Update, call: Call) -> Updated:
+    """Edit a draft, planned or queued task.
+
+    A queued task that is only renamed keeps its place and approval. Any other change returns it to draft and
+    withdraws both its approval and a person's consent. Null clears a field that may be empty.
+    """
+    task = _at_version(tx, args, call)
+    spec = args.applied_to(msgspec.structs.asdict(task.spec))
+    edited = lifecycle.edit(
+        tx, task, Content(args.title or task.title, args.instructions or task.instructions, spec), call
+    )
+    return Updated.of(edited, call, approval_withdrawn=task.status is Status.QUEUED and edited.status is Status.DRAFT)
+
+
+@operation("task.plan", Authority.CLIENT, refusals=_MOVING, operator_only=True)
+def plan(tx: Tx, args: TaskRef, call: Call) -> TaskState:
+    """Mark a draft as planned."""
+    return TaskState.of(lifecycle.plan(tx, _at_version(tx, args, call), call), call)
+
+
+@operation("task.approve", Authority.CLIENT, refusals=_MOVING)
+def approve(tx: Tx, args: TaskRef, call: Call) -> TaskState:
+    """Queue a draft or planned task, exactly as it is stored.
+
+    A high-risk task then waits for task.authorize_run. A revision is refused while its source can still run.
+    """
+    return TaskState.of(lifecycle.approve(tx, _at_version(tx, args, call), call.config, call), call)
+
+
+@operation("task.return_to_draft", Authority.CLIENT, refusals=_MOVING)
+def return_to_draft(tx: Tx, args: TaskRef, call: Call) -> TaskState:
+    """Withdraw a queued or failed task's approval. It keeps its id, history and results."""
+    return TaskState.of(lifecycle.return_to_draft(tx, _at_version(tx, args, call), call), call)
+
+
+@operation("task.cancel", Authority.CLIENT, refusals=_MOVING)
+def cancel(tx: Tx, args: TaskRef, call: Call) -> TaskState:
+    """Cancel a queued task, or ask for an active one to be stopped.
+
+    An active task becomes `cancelled` once its processes have ended; task.wait returns then.
+    """
+    return TaskState.of(lifecycle.cancel(tx, _at_version(tx, args, call), call), call)
+
+
+@operation("task.requeue", Authority.CLIENT, refusals=_MOVING)
+def requeue(tx: Tx, args: TaskRef, call: Call) -> TaskState:
+    """Queue a failed task again.
+
+    It keeps a person's consent, unless its last run's outcome is unknown. Earlier runs keep their results.
+    """
+    return TaskState.of(lifecycle.requeue(tx, _at_version(tx, args, call), call.config, call), call)
+
+
+@operation("task.archive", Authority.CLIENT, refusals=_MOVING)
+def archive(tx: Tx, args: Archive, call: Call) -> TaskState:
+    """Put away a task that is not running, keeping its history and results. A queued one is cancelled first."""
+    return TaskState.of(lifecycle.archive(tx, _at_version(tx, args, call), args.reason, call), call)
+
+
+def _may_it_run(tx: Tx, args: TaskRef, call: Call) -> Question:
+    task = _at_version(tx, args, call)
+    lifecycle.require_waiting(task)
+    return Question(consent.describe(task), task)
+
+
+@operation(
+    "task.authorize_run",
+    Authority.PERSON,
+    refusals=(*_MOVING, Code.TASK_AUTHORIZATION_NOT_REQUIRED),
+    question=_may_it_run,
+)
+def authorize_run(tx: Tx, args: TaskRef, call: Call) -> TaskState:
+    """Ask the user to let a task that is awaiting_approval run, exactly as it is stored.
+
+    The client shows them a form. Where it cannot, the refusal says how they can decide in a terminal.
+    An edit withdraws the consent.
+    """
+    # The person's yes is what authorizes a task, wherever it is given. What is left is to see that it still holds.
+    task = rows.find(tx, args.task_id, call.visible_workspace)
+    if task.authorized_digest != task.digest:
+        raise Refusal(Code.TASK_CHANGED)
+    return TaskState.of(task, call)
+
+
+@operation("task.run", Authority.CLIENT, refusals=_CREATING, operator_only=True, prepare=resolve_new_task)
+def run(tx: Tx, args: RunHere, call: Call) -> Claimed:
+    """Create a task and claim it for the caller's own child process.
+
+    The caller could have started that process themselves, so nobody is asked, and no consent is kept for a later run.
+    """
+    queued = lifecycle.add_queued(tx, _draft(tx, args, call), call.config, call)
+    task, claim = runs.begin(tx, queued, Lane.FOREGROUND, args.owner, call)
+    return Claimed.of(task, call, claim=claim)

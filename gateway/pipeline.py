@@ -1,0 +1,213 @@
+"""The one path that every call takes: admit, validate, authenticate, run, audit, answer."""
+
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import anyio
+import msgspec
+from msgspec import Raw
+
+from gateway import arguments, gate, operations
+from gateway.call import Answer, Call, Caller, Form, Request
+from gateway.envelope import NULL, Envelope, Error, Recovery, Reply
+from gateway.lanes import Lane
+from gateway.operations import Authority, Operation
+from gateway.trace import AuditBuffer, Trace
+from shared import audit, ids, limits, locks
+from shared.approvals import Approval
+from shared.config import ConfigFile
+from shared.errors import Code, Refusal
+from shared.home import Home
+from shared.invocation import solar
+from shared.journal import Ticket
+from shared.store import Store, open_store
+
+log = logging.getLogger(__name__)
+
+# How long a reply, or an exit, waits for the audit while another process holds the write lock.
+_AUDIT_WAIT_SECONDS = 0.5
+
+
+class _AwaitingConsent(Refusal):
+    """The call's approval stays pending, and this is the way to it."""
+
+    def __init__(self, code: Code, approval: Approval, form: Form | None = None) -> None:
+        then = "The task then starts by itself." if approval.task_id else "Then repeat the call with approval_id."
+        hint = f"The user can decide in a terminal: `{solar()} approve {approval.id[:8]}`. {then}"
+        super().__init__(code, hint, approval_id=approval.id)
+        self.form = form
+
+
+class Pipeline:
+    def __init__(self, home: Home, store: Store, caller: Caller) -> None:
+        self.audit = AuditBuffer(store)
+        self._home = home
+        self._store = store
+        self._caller = caller
+        self._config = ConfigFile(home.config)
+        self._calls = Lane(limits.CALLS_AT_ONCE)
+        self._waits = Lane(limits.WAITS_AT_ONCE)
+        # A run is on record before its first instruction, so this never turns true later.
+        self._is_nested: bool | None = None
+
+    async def call(self, request: Request) -> Reply:
+        """Answer a request. Whatever goes wrong is in the envelope; only cancellation is raised."""
+        operation = operations.find(request.operation, self._caller)
+        if operation is None:
+            return self.refuse("solar_execute", Refusal(Code.UNKNOWN_OPERATION))
+        trace = Trace(ids.ordered_id(), self._caller, operation.name)
+        try:
+            with anyio.move_on_after(operation.deadline_seconds):
+                async with self._waits if operation.lingers else self._calls:
+                    data = await self._run(operation, request, trace)
+                if len(data) > limits.RESULT_BYTES:
+                    raise Refusal(Code.RESULT_SIZE_LIMIT)
+                return _reply(trace, Raw(data))
+            raise Refusal(Code.OPERATION_DEADLINE)
+        except Refusal as raised:
+            refusal = raised
+        except Exception:
+            log.exception("%s failed, trace_id %s", operation.name, trace.id)
+            refusal = Refusal(Code.OPERATION_FAILED)
+        except BaseException:
+            self._audit(trace, "cancelled")
+            raise
+        self._audit(trace, str(refusal.code))
+        if operation.authority is not Authority.READ and refusal.code is not Code.SERVICE_BUSY:
+            with anyio.move_on_after(_AUDIT_WAIT_SECONDS):
+                await self.audit.flush()
+        return _reply(trace, NULL, refusal)
+
+    def refuse(self, tool: str, refusal: Refusal, data: object = None) -> Reply:
+        """Answer and audit a call that named no operation. `tool` must be a name of ours, not the caller's text."""
+        trace = Trace(ids.ordered_id(), self._caller, tool)
+        self._audit(trace, str(refusal.code))
+        return _reply(trace, Raw(msgspec.json.encode(data)), refusal)
+
+    async def _run(self, operation: Operation, request: Request, trace: Trace) -> bytes | str:
+        call = Call(
+            now=self._store.now(),
+            actor=f"{self._caller.channel}:{operation.name}",
+            trace_id=trace.id,
+            worker_running=locks.is_held(self._home.worker_lock),
+            caller=self._caller,
+            home=self._home,
+            config=self._config.current(),
+            progress=request.progress,
+        )
+        if operation.authority is Authority.READ:
+            return await self._read(operation, request, call, trace)
+        trace.operation_id = request.operation_id and request.operation_id.lower()
+        if request.recover_only:
+            return await self._recover(operation, request, call, trace)
+        return await self._write(operation, request, call, trace)
+
+    async def _read(self, operation: Operation, request: Request, call: Call, trace: Trace) -> bytes:
+        if request.recover_only:
+            raise arguments.invalid("recover_only", "only for an operation that changes something.")
+        decoded = self._decode(operation, request, trace)
+        trace.decision = operation.authority.passes_as
+        if operation.reads_audit:
+            with anyio.move_on_after(_AUDIT_WAIT_SECONDS):
+                await self.audit.flush()
+        if operation.is_async:
+            result = await operation.handler(self._store, decoded, call)
+        else:
+            result = await self._store.read(operation.handler, decoded, call)
+        trace.note(result)
+        self._audit(trace, audit.OK)
+        return msgspec.json.encode(result)
+
+    async def _recover(self, operation: Operation, request: Request, call: Call, trace: Trace) -> str:
+        if trace.operation_id is None:
+            raise arguments.invalid("operation_id", "required with recover_only. operation.list shows recent ids.")
+        if request.arguments:
+            self._decode(operation, request, trace)
+        data = await self._store.read(gate.recover, self._ticket(trace.operation_id, trace), call.now)
+        trace.decision = gate.REPLAYED
+        self._audit(trace, audit.OK)
+        return data
+
+    async def _write(self, operation: Operation, request: Request, call: Call, trace: Trace) -> str:
+        decoded = self._decode(operation, request, trace)
+        if self._is_nested is None:
+            self._is_nested = await gate.descends_from_a_run(self._store)
+        if self._is_nested:
+            raise Refusal(Code.NESTED_CALLER)
+        trace.operation_id = trace.operation_id or ids.ordered_id()
+        attempt = gate.Attempt(
+            operation=operation,
+            arguments=decoded,
+            call=call,
+            trace=trace,
+            ticket=self._ticket(trace.operation_id, trace),
+            minted=request.operation_id is None,
+            approval_id=request.approval_id,
+            answer=request.answer,
+        )
+        if operation.prepare is not None:
+            try:
+                attempt.arguments = await operation.prepare(self._store, decoded, call)
+            except Refusal:
+                # The world may have changed since the first call, but a replay is owed that call's answer.
+                if await self._store.read(gate.replay, attempt) is None:
+                    raise
+        outcome = await self._store.write(gate.attempt, attempt)
+        return await self._obtain_consent(outcome, attempt, request) if isinstance(outcome, Approval) else outcome
+
+    async def _obtain_consent(self, approval: Approval, attempt: gate.Attempt, request: Request) -> str:
+        if attempt.answer is None:
+            if request.approval_id is not None:
+                raise _AwaitingConsent(Code.APPROVAL_PENDING, approval)
+            form = Form(approval.content, approval.form_token)
+            if request.show_form is None:
+                raise _AwaitingConsent(Code.APPROVAL_REQUIRED, approval, form)
+            with anyio.move_on_after(limits.FORM_SECONDS):
+                if (approved := await request.show_form(form)) is not None:
+                    attempt.answer = Answer(form.token, approved)
+            if attempt.answer is not None:
+                # The id is on record by now, and the operator may have settled it while the form was open.
+                attempt.minted = False
+                if not isinstance(outcome := await self._store.write(gate.attempt, attempt), Approval):
+                    return outcome
+        declined = attempt.answer is not None and not attempt.answer.approved
+        raise _AwaitingConsent(Code.APPROVAL_DECLINED if declined else Code.APPROVAL_REQUIRED, approval)
+
+    def _decode(self, operation: Operation, request: Request, trace: Trace) -> arguments.Arguments:
+        decoded = arguments.decode(request.arguments, operation.arguments)
+        trace.call_digest = ids.digest(operation.name, decoded, self._caller.workspace)
+        return decoded
+
+    def _ticket(self, operation_id: str, trace: Trace) -> Ticket:
+        return Ticket(self._caller.workspace, operation_id, trace.operation, trace.call_digest)
+
+    def _audit(self, trace: Trace, outcome: str) -> None:
+        self.audit.add(trace.entry(outcome, self._store.now()))
+
+
+def _reply(trace: Trace, data: Raw, refusal: Refusal | None = None) -> Reply:
+    approval_id = refusal.approval_id if refusal else None
+    recovery = Recovery(trace.operation_id, approval_id) if trace.operation_id else None
+    error = Error.of(refusal) if refusal else None
+    envelope = Envelope(f"solar.{trace.operation}.v1", refusal is None, data, error, trace.id, recovery)
+    return Reply(envelope, refusal.form if isinstance(refusal, _AwaitingConsent) else None)
+
+
+@asynccontextmanager
+async def open_pipeline(home: Home, caller: Caller) -> AsyncIterator[Pipeline]:
+    async with open_store(home) as store, serve_pipeline(home, store, caller) as pipeline:
+        yield pipeline
+
+
+@asynccontextmanager
+async def serve_pipeline(home: Home, store: Store, caller: Caller) -> AsyncIterator[Pipeline]:
+    pipeline = Pipeline(home, store, caller)
+    try:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(pipeline.audit.serve)
+            yield pipeline
+            tasks.cancel_scope.cancel()
+    finally:
+        with anyio.move_on_after(_AUDIT_WAIT_SECONDS, shield=True):
+            await pipeline.audit.flush()

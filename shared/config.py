@@ -1,0 +1,86 @@
+"""The owner's settings: `config.toml`, read again whenever it changes."""
+
+import os
+import shutil
+from pathlib import Path
+from typing import Annotated, Literal, TypeAlias, get_args
+
+import msgspec
+from msgspec import Meta, Struct
+
+from shared.errors import Code, Refusal
+
+AgentName: TypeAlias = Literal["claude", "codex"]
+ProviderName: TypeAlias = Literal[AgentName, "shell"]
+# In order of preference as the default.
+AGENTS: tuple[AgentName, ...] = get_args(AgentName)
+
+Word: TypeAlias = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
+VariableName: TypeAlias = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+Hours: TypeAlias = Annotated[float, Meta(ge=0, le=87_600)]
+
+
+class ProviderConfig(Struct, frozen=True, forbid_unknown_fields=True):
+    command: Annotated[tuple[Word, ...], Meta(min_length=1)] | None = None
+    args: tuple[Word, ...] = ()
+    env: dict[VariableName, Word] = {}
+    pass_env: tuple[VariableName, ...] = ()
+
+
+class Providers(Struct, frozen=True, forbid_unknown_fields=True):
+    claude: ProviderConfig = msgspec.field(default_factory=ProviderConfig)
+    codex: ProviderConfig = msgspec.field(default_factory=ProviderConfig)
+    shell: ProviderConfig = msgspec.field(default_factory=ProviderConfig)
+
+
+class Config(Struct, frozen=True, forbid_unknown_fields=True):
+    default_provider: AgentName | None = None
+    approval_wait_hours: Hours = 72
+    providers: Providers = msgspec.field(default_factory=Providers)
+
+    def provider(self, name: ProviderName) -> ProviderConfig:
+        settings: ProviderConfig = getattr(self.providers, name)
+        return settings
+
+    def command(self, name: ProviderName) -> list[str] | None:
+        """How this process would start a provider, or None if it is not installed."""
+        program, *rest = self.provider(name).command or ("/bin/sh" if name == "shell" else name,)
+        found = shutil.which(os.path.expanduser(program))  # noqa: PTH111 (Path would drop a leading ./)
+        return [str(Path(found).absolute()), *rest] if found else None
+
+    def installed_agents(self) -> list[AgentName]:
+        return [name for name in AGENTS if self.command(name)]
+
+
+class ConfigFile:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._loaded: tuple[object, Config] | None = None
+
+    def current(self) -> Config:
+        """The settings as they are now, for the price of one `stat`."""
+        try:
+            status = self._path.stat()
+            version: object = (status.st_ino, status.st_mtime_ns, status.st_size)
+        except FileNotFoundError:
+            version = None
+        if self._loaded is None or self._loaded[0] != version:
+            self._loaded = version, _with_environment(self._read() if version else Config())
+        return self._loaded[1]
+
+    def _read(self) -> Config:
+        try:
+            return msgspec.toml.decode(self._path.read_text("utf-8-sig"), type=Config)
+        except UnicodeDecodeError as error:
+            raise Refusal(Code.CONFIG_INVALID, f"{self._path}: save it as UTF-8.") from error
+        except (OSError, msgspec.DecodeError) as error:
+            raise Refusal(Code.CONFIG_INVALID, f"{self._path}: {error}.") from error
+
+
+def _with_environment(config: Config) -> Config:
+    if not (hours := os.environ.get("SOLAR_APPROVAL_WAIT_HOURS")):
+        return config
+    try:
+        return msgspec.structs.replace(config, approval_wait_hours=msgspec.convert(hours, Hours, strict=False))
+    except msgspec.ValidationError as error:
+        raise Refusal(Code.CONFIG_INVALID, f"SOLAR_APPROVAL_WAIT_HOURS: {error}.") from error

@@ -1,0 +1,117 @@
+"""Every way in which Solar says no: one table of codes, and one exception that carries them."""
+
+from enum import Enum, IntEnum, unique
+
+
+class Exit(IntEnum):
+    """The command line's exit status."""
+
+    FAILED = 1
+    USAGE = 2
+    DENIED = 4
+    NOT_FOUND = 5
+
+
+@unique
+class Code(Enum):
+    """A refusal's fixed message, its usual hint and its exit status. The wire name is the member's, in lower case."""
+
+    # The call itself
+    UNKNOWN_TOOL = "There is no such tool.", "Use solar_search, solar_docs or solar_execute.", Exit.USAGE
+    TOOL_RENAMED = "This tool has a new name. Nothing was executed.", "Call data.replacement instead.", Exit.USAGE
+    UNKNOWN_OPERATION = "There is no such operation.", "solar_search with scope=operations lists them.", Exit.NOT_FOUND
+    UNKNOWN_RESOURCE = "There is no such resource.", "solar_search with scope=resources lists them.", Exit.NOT_FOUND
+    UNKNOWN_SECTION = "There is no such section.", "Omit section to list the titles.", Exit.NOT_FOUND
+    INVALID_ARGUMENTS = "The arguments do not match the schema.", "Read the schema with solar_docs.", Exit.USAGE
+    SERVICE_BUSY = "Too many calls are waiting.", "Nothing was started. Try again shortly."
+    OPERATION_DEADLINE = (
+        "The call ran out of time.",
+        "Try again. For a change, send the same operation_id, so that it happens at most once.",
+    )
+    RESULT_SIZE_LIMIT = "The result is too large to return.", "Ask for less. Any change that the call made stands."
+    OPERATION_FAILED = "Solar failed unexpectedly.", "The server's standard error has details under this trace_id."
+
+    # The journal
+    OPERATION_CONFLICT = "This operation_id belongs to a different call.", "Get a fresh one from operation.new."
+    OPERATION_NOT_FOUND = (
+        "Nothing is recorded under this operation_id.",
+        "The call may still be on its way. Resubmit it with its arguments and the same operation_id.",
+        Exit.NOT_FOUND,
+    )
+    OPERATION_EXPIRED = (
+        "This operation_id is more than 24 hours old.",
+        "Check whether the work was done, then get a fresh id from operation.new.",
+    )
+    OPERATION_IN_FUTURE = "This operation_id is dated in the future.", "Get a fresh one from operation.new."
+    OUTCOME_UNKNOWN = "The change may or may not have been stored.", "Resubmit it with the same operation_id."
+
+    # The gate
+    APPROVAL_REQUIRED = "A person must approve this call.", "Ask the user to approve it in a terminal.", Exit.DENIED
+    APPROVAL_DECLINED = "The call was not approved.", "A person refused it. Do not ask again unprompted.", Exit.DENIED
+    APPROVAL_PENDING = "Nobody has answered this approval yet.", "Repeat the call once someone has.", Exit.DENIED
+    APPROVAL_UNKNOWN = "There is no such approval.", "Repeat the call without approval_id to ask for one.", Exit.DENIED
+    APPROVAL_CONSUMED = "This approval has been used.", "Check the outcome before asking again.", Exit.DENIED
+    APPROVAL_EXPIRED = "This approval has expired.", "Repeat the call without approval_id to ask again.", Exit.DENIED
+    APPROVAL_SCOPE_MISMATCH = (
+        "This approval is for a different call.",
+        "Repeat the approved call exactly, or omit approval_id to ask for this one.",
+        Exit.DENIED,
+    )
+    NOTHING_PENDING = (
+        "Nothing waits for consent under this id.",
+        "`approve` with no id lists what does.",
+        Exit.NOT_FOUND,
+    )
+    TERMINAL_REQUIRED = "Consent needs a person at a terminal.", "Type this command in a terminal.", Exit.DENIED
+    NESTED_CALLER = "A running task may only read.", "Say in your answer what should happen next.", Exit.DENIED
+
+    # Tasks
+    TASK_NOT_FOUND = "There is no such task.", "List the tasks to find its id.", Exit.NOT_FOUND
+    TASK_AMBIGUOUS = "More than one id starts this way.", "Give more of the id.", Exit.USAGE
+    TASK_CHANGED = "The task has changed since it was read.", "Read it again and pass its current row_version."
+    TASK_STATE_REFUSED = "The task's status does not allow this.", "Read the task; its `next` says what is possible."
+    TASK_ACTIVE_IMMUTABLE = "A running task cannot be edited.", "Create a new task with revises_task_id."
+    TASK_NOT_EDITABLE = "A finished task cannot be edited.", "Create a new task with revises_task_id."
+    TASK_AUTHORIZATION_NOT_REQUIRED = "The task is not waiting for consent.", "Call task.wait for its result."
+    NO_CHANGES = "The update changes nothing.", "Give at least one field with a new value."
+    RUN_NOT_FOUND = "The task has no such run.", "Omit attempt to read the latest run.", Exit.NOT_FOUND
+    CLAIM_LOST = "This run no longer holds its claim.", "Read the task to see how the run was recorded."
+    FOLDER_INVALID = (
+        "The task has no folder to run in.",
+        "folder: the absolute path of a folder that exists.",
+        Exit.USAGE,
+    )
+    PROVIDER_UNAVAILABLE = (
+        "No agent is installed to be the default provider.",
+        "Name a provider, install claude or codex, or set default_provider in config.toml.",
+    )
+
+    # The installation
+    CONFIG_INVALID = "Solar's configuration is not valid.", "Fix config.toml.", Exit.USAGE
+    WORKSPACE_UNRESOLVED = "The workspace is not a folder.", "Check --workspace and SOLAR_WORKSPACE.", Exit.USAGE
+    STATE_UNAVAILABLE = "Solar's data cannot be used.", "Check that SOLAR_HOME can be written and its disk has room."
+    STORAGE_FULL = "The disk is full. Nothing was changed.", "Free some space, then repeat the call."
+    STORE_TOO_NEW = "The database belongs to a newer version of Solar.", "Upgrade Solar. The file was left untouched."
+    RESTART_REQUIRED = "Solar was upgraded while this process ran.", "Restart it; in a client, reconnect the server."
+    WORKER_ALREADY_RUNNING = "A worker already serves this store.", "One is enough. Stop it before starting another."
+
+    def __init__(self, message: str, hint: str, exit_status: Exit = Exit.FAILED) -> None:
+        self.message = message
+        self.hint = hint
+        self.exit_status = exit_status
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+
+class Refusal(Exception):
+    """A call that Solar will not or cannot carry out. A hint never repeats the caller's input."""
+
+    def __init__(self, code: Code, hint: str | None = None, *, approval_id: str | None = None) -> None:
+        super().__init__(code)
+        self.code = code
+        self.hint = hint or code.hint
+        self.approval_id = approval_id
+
+    def __str__(self) -> str:
+        return f"{self.code.message} {self.hint} ({self.code})"

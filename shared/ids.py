@@ -1,0 +1,28 @@
+"""Identifiers and digests."""
+
+import hashlib
+
+import msgspec
+from uuid_utils import uuid4, uuid7
+
+from shared.clock import MILLISECOND, Instant
+
+_canonical = msgspec.json.Encoder(order="sorted")
+
+
+def random_id() -> str:
+    """For what people name by a prefix, and for what must not be guessed."""
+    return str(uuid4())
+
+
+def ordered_id() -> str:
+    """A UUIDv7: it carries its own time, and sorts by it."""
+    return str(uuid7())
+
+
+def minted_at(ordered: str) -> Instant:
+    return int(ordered[:8] + ordered[9:13], 16) * MILLISECOND
+
+
+def digest(*content: object) -> str:
+    return hashlib.sha256(_canonical.encode(content)).hexdigest()

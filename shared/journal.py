@@ -1,0 +1,105 @@
+"""The journal of operation ids, which gives each id at most one effect and remembers its answer."""
+
+from msgspec import Struct
+
+from shared import ids, limits
+from shared.clock import Instant
+from shared.errors import Code, Refusal
+from shared.store import Filter, Record, Table, Tx
+
+
+class Ticket(Struct, frozen=True):
+    """An operation id, and the call that it stands for."""
+
+    scope: str
+    operation_id: str
+    operation: str
+    # None when a caller asks after an id without repeating the arguments.
+    call_digest: str | None
+
+
+class Entry(Record, frozen=True):
+    scope: str
+    operation_id: str
+    operation: str
+    call_digest: str
+    recorded_at: Instant
+    expires_at: Instant
+    approval_id: str | None
+    # None while the call waits for its approval.
+    data_json: str | None
+
+
+_ENTRIES = Table("journal", Entry, key=("scope", "operation_id"))
+
+
+def look_up(tx: Tx, ticket: Ticket, now: Instant) -> Entry | None:
+    """What is recorded under this id, or None if it is free for use."""
+    entry = _ENTRIES.first(
+        tx, "WHERE scope = ? AND operation_id = ? AND expires_at > ?", ticket.scope, ticket.operation_id, now
+    )
+    if entry is None:
+        # An entry is kept for as long as its id is accepted, so an id that is accepted here was never used.
+        age = now - ids.minted_at(ticket.operation_id)
+        if age >= limits.OPERATION_ID_LIFE:
+            raise Refusal(Code.OPERATION_EXPIRED)
+        if age < -limits.OPERATION_ID_SKEW:
+            raise Refusal(Code.OPERATION_IN_FUTURE)
+    elif entry.operation != ticket.operation or ticket.call_digest not in (None, entry.call_digest):
+        raise Refusal(Code.OPERATION_CONFLICT)
+    return entry
+
+
+def record(tx: Tx, ticket: Ticket, data_json: str, now: Instant) -> None:
+    _put(tx, ticket, now, ids.minted_at(ticket.operation_id) + limits.OPERATION_ID_LIFE, None, data_json)
+
+
+def reserve(tx: Tx, ticket: Ticket, approval_id: str, now: Instant) -> None:
+    """Keep an id for a call that waits for an approval, for as long as the approval could still be spent."""
+    _put(tx, ticket, now, now + limits.PENDING_APPROVAL_LIFE + limits.GRANTED_APPROVAL_LIFE, approval_id, None)
+
+
+def settle(tx: Tx, approval_id: str, data_json: str, now: Instant) -> None:
+    """An approval has had its one effect: that is the answer to every id that waited for it."""
+    tx.execute(
+        "UPDATE journal SET data_json = ?, recorded_at = ?, expires_at = ? WHERE approval_id = ? AND data_json IS NULL",
+        data_json,
+        now,
+        now + limits.OPERATION_ID_LIFE + limits.OPERATION_ID_SKEW,
+        approval_id,
+    )
+
+
+def release(tx: Tx, approval_id: str) -> None:
+    """An approval was denied: the ids that waited for it are unused again."""
+    tx.execute("DELETE FROM journal WHERE approval_id = ? AND data_json IS NULL", approval_id)
+
+
+def recent(tx: Tx, *, scope: str, operation: str | None, before: str | None, limit: int, now: Instant) -> list[Entry]:
+    where = Filter().add("scope = ? AND expires_at > ?", scope, now)
+    where.add("operation = ?", operation).add("operation_id < ?", before)
+    return _ENTRIES.all(tx, f"{where} ORDER BY operation_id DESC LIMIT ?", *where.parameters, limit)
+
+
+def _put(
+    tx: Tx, ticket: Ticket, now: Instant, expires_at: Instant, approval_id: str | None, data_json: str | None
+) -> None:
+    tx.execute(
+        """
+        INSERT INTO journal
+            (scope, operation_id, operation, call_digest, recorded_at, expires_at, approval_id, data_json)
+        VALUES (?, ?, ?, ?, ?, ?, ?, ?)
+        ON CONFLICT (scope, operation_id) DO UPDATE SET
+            operation = excluded.operation, call_digest = excluded.call_digest, recorded_at = excluded.recorded_at,
+            expires_at = excluded.expires_at, approval_id = excluded.approval_id, data_json = excluded.data_json
+        WHERE journal.data_json IS NULL
+        """,
+        ticket.scope,
+        ticket.operation_id,
+        ticket.operation,
+        ticket.call_digest,
+        now,
+        expires_at,
+        approval_id,
+        data_json,
+    )

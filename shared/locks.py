@@ -1,0 +1,44 @@
+"""File locks as proof of life: the kernel frees one when its holder dies, and not when a laptop sleeps."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from shared import ids
+from shared.home import Home
+
+
+@contextmanager
+def hold(path: Path) -> Iterator[None]:
+    """Take the lock, or raise BlockingIOError."""
+    with path.open("a") as file:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+
+
+def is_held(path: Path) -> bool:
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+    except FileNotFoundError:
+        return False
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    finally:
+        os.close(descriptor)
+    return False
+
+
+@contextmanager
+def ownership(home: Home) -> Iterator[str]:
+    """A fresh name to claim runs under. They count as alive until this block, or the process, ends."""
+    owner = ids.random_id()
+    path = home.owner_lock(owner)
+    with hold(path):
+        try:
+            yield owner
+        finally:
+            path.unlink(missing_ok=True)

@@ -1,0 +1,149 @@
+-- Instants are microseconds since the epoch. Money is nano-dollars.
+
+CREATE TABLE tasks (
+    id                  TEXT PRIMARY KEY,
+    row_version         BIGINT NOT NULL,
+    workspace           TEXT NOT NULL,
+    status              TEXT NOT NULL,
+    title               TEXT NOT NULL,
+    search_text         TEXT NOT NULL,
+    urgency             INTEGER NOT NULL,
+    digest              TEXT NOT NULL,
+    risk                TEXT NOT NULL,
+    origin_channel      TEXT NOT NULL,
+    created_at          BIGINT NOT NULL,
+    updated_at          BIGINT NOT NULL,
+    revises_task_id     TEXT,
+    revises_digest      TEXT,
+    approved_digest     TEXT,
+    authorized_digest   TEXT,
+    waiting_since       BIGINT,
+    waiting_expires_at  BIGINT,
+    cancel_requested_at BIGINT,
+    spec_json           TEXT NOT NULL,
+    instructions        TEXT NOT NULL,
+    CONSTRAINT runs_only_what_was_approved CHECK (
+        (status <> 'queued' AND status <> 'active') OR COALESCE(approved_digest, '') = digest
+    ),
+    CONSTRAINT only_the_queued_wait CHECK (waiting_since IS NULL OR status = 'queued')
+);
+CREATE INDEX tasks_by_age ON tasks (created_at);
+CREATE INDEX tasks_by_workspace ON tasks (workspace, created_at);
+CREATE INDEX tasks_by_status ON tasks (status, created_at);
+CREATE INDEX tasks_claimable ON tasks (workspace, urgency, created_at) WHERE status = 'queued' AND waiting_since IS NULL;
+CREATE INDEX tasks_waiting ON tasks (waiting_since) WHERE waiting_since IS NOT NULL;
+CREATE INDEX tasks_expiring ON tasks (waiting_expires_at) WHERE waiting_expires_at IS NOT NULL;
+
+-- Running totals, so that counting costs the same however many tasks there are.
+CREATE TABLE task_counts (
+    workspace TEXT NOT NULL,
+    status    TEXT NOT NULL,
+    tasks     BIGINT NOT NULL,
+    PRIMARY KEY (workspace, status)
+);
+
+-- One row for each version of a task.
+CREATE TABLE task_events (
+    task_id     TEXT NOT NULL REFERENCES tasks (id),
+    row_version BIGINT NOT NULL,
+    at          BIGINT NOT NULL,
+    event       TEXT NOT NULL,
+    from_status TEXT,
+    to_status   TEXT NOT NULL,
+    actor       TEXT NOT NULL,
+    trace_id    TEXT NOT NULL,
+    digest      TEXT NOT NULL,
+    note        TEXT,
+    PRIMARY KEY (task_id, row_version)
+);
+
+CREATE TABLE runs (
+    id                 TEXT PRIMARY KEY,
+    task_id            TEXT NOT NULL REFERENCES tasks (id),
+    attempt            INTEGER NOT NULL,
+    workspace          TEXT NOT NULL,
+    lane               TEXT NOT NULL,
+    owner              TEXT NOT NULL,
+    claim_token        TEXT NOT NULL,
+    started_at         BIGINT NOT NULL,
+    pid                BIGINT,
+    process_start_time TEXT,
+    conversation_id    TEXT,
+    progress           TEXT,
+    ended_at           BIGINT,
+    outcome            TEXT,
+    report_json        TEXT,
+    CONSTRAINT one_run_per_attempt UNIQUE (task_id, attempt),
+    CONSTRAINT ends_with_an_outcome CHECK ((ended_at IS NULL) = (outcome IS NULL))
+);
+CREATE UNIQUE INDEX runs_open ON runs (task_id) WHERE ended_at IS NULL;
+CREATE INDEX runs_ended ON runs (ended_at) WHERE ended_at IS NOT NULL;
+CREATE INDEX runs_interrupted ON runs (workspace) WHERE outcome = 'unknown';
+
+-- A result is kept in chunks, so that a page of it costs the same wherever it lies.
+CREATE TABLE result_chunks (
+    run_id   TEXT NOT NULL REFERENCES runs (id),
+    position INTEGER NOT NULL,
+    text     TEXT NOT NULL,
+    PRIMARY KEY (run_id, position)
+);
+
+CREATE TABLE workers (
+    id          TEXT PRIMARY KEY,
+    pid         BIGINT NOT NULL,
+    version     TEXT NOT NULL,
+    started_at  BIGINT NOT NULL,
+    agents_json TEXT NOT NULL
+);
+
+CREATE TABLE approvals (
+    id              TEXT PRIMARY KEY,
+    workspace       TEXT NOT NULL,
+    operation       TEXT NOT NULL,
+    operation_id    TEXT NOT NULL,
+    call_digest     TEXT NOT NULL,
+    state           TEXT NOT NULL,
+    created_at      BIGINT NOT NULL,
+    expires_at      BIGINT NOT NULL,
+    form_token      TEXT NOT NULL,
+    form_expires_at BIGINT NOT NULL,
+    task_id         TEXT REFERENCES tasks (id),
+    task_digest     TEXT,
+    decided_by      TEXT,
+    content         TEXT NOT NULL
+);
+CREATE INDEX approvals_by_call ON approvals (call_digest);
+CREATE INDEX approvals_by_form ON approvals (form_token);
+CREATE INDEX approvals_pending ON approvals (task_id) WHERE state = 'pending';
+
+-- An entry holds the data of its call's one effect or, until there is one, the approval that the call waits for.
+CREATE TABLE journal (
+    scope        TEXT NOT NULL,
+    operation_id TEXT NOT NULL,
+    operation    TEXT NOT NULL,
+    call_digest  TEXT NOT NULL,
+    recorded_at  BIGINT NOT NULL,
+    expires_at   BIGINT NOT NULL,
+    approval_id  TEXT,
+    data_json    TEXT,
+    PRIMARY KEY (scope, operation_id),
+    CONSTRAINT done_or_waiting CHECK (data_json IS NOT NULL OR approval_id IS NOT NULL)
+);
+CREATE INDEX journal_by_approval ON journal (approval_id) WHERE approval_id IS NOT NULL;
+
+CREATE TABLE audit (
+    id           TEXT PRIMARY KEY,
+    at           BIGINT NOT NULL,
+    trace_id     TEXT NOT NULL,
+    workspace    TEXT NOT NULL,
+    actor        TEXT NOT NULL,
+    operation    TEXT NOT NULL,
+    decision     TEXT NOT NULL,
+    outcome      TEXT NOT NULL,
+    call_digest  TEXT,
+    operation_id TEXT,
+    approval_id  TEXT,
+    task_id      TEXT,
+    task_digest  TEXT
+);
+CREATE INDEX audit_by_trace ON audit (trace_id);

@@ -1,0 +1,98 @@
+"""What a rule sees of the store: one open transaction, and tables of records."""
+
+import sqlite3
+from collections.abc import Iterable
+from typing import Any, Generic, Self, TypeVar
+
+import msgspec
+from msgspec.structs import astuple
+
+
+class Tx:
+    """An open transaction. Rules write SQL that PostgreSQL also takes, with `?` for parameters."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+        self.topics: set[str] = set()
+
+    def execute(self, sql: str, *parameters: object) -> int:
+        """Run a statement, and return how many rows it changed."""
+        return self._connection.execute(sql, parameters).rowcount
+
+    def execute_many(self, sql: str, rows: Iterable[tuple[object, ...]]) -> None:
+        self._connection.executemany(sql, rows)
+
+    def rows(self, sql: str, *parameters: object) -> list[tuple[Any, ...]]:
+        return self._connection.execute(sql, parameters).fetchall()
+
+    def value(self, sql: str, *parameters: object) -> Any:
+        """The first column of the first row, or None."""
+        rows = self.rows(sql, *parameters)
+        return rows[0][0] if rows else None
+
+    def wake(self, topic: str) -> None:
+        """Ring the doorbell for whoever listens to `topic`, once this transaction has committed."""
+        self.topics.add(topic)
+
+
+class Record(msgspec.Struct, frozen=True, array_like=True):
+    """A row, with one field for each column."""
+
+
+R = TypeVar("R", bound=Record)
+
+
+class Table(Generic[R]):
+    """Moves records of one type in and out of one table."""
+
+    def __init__(self, name: str, record: type[R], key: tuple[str, ...] = ("id",)) -> None:
+        columns = ", ".join(record.__struct_fields__)
+        self._name = name
+        self._record = record
+        self._key = key
+        self._select = f"SELECT {columns} FROM {name} "
+        self._insert = f"INSERT INTO {name} ({columns}) VALUES ({', '.join('?' * len(record.__struct_fields__))})"
+
+    def all(self, tx: Tx, clauses: str, *parameters: object) -> list[R]:
+        return [msgspec.convert(row, self._record) for row in tx.rows(self._select + clauses, *parameters)]
+
+    def first(self, tx: Tx, clauses: str, *parameters: object) -> R | None:
+        rows = tx.rows(f"{self._select}{clauses} LIMIT 1", *parameters)
+        return msgspec.convert(rows[0], self._record) if rows else None
+
+    def insert(self, tx: Tx, record: R) -> None:
+        tx.execute(self._insert, *astuple(record))
+
+    def insert_many(self, tx: Tx, records: Iterable[R]) -> None:
+        """Insert those that are not there yet, so that a batch whose commit was in doubt can be sent again."""
+        tx.execute_many(f"{self._insert} ON CONFLICT DO NOTHING", map(astuple, records))
+
+    def update(self, tx: Tx, record: R, **changes: object) -> R:
+        """Change some columns of the row that has this record's key, and return the new record."""
+        assignments = ", ".join(f"{column} = ?" for column in changes)
+        match = " AND ".join(f"{column} = ?" for column in self._key)
+        key = (getattr(record, column) for column in self._key)
+        if tx.execute(f"UPDATE {self._name} SET {assignments} WHERE {match}", *changes.values(), *key) != 1:
+            raise LookupError(f"a rule tried to update a stale row of {self._name}")
+        return msgspec.structs.replace(record, **changes)
+
+
+class Filter:
+    """A WHERE clause, built from the conditions that have a value."""
+
+    def __init__(self) -> None:
+        self._conditions = ["TRUE"]
+        self.parameters: list[object] = []
+
+    def add(self, condition: str, *values: object) -> Self:
+        if None not in values:
+            self._conditions.append(condition)
+            self.parameters += values
+        return self
+
+    def add_prefix(self, column: str, prefix: str | None) -> Self:
+        """Match ids by their beginning, as a range that an index can serve."""
+        return self.add(f"{column} >= ? AND {column} < ?", prefix, prefix and f"{prefix}z")
+
+    def __str__(self) -> str:
+        return "WHERE " + " AND ".join(self._conditions)

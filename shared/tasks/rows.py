@@ -1,0 +1,97 @@
+"""Reading tasks, and the only two ways to write one: `add` and `move`."""
+
+from shared.act import Act
+from shared.errors import Code, Refusal
+from shared.store import Filter, Table, Tx
+from shared.tasks import states
+from shared.tasks.model import Task, TaskEvent
+from shared.tasks.states import Event, Status
+
+TASKS = Table("tasks", Task, key=("id", "row_version"))
+EVENTS = Table("task_events", TaskEvent, key=("task_id", "row_version"))
+
+# Rung when a claim might now succeed. A task's id is the topic for changes to that task.
+QUEUE_TOPIC = "queue"
+
+_FULL_ID_CHARS = 36
+
+
+def get(tx: Tx, task_id: str) -> Task:
+    task = TASKS.first(tx, "WHERE id = ?", task_id)
+    if task is None:
+        raise Refusal(Code.TASK_NOT_FOUND)
+    return task
+
+
+def find(tx: Tx, prefix: str, workspace: str | None) -> Task:
+    """Look up a task by its id or the beginning of it, within one workspace or within all."""
+    if len(prefix) == _FULL_ID_CHARS:
+        found = [get(tx, prefix)]
+    else:
+        # The concatenation keeps the planner on the id's index.
+        where = Filter().add_prefix("id", prefix).add("workspace || '' = ?", workspace)
+        found = TASKS.all(tx, f"{where} LIMIT 2", *where.parameters)
+    if not found or workspace not in (None, found[0].workspace):
+        raise Refusal(Code.TASK_NOT_FOUND)
+    if len(found) > 1:
+        raise Refusal(Code.TASK_AMBIGUOUS)
+    return found[0]
+
+
+def history(tx: Tx, task: Task, *, before_version: int, limit: int) -> list[TaskEvent]:
+    return EVENTS.all(
+        tx, "WHERE task_id = ? AND row_version < ? ORDER BY row_version DESC LIMIT ?", task.id, before_version, limit
+    )
+
+
+def counts(tx: Tx, workspace: str | None) -> dict[Status, int]:
+    where = Filter().add("workspace = ?", workspace)
+    sql = f"SELECT status, CAST(SUM(tasks) AS BIGINT) FROM task_counts {where} GROUP BY status"
+    found = dict(tx.rows(sql, *where.parameters))
+    return {status: found.get(status, 0) for status in Status}
+
+
+def add(tx: Tx, task: Task, act: Act) -> Task:
+    TASKS.insert(tx, task)
+    _note(tx, None, task, Event.CREATED, None, act)
+    return task
+
+
+def move(tx: Tx, task: Task, event: Event, act: Act, *, note: str | None = None, **changes: object) -> Task:
+    """Take a task through one row of the transition table, to its next version."""
+    status = states.after(event, task.status)
+    if status is not Status.QUEUED:
+        changes |= {"waiting_since": None, "waiting_expires_at": None}
+    if status is not Status.ACTIVE:
+        changes |= {"cancel_requested_at": None}
+    if status is Status.DRAFT:
+        changes |= {"approved_digest": None, "authorized_digest": None}
+    moved = TASKS.update(tx, task, status=status, row_version=task.row_version + 1, updated_at=act.now, **changes)
+    _note(tx, task.status, moved, event, note, act)
+    tx.wake(task.id)
+    return moved
+
+
+def _note(tx: Tx, was: Status | None, task: Task, event: Event, note: str | None, act: Act) -> None:
+    EVENTS.insert(
+        tx,
+        TaskEvent(
+            task.id, task.row_version, act.now, event, was, task.status, act.actor, act.trace_id, task.digest, note
+        ),
+    )
+    if was is not task.status:
+        _count(tx, task.workspace, task.status, 1)
+        if was is not None:
+            _count(tx, task.workspace, was, -1)
+    if was is Status.ACTIVE or (task.status is Status.QUEUED and task.waiting_since is None):
+        tx.wake(QUEUE_TOPIC)
+
+
+def _count(tx: Tx, workspace: str, status: Status, change: int) -> None:
+    tx.execute(
+        """INSERT INTO task_counts (workspace, status, tasks) VALUES (?, ?, ?)
+           ON CONFLICT (workspace, status) DO UPDATE SET tasks = task_counts.tasks + excluded.tasks""",
+        workspace,
+        status,
+        change,
+    )

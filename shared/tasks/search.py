@@ -1,0 +1,62 @@
+"""Finding tasks: those that match the most words first, then the newest."""
+
+import re
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from shared.clock import Instant
+from shared.store import Filter, Tx
+from shared.tasks import rows
+from shared.tasks.model import Task
+from shared.tasks.states import Status
+
+
+class Position(NamedTuple):
+    words_matched: int
+    created_at: Instant
+    task_id: str
+
+
+class Search(Struct, frozen=True):
+    workspace: str | None
+    status: Status | None
+    # Matches tasks that changed at or after this.
+    since: Instant | None
+    words: tuple[str, ...]
+
+    def page(self, tx: Tx, after: Position | None, limit: int) -> list[Task]:
+        where = self._filter()
+        if not self.words:
+            where.add("(created_at, id) < (?, ?)", *(after[1:] if after else (None,)))
+            return rows.TASKS.all(tx, f"{where} ORDER BY created_at DESC, id DESC LIMIT ?", *where.parameters, limit)
+        score, patterns = self._score()
+        where.add(f"({score}, created_at, id) < (?, ?, ?)", *patterns, *(after or (None,)))
+        order = f"ORDER BY {score} DESC, created_at DESC, id DESC"
+        return rows.TASKS.all(tx, f"{where} {order} LIMIT ?", *where.parameters, *patterns, limit)
+
+    def count(self, tx: Tx) -> int:
+        if not self.words and self.since is None:
+            totals = rows.counts(tx, self.workspace)
+            return totals[self.status] if self.status else sum(totals.values())
+        where = self._filter()
+        return int(tx.value(f"SELECT COUNT(*) FROM tasks {where}", *where.parameters))
+
+    def position(self, task: Task) -> Position:
+        return Position(sum(word in task.search_text for word in self.words), task.created_at, task.id)
+
+    def _filter(self) -> Filter:
+        where = Filter().add("workspace = ?", self.workspace).add("status = ?", self.status)
+        where.add("updated_at >= ?", self.since)
+        if self.words:
+            score, patterns = self._score()
+            where.add(f"{score} > 0", *patterns)
+        return where
+
+    def _score(self) -> tuple[str, list[str]]:
+        score = " + ".join(["CAST(search_text LIKE ? ESCAPE '!' AS INTEGER)"] * len(self.words))
+        return score, ["%" + re.sub("[!%_]", r"!\g<0>", word) + "%" for word in self.words]
+
+
+def words_of(query: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(query.casefold().split()))

@@ -1,0 +1,67 @@
+"""The transition table. Every change to a task is one of these events, from one of these statuses."""
+
+from enum import StrEnum
+
+from shared.errors import Code, Refusal
+
+
+class Status(StrEnum):
+    DRAFT = "draft"
+    PLANNED = "planned"
+    QUEUED = "queued"
+    ACTIVE = "active"
+    COMPLETED = "completed"
+    ERROR = "error"
+    CANCELLED = "cancelled"
+    ARCHIVED = "archived"
+
+
+class Event(StrEnum):
+    CREATED = "created"
+    RENAMED = "renamed"
+    EDITED = "edited"
+    PLANNED = "planned"
+    APPROVED = "approved"
+    WITHDRAWN = "withdrawn"
+    AUTHORIZED = "authorized"
+    DENIED = "denied"
+    WAIT_EXPIRED = "wait_expired"
+    CLAIMED = "claimed"
+    CANCEL_REQUESTED = "cancel_requested"
+    CANCELLED = "cancelled"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    REQUEUED = "requeued"
+    ARCHIVED = "archived"
+
+
+DRAFT, PLANNED, QUEUED, ACTIVE, COMPLETED, ERROR, CANCELLED, ARCHIVED = Status
+
+TRANSITIONS: dict[Event, dict[Status, Status]] = {
+    Event.RENAMED: {DRAFT: DRAFT, PLANNED: DRAFT, QUEUED: QUEUED},
+    Event.EDITED: {DRAFT: DRAFT, PLANNED: DRAFT, QUEUED: DRAFT},
+    Event.PLANNED: {DRAFT: PLANNED},
+    Event.APPROVED: {DRAFT: QUEUED, PLANNED: QUEUED},
+    Event.WITHDRAWN: {QUEUED: DRAFT, ERROR: DRAFT},
+    Event.AUTHORIZED: {QUEUED: QUEUED},
+    Event.DENIED: {QUEUED: DRAFT},
+    Event.WAIT_EXPIRED: {QUEUED: DRAFT},
+    Event.CLAIMED: {QUEUED: ACTIVE},
+    Event.CANCEL_REQUESTED: {ACTIVE: ACTIVE},
+    Event.CANCELLED: {QUEUED: CANCELLED, ACTIVE: CANCELLED},
+    Event.COMPLETED: {ACTIVE: COMPLETED},
+    Event.FAILED: {ACTIVE: ERROR},
+    Event.REQUEUED: {ERROR: QUEUED},
+    Event.ARCHIVED: {DRAFT: ARCHIVED, PLANNED: ARCHIVED, COMPLETED: ARCHIVED, ERROR: ARCHIVED, CANCELLED: ARCHIVED},
+}
+
+# From these, a task moves on with no further call.
+UNDER_WAY = (QUEUED, ACTIVE)
+FINISHED = (COMPLETED, ERROR, CANCELLED, ARCHIVED)
+
+
+def after(event: Event, status: Status) -> Status:
+    allowed = TRANSITIONS[event]
+    if status not in allowed:
+        raise Refusal(Code.TASK_STATE_REFUSED, f"Its status is {status}. This needs {' or '.join(allowed)}.")
+    return allowed[status]

@@ -1,0 +1,37 @@
+"""Making other people's text safe to show, and cutting it to size."""
+
+import re
+
+from shared.limits import CHUNK_CHARS
+
+_TERMINAL_CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
+_BEYOND_PLAIN_ASCII = re.compile(r"[^\t\n -~]")
+# Unicode classes these as letters, marks or symbols, yet they draw nothing.
+_BLANK_GLYPHS = re.compile(
+    r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
+)
+
+
+def _spell(match: re.Match[str]) -> str:
+    return f"<U+{ord(match[0]):04X}>"
+
+
+def inert(text: str) -> str:
+    """Spell out whatever a terminal would obey."""
+    return _TERMINAL_CONTROLS.sub(_spell, text)
+
+
+def visible(text: str) -> str:
+    """Spell out whatever a reader could not see, so that what is read is what is meant."""
+    return _BEYOND_PLAIN_ASCII.sub(
+        lambda match: match[0] if match[0].isprintable() and not _BLANK_GLYPHS.match(match[0]) else _spell(match), text
+    )
+
+
+def storable(text: str) -> str:
+    """PostgreSQL takes no NUL in text."""
+    return text.replace("\0", "\N{REPLACEMENT CHARACTER}")
+
+
+def chunks(text: str) -> list[str]:
+    return [text[start : start + CHUNK_CHARS] for start in range(0, len(text), CHUNK_CHARS)]

@@ -1,0 +1,1 @@
+"""Everything that happens with no caller waiting."""

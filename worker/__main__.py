@@ -1,0 +1,43 @@
+"""`python -I -m worker`: how the `solar` command starts the worker. It is not meant to be typed."""
+
+import argparse
+import logging
+import sys
+
+import uvloop
+
+from shared.errors import Refusal
+from shared.home import Home
+from worker import foreground, supervisor
+from worker.duties import recovery
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("mode", choices=("serve", "foreground", "recover"))
+    parser.add_argument("--drain-seconds", type=float, default=0)
+    parser.add_argument("--echo", action="store_true")
+    options = parser.parse_args()
+    level = logging.INFO if options.mode == "serve" else logging.WARNING
+    logging.basicConfig(level=level, format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    home = Home.locate()
+    status = 0
+    try:
+        if options.mode == "serve":
+            uvloop.run(supervisor.serve(home, options.drain_seconds))
+        elif options.mode == "foreground":
+            uvloop.run(foreground.run(home, options.echo))
+        else:
+            uvloop.run(recovery.run_alone(home))
+    except* Refusal as group:
+        refusal: BaseException = group
+        while isinstance(refusal, BaseExceptionGroup):
+            refusal = refusal.exceptions[0]
+        assert isinstance(refusal, Refusal)
+        print(f"Error: {refusal}", file=sys.stderr)
+        status = refusal.code.exit_status
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

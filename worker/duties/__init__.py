@@ -1,0 +1,14 @@
+"""The worker's duties, one to a file."""
+
+from typing import Protocol
+
+from shared.clock import Instant
+
+
+class Duty(Protocol):
+    @property
+    def topic(self) -> str | None:
+        """The doorbell that makes it due at once."""
+
+    async def run_once(self) -> Instant | None:
+        """Do what is due, and return when more will be, if that is known. It runs every few seconds regardless."""

@@ -1,0 +1,26 @@
+"""A child's environment: an allow-list, so that no key or login reaches a run by accident."""
+
+import os
+
+from shared import secrets
+from shared.config import ProviderConfig
+from shared.home import Home
+from shared.processes import RUN_VARIABLE
+
+_PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
+_INHERITED = frozenset(
+    {
+        *("HOME", "PATH", "USER", "LOGNAME", "LANG", "TZ", "TMPDIR"),
+        *_PROXIES,
+        *map(str.lower, _PROXIES),
+        *("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
+    }
+)
+
+
+def for_run(run_id: str, settings: ProviderConfig, home: Home) -> dict[str, str]:
+    environment = {name: value for name, value in os.environ.items() if name in _INHERITED or name.startswith("LC_")}
+    if settings.pass_env:
+        known = os.environ | secrets.read(home.secrets)
+        environment |= {name: known[name] for name in settings.pass_env if name in known}
+    return environment | settings.env | {RUN_VARIABLE: run_id}

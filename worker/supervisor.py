@@ -1,0 +1,105 @@
+"""The worker's life: take the lock, run each duty whenever it is due, and drain on the way out."""
+
+import logging
+import os
+import signal
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, nullcontext, suppress
+
+import anyio
+import msgspec
+
+from shared import __version__, limits, locks, workers
+from shared.config import ConfigFile
+from shared.errors import Code, Refusal
+from shared.home import Home
+from shared.store import Store, open_store
+from worker.duties import Duty
+from worker.duties.dispatch import Dispatch
+from worker.duties.expiry import Expiry
+from worker.duties.recovery import Recovery
+
+log = logging.getLogger(__name__)
+
+# A gateway that asks whether a worker runs holds the lock for an instant, so one refusal proves nothing.
+_LOCK_PATIENCE_SECONDS = 0.5
+
+
+class Supervisor:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._stopping = anyio.Event()
+        self._hurry = anyio.CancelScope()
+        self.outdated: Refusal | None = None
+
+    async def run(self, dispatch: Dispatch, duties: list[Duty], drain_seconds: float) -> None:
+        async with anyio.create_task_group() as tasks:
+            for duty in (dispatch, *duties):
+                tasks.start_soon(self._keep_doing, duty)
+            await self._stopping.wait()
+            tasks.cancel_scope.cancel()
+        if dispatch.runners:
+            log.info(
+                "Waiting up to %g s for %d runs. Signal again to stop them now.", drain_seconds, len(dispatch.runners)
+            )
+        with self._hurry, anyio.move_on_after(drain_seconds):
+            await dispatch.drain()
+        for runner in dispatch.runners.values():
+            runner.interrupt()
+
+    async def obey(self, signals: AsyncIterator[signal.Signals]) -> None:
+        async for _ in signals:
+            if self._stopping.is_set():
+                self._hurry.cancel()
+            self._stopping.set()
+
+    async def _keep_doing(self, duty: Duty) -> None:
+        complaint = None
+        with self._store.listen(duty.topic) if duty.topic else nullcontext() as bell:
+            while True:
+                due = None
+                try:
+                    due = await duty.run_once()
+                    complaint = None
+                except Refusal as refusal:
+                    if refusal.code is Code.RESTART_REQUIRED:
+                        self.outdated = refusal
+                        self._stopping.set()
+                    elif complaint != (complaint := str(refusal)):
+                        log.warning("%s is held up: %s", type(duty).__name__, complaint)
+                seconds = (
+                    limits.LOOK_SECONDS if due is None else min(limits.LOOK_SECONDS, (due - self._store.now()) / 1e6)
+                )
+                await (bell.wait if bell else anyio.sleep)(max(0, seconds))
+
+
+async def serve(home: Home, drain_seconds: float) -> None:
+    config = ConfigFile(home.config)
+    agents = config.current().installed_agents()
+    home.make()
+    with ExitStack() as stack:
+        await _become_the_worker(home, stack)
+        owner = stack.enter_context(locks.ownership(home))
+        async with open_store(home) as store, anyio.create_task_group() as tasks:
+            me = workers.Worker(owner, os.getpid(), __version__, store.now(), msgspec.json.encode(agents).decode())
+            await store.write(workers.publish, me)
+            supervisor = Supervisor(store)
+            signals = stack.enter_context(anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP))
+            tasks.start_soon(supervisor.obey, signals)
+            log.info("Worker ready for %s, with providers: %s.", home.root, ", ".join([*agents, "shell"]))
+            async with anyio.create_task_group() as runs:
+                dispatch = Dispatch(store, home, config, owner, runs)
+                await supervisor.run(dispatch, [Recovery(store, home), Expiry(store)], drain_seconds)
+            tasks.cancel_scope.cancel()
+    log.info("Worker stopped.")
+    if supervisor.outdated:
+        raise supervisor.outdated
+
+
+async def _become_the_worker(home: Home, stack: ExitStack) -> None:
+    with anyio.move_on_after(_LOCK_PATIENCE_SECONDS):
+        while True:
+            with suppress(BlockingIOError):
+                return stack.enter_context(locks.hold(home.worker_lock))
+            await anyio.sleep(0.01)
+    raise Refusal(Code.WORKER_ALREADY_RUNNING)
