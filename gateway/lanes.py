@@ -1,6 +1,6 @@
 """Bounded admission: so many calls at once, so many waiting, and the rest turned away."""
 
-import anyio
+import asyncio
 
 from shared import limits
 from shared.errors import Code, Refusal
@@ -8,7 +8,7 @@ from shared.errors import Code, Refusal
 
 class Lane:
     def __init__(self, width: int) -> None:
-        self._places = anyio.Semaphore(width, fast_acquire=True)
+        self._places = asyncio.Semaphore(width)
         self._queued = 0
 
     async def __aenter__(self) -> None:

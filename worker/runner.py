@@ -153,7 +153,7 @@ class Runner:
             while (left := deadline - time.monotonic()) > 0:
                 # Trouble with the store stops neither the run nor its clock.
                 with anyio.move_on_after(min(left, limits.LOOK_SECONDS)), suppress(Refusal):
-                    self._notice(await self._store.read(runs.claimed_task, self._claim))
+                    self._notice(await self._store.glance(runs.claimed_task, self._claim))
                     if noted != (checkpoint := self._provider.checkpoint) and checkpoint is not None:
                         await self._store.write(runs.note_progress, self._claim, checkpoint)
                         noted = checkpoint

@@ -66,5 +66,7 @@ def run_async(work: Coroutine[Any, Any, T]) -> T:
     import uvloop
 
     gc.freeze()
+    # A call makes some hundreds of objects, so at the usual threshold nearly every one would start a collection.
+    gc.set_threshold(20_000)
     gc.enable()
     return uvloop.run(work)

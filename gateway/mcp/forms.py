@@ -43,8 +43,9 @@ async def show(context: ServerRequestContext[Any], form: Form) -> bool | None:
         return False  # It answered, though not with anything that the protocol allows.
 
 
-def input_required(form: Form) -> types.InputRequiredResult:
-    return types.InputRequiredResult(input_requests={_KEY: _request(form)}, request_state=form.token)
+def input_required(form: Form) -> dict[str, Any]:
+    result = types.InputRequiredResult(input_requests={_KEY: _request(form)}, request_state=form.token)
+    return result.model_dump(by_alias=True, mode="json", exclude_none=True)
 
 
 def answer_in(params: types.CallToolRequestParams) -> Answer | None:

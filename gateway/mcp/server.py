@@ -9,9 +9,11 @@ import msgspec
 from mcp import MCPError, types
 from mcp.server import Server, ServerRequestContext
 from mcp.server.caching import CacheHint
+from mcp.server.context import CallNext, HandlerResult
+from mcp.types.version import HANDSHAKE_PROTOCOL_VERSIONS
 
-from gateway.call import Caller, Request
-from gateway.envelope import Envelope, Reply
+from gateway.call import Answer, Caller, Request
+from gateway.envelope import Reply
 from gateway.mcp import forms, renamed, stdio, tools
 from gateway.operations.resources import RESOURCES
 from gateway.pipeline import Pipeline, open_pipeline
@@ -22,6 +24,7 @@ from shared.home import Home
 Context: TypeAlias = ServerRequestContext[Any]
 
 _LISTS_CHANGE_RARELY = CacheHint(ttl_ms=60_000, scope="private")
+_STAMP = {"_meta": {types.SERVER_INFO_META_KEY: {"name": "solar", "version": __version__}}}
 _JSON = "application/json"
 
 
@@ -33,10 +36,19 @@ class Handlers:
         return types.ListToolsResult(tools=tools.definitions())
 
     async def call_tool(self, context: Context, params: types.CallToolRequestParams) -> Any:
-        reply = await self._answer(context, params)
-        if reply.form is not None and forms.are_supported(context):
-            return forms.input_required(reply.form)
-        return _tool_result(reply.envelope)
+        return await self._call(context, params.name, params.arguments or {}, forms.answer_in(params))
+
+    async def shortcut(self, ctx: Context, call_next: CallNext) -> HandlerResult:
+        """Take a plain tool call straight to the pipeline, and leave everything else to the SDK.
+
+        The SDK would check the call and our result against four models, which costs as much as answering it.
+        """
+        match ctx.params:
+            case {"name": str(name), "arguments": dict(given), **rest} if (
+                ctx.method == "tools/call" and rest.keys() <= {"_meta"} and ctx.session.client_capabilities is not None
+            ):
+                return await self._call(ctx, name, given, None)
+        return await call_next(ctx)
 
     async def list_resources(self, context: Context, params: object) -> types.ListResourcesResult:
         return types.ListResourcesResult(
@@ -61,36 +73,41 @@ class Handlers:
             contents=[types.TextResourceContents(uri=params.uri, mime_type=_JSON, text=text)]
         )
 
-    async def _answer(self, context: Context, params: types.CallToolRequestParams) -> Reply:
-        if replacement := renamed.REPLACEMENTS.get(params.name):
+    async def _call(self, context: Context, name: str, given: dict[str, Any], answer: Answer | None) -> dict[str, Any]:
+        reply = await self._reply(context, name, given, answer)
+        if reply.form is not None and forms.are_supported(context):
+            return forms.input_required(reply.form) | _STAMP
+        # Clients differ in which of the two they show the model, so both hold the whole envelope.
+        text = msgspec.json.encode(reply.envelope)
+        result = {
+            "content": [{"type": "text", "text": text.decode()}],
+            "structuredContent": msgspec.json.decode(text),
+            "isError": not reply.envelope.ok,
+        }
+        return result if _has_handshake(context) else result | {"resultType": "complete"} | _STAMP
+
+    async def _reply(self, context: Context, name: str, given: dict[str, Any], answer: Answer | None) -> Reply:
+        if replacement := renamed.REPLACEMENTS.get(name):
             refusal = Refusal(Code.TOOL_RENAMED, renamed.hint(replacement))
-            return self._pipeline.refuse(params.name, refusal, renamed.Renamed(params.name, replacement))
-        if params.name not in tools.ROUTES:
+            return self._pipeline.refuse(name, refusal, renamed.Renamed(name, replacement))
+        if name not in tools.ROUTES:
             self._pipeline.refuse("tools/call", Refusal(Code.UNKNOWN_TOOL))
             raise MCPError(types.INVALID_PARAMS, "Unknown tool", {"code": str(Code.UNKNOWN_TOOL)})
-        given = params.arguments or {}
         given.pop("wait_for_previous", None)  # Gemini CLI adds this to every call.
         try:
-            request = tools.ROUTES[params.name](given)
+            request = tools.ROUTES[name](given)
         except Refusal as refusal:
-            return self._pipeline.refuse(params.name, refusal)
-        if context.session.can_send_request:
+            return self._pipeline.refuse(name, refusal)
+        if _has_handshake(context):
             request.show_form = partial(forms.show, context)
         else:
-            request.answer = forms.answer_in(params)
+            request.answer = answer
         request.progress = lambda seconds, message: context.session.report_progress(seconds, message=message)
         return await self._pipeline.call(request)
 
 
-def _tool_result(envelope: Envelope) -> dict[str, Any]:
-    """Clients differ in which of the two they show the model, so both hold the whole envelope."""
-    text = msgspec.json.encode(envelope)
-    return {
-        "content": [{"type": "text", "text": text.decode()}],
-        "structuredContent": msgspec.json.decode(text),
-        "isError": not envelope.ok,
-        "resultType": "complete",
-    }
+def _has_handshake(context: Context) -> bool:
+    return context.protocol_version in HANDSHAKE_PROTOCOL_VERSIONS
 
 
 def _server(handlers: Handlers) -> Server[Any]:
@@ -107,7 +124,7 @@ def _server(handlers: Handlers) -> Server[Any]:
         on_list_resource_templates=handlers.list_resource_templates,
         on_read_resource=handlers.read_resource,
     )
-    server.middleware.clear()  # Its one member traces to OpenTelemetry; the audit is our trace.
+    server.middleware = [handlers.shortcut]  # In place of OpenTelemetry: the audit is our trace.
     return server
 
 

@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import anyio
 from anyio.abc import ObjectReceiveStream, ObjectSendStream
@@ -44,6 +44,8 @@ class Outgoing(ObjectSendStream[SessionMessage]):
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
         self._backlog = bytearray()
+        self._loop = asyncio.get_running_loop()
+        self._watching = False
         self._moved = asyncio.Event()
         self.unanswered = 0
 
@@ -52,12 +54,10 @@ class Outgoing(ObjectSendStream[SessionMessage]):
         self.write(item.message)
 
     def write(self, message: types.JSONRPCMessage) -> None:
-        was_clear = not self._backlog
+        if not self._backlog:
+            # Replies that are ready together, as those of a shared commit are, leave in one write.
+            self._loop.call_soon(self._push)
         self._backlog += framing.encode(message)
-        if was_clear:
-            self._push()
-            if self._backlog:
-                asyncio.get_running_loop().add_writer(self._descriptor, self._resume)
 
     async def wait_for_room(self) -> None:
         while len(self._backlog) > _BACKLOG_BYTES:
@@ -69,25 +69,30 @@ class Outgoing(ObjectSendStream[SessionMessage]):
                 await self._next_move()
 
     async def aclose(self) -> None:
-        asyncio.get_running_loop().remove_writer(self._descriptor)
+        self._push()
+        self._backlog.clear()
+        self._watch(False)
 
     async def _next_move(self) -> None:
         self._moved.clear()
         await self._moved.wait()
 
-    def _resume(self) -> None:
-        self._push()
-        if not self._backlog:
-            asyncio.get_running_loop().remove_writer(self._descriptor)
-
     def _push(self) -> None:
         try:
             del self._backlog[: os.write(self._descriptor, self._backlog)]
         except BlockingIOError:
-            return
+            pass
         except OSError:
             self._backlog.clear()  # The client is gone, and the end of its requests will follow.
+        self._watch(bool(self._backlog))
         self._moved.set()
+
+    def _watch(self, wanted: bool) -> None:
+        if wanted and not self._watching:
+            self._loop.add_writer(self._descriptor, self._push)
+        elif self._watching and not wanted:
+            self._loop.remove_writer(self._descriptor)
+        self._watching = wanted
 
 
 class Incoming(ObjectReceiveStream[SessionMessage | Exception]):
@@ -97,6 +102,9 @@ class Incoming(ObjectReceiveStream[SessionMessage | Exception]):
         self._splitter = Lines(REQUEST_BYTES)
         self._lines: deque[bytes | None] = deque()
         self._ended = False
+        self._loop = asyncio.get_running_loop()
+        self._watching = False
+        self._arrived = asyncio.Event()
 
     async def receive(self) -> SessionMessage:
         while True:
@@ -112,17 +120,34 @@ class Incoming(ObjectReceiveStream[SessionMessage | Exception]):
                 await self._outgoing.settle()
                 raise anyio.EndOfStream
             await self._outgoing.wait_for_room()
-            data = await self._read()
+            self._arrived.clear()
+            if not self._watching:
+                self._loop.call_soon(self._pull)
+            await self._arrived.wait()
+
+    async def aclose(self) -> None:
+        self._ended = True
+        self._unwatch()
+
+    def _pull(self) -> None:
+        if self._lines or self._ended:
+            self._unwatch()  # Read no further ahead than the server has come.
+        else:
+            try:
+                data = os.read(self._descriptor, _READ_BYTES)
+            except BlockingIOError:
+                # Only now is it known to be something that can be watched: a plain file never blocks.
+                self._loop.add_reader(self._descriptor, self._pull)
+                self._watching = True
+                return
+            except OSError:
+                data = b""
             self._ended = not data
             # The last line need not end in a newline.
             self._lines.extend(self._splitter.feed(data or b"\n"))
+        self._arrived.set()
 
-    async def aclose(self) -> None:
-        pass
-
-    async def _read(self) -> bytes:
-        while True:
-            await anyio.lowlevel.checkpoint()
-            with suppress(BlockingIOError):
-                return os.read(self._descriptor, _READ_BYTES)
-            await anyio.wait_readable(self._descriptor)
+    def _unwatch(self) -> None:
+        if self._watching:
+            self._loop.remove_reader(self._descriptor)
+            self._watching = False

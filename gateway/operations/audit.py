@@ -39,11 +39,8 @@ class Decision(Struct):
 
     @classmethod
     def of(cls, entry: audit.Entry) -> Self:
-        fields = msgspec.structs.asdict(entry) | {
-            "at": to_datetime(entry.at),
-            "allowed": entry.decision != audit.REFUSED,
-        }
-        return cls(**{name: fields[name] for name in cls.__struct_fields__})
+        derived = {"at": to_datetime(entry.at), "allowed": entry.decision != audit.REFUSED}
+        return msgspec.convert(msgspec.structs.asdict(entry) | derived, cls)
 
 
 class Decisions(Struct):

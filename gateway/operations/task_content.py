@@ -87,7 +87,7 @@ async def _default_provider(store: Store, call: Call) -> ProviderName:
     if call.config.default_provider:
         return call.config.default_provider
     # A desktop client may start its gateway with a bare PATH, so the worker's word counts too.
-    worker = await store.read(workers.latest)
+    worker = await store.glance(workers.latest)
     for name in AGENTS:
         if (worker and name in worker.agents) or call.config.command(name):
             return name

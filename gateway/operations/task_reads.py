@@ -87,13 +87,18 @@ def list_tasks(tx: Tx, args: List, call: Call) -> Tasks:
 
 
 @operation("task.get", Authority.READ, refusals=(*_FINDING, Code.UNKNOWN_SECTION, Code.RUN_NOT_FOUND))
-def get(tx: Tx, args: Get, call: Call) -> AnyView:
+async def get(store: Store, args: Get, call: Call) -> AnyView:
     """Read one view of a task: detail, instructions, config, status, result, error, history or log.
 
     `status` says why a queued task is not running. `log` is the run's output so far, and can be read while it runs.
     The `checkpoint` in `detail` is evidence of how far the last run got, and no authority to run it again.
     """
     args.check()
+    # These two open a file, or parse Markdown.
+    return await (store.read if args.view in ("log", "instructions") else store.glance)(_view, args, call)
+
+
+def _view(tx: Tx, args: Get, call: Call) -> AnyView:
     return VIEWS[args.view](tx, rows.find(tx, args.task_id, call.visible_workspace), args, call)
 
 
@@ -118,13 +123,13 @@ async def wait(store: Store, args: Wait, call: Call) -> Waited:
     one that is awaiting_approval, is answered at once. For the rest of a long result, pass its next_cursor to
     view=result.
     """
-    task, result = await store.read(_look, args.task_id, call)
+    task, result = await store.glance(_look, args.task_id, call)
     # Time spent waiting for admission counts.
     started = anyio.current_time() - max(0, store.now() - call.now) / 1e6
     if _is_under_way(task):
         with store.listen(task.id) as bell, anyio.CancelScope(deadline=started + args.timeout_seconds):
             while True:
-                task, result = await store.read(_look, task.id, call)
+                task, result = await store.glance(_look, task.id, call)
                 if not _is_under_way(task):
                     break
                 if call.progress is not None:

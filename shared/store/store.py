@@ -30,10 +30,17 @@ class _NotMigrated(Exception):
 
 class Store:
     def __init__(
-        self, writer: Writer, readers: list[Connection], schema: Schema, doorbell: Doorbell, now: Callable[[], Instant]
+        self,
+        writer: Writer,
+        readers: list[Connection],
+        glancing: sqlite3.Connection,
+        schema: Schema,
+        doorbell: Doorbell,
+        now: Callable[[], Instant],
     ) -> None:
         self._writer = writer
         self._readers = readers
+        self._glancing = glancing
         self._schema = schema
         self.listen = doorbell.listen
         self.now = now
@@ -59,6 +66,17 @@ class Store:
                     raise explain(error) from None
                 await anyio.sleep(RETRY_SECONDS)
 
+    async def glance(self, query: Callable[[Tx, *Ts], T], *arguments: *Ts) -> T:
+        """`read`, for a query that fetches a few rows by key and does no other I/O.
+
+        It runs on the event loop, because it is over in a fraction of the time that waking a thread takes. Its
+        connection never waits for a lock; on any trouble, `read` takes over.
+        """
+        try:
+            return self._in_snapshot(self._glancing, query, arguments)
+        except (_NotMigrated, sqlite3.Error):
+            return await self.read(query, *arguments)
+
     def _in_snapshot(self, connection: sqlite3.Connection, query: Callable[..., T], arguments: tuple[object, ...]) -> T:
         connection.execute("BEGIN")
         try:
@@ -76,12 +94,13 @@ async def open_store(home: Home, now: Callable[[], Instant] = clock.now) -> Asyn
     async with AsyncExitStack() as stack:
         doorbell = stack.enter_context(closing(Doorbell(home.bells)))
         writing, *reading = [await stack.enter_async_context(_connect(home)) for _ in range(1 + _READERS)]
+        glancing = stack.enter_context(closing(sqlite3.connect(home.database, timeout=0, isolation_level=None)))
         schema = Schema()
         writer = Writer(writing, schema, doorbell, now)
         tasks = await stack.enter_async_context(anyio.create_task_group())
         tasks.start_soon(writer.serve)
         stack.callback(tasks.cancel_scope.cancel)
-        yield Store(writer, reading, schema, doorbell, now)
+        yield Store(writer, reading, glancing, schema, doorbell, now)
 
 
 @asynccontextmanager

@@ -21,13 +21,18 @@ T = TypeVar("T")
 # Large enough to spread one fsync thin, small enough that another process soon gets the lock.
 BATCH_JOBS = 128
 
+# Requests that arrived together reach the store a few turns of the event loop apart.
+_QUIET_TURNS = 4
+
 _PRAGMAS = (
     "journal_mode = WAL",
     "synchronous = FULL",
     "fullfsync = ON",
     "foreign_keys = ON",
     "temp_store = MEMORY",
-    "journal_size_limit = 16777216",
+    "cache_size = -16384",
+    "wal_autocheckpoint = 4096",
+    "journal_size_limit = 33554432",
 )
 
 
@@ -68,12 +73,24 @@ class Writer:
         while True:
             await self._arrived.wait()
             while self._jobs:
+                await self._gather()
                 batch = await self._connection.run(self._write_batch)
                 for job in batch:
                     job.answer()
                 if not batch:
                     await anyio.sleep(RETRY_SECONDS)
             self._arrived.clear()
+
+    async def _gather(self) -> None:
+        """Let the calls that are already in this process catch up, which takes turns of the loop and no timer.
+
+        Beside a busy event loop, the thread would fight it for the interpreter's lock at every statement.
+        """
+        seen = 0
+        while seen < len(self._jobs) < BATCH_JOBS:
+            seen = len(self._jobs)
+            for _ in range(_QUIET_TURNS):
+                await anyio.lowlevel.checkpoint()
 
     # Everything below runs on the connection's thread.
 

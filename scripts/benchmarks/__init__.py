@@ -1,0 +1,1 @@
+"""Speed goals, each measured beside its peer in one run."""

@@ -1,0 +1,21 @@
+import argparse
+import sys
+
+from benchmarks import gateway
+from benchmarks.goals import Goals
+
+SUITES = {"gateway": gateway.measure}
+
+parser = argparse.ArgumentParser(prog="scripts/bench")
+parser.add_argument("--rounds", type=int, default=5)
+parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; all by default")
+options = parser.parse_args()
+if not set(options.suites) <= set(SUITES):
+    parser.error(f"the suites are {', '.join(SUITES)}")
+
+goals = Goals()
+for number in range(1, options.rounds + 1):
+    print(f"Round {number} of {options.rounds}", file=sys.stderr)
+    for name in options.suites or SUITES:
+        SUITES[name](goals)
+print(goals.table())

@@ -1,0 +1,103 @@
+"""A raw MCP client, light enough that the server is what gets measured."""
+
+import itertools
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+SOLAR = str(Path(sys.executable).with_name("solar"))
+STOCK_ECHO = [sys.executable, "-I", str(Path(__file__).with_name("stock_echo.py"))]
+ERAS = ("2025-11-25", "2026-07-28")
+
+_INFO = {"name": "bench", "version": "1"}
+
+
+@contextmanager
+def scratch() -> Iterator[dict[str, str]]:
+    """An environment built from nothing. Its store is in /var/tmp, because /tmp may be memory, where fsync is free."""
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        Path(folder, "workspace").mkdir()
+        yield {
+            "PATH": "/usr/bin:/bin",
+            "HOME": folder,
+            "SOLAR_HOME": f"{folder}/solar",
+            "SOLAR_WORKSPACE": f"{folder}/workspace",
+        }
+
+
+class Client:
+    def __init__(self, process: subprocess.Popen[bytes], era: str) -> None:
+        self.process = process
+        self._ids = itertools.count(1)
+        self._meta: dict[str, Any] = {}
+        if era == "2026-07-28":
+            fields = {"protocolVersion": era, "clientCapabilities": {"elicitation": {"form": {}}}, "clientInfo": _INFO}
+            self._meta = {"_meta": {f"io.modelcontextprotocol/{name}": value for name, value in fields.items()}}
+            self.request("server/discover", {})
+        else:
+            self.request("initialize", {"protocolVersion": era, "capabilities": {}, "clientInfo": _INFO})
+            self._write({"jsonrpc": "2.0", "method": "notifications/initialized"})
+        self.tools = self.request("tools/list", {})["tools"]
+
+    def send(self, method: str, params: dict[str, Any]) -> None:
+        self._write({"jsonrpc": "2.0", "id": next(self._ids), "method": method, "params": params | self._meta})
+
+    def receive(self) -> Any:
+        reply = msgspec.json.decode(self.process.stdout.readline())
+        if "error" in reply or reply["result"].get("isError"):
+            raise RuntimeError(f"a call failed: {reply}")
+        return reply["result"]
+
+    def request(self, method: str, params: dict[str, Any]) -> Any:
+        self.send(method, params)
+        return self.receive()
+
+    def data(self, call: dict[str, Any]) -> Any:
+        return self.request("tools/call", call)["structuredContent"]["data"]
+
+    def median_microseconds(self, calls: list[dict[str, Any]]) -> float:
+        times = []
+        for call in calls:
+            started = time.perf_counter()
+            self.request("tools/call", call)
+            times.append(time.perf_counter() - started)
+        return statistics.median(times) * 1e6
+
+    def calls_per_second(self, calls: list[dict[str, Any]], in_flight: int = 32) -> float:
+        started = time.perf_counter()
+        for index, call in enumerate(calls):
+            if index >= in_flight:
+                self.receive()
+            self.send("tools/call", call)
+        for _ in calls[:in_flight]:
+            self.receive()
+        return len(calls) / (time.perf_counter() - started)
+
+    def _write(self, message: object) -> None:
+        self.process.stdin.write(msgspec.json.encode(message) + b"\n")
+        self.process.stdin.flush()
+
+
+@contextmanager
+def connect(command: list[str], environment: dict[str, str], era: str) -> Iterator[tuple[Client, float]]:
+    """A client, and the milliseconds from spawning its server to the first tool list."""
+    started = time.perf_counter()
+    with subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        client = Client(process, era)
+        yield client, (time.perf_counter() - started) * 1000
+
+
+def execute(operation: str, arguments: dict[str, Any], **beside: object) -> dict[str, Any]:
+    return {"name": "solar_execute", "arguments": {"operation": operation, "arguments": arguments, **beside}}
+
+
+def search(**arguments: object) -> dict[str, Any]:
+    return {"name": "solar_search", "arguments": arguments}
