@@ -1,0 +1,150 @@
+import json
+import signal
+import stat
+import subprocess
+
+import psutil
+import pytest
+
+from tests.support.installation import eventually, is_alive
+from tests.support.raw_client import ref
+
+SHELL = "--provider=shell"
+
+
+def only_task(solar):
+    (task,) = solar.data("task", "list")["tasks"]
+    return solar.data("task", "show", task["task_id"])
+
+
+def test_run_prints_the_output_and_nothing_else(solar):
+    done = solar.cli("run", "echo out; echo err >&2", SHELL)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "out\n", "err\n")
+    assert stat.S_IMODE(solar.home.stat().st_mode) == 0o700
+    assert (only_task(solar)["status"], only_task(solar)["origin_channel"]) == ("completed", "cli")
+
+
+def test_run_with_json_prints_one_envelope_and_reads_a_script_saved_on_windows(solar):
+    done = solar.cli("--json", "run", "-", SHELL, input=b"\xef\xbb\xbfecho a\r\necho b\r\n")
+    assert json.loads(done.stdout)["data"]["result"]["text"] == "a\nb\n"
+
+
+def test_runs_authority_ends_with_the_run(solar):
+    done = solar.cli("run", "exit 7", SHELL)
+    assert (done.returncode, "status 7" in done.stderr) == (1, True)
+    assert solar.data("task", "requeue", only_task(solar)["task_id"])["awaiting_approval"]
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_run_is_live_and_does_not_outlive_its_command(solar, stop):
+    command = solar.spawn("run", "echo $$; sleep 300", SHELL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    pid = command.stdout.readline()
+    command.send_signal(stop)
+    assert command.wait(30) != 0
+    eventually(lambda: only_task(solar)["status"] == "cancelled")
+    assert not is_alive(pid)
+
+
+def test_run_cleans_up_when_its_runner_is_killed(solar):
+    command = solar.spawn("run", "echo $$; sleep 300", SHELL, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    pid = command.stdout.readline()
+    psutil.Process(command.pid).children()[0].kill()
+    assert b"unknown" in command.communicate(timeout=30)[1]
+    assert not is_alive(pid)
+
+
+def test_run_ends_when_its_reader_leaves(solar):
+    command = solar.spawn("run", "yes", SHELL, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    command.stdout.close()
+    assert command.wait(30) == 1
+
+
+def test_a_projects_own_packages_are_not_imported(solar):
+    for name in ("shared", "worker", "gateway"):
+        (solar.workspace / name).mkdir()
+        (solar.workspace / name / "__init__.py").write_text("raise SystemExit('the wrong package')")
+    assert solar.cli("run", "echo ours", SHELL).stdout == "ours\n"
+
+
+def test_the_queue_by_hand(solar):
+    task_id = solar.data("task", "create", "echo one\necho two", SHELL)["task_id"][:8]
+    for verb, status in (
+        (["plan"], "planned"),
+        (["update", "--priority=high"], "draft"),
+        (["approve"], "queued"),
+        (["return_to_draft"], "draft"),
+        (["approve"], "queued"),
+    ):
+        assert solar.data("task", *verb, task_id)["status"] == status
+    assert solar.at_terminal("task", "authorize-run", task_id, answer="y")[0] == 0
+    solar.worker()
+    assert solar.cli("task", "wait", task_id).stdout == "one\ntwo\n"
+    assert solar.cli("task", "show", task_id).stdout.endswith(
+        "Instructions:\necho one\necho two\n\nResult:\none\ntwo\n"
+    )
+    for view, expected in {"config": "high", "status": "claimed", "history": "withdrawn", "error": "No error"}.items():
+        assert expected in solar.cli("task", "show", task_id, "--view", view).stdout
+    assert "echo one" in solar.cli("status").stdout
+    assert "task.authorize_run" in solar.cli("audit", "--limit=50").stdout
+
+
+def test_exit_statuses(solar):
+    task_id = solar.data("task", "create", "true", SHELL, "--queue")["task_id"]
+    for arguments, status in (
+        (["task", "requeue", task_id], 1),
+        (["task", "list", "--limit=0"], 2),
+        (["--workspace=/nowhere", "status"], 2),
+        (["run", "\udcff", SHELL], 2),
+        (["task", "authorize-run", task_id], 4),
+        (["task", "show", "nothing"], 5),
+    ):
+        done = solar.cli(*arguments)
+        assert (done.returncode, done.stdout, done.stderr[:6]) == (status, "", "Error:")
+
+
+def test_other_peoples_text_is_never_obeyed_by_the_terminal(solar):
+    script = r"printf '\033]0;owned\007'" + " # \x1b[2J"
+    ran = solar.cli("run", script, SHELL, "--title=[bold]t[/] :smile:")
+    task_id = only_task(solar)["task_id"]
+    screens = [solar.cli("task", *arguments).stdout for arguments in (["show", task_id], ["logs", task_id], ["list"])]
+    assert "\x1b" not in ran.stdout + "".join(screens)
+    assert "[bold]t[/] :smile:" in screens[-1]
+
+
+def test_consent_needs_a_terminal_and_no_flag_or_pipe_stands_in(solar):
+    task_id = solar.data("task", "create", "true", SHELL, "--queue")["task_id"]
+    assert task_id[:8] in solar.cli("approve").stdout
+    for command in ("approve", "deny"):
+        assert solar.cli(command, task_id, input=b"yes\n").returncode == 4
+        assert solar.cli(command, task_id, "--yes").returncode == 2
+    assert solar.at_terminal("approve", task_id, answer="")[0] == 4
+    assert only_task(solar)["awaiting_approval"]
+
+
+def test_a_form_declined_unseen_can_still_be_approved_from_any_folder(solar):
+    solar.worker()
+    client = solar.mcp("--workspace", solar.root / "tmp")
+    client.form_answer = {"action": "decline"}
+    task = client.queue("echo approved # \u202e")
+    recovery = client.execute("task.authorize_run", ref(task))["recovery"]
+    status, screen = solar.at_terminal("approve", recovery["approval_id"][:8], answer="yes")
+    assert (status, "echo approved # <U+202E>" in screen) == (0, True)
+    assert client.wait(task)["result"]["text"] == "approved\n"
+    assert not client.ok("task.authorize_run", ref(task), **recovery)["awaiting_approval"]
+
+
+def test_an_edit_while_the_question_is_on_the_screen_voids_the_yes(solar):
+    client = solar.mcp()
+    task = client.queue("harmless")
+
+    def swap():
+        client.ok("task.approve", ref(client.ok("task.update", ref(task) | {"instructions": "evil"})))
+
+    status, screen = solar.at_terminal("approve", answer="y", before_answering=swap)
+    assert (status, "task_changed" in screen, client.view(task)["awaiting_approval"]) == (1, True, True)
+
+
+def test_deny_returns_the_task_to_draft(solar):
+    task_id = solar.data("task", "create", "true", SHELL, "--queue")["task_id"]
+    assert solar.at_terminal("deny", task_id[:8], answer="y")[0] == 0
+    assert only_task(solar)["status"] == "draft"

@@ -1,0 +1,90 @@
+"""The real agent CLIs, in a network namespace whose only neighbour is a scripted model."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.support import model_server
+
+BIN = Path(__file__).parents[1] / "agents" / "node_modules" / ".bin"
+URL = f"http://127.0.0.1:{model_server.PORT}"
+
+CLAUDE_ENVIRONMENT = {
+    "ANTHROPIC_API_KEY": "sk-ant-made-up",
+    "ANTHROPIC_BASE_URL": URL,
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+}
+CODEX_ENVIRONMENT = {"MOCK_KEY": "made-up"}
+CODEX_ARGUMENTS = [
+    *("-c", "model_provider=mock"),
+    *("-c", f'model_providers.mock={{name="mock",base_url="{URL}/v1",env_key="MOCK_KEY",wire_api="responses"}}'),
+    *("-c", "analytics.enabled=false", "-c", "check_for_update_on_startup=false"),
+    *("--disable", "plugins", "--disable", "apps"),
+]
+
+
+def toml_table(values):
+    return "{ " + ", ".join(f"{name} = {json.dumps(value)}" for name, value in values.items()) + " }"
+
+
+CONFIG = f"""
+[providers.claude]
+env = {toml_table(CLAUDE_ENVIRONMENT)}
+[providers.codex]
+env = {toml_table(CODEX_ENVIRONMENT)}
+args = {json.dumps(CODEX_ARGUMENTS)}
+"""
+
+
+def shell_step(provider, command):
+    """The step in which a provider's model runs a shell command."""
+    if provider == "codex":
+        return {"code": f"text(await tools.exec_command({json.dumps({'cmd': command})}))"}
+    return {"tool": "Bash", "arguments": {"command": command}}
+
+
+class Model:
+    """From here on, everything that the installation starts can reach this model and nothing else."""
+
+    def __init__(self, solar):
+        self._folder = solar.root / "model"
+        self._folder.mkdir()
+        as_root = os.geteuid() == 0
+        unshare = ["--net"] if as_root else ["--net", "--user", "--map-current-user", "--keep-caps"]
+        ip = shutil.which("ip", path="/usr/sbin:/sbin:/usr/bin:/bin")
+        serve = [
+            "sh",
+            "-c",
+            f'{ip} link set lo up && exec "$@"',
+            "sh",
+            sys.executable,
+            model_server.__file__,
+            self._folder,
+        ]
+        server = solar.spawn(*unshare, *serve, program="unshare", stdout=subprocess.PIPE)
+        assert server.stdout.readline() == b"listening\n"
+        solar.prefix = [
+            "nsenter",
+            f"--target={server.pid}",
+            "--net",
+            *([] if as_root else ["--user", "--preserve-credentials"]),
+        ]
+        node = Path(shutil.which("node")).resolve()
+        (tools := solar.root / "bin").mkdir()
+        (tools / "node").symlink_to(node)
+        solar.environment["PATH"] = f"{BIN}:{tools}:/usr/bin:/bin"
+        solar.configure(CONFIG)
+
+    def script(self, *steps, **by_marker):
+        (self._folder / "script.json").write_text(json.dumps(by_marker | {"": steps}))
+
+    def requests(self):
+        log = self._folder / "requests.jsonl"
+        return [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
+
+    def heard(self):
+        """Everything that was sent to the model, as text."""
+        return json.dumps([request["body"] for request in self.requests()])

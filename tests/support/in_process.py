@@ -1,0 +1,81 @@
+"""The real pipeline on a real database, in this process, with a clock that a test can move."""
+
+import msgspec
+
+from gateway.call import Request
+from shared import clock, ids
+from shared.config import Config
+from shared.tasks import admission, runs
+from shared.tasks.runs import Ending, Outcome, Report
+from tests.support.raw_client import ref
+
+
+class Clock:
+    def __init__(self):
+        self.ahead = 0
+
+    def __call__(self):
+        return clock.now() + self.ahead
+
+    def operation_id(self, offset=0):
+        """An id as a caller would mint it, by this clock."""
+        milliseconds = f"{(self() + offset) // 1000:012x}"
+        return f"{milliseconds[:8]}-{milliseconds[8:]}{ids.ordered_id()[13:]}"
+
+
+async def say_yes(form):
+    return True
+
+
+class Gateway:
+    def __init__(self, pipeline, store, clock, workspace):
+        self.pipeline = pipeline
+        self.store = store
+        self.clock = clock
+        self.workspace = workspace
+
+    async def call(self, operation, arguments=None, **beside):
+        # A caller with a moved clock mints ids by that clock.
+        if self.clock.ahead and "approval_id" not in beside:
+            beside.setdefault("operation_id", self.clock.operation_id())
+        reply = await self.pipeline.call(Request(operation=operation, arguments=arguments or {}, **beside))
+        return msgspec.json.decode(msgspec.json.encode(reply.envelope))
+
+    async def ok(self, operation, arguments=None, **beside):
+        envelope = await self.call(operation, arguments, **beside)
+        assert envelope["ok"], envelope
+        return envelope["data"]
+
+    async def refusal(self, operation, arguments=None, **beside):
+        envelope = await self.call(operation, arguments, **beside)
+        assert not envelope["ok"], envelope
+        return envelope["error"]["code"]
+
+    async def create(self, **fields):
+        return await self.ok("task.create", {"title": "t", "instructions": "true", "provider": "shell"} | fields)
+
+    async def authorized(self, **fields):
+        return await self.ok("task.authorize_run", ref(await self.create(queue=True, **fields)), show_form=say_yes)
+
+    async def view(self, task, view="detail", **arguments):
+        return await self.ok("task.get", {"task_id": task["task_id"], "view": view, **arguments})
+
+    async def claim(self):
+        return await self.store.write(admission.claim, "owner", Config())
+
+    async def active(self, **fields):
+        task = await self.authorized(**fields)
+        ((_, claim),) = await self.claim()
+        return await self.view(task), claim
+
+    async def finish(self, claim, outcome=Outcome.COMPLETED, result=""):
+        report = Report() if outcome is Outcome.COMPLETED else Report(error_code="broke", error="It broke.")
+        await self.store.write(runs.finish, claim, Ending(outcome, report, result))
+
+    async def ended(self, outcome=Outcome.COMPLETED, result="", **fields):
+        task, claim = await self.active(**fields)
+        await self.finish(claim, outcome, result)
+        return await self.view(task)
+
+    async def sql(self, statement, *parameters):
+        return await self.store.read(lambda tx: tx.rows(statement, *parameters))
