@@ -5,9 +5,13 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
+from shared import workers
 from shared.act import Act
 from shared.config import Config
+from shared.errors import Refusal
 from shared.home import Home
+from shared.store import Tx
+from shared.workers import Site
 
 Progress: TypeAlias = Callable[[float, str], Awaitable[None]]
 
@@ -54,8 +58,20 @@ class Call(Act, kw_only=True):
 
     caller: Caller
     home: Home
-    config: Config
+    # A mistake in the file stops only the calls that need it.
+    loaded_config: Config | Refusal
     progress: Progress | None
+
+    @property
+    def config(self) -> Config:
+        if isinstance(self.loaded_config, Refusal):
+            raise self.loaded_config
+        return self.loaded_config
+
+    def site(self, tx: Tx) -> Site:
+        """What a forecast of risk goes by: the worker's last word on its machine."""
+        worker = workers.latest(tx)
+        return Site(worker.machine if worker else workers.assumed_machine(self.home), self.config)
 
     @property
     def visible_workspace(self) -> str | None:

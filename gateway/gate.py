@@ -4,13 +4,12 @@ import anyio
 import msgspec
 from msgspec import Struct
 
-from gateway.arguments import Arguments
 from gateway.call import Answer, Call
 from gateway.operations import Operation
 from gateway.trace import Trace
 from shared import approvals, audit, journal, limits
 from shared.approvals import Approval, State
-from shared.clock import Instant
+from shared.clock import SECOND, Instant
 from shared.errors import Code, Refusal
 from shared.journal import Ticket
 from shared.store import Store, Tx
@@ -21,7 +20,7 @@ REPLAYED = "replayed"
 
 class Attempt(Struct, kw_only=True):
     operation: Operation
-    arguments: Arguments
+    arguments: object
     call: Call
     trace: Trace
     ticket: Ticket
@@ -29,51 +28,90 @@ class Attempt(Struct, kw_only=True):
     minted: bool
     approval_id: str | None
     answer: Answer | None
+    # For an effect outside the database: the lock that is held for as long as someone is working on it.
+    owner: str | None = None
 
 
-def attempt(tx: Tx, it: Attempt, now: Instant) -> str | Approval:
+class Begun(Struct, frozen=True):
+    """An effect outside the database is on record as started. `plan` is what its handler worked out for it."""
+
+    plan: object
+
+
+class UnderWay(Exception):
+    """This id's effect was begun. Whether it is in progress or lost depends on whether its owner lives."""
+
+    def __init__(self, owner: str) -> None:
+        self.owner = owner
+
+
+def attempt(tx: Tx, it: Attempt, now: Instant) -> str | Approval | Begun:
     """Make the call's effect and return its data as JSON, or return the approval that it still waits for."""
     it.call.now = now
     if (data := replay(tx, it)) is not None:
         it.trace.decision = REPLAYED
-    elif it.operation.question is None:
-        it.trace.decision = it.operation.authority.passes_as
-        data = _make_effect(tx, it)
-        journal.record(tx, it.ticket, data, now)
-    else:
+        audit.ENTRIES.insert(tx, it.trace.entry(audit.OK, now))
+        return data
+    if it.operation.question is not None:
         approval = _approval_for(tx, it)
         journal.reserve(tx, it.ticket, approval.id, now)
         if approval.state is State.PENDING and not _ask(tx, it, approval):
             return approval
         # If the handler refuses, its savepoint takes the spending back too.
         approvals.spend(tx, approval)
-        it.trace.decision = it.operation.authority.passes_as
-        data = _make_effect(tx, it)
-        journal.settle(tx, approval.id, data, now)
+    it.trace.decision = it.operation.authority.passes_as
+    result = it.operation.handler(tx, it.arguments, it.call)
+    if it.owner is not None:
+        deadline_at = now + round(it.operation.deadline_seconds * SECOND)
+        journal.begin_effect(tx, it.ticket, it.trace.approval_id, it.owner, deadline_at, now)
+        audit.ENTRIES.insert(tx, it.trace.entry("started", now))
+        return Begun(result)
+    it.trace.note(result)
+    data = msgspec.json.encode(result).decode()
+    if it.trace.approval_id is None:
+        journal.record(tx, it.ticket, data, now)
+    else:
+        journal.settle(tx, it.trace.approval_id, data, now)
     audit.ENTRIES.insert(tx, it.trace.entry(audit.OK, now))
     return data
 
 
+def conclude(tx: Tx, it: Attempt, outcome: str | Refusal, now: Instant) -> None:
+    """Record how an effect outside the database ended."""
+    journal.end_effect(tx, it.ticket, it.trace.approval_id, outcome, now)
+    if isinstance(outcome, str):
+        audit.ENTRIES.insert(tx, it.trace.entry(audit.OK, now))
+
+
 def replay(tx: Tx, it: Attempt) -> str | None:
     """The data that this id already has, if it has any."""
-    entry = None if it.minted else journal.look_up(tx, it.ticket, it.call.now)
-    return entry.data_json if entry else None
+    return None if it.minted else _outcome(journal.look_up(tx, it.ticket, it.call.now), it.call.now)
 
 
 def recover(tx: Tx, ticket: Ticket, now: Instant) -> str:
     entry = journal.look_up(tx, ticket, now)
-    if entry and entry.data_json is not None:
-        return entry.data_json
+    if (data := _outcome(entry, now)) is not None:
+        return data
     approval = approvals.get(tx, entry.approval_id) if entry and entry.approval_id else None
-    if approval and approval.state is State.PENDING and approval.expires_at > now:
+    if approval and approvals.can_be_answered(tx, approval, now):
         raise Refusal(Code.APPROVAL_PENDING, approval_id=approval.id)
     raise Refusal(Code.OPERATION_NOT_FOUND)
 
 
-def _make_effect(tx: Tx, it: Attempt) -> str:
-    result = it.operation.handler(tx, it.arguments, it.call)
-    it.trace.note(result)
-    return msgspec.json.encode(result).decode()
+def _outcome(entry: journal.Entry | None, now: Instant) -> str | None:
+    if entry is None or entry.data_json is not None or entry.owner is None:
+        return entry.data_json if entry else None
+    if entry.refusal_code is not None:
+        raise Refusal(Code[entry.refusal_code], entry.refusal_hint)
+    if entry.deadline_at is not None and now < entry.deadline_at:
+        raise UnderWay(entry.owner)
+    raise lost()
+
+
+def lost() -> Refusal:
+    return Refusal(
+        Code.OUTCOME_UNKNOWN, "It was begun, and its end was lost. Check for its effect before using a new id."
+    )
 
 
 def _approval_for(tx: Tx, it: Attempt) -> Approval:
@@ -121,5 +159,5 @@ async def descends_from_a_run(store: Store) -> bool:
         return False
     from shared.processes import Tree
 
-    trees = [Tree(run.id, run.pid, run.process_start_time) for run in running if run.pid is not None]
+    trees = [Tree(run.id, run.pid, run.process_start_time) for run in running]
     return await anyio.to_thread.run_sync(any, (tree.includes_this_process() for tree in trees))

@@ -2,21 +2,23 @@
 
 import logging
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 
 import anyio
 import msgspec
 from msgspec import Raw
 
 from gateway import arguments, gate, operations
+from gateway.arguments import Arguments
 from gateway.call import Answer, Call, Caller, Form, Request
 from gateway.envelope import NULL, Envelope, Error, Recovery, Reply
 from gateway.lanes import Lane
-from gateway.operations import Authority, Operation
+from gateway.operations import Authority, Operation, Prepared
+from gateway.operations.fields import OperationId
 from gateway.trace import AuditBuffer, Trace
 from shared import audit, ids, limits, locks
 from shared.approvals import Approval
-from shared.config import ConfigFile
+from shared.config import Config, ConfigFile
 from shared.errors import Code, Refusal
 from shared.home import Home
 from shared.invocation import solar
@@ -27,6 +29,10 @@ log = logging.getLogger(__name__)
 
 # How long a reply, or an exit, waits for the audit while another process holds the write lock.
 _AUDIT_WAIT_SECONDS = 0.5
+
+
+class _Id(Arguments, frozen=True):
+    operation_id: OperationId
 
 
 class _AwaitingConsent(Refusal):
@@ -46,8 +52,11 @@ class Pipeline:
         self._store = store
         self._caller = caller
         self._config = ConfigFile(home.config)
-        self._calls = Lane(limits.CALLS_AT_ONCE)
-        self._waits = Lane(limits.WAITS_AT_ONCE)
+        self._lanes = {
+            "calls": Lane(limits.CALLS_AT_ONCE),
+            "waits": Lane(limits.WAITS_AT_ONCE),
+            "forms": Lane(limits.CALLS_AT_ONCE),
+        }
         # A run is on record before its first instruction, so this never turns true later.
         self._is_nested: bool | None = None
 
@@ -59,7 +68,7 @@ class Pipeline:
         trace = Trace(ids.ordered_id(), self._caller, operation.name)
         try:
             with anyio.move_on_after(operation.deadline_seconds):
-                async with self._waits if operation.lingers else self._calls:
+                async with self._lanes[operation.lane]:
                     data = await self._run(operation, request, trace)
                 if len(data) > limits.RESULT_BYTES:
                     raise Refusal(Code.RESULT_SIZE_LIMIT)
@@ -67,6 +76,9 @@ class Pipeline:
             raise Refusal(Code.OPERATION_DEADLINE)
         except Refusal as raised:
             refusal = raised
+        except gate.UnderWay as effect:
+            is_alive = locks.is_held(self._home.owner_lock(effect.owner))
+            refusal = Refusal(Code.OPERATION_IN_PROGRESS) if is_alive else gate.lost()
         except Exception:
             log.exception("%s failed, trace_id %s", operation.name, trace.id)
             refusal = Refusal(Code.OPERATION_FAILED)
@@ -93,12 +105,15 @@ class Pipeline:
             worker_running=locks.is_held(self._home.worker_lock),
             caller=self._caller,
             home=self._home,
-            config=self._config.current(),
+            loaded_config=self._load_config(),
             progress=request.progress,
         )
         if operation.authority is Authority.READ:
             return await self._read(operation, request, call, trace)
-        trace.operation_id = request.operation_id and request.operation_id.lower()
+        if request.operation_id is not None:
+            trace.operation_id = arguments.decode(
+                {"operation_id": request.operation_id}, _Id, root=""
+            ).operation_id.lower()
         if request.recover_only:
             return await self._recover(operation, request, call, trace)
         return await self._write(operation, request, call, trace)
@@ -146,17 +161,29 @@ class Pipeline:
             approval_id=request.approval_id,
             answer=request.answer,
         )
-        if operation.prepare is not None:
+        with ExitStack() as stack:
+            if operation.effect is not None:
+                attempt.owner = stack.enter_context(locks.ownership(self._home))
+            outcome = await self._attempt(attempt, decoded)
+            if isinstance(outcome, Approval):
+                outcome = await self._obtain_consent(outcome, attempt, decoded, request)
+            return await self._carry_out(attempt, outcome) if isinstance(outcome, gate.Begun) else outcome
+
+    async def _attempt(self, attempt: gate.Attempt, decoded: Arguments) -> str | Approval | gate.Begun:
+        if attempt.operation.prepare is not None:
             try:
-                attempt.arguments = await operation.prepare(self._store, decoded, call)
+                attempt.arguments = Prepared(
+                    decoded, await attempt.operation.prepare(self._store, decoded, attempt.call)
+                )
             except Refusal:
                 # The world may have changed since the first call, but a replay is owed that call's answer.
                 if await self._store.read(gate.replay, attempt) is None:
                     raise
-        outcome = await self._store.write(gate.attempt, attempt)
-        return await self._obtain_consent(outcome, attempt, request) if isinstance(outcome, Approval) else outcome
+        return await self._store.write(gate.attempt, attempt)
 
-    async def _obtain_consent(self, approval: Approval, attempt: gate.Attempt, request: Request) -> str:
+    async def _obtain_consent(
+        self, approval: Approval, attempt: gate.Attempt, decoded: Arguments, request: Request
+    ) -> str | gate.Begun:
         if attempt.answer is None:
             if request.approval_id is not None:
                 raise _AwaitingConsent(Code.APPROVAL_PENDING, approval)
@@ -169,14 +196,34 @@ class Pipeline:
             if attempt.answer is not None:
                 # The id is on record by now, and the operator may have settled it while the form was open.
                 attempt.minted = False
-                if not isinstance(outcome := await self._store.write(gate.attempt, attempt), Approval):
+                if not isinstance(outcome := await self._attempt(attempt, decoded), Approval):
                     return outcome
         declined = attempt.answer is not None and not attempt.answer.approved
         raise _AwaitingConsent(Code.APPROVAL_DECLINED if declined else Code.APPROVAL_REQUIRED, approval)
 
-    def _decode(self, operation: Operation, request: Request, trace: Trace) -> arguments.Arguments:
+    async def _carry_out(self, attempt: gate.Attempt, begun: gate.Begun) -> str:
+        """Make an effect outside the database. If this is cut short, the journal's answer is `outcome_unknown`."""
+        assert attempt.operation.effect is not None
+        try:
+            data = msgspec.json.encode(await attempt.operation.effect(begun.plan, attempt.call)).decode()
+        except Refusal as refusal:
+            await self._store.write(gate.conclude, attempt, refusal)
+            raise
+        try:
+            await self._store.write(gate.conclude, attempt, data)
+        except Refusal:
+            raise gate.lost() from None
+        return data
+
+    def _load_config(self) -> Config | Refusal:
+        try:
+            return self._config.current()
+        except Refusal as refusal:
+            return refusal
+
+    def _decode(self, operation: Operation, request: Request, trace: Trace) -> Arguments:
         decoded = arguments.decode(request.arguments, operation.arguments)
-        trace.call_digest = ids.digest(operation.name, decoded, self._caller.workspace)
+        trace.call_digest = ids.digest((operation.name, decoded, self._caller.workspace))
         return decoded
 
     def _ticket(self, operation_id: str, trace: Trace) -> Ticket:

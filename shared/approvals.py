@@ -81,7 +81,7 @@ def request(tx: Tx, ticket: Ticket, question: Question, now: Instant) -> Approva
         form_token=ids.random_id(),
         form_expires_at=now,
         task_id=question.task.id if question.task else None,
-        task_digest=question.task.digest if question.task else None,
+        task_digest=question.task.consent_digest if question.task else None,
         decided_by=None,
         content=question.content,
     )
@@ -117,6 +117,12 @@ def check(approval: Approval | None, ticket: Ticket, now: Instant) -> Approval:
     if approval.state is State.DENIED:
         raise Refusal(Code.APPROVAL_DECLINED, approval_id=approval.id)
     return approval
+
+
+def can_be_answered(tx: Tx, approval: Approval, now: Instant) -> bool:
+    task = rows.get(tx, approval.task_id) if approval.task_id else None
+    still_asks = task is None or (task.waiting_since is not None and task.consent_digest == approval.task_digest)
+    return still_asks and approval.state is State.PENDING and approval.expires_at > now
 
 
 def accept_form_until(tx: Tx, approval: Approval, until: Instant) -> Approval:
@@ -160,8 +166,8 @@ def find_pending(tx: Tx, prefix: str, now: Instant) -> Pending:
     if not calls and not tasks:
         raise Refusal(Code.NOTHING_PENDING)
     task = rows.get(tx, calls[0].task_id) if calls and calls[0].task_id else tasks[0]
-    if calls and calls[0].task_digest != task.digest:
-        raise Refusal(Code.TASK_CHANGED, "It was edited after this approval was asked for. Decide by the task's id.")
+    if calls and calls[0].task_digest != task.consent_digest:
+        raise Refusal(Code.TASK_CHANGED, "It changed after this approval was asked for. Decide by the task's id.")
     lifecycle.require_waiting(task)
     return _pending_task(task)
 
@@ -202,7 +208,7 @@ def _pending_task(task: Task) -> Pending:
         operation="task.authorize_run",
         workspace=task.workspace,
         title=task.title,
-        digest=task.digest,
+        digest=task.consent_digest,
         since=task.waiting_since,
         expires_at=task.waiting_expires_at,
         content=consent.describe(task),

@@ -10,10 +10,13 @@ from msgspec import Meta, Struct
 
 from shared.errors import Code, Refusal
 
-AgentName: TypeAlias = Literal["claude", "codex"]
+AgentName: TypeAlias = Literal["claude", "codex", "gemini", "agent", "agy"]
 ProviderName: TypeAlias = Literal[AgentName, "shell"]
-# In order of preference as the default.
 AGENTS: tuple[AgentName, ...] = get_args(AgentName)
+# Built from their documentation, and never run by Solar's tests.
+UNVERIFIED_AGENTS: tuple[AgentName, ...] = ("agent", "agy")
+# In order of preference.
+DEFAULT_AGENTS = tuple(name for name in AGENTS if name not in UNVERIFIED_AGENTS)
 
 Word: TypeAlias = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
 VariableName: TypeAlias = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
@@ -25,11 +28,16 @@ class ProviderConfig(Struct, frozen=True, forbid_unknown_fields=True):
     args: tuple[Word, ...] = ()
     env: dict[VariableName, Word] = {}
     pass_env: tuple[VariableName, ...] = ()
+    sandbox_paths: tuple[Annotated[str, Meta(pattern=r"^[/~][^\x00]*$")], ...] = ()
+    trust_unverified: bool = False
 
 
 class Providers(Struct, frozen=True, forbid_unknown_fields=True):
     claude: ProviderConfig = msgspec.field(default_factory=ProviderConfig)
     codex: ProviderConfig = msgspec.field(default_factory=ProviderConfig)
+    gemini: ProviderConfig = msgspec.field(default_factory=ProviderConfig)
+    agent: ProviderConfig = msgspec.field(default_factory=ProviderConfig)
+    agy: ProviderConfig = msgspec.field(default_factory=ProviderConfig)
     shell: ProviderConfig = msgspec.field(default_factory=ProviderConfig)
 
 
@@ -48,8 +56,8 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
         found = shutil.which(os.path.expanduser(program))  # noqa: PTH111 (Path would drop a leading ./)
         return [str(Path(found).absolute()), *rest] if found else None
 
-    def installed_agents(self) -> list[AgentName]:
-        return [name for name in AGENTS if self.command(name)]
+    def installed_agents(self) -> tuple[AgentName, ...]:
+        return tuple(name for name in AGENTS if self.command(name))
 
 
 class ConfigFile:

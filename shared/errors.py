@@ -43,7 +43,8 @@ class Code(Enum):
         "Check whether the work was done, then get a fresh id from operation.new.",
     )
     OPERATION_IN_FUTURE = "This operation_id is dated in the future.", "Get a fresh one from operation.new."
-    OUTCOME_UNKNOWN = "The change may or may not have been stored.", "Resubmit it with the same operation_id."
+    OPERATION_IN_PROGRESS = "This operation is still under way.", "Ask again shortly, with the same operation_id."
+    OUTCOME_UNKNOWN = "The change may or may not have been made.", "Resubmit it with the same operation_id."
 
     # The gate
     APPROVAL_REQUIRED = "A person must approve this call.", "Ask the user to approve it in a terminal.", Exit.DENIED
@@ -83,8 +84,16 @@ class Code(Enum):
     )
     PROVIDER_UNAVAILABLE = (
         "No agent is installed to be the default provider.",
-        "Name a provider, install claude or codex, or set default_provider in config.toml.",
+        "Name a provider, install claude, codex or gemini, or set default_provider in config.toml.",
     )
+
+    ACCESS_POLICY_INVALID = "The declared access is not valid.", "Read the schema with solar_docs.", Exit.USAGE
+    REVIEW_INPUT_INVALID = "The review's inputs are not valid.", "Read the schema with solar_docs.", Exit.USAGE
+
+    # The pool
+    POLICY_INVALID = "The pool's policy is not valid.", "Make a new proposal.", Exit.USAGE
+    PROPOSAL_MISSING = "No policy is proposed.", "Call async_execution.propose first.", Exit.NOT_FOUND
+    PROPOSAL_CHANGED = "The proposal is not the one named, or is out of date.", "Call async_execution.propose again."
 
     # The installation
     CONFIG_INVALID = "Solar's configuration is not valid.", "Fix config.toml.", Exit.USAGE

@@ -19,6 +19,10 @@ class Home:
         self.bells = root / "bells"
         self.locks = root / "locks"
         self.runs = root / "runs"
+        self.worktrees = root / "worktrees"
+        self.snapshots = root / "snapshots"
+        self.hooks = root / "async-tasks" / "hooks"
+        self.policy_proposal = root / "async-tasks" / "config" / "async-execution.json"
         self.worker_lock = self.locks / "worker"
 
     @classmethod
@@ -46,11 +50,19 @@ class Home:
         """Held for as long as the process that claimed runs under this name lives."""
         return self.locks / f"{owner}.owner"
 
+    def login_lock(self, provider: str) -> Path:
+        """Held by the one run that may refresh this provider's login."""
+        return self.locks / f"{provider}.login"
+
     def run_log(self, run_id: str) -> Path:
         return self.runs / f"{run_id}.log"
 
     def run_input(self, run_id: str) -> Path:
         return self.runs / f"{run_id}.input"
+
+    def run_scratch(self, run_id: str) -> Path:
+        """A confined run's private home and copies, removed when it ends."""
+        return self.runs / f"{run_id}.scratch"
 
     def run_ending(self, run_id: str) -> Path:
         """Where a run's ending waits when the store could not take it."""

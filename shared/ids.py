@@ -24,5 +24,6 @@ def minted_at(ordered: str) -> Instant:
     return int(ordered[:8] + ordered[9:13], 16) * MILLISECOND
 
 
-def digest(*content: object) -> str:
+def digest(content: object) -> str:
+    """SHA-256 of the canonical JSON: keys sorted, and no spaces."""
     return hashlib.sha256(_canonical.encode(content)).hexdigest()

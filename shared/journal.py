@@ -26,11 +26,18 @@ class Entry(Record, frozen=True):
     recorded_at: Instant
     expires_at: Instant
     approval_id: str | None
-    # None while the call waits for its approval.
+    # None while the call waits for its approval, or its effect is outside the database and has not succeeded.
     data_json: str | None
+    owner: str | None
+    deadline_at: Instant | None
+    refusal_code: str | None
+    refusal_hint: str | None
 
 
 _ENTRIES = Table("journal", Entry, key=("scope", "operation_id"))
+
+
+_SAME_EFFECT = "(scope = ? AND operation_id = ?) OR approval_id = ?"
 
 
 def look_up(tx: Tx, ticket: Ticket, now: Instant) -> Entry | None:
@@ -70,6 +77,26 @@ def settle(tx: Tx, approval_id: str, data_json: str, now: Instant) -> None:
     )
 
 
+def begin_effect(
+    tx: Tx, ticket: Ticket, approval_id: str | None, owner: str, deadline_at: Instant, now: Instant
+) -> None:
+    """From here on the effect may have happened, so no id that stands for it ever starts it again."""
+    if approval_id is None:
+        _put(tx, ticket, now, ids.minted_at(ticket.operation_id) + limits.OPERATION_ID_LIFE, None, None, owner)
+    tx.execute(
+        f"UPDATE journal SET owner = ?, deadline_at = ? WHERE {_SAME_EFFECT}",
+        *(owner, deadline_at, ticket.scope, ticket.operation_id, approval_id),
+    )
+
+
+def end_effect(tx: Tx, ticket: Ticket, approval_id: str | None, outcome: str | Refusal, now: Instant) -> None:
+    ending = (outcome, None, None) if isinstance(outcome, str) else (None, outcome.code.name, outcome.hint)
+    tx.execute(
+        f"UPDATE journal SET data_json = ?, refusal_code = ?, refusal_hint = ?, recorded_at = ? WHERE {_SAME_EFFECT}",
+        *(*ending, now, ticket.scope, ticket.operation_id, approval_id),
+    )
+
+
 def release(tx: Tx, approval_id: str) -> None:
     """An approval was denied: the ids that waited for it are unused again."""
     tx.execute("DELETE FROM journal WHERE approval_id = ? AND data_json IS NULL", approval_id)
@@ -82,17 +109,23 @@ def recent(tx: Tx, *, scope: str, operation: str | None, before: str | None, lim
 
 
 def _put(
-    tx: Tx, ticket: Ticket, now: Instant, expires_at: Instant, approval_id: str | None, data_json: str | None
+    tx: Tx,
+    ticket: Ticket,
+    now: Instant,
+    expires_at: Instant,
+    approval_id: str | None,
+    data_json: str | None,
+    owner: str | None = None,
 ) -> None:
     tx.execute(
         """
         INSERT INTO journal
-            (scope, operation_id, operation, call_digest, recorded_at, expires_at, approval_id, data_json)
-        VALUES (?, ?, ?, ?, ?, ?, ?, ?)
+            (scope, operation_id, operation, call_digest, recorded_at, expires_at, approval_id, data_json, owner)
+        VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
         ON CONFLICT (scope, operation_id) DO UPDATE SET
             operation = excluded.operation, call_digest = excluded.call_digest, recorded_at = excluded.recorded_at,
             expires_at = excluded.expires_at, approval_id = excluded.approval_id, data_json = excluded.data_json
-        WHERE journal.data_json IS NULL
+        WHERE journal.data_json IS NULL AND journal.owner IS NULL
         """,
         ticket.scope,
         ticket.operation_id,
@@ -102,4 +135,5 @@ def _put(
         expires_at,
         approval_id,
         data_json,
+        owner,
     )

@@ -2,9 +2,11 @@
 
 import fcntl
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
+
+import anyio
 
 from shared import ids
 from shared.home import Home
@@ -16,6 +18,22 @@ def hold(path: Path) -> Iterator[None]:
     with path.open("a") as file:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         yield
+
+
+@asynccontextmanager
+async def hold_when_free(path: Path) -> AsyncIterator[None]:
+    with ExitStack() as stack:
+        while not take(path, stack):  # noqa: ASYNC110 (a blocking wait could not be cancelled)
+            await anyio.sleep(0.01)
+        yield
+
+
+def take(path: Path, stack: ExitStack) -> bool:
+    """Take the lock until `stack` closes, if it is free."""
+    with suppress(BlockingIOError):
+        stack.enter_context(hold(path))
+        return True
+    return False
 
 
 def is_held(path: Path) -> bool:

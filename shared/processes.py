@@ -40,7 +40,8 @@ class Tree(Struct, frozen=True):
     """The processes of one run. Its first process leads a session of its own."""
 
     run_id: str
-    pid: int
+    # None if the run got no further than its hooks.
+    pid: int | None
     start_time: str | None
 
     def includes_this_process(self) -> bool:
@@ -58,7 +59,9 @@ class Tree(Struct, frozen=True):
                 while known := await anyio.to_thread.run_sync(self._members, session, known):
                     for process in known:
                         with suppress(psutil.Error):
-                            process.send_signal(stop)
+                            # Bubblewrap would die of it, and take the agent with it before that could report.
+                            if stop != signal.SIGINT or process.name() != "bwrap":
+                                process.send_signal(stop)
                     # A shell's background jobs ignore SIGINT, so that signal waits only for the first process.
                     awaited = [process for process in known if stop != signal.SIGINT or process.pid == self.pid]
                     while any(map(_is_alive, awaited)):  # noqa: ASYNC110 (only a parent can wait for an exit)
@@ -70,7 +73,7 @@ class Tree(Struct, frozen=True):
 
     def _session(self) -> int | None:
         """The run's session, if its number can still be shown to be the run's."""
-        return self.pid if self.start_time and start_time(self.pid) == self.start_time else None
+        return self.pid if self.pid and self.start_time and start_time(self.pid) == self.start_time else None
 
     def _is_root(self, process: psutil.Process, session: int | None) -> bool:
         with suppress(psutil.Error, OSError):

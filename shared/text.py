@@ -5,6 +5,9 @@ import re
 from shared.limits import CHUNK_CHARS
 
 _TERMINAL_CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+_SURROGATES = re.compile(r"[\ud800-\udfff]")
+_REPLACEMENT = "\N{REPLACEMENT CHARACTER}"
 _BEYOND_PLAIN_ASCII = re.compile(r"[^\t\n -~]")
 # Unicode classes these as letters, marks or symbols, yet they draw nothing.
 _BLANK_GLYPHS = re.compile(
@@ -17,8 +20,8 @@ def _spell(match: re.Match[str]) -> str:
 
 
 def inert(text: str) -> str:
-    """Spell out whatever a terminal would obey."""
-    return _TERMINAL_CONTROLS.sub(_spell, text)
+    """Drop colours, and spell out whatever else a terminal would obey."""
+    return _TERMINAL_CONTROLS.sub(_spell, _COLOURS.sub("", text))
 
 
 def visible(text: str) -> str:
@@ -29,8 +32,9 @@ def visible(text: str) -> str:
 
 
 def storable(text: str) -> str:
-    """PostgreSQL takes no NUL in text."""
-    return text.replace("\0", "\N{REPLACEMENT CHARACTER}")
+    """PostgreSQL takes no NUL in text, and UTF-8 no half of a surrogate pair."""
+    text = text.replace("\0", _REPLACEMENT)
+    return text if text.isascii() else _SURROGATES.sub(_REPLACEMENT, text)
 
 
 def chunks(text: str) -> list[str]:

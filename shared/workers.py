@@ -1,10 +1,37 @@
-"""What the worker says about itself. Whether it is alive is a matter for its lock."""
+"""What the worker says about its machine. Whether it is alive is a matter for its lock."""
+
+import sys
+from functools import cache
+from pathlib import Path
+from typing import Literal, TypeAlias
 
 import msgspec
+from msgspec import Struct
 
 from shared.clock import Instant
-from shared.config import AgentName
+from shared.config import AgentName, Config
+from shared.home import Home
 from shared.store import Record, Table, Tx
+
+SandboxName: TypeAlias = Literal["bubblewrap", "seatbelt"]
+PLATFORM_SANDBOX: SandboxName = "seatbelt" if sys.platform == "darwin" else "bubblewrap"
+
+
+class Machine(Struct, frozen=True):
+    user_home: str
+    solar_home: str
+    sandbox: SandboxName = PLATFORM_SANDBOX
+    # Why the sandbox failed its probe, and what to do about it.
+    sandbox_problem: str | None = None
+    # The agent CLIs on the worker's PATH, which may differ from a gateway's.
+    agents: tuple[AgentName, ...] = ()
+
+
+class Site(Struct, frozen=True):
+    """All that a task's risk depends on, beside the task."""
+
+    machine: Machine
+    config: Config
 
 
 class Worker(Record, frozen=True):
@@ -12,18 +39,23 @@ class Worker(Record, frozen=True):
     pid: int
     version: str
     started_at: Instant
-    agents_json: str
+    machine_json: str
 
     @property
-    def agents(self) -> list[AgentName]:
-        """The agent CLIs on the worker's PATH, which may differ from a gateway's."""
-        return msgspec.json.decode(self.agents_json, type=list[AgentName])
+    def machine(self) -> Machine:
+        return msgspec.json.decode(self.machine_json, type=Machine)
 
 
 _WORKERS = Table("workers", Worker)
 
 
-def publish(tx: Tx, worker: Worker, now: Instant) -> None:
+@cache
+def assumed_machine(home: Home) -> Machine:
+    """For a forecast before any worker has spoken: this user, and a sandbox that works."""
+    return Machine(str(Path.home().resolve()), str(home.root))
+
+
+def publish(tx: Tx, worker: Worker) -> None:
     tx.execute("DELETE FROM workers")
     _WORKERS.insert(tx, worker)
 

@@ -10,6 +10,7 @@ from shared.errors import Refusal
 from shared.home import Home
 from worker import foreground, supervisor
 from worker.duties import recovery
+from worker.failure import innermost
 
 
 def main() -> int:
@@ -30,9 +31,7 @@ def main() -> int:
         else:
             uvloop.run(recovery.run_alone(home))
     except* Refusal as group:
-        refusal: BaseException = group
-        while isinstance(refusal, BaseExceptionGroup):
-            refusal = refusal.exceptions[0]
+        refusal = innermost(group)
         assert isinstance(refusal, Refusal)
         print(f"Error: {refusal}", file=sys.stderr)
         status = refusal.code.exit_status

@@ -15,6 +15,9 @@ from shared.limits import KIB, MIB
 # If the worker dies before it writes the line, `read` meets the end of its input and nothing is run.
 _HOLD = 'read -r _ && exec "$@" <"$0"'
 
+Consumer = Callable[[bytes], Awaitable[None]]
+
+_STRAGGLER_SECONDS = 1
 _READ_BYTES = 64 * KIB
 _MOST_A_PIPE_HOLDS = 1 * MIB
 
@@ -35,7 +38,7 @@ class Pipe:
         self._descriptor = descriptor
         self._until_exit = anyio.CancelScope()
 
-    async def pump(self, consume: Callable[[bytes], Awaitable[None]]) -> None:
+    async def pump(self, consume: Consumer) -> None:
         with self._until_exit:
             while True:
                 await anyio.wait_readable(self._descriptor)
@@ -54,8 +57,7 @@ class Child:
     def __init__(self, process: Process, hold: int, stdout: Pipe, stderr: Pipe) -> None:
         self.pid = process.pid
         self.wait = process.wait
-        self.stdout = stdout
-        self.stderr = stderr
+        self._pipes = (stdout, stderr)
         self._process = process
         self._hold = hold
 
@@ -67,9 +69,29 @@ class Child:
         with suppress(BrokenPipeError):
             os.write(self._hold, b"\n")
 
-    def kill_group(self) -> None:
+    @asynccontextmanager
+    async def pumping(self, on_stdout: Consumer, on_stderr: Consumer) -> AsyncIterator[None]:
+        """Pass on the child's output while the block lasts, and then whatever its pipes still hold."""
+        async with anyio.create_task_group() as pumps:
+            for pipe, consume in zip(self._pipes, (on_stdout, on_stderr), strict=True):
+                pumps.start_soon(pipe.pump, consume)
+            yield
+            for pipe in self._pipes:
+                pipe.finish()
+
+    async def end_group(self) -> bool:
+        """Kill what is left in the child's process group, after a moment to finish or detach. Returns if any was."""
+        with anyio.move_on_after(_STRAGGLER_SECONDS):
+            while self.signal_group(0):  # noqa: ASYNC110 (only a parent can wait for an exit)
+                await anyio.sleep(0.01)
+            return False
+        return self.signal_group(signal.SIGKILL)
+
+    def signal_group(self, number: int) -> bool:
         with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.pid, signal.SIGKILL)
+            os.killpg(self.pid, number)
+            return True
+        return False
 
 
 @asynccontextmanager
@@ -94,7 +116,7 @@ async def start(command: Command) -> AsyncIterator[Child]:
                 yield child
             finally:
                 if child.is_running:
-                    child.kill_group()
+                    child.signal_group(signal.SIGKILL)
 
 
 def _pipe(*, reader: ExitStack, writer: ExitStack) -> tuple[int, int]:

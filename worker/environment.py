@@ -8,12 +8,13 @@ from shared.home import Home
 from shared.processes import RUN_VARIABLE
 
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
+_CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 _INHERITED = frozenset(
     {
         *("HOME", "PATH", "USER", "LOGNAME", "LANG", "TZ", "TMPDIR"),
         *_PROXIES,
         *map(str.lower, _PROXIES),
-        *("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
+        *_CERTIFICATES,
     }
 )
 
@@ -24,3 +25,7 @@ def for_run(run_id: str, settings: ProviderConfig, home: Home) -> dict[str, str]
         known = os.environ | secrets.read(home.secrets)
         environment |= {name: known[name] for name in settings.pass_env if name in known}
     return environment | settings.env | {RUN_VARIABLE: run_id}
+
+
+def certificate_paths(environment: dict[str, str]) -> list[str]:
+    return [environment[name] for name in _CERTIFICATES if environment.get(name, "").startswith("/")]

@@ -13,6 +13,7 @@ from shared.home import Home
 from shared.store import open_store
 from shared.tasks import runs
 from shared.tasks.runs import Claim
+from shared.workers import Site, assumed_machine
 from worker.runner import Runner
 
 
@@ -21,14 +22,14 @@ async def run(home: Home, echo: bool) -> None:
     if not line:
         return
     claim = msgspec.json.decode(line, type=Claim)
-    config = ConfigFile(home.config).current()
+    site = Site(assumed_machine(home), ConfigFile(home.config).current())
     async with open_store(home) as store, anyio.create_task_group() as tasks:
-        runner = Runner(store, home, config, await store.read(runs.claimed_task, claim), claim, echo=echo)
+        runner = Runner(store, home, site, await store.read(runs.claimed_task, claim), claim, echo=echo)
 
         async def cancel_when_input_ends() -> None:
             await anyio.wait_readable(sys.stdin.fileno())
             runner.cancel()
 
         tasks.start_soon(cancel_when_input_ends)
-        await runner.run()
+        await runner.record(await runner.run())
         tasks.cancel_scope.cancel()

@@ -52,6 +52,7 @@ class Output:
         self._result_cap = Capped(limits.RESULT_HEAD_CHARS, limits.TAIL_CHARS)
         self._unechoed: list[tuple[int, str]] | None = [] if echo else None
         self._echoing = anyio.Lock()
+        self.echo_error: OSError | None = None
         self.last_remarks = ""
 
     @property
@@ -79,8 +80,13 @@ class Output:
         """Pass on what is new to this process's own outputs. A slow reader there slows the run, as in any pipeline."""
         if self._unechoed:
             async with self._echoing:
-                pieces, self._unechoed = self._unechoed, []
-                await anyio.to_thread.run_sync(_echo, pieces)
+                if not (pieces := self._unechoed):
+                    return
+                self._unechoed = []
+                try:
+                    await anyio.to_thread.run_sync(_echo, pieces)
+                except OSError as error:
+                    self.echo_error, self._unechoed = error, None
 
     def close(self) -> None:
         self._write_log(self._log_cap.tail())
@@ -104,4 +110,4 @@ class Output:
 def _echo(pieces: list[tuple[int, str]]) -> None:
     for descriptor, piece in pieces:
         with open(descriptor, "wb", closefd=False) as stream:
-            stream.write(text.inert(piece).encode())
+            stream.write((text.inert(piece) if stream.isatty() else piece).encode())

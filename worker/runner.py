@@ -1,28 +1,33 @@
 """One run, from its claim to its recorded ending."""
 
 import logging
+import os
 import time
-from collections.abc import Callable
-from contextlib import closing, suppress
-from functools import partial
-from pathlib import Path
+from contextlib import AsyncExitStack, closing, suppress
 
 import anyio
 import msgspec
 
-from shared import limits, processes, text
-from shared.config import Config
+from shared import limits, text
+from shared.clock import SECOND
+from shared.config import ProviderConfig
 from shared.errors import Code, Refusal
 from shared.home import Home
 from shared.processes import Tree
 from shared.store import Store
-from shared.tasks import runs
-from shared.tasks.model import Task
+from shared.tasks import lifecycle, runs
+from shared.tasks.model import Hold, Task
 from shared.tasks.runs import Claim, Ending, Outcome
-from worker import child, environment
-from worker.child import Child, Command
+from shared.workers import Site
+from worker import environment, execution, launch
+from worker.execution import Brake
+from worker.failure import Failure, NotNow, caught
+from worker.hooks import Hooks
 from worker.output import ERROR_CHARS, Output
-from worker.providers import PROVIDERS, Failure
+from worker.providers import PROVIDERS
+from worker.sandbox import probe
+from worker.scratch import Scratch
+from worker.stages import stage_for
 
 log = logging.getLogger(__name__)
 
@@ -31,143 +36,68 @@ _WATCH_AFTER_SECONDS = 0.05
 _RETRY_SECONDS = 1
 # How long an ending waits for the store before it is also written beside it.
 _RECORD_PATIENCE_SECONDS = 5
+_PRE_START_COOLDOWN = 30 * SECOND
 
-_CANCELLED = Failure("cancelled", "It was cancelled.", Outcome.CANCELLED)
+_CANCELLED = Failure("cancelled", "It was stopped on request.", Outcome.CANCELLED)
 _INTERRUPTED = Failure("worker_stopped", "The worker was stopped mid-run, so the outcome is unknown.", Outcome.UNKNOWN)
 
 
 class Runner:
-    def __init__(self, store: Store, home: Home, config: Config, task: Task, claim: Claim, echo: bool = False) -> None:
+    def __init__(self, store: Store, home: Home, site: Site, task: Task, claim: Claim, echo: bool = False) -> None:
         self._store = store
         self._home = home
-        self._config = config
+        self._site = site
         self._task = task
-        self._spec = task.spec
         self._claim = claim
         self._output = Output(home.run_log(claim.run_id), echo)
-        self._provider = PROVIDERS[self._spec.provider](task, self._output)
-        self._until_stopped = anyio.CancelScope()
-        self._stopped_by: Failure | None = None
-        self._worker_is_leaving = False
+        self._scratch = Scratch(home.run_scratch(claim.run_id))
+        self._stage = stage_for(task.spec)(task, store, home, self._scratch)
+        self._provider = PROVIDERS[task.spec.provider](task, self._output, self._stage.heading)
+        hook_variables = environment.for_run(claim.run_id, ProviderConfig(), home) if task.spec.resources else {}
+        self._hooks = Hooks(task, home, self._scratch, hook_variables, self._output)
+        self._brake = Brake()
+        self._is_leaving = False
 
     def cancel(self) -> None:
-        self._worker_is_leaving = True
-        self._stop(_CANCELLED)
+        self._is_leaving = True
+        self._brake.pull(_CANCELLED)
 
     def interrupt(self) -> None:
-        self._worker_is_leaving = True
-        self._stop(_INTERRUPTED)
+        self._is_leaving = True
+        self._brake.pull(_INTERRUPTED)
 
-    async def run(self) -> None:
+    async def run(self) -> Failure | None:
+        """Do the work and clean up after it. What is returned must then go to `record` or to `hand_back`."""
         log.info("Task %s started: %s", self._task.id[:8], text.inert(self._task.title))
         with closing(self._output):
-            try:
-                failure = await self._execute()
-            except Exception:
-                log.exception("Task %s: the worker failed.", self._task.id[:8])
-                failure = Failure("executor_failed", "The worker failed; its log has details.", Outcome.UNKNOWN)
-            finally:
-                self._home.run_input(self._claim.run_id).unlink(missing_ok=True)
+            async with anyio.create_task_group() as watchers:
+                watchers.start_soon(self._watch)
+                failure = await caught(self._carry_out())
+                watchers.cancel_scope.cancel()
+            if complaint := await self._hooks.after(completed=failure is None):
+                failure = Failure("hook_failed", complaint)
+        self._home.run_input(self._claim.run_id).unlink(missing_ok=True)
+        await self._scratch.remove()
+        return failure
+
+    async def hand_back(self, reason: NotNow) -> None:
+        log.info("Task %s goes back in line. %s", self._task.id[:8], text.inert(reason.message))
+        try:
+            await self._store.write(runs.hand_back, self._claim, reason.message, reason.changes)
+        except Refusal:
+            await self.record(reason)
+        else:
+            self._home.run_log(self._claim.run_id).unlink(missing_ok=True)
+
+    async def record(self, failure: Failure | None) -> None:
+        """Store the ending. If the store will not take it, leave it for recovery and keep trying while we live."""
         report = self._provider.report
         report.truncated = self._output.truncated
         if failure is not None:
             report.error_code, report.error = failure.code, text.storable(failure.message[-ERROR_CHARS:])
         outcome = failure.outcome if failure else Outcome.COMPLETED
-        await self._record(Ending(outcome, report, self._output.result, self._provider.checkpoint))
+        ending = Ending(outcome, report, self._output.result, self._provider.checkpoint)
         log.info("Task %s ended: %s", self._task.id[:8], failure.code if failure else outcome)
-
-    def _stop(self, reason: Failure) -> None:
-        self._stopped_by = self._stopped_by or reason
-        self._until_stopped.cancel()
-
-    async def _execute(self) -> Failure | None:
-        released = False
-        try:
-            async with child.start(self._command()) as process:
-                tree = Tree(self._claim.run_id, process.pid, processes.start_time(process.pid))
-                self._notice(await self._store.write(runs.attach, self._claim, tree.pid, tree.start_time))
-                if self._stopped_by is not None:
-                    return self._stopped_by
-                released = True
-                process.release()
-                return await self._follow(process, tree)
-        except (Refusal, OSError) as error:
-            if released:
-                raise
-            if isinstance(error, Refusal):
-                return Failure(str(error.code), error.hint)
-            return Failure("start_failed", f"It could not be started: {error}")
-
-    def _command(self) -> Command:
-        name = self._spec.provider
-        if (program := self._config.command(name)) is None:
-            hint = f"{name} is not on the worker's PATH. Install it, or set providers.{name}.command in config.toml."
-            raise Refusal(Code.PROVIDER_UNAVAILABLE, hint)
-        folder = Path(self._spec.folder)
-        if not folder.is_dir() or folder.resolve() != folder:
-            raise Refusal(Code.FOLDER_INVALID, f"{folder} is gone, or has become a link to somewhere else.")
-        settings = self._config.provider(name)
-        input_file = self._home.run_input(self._claim.run_id)
-        input_file.write_bytes(self._provider.input().encode())
-        arguments, stdin = self._provider.invocation(settings.args, input_file)
-        variables = environment.for_run(self._claim.run_id, settings, self._home)
-        return Command([*program, *arguments], stdin, self._spec.folder, variables)
-
-    async def _follow(self, process: Child, tree: Tree) -> Failure | None:
-        async with anyio.create_task_group() as pumps:
-            pumps.start_soon(process.stdout.pump, partial(self._consume, self._provider.on_stdout))
-            pumps.start_soon(process.stderr.pump, partial(self._consume, self._provider.on_stderr))
-            with self._until_stopped:
-                async with anyio.create_task_group() as watchers:
-                    watchers.start_soon(self._watch)
-                    await process.wait()
-                    watchers.cancel_scope.cancel()
-            # From here on, a stop comes too late to be the reason for anything.
-            stopped_by = self._stopped_by if process.is_running else None
-            if stopped_by is not None:
-                await tree.end()
-            process.kill_group()
-            exit_code = await process.wait()
-            process.stdout.finish()
-            process.stderr.finish()
-        failure = self._provider.conclude(exit_code)
-        await self._echo()
-        return stopped_by or failure
-
-    async def _consume(self, parse: Callable[[bytes], None], data: bytes) -> None:
-        parse(data)
-        await self._echo()
-
-    async def _echo(self) -> None:
-        try:
-            await self._output.echo()
-        except OSError:
-            self.cancel()  # Its reader has left, which ends any other command in a pipeline too.
-
-    async def _watch(self) -> None:
-        # This clock stands still while the machine sleeps. The event loop's does not, on macOS.
-        deadline = time.monotonic() + self._spec.timeout_seconds
-        await anyio.sleep(_WATCH_AFTER_SECONDS)
-        noted = self._provider.checkpoint
-        with self._store.listen(self._task.id) as bell:
-            while (left := deadline - time.monotonic()) > 0:
-                # Trouble with the store stops neither the run nor its clock.
-                with anyio.move_on_after(min(left, limits.LOOK_SECONDS)), suppress(Refusal):
-                    self._notice(await self._store.glance(runs.claimed_task, self._claim))
-                    if noted != (checkpoint := self._provider.checkpoint) and checkpoint is not None:
-                        await self._store.write(runs.note_progress, self._claim, checkpoint)
-                        noted = checkpoint
-                await bell.wait(min(deadline - time.monotonic(), limits.LOOK_SECONDS))
-        self._stop(
-            Failure("timeout", f"It ran past its limit of {self._spec.timeout_seconds} seconds.", Outcome.TIMEOUT)
-        )
-
-    def _notice(self, task: Task) -> None:
-        if task.cancel_requested_at is not None:
-            self._stop(_CANCELLED)
-
-    async def _record(self, ending: Ending) -> None:
-        """Store the ending. If the store will not take it, leave it for recovery and keep trying while we live."""
         spool = self._home.run_ending(self._claim.run_id)
         spooled = False
         while True:
@@ -180,11 +110,71 @@ class Runner:
                     with suppress(OSError):
                         spool.write_bytes(msgspec.json.encode(ending))
                         spooled = True
-                is_outdated = isinstance(error, Refusal) and error.code is Code.RESTART_REQUIRED
-                if self._worker_is_leaving or is_outdated:
+                if self._is_leaving or (isinstance(error, Refusal) and error.code is Code.RESTART_REQUIRED):
                     return
                 await anyio.sleep(_RETRY_SECONDS)
             else:
                 if spooled:
                     spool.unlink(missing_ok=True)
                 return
+
+    async def _carry_out(self) -> Failure | None:
+        await self._check_the_ground()
+        with self._brake.interrupting():
+            if complaint := await self._hooks.before():
+                raise NotNow(
+                    "hook_failed", complaint, held_by=Hold.PRE_START, held_until=self._store.now() + _PRE_START_COOLDOWN
+                )
+        if self._brake.reason is not None:
+            return self._brake.reason
+        await self._stage.prepare()  # Not interrupted: git would leave a worktree half made.
+        async with AsyncExitStack() as stack:
+            failure = await caught(self._execute(stack))
+        return await caught(self._stage.conclude(self._provider.report)) or failure
+
+    async def _execute(self, stack: AsyncExitStack) -> Failure | None:
+        run_id = self._claim.run_id
+        command, loan = await launch.prepare(run_id, self._provider, self._stage, self._site, self._home, stack)
+        if loan is not None:
+            with self._brake.interrupting():
+                await loan.until_usable()
+        async with anyio.create_task_group() as tasks:
+            if loan is not None:
+                tasks.start_soon(loan.keep_in_step)
+            failure = await execution.execute(run_id, command, self._provider, self._output, self._brake, self._attach)
+            tasks.cancel_scope.cancel()
+        return failure
+
+    async def _check_the_ground(self) -> None:
+        """The claim went by stored paths and the last probe. If either has changed, another claim must judge."""
+        spec = self._task.spec
+        if moved := {path: real for path in (spec.folder, *spec.scopes) if (real := os.path.realpath(path)) != path}:
+            message = "; ".join(f"{path} now leads to {real}" for path, real in moved.items())
+            raise NotNow("folder_invalid", f"{message}.", **lifecycle.relocation(self._task, moved, self._site))
+        if self._task.sandboxed and (problem := await probe.problem(self._scratch)):
+            raise NotNow("sandbox_unavailable", f"No sandbox works. {problem}")
+
+    async def _attach(self, tree: Tree) -> None:
+        assert tree.pid is not None
+        self._notice(await self._store.write(runs.attach, self._claim, tree.pid, tree.start_time))
+
+    async def _watch(self) -> None:
+        limit = self._task.spec.timeout_seconds
+        # This clock stands still while the machine sleeps. The event loop's does not, on macOS.
+        deadline = time.monotonic() + limit
+        await anyio.sleep(_WATCH_AFTER_SECONDS)
+        noted = None
+        with self._store.listen(self._task.id) as bell:
+            while (left := deadline - time.monotonic()) > 0:
+                # Trouble with the store stops neither the run nor its clock.
+                with anyio.move_on_after(min(left, limits.LOOK_SECONDS)), suppress(Refusal):
+                    self._notice(await self._store.glance(runs.claimed_task, self._claim))
+                    if noted != (checkpoint := self._provider.checkpoint) and checkpoint is not None:
+                        await self._store.write(runs.note_progress, self._claim, checkpoint)
+                        noted = checkpoint
+                await bell.wait(min(deadline - time.monotonic(), limits.LOOK_SECONDS))
+        self._brake.pull(Failure("timeout", f"It ran past its limit of {limit} s.", Outcome.TIMEOUT))
+
+    def _notice(self, task: Task) -> None:
+        if task.cancel_requested_at is not None:
+            self._brake.pull(_CANCELLED)

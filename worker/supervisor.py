@@ -1,23 +1,24 @@
 """The worker's life: take the lock, run each duty whenever it is due, and drain on the way out."""
 
 import logging
-import os
 import signal
 from collections.abc import AsyncIterator
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import AsyncExitStack, nullcontext
 
 import anyio
-import msgspec
 
-from shared import __version__, limits, locks, workers
+from shared import limits, locks
 from shared.config import ConfigFile
 from shared.errors import Code, Refusal
 from shared.home import Home
+from shared.signals import stop_signals
 from shared.store import Store, open_store
 from worker.duties import Duty
+from worker.duties.cleanup import Cleanup
 from worker.duties.dispatch import Dispatch
 from worker.duties.expiry import Expiry
 from worker.duties.recovery import Recovery
+from worker.duties.survey import Survey
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +41,9 @@ class Supervisor:
             tasks.cancel_scope.cancel()
         if dispatch.runners:
             log.info(
-                "Waiting up to %g s for %d runs. Signal again to stop them now.", drain_seconds, len(dispatch.runners)
+                "Waiting up to %g s for the runs under way (%d). Signal again to stop them now.",
+                drain_seconds,
+                len(dispatch.runners),
             )
         with self._hurry, anyio.move_on_after(drain_seconds):
             await dispatch.drain()
@@ -75,31 +78,29 @@ class Supervisor:
 
 async def serve(home: Home, drain_seconds: float) -> None:
     config = ConfigFile(home.config)
-    agents = config.current().installed_agents()
     home.make()
-    with ExitStack() as stack:
+    async with AsyncExitStack() as stack:
         await _become_the_worker(home, stack)
         owner = stack.enter_context(locks.ownership(home))
         async with open_store(home) as store, anyio.create_task_group() as tasks:
-            me = workers.Worker(owner, os.getpid(), __version__, store.now(), msgspec.json.encode(agents).decode())
-            await store.write(workers.publish, me)
+            survey = Survey(store, home, config, owner)
+            agents = (await survey.site()).machine.agents
             supervisor = Supervisor(store)
-            signals = stack.enter_context(anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP))
+            signals = stack.enter_context(anyio.open_signal_receiver(*stop_signals()))
             tasks.start_soon(supervisor.obey, signals)
             log.info("Worker ready for %s, with providers: %s.", home.root, ", ".join([*agents, "shell"]))
             async with anyio.create_task_group() as runs:
-                dispatch = Dispatch(store, home, config, owner, runs)
-                await supervisor.run(dispatch, [Recovery(store, home), Expiry(store)], drain_seconds)
+                dispatch = Dispatch(store, home, survey, owner, runs)
+                await supervisor.run(
+                    dispatch, [survey, Recovery(store, home), Expiry(store), Cleanup(store, home)], drain_seconds
+                )
             tasks.cancel_scope.cancel()
     log.info("Worker stopped.")
     if supervisor.outdated:
         raise supervisor.outdated
 
 
-async def _become_the_worker(home: Home, stack: ExitStack) -> None:
+async def _become_the_worker(home: Home, stack: AsyncExitStack) -> None:
     with anyio.move_on_after(_LOCK_PATIENCE_SECONDS):
-        while True:
-            with suppress(BlockingIOError):
-                return stack.enter_context(locks.hold(home.worker_lock))
-            await anyio.sleep(0.01)
+        return await stack.enter_async_context(locks.hold_when_free(home.worker_lock))
     raise Refusal(Code.WORKER_ALREADY_RUNNING)

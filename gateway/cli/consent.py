@@ -2,6 +2,7 @@
 
 import os
 import sys
+import termios
 
 import anyio
 import click
@@ -42,6 +43,7 @@ async def _decide(session: Session, pending_id: str | None, operation: str, ques
         if session.json or len(listing.pending) != 1 or not sys.stdin.isatty():
             return
         pending_id = listing.pending[0].id
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed ahead cannot have been about it.
     shown = await session.call("approval.show", Shown, id=pending_id)
     if not sys.stdin.isatty():
         raise Refusal(Code.TERMINAL_REQUIRED)

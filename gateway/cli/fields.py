@@ -1,7 +1,11 @@
 """Command-line options made from an operation's argument schema."""
 
-import sys
+import fcntl
+import os
+import termios
 from collections.abc import Container
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import click
@@ -28,24 +32,66 @@ def _option(name: str, field: dict[str, Any]) -> click.Option:
     return click.Option([flag], metavar=_METAVARS.get(field.get("type", ""), "TEXT"), help=field.get("description"))
 
 
-def with_text(given: dict[str, Any], text: str | None) -> dict[str, Any]:
-    """Fill in a new task's instructions from TEXT, and its title from their first line."""
+def task_options(arguments: type, *, without: Container[str] = ()) -> list[click.Parameter]:
+    """`options_for`, with plain options in place of the JSON that the common kinds of task would need."""
+    plain = [
+        click.Option(["--ask"], is_flag=True, default=None, help="A read-only question about the folder."),
+        click.Option(["--review"], metavar="REF", help="Review this commit."),
+        click.Option(["--base"], metavar="REF", help="Review the change since this one."),
+        click.Option(["--working-tree"], is_flag=True, default=None, help="Review the uncommitted work."),
+        click.Option(["--write"], multiple=True, metavar="PATH", help="Let it write here, and nowhere else."),
+        click.Option(["--resource"], multiple=True, metavar="NAME", help="Something that one task uses at a time."),
+    ]
+    return [
+        *plain,
+        *(option for option in options_for(arguments, without=without) if option.name not in ("ask", "review")),
+    ]
+
+
+def task_arguments(given: dict[str, Any]) -> dict[str, Any]:
+    """Turn the values of `task_options` into an operation's arguments."""
+    given = dict(given)
+    review = {"commit": given.pop("review"), "base": given.pop("base"), "working_tree": given.pop("working_tree")}
+    if any(review.values()):
+        given["review"] = {name: value for name, value in review.items() if value}
+    given["ask"] = {} if given["ask"] else None
+    scopes, resources = [str(Path(scope).absolute()) for scope in given.pop("write")], given.pop("resource")
+    if scopes or resources:
+        if given["access_policy"] is not None:
+            raise click.UsageError("--access-policy excludes --write and --resource.")
+        reads = not scopes and (given["ask"] is not None or "review" in given)
+        given["access_policy"] = {"mode": "read" if reads else "write", "scopes": scopes, "resources": resources}
+    if given["folder"]:
+        given["folder"] = str(Path(given["folder"]).absolute())
+    if given.get("instructions") is not None:
+        given["instructions"] = _read_instructions(given["instructions"])
+    return given
+
+
+def new_task(given: dict[str, Any], text: str | None) -> dict[str, Any]:
+    """`task_arguments`, with the instructions from TEXT, and a title from their first line."""
     if (text is None) == (given.get("instructions") is None):
         raise click.UsageError("Give the instructions once: as TEXT, or as - to read them from standard input.")
-    instructions = read_instructions(given["instructions"] if text is None else text)
-    first_line = " ".join(instructions.strip().partition("\n")[0].split())
-    title = "".join(filter(str.isprintable, first_line)) or "Untitled"
+    given = task_arguments(given if text is None else given | {"instructions": text})
+    first_line = " ".join(given["instructions"].strip().partition("\n")[0].split())
+    title = "".join(filter(str.isprintable, first_line)).strip() or "Untitled"
     if len(title) > _TITLE_CHARS:
         title = title[: _TITLE_CHARS - 1] + "\N{HORIZONTAL ELLIPSIS}"
-    return given | {"instructions": instructions, "title": title if given.get("title") is None else given["title"]}
+    return given if given["title"] is not None else given | {"title": title}
 
 
-def read_instructions(text: str) -> str:
+def stdin_holds_data() -> bool:
+    with suppress(OSError):
+        return not os.isatty(0) and any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
+    return False
+
+
+def _read_instructions(text: str) -> str:
+    """With Unix line ends, so that a script saved on Windows runs as it was meant to."""
     if text != "-":
-        return text
+        return text.replace("\r\n", "\n").removesuffix("\r")
     try:
-        # Universal newlines: a script saved on Windows runs as it was meant to.
-        with open(sys.stdin.fileno(), encoding="utf-8-sig", closefd=False) as stream:
+        with open(0, encoding="utf-8-sig", closefd=False) as stream:
             return stream.read(_STDIN_CHARS)
     except UnicodeDecodeError:
         raise click.UsageError("Standard input is not valid UTF-8.") from None

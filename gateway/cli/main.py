@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import os
 import sys
 
 import click
@@ -18,6 +19,7 @@ _COMMANDS = {
     "deny": ("consent", "Refuse something that waits for your consent."),
     "audit": ("status", "List what was allowed and refused."),
     "worker": ("worker", "Run queued tasks in the background."),
+    "pool": ("pool", "Show or change how many tasks run at once."),
     "mcp": ("mcp", "Serve MCP on standard input and output."),
 }
 
@@ -46,9 +48,17 @@ def solar() -> None:
 def main() -> None:
     # Importing makes many objects and frees few. `options.run_async` lets the collector loose again.
     gc.disable()
+    # If a standard descriptor is closed, the next file to be opened would take its place.
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
     try:
         " ".join(sys.argv[1:]).encode()
     except UnicodeEncodeError:
         click.echo("Error: an argument is not valid UTF-8.", err=True)
         sys.exit(2)
-    solar(prog_name="solar")
+    try:
+        solar(prog_name="solar")
+    except OSError as error:
+        click.echo(f"Error: {error}", err=True)
+        os._exit(1)  # A plain exit would try again to write what could not be written.

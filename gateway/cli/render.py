@@ -33,15 +33,17 @@ def line(content: str = "", *, to_stderr: bool = False) -> None:
     write(f"{content}\n", to_stderr=to_stderr)
 
 
-def table(headings: Iterable[str], rows: Iterable[Iterable[object]], *, title: str | None = None) -> None:
-    """The last column folds, and the others keep their width."""
+def table(
+    headings: Iterable[str], rows: Iterable[Iterable[object]], *, title: str | None = None, folds: bool = True
+) -> None:
+    """The last column folds at a terminal's edge, and the others keep their width."""
     grid = Table(box=None, pad_edge=False, header_style="bold", show_header=any(headings := list(headings)))
     for position, heading in enumerate(headings, 1):
         grid.add_column(heading.upper(), no_wrap=position < len(headings), overflow="fold")
     for row in rows:
         grid.add_row(*map(_cell, row))
     console = Console(
-        width=None if sys.stdout.isatty() else _UNBOUNDED_COLUMNS, no_color=not options.wants_color() or None
+        width=None if folds and sys.stdout.isatty() else _UNBOUNDED_COLUMNS, no_color=not options.wants_color() or None
     )
     with console.capture() as captured:
         if title:

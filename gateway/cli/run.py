@@ -1,6 +1,5 @@
 """`solar run`: one task in the foreground, as the caller's own child."""
 
-import signal
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -18,11 +17,12 @@ from gateway.operations.task_reads import Waited
 from gateway.operations.tasks import Claimed
 from shared import locks
 from shared.errors import Exit
+from shared.signals import stop_signals
 from shared.tasks.runs import Claim
 from shared.tasks.states import Status
 
 
-@click.command(cls=Command, params=fields.options_for(NewTask, without=("instructions", "priority")))
+@click.command(cls=Command, params=fields.task_options(NewTask, without=("instructions", "priority", "review_batch")))
 @click.argument("text")
 @in_session
 async def run(session: Session, /, text: str, **given: Any) -> None:
@@ -31,11 +31,15 @@ async def run(session: Session, /, text: str, **given: Any) -> None:
     TEXT is the prompt, or with --provider shell the script; - reads it from standard input.
     It needs no worker and no approval, because it can do nothing that you could not type yourself.
     """
-    given = fields.with_text(given, text)
+    given = fields.new_task(given, text)
+    if text != "-" and fields.stdin_holds_data():
+        render.line(
+            "Note: the run does not get standard input. With - as TEXT, it becomes the instructions.", to_stderr=True
+        )
     command = worker_command("foreground", *([] if session.json else ["--echo"]))
     with (
         locks.ownership(session.home) as owner,
-        anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals,
+        anyio.open_signal_receiver(*stop_signals()) as signals,
     ):
         claimed = await session.call("task.run", Claimed, owner=owner, **given)
         # In a session of its own, so that Ctrl-C comes to us alone.

@@ -1,6 +1,7 @@
 """A command's way into the pipeline, and out to the terminal."""
 
 import functools
+import re
 import sys
 from collections.abc import Awaitable, Callable
 from typing import Any, Concatenate, NoReturn, ParamSpec, TypeVar
@@ -13,6 +14,7 @@ from gateway.cli import options
 from gateway.envelope import NULL, Envelope, Error
 from gateway.pipeline import Pipeline, open_pipeline
 from shared import ids, text
+from shared.config import ConfigFile
 from shared.errors import Code, Refusal
 from shared.home import Home
 
@@ -67,7 +69,11 @@ def in_session(body: Callable[Concatenate[Session, P], Awaitable[None]]) -> Call
     @functools.wraps(body)
     def callback(*arguments: P.args, **keywords: P.kwargs) -> None:
         try:
-            outcome = options.run_async(run(Home.locate(), Caller("cli", options.workspace()), *arguments, **keywords))
+            home = Home.locate()
+            # A mistake in the settings is reported at once, but never stands between a person and stopping a task.
+            if click.get_current_context().command.name != "cancel":
+                ConfigFile(home.config).current()
+            outcome = options.run_async(run(home, Caller("cli", options.workspace()), *arguments, **keywords))
             if isinstance(outcome, Exception):
                 raise outcome
         except Refusal as refusal:
@@ -90,5 +96,6 @@ def _report(envelope: Envelope) -> NoReturn:
     if options.wants_json():
         click.echo(msgspec.json.encode(envelope))
     else:
-        click.echo(text.inert(f"Error: {error.message} ({error.code})\n{error.hint}"), err=True)
+        hint = re.sub(r"^arguments\.(\w+):", lambda field: f"--{field[1].replace('_', '-')}:", error.hint)
+        click.echo(text.inert(f"Error: {error.message} ({error.code})\n{hint}"), err=True)
     sys.exit(Code[error.code.upper()].exit_status)

@@ -56,6 +56,6 @@ def _show_decisions(found: Decisions) -> None:
         )
         for entry in found.decisions
     )
-    render.table(("at", "by", "operation", "decision", "outcome", "task", "trace"), rows)
+    render.table(("at", "by", "operation", "decision", "outcome", "task", "trace"), rows, folds=False)
     if found.next_cursor:
         render.line(f"\nFor older entries, add --cursor {found.next_cursor}")

@@ -13,13 +13,13 @@ from gateway.cli.session import Session, in_session
 from gateway.operations import Operation
 from gateway.operations.task_reads import List, Tasks, Waited
 from gateway.operations.task_views import AnyView, DetailView, Get, LogView, ResultView
-from gateway.operations.tasks import Create, Created
+from gateway.operations.tasks import Create, Created, Update
 from shared import limits
 from shared.errors import Exit
 from shared.tasks.states import UNDER_WAY, Status
 from shared.tasks.summary import TaskState
 
-_FOLLOW_SECONDS = 0.1
+_FOLLOW_SECONDS = 0.25
 _ANY_VIEW = cast("type[AnyView]", AnyView)
 
 _task_id = click.argument("task_id", metavar="ID")
@@ -112,12 +112,12 @@ async def wait(session: Session, task_id: str, timeout_seconds: int | None) -> N
         session.exit_status = Exit.FAILED
 
 
-@task.command(params=[*fields.options_for(Create), _operation_id])
+@task.command(params=[*fields.task_options(Create), _operation_id])
 @click.argument("text", required=False)
 @in_session
 async def create(session: Session, /, text: str | None, operation_id: str | None, **given: Any) -> None:
     """Store a task as a draft, or queue it with --queue. TEXT is its instructions; - reads them from standard input."""
-    created = await session.send(_request("task.create", fields.with_text(given, text), operation_id), Created)
+    created = await session.send(_request("task.create", fields.new_task(given, text), operation_id), Created)
     session.show(task_display.state, created)
     if created.queue_refused and not session.json:
         render.line(f"It was not queued. {created.next}", to_stderr=True)
@@ -140,11 +140,13 @@ def _verb(operation: Operation) -> Command:
                 )
             current = await session.call("task.get", TaskState, task_id=given["task_id"])
             given |= {"task_id": current.task_id, "expected_row_version": current.row_version}
-        if given.get("instructions") is not None:
-            given["instructions"] = fields.read_instructions(given["instructions"])
+        if operation.arguments is Update:
+            given = fields.task_arguments(given)
         session.show(task_display.state, await session.send(_request(operation.name, given, operation_id), TaskState))
 
-    options = fields.options_for(operation.arguments, without=("task_id",))
+    options = (fields.task_options if operation.arguments is Update else fields.options_for)(
+        operation.arguments, without=("task_id",)
+    )
     name = operation.name.removeprefix("task.").replace("_", "-")
     params = [click.Argument(["task_id"], metavar="ID"), *options, _operation_id]
     return Command(name, callback=change, params=params, help=operation.description)

@@ -1,5 +1,7 @@
 """How tasks look on a terminal."""
 
+import json
+
 import msgspec
 
 from gateway.cli import render
@@ -48,7 +50,7 @@ def state(task: TaskState, **more: object) -> None:
             "task": task.task_id,
             "title": task.title,
             "status": "stopping" if task.cancellation_requested else _status(task),
-            "risk": task.risk,
+            "risk": f"{task.risk}. {task.risk_reason}",
             "version": task.row_version,
             "waits until": task.waiting_expires_at,
             **more,
@@ -58,7 +60,9 @@ def state(task: TaskState, **more: object) -> None:
 
 
 def ending(result: Result, task_id: str) -> None:
-    """One note on standard error for a run that did not simply complete."""
+    """What there is to say of a run beside its answer, on standard error."""
+    if result.worktree:
+        render.line(f"Branch {result.worktree.branch}\n{result.worktree.diff_summary}", to_stderr=True)
     if result.truncated:
         render.line("The result was too long to keep whole: its middle is left out.", to_stderr=True)
     if result.denied_tool_calls:
@@ -77,9 +81,23 @@ def view(shown: AnyView) -> None:
             checkpoint = msgspec.structs.asdict(shown.checkpoint) if shown.checkpoint else {}
             state(shown, **{name: value for name, value in own.items() if name not in hidden}, **checkpoint)
         case views.ConfigView():
-            render.fields(msgspec.structs.asdict(shown.config))
+            settings = msgspec.to_builtins(shown.config).items()
+            render.fields(
+                {
+                    name: json.dumps(value, ensure_ascii=False) if isinstance(value, dict) else value
+                    for name, value in settings
+                }
+            )
         case views.StatusView():
-            state(shown, blocked_by=shown.blocked_by, **(msgspec.structs.asdict(shown.run) if shown.run else {}))
+            blocked = shown.blocked_by and f"{shown.blocked_by}. {shown.blocked_detail}"
+            subtasks = " ".join(task_id[:8] for task_id in shown.subtask_ids)
+            state(
+                shown,
+                blocked_by=blocked,
+                blocking_task=shown.blocking_task_id,
+                subtasks=subtasks,
+                **(msgspec.structs.asdict(shown.run) if shown.run else {}),
+            )
             _events(shown.events, "Latest events")
         case views.HistoryView():
             _events(shown.events)

@@ -1,6 +1,7 @@
 """Between bytes and JSON-RPC messages, one to a line. No I/O happens here."""
 
 import json
+import re
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -8,12 +9,13 @@ import msgspec
 from mcp import types
 
 from shared import limits
+from shared.lines import TooLong
 
 
 class Rejected(Exception):
     """A line that is no message. `reply` tells the client why."""
 
-    def __init__(self, code: int, message: str, line: bytes = b"") -> None:
+    def __init__(self, code: int, message: str, line: bytes) -> None:
         error = types.ErrorData(code=code, message=message)
         self.reply = types.JSONRPCError(jsonrpc="2.0", id=_request_id(line), error=error)
 
@@ -29,13 +31,16 @@ class _Frame(msgspec.Struct):
 
 _decode_frame = msgspec.json.Decoder(_Frame).decode
 _TOO_DEEP = f"The message is nested more than {limits.REQUEST_DEPTH} deep."
+# The id of a line that cannot be parsed whole, if it comes before the parameters, as most clients put it.
+_LEADING_ID = re.compile(rb'\s*\{(?:\s*"\w+"\s*:\s*"[\w./]*"\s*,){0,2}\s*"id"\s*:\s*(0|[1-9]\d{0,17}|"[\w.:-]*")\s*,')
 _NOT_JSON_RPC = "The line is not a JSON-RPC 2.0 message."
 
 
-def decode(line: bytes | None) -> types.JSONRPCMessage:
-    """None stands for a line that was too long to keep."""
-    if line is None:
-        raise Rejected(types.INVALID_REQUEST, f"The line is longer than {limits.REQUEST_BYTES // limits.MIB} MiB.")
+def decode(line: bytes | TooLong) -> types.JSONRPCMessage:
+    if isinstance(line, TooLong):
+        raise Rejected(
+            types.INVALID_REQUEST, f"The line is longer than {limits.REQUEST_BYTES // limits.MIB} MiB.", line.head
+        )
     try:
         frame = _decode_frame(line.decode("utf-8-sig"))
     except UnicodeDecodeError:
@@ -45,7 +50,7 @@ def decode(line: bytes | None) -> types.JSONRPCMessage:
     except msgspec.DecodeError:
         raise Rejected(types.PARSE_ERROR, "The line is not valid JSON.", line) from None
     except RecursionError:
-        raise Rejected(types.INVALID_REQUEST, _TOO_DEEP) from None
+        raise Rejected(types.INVALID_REQUEST, _TOO_DEEP, line) from None
     if line.count(b"{") + line.count(b"[") > limits.REQUEST_DEPTH and _is_too_deep(frame):
         raise Rejected(types.INVALID_REQUEST, _TOO_DEEP, line)
     match frame:
@@ -83,4 +88,6 @@ def _request_id(line: bytes) -> int | str | None:
             case {"id": int() | str() as request_id, "method": _} if not isinstance(request_id, bool):
                 msgspec.json.encode(request_id)
                 return request_id
-    return None
+        return None
+    leading = _LEADING_ID.match(line)
+    return json.loads(leading[1]) if leading else None

@@ -13,7 +13,7 @@ from mcp.shared.message import SessionMessage
 
 from gateway.mcp import framing
 from shared.limits import KIB, MIB, REQUEST_BYTES
-from shared.lines import Lines
+from shared.lines import Lines, TooLong
 
 _READ_BYTES = 64 * KIB
 # A client that sends but does not read is not read from either, once this much waits for it.
@@ -100,7 +100,7 @@ class Incoming(ObjectReceiveStream[SessionMessage | Exception]):
         self._descriptor = descriptor
         self._outgoing = outgoing
         self._splitter = Lines(REQUEST_BYTES)
-        self._lines: deque[bytes | None] = deque()
+        self._lines: deque[bytes | TooLong] = deque()
         self._ended = False
         self._loop = asyncio.get_running_loop()
         self._watching = False

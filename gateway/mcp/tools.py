@@ -57,9 +57,15 @@ def _search(given: dict[str, Any]) -> Request:
     elif args.scope == "resources":
         name = "resource.list" if args.uri is None else "resource.read"
     elif args.task_id is None:
+        if rest.keys() & {"wait_seconds", "view", "section", "attempt"}:
+            raise arguments.invalid("task_id", "required with wait_seconds, view, section or attempt.")
         name = "task.list"
     elif args.wait_seconds is None:
         name = "task.get"
+    elif args.cursor is not None:
+        name = "task.get"  # The same call again, for the result's next page.
+        rest["view"] = "result"
+        del rest["wait_seconds"]
     else:
         name = "task.wait"
         rest["timeout_seconds"] = rest.pop("wait_seconds")
@@ -74,6 +80,8 @@ def _docs(given: dict[str, Any]) -> Request:
 
 def _execute(given: dict[str, Any]) -> Request:
     args = arguments.decode(given, Execute, root="")
+    if misplaced := {"operation_id", "recover_only", "approval_id"} & (args.arguments or {}).keys():
+        raise arguments.invalid(min(misplaced), "it goes beside arguments, not inside them.")
     return Request(
         operation=args.operation,
         arguments=args.arguments or {},
@@ -104,6 +112,8 @@ Run one Solar operation. To hand work to a background agent:
 {{"operation":"task.create","arguments":{{"title":"...","instructions":"...","queue":true}}}}
 The agent sees only `instructions`, so make them complete. Optional: provider ({", ".join(AGENTS)}, or shell to run \
 the instructions as a sh script), model, folder, priority (low, normal, high), timeout_seconds.
+Add "ask":{{}} for a read-only question, or "review":{{"commit":"HEAD"}} for a code review (also base, working_tree): \
+these need no consent inside the workspace. Add "worktree":true for edits on a branch of their own.
 If the answer has awaiting_approval=true, ask the user through:
 {{"operation":"task.authorize_run","arguments":{{"task_id":ID,"expected_row_version":ROW_VERSION}}}}
 Then get the result with solar_search, or task.wait {{"task_id":ID}}.

@@ -7,7 +7,7 @@ from msgspec import Meta
 
 # In Python, a bare `$` also matches before a final newline.
 _END = r"$(?!\n)"
-_ONE_LINE = rf"^[^\x00-\x1f\x7f-\x9f]*{_END}"
+_ONE_LINE = rf"^(?! *$)[^\x00-\x1f\x7f-\x9f]*{_END}"
 
 
 def line(chars: int, description: str = "One line.") -> Meta:
@@ -15,7 +15,7 @@ def line(chars: int, description: str = "One line.") -> Meta:
 
 
 def text(chars: int, description: str) -> Meta:
-    return Meta(min_length=1, max_length=chars, pattern=r"^[^\x00]*$", description=f"{description} No NUL.")
+    return Meta(min_length=1, max_length=chars, pattern=r"^(?!\s*$)[^\x00]*$", description=f"{description} No NUL.")
 
 
 def between(low: int, high: int, description: str | None = None) -> Meta:
@@ -57,3 +57,5 @@ PageLimit: TypeAlias = Annotated[int, between(1, 50, "The most items in a page."
 Moment: TypeAlias = Annotated[
     datetime, Meta(tz=True, description="An ISO 8601 time with a zone: 2027-01-31T09:00:00Z.")
 ]
+Title: TypeAlias = Annotated[str, line(200, "One line for people. The agent never sees it.")]
+Instructions: TypeAlias = Annotated[str, text(60_000, "The whole prompt; for provider shell, a sh script.")]

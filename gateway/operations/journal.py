@@ -39,17 +39,22 @@ class List(Arguments, frozen=True, kw_only=True):
     cursor: Cursor | None = None
 
 
+EntryState = Literal["committed", "awaiting_approval", "started", "failed"]
+
+
 class JournalItem(Struct):
     operation_id: str
     operation: str
-    state: Literal["committed", "awaiting_approval"]
+    state: EntryState
     recorded_at: datetime
     approval_id: str | None
     data: Raw
 
     @classmethod
     def of(cls, entry: journal.Entry) -> Self:
-        state: Literal["committed", "awaiting_approval"] = "committed" if entry.data_json else "awaiting_approval"
+        state: EntryState = "awaiting_approval"
+        if entry.data_json or entry.owner:
+            state = "committed" if entry.data_json else "failed" if entry.refusal_code else "started"
         data = msgspec.Raw(entry.data_json or "null")
         return cls(entry.operation_id, entry.operation, state, to_datetime(entry.recorded_at), entry.approval_id, data)
 

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Awaitable, Callable
 from enum import Enum
-from typing import Any, TypeVar
+from typing import Any, Generic, Literal, TypeVar, get_args
 
 from msgspec import Struct
 
@@ -15,6 +15,17 @@ from shared.errors import Code
 from shared.store import Store, Tx
 
 Handler = TypeVar("Handler", bound=Callable[[Any, Any, Call], Any])
+
+
+A = TypeVar("A", bound=Arguments, covariant=True)
+F = TypeVar("F", covariant=True)
+
+
+class Prepared(Struct, Generic[A, F], frozen=True):
+    """What the handler of an operation with `prepare` is given: the caller's arguments, and what was found."""
+
+    given: A
+    found: F
 
 
 class Authority(Enum):
@@ -39,13 +50,14 @@ class Operation(Struct, frozen=True, kw_only=True):
     result: Any
     refusals: tuple[Code, ...]
     deadline_seconds: float
-    # Mostly waits, so it is admitted in a lane where it holds up no other call.
-    lingers: bool
+    # One that mostly waits is admitted where it holds up no other kind of call.
+    lane: Literal["calls", "waits", "forms"]
     reads_audit: bool
     is_async: bool
-    prepare: Callable[[Store, Any, Call], Awaitable[Arguments]] | None
+    prepare: Callable[[Store, Any, Call], Awaitable[object]] | None
     question: Callable[[Tx, Any, Call], Question] | None
     handler: Callable[[Any, Any, Call], Any]
+    effect: Callable[[Any, Call], Awaitable[Any]] | None
 
     @property
     def summary(self) -> str:
@@ -63,38 +75,42 @@ def operation(
     operator_only: bool = False,
     waits_seconds: float = 0,
     reads_audit: bool = False,
-    prepare: Callable[[Store, Any, Call], Awaitable[Arguments]] | None = None,
+    prepare: Callable[[Store, Any, Call], Awaitable[object]] | None = None,
     question: Callable[[Tx, Any, Call], Question] | None = None,
+    effect: Callable[[Any, Call], Awaitable[Any]] | None = None,
 ) -> Callable[[Handler], Handler]:
     """Register a handler. Its annotations give the schemas, and its docstring the description.
 
     A handler is `(tx, args, call) -> result`, and does no I/O but SQL. A read that has to wait, or to open a
     file, is `async (store, args, call) -> result`.
 
-    `prepare` does what I/O a write needs beforehand, and returns the arguments with its findings filled in.
+    `prepare` does what I/O a write needs beforehand, and the handler's `args` is then a `Prepared`.
     `question` checks the preconditions of a call that needs a person, and words what they are asked.
+    `effect` acts outside the database, at most once: it is given what the handler returned, and returns the result.
     """
     assert (authority is Authority.PERSON) == (question is not None)
     if question is not None:
         waits_seconds = limits.FORM_SECONDS
 
     def register(handler: Handler) -> Handler:
+        arguments = handler.__annotations__["args"]
         _REGISTRY[name] = Operation(
             name=name,
             description=inspect.cleandoc(handler.__doc__ or ""),
             authority=authority,
             operator_only=operator_only,
-            arguments=handler.__annotations__["args"],
-            result=handler.__annotations__["return"],
+            arguments=get_args(arguments)[0] if prepare else arguments,
+            result=(effect or handler).__annotations__["return"],
             refusals=refusals,
             # A wait that runs its full course is an answer, so there must be time left to give it.
             deadline_seconds=waits_seconds + 5 if waits_seconds else limits.CALL_SECONDS,
-            lingers=waits_seconds > 0,
+            lane="forms" if question else "waits" if waits_seconds else "calls",
             reads_audit=reads_audit,
             is_async=inspect.iscoroutinefunction(handler),
             prepare=prepare,
             question=question,
             handler=handler,
+            effect=effect,
         )
         return handler
 

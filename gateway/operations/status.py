@@ -13,6 +13,7 @@ from gateway.operations.registry import Authority, operation
 from gateway.operations.task_reads import TaskItem
 from shared import __version__, workers
 from shared.clock import to_datetime
+from shared.errors import Refusal
 from shared.invocation import solar
 from shared.store import Filter, Tx
 from shared.store.schema import VERSION
@@ -50,12 +51,13 @@ def health(tx: Tx, call: Call) -> Health:
     continuity = _continuity(tx, call.visible_workspace)
     components = [
         Component("storage", "ok", f"{call.home.database}, schema {VERSION}"),
-        Component("gateway", "ok", f"Solar {__version__}, workspace {call.caller.workspace}"),
+        _gateway(call),
         _worker(tx, call, counts),
+        _sandbox(tx),
         Component(
             "continuity",
             "problem" if continuity.unresolved else "ok",
-            f"{continuity.interrupted_runs} interrupted runs, {continuity.unresolved} still to requeue or archive",
+            f"interrupted runs: {continuity.interrupted_runs}; still to requeue or archive: {continuity.unresolved}",
         ),
     ]
     has_problem = any(component.state == "problem" for component in components)
@@ -64,13 +66,27 @@ def health(tx: Tx, call: Call) -> Health:
     )
 
 
+def _gateway(call: Call) -> Component:
+    if isinstance(call.loaded_config, Refusal):
+        return Component("gateway", "problem", call.loaded_config.hint)
+    return Component("gateway", "ok", f"Solar {__version__}, workspace {call.caller.workspace}")
+
+
 def _worker(tx: Tx, call: Call, counts: dict[Status, int]) -> Component:
     if not call.worker_running:
-        state: Literal["idle", "problem"] = "problem" if counts[Status.QUEUED] else "idle"
+        is_needed = counts[Status.QUEUED] or any(run.lane is runs.Lane.POOL for run in runs.open_runs(tx))
+        state: Literal["idle", "problem"] = "problem" if is_needed else "idle"
         return Component("worker", state, f"not running; start it with `{solar()} worker run`")
     if (worker := workers.latest(tx)) is None:
         return Component("worker", "ok", "starting")
-    return Component("worker", "ok", f"pid {worker.pid}, providers: {', '.join([*worker.agents, 'shell'])}")
+    return Component("worker", "ok", f"pid {worker.pid}, providers: {', '.join([*worker.machine.agents, 'shell'])}")
+
+
+def _sandbox(tx: Tx) -> Component:
+    if (worker := workers.latest(tx)) is None:
+        return Component("sandbox", "idle", "not probed yet; the worker does that when it starts")
+    problem = worker.machine.sandbox_problem
+    return Component("sandbox", "problem" if problem else "ok", problem or f"{worker.machine.sandbox} passed its probe")
 
 
 def _continuity(tx: Tx, workspace: str | None) -> Continuity:

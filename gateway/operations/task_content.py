@@ -1,23 +1,21 @@
 """The fields that a caller writes into a task, and how they become its content."""
 
-import os
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeAlias
 
-import anyio
 import msgspec
-from msgspec import UNSET, UnsetType
+from msgspec import UNSET, Meta, UnsetType
 
 from gateway.arguments import Arguments, invalid
 from gateway.call import Call
-from gateway.operations.fields import AbsolutePath, Id, ModelName, Slug, between, line, text
-from shared import workers
-from shared.config import AGENTS, ProviderName
+from gateway.operations import task_access as access
+from gateway.operations.fields import AbsolutePath, Id, Instructions, ModelName, Slug, Title, between, line
+from gateway.operations.registry import Prepared
+from shared import paths, workers
+from shared.config import DEFAULT_AGENTS, ProviderName
 from shared.errors import Code, Refusal
 from shared.store import Store
-from shared.tasks.model import Content, Priority, Spec
-
-Title = Annotated[str, line(200, "One line for people. The agent never sees it.")]
-Instructions = Annotated[str, text(60_000, "The whole prompt; for provider shell, a sh script.")]
+from shared.tasks import rows
+from shared.tasks.spec import AccessPolicy, Priority, Spec
 
 _DEFAULT_TIMEOUT_SECONDS = 3600
 
@@ -36,13 +34,17 @@ class SpecFields(Arguments, frozen=True, kw_only=True):
     planet: Slug | UnsetType | None = UNSET
     agent: Slug | UnsetType | None = UNSET
     responsibility: Slug | UnsetType | None = UNSET
-
-    def applied_to(self, base: dict[str, Any]) -> Spec:
-        given = {name: value for name in SpecFields.__struct_fields__ if (value := getattr(self, name)) is not UNSET}
-        spec = Spec(**base | given)
-        if spec.provider == "shell" and spec.model is not None:
-            raise invalid("arguments.model", "only for an agent. Leave it out, or null, with provider shell.")
-        return spec
+    worktree: (
+        Annotated[bool, Meta(description="Edit a git worktree of its own, on the branch solar/ID.")] | UnsetType
+    ) = UNSET
+    access_policy: Annotated[access.AccessPolicy, Meta(description="What it reads or writes.")] | UnsetType | None = (
+        UNSET
+    )
+    ask: Annotated[access.Ask, Meta(description="Make it a read-only question. {} is enough.")] | None = None
+    review: Annotated[access.Review, Meta(description="Make it a review; of HEAD by default.")] | UnsetType | None = (
+        UNSET
+    )
+    review_batch: Annotated[access.ReviewBatch, Meta(description="Several reviews, then one synthesis.")] | None = None
 
 
 class NewTask(SpecFields, frozen=True, kw_only=True):
@@ -50,37 +52,87 @@ class NewTask(SpecFields, frozen=True, kw_only=True):
     instructions: Instructions
     revises_task_id: Id | None = None
 
-    def content(self, workspace: str, source: Spec | None) -> Content:
-        defaults = {"folder": workspace, "priority": "normal", "timeout_seconds": _DEFAULT_TIMEOUT_SECONDS}
-        spec = self.applied_to(msgspec.structs.asdict(source) if source else defaults)
-        return Content(self.title, self.instructions, spec)
+
+# The settings that a caller's fields come to, once paths are real and refs are commits.
+Settings: TypeAlias = dict[str, Any]
 
 
-Fields = TypeVar("Fields", bound=SpecFields)
-New = TypeVar("New", bound=NewTask)
+def spec_of(args: Prepared[SpecFields, Settings], base: Spec | None, workspace: str) -> Spec:
+    defaults = {"folder": workspace, "priority": "normal", "timeout_seconds": _DEFAULT_TIMEOUT_SECONDS}
+    spec = Spec(**(msgspec.structs.asdict(base) if base else defaults) | args.found)
+    if args.given.ask is not None and not args.given.access_policy:
+        spec = msgspec.structs.replace(spec, access_policy=AccessPolicy("read", resources=spec.resources))
+    _check(spec, is_ask=args.given.ask is not None)
+    return spec
 
 
-async def resolve_folder(store: Store, args: Fields, call: Call) -> Fields:
-    """Store the real path, so that what a person approves is where the task runs."""
-    if args.folder is UNSET:
-        return args
-    return msgspec.structs.replace(args, folder=await anyio.to_thread.run_sync(_real_folder, args.folder))
+_PLAIN = [name for name in SpecFields.__struct_fields__ if name in Spec.__struct_fields__]
 
 
-async def resolve_new_task(store: Store, args: New, call: Call) -> New:
-    if args.revises_task_id is None:
-        if args.folder is UNSET and call.caller.workspace == "/":
-            raise Refusal(Code.FOLDER_INVALID, "arguments.folder: required, because the workspace is /.")
-        if args.provider is UNSET:
-            args = msgspec.structs.replace(args, provider=await _default_provider(store, call))
-    return await resolve_folder(store, args, call)
+async def resolve(store: Store, args: SpecFields, call: Call) -> Settings:
+    """Pin everything down now, so that what a person approves is what runs."""
+    settings = {name: value for name in _PLAIN if (value := getattr(args, name)) is not UNSET}
+    kinds = [kind for kind in (args.ask, args.review, args.review_batch) if kind]
+    if len(kinds) > 1:
+        raise Refusal(Code.REVIEW_INPUT_INVALID, "ask, review and review_batch exclude each other.")
+    for name in ("folder", "model"):
+        if kinds and (value := getattr(kinds[0], name, None)) and settings.setdefault(name, value) != value:
+            raise invalid(f"arguments.{name}", "given twice, with different values.")
+    earlier = getattr(args, "task_id", None) or getattr(args, "revises_task_id", None)
+    if earlier is None and "provider" not in settings:
+        settings["provider"] = await _default_provider(store, call)
+    if "folder" in settings:
+        settings["folder"] = await access.real_folder(settings["folder"])
+    if args.access_policy:
+        settings["access_policy"] = await access.resolve_access(args.access_policy)
+    if args.ask:
+        settings["review"] = None
+    if (review := args.review or args.review_batch) or args.worktree:
+        folder = settings.get("folder") or await _folder_of(earlier, store, call)
+        if review:
+            settings["folder"], settings["review"] = await access.resolve_review(review, folder, call.home)
+        else:
+            await access.repository_around(
+                folder, Refusal(Code.FOLDER_INVALID, "worktree: the folder must be in a git repository with a commit.")
+            )
+    if earlier is None and settings.get("folder", call.caller.workspace) == "/" and args.folder is UNSET:
+        raise Refusal(Code.FOLDER_INVALID, "arguments.folder: required, because the workspace is /.")
+    return settings
 
 
-def _real_folder(folder: str) -> str:
-    real = os.path.realpath(folder)
-    if not (os.path.isdir(real) and real.isprintable()):  # noqa: PTH112 (Path.is_dir raises for an overlong name)
-        raise Refusal(Code.FOLDER_INVALID)
-    return real
+def _check(spec: Spec, *, is_ask: bool) -> None:
+    """Refuse settings that contradict each other."""
+    reads = is_ask or spec.review is not None
+    mode = spec.access_policy.mode if spec.access_policy else None
+    if spec.provider == "shell" and spec.model is not None:
+        raise invalid("arguments.model", "only for an agent. Leave it out, or null, with provider shell.")
+    if spec.provider == "shell" and reads:
+        raise Refusal(Code.REVIEW_INPUT_INVALID, "provider: an ask or a review needs an agent, not shell.")
+    evidence = [item.source_path for item in spec.review.evidence] if spec.review else []
+    must_be_in_scope = (evidence or [spec.folder]) if reads and spec.scopes else []
+    for is_wrong, hint in (
+        (reads and mode == "write", "an ask or a review only reads."),
+        (spec.worktree and (reads or mode == "read"), "a worktree is for a task that writes."),
+        (mode == "write" and not spec.scopes and not spec.worktree, "write needs at least one scope."),
+        (
+            spec.worktree and not all(paths.is_within(scope, spec.folder) for scope in spec.scopes),
+            "a worktree's scopes lie in its folder.",
+        ),
+        (
+            not all(any(paths.is_within(path, scope) for scope in spec.scopes) for path in must_be_in_scope),
+            "the scopes must cover what is read.",
+        ),
+    ):
+        if is_wrong:
+            raise Refusal(Code.ACCESS_POLICY_INVALID, f"access_policy: {hint}")
+
+
+async def _folder_of(task_id: str | None, store: Store, call: Call) -> str:
+    return (
+        (await store.glance(rows.find, task_id, call.visible_workspace)).spec.folder
+        if task_id
+        else call.caller.workspace
+    )
 
 
 async def _default_provider(store: Store, call: Call) -> ProviderName:
@@ -88,7 +140,7 @@ async def _default_provider(store: Store, call: Call) -> ProviderName:
         return call.config.default_provider
     # A desktop client may start its gateway with a bare PATH, so the worker's word counts too.
     worker = await store.glance(workers.latest)
-    for name in AGENTS:
-        if (worker and name in worker.agents) or call.config.command(name):
+    for name in DEFAULT_AGENTS:
+        if (worker and name in worker.machine.agents) or call.config.command(name):
             return name
     raise Refusal(Code.PROVIDER_UNAVAILABLE)

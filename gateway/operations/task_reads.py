@@ -17,8 +17,9 @@ from shared.clock import from_datetime, to_datetime
 from shared.errors import Code
 from shared.store import Store, Tx
 from shared.tasks import rows, states
-from shared.tasks.model import Priority, Task
+from shared.tasks.model import Task
 from shared.tasks.search import Position, Search, words_of
+from shared.tasks.spec import Priority
 from shared.tasks.states import Status
 from shared.tasks.summary import TaskState
 
@@ -46,6 +47,7 @@ class TaskItem(Struct):
     waiting_since: datetime | None
     waiting_expires_at: datetime | None
     revises_task_id: str | None
+    parent_task_id: str | None
 
     @classmethod
     def of(cls, task: Task) -> Self:
@@ -63,6 +65,7 @@ class TaskItem(Struct):
             to_datetime(task.waiting_since),
             to_datetime(task.waiting_expires_at),
             task.revises_task_id,
+            task.parent_id,
         )
 
 

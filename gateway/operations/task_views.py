@@ -8,6 +8,7 @@ from typing import Annotated, Literal, Self, TypeAlias
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gateway import paging, sections
 from gateway.arguments import Arguments, invalid
@@ -18,8 +19,10 @@ from shared.clock import to_datetime
 from shared.errors import Code, Refusal
 from shared.store import Tx
 from shared.tasks import admission, rows, runs
-from shared.tasks.model import Priority, Spec, Task, TaskEvent
-from shared.tasks.runs import Checkpoint, Outcome, Usage
+from shared.tasks.model import Task, TaskEvent
+from shared.tasks.pool import Blocker
+from shared.tasks.runs import Changes, Checkpoint, Outcome, Usage
+from shared.tasks.spec import Priority, Profile, Spec
 from shared.tasks.states import Event, Status
 from shared.tasks.summary import TaskState
 
@@ -28,6 +31,7 @@ ViewName: TypeAlias = Literal["detail", "instructions", "config", "status", "res
 _STATUS_EVENTS = 10
 _HISTORY_EVENTS = 100
 _SECTION_TITLES = 25
+_EXCERPT_CHARS = 80
 
 
 class Get(Arguments, frozen=True, kw_only=True):
@@ -83,15 +87,14 @@ class Result(Struct, kw_only=True):
     truncated: bool
     usage: list[Usage]
     denied_tool_calls: list[str]
+    worktree: Changes | None
 
 
 def result_of(tx: Tx, task: Task, attempt: int | None = None, cursor: str | None = None) -> Result | None:
     start = 0
     if cursor is not None:
         attempt, start = paging.position_of(cursor, tuple[int, int])
-    elif attempt is None and task.status is Status.QUEUED:
-        return None  # An earlier run's result must not pass for that of the run to come.
-    run = runs.of_task(tx, task, attempt)
+    run = runs.of_task(tx, task, attempt) if attempt else runs.current(tx, task)
     if run is None or run.outcome is None or run.ended_at is None:
         return None
     page, next_cursor = paging.text_page(runs.result_chunks(tx, run, start, paging.CHUNKS_PER_PAGE + 1), run.attempt)
@@ -110,6 +113,7 @@ def result_of(tx: Tx, task: Task, attempt: int | None = None, cursor: str | None
         truncated=report.truncated,
         usage=report.usage,
         denied_tool_calls=report.denied_tool_calls,
+        worktree=report.worktree,
     )
 
 
@@ -123,6 +127,9 @@ class DetailView(View, kw_only=True, tag="detail"):
     provider: str
     model: str | None
     priority: Priority
+    profile: Profile
+    sandboxed: bool
+    parent_task_id: str | None
     origin_channel: str
     created_at: datetime
     updated_at: datetime
@@ -152,6 +159,9 @@ def _detail(tx: Tx, task: Task, args: Get, call: Call) -> DetailView:
         provider=spec.provider,
         model=spec.model,
         priority=spec.priority,
+        profile=task.profile,
+        sandboxed=task.sandboxed,
+        parent_task_id=task.parent_id,
         origin_channel=task.origin_channel,
         created_at=to_datetime(task.created_at),
         updated_at=to_datetime(task.updated_at),
@@ -195,7 +205,13 @@ class ConfigView(View, kw_only=True, tag="config"):
 
 
 def _config(tx: Tx, task: Task, args: Get, call: Call) -> ConfigView:
-    return ConfigView.of(task, call, config=task.spec)
+    """The settings, with any long text in them cut to its beginning so that they fit a page."""
+    spec = task.spec
+    if review := spec.review:
+        evidence = tuple(replace(item, content=item.content[:_EXCERPT_CHARS]) for item in review.evidence)
+        reviewers = tuple(replace(one, instructions=one.instructions[:_EXCERPT_CHARS]) for one in review.reviewers)
+        spec = replace(spec, review=replace(review, evidence=evidence, reviewers=reviewers))
+    return ConfigView.of(task, call, config=spec)
 
 
 class RunItem(Struct):
@@ -210,20 +226,33 @@ class RunItem(Struct):
 class StatusView(View, kw_only=True, tag="status"):
     # Why a queued task is not running.
     blocked_by: str | None
+    blocked_detail: str | None
+    blocking_task_id: str | None
+    subtask_ids: list[str]
     run: RunItem | None
     events: list[EventItem]
 
 
 def _status(tx: Tx, task: Task, args: Get, call: Call) -> StatusView:
-    blocked_by = None
+    blocker = None
     if task.status is Status.QUEUED:
-        blocked_by = admission.obstacle(task, admission.pool_runs(tx)) or (None if call.worker_running else "no_worker")
+        idle = None if call.worker_running else Blocker("no_worker", "No worker is running.")
+        blocker = admission.blocker(tx, task, call.now) or idle
     run = runs.of_task(tx, task)
     item = run and RunItem(
         run.attempt, run.lane, run.pid, to_datetime(run.started_at), to_datetime(run.ended_at), run.outcome
     )
     events = [EventItem.of(event) for event in _last_events(tx, task, _STATUS_EVENTS)]
-    return StatusView.of(task, call, blocked_by=blocked_by, run=item, events=events)
+    return StatusView.of(
+        task,
+        call,
+        blocked_by=blocker.reason if blocker else None,
+        blocked_detail=blocker.detail if blocker else None,
+        blocking_task_id=blocker.task_id if blocker else None,
+        subtask_ids=[child.id for child in rows.subtasks(tx, task)],
+        run=item,
+        events=events,
+    )
 
 
 class ResultView(View, kw_only=True, tag="result"):
@@ -249,7 +278,7 @@ class ErrorView(View, kw_only=True, tag="error"):
 
 def _error(tx: Tx, task: Task, args: Get, call: Call) -> ErrorView:
     """Once a task is requeued its error is history, which `attempt` can still reach."""
-    run = runs.of_task(tx, task, args.attempt) if args.attempt or task.status is not Status.QUEUED else None
+    run = runs.of_task(tx, task, args.attempt) if args.attempt else runs.current(tx, task)
     errors = []
     if run and (report := run.report).error_code:
         at = to_datetime(run.ended_at)

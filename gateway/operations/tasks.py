@@ -2,14 +2,14 @@
 
 from typing import Annotated
 
-import msgspec
 from msgspec import UNSET, Meta, UnsetType
 
 from gateway.arguments import Arguments
 from gateway.call import Call
-from gateway.operations.fields import Id, line
-from gateway.operations.registry import Authority, operation
-from gateway.operations.task_content import Instructions, NewTask, SpecFields, Title, resolve_folder, resolve_new_task
+from gateway.operations.fields import Id, Instructions, Title, line
+from gateway.operations.registry import Authority, Prepared, operation
+from gateway.operations.task_content import NewTask, Settings, SpecFields, resolve, spec_of
+from shared import workers
 from shared.approvals import Question
 from shared.errors import Code, Refusal
 from shared.store import Tx
@@ -18,12 +18,14 @@ from shared.tasks.model import Content, Task
 from shared.tasks.runs import Claim, Lane
 from shared.tasks.states import Status
 from shared.tasks.summary import TaskState
+from shared.workers import Site
 
 RowVersion = Annotated[int, Meta(ge=1, description="The task's row_version when you last read it.")]
 
 _STALE = (Code.TASK_NOT_FOUND, Code.TASK_AMBIGUOUS, Code.TASK_CHANGED)
 _MOVING = (*_STALE, Code.TASK_STATE_REFUSED)
-_CREATING = (Code.FOLDER_INVALID, Code.PROVIDER_UNAVAILABLE, Code.TASK_NOT_FOUND)
+_WRITING = (Code.FOLDER_INVALID, Code.ACCESS_POLICY_INVALID, Code.REVIEW_INPUT_INVALID)
+_CREATING = (*_WRITING, Code.PROVIDER_UNAVAILABLE, Code.TASK_NOT_FOUND)
 
 
 class TaskRef(Arguments, frozen=True, kw_only=True):
@@ -70,26 +72,30 @@ def _at_version(tx: Tx, ref: TaskRef | Update, call: Call) -> Task:
     return task
 
 
-def _draft(tx: Tx, args: NewTask, call: Call) -> Task:
-    source = rows.find(tx, args.revises_task_id, call.visible_workspace) if args.revises_task_id else None
+def _draft(tx: Tx, args: Prepared[NewTask, Settings], site: Site, call: Call) -> Task:
+    given = args.given
+    source = rows.find(tx, given.revises_task_id, call.visible_workspace) if given.revises_task_id else None
     workspace = source.workspace if source else call.caller.workspace
-    content = args.content(workspace, source.spec if source else None)
-    return lifecycle.new(content, workspace, call.caller.channel, source, call.now)
+    content = Content(given.title, given.instructions, spec_of(args, source.spec if source else None, workspace))
+    return lifecycle.new(content, workspace, call.caller.channel, source, site, call.now)
 
 
-@operation("task.create", Authority.CLIENT, refusals=_CREATING, prepare=resolve_new_task)
-def create(tx: Tx, args: Create, call: Call) -> Created:
+@operation("task.create", Authority.CLIENT, refusals=_CREATING, prepare=resolve)
+def create(tx: Tx, args: Prepared[Create, Settings], call: Call) -> Created:
     """Store a task as a draft, or queue it at once with queue=true.
 
     `provider` defaults to the configured or first installed agent, and `folder` to the workspace.
+    `ask`, `review`, `review_batch` or read access confine it to reading, so that inside the workspace it needs no
+    consent. Write scopes or `worktree` confine its writes. A task that declares nothing has its workspace to itself.
     `revises_task_id` copies another task's settings, which explicit fields override, and leaves that task untouched.
     While that task can still run, the revision stays a draft and `queue_refused` says so.
     """
-    draft = _draft(tx, args, call)
+    site = call.site(tx)
+    draft = _draft(tx, args, site, call)
     refused = None
-    if args.queue:
+    if args.given.queue:
         try:
-            return Created.of(lifecycle.add_queued(tx, draft, call.config, call), call, queued=True, queue_refused=None)
+            return Created.of(lifecycle.add_queued(tx, draft, site, call), call, queued=True, queue_refused=None)
         except Refusal as refusal:
             refused = refusal
     created = Created.of(rows.add(tx, draft, call), call, queued=False, queue_refused=refused and str(refused.code))
@@ -101,20 +107,19 @@ def create(tx: Tx, args: Create, call: Call) -> Created:
 @operation(
     "task.update",
     Authority.CLIENT,
-    refusals=(*_STALE, Code.NO_CHANGES, Code.TASK_ACTIVE_IMMUTABLE, Code.TASK_NOT_EDITABLE, Code.FOLDER_INVALID),
-    prepare=resolve_folder,
+    refusals=(*_STALE, Code.NO_CHANGES, Code.TASK_ACTIVE_IMMUTABLE, Code.TASK_NOT_EDITABLE, *_WRITING),
+    prepare=resolve,
 )
-def update(tx: Tx, args: Update, call: Call) -> Updated:
+def update(tx: Tx, args: Prepared[Update, Settings], call: Call) -> Updated:
     """Edit a draft, planned or queued task.
 
     A queued task that is only renamed keeps its place and approval. Any other change returns it to draft and
     withdraws both its approval and a person's consent. Null clears a field that may be empty.
     """
-    task = _at_version(tx, args, call)
-    spec = args.applied_to(msgspec.structs.asdict(task.spec))
-    edited = lifecycle.edit(
-        tx, task, Content(args.title or task.title, args.instructions or task.instructions, spec), call
-    )
+    task = _at_version(tx, args.given, call)
+    spec = spec_of(args, task.spec, task.workspace)
+    content = Content(args.given.title or task.title, args.given.instructions or task.instructions, spec)
+    edited = lifecycle.edit(tx, task, content, call.site(tx), call)
     return Updated.of(edited, call, approval_withdrawn=task.status is Status.QUEUED and edited.status is Status.DRAFT)
 
 
@@ -130,7 +135,7 @@ def approve(tx: Tx, args: TaskRef, call: Call) -> TaskState:
 
     A high-risk task then waits for task.authorize_run. A revision is refused while its source can still run.
     """
-    return TaskState.of(lifecycle.approve(tx, _at_version(tx, args, call), call.config, call), call)
+    return TaskState.of(lifecycle.approve(tx, _at_version(tx, args, call), call.site(tx), call), call)
 
 
 @operation("task.return_to_draft", Authority.CLIENT, refusals=_MOVING)
@@ -145,7 +150,7 @@ def cancel(tx: Tx, args: TaskRef, call: Call) -> TaskState:
 
     An active task becomes `cancelled` once its processes have ended; task.wait returns then.
     """
-    return TaskState.of(lifecycle.cancel(tx, _at_version(tx, args, call), call), call)
+    return TaskState.of(rows.cancel(tx, _at_version(tx, args, call), call), call)
 
 
 @operation("task.requeue", Authority.CLIENT, refusals=_MOVING)
@@ -154,7 +159,7 @@ def requeue(tx: Tx, args: TaskRef, call: Call) -> TaskState:
 
     It keeps a person's consent, unless its last run's outcome is unknown. Earlier runs keep their results.
     """
-    return TaskState.of(lifecycle.requeue(tx, _at_version(tx, args, call), call.config, call), call)
+    return TaskState.of(lifecycle.requeue(tx, _at_version(tx, args, call), call.site(tx), call), call)
 
 
 @operation("task.archive", Authority.CLIENT, refusals=_MOVING)
@@ -188,12 +193,17 @@ def authorize_run(tx: Tx, args: TaskRef, call: Call) -> TaskState:
     return TaskState.of(task, call)
 
 
-@operation("task.run", Authority.CLIENT, refusals=_CREATING, operator_only=True, prepare=resolve_new_task)
-def run(tx: Tx, args: RunHere, call: Call) -> Claimed:
+@operation("task.run", Authority.CLIENT, refusals=_CREATING, operator_only=True, prepare=resolve)
+def run(tx: Tx, args: Prepared[RunHere, Settings], call: Call) -> Claimed:
     """Create a task and claim it for the caller's own child process.
 
     The caller could have started that process themselves, so nobody is asked, and no consent is kept for a later run.
     """
-    queued = lifecycle.add_queued(tx, _draft(tx, args, call), call.config, call)
-    task, claim = runs.begin(tx, queued, Lane.FOREGROUND, args.owner, call)
+    # The child probes the sandbox itself, and does not run a confined task without one.
+    site = Site(workers.assumed_machine(call.home), call.config)
+    draft = _draft(tx, args, site, call)
+    if draft.spec.reviewers:
+        raise Refusal(Code.REVIEW_INPUT_INVALID, "A batch needs the worker's pool. Queue it instead.")
+    queued = lifecycle.add_queued(tx, draft, site, call)
+    task, claim = runs.begin(tx, queued, Lane.FOREGROUND, args.given.owner, call)
     return Claimed.of(task, call, claim=claim)

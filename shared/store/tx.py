@@ -1,7 +1,8 @@
 """What a rule sees of the store: one open transaction, and tables of records."""
 
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, Generic, Self, TypeVar
 
 import msgspec
@@ -48,17 +49,18 @@ class Table(Generic[R]):
     def __init__(self, name: str, record: type[R], key: tuple[str, ...] = ("id",)) -> None:
         columns = ", ".join(record.__struct_fields__)
         self._name = name
-        self._record = record
+        # Lax, because SQLite gives a boolean back as a number.
+        self._convert: Callable[[object], R] = partial(msgspec.convert, type=record, strict=False)
         self._key = key
         self._select = f"SELECT {columns} FROM {name} "
         self._insert = f"INSERT INTO {name} ({columns}) VALUES ({', '.join('?' * len(record.__struct_fields__))})"
 
     def all(self, tx: Tx, clauses: str, *parameters: object) -> list[R]:
-        return [msgspec.convert(row, self._record) for row in tx.rows(self._select + clauses, *parameters)]
+        return [self._convert(row) for row in tx.rows(self._select + clauses, *parameters)]
 
     def first(self, tx: Tx, clauses: str, *parameters: object) -> R | None:
         rows = tx.rows(f"{self._select}{clauses} LIMIT 1", *parameters)
-        return msgspec.convert(rows[0], self._record) if rows else None
+        return self._convert(rows[0]) if rows else None
 
     def insert(self, tx: Tx, record: R) -> None:
         tx.execute(self._insert, *astuple(record))

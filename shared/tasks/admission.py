@@ -1,78 +1,143 @@
 """The claim: which queued task runs next, and whether it may run at all."""
 
-from collections.abc import Iterator
+import heapq
+import itertools
+from collections.abc import Callable, Iterator
 
 from shared import audit, ids
 from shared.act import Act
-from shared.clock import Instant
-from shared.config import Config
+from shared.clock import SECOND, Instant, to_datetime
 from shared.store import Tx
-from shared.tasks import lifecycle, rows, runs
-from shared.tasks.model import Task
-from shared.tasks.runs import Claim, Lane, Run
+from shared.tasks import batches, lifecycle, policy, rows, runs
+from shared.tasks.model import Hold, Task
+from shared.tasks.pool import Blocker, Footprint, Pool
+from shared.tasks.runs import Claim, Lane
 from shared.tasks.states import Event
+from shared.workers import Site
 
-CAPACITY = 3
+_CLAIMABLE = "status = 'queued' AND waiting_since IS NULL AND held_by IS NULL"
+# How far down a workspace's line a pass looks for something that fits.
+_LINE_DEPTH = 100
+_DUE_PER_PASS = 100
 
-# Bounds on one transaction; the caller comes straight back for more.
-_JUDGED_PER_PASS = 16
-_EXPIRED_PER_PASS = 100
+_HOLDS = {
+    Hold.SUBTASKS: "Its reviewers have not all finished.",
+    Hold.PRE_START: "A resource's pre_start hook refused the start; see the history.",
+}
 
 
-def claim(tx: Tx, owner: str, config: Config, now: Instant) -> list[tuple[Task, Claim]]:
-    """Start as many tasks as the pool has room for: the most urgent first, then the oldest."""
+def claim(tx: Tx, owner: str, site: Site, now: Instant) -> list[tuple[Task, Claim]]:
+    """Start as many tasks as fit: the overdue first, then the most urgent, then the oldest. A misfit is skipped."""
+    pool = _pool(tx)
     claimed: list[tuple[Task, Claim]] = []
-    for _ in range(_JUDGED_PER_PASS):
-        pool = pool_runs(tx)
-        fitting = (task for task in _head_of_each_workspace(tx) if obstacle(task, pool) is None)
-        task = min(fitting, key=lambda task: (task.urgency, task.created_at, task.id), default=None)
-        if task is None:
-            return claimed
+    if pool.is_full:
+        return claimed
+    overdue = _overdue(tx, pool, now)
+    seen: set[str] = set()
+    lines = heapq.merge(*(_line(tx, head, pool.is_taken) for head in _heads(tx)), key=_place)
+    for found in itertools.chain(overdue, lines):
+        if found.id in seen or pool.is_taken(found.workspace):
+            continue
+        seen.add(found.id)
         act = Act(now=now, actor="worker", trace_id=ids.ordered_id())
         # What a gateway said of the risk was a forecast. This is the decision.
-        task = rows.TASKS.update(tx, task, **lifecycle.standing(task, config, now))
-        if task.waiting_since is None:
+        task = lifecycle.reassess(tx, found, site, act)
+        if task.waiting_since is not None:
+            audit.record_about(tx, task, "run.start", audit.REFUSED, "awaiting_approval", act)
+            tx.wake(rows.QUEUE_TOPIC)
+        elif batches.needs_reviewers(task):
+            batches.fan_out(tx, task, site, act)
+        elif _fits(tx, task, pool, now):
             decision = "low_risk" if task.risk == "low" else "run_authorized"
             audit.record_about(tx, task, "run.start", decision, audit.OK, act)
             claimed.append(runs.begin(tx, task, Lane.POOL, owner, act))
-        else:
-            audit.record_about(tx, task, "run.start", audit.REFUSED, "awaiting_approval", act)
-            tx.wake(task.id)
-    tx.wake(rows.QUEUE_TOPIC)
+            if pool.is_full:
+                break
     return claimed
 
 
-def pool_runs(tx: Tx) -> list[Run]:
-    return [run for run in runs.open_runs(tx) if run.lane is Lane.POOL]
-
-
-def obstacle(task: Task, pool: list[Run]) -> str | None:
-    """Why a queued task cannot start beside these runs."""
+def blocker(tx: Tx, task: Task, now: Instant) -> Blocker | None:
+    """Why a claim would pass over this queued task."""
     if task.waiting_since is not None:
-        return "awaiting_approval"
-    # Nothing says what a task touches, so it has its workspace to itself.
-    if any(run.workspace == task.workspace for run in pool):
-        return "exclusive_needs_idle"
-    if len(pool) >= CAPACITY:
-        return "global_capacity"
-    return None
+        return Blocker("awaiting_approval", f"It needs a person's consent. {task.risk_reason}")
+    if task.held_by is not None:
+        until = f" The next try is at {to_datetime(task.held_until):%H:%M:%S} UTC." if task.held_until else ""
+        return Blocker(task.held_by, _HOLDS[task.held_by] + until)
+    pool = _pool(tx)
+    ahead = itertools.takewhile(lambda other: other.id != task.id, _overdue(tx, pool, now))
+    pool.overdue = [Footprint.of(other, pool.policy) for other in ahead]
+    wanted = Footprint.of(task, pool.policy)
+    return pool.conflict(wanted) or pool.shortage(wanted)
 
 
-def expire_waits(tx: Tx, now: Instant) -> Instant | None:
-    """Return to draft the tasks that nobody authorized in time. Returns when the next wait ends."""
-    for task in rows.TASKS.all(tx, "WHERE waiting_expires_at <= ? LIMIT ?", now, _EXPIRED_PER_PASS):
+def end_waits(tx: Tx, now: Instant) -> Instant | None:
+    """Return to draft what nobody authorized in time, and free what was held until now. Returns when more is due."""
+    for task in rows.TASKS.all(tx, "WHERE waiting_expires_at <= ? LIMIT ?", now, _DUE_PER_PASS):
         act = Act(now=now, actor="worker", trace_id=ids.ordered_id())
         rows.move(tx, task, Event.WAIT_EXPIRED, act)
         audit.record_about(tx, task, "run.start", audit.REFUSED, "approval_wait_expired", act)
-    due: Instant | None = tx.value("SELECT MIN(waiting_expires_at) FROM tasks WHERE waiting_expires_at IS NOT NULL")
-    return due
+    if tx.execute("UPDATE tasks SET held_by = NULL, held_until = NULL WHERE held_until <= ?", now):
+        tx.wake(rows.QUEUE_TOPIC)
+    due = (
+        tx.value(f"SELECT MIN({end}) FROM tasks WHERE {end} IS NOT NULL")
+        for end in ("waiting_expires_at", "held_until")
+    )
+    return min(filter(None, due), default=None)
 
 
-def _head_of_each_workspace(tx: Tx) -> Iterator[Task]:
-    """One index probe for each workspace, however long its queue is."""
-    clauses = """WHERE status = 'queued' AND waiting_since IS NULL AND workspace > ?
-                 ORDER BY workspace, urgency, created_at"""
+def reassess_waiting(tx: Tx, site: Site, now: Instant) -> None:
+    """The sandbox or the settings changed: a task that waited for a person may no longer need one."""
+    for task in rows.TASKS.all(tx, "WHERE waiting_since IS NOT NULL AND profile <> 'unrestricted'"):
+        lifecycle.reassess(tx, task, site, Act(now=now, actor="worker", trace_id=ids.ordered_id()))
+
+
+def _fits(tx: Tx, task: Task, pool: Pool, now: Instant) -> bool:
+    """Give the task a place in the pool, or note that it is being passed over."""
+    wanted = Footprint.of(task, pool.policy)
+    in_conflict = pool.conflict(wanted) is not None
+    if not in_conflict and pool.shortage(wanted) is None:
+        pool.running.append(wanted)
+        return True
+    if task.blocked_since is None:
+        if in_conflict:
+            rows.TASKS.update(tx, task, blocked_since=now)
+    elif task.blocked_since <= _overdue_since(pool, now):
+        pool.overdue.append(wanted)
+    return False
+
+
+def _pool(tx: Tx) -> Pool:
+    rules = policy.applied(tx)
+    active = (rows.get(tx, run.task_id) for run in runs.open_runs(tx) if run.lane is Lane.POOL)
+    return Pool(rules, [Footprint.of(task, rules) for task in active])
+
+
+def _overdue_since(pool: Pool, now: Instant) -> Instant:
+    return now - pool.policy.exclusive_wait_seconds * SECOND
+
+
+def _overdue(tx: Tx, pool: Pool, now: Instant) -> list[Task]:
+    found = rows.TASKS.all(tx, "WHERE blocked_since <= ? LIMIT ?", _overdue_since(pool, now), _LINE_DEPTH)
+    return sorted(found, key=_place)
+
+
+def _place(task: Task) -> tuple[int, Instant]:
+    return task.urgency, task.created_at
+
+
+def _heads(tx: Tx) -> Iterator[Task]:
+    """The first in each workspace's line: one index probe each, however long the line is."""
     workspace = ""
+    clauses = f"WHERE {_CLAIMABLE} AND workspace > ? ORDER BY workspace, urgency, created_at"
     while task := rows.TASKS.first(tx, clauses, workspace):
         yield task
         workspace = task.workspace
+
+
+def _line(tx: Tx, head: Task, is_taken: Callable[[str], bool]) -> Iterator[Task]:
+    """A workspace's line, read only as far as the pass gets."""
+    yield head
+    clauses = f"WHERE {_CLAIMABLE} AND workspace = ? ORDER BY urgency, created_at LIMIT ?"
+    for depth in (_LINE_DEPTH // 10, _LINE_DEPTH):
+        if not is_taken(head.workspace):
+            yield from rows.TASKS.all(tx, clauses, head.workspace, depth)

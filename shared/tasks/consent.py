@@ -1,29 +1,66 @@
 """The words that a person reads before allowing a task to run."""
 
-from shared.tasks import risk
 from shared.tasks.model import Task
+from shared.tasks.spec import READER_PROFILES, Profile, Review, Spec
 from shared.text import visible
+
+_MAY = {
+    Profile.ASK: "read its folder and scopes",
+    Profile.REPOSITORY_REVIEW: "read a private copy of one commit",
+    Profile.TEXT_REVIEW: "read the text below",
+    Profile.SCOPED_WRITE: "edit files and run commands, without prompts",
+    Profile.UNRESTRICTED: "edit files and run commands, without prompts, under your own CLI settings",
+}
 
 
 def describe(task: Task) -> str:
-    """The whole content, with nothing cut and nothing hidden. The instructions come last, so they can fake no fact."""
-    spec = task.spec
-    assessment = risk.assess(spec)
-    facts = {
-        "Title": task.title,
-        "Provider": spec.provider,
-        "Model": spec.model,
-        "Folder": spec.folder,
-        "Workspace": task.workspace,
-        "It may": assessment.may,
-        "Enforced by": assessment.enforced_by,
-        "Time limit": f"{spec.timeout_seconds} seconds",
-        "Priority": spec.priority,
-        **spec.brief(),
-    }
-    lines = [f"Run this task? It is {assessment.risk} risk.", ""]
-    lines += [f"{name}: {value}".replace("\n", "<U+000A>") for name, value in facts.items() if value]
-    count = task.instructions.count("\n") + 1
-    kind = "Shell script" if spec.provider == "shell" else "Instructions"
-    lines += ["", f"{kind} ({count} line{'s' * (count > 1)}, to the end of this message):", task.instructions]
+    """The whole content, with nothing cut and nothing hidden. Free text comes last, so it can fake no fact."""
+    spec, review = task.spec, task.spec.review or Review()
+    is_script = spec.provider == "shell"
+    facts = [
+        ("Title", task.title),
+        ("Provider", spec.provider),
+        ("Model", spec.model),
+        ("Folder", spec.folder),
+        ("Workspace", task.workspace),
+        ("It may", "do anything that you can do in a shell" if is_script else _MAY[spec.profile]),
+        ("Enforced by", "nothing" if is_script else _enforcement(spec, task.sandboxed)),
+        ("Worktree", f"a new one, on the branch solar/{task.id}" if spec.worktree else None),
+        *((f"Scope to {spec.access_policy and spec.access_policy.mode}", path) for path in spec.scopes),
+        ("Resources", ", ".join(spec.resources)),
+        ("Commit", review.commit and review.commit + " (uncommitted work)" * bool(review.snapshot_of)),
+        ("Diff from", review.base),
+        ("Time limit", f"{spec.timeout_seconds} s"),
+        ("Priority", spec.priority),
+        *spec.brief().items(),
+        *(("Rule", rule) for rule in review.rules),
+        *(("Reviewer", f"{one.key}, by {one.provider} {one.model or ''}".rstrip()) for one in review.reviewers),
+        *((f"Rule for {one.key}", rule) for one in review.reviewers for rule in one.rules),
+    ]
+    texts = [
+        *((f"Evidence from {item.source_path}", item.content) for item in review.evidence),
+        *((f"Instructions for {one.key}", one.instructions) for one in review.reviewers),
+        ("Shell script" if is_script else "Instructions", task.instructions),
+    ]
+    lines = [f"This task waits for your consent. It is {task.risk} risk. {task.risk_reason}", ""]
+    lines += [f"{name}: {value}".replace("\n", "<U+000A>") for name, value in facts if value]
+    for name, body in texts:
+        count = body.count("\n") + 1
+        lines += ["", f"{name} ({count} line{'s' * (count > 1)}):", body]
+    # A long text can push the facts off the screen and imitate them, but it cannot have the last word.
+    total = sum(line.count("\n") + 1 for line in lines)
+    lines += ["", f"That was {total} lines, about a {task.risk}-risk task for {spec.provider}. {task.risk_reason}"]
     return visible("\n".join(lines))
+
+
+def _enforcement(spec: Spec, sandboxed: bool) -> str:
+    if spec.profile in READER_PROFILES:
+        return (
+            "the CLI's restrictions and the OS sandbox"
+            if sandboxed
+            else "only the CLI's restrictions, with no OS sandbox"
+        )
+    if sandboxed:
+        return f"the OS sandbox: writes land only in its {'worktree' if spec.worktree else 'scopes'}"
+    unkept = "; what it declares is NOT enforced" if spec.profile is Profile.SCOPED_WRITE else ""
+    return f"only the agent CLI's own sandbox{unkept}"

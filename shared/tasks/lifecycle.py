@@ -7,18 +7,19 @@ import msgspec
 from shared import ids
 from shared.act import Act
 from shared.clock import HOUR, Instant
-from shared.config import Config
 from shared.errors import Code, Refusal
 from shared.store import Tx
 from shared.tasks import risk, rows, states
-from shared.tasks.model import Content, Priority, Task
+from shared.tasks.model import Content, Task
 from shared.tasks.rows import move
+from shared.tasks.spec import Priority
 from shared.tasks.states import Event, Status
+from shared.workers import Site
 
 _URGENCY = {priority: rank for rank, priority in enumerate(get_args(Priority))}
 
 
-def new(content: Content, workspace: str, channel: str, source: Task | None, now: Instant) -> Task:
+def new(content: Content, workspace: str, channel: str, source: Task | None, site: Site, now: Instant) -> Task:
     """A draft that is not stored yet."""
     task_id = ids.random_id()
     return Task(
@@ -31,17 +32,17 @@ def new(content: Content, workspace: str, channel: str, source: Task | None, now
         updated_at=now,
         revises_task_id=source.id if source else None,
         revises_digest=source.digest if source else None,
-        **_columns(task_id, workspace, content),
+        **_columns(task_id, workspace, content, site),
     )
 
 
-def add_queued(tx: Tx, draft: Task, config: Config, act: Act) -> Task:
+def add_queued(tx: Tx, draft: Task, site: Site, act: Act) -> Task:
     """Store a new task straight in the queue, with the checks of `approve`."""
-    queued = msgspec.structs.replace(draft, status=Status.QUEUED, **_queueing(tx, draft, config, act.now))
+    queued = msgspec.structs.replace(draft, status=Status.QUEUED, **_queueing(tx, draft, site, act.now))
     return rows.add(tx, queued, act)
 
 
-def edit(tx: Tx, task: Task, content: Content, act: Act) -> Task:
+def edit(tx: Tx, task: Task, content: Content, site: Site, act: Act) -> Task:
     """A new title alone keeps a task's place and approval. Any other change takes it back to draft."""
     if task.status is Status.ACTIVE:
         raise Refusal(Code.TASK_ACTIVE_IMMUTABLE)
@@ -49,20 +50,25 @@ def edit(tx: Tx, task: Task, content: Content, act: Act) -> Task:
         raise Refusal(Code.TASK_NOT_EDITABLE)
     if content == task.content:
         raise Refusal(Code.NO_CHANGES)
-    columns = _columns(task.id, task.workspace, content)
-    return move(tx, task, Event.RENAMED if columns["digest"] == task.digest else Event.EDITED, act, **columns)
+    columns = _columns(task.id, task.workspace, content, site)
+    if columns["digest"] == task.digest:
+        return move(tx, task, Event.RENAMED, act, title=content.title, search_text=columns["search_text"])
+    return move(tx, task, Event.EDITED, act, **columns)
 
 
 def plan(tx: Tx, task: Task, act: Act) -> Task:
     return move(tx, task, Event.PLANNED, act)
 
 
-def approve(tx: Tx, task: Task, config: Config, act: Act) -> Task:
-    return move(tx, task, Event.APPROVED, act, **_queueing(tx, task, config, act.now))
+def approve(tx: Tx, task: Task, site: Site, act: Act) -> Task:
+    return move(tx, task, Event.APPROVED, act, **_queueing(tx, task, site, act.now))
 
 
-def requeue(tx: Tx, task: Task, config: Config, act: Act) -> Task:
-    return move(tx, task, Event.REQUEUED, act, **_queueing(tx, task, config, act.now))
+def requeue(tx: Tx, task: Task, site: Site, act: Act) -> Task:
+    """A batch keeps its reviewers' findings, if they have any, and repeats only its synthesis."""
+    has_findings = any(child.status is Status.COMPLETED for child in rows.subtasks(tx, task))
+    subtask_round = task.subtask_round if has_findings else None
+    return move(tx, task, Event.REQUEUED, act, subtask_round=subtask_round, **_queueing(tx, task, site, act.now))
 
 
 def return_to_draft(tx: Tx, task: Task, act: Act) -> Task:
@@ -86,45 +92,61 @@ def deny(tx: Tx, task: Task, act: Act) -> Task:
     return move(tx, task, Event.DENIED, act)
 
 
-def cancel(tx: Tx, task: Task, act: Act) -> Task:
-    """An active task stays active until whoever runs it has seen its processes end."""
-    if task.status is Status.ACTIVE:
-        return move(tx, task, Event.CANCEL_REQUESTED, act, cancel_requested_at=task.cancel_requested_at or act.now)
-    return move(tx, task, Event.CANCELLED, act)
-
-
 def archive(tx: Tx, task: Task, reason: str, act: Act) -> Task:
+    if any(child.status is Status.ACTIVE for child in rows.subtasks(tx, task)):
+        raise Refusal(Code.TASK_STATE_REFUSED, "Its subtasks are running. Cancel it first, and wait for them to end.")
+    if task.parent_id and rows.get(tx, task.parent_id).status in states.UNDER_WAY:
+        raise Refusal(Code.TASK_STATE_REFUSED, "Another task waits on it.")
     if task.status is Status.QUEUED:
-        task = cancel(tx, task, act)
+        task = rows.cancel(tx, task, act)
     return move(tx, task, Event.ARCHIVED, act, note=reason)
 
 
-def standing(task: Task, config: Config, now: Instant) -> dict[str, Any]:
+def reassess(tx: Tx, task: Task, site: Site, act: Act) -> Task:
+    """Judge a queued task again, by the site as it is now."""
+    standing = _standing(task, site, act.now)
+    if all(getattr(task, column) == value for column, value in standing.items()):
+        return task
+    return move(tx, task, Event.REASSESSED, act, note=standing["risk_reason"], **standing)
+
+
+def relocation(task: Task, moved: dict[str, str], site: Site) -> dict[str, Any]:
+    """The changes for a task whose paths have become links to elsewhere. No consent covers where they now lead."""
+    content = msgspec.structs.replace(task.content, spec=task.spec.relocated(moved))
+    columns = _columns(task.id, task.workspace, content, site)
+    return columns | {"approved_digest": columns["digest"], "authorized_digest": None}
+
+
+def _standing(task: Task, site: Site, now: Instant) -> dict[str, Any]:
     """The columns that say how risky a queued task is, and whether it must wait for a person."""
-    level = risk.assess(task.spec).risk
-    waits = level == "high" and task.authorized_digest != task.digest
-    limit = round(config.approval_wait_hours * HOUR)
-    return {
-        "risk": level,
-        "waiting_since": now if waits else None,
-        "waiting_expires_at": now + limit if waits and limit else None,
-    }
+    assessment = risk.assess(task.spec, task.workspace, site)
+    # A yes to a form that promised a sandbox is no yes to running without one.
+    consent = None if task.sandboxed and not assessment.sandboxed else task.authorized_digest
+    since = expires_at = None
+    if assessment.risk == "high" and consent != task.digest:
+        limit = round(site.config.approval_wait_hours * HOUR)
+        since, expires_at = task.waiting_since, task.waiting_expires_at
+        if since is None:
+            since, expires_at = now, now + limit if limit else None
+    waiting = {"authorized_digest": consent, "waiting_since": since, "waiting_expires_at": expires_at}
+    return msgspec.structs.asdict(assessment) | waiting
 
 
-def _queueing(tx: Tx, task: Task, config: Config, now: Instant) -> dict[str, Any]:
+def _queueing(tx: Tx, task: Task, site: Site, now: Instant) -> dict[str, Any]:
     if task.revises_task_id and rows.get(tx, task.revises_task_id).status in states.UNDER_WAY:
         raise Refusal(Code.TASK_STATE_REFUSED, "The task that this one revises can still run. Cancel that one first.")
-    return {"approved_digest": task.digest, **standing(task, config, now)}
+    return {"approved_digest": task.digest, **_standing(task, site, now)}
 
 
-def _columns(task_id: str, workspace: str, content: Content) -> dict[str, Any]:
+def _columns(task_id: str, workspace: str, content: Content, site: Site) -> dict[str, Any]:
     """The columns that follow from a task's content."""
     return {
         "title": content.title,
         "search_text": f"{task_id} {content.title.casefold()}",
         "urgency": _URGENCY[content.spec.priority],
         "digest": content.digest(workspace),
-        "risk": risk.assess(content.spec).risk,
+        "profile": content.spec.profile,
+        **msgspec.structs.asdict(risk.assess(content.spec, workspace, site)),
         "spec_json": msgspec.json.encode(content.spec).decode(),
         "instructions": content.instructions,
     }

@@ -1,5 +1,6 @@
 """A task, as it is stored."""
 
+from enum import StrEnum
 from typing import Literal, TypeAlias
 
 import msgspec
@@ -7,37 +8,18 @@ from msgspec import Struct
 
 from shared import ids
 from shared.clock import Instant
-from shared.config import ProviderName
 from shared.store import Record
+from shared.tasks.spec import Profile, Spec
 from shared.tasks.states import Event, Status
 
-Priority: TypeAlias = Literal["high", "normal", "low"]
 Risk: TypeAlias = Literal["low", "high"]
 
 
-class Spec(Struct, frozen=True, omit_defaults=True):
-    """Everything that affects a run, but for the instructions. A revision copies it.
+class Hold(StrEnum):
+    """What keeps a queued task out of the line, other than a person."""
 
-    Defaults are left out of the digest, so a field added later keeps stored approvals valid.
-    A default must therefore mean "absent", and never change.
-    """
-
-    provider: ProviderName
-    folder: str
-    priority: Priority
-    timeout_seconds: int
-    model: str | None = None
-    object: str | None = None
-    scope: str | None = None
-    effect: str | None = None
-    planet: str | None = None
-    agent: str | None = None
-    responsibility: str | None = None
-
-    def brief(self) -> dict[str, str]:
-        """What the caller said about the work, beyond the instructions. The agent and the approver both read it."""
-        names = ("object", "scope", "effect", "planet", "agent", "responsibility")
-        return {name.capitalize(): value for name in names if (value := getattr(self, name))}
+    SUBTASKS = "subtasks"
+    PRE_START = "pre_start_hook"
 
 
 class Content(Struct, frozen=True):
@@ -49,7 +31,7 @@ class Content(Struct, frozen=True):
 
     def digest(self, workspace: str) -> str:
         """What approval and consent are bound to. The title is outside it, so a title never reaches a prompt."""
-        return ids.digest(workspace, self.instructions, self.spec)
+        return ids.digest((workspace, self.instructions, self.spec))
 
 
 _decode_spec = msgspec.json.Decoder(Spec).decode
@@ -60,13 +42,17 @@ class Task(Record, frozen=True, kw_only=True):
     row_version: int
     workspace: str
     status: Status
+    last_event: Event = Event.CREATED
     title: str
     search_text: str
     # The priority as a sort key: the most urgent is 0.
     urgency: int
     digest: str
-    # A forecast, until a claim decides.
+    profile: Profile
+    # These three are a forecast, until a claim decides.
     risk: Risk
+    risk_reason: str
+    sandboxed: bool
     origin_channel: str
     created_at: Instant
     updated_at: Instant
@@ -78,13 +64,26 @@ class Task(Record, frozen=True, kw_only=True):
     # Set while the task waits for a person.
     waiting_since: Instant | None = None
     waiting_expires_at: Instant | None = None
+    held_by: Hold | None = None
+    held_until: Instant | None = None
+    # When a claim first passed it over for a conflict.
+    blocked_since: Instant | None = None
     cancel_requested_at: Instant | None = None
+    # A batch that is queued again gets new reviewers. The round tells them from the earlier ones.
+    subtask_round: int | None = None
+    parent_id: str | None = None
+    parent_round: int | None = None
     spec_json: str
     instructions: str
 
     @property
     def spec(self) -> Spec:
         return _decode_spec(self.spec_json)
+
+    @property
+    def consent_digest(self) -> str:
+        """Covers all that a person's answer rests on: the content, and whether a sandbox will hold it."""
+        return f"{self.digest}-sandboxed" if self.sandboxed else self.digest
 
     @property
     def content(self) -> Content:

@@ -1,24 +1,54 @@
-"""What a run may do, what holds it to that, and so whether it needs a person."""
+"""Whether a task needs a person. It is low risk only if both its CLI and the operating system hold it to reading."""
 
 from msgspec import Struct
 
-from shared.tasks.model import Risk, Spec
+from shared import paths
+from shared.config import UNVERIFIED_AGENTS, ProviderName
+from shared.tasks.model import Risk
+from shared.tasks.spec import READER_PROFILES, Profile, Spec
+from shared.workers import Site
 
 
 class Assessment(Struct, frozen=True):
     risk: Risk
-    may: str
-    enforced_by: str
+    risk_reason: str
+    # Whether it is to run in the sandbox. One that is, never runs outside it.
+    sandboxed: bool
 
 
-_SCRIPT = Assessment("high", "do anything that you can do in a shell", "nothing")
-_UNCONFINED_AGENT = Assessment(
-    "high",
-    "edit files and run commands, without prompts, under your own CLI settings",
-    "only the agent CLI's own sandbox",
-)
+def assess(spec: Spec, workspace: str, site: Site) -> Assessment:
+    if spec.provider == "shell":
+        return Assessment("high", "A shell script can do anything.", False)
+    if spec.profile is Profile.UNRESTRICTED:
+        return Assessment("high", "It declares no access, so nothing confines it. `ask` would.", False)
+    if site.machine.sandbox_problem is not None:
+        return Assessment("high", f"No sandbox works. {site.machine.sandbox_problem}", False)
+    if spec.profile not in READER_PROFILES:
+        return Assessment("high", "It writes.", True)
+    providers = (spec.provider, *(reviewer.provider for reviewer in spec.reviewers))
+    read = () if spec.profile is Profile.TEXT_REVIEW else (spec.folder, *spec.scopes)
+    doubts = [*(_doubt_about(name, site) for name in providers), *(_exposure(path, workspace, site) for path in read)]
+    if reason := next(filter(None, doubts), None):
+        return Assessment("high", reason, True)
+    return Assessment("low", "The sandbox holds it to reading inside the workspace.", True)
 
 
-def assess(spec: Spec) -> Assessment:
-    """A run is low risk only if the operating system confines it to reading."""
-    return _SCRIPT if spec.provider == "shell" else _UNCONFINED_AGENT
+def _doubt_about(provider: ProviderName, site: Site) -> str | None:
+    if provider in UNVERIFIED_AGENTS and not site.config.provider(provider).trust_unverified:
+        return f"The provider {provider} is unverified. providers.{provider}.trust_unverified in config.toml trusts it."
+    if provider == "codex" and site.machine.sandbox == "seatbelt":
+        return "On macOS, Codex cannot keep its own sandbox inside Solar's, so its commands can reach the network."
+    return None
+
+
+def _exposure(path: str, workspace: str, site: Site) -> str | None:
+    # A client that was started in / has no project at all.
+    if workspace == "/" or not paths.is_within(path, workspace):
+        return "It reads outside the workspace."
+    if paths.is_personal(path, site.machine.user_home):
+        return "It reads the home folder, or one of its personal folders."
+    if paths.is_within(path.casefold(), site.machine.solar_home.casefold()):
+        return "It reads Solar's own data."
+    if any(map(paths.is_hidden_name, path.removeprefix(workspace).split("/"))):
+        return "It reads secrets or agent settings."
+    return None

@@ -4,7 +4,7 @@ from shared.act import Act
 from shared.errors import Code, Refusal
 from shared.store import Filter, Table, Tx
 from shared.tasks import states
-from shared.tasks.model import Task, TaskEvent
+from shared.tasks.model import Hold, Task, TaskEvent
 from shared.tasks.states import Event, Status
 
 TASKS = Table("tasks", Task, key=("id", "row_version"))
@@ -12,7 +12,9 @@ EVENTS = Table("task_events", TaskEvent, key=("task_id", "row_version"))
 
 # Rung when a claim might now succeed. A task's id is the topic for changes to that task.
 QUEUE_TOPIC = "queue"
+ARCHIVE_TOPIC = "archive"
 
+_OUT_OF_LINE = dict.fromkeys(("waiting_since", "waiting_expires_at", "held_by", "held_until", "blocked_since"))
 _FULL_ID_CHARS = 36
 
 
@@ -25,6 +27,7 @@ def get(tx: Tx, task_id: str) -> Task:
 
 def find(tx: Tx, prefix: str, workspace: str | None) -> Task:
     """Look up a task by its id or the beginning of it, within one workspace or within all."""
+    prefix = prefix.lower()
     if len(prefix) == _FULL_ID_CHARS:
         found = [get(tx, prefix)]
     else:
@@ -61,15 +64,53 @@ def move(tx: Tx, task: Task, event: Event, act: Act, *, note: str | None = None,
     """Take a task through one row of the transition table, to its next version."""
     status = states.after(event, task.status)
     if status is not Status.QUEUED:
-        changes |= {"waiting_since": None, "waiting_expires_at": None}
+        changes |= _OUT_OF_LINE
     if status is not Status.ACTIVE:
         changes |= {"cancel_requested_at": None}
     if status is Status.DRAFT:
-        changes |= {"approved_digest": None, "authorized_digest": None}
-    moved = TASKS.update(tx, task, status=status, row_version=task.row_version + 1, updated_at=act.now, **changes)
+        changes |= {"approved_digest": None, "authorized_digest": None, "subtask_round": None}
+    if changes.get("waiting_since") or changes.get("held_by"):
+        changes |= {"blocked_since": None}
+    moved = TASKS.update(
+        tx, task, status=status, last_event=event, row_version=task.row_version + 1, updated_at=act.now, **changes
+    )
     _note(tx, task.status, moved, event, note, act)
     tx.wake(task.id)
+    if status is Status.ARCHIVED:
+        tx.wake(ARCHIVE_TOPIC)
+    if task.status in states.UNDER_WAY and status not in states.UNDER_WAY:
+        _tell_family(tx, task, act)
     return moved
+
+
+def cancel(tx: Tx, task: Task, act: Act) -> Task:
+    """An active task stays active until whoever runs it has seen its processes end."""
+    if task.status is Status.ACTIVE:
+        return move(tx, task, Event.CANCEL_REQUESTED, act, cancel_requested_at=task.cancel_requested_at or act.now)
+    return move(tx, task, Event.CANCELLED, act)
+
+
+def subtasks(tx: Tx, parent: Task) -> list[Task]:
+    """Those of its current round."""
+    if parent.subtask_round is None:
+        return []
+    return TASKS.all(
+        tx, "WHERE parent_id = ? AND parent_round = ? ORDER BY created_at", parent.id, parent.subtask_round
+    )
+
+
+def _tell_family(tx: Tx, stopped: Task, act: Act) -> None:
+    """A task has stopped being under way: its subtasks stop with it, and its parent may be free to go on."""
+    for child in subtasks(tx, stopped):
+        if child.status in states.UNDER_WAY:
+            cancel(tx, child, act)
+    if stopped.parent_id is not None:
+        parent = get(tx, stopped.parent_id)
+        if parent.held_by is Hold.SUBTASKS and not any(
+            child.status in states.UNDER_WAY for child in subtasks(tx, parent)
+        ):
+            TASKS.update(tx, parent, held_by=None)
+            tx.wake(QUEUE_TOPIC)
 
 
 def _note(tx: Tx, was: Status | None, task: Task, event: Event, note: str | None, act: Act) -> None:

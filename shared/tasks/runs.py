@@ -40,6 +40,16 @@ class Usage(Struct, frozen=True):
     output_tokens: int
 
 
+class Changes(Struct, frozen=True):
+    """What a run left on its worktree's branch."""
+
+    branch: str
+    path: str
+    base: str
+    commit: str
+    diff_summary: str
+
+
 class Report(Struct, omit_defaults=True):
     """What is known about a run that has ended, beside its result."""
 
@@ -51,6 +61,7 @@ class Report(Struct, omit_defaults=True):
     cost_nanodollars: int | None = None
     usage: list[Usage] = []
     denied_tool_calls: list[str] = []
+    worktree: Changes | None = None
 
 
 class Checkpoint(Struct, frozen=True):
@@ -154,6 +165,19 @@ def finish(tx: Tx, claim: Claim, ending: Ending, now: Instant) -> None:
     audit.record_about(tx, task, "run.end", "claim_held", ending.outcome, act)
 
 
+def hand_back(tx: Tx, claim: Claim, note: str, changes: dict[str, object], now: Instant) -> None:
+    """Give up a claim whose run has not begun. The task goes back in line, and the attempt does not count."""
+    run = _held(tx, claim)
+    tx.execute("DELETE FROM runs WHERE id = ?", run.id)
+    act = Act(now=now, actor="worker", trace_id=run.id)
+    task = rows.get(tx, run.task_id)
+    if task.cancel_requested_at is None:
+        task = rows.move(tx, task, Event.HANDED_BACK, act, note=note, **changes)
+    else:
+        task = rows.move(tx, task, Event.CANCELLED, act)
+    audit.record_about(tx, task, "run.end", "claim_held", "handed_back", act)
+
+
 def open_runs(tx: Tx) -> list[Run]:
     return RUNS.all(tx, "WHERE ended_at IS NULL")
 
@@ -167,8 +191,23 @@ def of_task(tx: Tx, task: Task, attempt: int | None = None) -> Run | None:
     return run
 
 
+def current(tx: Tx, task: Task) -> Run | None:
+    """The latest run, unless the task has been queued again since: its result would then pass for something else's."""
+    run = of_task(tx, task)
+    if run is None or run.ended_at is None or run.ended_at == task.updated_at:
+        return run
+    requeued = "SELECT 1 FROM task_events WHERE task_id = ? AND at > ? AND (to_status = 'queued' OR event = 'edited')"
+    return None if tx.value(requeued, task.id, run.ended_at) else run
+
+
 def lately_ended(tx: Tx, limit: int) -> list[Run]:
     return RUNS.all(tx, "WHERE ended_at IS NOT NULL ORDER BY ended_at DESC LIMIT ?", limit)
+
+
+def result(tx: Tx, run: Run) -> str:
+    return "".join(
+        chunk for (chunk,) in tx.rows("SELECT text FROM result_chunks WHERE run_id = ? ORDER BY position", run.id)
+    )
 
 
 def result_chunks(tx: Tx, run: Run, start: int, limit: int) -> list[tuple[int, str]]:

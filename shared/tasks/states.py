@@ -26,7 +26,10 @@ class Event(StrEnum):
     AUTHORIZED = "authorized"
     DENIED = "denied"
     WAIT_EXPIRED = "wait_expired"
+    REASSESSED = "reassessed"
+    FANNED_OUT = "fanned_out"
     CLAIMED = "claimed"
+    HANDED_BACK = "handed_back"
     CANCEL_REQUESTED = "cancel_requested"
     CANCELLED = "cancelled"
     COMPLETED = "completed"
@@ -46,7 +49,10 @@ TRANSITIONS: dict[Event, dict[Status, Status]] = {
     Event.AUTHORIZED: {QUEUED: QUEUED},
     Event.DENIED: {QUEUED: DRAFT},
     Event.WAIT_EXPIRED: {QUEUED: DRAFT},
+    Event.REASSESSED: {QUEUED: QUEUED},
+    Event.FANNED_OUT: {QUEUED: QUEUED},
     Event.CLAIMED: {QUEUED: ACTIVE},
+    Event.HANDED_BACK: {ACTIVE: QUEUED},
     Event.CANCEL_REQUESTED: {ACTIVE: ACTIVE},
     Event.CANCELLED: {QUEUED: CANCELLED, ACTIVE: CANCELLED},
     Event.COMPLETED: {ACTIVE: COMPLETED},

@@ -9,7 +9,7 @@ from shared.act import Act
 from shared.clock import to_datetime
 from shared.invocation import solar
 from shared.tasks.model import Risk, Task
-from shared.tasks.states import Status
+from shared.tasks.states import Event, Status
 
 
 class TaskState(Struct, kw_only=True):
@@ -19,6 +19,7 @@ class TaskState(Struct, kw_only=True):
     row_version: int
     digest: str
     risk: Risk
+    risk_reason: str
     awaiting_approval: bool
     waiting_since: datetime | None
     waiting_expires_at: datetime | None
@@ -37,6 +38,7 @@ class TaskState(Struct, kw_only=True):
             row_version=task.row_version,
             digest=task.digest,
             risk=task.risk,
+            risk_reason=task.risk_reason,
             awaiting_approval=task.waiting_since is not None,
             waiting_since=to_datetime(task.waiting_since),
             waiting_expires_at=to_datetime(task.waiting_expires_at),
@@ -60,12 +62,19 @@ _NEXT = {
 }
 
 
+_NEXT_AFTER = {
+    Event.DENIED: "The user refused to let it run. Do not queue it again unless they ask.",
+    Event.WAIT_EXPIRED: "Nobody gave consent in time. task.approve queues it again.",
+}
+
+
 def _next(task: Task, worker_running: bool) -> str:
-    step = _NEXT[task.status]
+    step = _NEXT_AFTER.get(task.last_event) or _NEXT[task.status]
     if task.waiting_since is not None:
-        step = (
-            f"It needs the user's consent: call task.authorize_run, or they can run `{solar()} approve {task.id[:8]}`."
-        )
+        ways = f"call task.authorize_run, or they can run `{solar()} approve {task.id[:8]}`"
+        step = f"{task.risk_reason} It needs the user's consent: {ways}."
     if task.status is Status.QUEUED and not worker_running:
         step += f" No worker is running; the user starts one with `{solar()} worker run`."
+    if task.status is Status.ACTIVE and not worker_running:
+        step += f" Unless `solar run` is in charge of it, its worker has died: `{solar()} worker run` settles it."
     return step

@@ -6,7 +6,7 @@ import subprocess
 import psutil
 import pytest
 
-from tests.support.installation import eventually, is_alive
+from tests.support.installation import SOLAR, eventually, is_alive
 from tests.support.raw_client import ref
 
 SHELL = "--provider=shell"
@@ -22,6 +22,21 @@ def test_run_prints_the_output_and_nothing_else(solar):
     assert (done.returncode, done.stdout, done.stderr) == (0, "out\n", "err\n")
     assert stat.S_IMODE(solar.home.stat().st_mode) == 0o700
     assert (only_task(solar)["status"], only_task(solar)["origin_channel"]) == ("completed", "cli")
+
+
+def test_run_leaves_piped_output_as_it_is_and_says_what_it_could_not_pass_on(solar):
+    done = solar.cli("run", r"printf '\033[1ma\f'", SHELL, "--folder=.", input=b"unread")
+    assert (done.stdout, "does not get standard input" in done.stderr) == ("\x1b[1ma\f", True)
+
+
+def test_under_nohup_a_hang_up_stops_nothing(solar):
+    script = "echo started; until [ -e go ]; do sleep 0.05; done"
+    command = solar.spawn(SOLAR, "run", script, SHELL, program="nohup", stdout=subprocess.PIPE)
+    command.stdout.readline()
+    command.send_signal(signal.SIGHUP)
+    assert solar.data("task", "wait", only_task(solar)["task_id"], "--timeout-seconds=1")["status"] == "active"
+    (solar.workspace / "go").touch()
+    assert command.wait(30) == 0
 
 
 def test_run_with_json_prints_one_envelope_and_reads_a_script_saved_on_windows(solar):
@@ -93,6 +108,8 @@ def test_exit_statuses(solar):
     for arguments, status in (
         (["task", "requeue", task_id], 1),
         (["task", "list", "--limit=0"], 2),
+        (["task", "create", "x", SHELL, "--operation-id=my-key"], 2),
+        (["task", "create", " \n", SHELL], 2),
         (["--workspace=/nowhere", "status"], 2),
         (["run", "\udcff", SHELL], 2),
         (["task", "authorize-run", task_id], 4),
@@ -104,10 +121,10 @@ def test_exit_statuses(solar):
 
 def test_other_peoples_text_is_never_obeyed_by_the_terminal(solar):
     script = r"printf '\033]0;owned\007'" + " # \x1b[2J"
-    ran = solar.cli("run", script, SHELL, "--title=[bold]t[/] :smile:")
+    _, ran = solar.at_terminal("run", script, SHELL, "--title=[bold]t[/] :smile:", answer="")
     task_id = only_task(solar)["task_id"]
     screens = [solar.cli("task", *arguments).stdout for arguments in (["show", task_id], ["logs", task_id], ["list"])]
-    assert "\x1b" not in ran.stdout + "".join(screens)
+    assert "\x1b" not in ran + "".join(screens)
     assert "[bold]t[/] :smile:" in screens[-1]
 
 

@@ -8,15 +8,12 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.repositories import commit, git
+
 pytestmark = [pytest.mark.full, pytest.mark.timeout(600)]
 
 ROOT = Path(__file__).parents[2]
 README_COMMAND = ("run", "git log --oneline -3", "--provider", "shell")
-
-
-def git(folder, *arguments):
-    identity = ("-c", "user.name=Test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false")
-    return subprocess.run(["git", *identity, *arguments], cwd=folder, check=True, capture_output=True, text=True).stdout
 
 
 @pytest.fixture
@@ -27,8 +24,7 @@ def clone(solar):
         if (ROOT / name).exists():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(ROOT / name, folder / name)
-    for arguments in (("init",), ("add", "."), ("commit", "-m", "The first commit")):
-        git(folder, *arguments)
+    commit(folder)
     index = {
         name: value
         for name, value in os.environ.items()
@@ -56,8 +52,7 @@ def test_installs_from_a_wheel_and_a_git_url_work_beside_a_projects_own_packages
     for name in ("shared", "worker"):
         (project / name).mkdir()
         (project / name / "__init__.py").write_text("raise SystemExit('the wrong package')")
-    for arguments in (("init",), ("add", "."), ("commit", "-m", "Another project")):
-        git(project, *arguments)
+    commit(project)
     environment = solar.root / "environment"
     run(solar, "python3", "-m", "venv", environment, cwd=solar.root)
     pip = environment / "bin" / "pip"

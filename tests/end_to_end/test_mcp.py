@@ -204,7 +204,7 @@ def test_bad_lines_get_clear_errors_and_the_connection_lives_on(solar, era):
     client = solar.mcp(era=era)
     ping = b'{"jsonrpc":"2.0","id":"x","method":"ping","params":{"a":"%s"}}'
     for line, request_id, code, words in (
-        (ping % (b"x" * (5 << 20)), None, -32600, "longer than 4 MiB"),
+        (ping % (b"x" * (5 << 20)), "x", -32600, "longer than 4 MiB"),
         (b"{not json", None, -32700, "not valid JSON"),
         (ping % b"\xff\xfe", "x", -32700, "not valid UTF-8"),
         (ping % rb"\ud83d", "x", -32700, "not valid JSON"),

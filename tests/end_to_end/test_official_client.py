@@ -39,4 +39,4 @@ async def test_create_consent_wait_and_recover(solar, mode, version):
         assert await execute(client, "task.create", operation_id=creating, recover_only=True) == task
         assert await execute(client, "task.authorize_run", ref(task), operation_id=consenting) == authorized
     assert len(forms) == 1
-    assert forms[0].endswith("expr 6 \\* 7")
+    assert "expr 6 \\* 7" in forms[0]

@@ -13,7 +13,7 @@ CREATE = {
     "operation": "task.create",
     "arguments": {"title": "From a model", "instructions": "true", "provider": "shell"},
 }
-each_agent = pytest.mark.parametrize("provider", ["claude", "codex"])
+each_agent = pytest.mark.parametrize("provider", ["claude", "codex", "gemini"])
 
 
 def assert_the_model_got_the_envelope(solar, model, done):
@@ -67,7 +67,9 @@ def test_an_agent_completes_a_task_whose_answer_the_wait_returns(solar, model, p
 def test_solar_run_prints_only_an_agents_answer_on_standard_output(solar, model, provider):
     model.script(agents.shell_step(provider, "echo step"), {"text": "Only this."})
     done = solar.cli(
-        "run", "anything", f"--provider={provider}", "--model=gpt-6.3-astra" if provider == "codex" else "--model=haiku"
+        "run",
+        "anything",
+        f"--provider={provider}",
     )
     assert (done.returncode, done.stdout, "echo step" in done.stderr) == (0, "Only this.\n", True)
 
@@ -91,3 +93,61 @@ def test_cancelling_an_agent_ends_its_commands_and_its_prompt_is_in_no_command_l
     client.ok("task.cancel", ref(client.view(task)))
     assert client.wait(task)["status"] == "cancelled"
     assert not any(is_alive(process.pid) for process in tree)
+
+
+@each_agent
+def test_a_refused_login_ends_the_run_without_the_clis_retries_and_says_how_to_fix_it(solar, model, provider):
+    error = {"type": "authentication_error", "code": 401, "status": "UNAUTHENTICATED", "message": "bad key"}
+    model.script({"status": 401, "error": error})
+    result = solar.data("run", "anything", f"--provider={provider}")["result"]
+    assert (result["error_code"], f"providers.{provider}.pass_env" in result["error"]) == (
+        "provider_authentication",
+        True,
+    )
+    assert len(model.requests()) <= 3
+
+
+@each_agent
+def test_a_missing_login_says_how_to_fix_it(solar, model, provider):
+    solar.configure("")
+    (solar.user_home / ".gemini" / "settings.json").unlink()
+    if provider == "codex":
+        endpoint = f'model_providers.mock={{name="mock",base_url="{agents.URL}/v1",requires_openai_auth=true}}'
+        solar.configure(f"[providers.codex]\nargs = {json.dumps(['-c', 'model_provider=mock', '-c', endpoint])}")
+    model.script({"status": 401, "error": {"message": "Missing bearer"}})
+    assert (
+        solar.data("run", "anything", f"--provider={provider}", "--ask")["result"]["error_code"]
+        == "provider_authentication"
+    )
+
+
+def test_a_usage_limit_is_told_from_other_failures(solar, model):
+    model.script({"status": 429, "error": {"type": "usage_limit_reached", "message": "limit"}})
+    assert solar.data("run", "anything", "--provider=codex")["result"]["error_code"] == "provider_usage_limit"
+
+
+def test_an_agent_that_has_solar_among_its_own_servers_can_only_read(solar, model):
+    """Codex strips a server's environment, so the gateway must know it by its ancestry."""
+    (solar.user_home / ".codex").mkdir()
+    (solar.user_home / ".codex" / "config.toml").write_text(
+        f'[mcp_servers.solar]\ncommand = "{SOLAR}"\nargs = ["mcp"]\nenv = {{ SOLAR_HOME = "{solar.home}" }}\n'
+        'required = true\ndefault_tools_approval_mode = "approve"'
+    )
+    solar.worker()
+    client = solar.mcp()
+    waiting = client.queue()
+    calls = [
+        CREATE,
+        {"operation": "task.authorize_run", "arguments": ref(waiting)},
+        {"operation": "async_execution.propose", "arguments": {"global_capacity": 5}},
+        {"operation": "task.list"},
+    ]
+    model.script(
+        *({"code": f"text(await tools.mcp__solar__solar_execute({json.dumps(call)}))"} for call in calls),
+        {"text": "done"},
+    )
+    assert client.wait(client.authorized("go", provider="codex"))["status"] == "completed"
+    assert "solar.task.list.v1" in model.heard()
+    outcomes = solar.sql("SELECT operation FROM audit WHERE outcome = 'nested_caller' ORDER BY id")
+    assert [operation for (operation,) in outcomes] == [call["operation"] for call in calls[:3]]
+    assert (client.search(scope="tasks")["count"], client.view(waiting)["awaiting_approval"]) == (2, True)

@@ -43,8 +43,9 @@ async def test_the_form_holds_the_whole_content_with_nothing_hidden(gateway):
     await gateway.call(
         AUTHORIZE, ref(await gateway.create(queue=True, instructions=script, effect="E")), show_form=read
     )
-    assert shown[0].endswith("x" * 50_000 + "\n<U+202E>rm -rf<U+000D>")
-    for fact in (str(gateway.workspace), "Provider: shell", "Effect: E", "Enforced by: nothing", "3600 seconds"):
+    assert "x" * 50_000 + "\n<U+202E>rm -rf<U+000D>\n" in shown[0]
+    assert "high-risk task for shell" in shown[0].splitlines()[-1]
+    for fact in (str(gateway.workspace), "Provider: shell", "Effect: E", "Enforced by: nothing", "3600 s"):
         assert fact in shown[0]
 
 
@@ -132,6 +133,7 @@ async def test_an_approval_serves_no_other_call_or_workspace(gateway, operator, 
 async def test_a_denial_returns_the_task_to_draft_and_frees_the_id(gateway, operator, task, asked):
     assert (await decide(operator, asked["approval_id"], "deny"))["task"]["status"] == "draft"
     assert await gateway.refusal(AUTHORIZE, ref(task), **asked) == "approval_declined"
+    assert "The user refused" in (await gateway.view(task))["next"]
     assert (
         await gateway.refusal(AUTHORIZE, operation_id=asked["operation_id"], recover_only=True) == "operation_not_found"
     )
@@ -143,6 +145,12 @@ async def test_the_operators_yes_is_bound_to_what_was_shown(gateway, operator, t
     assert await operator.refusal("approval.grant", {"id": shown["id"], "digest": shown["digest"]}) == "task_changed"
     assert await operator.refusal("approval.show", {"id": asked["approval_id"]}) == "task_changed"
     assert await still_waits(gateway, task)
+
+
+async def test_an_approval_is_not_reported_pending_once_its_task_is_gone(gateway, task, asked):
+    await gateway.ok("task.cancel", ref(task))
+    key = asked["operation_id"]
+    assert await gateway.refusal(AUTHORIZE, operation_id=key, recover_only=True) == "operation_not_found"
 
 
 async def test_a_client_has_no_way_to_grant(gateway, task, asked):

@@ -32,7 +32,7 @@ def nested(depth):
 def test_nesting_is_limited_to_64_and_brackets_in_text_do_not_count():
     assert framing.decode(nested(64)).id == 7
     assert framing.decode(b'{"jsonrpc":"2.0","id":7,"method":"' + b"[" * 200 + b'"}').id == 7
-    for depth, request_id in ((65, 7), (100_000, None)):
+    for depth, request_id in ((65, 7), (100_000, 7)):
         with pytest.raises(framing.Rejected) as rejected:
             framing.decode(nested(depth))
         assert rejected.value.reply.id == request_id

@@ -113,8 +113,10 @@ async def test_every_decision_is_audited_under_its_trace_id_without_the_text(gat
     assert "secret plan" not in everything
 
 
-async def test_a_broken_config_is_named_and_mended_without_a_restart(gateway, home):
+async def test_a_broken_config_is_named_stops_no_cancel_and_is_mended_without_a_restart(gateway, home):
+    task, _ = await gateway.active()
     home.config.write_text("surprise = 1")
+    assert (await gateway.ok("task.cancel", ref(task)))["cancellation_requested"]
     error = (await gateway.call("task.create", TASK))["error"]
     assert (error["code"], "surprise" in error["hint"]) == ("config_invalid", True)
     home.config.write_text("approval_wait_hours = 0")

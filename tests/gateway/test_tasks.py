@@ -119,6 +119,13 @@ async def test_a_requeue_keeps_consent_unless_the_outcome_was_unknown(gateway, o
     assert (await gateway.view(failed, "result", attempt=1))["result"]["text"] == "first"
 
 
+async def test_an_earlier_runs_result_never_passes_for_that_of_new_content(gateway):
+    draft = await gateway.ok("task.return_to_draft", ref(await gateway.ended(Outcome.FAILED, "old")))
+    edited = await gateway.ok("task.update", ref(draft) | {"instructions": "new"})
+    await gateway.ok("task.cancel", ref(await gateway.ok("task.approve", ref(edited))))
+    assert (await gateway.ok("task.wait", {"task_id": draft["task_id"]}))["result"] is None
+
+
 async def test_a_revision_copies_settings_and_leaves_its_source_alone(gateway):
     source = await gateway.create(provider="codex", model="m", priority="high", effect="e")
     arguments = {"title": "2", "instructions": "new", "revises_task_id": source["task_id"], "priority": "low"}

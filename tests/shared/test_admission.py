@@ -40,16 +40,16 @@ async def test_the_claim_decides_the_risk_whatever_was_forecast(gateway):
     await gateway.store.write(lambda tx, now: tx.execute(forecast_low))
     assert await gateway.claim() == []
     after = await gateway.view(task)
-    assert (after["risk"], after["awaiting_approval"], after["row_version"]) == ("high", True, task["row_version"])
+    assert (after["risk"], after["awaiting_approval"]) == ("high", True)
 
 
 async def test_an_unanswered_wait_ends_in_draft_after_72_hours(gateway, clock):
     task = await gateway.create(queue=True)
     clock.ahead = 71 * HOUR
-    await gateway.store.write(admission.expire_waits)
+    await gateway.store.write(admission.end_waits)
     assert (await gateway.view(task))["awaiting_approval"]
     clock.ahead = 72 * HOUR
-    assert await gateway.store.write(admission.expire_waits) is None
+    assert await gateway.store.write(admission.end_waits) is None
     after = await gateway.view(task)
     assert (after["status"], after["approved_digest"], after["waiting_since"]) == ("draft", None, None)
     assert await gateway.sql("SELECT task_id FROM audit WHERE outcome = 'approval_wait_expired'") == [

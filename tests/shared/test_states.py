@@ -10,7 +10,7 @@ MAY_GO_TO = {
     "draft": {"planned", "queued", "archived"},
     "planned": {"draft", "queued", "archived"},
     "queued": {"active", "draft", "cancelled"},
-    "active": {"completed", "error", "cancelled"},
+    "active": {"queued", "completed", "error", "cancelled"},
     "completed": {"archived"},
     "error": {"queued", "draft", "archived"},
     "cancelled": {"archived"},

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shared import text
-from shared.lines import Lines
+from shared.lines import Lines, TooLong
 
 
 def test_hidden_characters_are_spelled_out_and_real_ones_are_not():
@@ -23,6 +23,6 @@ def test_nothing_visible_or_inert_holds_a_control_character(anything):
 @given(st.lists(st.binary(max_size=12).map(lambda data: data.replace(b"\x01", b"\n"))))
 def test_lines_do_not_depend_on_how_the_stream_was_cut(pieces):
     lines = Lines(8)
-    found = [line for piece in [*pieces, b"\n"] for line in lines.feed(piece)]
+    found = [TooLong if isinstance(line, TooLong) else line for piece in [*pieces, b"\n"] for line in lines.feed(piece)]
     whole = b"".join(pieces).split(b"\n")
-    assert found == [line if len(line) <= 8 else None for line in whole if line.strip() or len(line) > 8]
+    assert found == [line if len(line) <= 8 else TooLong for line in whole if line.strip() or len(line) > 8]

@@ -17,6 +17,7 @@ CLAUDE_ENVIRONMENT = {
     "ANTHROPIC_BASE_URL": URL,
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
 }
+GEMINI_ENVIRONMENT = {"GEMINI_API_KEY": "made-up", "GOOGLE_GEMINI_BASE_URL": URL}
 CODEX_ENVIRONMENT = {"MOCK_KEY": "made-up"}
 CODEX_ARGUMENTS = [
     *("-c", "model_provider=mock"),
@@ -36,6 +37,9 @@ env = {toml_table(CLAUDE_ENVIRONMENT)}
 [providers.codex]
 env = {toml_table(CODEX_ENVIRONMENT)}
 args = {json.dumps(CODEX_ARGUMENTS)}
+[providers.gemini]
+env = {toml_table(GEMINI_ENVIRONMENT)}
+args = ["--model=flash"]
 """
 
 
@@ -43,7 +47,21 @@ def shell_step(provider, command):
     """The step in which a provider's model runs a shell command."""
     if provider == "codex":
         return {"code": f"text(await tools.exec_command({json.dumps({'cmd': command})}))"}
-    return {"tool": "Bash", "arguments": {"command": command}}
+    return {"tool": "Bash" if provider == "claude" else "run_shell_command", "arguments": {"command": command}}
+
+
+def read_step(provider, path):
+    if provider == "codex":
+        return shell_step(provider, f"cat {path}")
+    return {"tool": "Read" if provider == "claude" else "read_file", "arguments": {"file_path": str(path)}}
+
+
+def write_step(provider, path):
+    if provider == "codex":
+        patch = f"*** Begin Patch\n*** Add File: {path}\n+written\n*** End Patch"
+        return {"code": f"text(await tools.apply_patch({json.dumps(patch)}))"}
+    arguments = {"file_path": str(path), "content": "written"}
+    return {"tool": "Write" if provider == "claude" else "write_file", "arguments": arguments}
 
 
 class Model:
@@ -77,6 +95,12 @@ class Model:
         (tools / "node").symlink_to(node)
         solar.environment["PATH"] = f"{BIN}:{tools}:/usr/bin:/bin"
         solar.configure(CONFIG)
+        (solar.user_home / ".gemini").mkdir()
+        settings = {
+            "security": {"auth": {"selectedType": "gemini-api-key"}},
+            "privacy": {"usageStatisticsEnabled": False},
+        }
+        (solar.user_home / ".gemini" / "settings.json").write_text(json.dumps(settings))
 
     def script(self, *steps, **by_marker):
         (self._folder / "script.json").write_text(json.dumps(by_marker | {"": steps}))

@@ -7,6 +7,7 @@ from shared import clock, ids
 from shared.config import Config
 from shared.tasks import admission, runs
 from shared.tasks.runs import Ending, Outcome, Report
+from shared.workers import Machine, Site
 from tests.support.raw_client import ref
 
 
@@ -33,6 +34,7 @@ class Gateway:
         self.store = store
         self.clock = clock
         self.workspace = workspace
+        self.site = Site(Machine("/home/user", "/data/solar"), Config())
 
     async def call(self, operation, arguments=None, **beside):
         # A caller with a moved clock mints ids by that clock.
@@ -61,7 +63,7 @@ class Gateway:
         return await self.ok("task.get", {"task_id": task["task_id"], "view": view, **arguments})
 
     async def claim(self):
-        return await self.store.write(admission.claim, "owner", Config())
+        return await self.store.write(admission.claim, "owner", self.site)
 
     async def active(self, **fields):
         task = await self.authorized(**fields)

@@ -6,23 +6,25 @@ import anyio
 from anyio.abc import TaskGroup
 
 from shared.clock import Instant
-from shared.config import Config, ConfigFile
 from shared.errors import Refusal
 from shared.home import Home
 from shared.store import Store, Tx
 from shared.tasks import admission, rows, runs
 from shared.tasks.model import Task
 from shared.tasks.runs import Claim
+from shared.workers import Site
+from worker.duties.survey import Survey
+from worker.failure import NotNow
 from worker.runner import Runner
 
 
 class Dispatch:
     topic = rows.QUEUE_TOPIC
 
-    def __init__(self, store: Store, home: Home, config: ConfigFile, owner: str, tasks: TaskGroup) -> None:
+    def __init__(self, store: Store, home: Home, survey: Survey, owner: str, tasks: TaskGroup) -> None:
         self._store = store
         self._home = home
-        self._config = config
+        self._survey = survey
         self._owner = owner
         self._tasks = tasks
         self._run_ended = anyio.Event()
@@ -31,9 +33,9 @@ class Dispatch:
 
     async def run_once(self) -> None:
         await self._pick_up_lost_claims()
-        config = self._config.current()
+        site = await self._survey.site()
         self._in_doubt = True
-        self._start(await self._store.write(admission.claim, self._owner, config), config)
+        self._start(await self._store.write(admission.claim, self._owner, site), site)
         self._in_doubt = False
 
     async def drain(self) -> None:
@@ -47,21 +49,27 @@ class Dispatch:
     async def _pick_up_lost_claims(self) -> None:
         """A claim that was cancelled, or whose commit failed, may have been stored all the same."""
         if self._in_doubt:
-            self._start(await self._store.write(self._open_claims), self._config.current())
+            self._start(await self._store.write(self._open_claims), await self._survey.site())
             self._in_doubt = False
 
     def _open_claims(self, tx: Tx, now: Instant) -> list[tuple[Task, Claim]]:
         unstarted = (run for run in runs.open_runs(tx) if run.owner == self._owner and run.pid is None)
         return [(rows.get(tx, run.task_id), run.claim) for run in unstarted if run.id not in self.runners]
 
-    def _start(self, claims: list[tuple[Task, Claim]], config: Config) -> None:
+    def _start(self, claims: list[tuple[Task, Claim]], site: Site) -> None:
         for task, claim in claims:
-            self.runners[claim.run_id] = Runner(self._store, self._home, config, task, claim)
+            self.runners[claim.run_id] = Runner(self._store, self._home, site, task, claim)
             self._tasks.start_soon(self._run, claim.run_id)
 
     async def _run(self, run_id: str) -> None:
+        runner = self.runners[run_id]
         try:
-            await self.runners[run_id].run()
+            if isinstance(failure := await runner.run(), NotNow):
+                if failure.code == "sandbox_unavailable":
+                    self._survey.doubt_sandbox()
+                await runner.hand_back(failure)
+            else:
+                await runner.record(failure)
         finally:
             del self.runners[run_id]
             self._run_ended.set()

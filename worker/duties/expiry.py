@@ -1,4 +1,4 @@
-"""Ending the waits that nobody answered."""
+"""Ending the waits that nobody answered, and the holds whose time is up."""
 
 from shared.clock import Instant
 from shared.store import Store
@@ -12,4 +12,4 @@ class Expiry:
         self._store = store
 
     async def run_once(self) -> Instant | None:
-        return await self._store.write(admission.expire_waits)
+        return await self._store.write(admission.end_waits)

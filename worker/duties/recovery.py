@@ -1,16 +1,22 @@
 """Closing the runs whose owner died: end what they left running, and record that nobody knows how they ended."""
 
 import logging
+from contextlib import AsyncExitStack, suppress
 
 import anyio
 import msgspec
 
 from shared import locks
+from shared.config import ConfigFile
 from shared.home import Home
 from shared.processes import Tree
 from shared.store import Store, open_store
-from shared.tasks import runs
+from shared.tasks import rows, runs
 from shared.tasks.runs import Ending, Outcome, Report, Run
+from worker import environment
+from worker.logins import Loan
+from worker.providers import PROVIDERS
+from worker.scratch import Scratch
 
 log = logging.getLogger(__name__)
 
@@ -36,8 +42,7 @@ class Recovery:
         ]
         async with anyio.create_task_group() as tasks:
             for run in orphans:
-                if run.pid is not None:
-                    tasks.start_soon(Tree(run.id, run.pid, run.process_start_time).end)
+                tasks.start_soon(Tree(run.id, run.pid, run.process_start_time).end)
         for run in orphans:
             await self._close(run)
 
@@ -47,10 +52,23 @@ class Recovery:
             ending = msgspec.json.decode(spooled.read_bytes(), type=Ending)
         except (OSError, msgspec.DecodeError):
             ending = _LOST
+        await self._clear_scratch(run)
         await self._store.write(runs.finish, run.claim, ending)
         for leftover in (spooled, self._home.run_input(run.id), self._home.owner_lock(run.owner)):
             leftover.unlink(missing_ok=True)
         log.info("Task %s: its run had lost its owner, and is recorded as %s.", run.task_id[:8], ending.outcome)
+
+    async def _clear_scratch(self, run: Run) -> None:
+        scratch = Scratch(self._home.run_scratch(run.id))
+        if scratch.lent_login.exists():
+            name = (await self._store.glance(rows.get, run.task_id)).spec.provider
+            variables = environment.for_run(run.id, ConfigFile(self._home.config).current().provider(name), self._home)
+            # Its CLI may have refreshed the login just before the crash, and ending a loan gives that back.
+            async with AsyncExitStack() as stack:
+                with suppress(OSError):
+                    if login := PROVIDERS[name].login:
+                        await Loan.open(login, variables, scratch, self._home.login_lock(name), stack)
+        await scratch.remove()
 
 
 async def run_alone(home: Home) -> None:

@@ -1,41 +1,50 @@
 """What the agent CLIs have in common: a prompt on standard input, and JSON events on standard output."""
 
+import json
+import re
 from abc import abstractmethod
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
-
-import msgspec
+from typing import Any, ClassVar
 
 from shared import text
 from shared.limits import MIB
-from shared.lines import Lines
+from shared.lines import Lines, TooLong
 from shared.tasks.model import Task
 from shared.tasks.runs import Checkpoint
+from worker.failure import Failure
 from worker.output import Output
-from worker.providers.base import Failure, Provider
+from worker.providers.base import Provider
 
 # It comes first also because a CLI takes a prompt that starts with a slash for one of its own commands.
 _PREAMBLE = """\
 You are working unattended, so nobody can answer a question. Your last message is all that the person who asked \
 will read: make it the whole answer."""
 
-_EVENT_BYTES = 64 * MIB
+_AUTHENTICATION = re.compile(
+    r"\b401\b|unauthori[sz]ed|unauthenticated|authenticat|not (logged|signed) in|(log|sign) ?in (again|required)|/login"
+    r"|(invalid|missing|incorrect)[ _](x-)?api[ _-]key|api[ _]key (is )?not valid|auth method|\w+_API_KEY",
+    re.IGNORECASE,
+)
+_USAGE_LIMIT = re.compile(
+    r"\b429\b|(usage|rate)[ _]limit|hit your .{0,20}limit|quota|resource_exhausted|credit balance", re.IGNORECASE
+)
+
+EVENT_BYTES = 64 * MIB
 _STEP_CHARS = 200
 _DENIALS_LISTED = 10
 
 
 class Agent(Provider):
-    def __init__(self, task: Task, output: Output) -> None:
-        super().__init__(task, output)
-        self._lines = Lines(_EVENT_BYTES)
-        # The latest message: the answer, unless the agent turns out to go on.
-        self._message = ""
-        self._finished = False
-        self._failure: Failure | None = None
+    login_help: ClassVar[str]
 
-    @abstractmethod
-    def arguments(self, owners_arguments: Sequence[str]) -> list[str]: ...
+    def __init__(self, task: Task, output: Output, heading: list[str]) -> None:
+        super().__init__(task, output, heading)
+        self._lines = Lines(EVENT_BYTES)
+        # The latest message is the answer. It is shown as progress only once the agent turns out to go on.
+        self._message = ""
+        self._is_shown = False
+        self._finished = False
+        self._complaint: str | None = None
+        self._refused_logins = 0
 
     @abstractmethod
     def on_event(self, event: Any) -> None:
@@ -45,11 +54,13 @@ class Agent(Provider):
         self.checkpoint = Checkpoint(_brief(conversation_id))
 
     def said(self, message: str) -> None:
+        self._refused_logins = 0
         if message != self._message:
             self._move_on()
-            self._message = message
+            self._message, self._is_shown = message, False
 
     def did(self, step: str) -> None:
+        self._refused_logins = 0
         self._move_on()
         self.output.remark(f"> {_brief(step)}\n")
         self.checkpoint = Checkpoint(self.checkpoint.conversation_id if self.checkpoint else None, _brief(step))
@@ -58,47 +69,68 @@ class Agent(Provider):
         if len(self.report.denied_tool_calls) < _DENIALS_LISTED:
             self.report.denied_tool_calls.append(_brief(step))
 
+    def retries(self, complaint: str) -> None:
+        self.output.remark(f"{complaint}\n")
+        self._refused_logins += bool(_AUTHENTICATION.search(complaint))
+        # One refusal is how a CLI learns to refresh its token. After a second, it would only go on for minutes.
+        if self._refused_logins > 1:
+            self.hopeless = self._sorted(complaint, "provider_failed")
+
     def finished(self) -> None:
-        self._finished, self._failure = True, None
+        self._finished, self._complaint = True, None
 
-    def failed(self, message: str) -> None:
-        if message == self._message:
-            self._message = ""
-        self._failure = Failure("provider_failed", message)
+    def failed(self, complaint: str) -> None:
+        self._is_shown |= complaint == self._message
+        self._complaint = complaint
 
-    def input(self) -> str:
+    def model_arguments(self) -> list[str]:
+        return [f"--model={self.task.spec.model}"] if self.task.spec.model else []
+
+    def input(self, context: list[str]) -> str:
         brief = "\n".join(f"{name}: {value}" for name, value in self.task.spec.brief().items())
-        return "\n\n".join(filter(None, (_PREAMBLE, brief, self.task.instructions)))
-
-    def invocation(self, owners_arguments: Sequence[str], input_file: Path) -> tuple[list[str], Path]:
-        return self.arguments(owners_arguments), input_file
+        return "\n\n".join(filter(None, (_PREAMBLE, *context, brief, self.task.instructions)))
 
     def on_stdout(self, data: bytes) -> None:
         for line in self._lines.feed(data):
-            if line is None:
-                self.output.remark(f"An event of more than {_EVENT_BYTES // MIB} MiB was left out.\n")
-                continue
-            try:
-                event = msgspec.json.decode(line)
-            except (ValueError, RecursionError):
-                self.output.remark(line.decode(errors="replace") + "\n")
+            if isinstance(line, TooLong):
+                self.output.remark(f"An event of more than {EVENT_BYTES // MIB} MiB was left out.\n")
             else:
-                self.on_event(event)
+                self.parse(line)
+
+    def parse(self, raw: bytes) -> None:
+        try:
+            # The lenient parser: half an emoji, or a raw newline in a string, must not cost a whole answer.
+            event = json.loads(raw.decode(errors="replace"), strict=False)
+        except (ValueError, RecursionError):
+            self.output.remark(raw.decode(errors="replace") + "\n")
+        else:
+            self.on_event(event)
 
     def conclude(self, exit_code: int) -> Failure | None:
         self.on_stdout(b"\n")
-        exited_badly = super().conclude(exit_code)
-        failure = self._failure or exited_badly
+        failure = super().conclude(exit_code)
+        if self._complaint is not None:
+            failure = self._sorted(self._complaint, "provider_failed")
+        elif failure is not None:
+            failure = self._sorted(failure.message, failure.code)
         if self._finished and self._message.strip():
-            self.output.answer(self._message, end="" if self._message.endswith("\n") else "\n")
+            answer = "\n".join([*self.heading, "", self._message]) if self.heading else self._message
+            self.output.answer(answer, end="" if answer.endswith("\n") else "\n")
             return failure
         self._move_on()
         return failure or Failure("empty_result", "The agent ended without an answer.")
 
+    def _sorted(self, complaint: str, otherwise: str) -> Failure:
+        if _USAGE_LIMIT.search(complaint):
+            return Failure("provider_usage_limit", complaint)
+        if _AUTHENTICATION.search(complaint):
+            return Failure("provider_authentication", f"{complaint}\n{self.login_help}")
+        return Failure(otherwise, complaint)
+
     def _move_on(self) -> None:
-        if self._message:
+        if self._message and not self._is_shown:
             self.output.remark(f"{self._message}\n")
-        self._message = ""
+        self._is_shown = True
 
 
 def count(usage: dict[str, Any], name: str) -> int:
@@ -107,7 +139,7 @@ def count(usage: dict[str, Any], name: str) -> int:
 
 
 def tool_call(name: object, arguments: object) -> str:
-    return f"{name} {msgspec.json.encode(arguments).decode()}"
+    return f"{name} {json.dumps(arguments, ensure_ascii=False)}"
 
 
 def _brief(step: str) -> str:

@@ -1,39 +1,68 @@
-"""What the runner needs of a provider. One instance serves one run, and does no I/O of its own."""
+"""What the runner needs of a provider. One instance serves one run, and starts no process of its own."""
 
 import codecs
 import signal
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from pathlib import Path
+from typing import ClassVar
 
 from msgspec import Struct
 
 from shared.tasks.model import Task
-from shared.tasks.runs import Checkpoint, Outcome, Report
+from shared.tasks.runs import Checkpoint, Report
+from shared.tasks.spec import READER_PROFILES, Profile
+from worker.failure import Failure
+from worker.logins import Login
 from worker.output import Output
 
 
-class Failure(Struct, frozen=True):
-    code: str
-    message: str
-    outcome: Outcome = Outcome.FAILED
+class Setting(Struct, frozen=True, kw_only=True):
+    """Where and how a run takes place. Paths are as the program will see them."""
+
+    profile: Profile
+    sandboxed: bool
+    can_nest_sandbox: bool
+    folder: str
+    other_folders: tuple[str, ...]
+    home: str
+    owners_arguments: tuple[str, ...]
+    input_file: Path
+
+    @property
+    def reads_only(self) -> bool:
+        return self.profile in READER_PROFILES
 
 
 class Provider(ABC):
-    def __init__(self, task: Task, output: Output) -> None:
+    # Whether the input file is the program's standard input.
+    reads_input: ClassVar[bool] = True
+    login: ClassVar[Login | None] = None
+    # Variables that would lead the CLI out of a private home.
+    home_variables: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, task: Task, output: Output, heading: list[str]) -> None:
         self.task = task
         self.output = output
+        self.heading = heading
         self.report = Report()
         self.checkpoint: Checkpoint | None = None
+        # Set as soon as it is plain that the program should be stopped, since going on cannot help.
+        self.hopeless: Failure | None = None
         self._stderr = text_decoder()
 
     @abstractmethod
-    def input(self) -> str:
+    def input(self, context: list[str]) -> str:
         """The text of the run's input file."""
 
     @abstractmethod
-    def invocation(self, owners_arguments: Sequence[str], input_file: Path) -> tuple[list[str], Path]:
-        """The program's arguments, and its standard input."""
+    def arguments(self, setting: Setting) -> list[str]: ...
+
+    def variables(self, setting: Setting) -> dict[str, str]:
+        return {}
+
+    def home_files(self, setting: Setting, users_variables: dict[str, str]) -> dict[str, bytes]:
+        """What a private home holds beside the login, by relative path. This may read the user's own settings."""
+        return {}
 
     @abstractmethod
     def on_stdout(self, data: bytes) -> None: ...

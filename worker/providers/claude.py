@@ -1,29 +1,80 @@
 """Claude Code."""
 
-from collections.abc import Sequence
+import sys
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
+import msgspec
+
+from shared import text
 from shared.tasks.runs import Usage
+from shared.tasks.spec import Profile
+from worker.logins import Document, Login
 from worker.providers.agent import Agent, count, tool_call
+from worker.providers.base import Setting
+
+
+def _expires_at(login: Document) -> float | None:
+    match login:
+        case {"claudeAiOauth": {"expiresAt": int(milliseconds)}}:
+            return milliseconds / 1000
+    return None
+
+
+class _Account(msgspec.Struct, rename="camel"):
+    """What a login to the Console, rather than a subscription, leaves in `~/.claude.json`."""
+
+    primary_api_key: str
 
 
 class Claude(Agent):
-    def arguments(self, owners_arguments: Sequence[str]) -> list[str]:
-        model = self.task.spec.model
-        return [
-            *owners_arguments,
-            *("--print", "--output-format=stream-json", "--verbose"),
+    login = Login(
+        ".claude/.credentials.json",
+        refresh_token=("claudeAiOauth", "refreshToken"),
+        expires_at=_expires_at,
+        folder_variable="CLAUDE_CONFIG_DIR",
+        keychain_service="Claude Code-credentials" if sys.platform == "darwin" else None,
+        not_lent=("mcpOAuth",),
+    )
+    home_variables = ("CLAUDE_CONFIG_DIR",)
+    login_help = (
+        "Run `claude auth login`. Or put the token from `claude setup-token` in the secrets file as "
+        "CLAUDE_CODE_OAUTH_TOKEN, and list that in providers.claude.pass_env."
+    )
+
+    def arguments(self, setting: Setting) -> list[str]:
+        if setting.reads_only:
+            tools = "" if setting.profile is Profile.TEXT_REVIEW else "Read,Grep,Glob"
+            profile = [
+                "--restricted",
+                "--strict-mcp-config",
+                "--disable-slash-commands",
+                "--permission-mode=dontAsk",
+                f"--tools={tools}",
+            ]
+        else:
             # Unlike bypassing permissions, this keeps the user's deny rules, and works as root.
-            *("--permission-mode=acceptEdits", "--allowedTools=Bash"),
-            *([f"--model={model}"] if model else []),
+            profile = ["--permission-mode=acceptEdits", "--allowedTools=Bash"]
+        return [
+            *setting.owners_arguments,
+            *("--print", "--output-format=stream-json", "--verbose", *profile),
+            *(f"--add-dir={folder}" for folder in setting.other_folders),
+            *self.model_arguments(),
         ]
+
+    def home_files(self, setting: Setting, users_variables: dict[str, str]) -> dict[str, bytes]:
+        with suppress(OSError, ValueError):
+            account = msgspec.json.decode((Path.home() / ".claude.json").read_bytes(), type=_Account)
+            return {".claude.json": msgspec.json.encode(account)}
+        return {}
 
     def on_event(self, event: Any) -> None:
         match event:
             case {"type": "system", "subtype": "init", "session_id": str(session_id)}:
                 self.began(session_id)
             case {"type": "system", "subtype": "api_retry", "error": str(error)}:
-                self.did(f"retrying after {error}")
+                self.retries(f"Retrying after {error}.")
             case {"type": "assistant", "message": {"content": list(blocks)}}:
                 for block in blocks:
                     match block:
@@ -58,4 +109,4 @@ class Claude(Agent):
 
 def _usage(model: str, used: dict[str, Any]) -> Usage:
     names = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens", "outputTokens")
-    return Usage(model, *(count(used, name) for name in names))
+    return Usage(text.storable(model), *(count(used, name) for name in names))

@@ -1,20 +1,52 @@
 """Codex."""
 
-from collections.abc import Sequence
+import base64
+from contextlib import suppress
 from typing import Any
 
+import msgspec
+
 from shared.tasks.runs import Usage
+from shared.tasks.spec import Profile
+from worker.logins import Document, Login
 from worker.providers.agent import Agent, count, tool_call
+from worker.providers.base import Setting
+
+# Whatever would start another program, or reach past the model.
+_OFF_FOR_READERS = ("hooks", "plugins", "apps", "browser_use", "computer_use", "image_generation", "daemon_auto_start")
+
+
+def _expires_at(login: Document) -> float | None:
+    with suppress(LookupError, TypeError, AttributeError, ValueError):
+        claims = login["tokens"]["access_token"].split(".")[1]
+        return float(msgspec.json.decode(base64.urlsafe_b64decode(claims + "=="))["exp"])
+    return None
 
 
 class Codex(Agent):
-    def arguments(self, owners_arguments: Sequence[str]) -> list[str]:
-        model = self.task.spec.model
+    login = Login(".codex/auth.json", ("tokens", "refresh_token"), _expires_at, folder_variable="CODEX_HOME")
+    home_variables = ("CODEX_HOME",)
+    login_help = (
+        "Run `codex login -c cli_auth_credentials_store=file`, or list CODEX_API_KEY in providers.codex.pass_env."
+    )
+
+    def arguments(self, setting: Setting) -> list[str]:
+        # With no API to reach, it would otherwise retry for ever.
+        settings = ["approval_policy=never", "features.unbounded_connection_retries=false"]
+        if setting.reads_only:
+            sandbox = "read-only" if setting.can_nest_sandbox else "danger-full-access"
+            profile = ["--ignore-user-config", "--ignore-rules"]
+            settings += ['web_search="disabled"', *(f"features.{name}=false" for name in _OFF_FOR_READERS)]
+            if setting.profile is not Profile.ASK:
+                settings.append("project_doc_max_bytes=0")  # What is under review gives the reviewer no orders.
+        elif setting.sandboxed:
+            sandbox, profile = "danger-full-access", []  # Solar's sandbox knows the scopes, and is the one that binds.
+        else:
+            sandbox, profile = "workspace-write", [f"--add-dir={folder}" for folder in setting.other_folders]
         return [
-            "exec",
-            *owners_arguments,
-            *("--json", "--skip-git-repo-check", "--sandbox=workspace-write", "-c", "approval_policy=never"),
-            *([f"--model={model}"] if model else []),
+            *("exec", *setting.owners_arguments, "--json", "--skip-git-repo-check", f"--sandbox={sandbox}", *profile),
+            *(word for pair in settings for word in ("-c", pair)),
+            *self.model_arguments(),
             "-",
         ]
 
@@ -34,7 +66,7 @@ class Codex(Agent):
                 self.did(tool_call("edit", changes))
             # An `error` event is not always the end, so only `turn.failed` fails the run.
             case {"type": "error", "message": str(message)}:
-                self.output.remark(f"{message}\n")
+                self.retries(message)
             case {"type": "turn.failed", "error": {"message": str(message)}}:
                 self.failed(message)
             case {"type": "turn.completed", "usage": dict(used)}:

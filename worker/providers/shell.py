@@ -1,25 +1,24 @@
 """The instructions are a `sh` script, and its standard output is the result."""
 
-import os
-from collections.abc import Sequence
-from pathlib import Path
-
 from shared.tasks.model import Task
+from worker.failure import Failure
 from worker.output import Output
-from worker.providers.base import Failure, Provider, text_decoder
+from worker.providers.base import Provider, Setting, text_decoder
 
 
 class Shell(Provider):
-    def __init__(self, task: Task, output: Output) -> None:
-        super().__init__(task, output)
+    # From standard input, the first command that reads would swallow the rest of the script.
+    reads_input = False
+
+    def __init__(self, task: Task, output: Output, heading: list[str]) -> None:
+        super().__init__(task, output, heading)
         self._stdout = text_decoder()
 
-    def input(self) -> str:
+    def input(self, context: list[str]) -> str:
         return self.task.instructions
 
-    def invocation(self, owners_arguments: Sequence[str], input_file: Path) -> tuple[list[str], Path]:
-        # On standard input, the first command that reads would swallow the rest of the script.
-        return [*owners_arguments, str(input_file)], Path(os.devnull)
+    def arguments(self, setting: Setting) -> list[str]:
+        return [*setting.owners_arguments, str(setting.input_file)]
 
     def on_stdout(self, data: bytes) -> None:
         self.output.answer(self._stdout.decode(data))

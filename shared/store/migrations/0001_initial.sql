@@ -5,11 +5,15 @@ CREATE TABLE tasks (
     row_version         BIGINT NOT NULL,
     workspace           TEXT NOT NULL,
     status              TEXT NOT NULL,
+    last_event          TEXT NOT NULL,
     title               TEXT NOT NULL,
     search_text         TEXT NOT NULL,
     urgency             INTEGER NOT NULL,
     digest              TEXT NOT NULL,
+    profile             TEXT NOT NULL,
     risk                TEXT NOT NULL,
+    risk_reason         TEXT NOT NULL,
+    sandboxed           BOOLEAN NOT NULL,
     origin_channel      TEXT NOT NULL,
     created_at          BIGINT NOT NULL,
     updated_at          BIGINT NOT NULL,
@@ -19,18 +23,28 @@ CREATE TABLE tasks (
     authorized_digest   TEXT,
     waiting_since       BIGINT,
     waiting_expires_at  BIGINT,
+    held_by             TEXT,
+    held_until          BIGINT,
+    blocked_since       BIGINT,
     cancel_requested_at BIGINT,
+    subtask_round       BIGINT,
+    parent_id           TEXT REFERENCES tasks (id),
+    parent_round        BIGINT,
     spec_json           TEXT NOT NULL,
     instructions        TEXT NOT NULL,
     CONSTRAINT runs_only_what_was_approved CHECK (
         (status <> 'queued' AND status <> 'active') OR COALESCE(approved_digest, '') = digest
     ),
-    CONSTRAINT only_the_queued_wait CHECK (waiting_since IS NULL OR status = 'queued')
+    CONSTRAINT only_the_queued_wait CHECK (COALESCE(waiting_since, held_until, blocked_since) IS NULL OR status = 'queued')
 );
 CREATE INDEX tasks_by_age ON tasks (created_at);
 CREATE INDEX tasks_by_workspace ON tasks (workspace, created_at);
 CREATE INDEX tasks_by_status ON tasks (status, created_at);
-CREATE INDEX tasks_claimable ON tasks (workspace, urgency, created_at) WHERE status = 'queued' AND waiting_since IS NULL;
+CREATE INDEX tasks_claimable ON tasks (workspace, urgency, created_at)
+    WHERE status = 'queued' AND waiting_since IS NULL AND held_by IS NULL;
+CREATE INDEX tasks_held ON tasks (held_until) WHERE held_until IS NOT NULL;
+CREATE INDEX tasks_blocked ON tasks (blocked_since) WHERE blocked_since IS NOT NULL;
+CREATE INDEX tasks_by_parent ON tasks (parent_id) WHERE parent_id IS NOT NULL;
 CREATE INDEX tasks_waiting ON tasks (waiting_since) WHERE waiting_since IS NOT NULL;
 CREATE INDEX tasks_expiring ON tasks (waiting_expires_at) WHERE waiting_expires_at IS NOT NULL;
 
@@ -89,11 +103,17 @@ CREATE TABLE result_chunks (
 );
 
 CREATE TABLE workers (
-    id          TEXT PRIMARY KEY,
-    pid         BIGINT NOT NULL,
-    version     TEXT NOT NULL,
-    started_at  BIGINT NOT NULL,
-    agents_json TEXT NOT NULL
+    id           TEXT PRIMARY KEY,
+    pid          BIGINT NOT NULL,
+    version      TEXT NOT NULL,
+    started_at   BIGINT NOT NULL,
+    machine_json TEXT NOT NULL
+);
+
+CREATE TABLE pool_policies (
+    revision    BIGINT PRIMARY KEY,
+    applied_at  BIGINT NOT NULL,
+    policy_json TEXT NOT NULL
 );
 
 CREATE TABLE approvals (
@@ -126,8 +146,13 @@ CREATE TABLE journal (
     expires_at   BIGINT NOT NULL,
     approval_id  TEXT,
     data_json    TEXT,
+    -- For an effect outside the database: who began it, when it must be over, and how it failed if it did.
+    owner        TEXT,
+    deadline_at  BIGINT,
+    refusal_code TEXT,
+    refusal_hint TEXT,
     PRIMARY KEY (scope, operation_id),
-    CONSTRAINT done_or_waiting CHECK (data_json IS NOT NULL OR approval_id IS NOT NULL)
+    CONSTRAINT done_begun_or_waiting CHECK (COALESCE(data_json, owner, approval_id) IS NOT NULL)
 );
 CREATE INDEX journal_by_approval ON journal (approval_id) WHERE approval_id IS NOT NULL;
 

@@ -1,0 +1,43 @@
+"""`solar pool`: the pool's policy, by hand."""
+
+from typing import Any
+
+import click
+
+from gateway.call import Request
+from gateway.cli import consent, fields, render
+from gateway.cli.options import Command
+from gateway.cli.session import Session, in_session
+from gateway.operations.pool import Propose, Proposed
+from shared.tasks.policy import Policy
+
+
+@click.command(cls=Command, params=fields.options_for(Propose))
+@in_session
+async def pool(session: Session, /, **given: Any) -> None:
+    """Show the pool's policy. With options, propose a new one and apply it; you are asked about each step."""
+    policy = await session.call("async_execution.get", Policy)
+    if changes := {name: value for name, value in given.items() if value is not None}:
+        arguments: dict[str, object] = {"global_capacity": policy.global_capacity} | changes
+        proposed = await session.send(
+            Request(operation="async_execution.propose", arguments=arguments, show_form=consent.show_form), Proposed
+        )
+        arguments = {"revision": proposed.revision, "proposal_digest": proposed.proposal_digest}
+        await session.send(
+            Request(operation="async_execution.apply", arguments=arguments, show_form=consent.show_form), dict
+        )
+        policy = await session.call("async_execution.get", Policy)
+    session.show(_show, policy)
+
+
+def _show(policy: Policy) -> None:
+    render.fields(
+        {
+            "revision": policy.revision,
+            "global capacity": policy.global_capacity,
+            "provider limits": ", ".join(f"{name} {limit}" for name, limit in policy.provider_capacity.items())
+            or "none",
+            "exclusive wait": f"{policy.exclusive_wait_seconds} s",
+            "reader profiles": ", ".join(policy.enabled_reader_profiles) or "none",
+        }
+    )

@@ -1,0 +1,150 @@
+"""Changing the pool's policy: a proposal is written to a file, and a second consent applies exactly that."""
+
+from pathlib import Path
+from typing import Annotated
+
+import anyio
+import msgspec
+from msgspec import Meta, Struct
+
+from gateway.arguments import Arguments
+from gateway.call import Call
+from gateway.operations.fields import Slug, between
+from gateway.operations.registry import Authority, Prepared, operation
+from shared import files, ids
+from shared.approvals import Question
+from shared.config import AGENTS
+from shared.errors import Code, Refusal
+from shared.limits import KIB
+from shared.store import Store, Tx
+from shared.tasks import policy, rows
+from shared.tasks.policy import Capacity, ExclusiveWait, Policy, ReaderProfile
+
+_PROPOSAL_BYTES = 64 * KIB
+
+
+class ProviderLimit(Arguments, frozen=True, kw_only=True):
+    provider: Slug
+    limit: Capacity
+
+
+class Propose(Arguments, frozen=True, kw_only=True):
+    global_capacity: Capacity
+    provider_limits: Annotated[tuple[ProviderLimit, ...], Meta(max_length=16)] | None = None
+    exclusive_wait_seconds: ExclusiveWait | None = None
+    enabled_reader_profiles: Annotated[tuple[ReaderProfile, ...], Meta(max_length=16)] | None = None
+
+
+class Proposed(Struct):
+    revision: int
+    proposal_digest: str
+    path: str
+    next: str
+    proposed: bool = True
+    applied: bool = False
+
+
+class Apply(Arguments, frozen=True, kw_only=True):
+    revision: Annotated[int, between(1, 1_000_000)]
+    proposal_digest: Annotated[str, Meta(min_length=64, max_length=64, description="From async_execution.propose.")]
+
+
+class Applied(Policy, frozen=True):
+    applied: bool = True
+
+
+@operation("async_execution.get", Authority.READ)
+def get(tx: Tx, args: Arguments, call: Call) -> Policy:
+    """Read the pool's policy: its capacity, provider limits, exclusive wait and reader profiles."""
+    return policy.applied(tx)
+
+
+def _next_policy(tx: Tx, args: Propose) -> Policy:
+    current = policy.applied(tx)
+    changes: dict[str, object] = {"revision": current.revision + 1, "global_capacity": args.global_capacity}
+    if args.provider_limits is not None:
+        limits = {entry.provider.lower(): entry.limit for entry in args.provider_limits}
+        if len(limits) < len(args.provider_limits) or not limits.keys() <= {*AGENTS, "shell"}:
+            raise Refusal(Code.POLICY_INVALID, f"provider_limits: each of {', '.join(AGENTS)} and shell, at most once.")
+        changes["provider_capacity"] = limits
+    if args.exclusive_wait_seconds is not None:
+        changes["exclusive_wait_seconds"] = args.exclusive_wait_seconds
+    if args.enabled_reader_profiles is not None:
+        changes["enabled_reader_profiles"] = tuple(sorted(set(args.enabled_reader_profiles)))
+    return msgspec.structs.replace(current, **changes)
+
+
+def _describe(question: str, wanted: Policy) -> Question:
+    limits = ", ".join(f"{name} {limit}" for name, limit in wanted.provider_capacity.items())
+    return Question(
+        f"{question}\n\nRuns at once: {wanted.global_capacity}\nProvider limits: {limits or 'none'}\n"
+        f"A blocked task goes first after: {wanted.exclusive_wait_seconds} seconds\n"
+        f"Readers that share the pool: {', '.join(wanted.enabled_reader_profiles) or 'none'}"
+    )
+
+
+def _may_it_be_proposed(tx: Tx, args: Propose, call: Call) -> Question:
+    return _describe("Propose this policy for the pool? Nothing changes until it is applied.", _next_policy(tx, args))
+
+
+async def _write_proposal(proposal: Policy, call: Call) -> Proposed:
+    path = call.home.policy_proposal
+    try:
+        await anyio.to_thread.run_sync(files.replace, path, msgspec.json.format(msgspec.json.encode(proposal)) + b"\n")
+    except OSError as error:
+        raise Refusal(Code.STATE_UNAVAILABLE, f"{path}: {error.strerror}.") from error
+    step = "Call async_execution.apply with this revision and proposal_digest."
+    return Proposed(proposal.revision, ids.digest(proposal), str(path), step)
+
+
+@operation(
+    "async_execution.propose",
+    Authority.PERSON,
+    refusals=(Code.POLICY_INVALID,),
+    question=_may_it_be_proposed,
+    effect=_write_proposal,
+)
+def propose(tx: Tx, args: Propose, call: Call) -> Policy:
+    """Propose the pool's next policy. Fields that are left out keep their applied values.
+
+    Nothing changes until async_execution.apply.
+    """
+    return _next_policy(tx, args)
+
+
+def _read_proposal(path: Path) -> Policy:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            return msgspec.json.decode(file.read(_PROPOSAL_BYTES), type=Policy)
+    except FileNotFoundError:
+        raise Refusal(Code.PROPOSAL_MISSING) from None
+    except (OSError, ValueError, RecursionError) as error:
+        raise Refusal(Code.POLICY_INVALID, f"{path}: {error}.") from error
+
+
+async def _find_proposal(store: Store, args: Apply, call: Call) -> Policy:
+    proposal = await anyio.to_thread.run_sync(_read_proposal, call.home.policy_proposal)
+    if (proposal.revision, ids.digest(proposal)) != (args.revision, args.proposal_digest):
+        raise Refusal(Code.PROPOSAL_CHANGED)
+    return proposal
+
+
+def _may_it_be_applied(tx: Tx, args: Prepared[Apply, Policy], call: Call) -> Question:
+    if args.found.revision != policy.applied(tx).revision + 1:
+        raise Refusal(Code.PROPOSAL_CHANGED)
+    return _describe("Apply this policy to the pool?", args.found)
+
+
+@operation(
+    "async_execution.apply",
+    Authority.PERSON,
+    refusals=(Code.PROPOSAL_MISSING, Code.PROPOSAL_CHANGED, Code.POLICY_INVALID),
+    prepare=_find_proposal,
+    question=_may_it_be_applied,
+)
+def apply(tx: Tx, args: Prepared[Apply, Policy], call: Call) -> Applied:
+    """Apply a proposed policy, if its file still holds exactly that. A lower capacity stops nothing that runs."""
+    _may_it_be_applied(tx, args, call)
+    policy.apply(tx, args.found, call.now)
+    tx.wake(rows.QUEUE_TOPIC)
+    return Applied(**msgspec.structs.asdict(args.found))

@@ -1,0 +1,161 @@
+"""The fields with which a caller says what a task touches, and the look at the disk that pins them down."""
+
+import hashlib
+import os
+from typing import Annotated, Literal
+
+import anyio
+from msgspec import Meta
+
+from gateway.arguments import Arguments
+from gateway.operations.fields import AbsolutePath, Instructions, ModelName, Slug, Title, line
+from shared import paths, text
+from shared.config import AgentName
+from shared.errors import Code, Refusal
+from shared.git import Git, GitError
+from shared.home import Home
+from shared.tasks import spec
+
+_EVIDENCE_BYTES = 98_304
+
+Rules = Annotated[
+    tuple[Annotated[str, line(1000)], ...], Meta(max_length=32, description="What a review must hold to.")
+]
+Ref = Annotated[str, line(200, "A commit, branch or tag, resolved when the task is stored.")]
+
+
+class AccessPolicy(Arguments, frozen=True, kw_only=True):
+    mode: Literal["read", "write"]
+    scopes: Annotated[tuple[AbsolutePath, ...], Meta(max_length=32, description="What it reads, or writes.")] = ()
+    resources: Annotated[
+        tuple[Slug, ...], Meta(max_length=32, description="What only one task may use at a time.")
+    ] = ()
+
+
+class Ask(Arguments, frozen=True, kw_only=True):
+    folder: AbsolutePath | None = None
+    model: ModelName | None = None
+
+
+class Evidence(Arguments, frozen=True, kw_only=True):
+    source_path: AbsolutePath
+    content: Annotated[str, Meta(max_length=_EVIDENCE_BYTES, pattern=r"^[^\x00]*$")]
+    sha256: Annotated[str, Meta(min_length=64, max_length=64, description="Of the content as UTF-8, in hex.")]
+
+
+class Target(Arguments, frozen=True, kw_only=True):
+    repository: Annotated[AbsolutePath, Meta(description="An absolute path; by default, the task's folder.")] | None = (
+        None
+    )
+    commit: Ref | None = None
+    base: Annotated[str, line(200, "Adds the diff since the history left this ref.")] | None = None
+    working_tree: Annotated[bool, Meta(description="Review a snapshot of uncommitted work in place of a commit.")] = (
+        False
+    )
+    rules: Rules = ()
+
+
+class Review(Target, frozen=True, kw_only=True):
+    profile: Literal["repository_readonly_v1", "text_only_review_v1"] | None = None
+    model: ModelName | None = None
+    evidence: Annotated[tuple[Evidence, ...], Meta(max_length=128, description="All that a text review sees.")] = ()
+
+
+class Reviewer(Arguments, frozen=True, kw_only=True):
+    key: Slug
+    title: Title
+    instructions: Instructions
+    provider: AgentName
+    model: ModelName | None = None
+    rules: Rules = ()
+
+
+class ReviewBatch(Target, frozen=True, kw_only=True):
+    reviews: Annotated[tuple[Reviewer, ...], Meta(min_length=1, max_length=5)]
+
+
+async def real_path(path: str) -> str:
+    return await anyio.to_thread.run_sync(os.path.realpath, path)
+
+
+async def real_folder(folder: str) -> str:
+    real = await real_path(folder)
+    if not (_is_text(real) and await anyio.to_thread.run_sync(os.path.isdir, real)):
+        raise Refusal(Code.FOLDER_INVALID)
+    return real
+
+
+async def resolve_access(given: AccessPolicy) -> spec.AccessPolicy:
+    scopes = sorted({await real_path(scope) for scope in given.scopes})
+    if not all(map(_is_text, scopes)):
+        raise Refusal(Code.ACCESS_POLICY_INVALID, "access_policy.scopes: a real path is not UTF-8.")
+    return spec.AccessPolicy(given.mode, tuple(scopes), tuple(sorted(set(given.resources))))
+
+
+async def resolve_review(given: Review | ReviewBatch, folder: str, home: Home) -> tuple[str, spec.Review]:
+    """The folder that the review is of, and the review with every ref made a commit."""
+    if isinstance(given, Review) and (given.evidence or given.profile == "text_only_review_v1"):
+        return folder, await _text_review(given)
+    reviewers = tuple(
+        spec.Reviewer(one.key, one.title, one.instructions, one.provider, one.model, one.rules)
+        for one in (given.reviews if isinstance(given, ReviewBatch) else ())
+    )
+    if any(len({getattr(one, name) for one in reviewers}) < len(reviewers) for name in ("key", "title")):
+        raise _invalid("review_batch.reviews: keys must differ, and so must titles.")
+    if given.working_tree and given.commit not in (None, "HEAD"):
+        raise _invalid("commit: leave it out with working_tree.")
+    git = await repository_around(given.repository or folder, _invalid("repository: a git repository with a commit."))
+    commit = await _commit(git, given.commit or "HEAD", "commit")
+    base = snapshot_of = None
+    if given.base is not None:
+        base = await _commit(git, given.base, "base")
+        base = await git.find("merge-base", base, commit) or base
+    if given.working_tree:
+        snapshot_of, base = commit, base or commit
+        try:
+            commit = await git.with_snapshots(home).snapshot(commit, "Uncommitted work", _is_shown)
+        except GitError:
+            raise _invalid("working_tree: git could not read all of the working tree.") from None
+    return str(git.root), spec.Review(commit, base, snapshot_of, given.rules, reviewers=reviewers)
+
+
+async def repository_around(folder: str, otherwise: Refusal) -> Git:
+    try:
+        git = await Git.around(folder)
+    except GitError:
+        raise otherwise from None
+    if not _is_text(str(git.root)) or await git.commit_of("HEAD") is None:
+        raise otherwise
+    return git
+
+
+async def _text_review(given: Review) -> spec.Review:
+    of_a_repository = given.repository or given.commit or given.base or given.working_tree
+    if not given.evidence or of_a_repository or given.profile == "repository_readonly_v1":
+        raise _invalid("review: text_only_review_v1 takes evidence, and repository_readonly_v1 takes a commit.")
+    if sum(len(item.content.encode()) for item in given.evidence) > _EVIDENCE_BYTES:
+        raise _invalid(f"review.evidence: at most {_EVIDENCE_BYTES} bytes in all.")
+    evidence = []
+    for position, item in enumerate(given.evidence):
+        if hashlib.sha256(item.content.encode()).hexdigest() != item.sha256.lower():
+            raise _invalid(f"review.evidence[{position}].sha256: it is not the hash of the content.")
+        evidence.append(spec.Evidence(await real_path(item.source_path), item.content, item.sha256.lower()))
+    return spec.Review(rules=given.rules, evidence=tuple(evidence))
+
+
+async def _commit(git: Git, ref: str, field: str) -> str:
+    if (commit := await git.commit_of(ref)) is None:
+        raise _invalid(f"{field}: a commit, branch or tag that the repository has.")
+    return commit
+
+
+def _is_text(path: str) -> bool:
+    return text.storable(path) == path
+
+
+def _is_shown(path: str) -> bool:
+    return not any(map(paths.is_hidden_name, path.split("/")))
+
+
+def _invalid(hint: str) -> Refusal:
+    return Refusal(Code.REVIEW_INPUT_INVALID, hint)

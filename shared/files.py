@@ -1,0 +1,40 @@
+"""Writing and removing files safely."""
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+
+def replace(path: Path, content: bytes) -> None:
+    """Give a private file new content: all of it, durably, or none."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        replace_in(folder, path.name, content)
+    finally:
+        os.close(folder)
+
+
+def replace_in(folder: int, name: str, content: bytes) -> None:
+    """`replace`, in a folder that is already open. No link is followed."""
+    draft = f".{name}.{os.urandom(4).hex()}"
+    try:
+        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(draft, dir_fd=folder)
+
+
+def remove_tree(root: Path) -> None:
+    """Remove a folder that a run could write in, even if it made parts of it read-only."""
+    for parent, folders, _ in os.walk(root):
+        for folder in folders:
+            with suppress(OSError):
+                if not (path := Path(parent, folder)).is_symlink():
+                    path.chmod(0o700)
+    shutil.rmtree(root, ignore_errors=True)

@@ -1,0 +1,134 @@
+"""Git, run so that no program named by a repository's hooks, attributes or settings is ever started."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+import anyio
+
+from shared import ids
+from shared.home import Home
+
+_SETTINGS = {
+    "core.hooksPath": os.devnull,
+    "core.fsmonitor": "false",
+    "core.splitIndex": "false",
+    "core.safecrlf": "false",
+    "submodule.recurse": "false",
+    "maintenance.auto": "false",
+}
+# Filters and hooks are named by the repository, so each one that it defines is switched off by name.
+_SWITCHES = {"filter": {"clean": "", "smudge": "", "process": "", "required": "false"}, "hook": {"enabled": "false"}}
+_ENVIRONMENT = {
+    "LC_ALL": "C",
+    "GIT_ALLOW_PROTOCOL": "",
+    "GIT_NO_LAZY_FETCH": "1",
+    "GIT_NO_REPLACE_OBJECTS": "1",
+    "GIT_OPTIONAL_LOCKS": "0",
+    **{f"GIT_{role}_NAME": "Solar" for role in ("AUTHOR", "COMMITTER")},
+    **{f"GIT_{role}_EMAIL": "solar@localhost" for role in ("AUTHOR", "COMMITTER")},
+}
+PLAIN_DIFF = ("diff", "--no-ext-diff", "--no-textconv", "--no-color", "--submodule=short")
+
+
+class GitError(Exception):
+    """Its text is git's own, so it is for a run's log and not for a caller's hint."""
+
+
+class Git:
+    def __init__(self, root: Path, git_dir: Path, common_dir: Path, environment: dict[str, str]) -> None:
+        self.root = root
+        self.git_dir = git_dir
+        self.common_dir = common_dir
+        self.environment = environment
+
+    @classmethod
+    async def around(cls, folder: str | Path) -> Self:
+        """The repository that holds this folder."""
+        asked = ("rev-parse", "--path-format=absolute", "--show-toplevel", "--git-dir", "--git-common-dir")
+        root, git_dir, common_dir = (await _run(asked, Path(folder), _environment(_SETTINGS))).splitlines()[:3]
+        return await cls.at(*(Path(os.fsdecode(path)) for path in (root, git_dir, common_dir)))
+
+    @classmethod
+    async def at(cls, root: Path, git_dir: Path, common_dir: Path) -> Self:
+        """A repository by its known parts. A `.git` file in `root` is not consulted."""
+        where = {"GIT_WORK_TREE": str(root), "GIT_DIR": str(git_dir)}
+        settings = dict(_SETTINGS)
+        keys = await _run(("config", "--list", "--name-only", "-z"), root, _environment(settings) | where)
+        for key in os.fsdecode(keys).split("\0"):
+            name = key.rpartition(".")[0]
+            if "." in name:
+                settings |= {f"{name}.{off}": value for off, value in _SWITCHES.get(name.partition(".")[0], {}).items()}
+        return cls(root, git_dir, common_dir, _environment(settings) | where)
+
+    def with_snapshots(self, home: Home) -> Self:
+        """Write new objects under Solar's home, where the repository neither sees nor prunes them."""
+        objects = home.snapshots / ids.digest(str(self.common_dir))[:32]
+        objects.mkdir(parents=True, exist_ok=True)
+        # Quoted, because the variable is a list and a path may hold its separator.
+        theirs = str(self.common_dir / "objects").replace("\\", "\\\\").replace('"', '\\"')
+        return self._with(GIT_OBJECT_DIRECTORY=str(objects), GIT_ALTERNATE_OBJECT_DIRECTORIES=f'"{theirs}"')
+
+    async def run(self, *arguments: str, stdin: bytes = b"") -> bytes:
+        return await _run(arguments, self.root, self.environment, stdin)
+
+    async def text(self, *arguments: str) -> str:
+        return (await self.run(*arguments)).decode(errors="replace").rstrip("\n")
+
+    async def find(self, *arguments: str) -> str | None:
+        """`text`, for a question that git answers by failing."""
+        with suppress(GitError):
+            return await self.text(*arguments)
+        return None
+
+    async def commit_of(self, ref: str) -> str | None:
+        return await self.find("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
+
+    async def snapshot(self, parent: str, message: str, wanted: Callable[[str], bool] = lambda path: True) -> str:
+        """Commit the files as they are, on top of `parent`, touching no ref and no index. With no change, `parent`."""
+        with tempfile.TemporaryDirectory() as folder:
+            git = self._with(GIT_INDEX_FILE=f"{folder}/index")
+            # A copy knows which files are unchanged, and which a sparse checkout left out.
+            with suppress(FileNotFoundError):
+                shutil.copy2(self.git_dir / "index", f"{folder}/index")
+            # Not `git add`, which would run git inside any nested repository, under that one's settings.
+            listed = await git.run("ls-files", "-z", "--cached", "--others", "--exclude-standard")
+            paths = b"".join(path + b"\0" for path in listed.split(b"\0")[:-1] if wanted(os.fsdecode(path)))
+            options = ("--add", "--remove", "--replace", "--ignore-skip-worktree-entries", "-z", "--stdin")
+            await git.run("update-index", *options, stdin=paths)
+            tree = await git.text("write-tree")
+        if tree == await self.text("rev-parse", f"{parent}^{{tree}}"):
+            return parent
+        return await self.text("commit-tree", "--no-gpg-sign", "-p", parent, "-m", message, tree)
+
+    def _with(self, **variables: str) -> Self:
+        return type(self)(self.root, self.git_dir, self.common_dir, self.environment | variables)
+
+
+def _environment(settings: dict[str, str]) -> dict[str, str]:
+    environment = {name: os.environ[name] for name in ("PATH", "HOME", "XDG_CONFIG_HOME") if name in os.environ}
+    for number, (key, value) in enumerate(settings.items()):
+        environment |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    return environment | _ENVIRONMENT | {"GIT_CONFIG_COUNT": str(len(settings))}
+
+
+async def _run(arguments: tuple[str, ...], folder: Path, environment: dict[str, str], stdin: bytes = b"") -> bytes:
+    try:
+        done = await anyio.run_process(
+            ["git", *arguments],
+            input=stdin or None,
+            stdin=None if stdin else subprocess.DEVNULL,
+            cwd=folder,
+            env=environment,
+            check=False,
+        )
+    except (OSError, anyio.BrokenResourceError) as error:
+        raise GitError(f"git could not be run in {folder}: {error}") from error
+    if done.returncode != 0:
+        raise GitError(f"git {arguments[0]}: {done.stderr.decode(errors='replace').strip()}")
+    return done.stdout

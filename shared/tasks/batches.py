@@ -1,0 +1,28 @@
+"""A review batch: its reviewers become subtasks with no model call, and its own run is the synthesis."""
+
+import msgspec
+
+from shared.act import Act
+from shared.store import Tx
+from shared.tasks import lifecycle, rows
+from shared.tasks.model import Content, Hold, Task
+from shared.tasks.states import Event
+from shared.workers import Site
+
+
+def needs_reviewers(task: Task) -> bool:
+    return task.subtask_round is None and bool(task.spec.reviewers)
+
+
+def fan_out(tx: Tx, parent: Task, site: Site, act: Act) -> None:
+    spec = parent.spec
+    parent = rows.move(tx, parent, Event.FANNED_OUT, act, held_by=Hold.SUBTASKS, subtask_round=parent.row_version)
+    for position, reviewer in enumerate(spec.reviewers):
+        content = Content(reviewer.title, reviewer.instructions, spec.for_reviewer(reviewer))
+        draft = lifecycle.new(content, parent.workspace, "subtask", None, site, act.now + position)
+        # The form that a person said yes to showed every reviewer in full.
+        consent = draft.digest if parent.authorized_digest == parent.digest else None
+        child = msgspec.structs.replace(
+            draft, parent_id=parent.id, parent_round=parent.subtask_round, authorized_digest=consent
+        )
+        lifecycle.add_queued(tx, child, site, act)

@@ -1,0 +1,46 @@
+import json
+
+import pytest
+
+from tests.support.installation import eventually
+from tests.support.repositories import write
+
+
+@pytest.fixture
+def use_printer(solar):
+    solar.worker()
+    client = solar.mcp()
+
+    def run(script, **endings):
+        for event in ("pre_start", "post_complete", "on_error"):
+            body = f'echo {event} >> {solar.root}/order; cp "$1" {solar.root}/task.json; {endings.get(event, "")}'
+            write(solar.home, {f"async-tasks/hooks/printer/{event}.sh": body})
+        policy = {"mode": "read", "resources": ["printer"]}
+        return client, client.authorized(f"echo run >> {solar.root}/order; {script}", access_policy=policy)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("script", "endings", "order", "error_code"),
+    [
+        ("true", {}, "pre_start run post_complete", None),
+        ("false", {"on_error": "exit 9"}, "pre_start run on_error", "exit_status"),
+        ("true", {"post_complete": "exit 1"}, "pre_start run post_complete on_error", "hook_failed"),
+    ],
+)
+def test_hooks_run_around_a_task_that_names_their_resource(solar, use_printer, script, endings, order, error_code):
+    client, task = use_printer(script, **endings)
+    assert client.wait(task)["result"]["error_code"] == error_code
+    assert (solar.root / "order").read_text().split() == order.split()
+    assert json.loads((solar.root / "task.json").read_text())["task_id"] == task["task_id"]
+
+
+def test_a_refusing_pre_start_puts_the_task_back_in_line_until_later(solar, use_printer):
+    client, task = use_printer("true", pre_start=f"[ -e {solar.root}/paper ] || {{ echo No paper.; exit 1; }}")
+    status = eventually(lambda: (status := client.view(task, "status"))["blocked_by"] == "pre_start_hook" and status)
+    assert (status["status"], status["run"], "No paper." in status["events"][0]["note"]) == ("queued", None, True)
+    (solar.root / "paper").touch()
+    solar.sql("UPDATE tasks SET held_until = 1")
+    assert client.wait(task)["result"]["attempt"] == 1
+    assert (solar.root / "order").read_text().split() == ["pre_start", "pre_start", "run", "post_complete"]

@@ -1,0 +1,109 @@
+from pathlib import Path
+
+import pytest
+
+from tests.support.installation import eventually
+from tests.support.raw_client import ref
+from tests.support.repositories import commit, git, write
+
+
+@pytest.fixture
+def client(solar):
+    commit(solar.workspace, {"a.txt": "one\n", "sub/b.txt": "b\n", ".gitignore": "ignored\n"})
+    return solar.mcp()
+
+
+def finished(client, script, **fields):
+    return client.wait(client.authorized(script, worktree=True, **fields))
+
+
+def archive(client, task):
+    client.ok("task.archive", ref(client.view(task)) | {"reason": "done"})
+
+
+def branches(solar):
+    return git(solar.workspace, "branch", "--format=%(refname:short)", "--list", "solar/*").split()
+
+
+def test_three_tasks_on_one_repository_run_together_and_leave_three_branches(solar, client):
+    write(solar.workspace, {"a.txt": "my own edit\n"})
+    (meeting := solar.root / "meeting").mkdir()
+    solar.worker()
+    script = "echo {0} >> a.txt; touch {1}/{0}; until [ $(ls {1} | wc -l) = 3 ]; do sleep 0.05; done"
+    tasks = [client.authorized(script.format(number, meeting), worktree=True) for number in range(3)]
+    for number, task in enumerate(tasks):
+        changes = client.wait(task)["result"]["worktree"]
+        assert (changes["branch"], "a.txt | 1 +" in changes["diff_summary"]) == (f"solar/{task['task_id']}", True)
+        assert git(solar.workspace, "show", f"{changes['branch']}:a.txt") == f"one\n{number}\n"
+    assert len(branches(solar)) == 3
+    assert git(solar.workspace, "status", "--porcelain", "--branch") == "## main\n M a.txt\n"
+
+
+def test_nothing_that_the_run_wrote_is_run_by_the_commit(solar, client):
+    trap = f"touch {solar.root}/sprung"
+    script = f"""
+    common=$(git rev-parse --git-common-dir)
+    for hook in pre-commit post-commit reference-transaction post-index-change; do
+        printf '#!/bin/sh\\n{trap}' > $common/hooks/$hook; chmod +x $common/hooks/$hook
+    done
+    echo '* filter=trap diff=trap' > .gitattributes
+    git init -q nested; git -C nested -c user.name=n -c user.email=n@n commit -q --allow-empty -m n
+    for key in filter.trap.clean filter.trap.process diff.trap.textconv core.fsmonitor gpg.program; do
+        git config $key '{trap}'; git -C nested config $key '{trap}'
+    done
+    git config commit.gpgsign true
+    echo "gitdir: $PWD/nested/.git" > .git
+    echo two >> a.txt
+    """
+    solar.worker()
+    changes = finished(client, script)["result"]["worktree"]
+    assert not (solar.root / "sprung").exists()
+    assert git(solar.workspace, "cat-file", "blob", f"{changes['branch']}:a.txt") == "one\ntwo\n"
+    assert "nested" not in Path(changes["path"], ".git").read_text()
+
+
+def test_a_failed_run_keeps_its_work_and_the_next_goes_on_from_it(solar, client):
+    solar.worker()
+    script = (
+        "git rm -q --ignore-unmatch b.txt; mkdir -p ../sub; echo x >> ../sub/count; [ $(wc -l < ../sub/count) = 2 ]"
+    )
+    failed = finished(client, f"touch keep; {script}", folder=str(solar.workspace / "sub"))
+    assert failed["status"] == "error"
+    summary = client.wait(client.ok("task.requeue", ref(failed)))["result"]["worktree"]["diff_summary"]
+    assert ("sub/count | 2 ++" in summary, "sub/b.txt | 1 -" in summary) == (True, True)
+
+
+def test_archive_removes_the_worktree_and_keeps_whatever_is_not_merged(solar, client):
+    solar.worker()
+    merged, unmerged, edited = (finished(client, f"touch {name}") for name in ("merged", "unmerged", "edited"))
+    git(solar.workspace, "checkout", "-q", unmerged["result"]["worktree"]["branch"])
+    git(solar.workspace, "checkout", "-q", "main")
+    git(solar.workspace, "merge", merged["result"]["worktree"]["branch"])
+    Path(edited["result"]["worktree"]["path"], "by-hand").write_text("mine")
+    for task in (merged, unmerged, edited):
+        archive(client, task)
+    eventually(lambda: len(git(solar.workspace, "worktree", "list").splitlines()) == 1 and len(branches(solar)) == 3)
+    assert list((solar.home / "worktrees").iterdir()) == []
+    kept = {branch: git(solar.workspace, "ls-tree", "--name-only", branch).split() for branch in branches(solar)}
+    assert merged["result"]["worktree"]["branch"] not in kept
+    assert [sum(name in files for files in kept.values()) for name in ("unmerged", "by-hand")] == [1, 1]
+
+
+def test_work_that_a_crash_cut_short_is_committed_before_its_worktree_goes(solar, client):
+    worker = solar.worker()
+    task = client.authorized(f"echo half > done; touch {solar.root}/started; sleep 300", worktree=True)
+    eventually((solar.root / "started").exists)
+    worker.kill()
+    worker.wait()
+    solar.worker()
+    archive(client, client.wait(task))
+    eventually(lambda: not list((solar.home / "worktrees").iterdir()))
+    assert git(solar.workspace, "show", f"solar/{task['task_id']}:done") == "half\n"
+
+
+def test_a_worktree_that_holds_another_repository_is_not_removed(solar, client):
+    solar.worker()
+    task = finished(client, "git init -q inner; echo precious > inner/file")
+    archive(client, task)
+    eventually(lambda: "its worktree is kept" in solar.worker_log())
+    assert Path(task["result"]["worktree"]["path"], "inner", "file").exists()

@@ -1,0 +1,73 @@
+"""Finding out what this machine can run and confine, and telling the gateways."""
+
+import logging
+import os
+import time
+
+import anyio
+import msgspec
+
+from shared import __version__, workers
+from shared.clock import Instant
+from shared.config import ConfigFile
+from shared.home import Home
+from shared.store import Store, Tx
+from shared.tasks import admission
+from shared.workers import Site
+from worker.sandbox import probe
+from worker.scratch import Scratch
+
+log = logging.getLogger(__name__)
+
+# How soon a newly installed agent or sandbox is noticed. A sandbox that works is probed before each run instead.
+_AGAIN_SECONDS = 30
+
+
+class Survey:
+    topic = None
+
+    def __init__(self, store: Store, home: Home, config: ConfigFile, owner: str) -> None:
+        self._store = store
+        self._home = home
+        self._config = config
+        self._owner = owner
+        self._started_at = store.now()
+        self._site: Site | None = None
+        self._stale_at = 0.0
+        self._must_probe = True
+        self._surveying = anyio.Lock(fast_acquire=True)
+
+    async def run_once(self) -> None:
+        await self.site()
+
+    def doubt_sandbox(self) -> None:
+        self._must_probe, self._stale_at = True, 0
+
+    async def site(self) -> Site:
+        async with self._surveying:
+            config = self._config.current()
+            if self._site is None or self._site.config != config or self._stale_at <= time.monotonic():
+                problem = await self._probe() if self._must_probe else None
+                machine = msgspec.structs.replace(
+                    workers.assumed_machine(self._home), sandbox_problem=problem, agents=config.installed_agents()
+                )
+                if (site := Site(machine, config)) != self._site:
+                    await self._store.write(self._publish, site)
+                    if problem:
+                        log.warning("No sandbox works, so every task needs consent. %s", problem)
+                self._site, self._must_probe = site, problem is not None
+                self._stale_at = time.monotonic() + _AGAIN_SECONDS
+            return self._site
+
+    async def _probe(self) -> str | None:
+        scratch = Scratch(self._home.run_scratch("probe"))
+        await scratch.remove()
+        try:
+            return await probe.problem(scratch)
+        finally:
+            await scratch.remove()
+
+    def _publish(self, tx: Tx, site: Site, now: Instant) -> None:
+        machine_json = msgspec.json.encode(site.machine).decode()
+        workers.publish(tx, workers.Worker(self._owner, os.getpid(), __version__, self._started_at, machine_json))
+        admission.reassess_waiting(tx, site, now)

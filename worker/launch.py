@@ -1,0 +1,98 @@
+"""Putting a run's command together: the provider's arguments, its private home, and the sandbox around both."""
+
+import os
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+import anyio
+
+from shared.home import Home
+from shared.tasks.spec import READER_PROFILES
+from shared.workers import Site
+from worker import environment
+from worker.child import Command
+from worker.failure import Failure
+from worker.logins import Loan
+from worker.providers.base import Provider, Setting
+from worker.sandbox import SANDBOX, View, secrets
+from worker.sandbox.installs import Install
+from worker.stages import Stage
+
+_HIDDEN_LISTED = 30
+
+
+async def prepare(
+    run_id: str, provider: Provider, stage: Stage, site: Site, home: Home, stack: AsyncExitStack
+) -> tuple[Command, Loan | None]:
+    """The command, and the loan of the user's login if it has one. The loan ends when `stack` closes."""
+    task, name, scratch = stage.task, stage.spec.provider, stage.scratch
+    if (program := site.config.command(name)) is None:
+        hint = f"{name} is not on the worker's PATH. Install it, or set providers.{name}.command in config.toml."
+        raise Failure("provider_unavailable", hint)
+    settings = site.config.provider(name)
+    users_variables = environment.for_run(run_id, settings, home)
+    variables = dict(users_variables)
+    # Even with no sandbox, a reader gets a home of its own, so that the user's hooks and MCP servers do not start.
+    has_private_home = task.sandboxed or task.profile in READER_PROFILES
+    if has_private_home:
+        scratch.make()
+        for variable in provider.home_variables:
+            variables.pop(variable, None)
+        variables["HOME"] = SANDBOX.home(scratch) if task.sandboxed else str(scratch.home)
+        variables["TMPDIR"] = SANDBOX.tmp(scratch) if task.sandboxed else str(scratch.tmp)
+    view = None
+    if task.sandboxed:
+        view = await anyio.to_thread.run_sync(_view, stage, program, variables, site)
+
+    setting = Setting(
+        profile=task.profile,
+        sandboxed=task.sandboxed,
+        can_nest_sandbox=SANDBOX.nests or not task.sandboxed,
+        folder=stage.folder,
+        other_folders=tuple(
+            path
+            for path in (*(() if stage.writable else stage.shown), *stage.writable)
+            if path != stage.folder and Path(path).is_dir()
+        ),
+        home=variables.get("HOME", ""),
+        owners_arguments=settings.args,
+        input_file=home.run_input(run_id),
+    )
+    setting.input_file.write_bytes(provider.input(stage.context).encode(errors="replace"))
+    argv = [*program, *provider.arguments(setting)]
+    stdin = setting.input_file if provider.reads_input else Path(os.devnull)
+    variables |= provider.variables(setting)
+    if has_private_home:
+        for path, content in (await anyio.to_thread.run_sync(provider.home_files, setting, users_variables)).items():
+            (scratch.home / path).parent.mkdir(parents=True, exist_ok=True)
+            (scratch.home / path).write_bytes(content)
+    command = Command(SANDBOX.wrap(view, argv) if view else argv, stdin, stage.folder, variables)
+    if not has_private_home or provider.login is None:
+        return command, None
+    return command, await Loan.open(provider.login, users_variables, scratch, home.login_lock(name), stack)
+
+
+def _view(stage: Stage, program: list[str], variables: dict[str, str], site: Site) -> View:
+    machine = site.machine
+    shown = (stage.folder, *stage.shown, *stage.writable)
+    concealed = secrets.find(shown)
+    if concealed and stage.writable:
+        names = "\n".join(concealed[:_HIDDEN_LISTED])
+        stage.context.append(f"These are hidden from you, and only look empty. Leave them out of any commit:\n{names}")
+    protected = (machine.solar_home, stage.task.workspace, stage.spec.folder)
+    install = Install(program, variables.get("PATH", os.defpath), machine.user_home, protected)
+    extras = (*site.config.provider(stage.spec.provider).sandbox_paths, *environment.certificate_paths(variables))
+    real = {path: os.path.realpath(path) for extra in extras if Path(path := str(Path(extra).expanduser())).exists()}
+    return View(
+        folder=stage.folder,
+        scratch=stage.scratch,
+        readable=(stage.folder, *stage.shown, *install.readable, *real.values()),
+        writable=stage.writable,
+        # The home folder is hidden in case it lies under one of the system's, unless it is what the task is about.
+        hidden=(
+            *concealed,
+            machine.solar_home,
+            *(() if any(map(Path(machine.user_home).is_relative_to, shown)) else (machine.user_home,)),
+        ),
+        links=install.links | {link: target for link, target in real.items() if link != target},
+    )

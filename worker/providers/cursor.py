@@ -1,0 +1,56 @@
+"""Cursor's `agent`. Built from its documentation, and tested only with a stand-in."""
+
+import json
+import sys
+from typing import Any
+
+from shared.tasks.runs import Usage
+from worker.logins import Login
+from worker.providers.agent import Agent, count, tool_call
+from worker.providers.base import Setting
+
+_READ_ONLY = {"allow": ["Read(**)"], "deny": ["Write(**)", "Shell(*)", "Mcp(*:*)", "WebFetch(*)"]}
+
+
+class Cursor(Agent):
+    login = Login(".cursor/auth.json" if sys.platform == "darwin" else ".config/cursor/auth.json")
+    home_variables = ("CURSOR_CONFIG_DIR", "CURSOR_DATA_DIR", "XDG_CONFIG_HOME")
+    login_help = (
+        "Run `AGENT_CLI_CREDENTIAL_STORE=file agent login`, or list CURSOR_API_KEY in providers.agent.pass_env."
+    )
+
+    def arguments(self, setting: Setting) -> list[str]:
+        profile = ["--mode", "ask"] if setting.reads_only else ["--force"]
+        if setting.reads_only and setting.can_nest_sandbox:
+            profile += ["--sandbox", "enabled"]
+        return [
+            *setting.owners_arguments,
+            *("--print", "--output-format", "stream-json", "--trust", "--workspace", setting.folder),
+            *profile,
+            *self.model_arguments(),
+        ]
+
+    def variables(self, setting: Setting) -> dict[str, str]:
+        return {"AGENT_CLI_CREDENTIAL_STORE": "file"} if setting.sandboxed or setting.reads_only else {}
+
+    def home_files(self, setting: Setting, users_variables: dict[str, str]) -> dict[str, bytes]:
+        settings = {"version": 1, "editor": {"vimMode": False}, "permissions": _READ_ONLY}
+        return {".cursor/cli-config.json": json.dumps(settings).encode()} if setting.reads_only else {}
+
+    def on_event(self, event: Any) -> None:
+        match event:
+            case {"type": "system", "subtype": "init", "session_id": str(session_id)}:
+                self.began(session_id)
+            case {"type": "assistant", "message": {"content": [{"text": str(message)}, *_]}}:
+                self.said(message)
+            case {"type": "tool_call", "subtype": "started", "tool_call": call}:
+                self.did(tool_call("tool", call))
+            case {"type": "result", "is_error": True, "result": str(message)}:
+                self.failed(message)
+            case {"type": "result", "result": str(answer)}:
+                self.said(answer)
+                self.finished()
+        match event:
+            case {"type": "result", "usage": dict(used)}:
+                names = ("inputTokens", "cacheReadTokens", "cacheWriteTokens", "outputTokens")
+                self.report.usage = [Usage(self.task.spec.model, *(count(used, name) for name in names))]

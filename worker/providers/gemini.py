@@ -1,0 +1,121 @@
+"""Gemini CLI."""
+
+import json
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from shared import text
+from shared.tasks.model import Task
+from shared.tasks.runs import Usage
+from shared.tasks.spec import Profile
+from worker.logins import Login
+from worker.output import Output
+from worker.providers.agent import Agent, count, tool_call
+from worker.providers.base import Setting
+
+_POLICY_FILE = ".gemini/read-only.toml"
+# Plan mode is no restriction when headless, since the model may leave it. This policy denies that too.
+_DENY_ALL = '[[rule]]\ntoolName = "*"\ndecision = "deny"\npriority = 900\n'
+_ALLOW_READING = """[[rule]]
+toolName = ["read_file", "list_directory", "glob", "grep_search"]\ndecision = "allow"\npriority = 950\n"""
+_LOGIN_LINE = re.compile(
+    r"^(?:export )?(?:GEMINI_API_KEY|GOOGLE_API_KEY|GOOGLE_CLOUD_(?:PROJECT|LOCATION)) *=.*$", re.MULTILINE
+)
+
+
+class Gemini(Agent):
+    # Google's refresh tokens are not used up, so every run is lent this one.
+    login = Login(".gemini/oauth_creds.json")
+    home_variables = ("GEMINI_CLI_HOME", "GEMINI_CLI_TRUST_WORKSPACE")
+    login_help = "Run `gemini` once and sign in, or list GEMINI_API_KEY in providers.gemini.pass_env."
+
+    def __init__(self, task: Task, output: Output, heading: list[str]) -> None:
+        super().__init__(task, output, heading)
+        self._speech: list[str] = []
+        self._calls: dict[str, str] = {}
+
+    def arguments(self, setting: Setting) -> list[str]:
+        if setting.reads_only:
+            profile = [
+                f"--admin-policy={setting.home}/{_POLICY_FILE}",
+                "--allowed-mcp-server-names=none",
+                "--extensions=none",
+            ]
+        else:
+            profile = ["--approval-mode=yolo"]
+        return [
+            *setting.owners_arguments,
+            *("--output-format=stream-json", "--skip-trust", *profile),
+            *(f"--include-directories={folder}" for folder in setting.other_folders),
+            *self.model_arguments(),
+        ]
+
+    def home_files(self, setting: Setting, users_variables: dict[str, str]) -> dict[str, bytes]:
+        users = Path.home() / ".gemini"
+        login_lines = "\n".join(_LOGIN_LINE.findall(_read(users / ".env")))
+        # The settings may hold comments, which no JSON parser takes.
+        chosen = re.search(r'^[^/\n]*"selectedType"\s*:\s*"([\w-]+)"', _read(users / "settings.json"), re.MULTILINE)
+        has_key = "GEMINI_API_KEY" in users_variables or "GEMINI_API_KEY" in login_lines
+        method = chosen[1] if chosen else "gemini-api-key" if has_key else None
+        settings = {
+            "security": {"auth": {"selectedType": method} if method else {}},
+            "privacy": {"usageStatisticsEnabled": False},
+            "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+        }
+        policy = _DENY_ALL if setting.profile is Profile.TEXT_REVIEW else _DENY_ALL + _ALLOW_READING
+        return {
+            ".gemini/settings.json": json.dumps(settings).encode(),
+            ".env": login_lines.encode(),
+            _POLICY_FILE: policy.encode(),
+        }
+
+    def on_event(self, event: Any) -> None:
+        match event:
+            case {"type": "init", "session_id": str(session_id)}:
+                self.began(session_id)
+            case {"type": "message", "role": "assistant", "content": str(piece)}:
+                self._speech.append(piece)
+            case {"type": "tool_use", "tool_name": name, "parameters": arguments, "tool_id": str(call_id)}:
+                self._end_speech()
+                self._calls[call_id] = tool_call(name, arguments)[:200]
+                self.did(self._calls[call_id])
+            case {"type": "tool_result", "tool_id": str(call_id)}:
+                call = self._calls.pop(call_id, call_id)
+                match event:
+                    case {"error": {"type": "policy_violation" | "tool_not_registered"}}:
+                        self.was_denied(call)
+            case {"type": "error", "message": str(message)}:
+                self.retries(message)
+            case {"type": "result"}:
+                self._on_result(event)
+
+    def _on_result(self, event: dict[str, Any]) -> None:
+        self._end_speech()
+        match event:
+            case {"status": "success"}:
+                self.finished()
+            case {"error": {"message": str(message)}}:
+                self.failed(message)
+        match event:
+            case {"stats": {"models": dict(by_model)}}:
+                self.report.usage = [_usage(model, used) for model, used in by_model.items() if isinstance(used, dict)]
+
+    def _end_speech(self) -> None:
+        if self._speech:
+            self.said("".join(self._speech))
+            self._speech.clear()
+
+
+def _usage(model: str, used: dict[str, Any]) -> Usage:
+    # Cached tokens are counted inside the input, and thinking only in the total.
+    given, cached = count(used, "input_tokens"), count(used, "cached")
+    output = max(count(used, "output_tokens"), count(used, "total_tokens") - given)
+    return Usage(text.storable(model), max(0, given - cached), cached, 0, output)
+
+
+def _read(path: Path) -> str:
+    with suppress(FileNotFoundError):
+        return path.read_text("utf-8-sig", "replace")
+    return ""

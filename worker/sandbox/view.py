@@ -1,0 +1,67 @@
+"""What a confined run sees of the machine, whichever sandbox enforces it."""
+
+from enum import IntEnum
+from pathlib import Path
+from typing import Protocol
+
+from msgspec import Struct
+
+from shared import paths
+from worker.scratch import Scratch
+
+
+class Access(IntEnum):
+    """Of two rules for one path, the higher wins."""
+
+    READ = 1
+    WRITE = 2
+    HIDDEN = 3
+
+
+class View(Struct, frozen=True):
+    """Beside the system's programs, nothing exists but what is listed here. All paths are real."""
+
+    folder: str
+    scratch: Scratch
+    readable: tuple[str, ...] = ()
+    writable: tuple[str, ...] = ()
+    hidden: tuple[str, ...] = ()
+    # The links by which a program is reached, and the real files that they lead to.
+    links: dict[str, str] = {}
+
+    def rules(self, system: tuple[str, ...]) -> list[tuple[str, Access]]:
+        """In the order in which to apply them: a rule for a deeper path overrides those before it."""
+        access: dict[str, Access] = {}
+        listed = ((Access.READ, (*system, *self.readable)), (Access.WRITE, self.writable), (Access.HIDDEN, self.hidden))
+        for level, group in listed:
+            access |= dict.fromkeys(group, level)
+        rules: dict[str, Access] = {}
+        for path in sorted(access, key=lambda path: path.rstrip("/").count("/")):
+            inherited = next(
+                (rules[name] for parent in Path(path).parents if (name := str(parent)) in rules), Access.HIDDEN
+            )
+            if inherited is not access[path] and (inherited, access[path]) != (Access.WRITE, Access.READ):
+                rules[path] = access[path]
+        return list(rules.items())
+
+
+class Sandbox(Protocol):
+    # Whether an agent CLI can start a sandbox of its own inside this one.
+    nests: bool
+    # What to do if it does not work.
+    remedy: str
+
+    def home(self, scratch: Scratch) -> str:
+        """Where the run's private home appears inside."""
+
+    def tmp(self, scratch: Scratch) -> str: ...
+
+    def wrap(self, view: View, argv: list[str]) -> list[str]:
+        """The command that runs `argv` confined to `view`. Raises FileNotFoundError if the sandbox is not installed."""
+
+
+def is_shown(path: str, rules: list[tuple[str, Access]]) -> bool:
+    return (
+        next((access for folder, access in reversed(rules) if paths.is_within(path, folder)), Access.HIDDEN)
+        != Access.HIDDEN
+    )

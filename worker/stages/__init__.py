@@ -1,0 +1,18 @@
+"""Where a run takes place, and what it is told about that: one kind to a file."""
+
+from shared.tasks.spec import Spec
+from worker.stages.base import Stage
+from worker.stages.repository import RepositoryReview
+from worker.stages.synthesis import Synthesis
+from worker.stages.text import TextReview
+from worker.stages.worktree import WorktreeStage
+
+__all__ = ["Stage", "stage_for"]
+
+
+def stage_for(spec: Spec) -> type[Stage]:
+    if spec.review is None:
+        return WorktreeStage if spec.worktree else Stage
+    if spec.reviewers:
+        return Synthesis
+    return RepositoryReview if spec.review.commit else TextReview

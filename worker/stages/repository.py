@@ -1,0 +1,127 @@
+"""A review of a private copy of one commit: plain files, with no `.git`, no link and nothing executable."""
+
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import anyio
+
+from shared import paths
+from shared.git import PLAIN_DIFF, Git
+from shared.limits import KIB, MIB
+from worker.failure import Failure
+from worker.stages.base import Stage
+
+_MOST_FILES = 50_000
+_MOST_BYTES = 256 * MIB
+_DIFF_FILE = ".solar-review.diff"
+_DIFF_BYTES_IN_PROMPT = 64 * KIB
+_OMISSIONS_LISTED = 30
+
+_SUBMODULE, _LINK = "160000", "120000"
+_NOT_HIDDEN = [f":(exclude,glob,icase)**/{name}{inside}" for name in paths.HIDDEN_NAMES for inside in ("", "/**")]
+
+
+class _Blob(NamedTuple):
+    path: str
+    object_id: str
+    size: int
+
+
+class RepositoryReview(Stage):
+    async def prepare(self) -> None:
+        review = self.spec.review
+        assert review is not None
+        assert review.commit is not None
+        git = await Git.around(self.spec.folder)
+        if review.snapshot_of is not None:
+            git = git.with_snapshots(self.home)
+        blobs, omissions = _select(await git.run("ls-tree", "-r", "-l", "-z", "--full-tree", review.commit))
+        if len(blobs) > _MOST_FILES or sum(blob.size for blob in blobs) > _MOST_BYTES:
+            message = (
+                f"The commit has more than {_MOST_FILES:,} files or {_MOST_BYTES // MIB} MiB. Use `ask` on its folder."
+            )
+            raise Failure("review_input_too_large", message)
+        self.scratch.make()
+        self.scratch.copy.mkdir()
+        self.folder = str(self.scratch.copy)
+        omissions += await anyio.to_thread.run_sync(_copy, git, blobs, self.scratch.copy)
+
+        self.heading.append(f"Reviewed commit: {review.commit}")
+        if review.snapshot_of is not None:
+            self.heading.append(f"It is a snapshot of uncommitted work on {review.snapshot_of}.")
+        if review.base is not None:
+            self.heading.append(f"Compared with: {review.base}")
+        head = await git.commit_of("HEAD")
+        self.heading.append(
+            "HEAD is still there."
+            if head == (review.snapshot_of or review.commit)
+            else f"HEAD is elsewhere, at {head}."
+        )
+        if omissions:
+            more = f", and {len(omissions) - _OMISSIONS_LISTED} more" if len(omissions) > _OMISSIONS_LISTED else ""
+            self.heading.append(f"Left out or made inert: {', '.join(omissions[:_OMISSIONS_LISTED])}{more}")
+        self.context.append(
+            "The current folder is a read-only copy of one commit, with no git history.\n" + "\n".join(self.heading)
+        )
+        self.state_rules()
+        if review.base is not None:
+            await self._add_diff(git, review.base, review.commit)
+
+    async def _add_diff(self, git: Git, base: str, commit: str) -> None:
+        path = self.scratch.copy / _DIFF_FILE
+        await git.run(*PLAIN_DIFF, f"--output={path}", base, commit, "--", ".", *_NOT_HIDDEN)
+        self.context.append(f"The change under review is in {_DIFF_FILE}.")
+        if path.stat().st_size <= _DIFF_BYTES_IN_PROMPT:
+            self.context.append(f"<diff>\n{path.read_text('utf-8', 'replace')}</diff>")
+
+
+def _select(listing: bytes) -> tuple[list[_Blob], list[str]]:
+    blobs: list[_Blob] = []
+    omissions: dict[str, None] = {}
+    for entry in listing.split(b"\0")[:-1]:
+        facts, _, name = entry.partition(b"\t")
+        mode, _, object_id, size = facts.decode().split()
+        parts = name.decode(errors="replace").split("/")
+        # Git itself would never make the last three, but a commit from elsewhere can hold them.
+        barred = (
+            n for n, part in enumerate(parts, 1) if paths.is_hidden_name(part) or part.lower() in (".git", "..", "")
+        )
+        if depth := next(barred, None):
+            omissions["/".join(parts[:depth])] = None
+            continue
+        if mode in (_SUBMODULE, _LINK):
+            omissions[f"{'/'.join(parts)} ({'submodule' if mode == _SUBMODULE else 'link, as text'})"] = None
+        if mode != _SUBMODULE:
+            if not size.isdigit():
+                raise Failure(
+                    "review_input_invalid", "The repository is a partial clone that lacks some of the commit's files."
+                )
+            blobs.append(_Blob(os.fsdecode(name), object_id, int(size)))
+    return blobs, list(omissions)
+
+
+def _copy(git: Git, blobs: list[_Blob], folder: Path) -> list[str]:
+    """Write the blobs as they are stored. Returns the names that this file system cannot tell from others."""
+    clashes = []
+    with tempfile.TemporaryFile() as wanted:
+        wanted.write("".join(f"{blob.object_id}\n" for blob in blobs).encode())
+        wanted.seek(0)
+        command = ["git", "cat-file", "--batch", "--buffer"]
+        with subprocess.Popen(
+            command, stdin=wanted, stdout=subprocess.PIPE, cwd=git.root, env=git.environment
+        ) as reader:
+            assert reader.stdout is not None
+            for blob in blobs:
+                header, content = reader.stdout.readline(), reader.stdout.read(blob.size + 1)
+                if not header.startswith(f"{blob.object_id} blob".encode()) or len(content) <= blob.size:
+                    raise Failure("git_failed", "git could not read all of the commit.")
+                try:
+                    (target := folder / blob.path).parent.mkdir(parents=True, exist_ok=True)
+                    with target.open("xb") as file:
+                        file.write(memoryview(content)[:-1])
+                except (FileExistsError, NotADirectoryError):
+                    clashes.append(f"{os.fsencode(blob.path).decode(errors='replace')} (name clash)")
+    return clashes

@@ -1,0 +1,29 @@
+"""A run that edits a worktree of its own."""
+
+import os
+from pathlib import Path
+
+from shared.tasks.runs import Report
+from worker.failure import Failure
+from worker.stages.base import Stage
+from worker.worktrees import Worktree
+
+
+class WorktreeStage(Stage):
+    async def prepare(self) -> None:
+        self._worktree = worktree = await Worktree.of(self.task, self.home)
+        self._base = await worktree.open()
+        self.folder = worktree.inside(self.spec.folder)
+        scopes = tuple(map(worktree.inside, self.spec.scopes)) or (str(worktree.path),)
+        if any(os.path.realpath(path) != path for path in (self.folder, *scopes)):
+            raise Failure("worktree_failed", "On the task's branch, its folder or one of its scopes is a link.")
+        Path(self.folder).mkdir(parents=True, exist_ok=True)
+        self.allow_writing(scopes)
+        self.shown = (str(worktree.path), str(worktree.repository.common_dir))
+        self.context.append(
+            f"This is a git worktree on the branch {worktree.branch}. "
+            "Do not commit: whatever you leave in it is committed for you when you finish."
+        )
+
+    async def conclude(self, report: Report) -> None:
+        report.worktree = await self._worktree.commit(self._base)

@@ -1,0 +1,107 @@
+"""A task's git worktree, under `SOLAR_HOME`, and its branch, `solar/ID`.
+
+The run could write anything in the worktree, its `.git` file included, so git is always told where the repository is.
+"""
+
+import os
+from pathlib import Path
+from typing import Self
+
+import anyio
+
+from shared import files, locks
+from shared.git import PLAIN_DIFF, Git
+from shared.home import Home
+from shared.tasks.model import Task
+from shared.tasks.runs import Changes
+from worker.failure import Failure
+
+_SUMMARY_FILES = 20
+
+
+class Worktree:
+    def __init__(self, repository: Git, task: Task, home: Home) -> None:
+        self.repository = repository
+        self.path = home.worktrees / task.id
+        self.branch = f"solar/{task.id}"
+        self._ref = f"refs/heads/{self.branch}"
+        self._git_dir = repository.common_dir / "worktrees" / task.id
+        self._message = task.title
+        # Git trips over a worktree that another git is still making.
+        self._lock = home.locks / "worktrees"
+
+    @classmethod
+    async def of(cls, task: Task, home: Home) -> Self:
+        return cls(await Git.around(task.spec.folder), task, home)
+
+    async def open(self) -> str:
+        """Check out the branch, made from HEAD if it is new. Returns the commit at which it left HEAD's history."""
+        await self._retire()
+        is_new = await self.repository.commit_of(self._ref) is None
+        start = ("--no-track", "-b", self.branch, str(self.path), "HEAD") if is_new else (str(self.path), self.branch)
+        async with locks.hold_when_free(self._lock):
+            await self.repository.run("worktree", "add", "--force", "--no-checkout", *start)
+        git = await self._git()
+        await git.run("read-tree", "--reset", "-u", "HEAD")
+        tip = await git.text("rev-parse", "HEAD")
+        return tip if is_new else await self.repository.find("merge-base", "HEAD", tip) or tip
+
+    async def commit(self, base: str) -> Changes:
+        """Put the files on the branch, then let go of the branch so that the user can check it out."""
+        git = await self._git()
+        tip = await git.commit_of(self._ref) or base
+        commit = await git.snapshot(tip, self._message)
+        await git.run("update-ref", self._ref, commit)
+        await git.run("update-ref", "--no-deref", "HEAD", commit)
+        await git.run("read-tree", "--reset", commit)
+        await anyio.to_thread.run_sync(self._mend_link)
+        summary = await git.text(*PLAIN_DIFF, "--stat=100", f"--stat-count={_SUMMARY_FILES}", base, commit)
+        return Changes(self.branch, str(self.path), base, commit, summary or "No changes.")
+
+    async def remove(self) -> None:
+        """Remove the worktree, and the branch too if HEAD has all of it."""
+        await self._retire()
+        if await self.repository.find("merge-base", "--is-ancestor", self._ref, "HEAD") is not None:
+            await self.repository.find("branch", "--delete", self.branch)
+
+    async def _retire(self) -> None:
+        """Remove the folder, if there is one, having first put on some branch whatever it alone holds."""
+        if not self.path.exists():
+            return
+        git = await self._git()
+        head = await git.text("rev-parse", "HEAD")
+        # With no index, it was never checked out.
+        if (self._git_dir / "index").exists():
+            if await git.find("symbolic-ref", "--quiet", "HEAD") == self._ref:
+                await self.commit(head)  # Its run was cut short.
+            elif not await git.text(
+                "for-each-ref", "--count=1", "--contains", kept := await git.snapshot(head, self._message), "refs/heads"
+            ):
+                await git.run("update-ref", f"{self._ref}-{kept[:8]}", kept)
+            if await self._holds_a_repository(git):
+                raise Failure(
+                    "worktree_failed", f"{self.path} holds a repository of its own, so it is left for you to remove."
+                )
+        async with locks.hold_when_free(self._lock):
+            for folder in (self.path, self._git_dir):
+                await anyio.to_thread.run_sync(files.remove_tree, folder)
+
+    async def _holds_a_repository(self, git: Git) -> bool:
+        """No commit here can carry what a nested repository holds."""
+        listed = (await git.run("ls-files", "-z", "--cached", "--others", "--exclude-standard")).split(b"\0")[:-1]
+        return await anyio.to_thread.run_sync(
+            any, ((self.path / os.fsdecode(name) / ".git").exists() for name in listed)
+        )
+
+    async def _git(self) -> Git:
+        return await Git.at(self.path, self._git_dir, self.repository.common_dir)
+
+    def _mend_link(self) -> None:
+        link = self.path / ".git"
+        if link.is_dir() and not link.is_symlink():
+            files.remove_tree(link)
+        files.replace(link, b"gitdir: %s\n" % bytes(self._git_dir))
+
+    def inside(self, path: str) -> str:
+        """The worktree's counterpart of a path in the user's checkout."""
+        return str(self.path / Path(path).relative_to(self.repository.root))
