@@ -81,12 +81,12 @@ def _view(stage: Stage, program: list[str], variables: dict[str, str], site: Sit
         stage.context.append(f"These are hidden from you, and only look empty. Leave them out of any commit:\n{names}")
     protected = (machine.solar_home, stage.task.workspace, stage.spec.folder)
     install = Install(program, variables.get("PATH", os.defpath), machine.user_home, protected)
-    extras = (*site.config.provider(stage.spec.provider).sandbox_paths, *environment.certificate_paths(variables))
-    real = {path: os.path.realpath(path) for extra in extras if Path(path := str(Path(extra).expanduser())).exists()}
+    for extra in (*site.config.provider(stage.spec.provider).sandbox_paths, *environment.certificate_paths(variables)):
+        install.add_path(extra)
     return View(
         folder=stage.folder,
         scratch=stage.scratch,
-        readable=(stage.folder, *stage.shown, *install.readable, *real.values()),
+        readable=(stage.folder, *stage.shown, *install.readable),
         writable=stage.writable,
         # The home folder is hidden in case it lies under one of the system's, unless it is what the task is about.
         hidden=(
@@ -94,5 +94,5 @@ def _view(stage: Stage, program: list[str], variables: dict[str, str], site: Sit
             machine.solar_home,
             *(() if any(map(Path(machine.user_home).is_relative_to, shown)) else (machine.user_home,)),
         ),
-        links=install.links | {link: target for link, target in real.items() if link != target},
+        links=install.links,
     )

@@ -61,7 +61,26 @@ class Client:
         return self.receive()
 
     def data(self, call: dict[str, Any]) -> Any:
-        return self.request("tools/call", call)["structuredContent"]["data"]
+        """The data of a call, saying yes to any form."""
+        result = self.request("tools/call", call)
+        if "requestState" in result:
+            answers = {key: {"action": "accept", "content": {"approve": True}} for key in result["inputRequests"]}
+            result = self.request(
+                "tools/call", call | {"requestState": result["requestState"], "inputResponses": answers}
+            )
+        return result["structuredContent"]["data"]
+
+    def queue(self, **fields: object) -> Any:
+        """A task that is free to run."""
+        task = self.data(execute("task.create", {"title": "t", "instructions": "true", "queue": True} | fields))
+        reference = {"task_id": task["task_id"], "expected_row_version": task["row_version"]}
+        return self.data(execute("task.authorize_run", reference)) if task["awaiting_approval"] else task
+
+    def result(self, task: Any) -> Any:
+        result = self.data(execute("task.wait", {"task_id": task["task_id"]}))["result"]
+        if result is None or result["outcome"] != "completed":
+            raise RuntimeError(f"a task did not complete: {result}")
+        return result
 
     def median_microseconds(self, calls: list[dict[str, Any]]) -> float:
         times = []
@@ -101,3 +120,18 @@ def execute(operation: str, arguments: dict[str, Any], **beside: object) -> dict
 
 def search(**arguments: object) -> dict[str, Any]:
     return {"name": "solar_search", "arguments": arguments}
+
+
+@contextmanager
+def worker(environment: dict[str, str]) -> Iterator[subprocess.Popen[bytes]]:
+    """A worker that is ready."""
+    log = Path(environment["HOME"], "worker.log")
+    with log.open("w") as stderr, subprocess.Popen([SOLAR, "worker", "run"], env=environment, stderr=stderr) as process:
+        try:
+            while "Worker ready" not in log.read_text():
+                if process.poll() is not None:
+                    raise RuntimeError(log.read_text())
+                time.sleep(0.02)
+            yield process
+        finally:
+            process.terminate()

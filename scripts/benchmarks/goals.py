@@ -11,6 +11,8 @@ class Goal:
     peer: str
     # Ours over the peer's. A rate must reach it, and anything else must stay under it.
     ratio: float | None
+    # In place of a ratio: the most by which ours may exceed the peer's.
+    margin: float | None
     ours: list[float] = field(default_factory=list)
     theirs: list[float] = field(default_factory=list)
 
@@ -22,6 +24,8 @@ class Goal:
             is_rate = self.unit.endswith("/s")
             target = f"{'>=' if is_rate else '<='} {self.ratio:g}"
             verdict = "met" if (ratio >= self.ratio if is_rate else ratio <= self.ratio) else "MISSED"
+        if self.margin is not None:
+            target, verdict = f"+{self.margin:g} {self.unit}", "met" if ours - theirs < self.margin else "MISSED"
         return self.work, self._figure(ours), self.peer, self._figure(theirs), f"{ratio:.2f}", target, verdict
 
     def _figure(self, value: float) -> str:
@@ -32,8 +36,17 @@ class Goals:
     def __init__(self) -> None:
         self._goals: dict[tuple[str, str], Goal] = {}
 
-    def add(self, work: str, unit: str, ours: float, peer: str, theirs: float, ratio: float | None) -> None:
-        goal = self._goals.setdefault((work, peer), Goal(work, unit, peer, ratio))
+    def add(
+        self,
+        work: str,
+        unit: str,
+        ours: float,
+        peer: str,
+        theirs: float,
+        ratio: float | None = None,
+        margin: float | None = None,
+    ) -> None:
+        goal = self._goals.setdefault((work, peer), Goal(work, unit, peer, ratio, margin))
         goal.ours.append(ours)
         goal.theirs.append(theirs)
 

@@ -189,7 +189,7 @@ def test_a_review_reads_an_inert_copy_of_one_commit_and_lists_what_it_left_out(s
     files = {"run.sh": "#!/bin/sh\n", ".env.example": "zzsecret", ".claude/settings.json": "{}", "a.txt": "committed\n"}
     base = commit(project, files | {".gitattributes": "* filter=trap diff=trap\na.txt export-ignore"})
     (project / "link").symlink_to("/etc/passwd")
-    commit(project / "vendor")
+    commit(project / "vendor", {"file": "x"})
     head = commit(project, {"a.txt": "reviewed\n", ".env.example": "zzsecret again"})
     task = client.queue(
         prompt("ls -A", "cat a.txt link", "[ -x run.sh ] && echo executable", 'echo "$PROMPT"'),

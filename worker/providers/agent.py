@@ -35,6 +35,8 @@ _DENIALS_LISTED = 10
 
 class Agent(Provider):
     login_help: ClassVar[str]
+    # The exit statuses that stand for an HTTP status.
+    http_statuses: ClassVar[dict[int, int]] = {}
 
     def __init__(self, task: Task, output: Output, heading: list[str]) -> None:
         super().__init__(task, output, heading)
@@ -121,9 +123,10 @@ class Agent(Provider):
         return failure or Failure("empty_result", "The agent ended without an answer.")
 
     def _sorted(self, complaint: str, otherwise: str) -> Failure:
-        if _USAGE_LIMIT.search(complaint):
+        evidence = f"{complaint} {self.http_statuses.get(self.report.exit_code or 0, '')}"
+        if _USAGE_LIMIT.search(evidence):
             return Failure("provider_usage_limit", complaint)
-        if _AUTHENTICATION.search(complaint):
+        if _AUTHENTICATION.search(evidence):
             return Failure("provider_authentication", f"{complaint}\n{self.login_help}")
         return Failure(otherwise, complaint)
 

@@ -4,7 +4,7 @@ import json
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from shared import text
 from shared.tasks.model import Task
@@ -30,6 +30,7 @@ class Gemini(Agent):
     login = Login(".gemini/oauth_creds.json")
     home_variables = ("GEMINI_CLI_HOME", "GEMINI_CLI_TRUST_WORKSPACE")
     login_help = "Run `gemini` once and sign in, or list GEMINI_API_KEY in providers.gemini.pass_env."
+    http_statuses: ClassVar = {41: 401, 401 % 256: 401, 429 % 256: 429}
 
     def __init__(self, task: Task, output: Output, heading: list[str]) -> None:
         super().__init__(task, output, heading)

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from shared import paths
+from worker.sandbox.view import links_along
 
 _SCRIPT_BYTES = 8192
 _PREFIX_PARTS = ("bin", "lib", "lib64", "libexec", "pyvenv.cfg")
@@ -25,17 +26,23 @@ class Install:
             if word.startswith("/") and os.path.isfile(word):  # noqa: PTH113 (Path.is_file raises for an overlong name)
                 self._add(Path(word))
 
+    def add_path(self, path: str) -> None:
+        """Show a file or folder as it is, if it exists."""
+        if (found := Path(path).expanduser()).exists():
+            self.readable.add(str(found.resolve()))
+            self.links |= links_along(str(found))
+
     def _add(self, program: Path) -> None:
         if program in self._seen:
             return
         self._seen.add(program)
         real = program.resolve()
-        if real != program:
-            self.links[str(program)] = str(real)
-            if (program.parent.parent / "pyvenv.cfg").exists():
-                self._add_around(program.parent.resolve() / program.name)
-        self.readable.add(str(real))
+        if (program.parent.parent / "pyvenv.cfg").exists():
+            self._add_around(program.parent.resolve() / program.name)
+        self.add_path(str(program))
         self._add_around(real)
+        if program.is_symlink():
+            self._add(program.parent.resolve() / program.readlink())
         for needed in self._started_by(real):
             self._add(needed)
 

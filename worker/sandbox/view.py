@@ -1,5 +1,6 @@
 """What a confined run sees of the machine, whichever sandbox enforces it."""
 
+import os
 from enum import IntEnum
 from pathlib import Path
 from typing import Protocol
@@ -65,3 +66,13 @@ def is_shown(path: str, rules: list[tuple[str, Access]]) -> bool:
         next((access for folder, access in reversed(rules) if paths.is_within(path, folder)), Access.HIDDEN)
         != Access.HIDDEN
     )
+
+
+def links_along(path: str) -> dict[str, str]:
+    """Every link that is followed on the way to `path`, by its real place. With these, the same name works inside."""
+    links: dict[str, str] = {}
+    for step in (*reversed(Path(path).parents), Path(path)):
+        place = step.parent.resolve() / step.name
+        if place.is_symlink():
+            links[str(place)] = os.path.realpath(place)
+    return links
