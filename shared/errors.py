@@ -104,6 +104,12 @@ class Code(Enum):
     RESTART_REQUIRED = "Solar was upgraded while this process ran.", "Restart it; in a client, reconnect the server."
     WORKER_ALREADY_RUNNING = "A worker already serves this store.", "One is enough. Stop it before starting another."
 
+    # The worker's service
+    SERVICE_MANAGER_UNAVAILABLE = "The service manager cannot be reached.", "Run the worker in the foreground."
+    SERVICE_CONFLICT = "The service's file was not written by Solar for this SOLAR_HOME.", "Move it away."
+    SERVICE_VALUE_INVALID = "A path or variable cannot be saved for the service.", "Rename or unset it.", Exit.USAGE
+    SERVICE_FAILED = "The service could not be changed as asked.", "`worker status` shows how it stands."
+
     def __init__(self, message: str, hint: str, exit_status: Exit = Exit.FAILED) -> None:
         self.message = message
         self.hint = hint

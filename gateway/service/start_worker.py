@@ -1,0 +1,28 @@
+"""How the worker is started. As a program, this is what a service runs: it adds what a unit must not hold."""
+
+import os
+import sys
+
+from gateway.service import private
+from shared.errors import Refusal
+from shared.home import Home
+
+DRAIN_SECONDS = 20
+
+
+def worker_command(*arguments: str) -> list[str]:
+    # Isolated, so that a project's own `worker` or `shared` folder is never imported in place of ours.
+    return [sys.executable, "-I", "-m", "worker", *arguments]
+
+
+def main() -> None:
+    try:
+        environment = os.environ | private.read(Home.locate())
+    except Refusal as refusal:
+        sys.exit(f"Error: {refusal}")
+    # In place of this process, so that the service manager's signals reach the worker and its exit status comes back.
+    os.execve(sys.executable, worker_command("serve", *sys.argv[1:]), environment)
+
+
+if __name__ == "__main__":
+    main()
