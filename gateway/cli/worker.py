@@ -13,7 +13,7 @@ from gateway import gate
 from gateway.cli import options, render, session
 from gateway.cli.options import Group
 from gateway.envelope import Envelope
-from gateway.service import control, private
+from gateway.service import control, wording
 from gateway.service.control import Change, Status, Unit
 from gateway.service.inspection import NATIVE
 from gateway.service.manager import System
@@ -26,14 +26,6 @@ from shared.store import open_store
 
 T = TypeVar("T")
 
-_DONE = {
-    "write": "Wrote",
-    "enable": "Enabled",
-    "start": "Started",
-    "restart": "Restarted",
-    "stop": "Stopped",
-    "remove": "Removed",
-}
 _dry_run = click.option("--dry-run", is_flag=True, help="Say what would be done, and change nothing.")
 
 
@@ -69,7 +61,7 @@ def install(dry_run: bool) -> None:
             raise Refusal(Code.NESTED_CALLER)
         return control.install(home, dry_run=dry_run)
 
-    _answer(act, _show_installed)
+    _answer(act, lambda change: render.write(wording.installed(change, Home.locate())))
 
 
 @worker.command()
@@ -85,7 +77,7 @@ def uninstall(dry_run: bool) -> None:
             raise Refusal(Code.NESTED_CALLER)
         return control.uninstall(home, dry_run=dry_run)
 
-    _answer(act, _show_uninstalled)
+    _answer(act, lambda change: render.write(wording.uninstalled(change)))
 
 
 @worker.command()
@@ -105,11 +97,13 @@ def _answer(act: Callable[[Home], T], show: Callable[[T], None]) -> None:
     """These commands are no operations: they must work with no store, and create none by looking."""
     try:
         data = act(Home.locate())
+        encoded = msgspec.Raw(msgspec.json.encode(data))
+    except UnicodeEncodeError:
+        session.fail(Refusal(Code.SERVICE_VALUE_INVALID, "The path of HOME or SOLAR_HOME is not UTF-8."))
     except Refusal as refusal:
         session.fail(refusal)
     if options.wants_json():
         schema = f"solar.worker.{click.get_current_context().info_name}.v1"
-        encoded = msgspec.Raw(msgspec.json.encode(data))
         click.echo(msgspec.json.encode(Envelope(schema, True, encoded, None, ids.ordered_id(), None)))
     else:
         show(data)
@@ -129,65 +123,11 @@ def _is_in_a_run(home: Home) -> bool:
     return found
 
 
-def _show_steps(change: Change, otherwise: str) -> None:
-    for step in change.steps:
-        subject = change.status.path if step in ("write", "remove") else change.status.name
-        render.line(f"{f'Would {step}' if change.dry_run else _DONE[step]} {subject}")
-    if not change.steps:
-        render.line(otherwise)
-
-
-def _show_installed(change: Change) -> None:
-    assert change.unit is not None
-    _show_steps(change, f"{change.status.name} is up to date and running.")
-    if "write" in change.steps and (names := change.unit.private_variables):
-        render.line(f"Kept out of the unit, in {private.path(Home.locate())}: {', '.join(names)}")
-    if names := change.forgotten_variables:
-        render.line(f"Not set in this shell, and so no longer for the service: {', '.join(names)}")
-    if not change.dry_run:
-        render.line(f"Its log: {change.status.logs}")
-    elif "write" in change.steps:
-        render.write(f"\n{change.unit.content}")
-    if not (change.dry_run and change.status.available):
-        _show_notes(change.status)
-
-
-def _show_uninstalled(change: Change) -> None:
-    _show_steps(change, "No service is installed for this SOLAR_HOME.")
-    if change.status.worker_running and not change.status.running:
-        render.line("A worker started by hand is still running.")
-
-
 def _show_status(found: Status) -> None:
-    def said(fact: bool, *, is_known: bool = True) -> str:
-        return ("yes" if fact else "no") if is_known else "unknown"
-
-    is_known = found.available or not found.installed
-    is_by_hand = found.worker_running and is_known and not found.running
-    render.fields(
-        {
-            "worker": "running, started by hand"
-            if is_by_hand
-            else "running"
-            if found.worker_running
-            else "not running",
-            "service": f"{found.name} ({found.system})",
-            "installed": said(found.installed),
-            "enabled": said(found.enabled, is_known=is_known),
-            "running": f"yes, pid {found.pid}" if found.running else said(False, is_known=is_known),
-        }
-        | ({"out_of_date": said(found.out_of_date), "file": found.path, "log": found.logs} if found.installed else {})
-    )
-    _show_notes(found)
-
-
-def _show_notes(found: Status) -> None:
-    if found.notes:
-        render.line("\n".join(["", *found.notes]))
+    render.fields(wording.facts(found))
+    render.write(wording.notes(found))
 
 
 def _show_unit(unit: Unit) -> None:
     render.write(unit.content)
-    if unit.private_variables:
-        names = ", ".join(unit.private_variables)
-        render.line(f"Left out, as they may be secret: {names}. `worker install` saves them apart.", to_stderr=True)
+    render.write(wording.left_out(unit), to_stderr=True)

@@ -6,10 +6,11 @@ import sys
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from gateway.service import search_path, start_worker
 from shared import secrets
-from shared.config import AGENTS, Config
+from shared.config import Config
 from shared.errors import Code, Refusal
 from shared.home import Home
 
@@ -59,7 +60,7 @@ def from_this_shell(home: Home, config: Config) -> Job:
 
 def private_variables(job: Job, home: Home, config: Config) -> dict[str, str]:
     """What else a worker started from this shell would use."""
-    passed = {name for provider in (*AGENTS, "shell") for name in config.provider(provider).pass_env}
+    passed = {name for provider in astuple(config.providers) for name in provider.pass_env}
     if passed:
         passed -= {*secrets.read(home.secrets), *job.environment, *_OF_ONE_LOGIN}
     variables = _set_here(*_PRIVATE, *sorted(passed))

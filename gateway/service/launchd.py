@@ -55,7 +55,7 @@ class Launchd(Manager):
     def environment_in(self, unit: bytes) -> dict[str, str]:
         try:
             return msgspec.convert(plistlib.loads(unit)["EnvironmentVariables"], dict[str, str])
-        except (ExpatError, ValueError, LookupError, TypeError):
+        except (ExpatError, ValueError, LookupError, TypeError, msgspec.ValidationError):
             return {}
 
     def state(self) -> State:
@@ -66,7 +66,7 @@ class Launchd(Manager):
                 f"This user is not logged in at the Mac's desktop. Log in there, or keep `{solar()} worker run` going "
                 "some other way.",
             )
-        # Before macOS 13 the word was `true`.
+        # Older versions of macOS say `true`.
         is_disabled = re.search(rf'"{re.escape(self.name)}" => (disabled|true)', overrides.stdout)
         job = ask("launchctl", "print", self._target)
         pid = re.search(r"^\s*pid = (\d+)", job.stdout, re.MULTILINE)

@@ -19,7 +19,7 @@ def read(home: Home) -> dict[str, str]:
         return msgspec.json.decode(path(home).read_bytes(), type=dict[str, str])
     except FileNotFoundError:
         return {}
-    except (OSError, ValueError) as error:
+    except (OSError, UnicodeDecodeError, msgspec.DecodeError) as error:
         hint = f"{path(home)} cannot be read. Remove it, then run `{solar()} worker install`."
         raise Refusal(Code.CONFIG_INVALID, hint) from error
 

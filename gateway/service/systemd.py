@@ -93,7 +93,7 @@ class Systemd(Manager):
     def remove(self) -> None:
         if (state := self.state()).loaded or state.pid:
             _systemctl("stop", self.name)
-        if self.path.exists():
+        if state.enabled or self.path.exists():
             _systemctl("disable", self.name)
         self.path.unlink(missing_ok=True)
         _systemctl("daemon-reload")
