@@ -27,7 +27,7 @@ class Service:
         self.manager = solar.root / "manager"
         program = f"#!{sys.executable} -IS\n{Path(service_manager.__file__).read_text()}"
         write(self.manager, dict.fromkeys(PROGRAMS, program))
-        solar.environment["PATH"] = f"{self.manager}:{solar.environment['PATH']}"
+        solar.environment |= self.path_with()
         solar.cleanup.callback(self._stop_jobs)
 
     def _call(self, function, variables=None, **options):
@@ -47,7 +47,8 @@ class Service:
         return self._call(control.unit, variables)
 
     def path_with(self, *folders):
-        return {"PATH": ":".join([*map(str, folders), self.solar.environment["PATH"]])}
+        """The stand-ins stay first, or the machine's own programs would answer."""
+        return {"PATH": ":".join(map(str, [self.manager, *folders, "/usr/bin", "/bin"]))}
 
     def disable(self):
         name = self.status().name

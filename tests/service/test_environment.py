@@ -61,7 +61,7 @@ def test_an_agent_installed_later_makes_the_unit_out_of_date(service, solar):
 
 def test_relative_and_repeated_folders_leave_the_path(service, solar):
     saved = service.install(service.path_with(".", "", "node_modules/.bin", "/usr/bin/", "~/bin")).status.environment
-    assert saved["PATH"] == f"/usr/bin:{solar.user_home}/bin:{service.manager}:/bin"
+    assert saved["PATH"] == f"{service.manager}:/usr/bin:{solar.user_home}/bin:/bin"
 
 
 def test_secrets_reach_a_run_and_never_the_unit(service, solar):
