@@ -10,6 +10,7 @@ MILLISECOND = 1_000
 SECOND = 1_000 * MILLISECOND
 MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
+DAY = 24 * HOUR
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
@@ -28,3 +29,7 @@ def to_datetime(instant: Instant | None) -> datetime | None:
 
 def from_datetime(moment: datetime) -> Instant:
     return (moment - _EPOCH) // timedelta(microseconds=1)
+
+
+def in_words(instant: Instant) -> str:
+    return f"{to_datetime(instant):%Y-%m-%d %H:%M:%S} UTC"

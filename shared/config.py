@@ -20,6 +20,7 @@ DEFAULT_AGENTS = tuple(name for name in AGENTS if name not in UNVERIFIED_AGENTS)
 
 Word: TypeAlias = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
 VariableName: TypeAlias = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+Days: TypeAlias = Annotated[int, Meta(ge=0, le=10_000)]
 Hours: TypeAlias = Annotated[float, Meta(ge=0, le=87_600)]
 
 
@@ -44,6 +45,11 @@ class Providers(Struct, frozen=True, forbid_unknown_fields=True):
 class Config(Struct, frozen=True, forbid_unknown_fields=True):
     default_provider: AgentName | None = None
     approval_wait_hours: Hours = 72
+    # 0 keeps them for ever.
+    log_retention_days: Days = 30
+    audit_retention_days: Days = 365
+    # 0 makes no daily backup.
+    backups_kept: Annotated[int, Meta(ge=0, le=1000)] = 7
     providers: Providers = msgspec.field(default_factory=Providers)
 
     def provider(self, name: ProviderName) -> ProviderConfig:

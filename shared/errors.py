@@ -90,10 +90,20 @@ class Code(Enum):
     ACCESS_POLICY_INVALID = "The declared access is not valid.", "Read the schema with solar_docs.", Exit.USAGE
     REVIEW_INPUT_INVALID = "The review's inputs are not valid.", "Read the schema with solar_docs.", Exit.USAGE
 
+    SCHEDULE_INVALID = "The schedule is not valid.", "Read the schema with solar_docs.", Exit.USAGE
+    DEPENDENCY_INVALID = "The task cannot depend on that.", "Read the schema with solar_docs.", Exit.USAGE
+    CONTINUATION_INVALID = "There is no such conversation to go on with.", "Create a task of its own.", Exit.USAGE
+
     # The pool
     POLICY_INVALID = "The pool's policy is not valid.", "Make a new proposal.", Exit.USAGE
     PROPOSAL_MISSING = "No policy is proposed.", "Call async_execution.propose first.", Exit.NOT_FOUND
     PROPOSAL_CHANGED = "The proposal is not the one named, or is out of date.", "Call async_execution.propose again."
+
+    # Backups
+    BACKUP_FAILED = "The backup could not be written.", "Check the path, and that its disk has room."
+    BACKUP_INVALID = "The file is not a whole Solar backup. Nothing was changed.", "Choose another.", Exit.USAGE
+    STORE_IN_USE = "Solar is at work, so nothing was restored.", "Stop the worker and any `solar run`, then try again."
+    NOTHING_PAUSED = "Nothing is paused, and no provider is at a usage limit.", "`status` shows what tasks wait for."
 
     # The installation
     CONFIG_INVALID = "Solar's configuration is not valid.", "Fix config.toml.", Exit.USAGE

@@ -19,6 +19,7 @@ class Home:
         self.bells = root / "bells"
         self.locks = root / "locks"
         self.runs = root / "runs"
+        self.backups = root / "backups"
         self.worktrees = root / "worktrees"
         self.snapshots = root / "snapshots"
         self.hooks = root / "async-tasks" / "hooks"
@@ -56,6 +57,10 @@ class Home:
 
     def run_log(self, run_id: str) -> Path:
         return self.runs / f"{run_id}.log"
+
+    def run_conversation(self, run_id: str) -> Path:
+        """A folder with the agent's transcript, where it lay in the run's home."""
+        return self.runs / f"{run_id}.conversation"
 
     def run_input(self, run_id: str) -> Path:
         return self.runs / f"{run_id}.input"

@@ -24,6 +24,12 @@ def minted_at(ordered: str) -> Instant:
     return int(ordered[:8] + ordered[9:13], 16) * MILLISECOND
 
 
+def first_at(instant: Instant) -> str:
+    """What sorts after every ordered id that was minted before this, and before all the others."""
+    milliseconds = f"{instant // MILLISECOND:012x}"
+    return f"{milliseconds[:8]}-{milliseconds[8:]}"
+
+
 def digest(content: object) -> str:
     """SHA-256 of the canonical JSON: keys sorted, and no spaces."""
     return hashlib.sha256(_canonical.encode(content)).hexdigest()

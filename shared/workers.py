@@ -8,13 +8,17 @@ from typing import Literal, TypeAlias
 import msgspec
 from msgspec import Struct
 
-from shared.clock import Instant
+from shared.clock import SECOND, Instant
 from shared.config import AgentName, Config
 from shared.home import Home
 from shared.store import Record, Table, Tx
 
 SandboxName: TypeAlias = Literal["bubblewrap", "seatbelt"]
 PLATFORM_SANDBOX: SandboxName = "seatbelt" if sys.platform == "darwin" else "bubblewrap"
+
+
+# Each heartbeat is a commit, so they are rare. Death is noticed at once, by the lock; this notices a worker that hangs.
+HEARTBEAT = 15 * SECOND
 
 
 class Machine(Struct, frozen=True):
@@ -39,6 +43,7 @@ class Worker(Record, frozen=True):
     pid: int
     version: str
     started_at: Instant
+    seen_at: Instant
     machine_json: str
 
     @property
@@ -58,6 +63,10 @@ def assumed_machine(home: Home) -> Machine:
 def publish(tx: Tx, worker: Worker) -> None:
     tx.execute("DELETE FROM workers")
     _WORKERS.insert(tx, worker)
+
+
+def beat(tx: Tx, worker_id: str, now: Instant) -> None:
+    tx.execute("UPDATE workers SET seen_at = ? WHERE id = ?", now, worker_id)
 
 
 def latest(tx: Tx) -> Worker | None:

@@ -5,7 +5,7 @@ from collections.abc import Awaitable
 
 from shared.errors import Refusal
 from shared.git import GitError
-from shared.tasks.runs import Outcome
+from shared.tasks.endings import Outcome
 
 log = logging.getLogger(__name__)
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import anyio
 
-from shared.home import Home
 from shared.tasks.spec import READER_PROFILES
 from shared.workers import Site
-from worker import environment
+from worker import environment, inputs
 from worker.child import Command
+from worker.conversation import Conversation
 from worker.failure import Failure
 from worker.logins import Loan
 from worker.providers.base import Provider, Setting
@@ -22,10 +22,13 @@ _HIDDEN_LISTED = 30
 
 
 async def prepare(
-    run_id: str, provider: Provider, stage: Stage, site: Site, home: Home, stack: AsyncExitStack
+    run_id: str, provider: Provider, stage: Stage, site: Site, stack: AsyncExitStack
 ) -> tuple[Command, Loan | None]:
-    """The command, and the loan of the user's login if it has one. The loan ends when `stack` closes."""
-    task, name, scratch = stage.task, stage.spec.provider, stage.scratch
+    """The command, and the loan of the user's login if it has one.
+
+    When `stack` closes, the loan ends and the conversation is kept.
+    """
+    task, name, scratch, home = stage.task, stage.spec.provider, stage.scratch, stage.home
     if (program := site.config.command(name)) is None:
         hint = f"{name} is not on the worker's PATH. Install it, or set providers.{name}.command in config.toml."
         raise Failure("provider_unavailable", hint)
@@ -40,9 +43,18 @@ async def prepare(
             variables.pop(variable, None)
         variables["HOME"] = SANDBOX.home(scratch) if task.sandboxed else str(scratch.home)
         variables["TMPDIR"] = SANDBOX.tmp(scratch) if task.sandboxed else str(scratch.tmp)
+    extra: tuple[str, ...] = ()
+    if stage.spec.depends_on:
+        variables[inputs.VARIABLE] = await inputs.provide(stage)
+        extra = (variables[inputs.VARIABLE],)
+    conversation = Conversation(provider, run_id, home)
+    await conversation.open(stage.store, scratch.home if has_private_home else None, variables, stage.context)
+    stack.push_async_callback(conversation.keep)
     view = None
     if task.sandboxed:
-        view = await anyio.to_thread.run_sync(_view, stage, program, variables, site)
+        copy = conversation.transcript
+        readable = (*extra, *([str(copy)] if copy and not copy.is_relative_to(scratch.home) else []))
+        view = await anyio.to_thread.run_sync(_view, stage, program, readable, variables, site)
 
     setting = Setting(
         profile=task.profile,
@@ -51,12 +63,14 @@ async def prepare(
         folder=stage.folder,
         other_folders=tuple(
             path
-            for path in (*(() if stage.writable else stage.shown), *stage.writable)
+            for path in (*(() if stage.writable else stage.shown), *stage.writable, *extra)
             if path != stage.folder and Path(path).is_dir()
         ),
         home=variables.get("HOME", ""),
         owners_arguments=settings.args,
         input_file=home.run_input(run_id),
+        conversation_id=conversation.id,
+        transcript=conversation.transcript,
     )
     setting.input_file.write_bytes(provider.input(stage.context).encode(errors="replace"))
     argv = [*program, *provider.arguments(setting)]
@@ -72,7 +86,7 @@ async def prepare(
     return command, await Loan.open(provider.login, users_variables, scratch, home.login_lock(name), stack)
 
 
-def _view(stage: Stage, program: list[str], variables: dict[str, str], site: Site) -> View:
+def _view(stage: Stage, program: list[str], readable: tuple[str, ...], variables: dict[str, str], site: Site) -> View:
     machine = site.machine
     shown = (stage.folder, *stage.shown, *stage.writable)
     concealed = secrets.find(shown)
@@ -86,7 +100,7 @@ def _view(stage: Stage, program: list[str], variables: dict[str, str], site: Sit
     return View(
         folder=stage.folder,
         scratch=stage.scratch,
-        readable=(stage.folder, *stage.shown, *install.readable),
+        readable=(stage.folder, *stage.shown, *readable, *install.readable),
         writable=stage.writable,
         # The home folder is hidden in case it lies under one of the system's, unless it is what the task is about.
         hidden=(

@@ -16,8 +16,9 @@ from shared.home import Home
 from shared.processes import Tree
 from shared.store import Store
 from shared.tasks import lifecycle, runs
+from shared.tasks.endings import Ending, Outcome
 from shared.tasks.model import Hold, Task
-from shared.tasks.runs import Claim, Ending, Outcome
+from shared.tasks.runs import Claim
 from shared.workers import Site
 from worker import environment, execution, launch
 from worker.execution import Brake
@@ -134,7 +135,7 @@ class Runner:
 
     async def _execute(self, stack: AsyncExitStack) -> Failure | None:
         run_id = self._claim.run_id
-        command, loan = await launch.prepare(run_id, self._provider, self._stage, self._site, self._home, stack)
+        command, loan = await launch.prepare(run_id, self._provider, self._stage, self._site, stack)
         if loan is not None:
             with self._brake.interrupting():
                 await loan.until_usable()

@@ -1,4 +1,4 @@
-"""A run's own folder under `SOLAR_HOME`. A confined run is shown `home`, `tmp` and `copy`, and not the rest."""
+"""A run's own folder under `SOLAR_HOME`. A confined run is shown `home`, `tmp`, `copy` and `inputs` alone."""
 
 from pathlib import Path
 
@@ -13,6 +13,7 @@ class Scratch:
         self.home = root / "home"
         self.tmp = root / "tmp"
         self.copy = root / "copy"
+        self.inputs = root / "inputs"
         self.empty_file = root / "empty"
         self.task_file = root / "task.json"
         self.lent_login = root / "lent-login.json"

@@ -2,23 +2,26 @@
 
 import logging
 import signal
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, nullcontext
 
 import anyio
 
-from shared import limits, locks
+from shared import clock, locks
+from shared.clock import Instant
 from shared.config import ConfigFile
 from shared.errors import Code, Refusal
 from shared.home import Home
 from shared.signals import stop_signals
 from shared.store import Store, open_store
 from worker.duties import Duty
+from worker.duties.backup import DailyBackup
 from worker.duties.cleanup import Cleanup
 from worker.duties.dispatch import Dispatch
-from worker.duties.expiry import Expiry
+from worker.duties.housekeeping import Housekeeping
 from worker.duties.recovery import Recovery
 from worker.duties.survey import Survey
+from worker.duties.timers import Timers
 
 log = logging.getLogger(__name__)
 
@@ -70,19 +73,17 @@ class Supervisor:
                         self._stopping.set()
                     elif complaint != (complaint := str(refusal)):
                         log.warning("%s is held up: %s", type(duty).__name__, complaint)
-                seconds = (
-                    limits.LOOK_SECONDS if due is None else min(limits.LOOK_SECONDS, (due - self._store.now()) / 1e6)
-                )
+                seconds = duty.look_seconds if due is None else min(duty.look_seconds, (due - self._store.now()) / 1e6)
                 await (bell.wait if bell else anyio.sleep)(max(0, seconds))
 
 
-async def serve(home: Home, drain_seconds: float) -> None:
+async def serve(home: Home, drain_seconds: float, now: Callable[[], Instant] = clock.now) -> None:
     config = ConfigFile(home.config)
     home.make()
     async with AsyncExitStack() as stack:
         await _become_the_worker(home, stack)
         owner = stack.enter_context(locks.ownership(home))
-        async with open_store(home) as store, anyio.create_task_group() as tasks:
+        async with open_store(home, now) as store, anyio.create_task_group() as tasks:
             survey = Survey(store, home, config, owner)
             agents = (await survey.site()).machine.agents
             supervisor = Supervisor(store)
@@ -91,8 +92,13 @@ async def serve(home: Home, drain_seconds: float) -> None:
             log.info("Worker ready for %s, with providers: %s.", home.root, ", ".join([*agents, "shell"]))
             async with anyio.create_task_group() as runs:
                 dispatch = Dispatch(store, home, survey, owner, runs)
+                chores: list[Duty] = [
+                    Cleanup(store, home),
+                    Housekeeping(store, home, config),
+                    DailyBackup(store, home, config),
+                ]
                 await supervisor.run(
-                    dispatch, [survey, Recovery(store, home), Expiry(store), Cleanup(store, home)], drain_seconds
+                    dispatch, [survey, Recovery(store, home), Timers(store, survey), *chores], drain_seconds
                 )
             tasks.cancel_scope.cancel()
     log.info("Worker stopped.")

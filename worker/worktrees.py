@@ -12,8 +12,8 @@ import anyio
 from shared import files, locks
 from shared.git import PLAIN_DIFF, Git
 from shared.home import Home
+from shared.tasks.endings import Changes
 from shared.tasks.model import Task
-from shared.tasks.runs import Changes
 from worker.failure import Failure
 
 _SUMMARY_FILES = 20
@@ -27,6 +27,8 @@ class Worktree:
         self._ref = f"refs/heads/{self.branch}"
         self._git_dir = repository.common_dir / "worktrees" / task.id
         self._message = task.title
+        continues = task.spec.continues
+        self._continued_ref = f"refs/heads/solar/{continues.task_id}" if continues else None
         # Git trips over a worktree that another git is still making.
         self._lock = home.locks / "worktrees"
 
@@ -35,10 +37,14 @@ class Worktree:
         return cls(await Git.around(task.spec.folder), task, home)
 
     async def open(self) -> str:
-        """Check out the branch, made from HEAD if it is new. Returns the commit at which it left HEAD's history."""
+        """Check out the branch, and return the commit at which it left HEAD's history.
+
+        A new one is made from HEAD or, for a follow-up, from the branch of the task that it continues.
+        """
         await self._retire()
         is_new = await self.repository.commit_of(self._ref) is None
-        start = ("--no-track", "-b", self.branch, str(self.path), "HEAD") if is_new else (str(self.path), self.branch)
+        origin = (self._continued_ref and await self.repository.commit_of(self._continued_ref)) or "HEAD"
+        start = ("--no-track", "-b", self.branch, str(self.path), origin) if is_new else (str(self.path), self.branch)
         async with locks.hold_when_free(self._lock):
             await self.repository.run("worktree", "add", "--force", "--no-checkout", *start)
         git = await self._git()

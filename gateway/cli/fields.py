@@ -5,6 +5,7 @@ import os
 import termios
 from collections.abc import Container
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -26,10 +27,31 @@ def options_for(arguments: type, *, without: Container[str] = ()) -> list[click.
 def _option(name: str, field: dict[str, Any]) -> click.Option:
     flag = "--" + name.replace("_", "-")
     if field.get("type") == "boolean":
-        return click.Option([flag], is_flag=True, default=None, help=field.get("description"))
+        # What has a default of its own is a command. Anything else is a setting, which can be switched off again.
+        flags = flag if "default" in field else f"{flag}/--no-{flag[2:]}"
+        return click.Option([flags], is_flag=True, default=None, help=field.get("description"))
+    if field.get("type") == "array" and field["items"].get("type") != "object":
+        return click.Option([flag], multiple=True, metavar="A,B", callback=_split, help=field.get("description"))
     if "enum" in field:
         return click.Option([flag], type=click.Choice(field["enum"]), help=field.get("description"))
     return click.Option([flag], metavar=_METAVARS.get(field.get("type", ""), "TEXT"), help=field.get("description"))
+
+
+def _split(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[str] | str | None:
+    """A list may be given with commas, by repeating its option, or as JSON."""
+    if len(values) == 1 and values[0].startswith("["):
+        return values[0]
+    return [word for value in values for word in value.replace(",", " ").split()] if values else None
+
+
+def schedule_arguments(given: dict[str, Any]) -> dict[str, Any]:
+    """A person who names no zone for a date means their own."""
+    given = dict(given)
+    for name in ("run_at", "starts_at"):
+        with suppress(ValueError, OverflowError):
+            if given.get(name):
+                given[name] = datetime.fromisoformat(given[name]).astimezone().isoformat()
+    return given
 
 
 def task_options(arguments: type, *, without: Container[str] = ()) -> list[click.Parameter]:
@@ -42,6 +64,11 @@ def task_options(arguments: type, *, without: Container[str] = ()) -> list[click
         click.Option(["--write"], multiple=True, metavar="PATH", help="Let it write here, and nowhere else."),
         click.Option(["--resource"], multiple=True, metavar="NAME", help="Something that one task uses at a time."),
     ]
+    if "schedule" not in without:
+        plain += [
+            click.Option(["--cron"], metavar="EXPRESSION", help="Run it again and again, such as '0 9 * * 1-5'."),
+            click.Option(["--run-at"], metavar="TIME", help="Run it then, such as '2027-01-31 09:00'."),
+        ]
     return [
         *plain,
         *(option for option in options_for(arguments, without=without) if option.name not in ("ask", "review")),
@@ -61,6 +88,10 @@ def task_arguments(given: dict[str, Any]) -> dict[str, Any]:
             raise click.UsageError("--access-policy excludes --write and --resource.")
         reads = not scopes and (given["ask"] is not None or "review" in given)
         given["access_policy"] = {"mode": "read" if reads else "write", "scopes": scopes, "resources": resources}
+    if when := {name: value for name in ("cron", "run_at") if (value := given.pop(name, None))}:
+        if given["schedule"] is not None:
+            raise click.UsageError("--schedule excludes --cron and --run-at.")
+        given["schedule"] = schedule_arguments(when)
     if given["folder"]:
         given["folder"] = str(Path(given["folder"]).absolute())
     if given.get("instructions") is not None:

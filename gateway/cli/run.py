@@ -21,8 +21,11 @@ from shared.signals import stop_signals
 from shared.tasks.runs import Claim
 from shared.tasks.states import Status
 
+# These mean something only to the worker.
+_NOT_OFFERED = ("priority", "review_batch", "schedule", "retries", "notify_when")
 
-@click.command(cls=Command, params=fields.task_options(NewTask, without=("instructions", "priority", "review_batch")))
+
+@click.command(cls=Command, params=fields.task_options(NewTask, without=("instructions", *_NOT_OFFERED)))
 @click.argument("text")
 @in_session
 async def run(session: Session, /, text: str, **given: Any) -> None:

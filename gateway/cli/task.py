@@ -13,7 +13,7 @@ from gateway.cli.session import Session, in_session
 from gateway.operations import Operation
 from gateway.operations.task_reads import List, Tasks, Waited
 from gateway.operations.task_views import AnyView, DetailView, Get, LogView, ResultView
-from gateway.operations.tasks import Create, Created, Update
+from gateway.operations.tasks import Create, Created, Reschedule, Update
 from shared import limits
 from shared.errors import Exit
 from shared.tasks.states import UNDER_WAY, Status
@@ -48,7 +48,7 @@ async def show(session: Session, /, task_id: str, **given: Any) -> None:
     if isinstance(shown, DetailView) and given["view"] is None and not session.json:
         render.line("\nInstructions:")
         await _show_view(session, shown.task_id, view="instructions")
-        if shown.attempts and shown.status not in UNDER_WAY:
+        if shown.attempts and (shown.status not in UNDER_WAY or shown.recurring_run_count):
             render.line("\nResult:")
             await _show_view(session, shown.task_id, view="result")
         if shown.status is Status.ERROR:
@@ -98,11 +98,13 @@ async def logs(session: Session, task_id: str, follow: bool, attempt: str | None
 async def wait(session: Session, task_id: str, timeout_seconds: int | None) -> None:
     """Wait for a task to finish, and print its result. The exit status is 0 only if it completed."""
     left = timeout_seconds or float("inf")
+    seen = None
     while True:
         seconds = min(left, limits.WAIT_SECONDS)
-        waited = await session.call("task.wait", Waited, task_id=task_id, timeout_seconds=seconds)
-        if (left := left - seconds) <= 0 or waited.status not in UNDER_WAY or waited.awaiting_approval:
+        waited = await session.call("task.wait", Waited, task_id=task_id, timeout_seconds=seconds, after_attempt=seen)
+        if (left := left - seconds) <= 0 or waited.waited or waited.status not in UNDER_WAY or waited.awaiting_approval:
             break
+        seen = waited.after_attempt
     if session.json or waited.result is None:
         session.show(task_display.state, waited)
     else:
@@ -142,7 +144,10 @@ def _verb(operation: Operation) -> Command:
             given |= {"task_id": current.task_id, "expected_row_version": current.row_version}
         if operation.arguments is Update:
             given = fields.task_arguments(given)
-        session.show(task_display.state, await session.send(_request(operation.name, given, operation_id), TaskState))
+        elif operation.arguments is Reschedule:
+            given = fields.schedule_arguments(given)
+        changed = await session.send(_request(operation.name, given, operation_id), operation.result)
+        session.show(task_display.state, changed)
 
     options = (fields.task_options if operation.arguments is Update else fields.options_for)(
         operation.arguments, without=("task_id",)

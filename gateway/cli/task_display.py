@@ -7,7 +7,9 @@ import msgspec
 from gateway.cli import render
 from gateway.operations import task_views as views
 from gateway.operations.task_reads import TaskItem, Tasks
-from gateway.operations.task_views import AnyView, EventItem, Result
+from gateway.operations.task_results import Result
+from gateway.operations.task_schedule import ScheduleView
+from gateway.operations.task_views import AnyView, EventItem
 from shared.invocation import solar
 from shared.tasks.states import Status
 from shared.tasks.summary import TaskState
@@ -22,7 +24,9 @@ _NEXT_COMMAND = {
 
 
 def _status(task: TaskState | TaskItem) -> str:
-    return "awaiting approval" if task.awaiting_approval else task.status
+    if task.awaiting_approval:
+        return "awaiting approval"
+    return f"due {task.next_run_at.astimezone():%Y-%m-%d %H:%M}" if task.next_run_at else task.status
 
 
 def task_table(tasks: list[TaskItem], title: str | None = None) -> None:
@@ -45,6 +49,8 @@ def state(task: TaskState, **more: object) -> None:
         steps.append(f"{solar()} {command} {task.task_id[:8]}")
     if task.status is Status.QUEUED and not task.worker_running:
         steps.append(f"{solar()} worker run   (no worker is running)")
+    schedule: ScheduleView | None = getattr(task, "schedule", None)
+    coming = [f"{one.local:%a %Y-%m-%d %H:%M %z}" for one in schedule.next_occurrences] if schedule else []
     render.fields(
         {
             "task": task.task_id,
@@ -53,6 +59,8 @@ def state(task: TaskState, **more: object) -> None:
             "risk": f"{task.risk}. {task.risk_reason}",
             "version": task.row_version,
             "waits until": task.waiting_expires_at,
+            "schedule": schedule and "\n".join([schedule.summary, *schedule.notes]),
+            "runs at": "\n".join(coming),
             **more,
             "next": "\n".join(steps),
         }
@@ -77,7 +85,8 @@ def view(shown: AnyView) -> None:
     own = {name: getattr(shown, name) for name in shown.__struct_fields__ if name not in TaskState.__struct_fields__}
     match shown:
         case views.DetailView():
-            hidden = ("approved_digest", "authorized_digest", "revises_digest", "checkpoint")
+            hidden = ("approved_digest", "authorized_digest", "revises_digest", "checkpoint", "schedule")
+            own = {name: value or None for name, value in own.items()} | {"depends_on": "\n".join(shown.depends_on)}
             checkpoint = msgspec.structs.asdict(shown.checkpoint) if shown.checkpoint else {}
             state(shown, **{name: value for name, value in own.items() if name not in hidden}, **checkpoint)
         case views.ConfigView():

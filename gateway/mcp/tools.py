@@ -114,6 +114,8 @@ The agent sees only `instructions`, so make them complete. Optional: provider ({
 the instructions as a sh script), model, folder, priority (low, normal, high), timeout_seconds.
 Add "ask":{{}} for a read-only question, or "review":{{"commit":"HEAD"}} for a code review (also base, working_tree): \
 these need no consent inside the workspace. Add "worktree":true for edits on a branch of their own.
+Add "schedule":{{"cron":"0 9 * * 1-5"}} or {{"run_at":ISO_TIME}} to run it later; "depends_on":[ID] to run after \
+other tasks; "continues_task_id":ID for a follow-up in the same conversation.
 If the answer has awaiting_approval=true, ask the user through:
 {{"operation":"task.authorize_run","arguments":{{"task_id":ID,"expected_row_version":ROW_VERSION}}}}
 Then get the result with solar_search, or task.wait {{"task_id":ID}}.

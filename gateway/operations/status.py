@@ -18,7 +18,7 @@ from shared.invocation import solar
 from shared.store import Filter, Tx
 from shared.store.schema import VERSION
 from shared.tasks import rows, runs
-from shared.tasks.runs import Outcome
+from shared.tasks.endings import Outcome
 from shared.tasks.search import Search
 from shared.tasks.states import Status
 

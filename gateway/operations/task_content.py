@@ -8,14 +8,17 @@ from msgspec import UNSET, Meta, UnsetType
 from gateway.arguments import Arguments, invalid
 from gateway.call import Call
 from gateway.operations import task_access as access
+from gateway.operations import task_schedule
 from gateway.operations.fields import AbsolutePath, Id, Instructions, ModelName, Slug, Title, between, line
 from gateway.operations.registry import Prepared
+from gateway.operations.task_schedule import ScheduleFields
 from shared import paths, workers
 from shared.config import DEFAULT_AGENTS, ProviderName
 from shared.errors import Code, Refusal
-from shared.store import Store
-from shared.tasks import rows
-from shared.tasks.spec import AccessPolicy, Priority, Spec
+from shared.store import Store, Tx
+from shared.tasks import dependencies, rows, runs, states
+from shared.tasks.model import Task
+from shared.tasks.spec import AccessPolicy, Continuation, Occasion, Priority, Spec
 
 _DEFAULT_TIMEOUT_SECONDS = 3600
 
@@ -45,6 +48,26 @@ class SpecFields(Arguments, frozen=True, kw_only=True):
         UNSET
     )
     review_batch: Annotated[access.ReviewBatch, Meta(description="Several reviews, then one synthesis.")] | None = None
+    schedule: Annotated[ScheduleFields, Meta(description="When it runs, as for task.schedule.")] | UnsetType | None = (
+        UNSET
+    )
+    depends_on: (
+        Annotated[
+            tuple[Id, ...],
+            Meta(max_length=32, description="Tasks to wait for. Their results are files in $SOLAR_INPUTS."),
+        ]
+        | UnsetType
+        | None
+    ) = UNSET
+    continues_task_id: Annotated[str, line(200, "Go on with this task's conversation.")] | UnsetType | None = UNSET
+    retries: Annotated[int, between(0, 10, "More tries after a known failure.")] | UnsetType = UNSET
+    notify_when: (
+        Annotated[tuple[Occasion, ...], Meta(max_length=2, description="A failure is always told.")] | UnsetType
+    ) = UNSET
+
+    @property
+    def declares_access(self) -> bool:
+        return bool(self.ask or self.review_batch) or (self.review, self.access_policy, self.worktree) != (UNSET,) * 3
 
 
 class NewTask(SpecFields, frozen=True, kw_only=True):
@@ -57,16 +80,56 @@ class NewTask(SpecFields, frozen=True, kw_only=True):
 Settings: TypeAlias = dict[str, Any]
 
 
-def spec_of(args: Prepared[SpecFields, Settings], base: Spec | None, workspace: str) -> Spec:
+def spec_of(
+    tx: Tx,
+    args: Prepared[SpecFields, Settings],
+    base: Spec | None,
+    workspace: str,
+    call: Call,
+    task: Task | None = None,
+) -> Spec:
+    """The caller's fields over `base`. `task` is the one that they edit, if it exists."""
+    given = args.given
     defaults = {"folder": workspace, "priority": "normal", "timeout_seconds": _DEFAULT_TIMEOUT_SECONDS}
     spec = Spec(**(msgspec.structs.asdict(base) if base else defaults) | args.found)
-    if args.given.ask is not None and not args.given.access_policy:
+    if given.ask is not None and not given.access_policy:
         spec = msgspec.structs.replace(spec, access_policy=AccessPolicy("read", resources=spec.resources))
-    _check(spec, is_ask=args.given.ask is not None)
+    if given.schedule is not UNSET:
+        schedule = given.schedule and task_schedule.merged(given.schedule, spec.schedule, call.now)
+        spec = msgspec.structs.replace(spec, schedule=schedule)
+    if given.depends_on or given.continues_task_id or spec.depends_on or spec.continues:
+        spec = _chained(tx, given, spec, task, call)
+    _check(spec, is_ask=given.ask is not None)
     return spec
 
 
-_PLAIN = [name for name in SpecFields.__struct_fields__ if name in Spec.__struct_fields__]
+def _chained(tx: Tx, given: SpecFields, spec: Spec, task: Task | None, call: Call) -> Spec:
+    """With the tasks that it depends on and continues, as they are now."""
+    continues = spec.continues
+    awaited = [old.task_id for old in spec.depends_on if continues != Continuation(old.task_id)]
+    if given.depends_on is not UNSET:
+        awaited = list(given.depends_on or ())
+    if given.continues_task_id is not UNSET:
+        continues = _continuation(tx, given.continues_task_id, call) if given.continues_task_id else None
+    if continues is not None:
+        if spec.provider == "shell" or spec.provider != rows.get(tx, continues.task_id).spec.provider:
+            raise Refusal(Code.CONTINUATION_INVALID, "provider: both tasks must have the same one, and not shell.")
+        awaited += [continues.task_id] if continues.attempt is None else []
+    others = [rows.find(tx, task_id, call.visible_workspace) for task_id in awaited]
+    return msgspec.structs.replace(spec, continues=continues, depends_on=dependencies.on(tx, others, task))
+
+
+def _continuation(tx: Tx, task_id: str, call: Call) -> Continuation:
+    source = rows.find(tx, task_id, call.visible_workspace)
+    if source.status not in states.FINISHED and not source.spec.recurrence:
+        return Continuation(source.id)
+    if (run := runs.last_conversation(tx, source.id)) is None:
+        raise Refusal(Code.CONTINUATION_INVALID, "continues_task_id: no run of that task began a conversation.")
+    return Continuation(source.id, run.attempt)
+
+
+_READ_IN_TX = ("schedule", "depends_on")
+_PLAIN = [name for name in SpecFields.__struct_fields__ if name in Spec.__struct_fields__ and name not in _READ_IN_TX]
 
 
 async def resolve(store: Store, args: SpecFields, call: Call) -> Settings:
@@ -78,7 +141,9 @@ async def resolve(store: Store, args: SpecFields, call: Call) -> Settings:
     for name in ("folder", "model"):
         if kinds and (value := getattr(kinds[0], name, None)) and settings.setdefault(name, value) != value:
             raise invalid(f"arguments.{name}", "given twice, with different values.")
-    earlier = getattr(args, "task_id", None) or getattr(args, "revises_task_id", None)
+    if args.notify_when is not UNSET:
+        settings["notify_when"] = tuple(sorted(set(args.notify_when)))
+    earlier = getattr(args, "task_id", None) or getattr(args, "revises_task_id", None) or args.continues_task_id or None
     if earlier is None and "provider" not in settings:
         settings["provider"] = await _default_provider(store, call)
     if "folder" in settings:
@@ -108,6 +173,10 @@ def _check(spec: Spec, *, is_ask: bool) -> None:
         raise invalid("arguments.model", "only for an agent. Leave it out, or null, with provider shell.")
     if spec.provider == "shell" and reads:
         raise Refusal(Code.REVIEW_INPUT_INVALID, "provider: an ask or a review needs an agent, not shell.")
+    if "delivery" in spec.notify_when and ("completed" in spec.notify_when or spec.review):
+        raise invalid("arguments.notify_when", "delivery goes neither with completed nor with a review.")
+    if spec.recurrence and spec.review:
+        raise Refusal(Code.SCHEDULE_INVALID, "A review is of one commit, so it cannot recur. An `ask` can.")
     evidence = [item.source_path for item in spec.review.evidence] if spec.review else []
     must_be_in_scope = (evidence or [spec.folder]) if reads and spec.scopes else []
     for is_wrong, hint in (

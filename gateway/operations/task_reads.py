@@ -11,7 +11,8 @@ from gateway.arguments import Arguments
 from gateway.call import Call
 from gateway.operations.fields import Cursor, Id, Moment, PageLimit, Query, between
 from gateway.operations.registry import Authority, operation
-from gateway.operations.task_views import VIEWS, AnyView, Get, Result, result_of
+from gateway.operations.task_results import Result, result_of
+from gateway.operations.task_views import VIEWS, AnyView, Get, blocker_of
 from shared import limits, locks
 from shared.clock import from_datetime, to_datetime
 from shared.errors import Code
@@ -48,6 +49,11 @@ class TaskItem(Struct):
     waiting_expires_at: datetime | None
     revises_task_id: str | None
     parent_task_id: str | None
+    schedule: str | None
+    recurring: bool
+    recurring_run_count: int
+    recurring_last_run: datetime | None
+    next_run_at: datetime | None
 
     @classmethod
     def of(cls, task: Task) -> Self:
@@ -66,6 +72,11 @@ class TaskItem(Struct):
             to_datetime(task.waiting_expires_at),
             task.revises_task_id,
             task.parent_id,
+            spec.schedule.in_words() if spec.schedule else None,
+            spec.recurrence is not None,
+            task.completed_runs,
+            to_datetime(task.last_occurrence_at),
+            to_datetime(task.held_until),
         )
 
 
@@ -107,45 +118,63 @@ def _view(tx: Tx, args: Get, call: Call) -> AnyView:
 
 class Wait(Arguments, frozen=True, kw_only=True):
     task_id: Id
+    after_attempt: (
+        Annotated[int, between(0, 1_000_000_000, "For a recurrence: any later run's result will do, even a past one.")]
+        | None
+    ) = None
     timeout_seconds: Annotated[int, between(1, limits.WAIT_SECONDS, "How long to wait.")] = 60
     poll_seconds: Annotated[int, between(1, 30, "How often to look, should a wake-up be lost.")] = 1
 
 
 class Waited(TaskState, kw_only=True):
-    # Whether the task has finished.
+    # Whether the task, or for a recurrence its current occurrence, has finished.
     waited: bool
     elapsed_seconds: float
+    # Pass it to the next call, so that no occurrence ends unseen between the two.
+    after_attempt: int
     result: Result | None
 
 
 @operation("task.wait", Authority.READ, refusals=_FINDING, waits_seconds=limits.WAIT_SECONDS)
 async def wait(store: Store, args: Wait, call: Call) -> Waited:
-    """Wait for a task to finish, and return its result.
+    """Wait for a task, or for the current occurrence of a recurrence, to finish, and return its result.
 
     Running out of time is no error: call again. A task that cannot start without a further call, such as a draft or
     one that is awaiting_approval, is answered at once. For the rest of a long result, pass its next_cursor to
     view=result.
     """
-    task, result = await store.glance(_look, args.task_id, call)
+    task, result = await store.glance(_look, args.task_id, args.after_attempt, call)
+    seen = (task.result_attempt or 0) if args.after_attempt is None else args.after_attempt
     # Time spent waiting for admission counts.
     started = anyio.current_time() - max(0, store.now() - call.now) / 1e6
-    if _is_under_way(task):
+    if result is None and _is_under_way(task):
         with store.listen(task.id) as bell, anyio.CancelScope(deadline=started + args.timeout_seconds):
             while True:
-                task, result = await store.glance(_look, task.id, call)
-                if not _is_under_way(task):
+                task, result = await store.glance(_look, task.id, seen, call)
+                if result is not None or not _is_under_way(task):
                     break
                 if call.progress is not None:
                     await call.progress(anyio.current_time() - started, f"The task is {task.status}.")
                 await bell.wait(args.poll_seconds)
-        call.worker_running = locks.is_held(call.home.worker_lock)
-    elapsed = round(anyio.current_time() - started, 3)
-    return Waited.of(task, call, waited=task.status in states.FINISHED, elapsed_seconds=elapsed, result=result)
+        call.now, call.worker_running = store.now(), locks.is_held(call.home.worker_lock)
+    waited = Waited.of(
+        task,
+        call,
+        waited=result is not None or task.status in states.FINISHED,
+        elapsed_seconds=round(anyio.current_time() - started, 3),
+        after_attempt=result.attempt if result else seen,
+        result=result,
+    )
+    if result is None and _is_under_way(task) and task.held_until is None and call.worker_running:
+        blocker = await store.read(blocker_of, task, call)
+        waited.next = f"{blocker.detail} {waited.next}" if blocker else waited.next
+    return waited
 
 
-def _look(tx: Tx, task_id: str, call: Call) -> tuple[Task, Result | None]:
+def _look(tx: Tx, task_id: str, seen: int | None, call: Call) -> tuple[Task, Result | None]:
     task = rows.find(tx, task_id, call.visible_workspace)
-    return task, result_of(tx, task) if task.status in states.FINISHED else None
+    has_recurred = seen is not None and (task.result_attempt or 0) > seen
+    return task, result_of(tx, task) if has_recurred or task.status in states.FINISHED else None
 
 
 def _is_under_way(task: Task) -> bool:

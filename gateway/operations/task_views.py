@@ -14,14 +14,16 @@ from gateway import paging, sections
 from gateway.arguments import Arguments, invalid
 from gateway.call import Call
 from gateway.operations.fields import Cursor, Id, between, line
+from gateway.operations.task_results import Result, result_of
+from gateway.operations.task_schedule import ScheduleView
 from shared import limits, text
 from shared.clock import to_datetime
 from shared.errors import Code, Refusal
 from shared.store import Tx
 from shared.tasks import admission, rows, runs
+from shared.tasks.endings import Checkpoint, Outcome
 from shared.tasks.model import Task, TaskEvent
 from shared.tasks.pool import Blocker
-from shared.tasks.runs import Changes, Checkpoint, Outcome, Usage
 from shared.tasks.spec import Priority, Profile, Spec
 from shared.tasks.states import Event, Status
 from shared.tasks.summary import TaskState
@@ -70,53 +72,6 @@ class EventItem(Struct):
         return msgspec.convert(msgspec.structs.asdict(event) | {"at": to_datetime(event.at)}, cls)
 
 
-class Result(Struct, kw_only=True):
-    """One run's answer, a page at a time."""
-
-    text: str
-    next_cursor: str | None
-    outcome: Outcome
-    # An estimate at list price, by the agent's own CLI.
-    cost_usd: float | None
-    attempt: int
-    started_at: datetime
-    ended_at: datetime
-    exit_code: int | None
-    error_code: str | None
-    error: str | None
-    truncated: bool
-    usage: list[Usage]
-    denied_tool_calls: list[str]
-    worktree: Changes | None
-
-
-def result_of(tx: Tx, task: Task, attempt: int | None = None, cursor: str | None = None) -> Result | None:
-    start = 0
-    if cursor is not None:
-        attempt, start = paging.position_of(cursor, tuple[int, int])
-    run = runs.of_task(tx, task, attempt) if attempt else runs.current(tx, task)
-    if run is None or run.outcome is None or run.ended_at is None:
-        return None
-    page, next_cursor = paging.text_page(runs.result_chunks(tx, run, start, paging.CHUNKS_PER_PAGE + 1), run.attempt)
-    report = run.report
-    return Result(
-        text=page,
-        next_cursor=next_cursor,
-        outcome=run.outcome,
-        cost_usd=None if report.cost_nanodollars is None else report.cost_nanodollars / 1e9,
-        attempt=run.attempt,
-        started_at=to_datetime(run.started_at),
-        ended_at=to_datetime(run.ended_at),
-        exit_code=report.exit_code,
-        error_code=report.error_code,
-        error=report.error,
-        truncated=report.truncated,
-        usage=report.usage,
-        denied_tool_calls=report.denied_tool_calls,
-        worktree=report.worktree,
-    )
-
-
 class View(TaskState, kw_only=True, tag_field="view"):
     pass
 
@@ -143,6 +98,13 @@ class DetailView(View, kw_only=True, tag="detail"):
     planet: str | None
     agent: str | None
     responsibility: str | None
+    schedule: ScheduleView | None
+    recurring_run_count: int
+    recurring_last_run: datetime | None
+    depends_on: list[str]
+    continues_task_id: str | None
+    retries: int
+    retries_used: int
     attempts: int
     checkpoint: Checkpoint | None
 
@@ -175,6 +137,13 @@ def _detail(tx: Tx, task: Task, args: Get, call: Call) -> DetailView:
         planet=spec.planet,
         agent=spec.agent,
         responsibility=spec.responsibility,
+        schedule=ScheduleView.of(task, call.now),
+        recurring_run_count=task.completed_runs,
+        recurring_last_run=to_datetime(task.last_occurrence_at),
+        depends_on=[other.task_id for other in spec.depends_on],
+        continues_task_id=spec.continues.task_id if spec.continues else None,
+        retries=spec.retries,
+        retries_used=task.retries_used,
         attempts=run.attempt if run else 0,
         checkpoint=run and Checkpoint(run.conversation_id, run.progress),
     )
@@ -233,11 +202,15 @@ class StatusView(View, kw_only=True, tag="status"):
     events: list[EventItem]
 
 
+def blocker_of(tx: Tx, task: Task, call: Call) -> Blocker | None:
+    if task.status is not Status.QUEUED:
+        return None
+    idle = None if call.worker_running else Blocker("no_worker", "No worker is running.")
+    return admission.blocker(tx, task, call.now) or idle
+
+
 def _status(tx: Tx, task: Task, args: Get, call: Call) -> StatusView:
-    blocker = None
-    if task.status is Status.QUEUED:
-        idle = None if call.worker_running else Blocker("no_worker", "No worker is running.")
-        blocker = admission.blocker(tx, task, call.now) or idle
+    blocker = blocker_of(tx, task, call)
     run = runs.of_task(tx, task)
     item = run and RunItem(
         run.attempt, run.lane, run.pid, to_datetime(run.started_at), to_datetime(run.ended_at), run.outcome
@@ -278,7 +251,8 @@ class ErrorView(View, kw_only=True, tag="error"):
 
 def _error(tx: Tx, task: Task, args: Get, call: Call) -> ErrorView:
     """Once a task is requeued its error is history, which `attempt` can still reach."""
-    run = runs.of_task(tx, task, args.attempt) if args.attempt else runs.current(tx, task)
+    is_to_be_tried_again = task.status is Status.QUEUED and (task.retries_used or task.deferrals)
+    run = runs.of_task(tx, task, args.attempt) if args.attempt or is_to_be_tried_again else runs.current(tx, task)
     errors = []
     if run and (report := run.report).error_code:
         at = to_datetime(run.ended_at)

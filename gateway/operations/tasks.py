@@ -9,11 +9,12 @@ from gateway.call import Call
 from gateway.operations.fields import Id, Instructions, Title, line
 from gateway.operations.registry import Authority, Prepared, operation
 from gateway.operations.task_content import NewTask, Settings, SpecFields, resolve, spec_of
+from gateway.operations.task_schedule import ScheduleFields, ScheduleView
 from shared import workers
 from shared.approvals import Question
 from shared.errors import Code, Refusal
 from shared.store import Tx
-from shared.tasks import consent, lifecycle, rows, runs
+from shared.tasks import consent, dependencies, lifecycle, rows, runs
 from shared.tasks.model import Content, Task
 from shared.tasks.runs import Claim, Lane
 from shared.tasks.states import Status
@@ -24,7 +25,11 @@ RowVersion = Annotated[int, Meta(ge=1, description="The task's row_version when 
 
 _STALE = (Code.TASK_NOT_FOUND, Code.TASK_AMBIGUOUS, Code.TASK_CHANGED)
 _MOVING = (*_STALE, Code.TASK_STATE_REFUSED)
-_WRITING = (Code.FOLDER_INVALID, Code.ACCESS_POLICY_INVALID, Code.REVIEW_INPUT_INVALID)
+_EDITING = (*_STALE, Code.NO_CHANGES, Code.TASK_ACTIVE_IMMUTABLE, Code.TASK_NOT_EDITABLE)
+_WRITING = (
+    *(Code.FOLDER_INVALID, Code.ACCESS_POLICY_INVALID, Code.REVIEW_INPUT_INVALID),
+    *(Code.SCHEDULE_INVALID, Code.DEPENDENCY_INVALID, Code.CONTINUATION_INVALID),
+)
 _CREATING = (*_WRITING, Code.PROVIDER_UNAVAILABLE, Code.TASK_NOT_FOUND)
 
 
@@ -40,6 +45,7 @@ class Create(NewTask, frozen=True, kw_only=True):
 class Created(TaskState, kw_only=True):
     queued: bool
     queue_refused: str | None
+    schedule: ScheduleView | None
 
 
 class Update(SpecFields, frozen=True, kw_only=True):
@@ -51,6 +57,12 @@ class Update(SpecFields, frozen=True, kw_only=True):
 
 class Updated(TaskState, kw_only=True):
     approval_withdrawn: bool
+    schedule: ScheduleView | None
+
+
+class Reschedule(ScheduleFields, frozen=True, kw_only=True):
+    task_id: Id
+    expected_row_version: RowVersion
 
 
 class Archive(TaskRef, frozen=True, kw_only=True):
@@ -74,9 +86,14 @@ def _at_version(tx: Tx, ref: TaskRef | Update, call: Call) -> Task:
 
 def _draft(tx: Tx, args: Prepared[NewTask, Settings], site: Site, call: Call) -> Task:
     given = args.given
-    source = rows.find(tx, given.revises_task_id, call.visible_workspace) if given.revises_task_id else None
-    workspace = source.workspace if source else call.caller.workspace
-    content = Content(given.title, given.instructions, spec_of(args, source.spec if source else None, workspace))
+    source, base, workspace = None, None, call.caller.workspace
+    if given.revises_task_id:
+        source = rows.find(tx, given.revises_task_id, call.visible_workspace)
+        base, workspace = source.spec, source.workspace
+    elif given.continues_task_id:
+        earlier = rows.find(tx, given.continues_task_id, call.visible_workspace)
+        base, workspace = earlier.spec.for_follow_up(keep_access=not given.declares_access), earlier.workspace
+    content = Content(given.title, given.instructions, spec_of(tx, args, base, workspace, call))
     return lifecycle.new(content, workspace, call.caller.channel, source, site, call.now)
 
 
@@ -89,27 +106,26 @@ def create(tx: Tx, args: Prepared[Create, Settings], call: Call) -> Created:
     consent. Write scopes or `worktree` confine its writes. A task that declares nothing has its workspace to itself.
     `revises_task_id` copies another task's settings, which explicit fields override, and leaves that task untouched.
     While that task can still run, the revision stays a draft and `queue_refused` says so.
+    `depends_on` waits for other tasks, and ends in dependency_failed if one does not complete.
+    `continues_task_id` goes on with that task's conversation, and takes its provider, folder and access by default.
     """
     site = call.site(tx)
     draft = _draft(tx, args, site, call)
-    refused = None
+    task, refused = None, None
     if args.given.queue:
         try:
-            return Created.of(lifecycle.add_queued(tx, draft, site, call), call, queued=True, queue_refused=None)
+            task = lifecycle.add_queued(tx, draft, site, call)
         except Refusal as refusal:
             refused = refusal
-    created = Created.of(rows.add(tx, draft, call), call, queued=False, queue_refused=refused and str(refused.code))
+    task = task or lifecycle.add(tx, draft, call)
+    queueing = {"queued": task.status is Status.QUEUED, "queue_refused": refused and str(refused.code)}
+    created = Created.of(task, call, schedule=ScheduleView.of(task, call.now), **queueing)
     if refused:
         created.next = f"{refused.hint} {created.next}"
     return created
 
 
-@operation(
-    "task.update",
-    Authority.CLIENT,
-    refusals=(*_STALE, Code.NO_CHANGES, Code.TASK_ACTIVE_IMMUTABLE, Code.TASK_NOT_EDITABLE, *_WRITING),
-    prepare=resolve,
-)
+@operation("task.update", Authority.CLIENT, refusals=(*_EDITING, *_WRITING), prepare=resolve)
 def update(tx: Tx, args: Prepared[Update, Settings], call: Call) -> Updated:
     """Edit a draft, planned or queued task.
 
@@ -117,10 +133,23 @@ def update(tx: Tx, args: Prepared[Update, Settings], call: Call) -> Updated:
     withdraws both its approval and a person's consent. Null clears a field that may be empty.
     """
     task = _at_version(tx, args.given, call)
-    spec = spec_of(args, task.spec, task.workspace)
+    spec = spec_of(tx, args, task.spec, task.workspace, call, task)
     content = Content(args.given.title or task.title, args.given.instructions or task.instructions, spec)
     edited = lifecycle.edit(tx, task, content, call.site(tx), call)
-    return Updated.of(edited, call, approval_withdrawn=task.status is Status.QUEUED and edited.status is Status.DRAFT)
+    withdrawn = task.status is Status.QUEUED and edited.status is Status.DRAFT
+    return Updated.of(edited, call, approval_withdrawn=withdrawn, schedule=ScheduleView.of(edited, call.now))
+
+
+@operation("task.schedule", Authority.CLIENT, refusals=(*_EDITING, Code.SCHEDULE_INVALID, Code.DEPENDENCY_INVALID))
+def schedule(tx: Tx, args: Reschedule, call: Call) -> Updated:
+    """Say when a draft, planned or queued task runs: once or again and again. It is left a draft, for task.approve.
+
+    Give `run_at` for one instant; `cron`; `scheduled_time` and `scheduled_timezone`, with `scheduled_weekdays` and
+    `recurring` if wanted; or `recurring` alone for a run every `recurring_min_interval` seconds. A field that is left
+    out keeps its value. No run starts early or beside the last. One consent covers every run until the task is edited.
+    """
+    as_update = Update(task_id=args.task_id, expected_row_version=args.expected_row_version, schedule=args)
+    return update(tx, Prepared(as_update, {}), call)
 
 
 @operation("task.plan", Authority.CLIENT, refusals=_MOVING, operator_only=True)
@@ -158,6 +187,7 @@ def requeue(tx: Tx, args: TaskRef, call: Call) -> TaskState:
     """Queue a failed task again.
 
     It keeps a person's consent, unless its last run's outcome is unknown. Earlier runs keep their results.
+    A recurrence goes on with its next occurrence; anything else runs now.
     """
     return TaskState.of(lifecycle.requeue(tx, _at_version(tx, args, call), call.site(tx), call), call)
 
@@ -204,6 +234,8 @@ def run(tx: Tx, args: Prepared[RunHere, Settings], call: Call) -> Claimed:
     draft = _draft(tx, args, site, call)
     if draft.spec.reviewers:
         raise Refusal(Code.REVIEW_INPUT_INVALID, "A batch needs the worker's pool. Queue it instead.")
+    if draft.spec.schedule or draft.spec.retries or dependencies.unmet(tx, draft):
+        raise Refusal(Code.TASK_STATE_REFUSED, "A schedule, retries or waiting for a task need the worker. Queue it.")
     queued = lifecycle.add_queued(tx, draft, site, call)
     task, claim = runs.begin(tx, queued, Lane.FOREGROUND, args.given.owner, call)
     return Claimed.of(task, call, claim=claim)

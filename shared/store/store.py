@@ -77,6 +77,10 @@ class Store:
         except (_NotMigrated, sqlite3.Error):
             return await self.read(query, *arguments)
 
+    async def checkpoint(self) -> None:
+        """Empty the write-ahead log into the database, unless someone is using it."""
+        await self._writer.checkpoint()
+
     def _in_snapshot(self, connection: sqlite3.Connection, query: Callable[..., T], arguments: tuple[object, ...]) -> T:
         connection.execute("BEGIN")
         try:

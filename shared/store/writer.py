@@ -81,6 +81,13 @@ class Writer:
                     await anyio.sleep(RETRY_SECONDS)
             self._arrived.clear()
 
+    async def checkpoint(self) -> None:
+        try:
+            await self._connection.run(lambda connection: connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").close())
+        except sqlite3.Error as error:
+            if not is_busy(error):
+                raise explain(error) from None
+
     async def _gather(self) -> None:
         """Let the calls that are already in this process catch up, which takes turns of the loop and no timer.
 

@@ -4,33 +4,26 @@ import heapq
 import itertools
 from collections.abc import Callable, Iterator
 
-from shared import audit, ids
+from shared import audit, ids, restores
 from shared.act import Act
-from shared.clock import SECOND, Instant, to_datetime
+from shared.clock import SECOND, Instant
 from shared.store import Tx
-from shared.tasks import batches, lifecycle, policy, rows, runs
-from shared.tasks.model import Hold, Task
+from shared.tasks import batches, lifecycle, policy, readiness, rows, runs
+from shared.tasks.model import Task
 from shared.tasks.pool import Blocker, Footprint, Pool
 from shared.tasks.runs import Claim, Lane
-from shared.tasks.states import Event
 from shared.workers import Site
 
 _CLAIMABLE = "status = 'queued' AND waiting_since IS NULL AND held_by IS NULL"
 # How far down a workspace's line a pass looks for something that fits.
 _LINE_DEPTH = 100
-_DUE_PER_PASS = 100
-
-_HOLDS = {
-    Hold.SUBTASKS: "Its reviewers have not all finished.",
-    Hold.PRE_START: "A resource's pre_start hook refused the start; see the history.",
-}
 
 
 def claim(tx: Tx, owner: str, site: Site, now: Instant) -> list[tuple[Task, Claim]]:
     """Start as many tasks as fit: the overdue first, then the most urgent, then the oldest. A misfit is skipped."""
     pool = _pool(tx)
     claimed: list[tuple[Task, Claim]] = []
-    if pool.is_full:
+    if pool.is_full or restores.is_paused(tx):
         return claimed
     overdue = _overdue(tx, pool, now)
     seen: set[str] = set()
@@ -45,6 +38,10 @@ def claim(tx: Tx, owner: str, site: Site, now: Instant) -> list[tuple[Task, Clai
         if task.waiting_since is not None:
             audit.record_about(tx, task, "run.start", audit.REFUSED, "awaiting_approval", act)
             tx.wake(rows.QUEUE_TOPIC)
+            continue
+        task, is_ready = readiness.judge(tx, task, owner, act)
+        if not is_ready:
+            tx.wake(rows.QUEUE_TOPIC)  # It has left the line, so another pass sees further down.
         elif batches.needs_reviewers(task):
             batches.fan_out(tx, task, site, act)
         elif _fits(tx, task, pool, now):
@@ -58,31 +55,13 @@ def claim(tx: Tx, owner: str, site: Site, now: Instant) -> list[tuple[Task, Clai
 
 def blocker(tx: Tx, task: Task, now: Instant) -> Blocker | None:
     """Why a claim would pass over this queued task."""
-    if task.waiting_since is not None:
-        return Blocker("awaiting_approval", f"It needs a person's consent. {task.risk_reason}")
-    if task.held_by is not None:
-        until = f" The next try is at {to_datetime(task.held_until):%H:%M:%S} UTC." if task.held_until else ""
-        return Blocker(task.held_by, _HOLDS[task.held_by] + until)
+    if own := readiness.blocker(tx, task, now):
+        return own
     pool = _pool(tx)
     ahead = itertools.takewhile(lambda other: other.id != task.id, _overdue(tx, pool, now))
     pool.overdue = [Footprint.of(other, pool.policy) for other in ahead]
     wanted = Footprint.of(task, pool.policy)
     return pool.conflict(wanted) or pool.shortage(wanted)
-
-
-def end_waits(tx: Tx, now: Instant) -> Instant | None:
-    """Return to draft what nobody authorized in time, and free what was held until now. Returns when more is due."""
-    for task in rows.TASKS.all(tx, "WHERE waiting_expires_at <= ? LIMIT ?", now, _DUE_PER_PASS):
-        act = Act(now=now, actor="worker", trace_id=ids.ordered_id())
-        rows.move(tx, task, Event.WAIT_EXPIRED, act)
-        audit.record_about(tx, task, "run.start", audit.REFUSED, "approval_wait_expired", act)
-    if tx.execute("UPDATE tasks SET held_by = NULL, held_until = NULL WHERE held_until <= ?", now):
-        tx.wake(rows.QUEUE_TOPIC)
-    due = (
-        tx.value(f"SELECT MIN({end}) FROM tasks WHERE {end} IS NOT NULL")
-        for end in ("waiting_expires_at", "held_until")
-    )
-    return min(filter(None, due), default=None)
 
 
 def reassess_waiting(tx: Tx, site: Site, now: Instant) -> None:
@@ -122,13 +101,13 @@ def _overdue(tx: Tx, pool: Pool, now: Instant) -> list[Task]:
 
 
 def _place(task: Task) -> tuple[int, Instant]:
-    return task.urgency, task.created_at
+    return task.urgency, task.in_line_since
 
 
 def _heads(tx: Tx) -> Iterator[Task]:
     """The first in each workspace's line: one index probe each, however long the line is."""
     workspace = ""
-    clauses = f"WHERE {_CLAIMABLE} AND workspace > ? ORDER BY workspace, urgency, created_at"
+    clauses = f"WHERE {_CLAIMABLE} AND workspace > ? ORDER BY workspace, urgency, in_line_since"
     while task := rows.TASKS.first(tx, clauses, workspace):
         yield task
         workspace = task.workspace
@@ -137,7 +116,7 @@ def _heads(tx: Tx) -> Iterator[Task]:
 def _line(tx: Tx, head: Task, is_taken: Callable[[str], bool]) -> Iterator[Task]:
     """A workspace's line, read only as far as the pass gets."""
     yield head
-    clauses = f"WHERE {_CLAIMABLE} AND workspace = ? ORDER BY urgency, created_at LIMIT ?"
+    clauses = f"WHERE {_CLAIMABLE} AND workspace = ? ORDER BY urgency, in_line_since LIMIT ?"
     for depth in (_LINE_DEPTH // 10, _LINE_DEPTH):
         if not is_taken(head.workspace):
             yield from rows.TASKS.all(tx, clauses, head.workspace, depth)

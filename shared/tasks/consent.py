@@ -30,6 +30,12 @@ def describe(task: Task) -> str:
         ("Resources", ", ".join(spec.resources)),
         ("Commit", review.commit and review.commit + " (uncommitted work)" * bool(review.snapshot_of)),
         ("Diff from", review.base),
+        ("Schedule", spec.schedule and spec.schedule.in_words()),
+        ("Your consent covers", _runs_covered(spec)),
+        ("Retries", spec.retries),
+        *(("Waits for, and reads the result of, task", other.task_id) for other in spec.depends_on),
+        ("Continues the conversation of task", spec.continues and spec.continues.task_id),
+        ("Sends you", "a message that it writes itself" if "delivery" in spec.notify_when else None),
         ("Time limit", f"{spec.timeout_seconds} s"),
         ("Priority", spec.priority),
         *spec.brief().items(),
@@ -51,6 +57,13 @@ def describe(task: Task) -> str:
     total = sum(line.count("\n") + 1 for line in lines)
     lines += ["", f"That was {total} lines, about a {task.risk}-risk task for {spec.provider}. {task.risk_reason}"]
     return visible("\n".join(lines))
+
+
+def _runs_covered(spec: Spec) -> str | None:
+    if (schedule := spec.recurrence) is None:
+        return None
+    in_all = f", until {schedule.recurring_max_runs} have completed" if schedule.recurring_max_runs else ""
+    return f"every run until the task is edited: at most {schedule.most_per_day()} a day{in_all}"
 
 
 def _enforcement(spec: Spec, sandboxed: bool) -> str:

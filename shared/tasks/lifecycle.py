@@ -9,7 +9,7 @@ from shared.act import Act
 from shared.clock import HOUR, Instant
 from shared.errors import Code, Refusal
 from shared.store import Tx
-from shared.tasks import risk, rows, states
+from shared.tasks import dependencies, occurrences, risk, rows, states
 from shared.tasks.model import Content, Task
 from shared.tasks.rows import move
 from shared.tasks.spec import Priority
@@ -30,16 +30,23 @@ def new(content: Content, workspace: str, channel: str, source: Task | None, sit
         origin_channel=source.origin_channel if source else channel,
         created_at=now,
         updated_at=now,
+        in_line_since=now,
         revises_task_id=source.id if source else None,
         revises_digest=source.digest if source else None,
         **_columns(task_id, workspace, content, site),
     )
 
 
+def add(tx: Tx, task: Task, act: Act) -> Task:
+    rows.add(tx, task, act)
+    dependencies.link(tx, task)
+    return task
+
+
 def add_queued(tx: Tx, draft: Task, site: Site, act: Act) -> Task:
     """Store a new task straight in the queue, with the checks of `approve`."""
     queued = msgspec.structs.replace(draft, status=Status.QUEUED, **_queueing(tx, draft, site, act.now))
-    return rows.add(tx, queued, act)
+    return add(tx, queued, act)
 
 
 def edit(tx: Tx, task: Task, content: Content, site: Site, act: Act) -> Task:
@@ -53,7 +60,14 @@ def edit(tx: Tx, task: Task, content: Content, site: Site, act: Act) -> Task:
     columns = _columns(task.id, task.workspace, content, site)
     if columns["digest"] == task.digest:
         return move(tx, task, Event.RENAMED, act, title=content.title, search_text=columns["search_text"])
-    return move(tx, task, Event.EDITED, act, **columns)
+    if content.spec.recurrence and any(
+        other.status in states.TRANSITIONS[Event.DEPENDENCY_EDITED] for other in dependencies.dependents(tx, task)
+    ):
+        raise Refusal(Code.DEPENDENCY_INVALID, "Another task depends on this one, so it cannot recur.")
+    edited = move(tx, task, Event.EDITED, act, result_attempt=None, **columns)
+    dependencies.link(tx, edited, task.spec)
+    dependencies.pass_on_edit(tx, edited, act)
+    return edited
 
 
 def plan(tx: Tx, task: Task, act: Act) -> Task:
@@ -95,7 +109,8 @@ def deny(tx: Tx, task: Task, act: Act) -> Task:
 def archive(tx: Tx, task: Task, reason: str, act: Act) -> Task:
     if any(child.status is Status.ACTIVE for child in rows.subtasks(tx, task)):
         raise Refusal(Code.TASK_STATE_REFUSED, "Its subtasks are running. Cancel it first, and wait for them to end.")
-    if task.parent_id and rows.get(tx, task.parent_id).status in states.UNDER_WAY:
+    waiting = [*dependencies.dependents(tx, task), *([rows.get(tx, task.parent_id)] if task.parent_id else [])]
+    if any(other.status in states.UNDER_WAY for other in waiting):
         raise Refusal(Code.TASK_STATE_REFUSED, "Another task waits on it.")
     if task.status is Status.QUEUED:
         task = rows.cancel(tx, task, act)
@@ -108,6 +123,20 @@ def reassess(tx: Tx, task: Task, site: Site, act: Act) -> Task:
     if all(getattr(task, column) == value for column, value in standing.items()):
         return task
     return move(tx, task, Event.REASSESSED, act, note=standing["risk_reason"], **standing)
+
+
+def withdraw_consent(tx: Tx, task: Task, reason: str, site: Site, act: Act) -> Task:
+    standing = _standing(msgspec.structs.replace(task, authorized_digest=None), site, act.now)
+    return move(tx, task, Event.REASSESSED, act, note=reason, **standing)
+
+
+def end_wait(tx: Tx, task: Task, site: Site, act: Act) -> Task:
+    """Nobody answered. A recurrence skips what has come due and asks again; anything else goes back to draft."""
+    if (schedule := task.spec.recurrence) is None or task.occurrence_at is None:
+        return move(tx, task, Event.WAIT_EXPIRED, act)
+    following = schedule.next_after(act.now, task.occurrence_at)
+    standing = _standing(msgspec.structs.replace(task, waiting_since=None, occurrence_at=following), site, act.now)
+    return occurrences.skip(tx, task, following, "Nobody gave consent in time.", act, **standing)
 
 
 def relocation(task: Task, moved: dict[str, str], site: Site) -> dict[str, Any]:
@@ -127,7 +156,8 @@ def _standing(task: Task, site: Site, now: Instant) -> dict[str, Any]:
         limit = round(site.config.approval_wait_hours * HOUR)
         since, expires_at = task.waiting_since, task.waiting_expires_at
         if since is None:
-            since, expires_at = now, now + limit if limit else None
+            # A person may answer from now on, but their time runs only once the task is due.
+            since, expires_at = now, max(now, task.occurrence_at or now) + limit if limit else None
     waiting = {"authorized_digest": consent, "waiting_since": since, "waiting_expires_at": expires_at}
     return msgspec.structs.asdict(assessment) | waiting
 
@@ -135,7 +165,15 @@ def _standing(task: Task, site: Site, now: Instant) -> dict[str, Any]:
 def _queueing(tx: Tx, task: Task, site: Site, now: Instant) -> dict[str, Any]:
     if task.revises_task_id and rows.get(tx, task.revises_task_id).status in states.UNDER_WAY:
         raise Refusal(Code.TASK_STATE_REFUSED, "The task that this one revises can still run. Cancel that one first.")
-    return {"approved_digest": task.digest, **_standing(task, site, now)}
+    occurrence = None
+    # A one-off that failed has had its time, so a requeue means now.
+    if (schedule := task.spec.schedule) and (schedule.recurring or task.status is not Status.ERROR):
+        if 0 < schedule.recurring_max_runs <= task.completed_runs:
+            raise Refusal(Code.SCHEDULE_INVALID, "recurring_max_runs: it has had that many runs already.")
+        occurrence = schedule.first(now, task.last_occurrence_at)
+        task = msgspec.structs.replace(task, occurrence_at=occurrence)
+    afresh = {"approved_digest": task.digest, "failures_in_a_row": 0, "result_attempt": None}
+    return afresh | occurrences.heading_for(occurrence, now) | _standing(task, site, now)
 
 
 def _columns(task_id: str, workspace: str, content: Content, site: Site) -> dict[str, Any]:

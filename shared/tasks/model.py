@@ -20,6 +20,10 @@ class Hold(StrEnum):
 
     SUBTASKS = "subtasks"
     PRE_START = "pre_start_hook"
+    SCHEDULE = "outside_schedule"
+    DEPENDENCY = "blocked_by_dependency"
+    RETRY = "retry_backoff"
+    USAGE_LIMIT = "usage_limit"
 
 
 class Content(Struct, frozen=True):
@@ -56,6 +60,8 @@ class Task(Record, frozen=True, kw_only=True):
     origin_channel: str
     created_at: Instant
     updated_at: Instant
+    # Its place among tasks of the same priority. A recurrence goes to the back after each run.
+    in_line_since: Instant
     revises_task_id: str | None = None
     revises_digest: str | None = None
     # The digest that a client queued, and the one that a person allowed to run.
@@ -73,6 +79,16 @@ class Task(Record, frozen=True, kw_only=True):
     subtask_round: int | None = None
     parent_id: str | None = None
     parent_round: int | None = None
+    # The occurrence that is next or under way, and the latest that was begun or skipped.
+    occurrence_at: Instant | None = None
+    last_occurrence_at: Instant | None = None
+    completed_runs: int = 0
+    failures_in_a_row: int = 0
+    # Within this occurrence.
+    retries_used: int = 0
+    deferrals: int = 0
+    # The run whose result stands as the task's. One that is to be tried again does not.
+    result_attempt: int | None = None
     spec_json: str
     instructions: str
 
@@ -84,6 +100,11 @@ class Task(Record, frozen=True, kw_only=True):
     def consent_digest(self) -> str:
         """Covers all that a person's answer rests on: the content, and whether a sandbox will hold it."""
         return f"{self.digest}-sandboxed" if self.sandboxed else self.digest
+
+    @property
+    def pending_occurrence(self) -> Instant | None:
+        """The occurrence that it waits to begin. A retry belongs to one that has begun."""
+        return None if self.occurrence_at == self.last_occurrence_at else self.occurrence_at
 
     @property
     def content(self) -> Content:

@@ -1,9 +1,10 @@
 """Reading tasks, and the only two ways to write one: `add` and `move`."""
 
 from shared.act import Act
+from shared.clock import Instant
 from shared.errors import Code, Refusal
 from shared.store import Filter, Table, Tx
-from shared.tasks import states
+from shared.tasks import notices, states
 from shared.tasks.model import Hold, Task, TaskEvent
 from shared.tasks.states import Event, Status
 
@@ -13,6 +14,7 @@ EVENTS = Table("task_events", TaskEvent, key=("task_id", "row_version"))
 # Rung when a claim might now succeed. A task's id is the topic for changes to that task.
 QUEUE_TOPIC = "queue"
 ARCHIVE_TOPIC = "archive"
+TIMER_TOPIC = "timer"
 
 _OUT_OF_LINE = dict.fromkeys(("waiting_since", "waiting_expires_at", "held_by", "held_until", "blocked_since"))
 _FULL_ID_CHARS = 36
@@ -56,7 +58,7 @@ def counts(tx: Tx, workspace: str | None) -> dict[Status, int]:
 
 def add(tx: Tx, task: Task, act: Act) -> Task:
     TASKS.insert(tx, task)
-    _note(tx, None, task, Event.CREATED, None, act)
+    _note(tx, None, task, None, act)
     return task
 
 
@@ -67,6 +69,8 @@ def move(tx: Tx, task: Task, event: Event, act: Act, *, note: str | None = None,
         changes |= _OUT_OF_LINE
     if status is not Status.ACTIVE:
         changes |= {"cancel_requested_at": None}
+    if status not in states.UNDER_WAY:
+        changes |= {"occurrence_at": None}
     if status is Status.DRAFT:
         changes |= {"approved_digest": None, "authorized_digest": None, "subtask_round": None}
     if changes.get("waiting_since") or changes.get("held_by"):
@@ -74,10 +78,13 @@ def move(tx: Tx, task: Task, event: Event, act: Act, *, note: str | None = None,
     moved = TASKS.update(
         tx, task, status=status, last_event=event, row_version=task.row_version + 1, updated_at=act.now, **changes
     )
-    _note(tx, task.status, moved, event, note, act)
+    _note(tx, task, moved, note, act)
     tx.wake(task.id)
     if status is Status.ARCHIVED:
         tx.wake(ARCHIVE_TOPIC)
+    if status in states.FINISHED:
+        dependents = "SELECT dependent_id FROM task_dependents WHERE task_id = ?"
+        release(tx, f"id IN ({dependents}) AND held_by = ?", task.id, Hold.DEPENDENCY)
     if task.status in states.UNDER_WAY and status not in states.UNDER_WAY:
         _tell_family(tx, task, act)
     return moved
@@ -88,6 +95,19 @@ def cancel(tx: Tx, task: Task, act: Act) -> Task:
     if task.status is Status.ACTIVE:
         return move(tx, task, Event.CANCEL_REQUESTED, act, cancel_requested_at=task.cancel_requested_at or act.now)
     return move(tx, task, Event.CANCELLED, act)
+
+
+def hold(tx: Tx, task: Task, reason: Hold, until: Instant | None = None) -> None:
+    """Take a queued task out of the line. It is bookkeeping, so the task's version stays."""
+    TASKS.update(tx, task, held_by=reason, held_until=until, blocked_since=None)
+    if until is not None:
+        tx.wake(TIMER_TOPIC)
+
+
+def release(tx: Tx, condition: str, *parameters: object) -> None:
+    """Put held tasks back in line, for the next claim to judge."""
+    if tx.execute(f"UPDATE tasks SET held_by = NULL, held_until = NULL WHERE {condition}", *parameters):
+        tx.wake(QUEUE_TOPIC)
 
 
 def subtasks(tx: Tx, parent: Task) -> list[Task]:
@@ -109,11 +129,11 @@ def _tell_family(tx: Tx, stopped: Task, act: Act) -> None:
         if parent.held_by is Hold.SUBTASKS and not any(
             child.status in states.UNDER_WAY for child in subtasks(tx, parent)
         ):
-            TASKS.update(tx, parent, held_by=None)
-            tx.wake(QUEUE_TOPIC)
+            release(tx, "id = ?", parent.id)
 
 
-def _note(tx: Tx, was: Status | None, task: Task, event: Event, note: str | None, act: Act) -> None:
+def _note(tx: Tx, before: Task | None, task: Task, note: str | None, act: Act) -> None:
+    was, event = before.status if before else None, task.last_event
     EVENTS.insert(
         tx,
         TaskEvent(
@@ -126,6 +146,9 @@ def _note(tx: Tx, was: Status | None, task: Task, event: Event, note: str | None
             _count(tx, task.workspace, was, -1)
     if was is Status.ACTIVE or (task.status is Status.QUEUED and task.waiting_since is None):
         tx.wake(QUEUE_TOPIC)
+    if task.held_until is not None:
+        tx.wake(TIMER_TOPIC)
+    notices.on_move(tx, before is not None and before.waiting_since is not None, task, act.now)
 
 
 def _count(tx: Tx, workspace: str, status: Status, change: int) -> None:

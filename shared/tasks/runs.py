@@ -10,7 +10,8 @@ from shared.act import Act
 from shared.clock import Instant
 from shared.errors import Code, Refusal
 from shared.store import Filter, Record, Table, Tx
-from shared.tasks import rows
+from shared.tasks import aftermath, dependencies, rows, usage_limits
+from shared.tasks.endings import Checkpoint, Ending, Outcome, Report
 from shared.tasks.model import Task
 from shared.tasks.states import Event
 
@@ -19,63 +20,6 @@ class Lane(StrEnum):
     POOL = "pool"
     # The child of a `solar run` command. It takes no place in the pool.
     FOREGROUND = "foreground"
-
-
-class Outcome(StrEnum):
-    COMPLETED = "completed"
-    FAILED = "failed"
-    TIMEOUT = "timeout"
-    CANCELLED = "cancelled"
-    # Interrupted, with nobody to say how far it got.
-    UNKNOWN = "unknown"
-
-
-class Usage(Struct, frozen=True):
-    """Tokens of one model, each counted in exactly one bucket."""
-
-    model: str | None
-    input_tokens: int
-    cache_read_tokens: int
-    cache_write_tokens: int
-    output_tokens: int
-
-
-class Changes(Struct, frozen=True):
-    """What a run left on its worktree's branch."""
-
-    branch: str
-    path: str
-    base: str
-    commit: str
-    diff_summary: str
-
-
-class Report(Struct, omit_defaults=True):
-    """What is known about a run that has ended, beside its result."""
-
-    exit_code: int | None = None
-    error_code: str | None = None
-    error: str | None = None
-    truncated: bool = False
-    # As the agent's CLI reckons it, at list price.
-    cost_nanodollars: int | None = None
-    usage: list[Usage] = []
-    denied_tool_calls: list[str] = []
-    worktree: Changes | None = None
-
-
-class Checkpoint(Struct, frozen=True):
-    """How far a run got. It is evidence, and no authority to run again."""
-
-    conversation_id: str | None = None
-    progress: str | None = None
-
-
-class Ending(Struct, frozen=True):
-    outcome: Outcome
-    report: Report
-    result: str = ""
-    checkpoint: Checkpoint | None = None
 
 
 class Claim(Struct, frozen=True):
@@ -113,12 +57,10 @@ class Run(Record, frozen=True):
 
 RUNS = Table("runs", Run)
 
-_EVENT_AFTER = {Outcome.COMPLETED: Event.COMPLETED, Outcome.CANCELLED: Event.CANCELLED}
-
 
 def begin(tx: Tx, task: Task, lane: Lane, owner: str, act: Act) -> tuple[Task, Claim]:
-    task = rows.move(tx, task, Event.CLAIMED, act)
-    attempt = tx.value("SELECT COUNT(*) + 1 FROM runs WHERE task_id = ?", task.id)
+    task = rows.move(tx, task, Event.CLAIMED, act, last_occurrence_at=task.occurrence_at or task.last_occurrence_at)
+    attempt = tx.value("SELECT COALESCE(MAX(attempt), 0) + 1 FROM runs WHERE task_id = ?", task.id)
     run = Run(act.trace_id, task.id, attempt, task.workspace, lane, owner, ids.random_id(), act.now)
     RUNS.insert(tx, run)
     return task, run.claim
@@ -158,10 +100,10 @@ def finish(tx: Tx, claim: Claim, ending: Ending, now: Instant) -> None:
         tx, run, ended_at=now, outcome=ending.outcome, report_json=msgspec.json.encode(ending.report).decode(), **facts
     )
     act = Act(now=now, actor="worker", trace_id=run.id)
-    # Nobody knows what an interrupted run did, so the consent that was given before it does not cover another.
-    changes = {"authorized_digest": None} if ending.outcome is Outcome.UNKNOWN else {}
-    event = _EVENT_AFTER.get(ending.outcome, Event.FAILED)
-    task = rows.move(tx, rows.get(tx, run.task_id), event, act, note=ending.report.error_code, **changes)
+    task = rows.get(tx, run.task_id)
+    if ending.outcome is Outcome.COMPLETED:
+        usage_limits.disprove(tx, task.spec.provider, run.started_at)
+    task = aftermath.settle(tx, task, run.attempt, ending, act, unattended=run.lane is Lane.POOL)
     audit.record_about(tx, task, "run.end", "claim_held", ending.outcome, act)
 
 
@@ -173,6 +115,8 @@ def hand_back(tx: Tx, claim: Claim, note: str, changes: dict[str, object], now: 
     task = rows.get(tx, run.task_id)
     if task.cancel_requested_at is None:
         task = rows.move(tx, task, Event.HANDED_BACK, act, note=note, **changes)
+        if "digest" in changes:
+            dependencies.pass_on_edit(tx, task, act)
     else:
         task = rows.move(tx, task, Event.CANCELLED, act)
     audit.record_about(tx, task, "run.end", "claim_held", "handed_back", act)
@@ -192,12 +136,14 @@ def of_task(tx: Tx, task: Task, attempt: int | None = None) -> Run | None:
 
 
 def current(tx: Tx, task: Task) -> Run | None:
-    """The latest run, unless the task has been queued again since: its result would then pass for something else's."""
-    run = of_task(tx, task)
-    if run is None or run.ended_at is None or run.ended_at == task.updated_at:
-        return run
-    requeued = "SELECT 1 FROM task_events WHERE task_id = ? AND at > ? AND (to_status = 'queued' OR event = 'edited')"
-    return None if tx.value(requeued, task.id, run.ended_at) else run
+    """The run whose result is the task's. After an edit or a requeue there is none, until another ends."""
+    return None if task.result_attempt is None else of_task(tx, task, task.result_attempt)
+
+
+def last_conversation(tx: Tx, task_id: str, *, first_attempt: int = 1) -> Run | None:
+    """The latest run that has ended, and had begun a conversation with its agent."""
+    clauses = "WHERE task_id = ? AND attempt >= ? AND conversation_id IS NOT NULL AND ended_at IS NOT NULL"
+    return RUNS.first(tx, f"{clauses} ORDER BY attempt DESC", task_id, first_attempt)
 
 
 def lately_ended(tx: Tx, limit: int) -> list[Run]:

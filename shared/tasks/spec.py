@@ -11,8 +11,10 @@ import msgspec
 from msgspec import Struct
 
 from shared.config import AgentName, ProviderName
+from shared.tasks.schedule import Schedule
 
 Priority: TypeAlias = Literal["high", "normal", "low"]
+Occasion: TypeAlias = Literal["completed", "delivery", "failed"]
 
 
 class Profile(StrEnum):
@@ -66,6 +68,18 @@ class Review(Part, frozen=True):
     reviewers: tuple[Reviewer, ...] = ()
 
 
+class Dependency(Part, frozen=True):
+    task_id: str
+    # Kept up to date, so that an edit of that task is an edit of this one.
+    digest: str
+
+
+class Continuation(Part, frozen=True):
+    task_id: str
+    # None if that task had not finished: it is then a dependency too, and its last run is meant.
+    attempt: int | None = None
+
+
 class Spec(Part, frozen=True):
     provider: ProviderName
     folder: str
@@ -81,6 +95,11 @@ class Spec(Part, frozen=True):
     access_policy: AccessPolicy | None = None
     review: Review | None = None
     worktree: bool = False
+    schedule: Schedule | None = None
+    depends_on: tuple[Dependency, ...] = ()
+    continues: Continuation | None = None
+    retries: int = 0
+    notify_when: tuple[Occasion, ...] = ()
 
     @property
     def profile(self) -> Profile:
@@ -104,6 +123,10 @@ class Spec(Part, frozen=True):
     def reviewers(self) -> tuple[Reviewer, ...]:
         return self.review.reviewers if self.review else ()
 
+    @property
+    def recurrence(self) -> Schedule | None:
+        return self.schedule if self.schedule and self.schedule.recurring else None
+
     def brief(self) -> dict[str, str]:
         """What the caller said about the work, beyond the instructions. The agent and the approver both read it."""
         names = ("object", "scope", "effect", "planet", "agent", "responsibility")
@@ -112,7 +135,15 @@ class Spec(Part, frozen=True):
     def for_reviewer(self, reviewer: Reviewer) -> Self:
         assert self.review is not None
         review = msgspec.structs.replace(self.review, rules=self.review.rules + reviewer.rules, reviewers=())
-        return msgspec.structs.replace(self, provider=reviewer.provider, model=reviewer.model, review=review)
+        return msgspec.structs.replace(
+            self, provider=reviewer.provider, model=reviewer.model, review=review, schedule=None, continues=None
+        )
+
+    def for_follow_up(self, *, keep_access: bool) -> Self:
+        """What carries over to the next turn of a conversation."""
+        review = self.review and msgspec.structs.replace(self.review, reviewers=())
+        spec = msgspec.structs.replace(self, review=review, schedule=None, depends_on=(), continues=None)
+        return spec if keep_access else msgspec.structs.replace(spec, access_policy=None, review=None, worktree=False)
 
     def relocated(self, moved: dict[str, str]) -> Self:
         """With some of its paths replaced."""

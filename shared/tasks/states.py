@@ -27,6 +27,8 @@ class Event(StrEnum):
     DENIED = "denied"
     WAIT_EXPIRED = "wait_expired"
     REASSESSED = "reassessed"
+    DEPENDENCY_EDITED = "dependency_edited"
+    SKIPPED = "skipped"
     FANNED_OUT = "fanned_out"
     CLAIMED = "claimed"
     HANDED_BACK = "handed_back"
@@ -34,6 +36,9 @@ class Event(StrEnum):
     CANCELLED = "cancelled"
     COMPLETED = "completed"
     FAILED = "failed"
+    RETRIED = "retried"
+    DEFERRED = "deferred"
+    RECURRED = "recurred"
     REQUEUED = "requeued"
     ARCHIVED = "archived"
 
@@ -50,6 +55,8 @@ TRANSITIONS: dict[Event, dict[Status, Status]] = {
     Event.DENIED: {QUEUED: DRAFT},
     Event.WAIT_EXPIRED: {QUEUED: DRAFT},
     Event.REASSESSED: {QUEUED: QUEUED},
+    Event.DEPENDENCY_EDITED: {DRAFT: DRAFT, PLANNED: DRAFT, QUEUED: DRAFT, ERROR: ERROR},
+    Event.SKIPPED: {QUEUED: QUEUED},
     Event.FANNED_OUT: {QUEUED: QUEUED},
     Event.CLAIMED: {QUEUED: ACTIVE},
     Event.HANDED_BACK: {ACTIVE: QUEUED},
@@ -57,6 +64,9 @@ TRANSITIONS: dict[Event, dict[Status, Status]] = {
     Event.CANCELLED: {QUEUED: CANCELLED, ACTIVE: CANCELLED},
     Event.COMPLETED: {ACTIVE: COMPLETED},
     Event.FAILED: {ACTIVE: ERROR},
+    Event.RETRIED: {ACTIVE: QUEUED},
+    Event.DEFERRED: {ACTIVE: QUEUED},
+    Event.RECURRED: {ACTIVE: QUEUED},
     Event.REQUEUED: {ERROR: QUEUED},
     Event.ARCHIVED: {DRAFT: ARCHIVED, PLANNED: ARCHIVED, COMPLETED: ARCHIVED, ERROR: ARCHIVED, CANCELLED: ARCHIVED},
 }

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from msgspec import Struct
 
+from shared import clock
 from shared.act import Act
 from shared.clock import to_datetime
 from shared.invocation import solar
@@ -23,6 +24,8 @@ class TaskState(Struct, kw_only=True):
     awaiting_approval: bool
     waiting_since: datetime | None
     waiting_expires_at: datetime | None
+    # For a queued task that cannot start before a certain time.
+    next_run_at: datetime | None
     cancellation_requested: bool
     revises_task_id: str | None
     worker_running: bool
@@ -42,6 +45,7 @@ class TaskState(Struct, kw_only=True):
             awaiting_approval=task.waiting_since is not None,
             waiting_since=to_datetime(task.waiting_since),
             waiting_expires_at=to_datetime(task.waiting_expires_at),
+            next_run_at=to_datetime(task.held_until),
             cancellation_requested=task.cancel_requested_at is not None,
             revises_task_id=task.revises_task_id,
             worker_running=act.worker_running,
@@ -65,11 +69,16 @@ _NEXT = {
 _NEXT_AFTER = {
     Event.DENIED: "The user refused to let it run. Do not queue it again unless they ask.",
     Event.WAIT_EXPIRED: "Nobody gave consent in time. task.approve queues it again.",
+    Event.RECURRED: "view=result has its last run's answer; task.wait waits for the next. task.cancel stops it.",
 }
 
 
 def _next(task: Task, worker_running: bool) -> str:
     step = _NEXT_AFTER.get(task.last_event) or _NEXT[task.status]
+    if task.last_event is Event.DEPENDENCY_EDITED:
+        step = f"A task that it depends on was edited. {step}"
+    if task.held_until is not None:
+        step = f"It does not start before {clock.in_words(task.held_until)}. {step}"
     if task.waiting_since is not None:
         ways = f"call task.authorize_run, or they can run `{solar()} approve {task.id[:8]}`"
         step = f"{task.risk_reason} It needs the user's consent: {ways}."

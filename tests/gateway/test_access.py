@@ -1,6 +1,6 @@
 import pytest
 
-from shared.tasks.runs import Outcome
+from shared.tasks.endings import Outcome
 from tests.support.in_process import say_yes
 from tests.support.raw_client import ref
 from tests.support.repositories import commit, git

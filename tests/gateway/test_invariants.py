@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from shared.tasks.runs import Outcome
+from shared.tasks.endings import Outcome
 from tests.support.in_process import say_yes
 
 pytestmark = pytest.mark.anyio

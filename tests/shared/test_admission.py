@@ -2,8 +2,9 @@ import pytest
 
 from shared.clock import HOUR
 from shared.errors import Code, Refusal
-from shared.tasks import admission, runs
-from shared.tasks.runs import Claim, Outcome
+from shared.tasks import runs
+from shared.tasks.endings import Outcome
+from shared.tasks.runs import Claim
 from tests.support.raw_client import ref
 
 pytestmark = pytest.mark.anyio
@@ -46,10 +47,10 @@ async def test_the_claim_decides_the_risk_whatever_was_forecast(gateway):
 async def test_an_unanswered_wait_ends_in_draft_after_72_hours(gateway, clock):
     task = await gateway.create(queue=True)
     clock.ahead = 71 * HOUR
-    await gateway.store.write(admission.end_waits)
+    await gateway.tick()
     assert (await gateway.view(task))["awaiting_approval"]
     clock.ahead = 72 * HOUR
-    assert await gateway.store.write(admission.end_waits) is None
+    assert await gateway.tick() is None
     after = await gateway.view(task)
     assert (after["status"], after["approved_digest"], after["waiting_since"]) == ("draft", None, None)
     assert await gateway.sql("SELECT task_id FROM audit WHERE outcome = 'approval_wait_expired'") == [

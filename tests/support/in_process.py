@@ -5,8 +5,8 @@ import msgspec
 from gateway.call import Request
 from shared import clock, ids
 from shared.config import Config
-from shared.tasks import admission, runs
-from shared.tasks.runs import Ending, Outcome, Report
+from shared.tasks import admission, runs, timers
+from shared.tasks.endings import Ending, Outcome, Report
 from shared.workers import Machine, Site
 from tests.support.raw_client import ref
 
@@ -64,6 +64,11 @@ class Gateway:
 
     async def claim(self):
         return await self.store.write(admission.claim, "owner", self.site)
+
+    async def tick(self):
+        """Do what the worker does by the clock. Returns when more is due."""
+        await self.store.write(timers.fire, self.site)
+        return await self.store.read(timers.next_due)
 
     async def active(self, **fields):
         task = await self.authorized(**fields)

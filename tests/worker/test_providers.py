@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shared.config import AGENTS
-from shared.tasks.runs import Usage
+from shared.tasks.endings import Usage
 from shared.tasks.spec import Spec
 from worker.output import Output
 from worker.providers import PROVIDERS

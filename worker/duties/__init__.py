@@ -10,5 +10,9 @@ class Duty(Protocol):
     def topic(self) -> str | None:
         """The doorbell that makes it due at once."""
 
+    @property
+    def look_seconds(self) -> float:
+        """It runs at least this often, in awake time."""
+
     async def run_once(self) -> Instant | None:
-        """Do what is due, and return when more will be, if that is known. It runs every few seconds regardless."""
+        """Do what is due, and return when more will be, if that is known."""

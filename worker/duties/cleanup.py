@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 
 class Cleanup:
     topic = rows.ARCHIVE_TOPIC
+    look_seconds = 60
 
     def __init__(self, store: Store, home: Home) -> None:
         self._store = store

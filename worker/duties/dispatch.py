@@ -5,6 +5,7 @@ from contextlib import suppress
 import anyio
 from anyio.abc import TaskGroup
 
+from shared import limits
 from shared.clock import Instant
 from shared.errors import Refusal
 from shared.home import Home
@@ -20,6 +21,7 @@ from worker.runner import Runner
 
 class Dispatch:
     topic = rows.QUEUE_TOPIC
+    look_seconds = limits.LOOK_SECONDS
 
     def __init__(self, store: Store, home: Home, survey: Survey, owner: str, tasks: TaskGroup) -> None:
         self._store = store

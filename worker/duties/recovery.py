@@ -6,13 +6,14 @@ from contextlib import AsyncExitStack, suppress
 import anyio
 import msgspec
 
-from shared import locks
+from shared import limits, locks
 from shared.config import ConfigFile
 from shared.home import Home
 from shared.processes import Tree
 from shared.store import Store, open_store
 from shared.tasks import rows, runs
-from shared.tasks.runs import Ending, Outcome, Report, Run
+from shared.tasks.endings import Ending, Outcome, Report
+from shared.tasks.runs import Run
 from worker import environment
 from worker.logins import Loan
 from worker.providers import PROVIDERS
@@ -31,6 +32,7 @@ _LOST = Ending(
 
 class Recovery:
     topic = None
+    look_seconds = limits.LOOK_SECONDS
 
     def __init__(self, store: Store, home: Home) -> None:
         self._store = store

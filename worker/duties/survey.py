@@ -1,4 +1,4 @@
-"""Finding out what this machine can run and confine, and telling the gateways."""
+"""Finding out what this machine can run and confine, and telling the gateways, with a heartbeat."""
 
 import logging
 import os
@@ -7,7 +7,7 @@ import time
 import anyio
 import msgspec
 
-from shared import __version__, workers
+from shared import __version__, limits, workers
 from shared.clock import Instant
 from shared.config import ConfigFile
 from shared.home import Home
@@ -25,13 +25,14 @@ _AGAIN_SECONDS = 30
 
 class Survey:
     topic = None
+    look_seconds = limits.LOOK_SECONDS
 
     def __init__(self, store: Store, home: Home, config: ConfigFile, owner: str) -> None:
         self._store = store
         self._home = home
         self._config = config
         self._owner = owner
-        self._started_at = store.now()
+        self._started_at = self._beat_at = store.now()
         self._site: Site | None = None
         self._stale_at = 0.0
         self._must_probe = True
@@ -39,6 +40,9 @@ class Survey:
 
     async def run_once(self) -> None:
         await self.site()
+        if abs(self._store.now() - self._beat_at) >= workers.HEARTBEAT:
+            await self._store.write(workers.beat, self._owner)
+            self._beat_at = self._store.now()
 
     def doubt_sandbox(self) -> None:
         self._must_probe, self._stale_at = True, 0
@@ -69,5 +73,5 @@ class Survey:
 
     def _publish(self, tx: Tx, site: Site, now: Instant) -> None:
         machine_json = msgspec.json.encode(site.machine).decode()
-        workers.publish(tx, workers.Worker(self._owner, os.getpid(), __version__, self._started_at, machine_json))
+        workers.publish(tx, workers.Worker(self._owner, os.getpid(), __version__, self._started_at, now, machine_json))
         admission.reassess_waiting(tx, site, now)

@@ -5,13 +5,15 @@ import re
 from abc import abstractmethod
 from typing import Any, ClassVar
 
-from shared import text
+from shared import clock, text
 from shared.limits import MIB
 from shared.lines import Lines, TooLong
+from shared.tasks.endings import USAGE_LIMIT, Checkpoint
 from shared.tasks.model import Task
-from shared.tasks.runs import Checkpoint
+from shared.tasks.notices import DELIVERY_CHARS
 from worker.failure import Failure
 from worker.output import Output
+from worker.providers import resets
 from worker.providers.base import Provider
 
 # It comes first also because a CLI takes a prompt that starts with a slash for one of its own commands.
@@ -19,14 +21,18 @@ _PREAMBLE = """\
 You are working unattended, so nobody can answer a question. Your last message is all that the person who asked \
 will read: make it the whole answer."""
 
+_DELIVERY = f"End that message with a <delivery> block of at most {DELIVERY_CHARS} characters. It goes to their phone."
+
 _AUTHENTICATION = re.compile(
     r"\b401\b|unauthori[sz]ed|unauthenticated|authenticat|not (logged|signed) in|(log|sign) ?in (again|required)|/login"
     r"|(invalid|missing|incorrect)[ _](x-)?api[ _-]key|api[ _]key (is )?not valid|auth method|\w+_API_KEY",
     re.IGNORECASE,
 )
 _USAGE_LIMIT = re.compile(
-    r"\b429\b|(usage|rate)[ _]limit|hit your .{0,20}limit|quota|resource_exhausted|credit balance", re.IGNORECASE
+    r"\b429\b|(usage|rate)[ _]limit|hit your .{0,20}limit|(?<!disk )quota|resource_exhausted", re.IGNORECASE
 )
+# These look like a limit, but no time ends them.
+_OUT_OF_CREDIT = re.compile(r"credit balance|insufficient_quota", re.IGNORECASE)
 
 EVENT_BYTES = 64 * MIB
 _STEP_CHARS = 200
@@ -90,7 +96,8 @@ class Agent(Provider):
 
     def input(self, context: list[str]) -> str:
         brief = "\n".join(f"{name}: {value}" for name, value in self.task.spec.brief().items())
-        return "\n\n".join(filter(None, (_PREAMBLE, *context, brief, self.task.instructions)))
+        delivery = _DELIVERY if "delivery" in self.task.spec.notify_when else None
+        return "\n\n".join(filter(None, (_PREAMBLE, delivery, *context, brief, self.task.instructions)))
 
     def on_stdout(self, data: bytes) -> None:
         for line in self._lines.feed(data):
@@ -124,8 +131,11 @@ class Agent(Provider):
 
     def _sorted(self, complaint: str, otherwise: str) -> Failure:
         evidence = f"{complaint} {self.http_statuses.get(self.report.exit_code or 0, '')}"
-        if _USAGE_LIMIT.search(evidence):
-            return Failure("provider_usage_limit", complaint)
+        if _OUT_OF_CREDIT.search(evidence):
+            return Failure("provider_out_of_credit", complaint)
+        if self.report.resets_at or _USAGE_LIMIT.search(evidence):
+            self.report.resets_at = self.report.resets_at or resets.stated_in(complaint, clock.now())
+            return Failure(USAGE_LIMIT, complaint)
         if _AUTHENTICATION.search(evidence):
             return Failure("provider_authentication", f"{complaint}\n{self.login_help}")
         return Failure(otherwise, complaint)

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from shared.tasks.endings import Usage
 from shared.tasks.model import Task
-from shared.tasks.runs import Usage
 from worker.failure import Failure
 from worker.logins import Login
 from worker.output import Output
@@ -35,6 +35,7 @@ class Antigravity(Agent):
             *profile,
             *(f"--add-dir={folder}" for folder in (setting.folder, *setting.other_folders)),
             *self.model_arguments(),
+            *([f"--conversation={setting.conversation_id}"] if setting.conversation_id else []),
         ]
 
     def on_stdout(self, data: bytes) -> None:

@@ -8,12 +8,13 @@ from typing import ClassVar
 
 from msgspec import Struct
 
+from shared.tasks.endings import Checkpoint, Report
 from shared.tasks.model import Task
-from shared.tasks.runs import Checkpoint, Report
 from shared.tasks.spec import READER_PROFILES, Profile
 from worker.failure import Failure
 from worker.logins import Login
 from worker.output import Output
+from worker.transcripts import Transcripts
 
 
 class Setting(Struct, frozen=True, kw_only=True):
@@ -27,6 +28,9 @@ class Setting(Struct, frozen=True, kw_only=True):
     home: str
     owners_arguments: tuple[str, ...]
     input_file: Path
+    # The conversation to go on with, and the copy of its transcript if one was kept.
+    conversation_id: str | None = None
+    transcript: Path | None = None
 
     @property
     def reads_only(self) -> bool:
@@ -39,6 +43,7 @@ class Provider(ABC):
     login: ClassVar[Login | None] = None
     # Variables that would lead the CLI out of a private home.
     home_variables: ClassVar[tuple[str, ...]] = ()
+    transcripts: ClassVar[Transcripts | None] = None
 
     def __init__(self, task: Task, output: Output, heading: list[str]) -> None:
         self.task = task
@@ -63,6 +68,9 @@ class Provider(ABC):
     def home_files(self, setting: Setting, users_variables: dict[str, str]) -> dict[str, bytes]:
         """What a private home holds beside the login, by relative path. This may read the user's own settings."""
         return {}
+
+    def resumes(self, transcript: Path) -> None:  # noqa: B027 (most have no use for it)
+        """The run goes on from this transcript. This may block."""
 
     @abstractmethod
     def on_stdout(self, data: bytes) -> None: ...

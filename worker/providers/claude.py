@@ -8,11 +8,13 @@ from typing import Any
 import msgspec
 
 from shared import text
-from shared.tasks.runs import Usage
+from shared.clock import SECOND
+from shared.tasks.endings import Usage
 from shared.tasks.spec import Profile
 from worker.logins import Document, Login
 from worker.providers.agent import Agent, count, tool_call
 from worker.providers.base import Setting
+from worker.transcripts import Transcripts
 
 
 def _expires_at(login: Document) -> float | None:
@@ -38,6 +40,7 @@ class Claude(Agent):
         not_lent=("mcpOAuth",),
     )
     home_variables = ("CLAUDE_CONFIG_DIR",)
+    transcripts = Transcripts(".claude", "CLAUDE_CONFIG_DIR", "projects/*/{id}.jsonl")
     login_help = (
         "Run `claude auth login`. Or put the token from `claude setup-token` in the secrets file as "
         "CLAUDE_CODE_OAUTH_TOKEN, and list that in providers.claude.pass_env."
@@ -61,6 +64,7 @@ class Claude(Agent):
             *("--print", "--output-format=stream-json", "--verbose", *profile),
             *(f"--add-dir={folder}" for folder in setting.other_folders),
             *self.model_arguments(),
+            *([f"--resume={setting.conversation_id}"] if setting.conversation_id else []),
         ]
 
     def home_files(self, setting: Setting, users_variables: dict[str, str]) -> dict[str, bytes]:
@@ -75,6 +79,9 @@ class Claude(Agent):
                 self.began(session_id)
             case {"type": "system", "subtype": "api_retry", "error": str(error)}:
                 self.retries(f"Retrying after {error}.")
+            case {"type": "rate_limit_event", "rate_limit_info": dict(limit)}:
+                is_hit = limit.get("status") == "rejected" and not limit.get("isUsingOverage")
+                self.report.resets_at = count(limit, "resetsAt") * SECOND or None if is_hit else None
             case {"type": "assistant", "message": {"content": list(blocks)}}:
                 for block in blocks:
                     match block:
@@ -94,17 +101,29 @@ class Claude(Agent):
             case {"result": str(message)} | {"errors": [str(message), *_]} | {"subtype": str(message)}:
                 self.failed(message)
         match event:
-            case {"total_cost_usd": int(dollars) | float(dollars)} if 0 <= dollars < 1e9:
-                self.report.cost_nanodollars = round(dollars * 1e9)
-        match event:
+            # After a resume the totals include earlier runs. A run may have several results, so these add up.
+            case {"model_usage_since_last_result": dict(by_model)}:
+                for model, used in by_model.items():
+                    if isinstance(used, dict):
+                        self.report.usage.append(_usage(model, used))
+                        self.report.cost_nanodollars = (self.report.cost_nanodollars or 0) + _nanodollars(
+                            used.get("costUSD")
+                        )
             # The plain `usage` leaves out subagents, and the call that crossed a budget.
             case {"modelUsage": dict(by_model)}:
                 self.report.usage = [_usage(model, used) for model, used in by_model.items() if isinstance(used, dict)]
+        match event:
+            case {"total_cost_usd": dollars} if "model_usage_since_last_result" not in event:
+                self.report.cost_nanodollars = _nanodollars(dollars)
         match event:
             case {"permission_denials": list(denials)}:
                 for denial in denials:
                     if isinstance(denial, dict):
                         self.was_denied(tool_call(denial.get("tool_name"), denial.get("tool_input")))
+
+
+def _nanodollars(dollars: object) -> int:
+    return round(dollars * 1e9) if isinstance(dollars, int | float) and 0 <= dollars < 1e9 else 0
 
 
 def _usage(model: str, used: dict[str, Any]) -> Usage:

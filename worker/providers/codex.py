@@ -2,15 +2,19 @@
 
 import base64
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from shared.tasks.runs import Usage
+from shared.tasks.endings import Usage
+from shared.tasks.model import Task
 from shared.tasks.spec import Profile
 from worker.logins import Document, Login
+from worker.output import Output
 from worker.providers.agent import Agent, count, tool_call
 from worker.providers.base import Setting
+from worker.transcripts import Transcripts
 
 # Whatever would start another program, or reach past the model.
 _OFF_FOR_READERS = ("hooks", "plugins", "apps", "browser_use", "computer_use", "image_generation", "daemon_auto_start")
@@ -26,9 +30,22 @@ def _expires_at(login: Document) -> float | None:
 class Codex(Agent):
     login = Login(".codex/auth.json", ("tokens", "refresh_token"), _expires_at, folder_variable="CODEX_HOME")
     home_variables = ("CODEX_HOME",)
+    transcripts = Transcripts(".codex", "CODEX_HOME", "sessions/*/*/*/rollout-*-{id}.jsonl")
     login_help = (
         "Run `codex login -c cli_auth_credentials_store=file`, or list CODEX_API_KEY in providers.codex.pass_env."
     )
+
+    def __init__(self, task: Task, output: Output, heading: list[str]) -> None:
+        super().__init__(task, output, heading)
+        self._used_before: dict[str, Any] = {}
+
+    def resumes(self, transcript: Path) -> None:
+        """Codex counts from the beginning of a conversation, and not of a run."""
+        with transcript.open("rb") as lines:
+            for line in lines:
+                if b'"token_count"' in line:
+                    with suppress(LookupError, TypeError, ValueError):
+                        self._used_before = dict(msgspec.json.decode(line)["payload"]["info"]["total_token_usage"])
 
     def arguments(self, setting: Setting) -> list[str]:
         # With no API to reach, it would otherwise retry for ever.
@@ -47,6 +64,7 @@ class Codex(Agent):
             *("exec", *setting.owners_arguments, "--json", "--skip-git-repo-check", f"--sandbox={sandbox}", *profile),
             *(word for pair in settings for word in ("-c", pair)),
             *self.model_arguments(),
+            *(("resume", setting.conversation_id) if setting.conversation_id else ()),
             "-",
         ]
 
@@ -73,7 +91,8 @@ class Codex(Agent):
                 self.report.usage = [self._usage(used)]
                 self.finished()
 
-    def _usage(self, used: dict[str, Any]) -> Usage:
+    def _usage(self, total: dict[str, Any]) -> Usage:
+        used = {name: count(total, name) - count(self._used_before, name) for name in total}
         # Codex counts cached tokens inside its input.
         read, written = count(used, "cached_input_tokens"), count(used, "cache_write_input_tokens")
         fresh = max(0, count(used, "input_tokens") - read - written)

@@ -4,7 +4,7 @@ import json
 import sys
 from typing import Any
 
-from shared.tasks.runs import Usage
+from shared.tasks.endings import Usage
 from worker.logins import Login
 from worker.providers.agent import Agent, count, tool_call
 from worker.providers.base import Setting
@@ -28,6 +28,7 @@ class Cursor(Agent):
             *("--print", "--output-format", "stream-json", "--trust", "--workspace", setting.folder),
             *profile,
             *self.model_arguments(),
+            *([f"--resume={setting.conversation_id}"] if setting.conversation_id else []),
         ]
 
     def variables(self, setting: Setting) -> dict[str, str]:

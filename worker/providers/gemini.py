@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from shared import text
+from shared.tasks.endings import Usage
 from shared.tasks.model import Task
-from shared.tasks.runs import Usage
 from shared.tasks.spec import Profile
 from worker.logins import Login
 from worker.output import Output
 from worker.providers.agent import Agent, count, tool_call
 from worker.providers.base import Setting
+from worker.transcripts import Transcripts
 
 _POLICY_FILE = ".gemini/read-only.toml"
 # Plan mode is no restriction when headless, since the model may leave it. This policy denies that too.
@@ -29,6 +30,7 @@ class Gemini(Agent):
     # Google's refresh tokens are not used up, so every run is lent this one.
     login = Login(".gemini/oauth_creds.json")
     home_variables = ("GEMINI_CLI_HOME", "GEMINI_CLI_TRUST_WORKSPACE")
+    transcripts = Transcripts(".gemini", None, "tmp/*/chats/session-*-{id:.8}.jsonl", must_be_put_back=False)
     login_help = "Run `gemini` once and sign in, or list GEMINI_API_KEY in providers.gemini.pass_env."
     http_statuses: ClassVar = {41: 401, 401 % 256: 401, 429 % 256: 429}
 
@@ -46,6 +48,11 @@ class Gemini(Agent):
             ]
         else:
             profile = ["--approval-mode=yolo"]
+        # `--resume` finds only the conversations of the same folder. A file is taken up under a new id.
+        if setting.transcript:
+            profile.append(f"--session-file={setting.transcript}")
+        elif setting.conversation_id:
+            profile.append(f"--resume={setting.conversation_id}")
         return [
             *setting.owners_arguments,
             *("--output-format=stream-json", "--skip-trust", *profile),

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from shared.home import Home
 from shared.store import Store
+from shared.tasks.endings import Report
 from shared.tasks.model import Task
-from shared.tasks.runs import Report
 from shared.tasks.spec import Profile
 from worker.failure import Failure
 from worker.scratch import Scratch

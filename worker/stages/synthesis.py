@@ -3,6 +3,7 @@
 from shared.limits import KIB
 from shared.store import Tx
 from shared.tasks import rows, runs
+from shared.tasks.endings import Outcome
 from shared.tasks.model import Task
 from shared.tasks.states import Status
 from worker.failure import Failure
@@ -39,7 +40,7 @@ def _reports(tx: Tx, parent: Task) -> list[tuple[str, str | None]]:
     reports: list[tuple[str, str | None]] = []
     for child in rows.subtasks(tx, parent):
         run = runs.of_task(tx, child)
-        if run is not None and run.outcome is runs.Outcome.COMPLETED:
+        if run is not None and run.outcome is Outcome.COMPLETED:
             reports.append(("completed", runs.result(tx, run)))
         elif run is not None and child.status is Status.ERROR:
             reports.append((f"failed, {run.report.error_code} (task {child.id[:8]})", None))

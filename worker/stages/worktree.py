@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from shared.tasks.runs import Report
+from shared.tasks.endings import Report
 from worker.failure import Failure
 from worker.stages.base import Stage
 from worker.worktrees import Worktree

@@ -17,6 +17,7 @@ CREATE TABLE tasks (
     origin_channel      TEXT NOT NULL,
     created_at          BIGINT NOT NULL,
     updated_at          BIGINT NOT NULL,
+    in_line_since       BIGINT NOT NULL,
     revises_task_id     TEXT,
     revises_digest      TEXT,
     approved_digest     TEXT,
@@ -30,6 +31,13 @@ CREATE TABLE tasks (
     subtask_round       BIGINT,
     parent_id           TEXT REFERENCES tasks (id),
     parent_round        BIGINT,
+    occurrence_at       BIGINT,
+    last_occurrence_at  BIGINT,
+    completed_runs      BIGINT NOT NULL,
+    failures_in_a_row   INTEGER NOT NULL,
+    retries_used        INTEGER NOT NULL,
+    deferrals           INTEGER NOT NULL,
+    result_attempt      INTEGER,
     spec_json           TEXT NOT NULL,
     instructions        TEXT NOT NULL,
     CONSTRAINT runs_only_what_was_approved CHECK (
@@ -40,13 +48,20 @@ CREATE TABLE tasks (
 CREATE INDEX tasks_by_age ON tasks (created_at);
 CREATE INDEX tasks_by_workspace ON tasks (workspace, created_at);
 CREATE INDEX tasks_by_status ON tasks (status, created_at);
-CREATE INDEX tasks_claimable ON tasks (workspace, urgency, created_at)
+CREATE INDEX tasks_claimable ON tasks (workspace, urgency, in_line_since)
     WHERE status = 'queued' AND waiting_since IS NULL AND held_by IS NULL;
 CREATE INDEX tasks_held ON tasks (held_until) WHERE held_until IS NOT NULL;
 CREATE INDEX tasks_blocked ON tasks (blocked_since) WHERE blocked_since IS NOT NULL;
 CREATE INDEX tasks_by_parent ON tasks (parent_id) WHERE parent_id IS NOT NULL;
 CREATE INDEX tasks_waiting ON tasks (waiting_since) WHERE waiting_since IS NOT NULL;
 CREATE INDEX tasks_expiring ON tasks (waiting_expires_at) WHERE waiting_expires_at IS NOT NULL;
+
+-- The reverse of each task's `depends_on`.
+CREATE TABLE task_dependents (
+    task_id      TEXT NOT NULL REFERENCES tasks (id),
+    dependent_id TEXT NOT NULL REFERENCES tasks (id),
+    PRIMARY KEY (task_id, dependent_id)
+);
 
 -- Running totals, so that counting costs the same however many tasks there are.
 CREATE TABLE task_counts (
@@ -107,7 +122,28 @@ CREATE TABLE workers (
     pid          BIGINT NOT NULL,
     version      TEXT NOT NULL,
     started_at   BIGINT NOT NULL,
+    seen_at      BIGINT NOT NULL,
     machine_json TEXT NOT NULL
+);
+
+CREATE TABLE usage_limits (
+    provider  TEXT PRIMARY KEY,
+    hit_at    BIGINT NOT NULL,
+    resets_at BIGINT NOT NULL
+);
+
+-- Until a person has resumed from the latest restore, nothing is claimed and no notice is sent.
+CREATE TABLE restores (
+    restored_at BIGINT PRIMARY KEY,
+    resumed_at  BIGINT
+);
+
+CREATE TABLE outbox (
+    id         TEXT PRIMARY KEY,
+    created_at BIGINT NOT NULL,
+    kind       TEXT NOT NULL,
+    task_id    TEXT,
+    text       TEXT NOT NULL
 );
 
 CREATE TABLE pool_policies (

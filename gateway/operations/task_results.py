@@ -1,0 +1,59 @@
+"""A run's result, as a caller gets it."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from gateway import paging
+from shared.clock import to_datetime
+from shared.store import Tx
+from shared.tasks import runs
+from shared.tasks.endings import Changes, Outcome, Usage
+from shared.tasks.model import Task
+
+
+class Result(Struct, kw_only=True):
+    """One run's answer, a page at a time."""
+
+    text: str
+    next_cursor: str | None
+    outcome: Outcome
+    # An estimate at list price, by the agent's own CLI.
+    cost_usd: float | None
+    attempt: int
+    started_at: datetime
+    ended_at: datetime
+    exit_code: int | None
+    error_code: str | None
+    error: str | None
+    truncated: bool
+    usage: list[Usage]
+    denied_tool_calls: list[str]
+    worktree: Changes | None
+
+
+def result_of(tx: Tx, task: Task, attempt: int | None = None, cursor: str | None = None) -> Result | None:
+    start = 0
+    if cursor is not None:
+        attempt, start = paging.position_of(cursor, tuple[int, int])
+    run = runs.of_task(tx, task, attempt) if attempt else runs.current(tx, task)
+    if run is None or run.outcome is None or run.ended_at is None:
+        return None
+    page, next_cursor = paging.text_page(runs.result_chunks(tx, run, start, paging.CHUNKS_PER_PAGE + 1), run.attempt)
+    report = run.report
+    return Result(
+        text=page,
+        next_cursor=next_cursor,
+        outcome=run.outcome,
+        cost_usd=None if report.cost_nanodollars is None else report.cost_nanodollars / 1e9,
+        attempt=run.attempt,
+        started_at=to_datetime(run.started_at),
+        ended_at=to_datetime(run.ended_at),
+        exit_code=report.exit_code,
+        error_code=report.error_code,
+        error=report.error,
+        truncated=report.truncated,
+        usage=report.usage,
+        denied_tool_calls=report.denied_tool_calls,
+        worktree=report.worktree,
+    )

@@ -1,0 +1,211 @@
+"""The fields with which a caller says when a task runs, and how a schedule is shown back."""
+
+import itertools
+from datetime import UTC, datetime
+from typing import Annotated, Any, Self
+from zoneinfo import ZoneInfo
+
+import msgspec
+from cronsim import CronSim, CronSimError
+from msgspec import UNSET, Meta, Struct, UnsetType
+
+from gateway.arguments import Arguments
+from gateway.operations.fields import Moment, between, line
+from shared.clock import Instant, to_datetime
+from shared.errors import Code, Refusal
+from shared.tasks.model import Task
+from shared.tasks.schedule import NEVER, Missed, Schedule
+from shared.tasks.states import FINISHED
+
+_PREVIEWED = 4
+_YEARS = range(1971, 2200)
+_MACROS = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+# Naming one way of saying when drops what is stored of the others.
+_REPLACES = {
+    "run_at": ("cron", "scheduled_time", "scheduled_weekdays", "starts_at", "recurring"),
+    "cron": ("run_at", "scheduled_time", "scheduled_weekdays", "recurring_min_interval"),
+    "scheduled_time": ("run_at", "cron"),
+}
+
+ClockTime = Annotated[str, Meta(pattern=r"^([01]?[0-9]|2[0-3]):[0-5][0-9]$(?!\n)", description="HH:MM, in 24 hours.")]
+Weekdays = Annotated[
+    tuple[Annotated[int, between(1, 7)], ...], Meta(min_length=1, max_length=7, description="Monday is 1.")
+]
+Seconds = Annotated[int, between(3600, 31_536_000, "Seconds between runs of a recurrence that has no clock time.")]
+
+
+class ScheduleFields(Arguments, frozen=True, kw_only=True):
+    """A field that is left out keeps its value, and null clears it."""
+
+    run_at: Moment | UnsetType | None = UNSET
+    cron: Annotated[str, line(200, "Five fields, such as 0 9 * * 1-5. It recurs.")] | UnsetType | None = UNSET
+    scheduled_time: ClockTime | UnsetType | None = UNSET
+    scheduled_weekdays: Weekdays | UnsetType | None = UNSET
+    scheduled_timezone: (
+        Annotated[str, line(64, "An IANA zone, such as Europe/Madrid. For cron, this machine's by default.")]
+        | UnsetType
+        | None
+    ) = UNSET
+    starts_at: Moment | UnsetType | None = UNSET
+    recurring: bool | UnsetType = UNSET
+    recurring_min_interval: Seconds | UnsetType | None = UNSET
+    recurring_max_runs: (
+        Annotated[int, between(0, 10_000, "Stop after this many complete; 0 is no cap.")] | UnsetType
+    ) = UNSET
+    missed: (
+        Annotated[Missed, Meta(description="After a sleep: one catch-up run (the default), or none.")] | UnsetType
+    ) = UNSET
+    grace_seconds: (
+        Annotated[int, between(1, 31_536_000, "Skip a run that would start later than this.")] | UnsetType | None
+    ) = UNSET
+    clear: Annotated[bool, Meta(description="Remove the schedule.")] = False
+
+
+def merged(given: ScheduleFields, stored: Schedule | None, now: Instant) -> Schedule | None:
+    changes = {name: value for name in Schedule.__struct_fields__ if (value := getattr(given, name)) is not UNSET}
+    if given.clear:
+        if changes:
+            raise _invalid("clear: it takes no other field.")
+        return None
+    if not changes:
+        return stored
+    replaced = {name for way, names in _REPLACES.items() if changes.get(way) for name in names}
+    if not changes.get("recurring", "recurring" not in replaced):
+        replaced |= {"recurring_min_interval", "recurring_max_runs"}
+    kept = {name: value for name, value in msgspec.structs.asdict(stored or Schedule()).items() if name not in replaced}
+    if changes.get("cron"):
+        kept["recurring"] = True
+    schedule = Schedule(**_normalised(kept | changes))
+    _check(schedule, now)
+    return schedule
+
+
+def _normalised(fields: dict[str, Any]) -> dict[str, Any]:
+    for name in ("run_at", "starts_at"):
+        if moment := fields.get(name):
+            if moment.year not in _YEARS:
+                raise _invalid(f"{name}: a time in the years {_YEARS[0]} to {_YEARS[-1]}.")
+            fields[name] = moment.astimezone(UTC)
+    if cron := fields.get("cron"):
+        fields["cron"] = _MACROS.get(cron.strip().lower()) or " ".join(cron.split())
+        fields["scheduled_timezone"] = fields["scheduled_timezone"] or _machines_zone()
+    if time := fields.get("scheduled_time"):
+        fields["scheduled_time"] = time.zfill(5)
+    if weekdays := fields.get("scheduled_weekdays"):
+        fields["scheduled_weekdays"] = tuple(sorted(set(weekdays)))
+    return fields
+
+
+def _machines_zone() -> str:
+    import tzlocal
+
+    try:
+        return tzlocal.get_localzone_name() or "UTC"
+    except (OSError, KeyError, ValueError):
+        raise _invalid("scheduled_timezone: required, because this machine's zone has no name.") from None
+
+
+def _check(schedule: Schedule, now: Instant) -> None:
+    ways = [way for way in _REPLACES if getattr(schedule, way)]
+    interval, recurs, ceiling = schedule.recurring_min_interval, schedule.recurring, schedule.interval_ceiling_seconds
+    for is_wrong, hint in (
+        (len(ways) > 1, "run_at, cron and scheduled_time exclude each other."),
+        (schedule.scheduled_weekdays and not schedule.scheduled_time, "scheduled_weekdays: it needs scheduled_time."),
+        (schedule.scheduled_time and not schedule.scheduled_timezone, "scheduled_time: it needs scheduled_timezone."),
+        (
+            not (ways or recurs or schedule.starts_at),
+            "Give run_at, cron, scheduled_time or recurring. To remove a schedule, give clear.",
+        ),
+        (schedule.run_at and (recurs or schedule.starts_at), "run_at: it runs once. A recurrence takes starts_at."),
+        (schedule.cron and not recurs, "cron: it always recurs. For one run, give run_at."),
+        (schedule.cron and interval, "recurring_min_interval: not with cron, which sets its own rhythm."),
+        ((interval or schedule.recurring_max_runs) and not recurs, "recurring: required with an interval or a cap."),
+        (
+            schedule.scheduled_time and (interval or 0) > ceiling,
+            f"recurring_min_interval: at most {ceiling} for these days, or a change of the clocks would skip a run.",
+        ),
+    ):
+        if is_wrong:
+            raise _invalid(hint)
+    if schedule.scheduled_timezone is not None and not _is_zone(schedule.scheduled_timezone):
+        raise _invalid("scheduled_timezone: an IANA zone, such as Europe/Madrid or UTC.")
+    if schedule.cron is not None:
+        _check_cron(schedule.cron)
+        if schedule.first(now, None) == NEVER:
+            raise _invalid("cron: no date ever matches it.")
+
+
+def _is_zone(name: str) -> bool:
+    try:
+        ZoneInfo(name)
+    except (OSError, KeyError, ValueError):
+        return False
+    # The system also has files, such as `localtime`, whose meaning can change.
+    return name[0].isupper()
+
+
+def _check_cron(expression: str) -> None:
+    if len(expression.split()) != 5:
+        raise _invalid("cron: five fields, for minute, hour, day of month, month and day of week.")
+    try:
+        CronSim(expression, datetime.min)
+    except CronSimError as error:
+        raise _invalid(f"cron: {str(error).lower()}.") from None
+
+
+def _invalid(hint: str) -> Refusal:
+    return Refusal(Code.SCHEDULE_INVALID, hint)
+
+
+class Occurrence(Struct):
+    local: datetime
+    utc: datetime
+    weekday: int
+    utc_offset: str
+
+    @classmethod
+    def of(cls, instant: Instant, schedule: Schedule) -> Self:
+        local = schedule.local(instant)
+        return cls(local, to_datetime(instant), local.isoweekday(), local.isoformat()[19:])
+
+
+class ScheduleView(Schedule, frozen=True, kw_only=True, omit_defaults=False):
+    summary: str
+    notes: list[str]
+    next_occurrences: list[Occurrence]
+
+    @classmethod
+    def of(cls, task: Task, now: Instant) -> Self | None:
+        if (schedule := task.spec.schedule) is None:
+            return None
+        coming = _coming(task, schedule, now)
+        notes = []
+        if coming and coming[0] < now:
+            notes.append("Its next time has passed. It runs once as soon as it can, unless that is beyond its grace.")
+        if schedule.scheduled_time and schedule.scheduled_time < "04:00":
+            notes.append("If a change of the clocks skips or repeats this time, it still runs once that day.")
+        fields = msgspec.structs.asdict(schedule)
+        if schedule.recurring and not schedule.cron:
+            fields["recurring_min_interval"] = schedule.interval_seconds
+        shown = [Occurrence.of(instant, schedule) for instant in coming]
+        return cls(**fields, summary=schedule.in_words(), notes=notes, next_occurrences=shown)
+
+
+def _coming(task: Task, schedule: Schedule, now: Instant) -> list[Instant]:
+    """For a task that is not queued, what would come if it were queued now."""
+    if task.status in FINISHED:
+        return []
+    count = _PREVIEWED
+    if schedule.recurring_max_runs:
+        count = max(0, min(count, schedule.recurring_max_runs - task.completed_runs))
+    onwards = schedule.onwards(task.occurrence_at or schedule.first(now, task.last_occurrence_at))
+    has_begun = task.occurrence_at is not None and task.pending_occurrence is None
+    return list(itertools.islice(onwards, has_begun, count + has_begun))

@@ -1,0 +1,51 @@
+"""Whole copies of a database that may be in use. Everything here blocks."""
+
+import os
+import sqlite3
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+_PAGES_PER_STEP = 4096
+_LOCK_SECONDS = 30
+
+
+def connect(path: Path) -> closing[sqlite3.Connection]:
+    """A file that is not there is an error, and is not made."""
+    connection = sqlite3.connect(
+        f"{path.absolute().as_uri()}?mode=rw", uri=True, timeout=_LOCK_SECONDS, isolation_level=None
+    )
+    return closing(connection)
+
+
+def transfer(source: Path, target: Path, between_steps: Callable[[], None] = lambda: None) -> None:
+    """Give `target` the content of one snapshot of `source`, in one transaction. No writer of `source` waits."""
+    with connect(source) as reading, connect(target) as writing:
+        # With no transaction to pin the snapshot, each write to the source would start the copy again.
+        reading.execute("BEGIN")
+        reading.execute("SELECT COUNT(*) FROM sqlite_schema").fetchall()
+        writing.execute("PRAGMA fullfsync = ON")
+        reading.backup(writing, pages=_PAGES_PER_STEP, progress=lambda *counts: between_steps())
+
+
+@contextmanager
+def draft_of(source: Path, target: Path, between_steps: Callable[[], None] = lambda: None) -> Iterator[Path]:
+    """A checked copy in one private file, beside `target`. It is removed afterwards, unless `publish` moved it."""
+    with tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as scratch:
+        (draft := Path(scratch, "state.sqlite")).touch(mode=0o600)
+        transfer(source, draft, between_steps)
+        with connect(draft) as copy:
+            copy.execute("PRAGMA journal_mode = DELETE").fetchall()
+            if copy.execute("PRAGMA integrity_check(1)").fetchall() != [("ok",)]:
+                raise sqlite3.DatabaseError("the database is damaged")
+        yield draft
+
+
+def publish(draft: Path, target: Path) -> None:
+    draft.replace(target)
+    folder = os.open(target.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)

@@ -1,0 +1,74 @@
+"""Tasks that wait for other tasks."""
+
+from collections.abc import Iterable
+from graphlib import TopologicalSorter
+
+import msgspec
+
+from shared.act import Act
+from shared.errors import Code, Refusal
+from shared.store import Tx
+from shared.tasks import rows, states
+from shared.tasks.model import Task
+from shared.tasks.spec import Dependency, Spec
+from shared.tasks.states import Event
+
+
+def on(tx: Tx, others: Iterable[Task], dependent: Task | None) -> tuple[Dependency, ...]:
+    """Pin these down as dependencies. `dependent` is None for a new task, which nothing can wait for yet."""
+    pinned = {other.id: other for other in others}
+    if any(other.spec.recurrence for other in pinned.values()):
+        raise Refusal(Code.DEPENDENCY_INVALID, "depends_on: a recurring task never finishes.")
+    if dependent is not None and pinned.keys() & _downstream(tx, dependent.id).keys():
+        raise Refusal(Code.DEPENDENCY_INVALID, "depends_on: the task would wait for itself.")
+    return tuple(Dependency(other.id, other.digest) for other in pinned.values())
+
+
+def link(tx: Tx, task: Task, before: Spec | None = None) -> None:
+    """Record whom the task waits for."""
+    for old in before.depends_on if before else ():
+        tx.execute("DELETE FROM task_dependents WHERE task_id = ? AND dependent_id = ?", old.task_id, task.id)
+    for new in task.spec.depends_on:
+        tx.execute("INSERT INTO task_dependents (task_id, dependent_id) VALUES (?, ?)", new.task_id, task.id)
+
+
+def pass_on_edit(tx: Tx, edited: Task, act: Act) -> None:
+    """Give everything downstream its new digest, so that no consent outlives a change to what it rests on."""
+    digests = {edited.id: edited.digest}
+    for task_id in reversed(list(TopologicalSorter(_downstream(tx, edited.id)).static_order())[:-1]):
+        task = rows.get(tx, task_id)
+        if task.status in states.TRANSITIONS[Event.DEPENDENCY_EDITED]:
+            pins = tuple(Dependency(old.task_id, digests.get(old.task_id, old.digest)) for old in task.spec.depends_on)
+            content = msgspec.structs.replace(task.content, spec=msgspec.structs.replace(task.spec, depends_on=pins))
+            digests[task.id] = content.digest(task.workspace)
+            spec_json, note = msgspec.json.encode(content.spec).decode(), f"Task {edited.id[:8]} was edited."
+            rows.move(tx, task, Event.DEPENDENCY_EDITED, act, note=note, digest=digests[task.id], spec_json=spec_json)
+
+
+def unmet(tx: Tx, task: Task) -> Task | None:
+    """A dependency that ended without completing, or else one that has yet to end."""
+    others = (rows.get(tx, dependency.task_id) for dependency in task.spec.depends_on)
+    incomplete = (other for other in others if not _has_completed(other))
+    return max(incomplete, key=lambda other: other.status in states.FINISHED, default=None)
+
+
+def dependents(tx: Tx, task: Task) -> list[Task]:
+    return rows.TASKS.all(tx, "WHERE id IN (SELECT dependent_id FROM task_dependents WHERE task_id = ?)", task.id)
+
+
+def _has_completed(task: Task) -> bool:
+    """An archived task may have, too."""
+    return task.result_attempt is not None and task.failures_in_a_row == 0
+
+
+def _downstream(tx: Tx, task_id: str) -> dict[str, list[str]]:
+    """This task and all that wait for it, however indirectly, each with its own dependents."""
+    graph: dict[str, list[str]] = {}
+    pending = [task_id]
+    while pending:
+        if (found := pending.pop()) not in graph:
+            graph[found] = [
+                row[0] for row in tx.rows("SELECT dependent_id FROM task_dependents WHERE task_id = ?", found)
+            ]
+            pending += graph[found]
+    return graph

@@ -1,0 +1,66 @@
+"""A queued task's own conditions for running: its time, its dependencies and its provider. The pool comes after."""
+
+from shared import clock, restores
+from shared.act import Act
+from shared.clock import Instant
+from shared.invocation import solar
+from shared.store import Tx
+from shared.tasks import dependencies, occurrences, rows, runs, states, usage_limits
+from shared.tasks.endings import Ending, Outcome, Report
+from shared.tasks.model import Hold, Task
+from shared.tasks.pool import Blocker
+
+_HOLDS = {
+    Hold.SUBTASKS: "Its reviewers have not all finished.",
+    Hold.PRE_START: "A resource's pre_start hook refused the start; see the history.",
+    Hold.SCHEDULE: "Its time has not come.",
+    Hold.RETRY: "Its last run failed, and it has a retry left.",
+    Hold.USAGE_LIMIT: "Its provider is at a usage limit.",
+}
+
+
+def judge(tx: Tx, task: Task, owner: str, act: Act) -> tuple[Task, bool]:
+    """Whether the task could start now. If not, it is held until it might, or ended if it never will."""
+    task = occurrences.catch_up(tx, task, act)
+    schedule, due = task.spec.schedule, task.pending_occurrence
+    if due is not None and due > act.now:
+        rows.hold(tx, task, Hold.SCHEDULE, due)
+    elif schedule and due is not None and (reason := occurrences.too_late(schedule, due, act.now)):
+        _end_unstarted(tx, task, owner, Outcome.SKIPPED, Report(error_code="occurrence_missed", error=reason), act)
+    elif other := dependencies.unmet(tx, task):
+        if other.status in states.FINISHED:
+            error = f"It depends on task {other.id}, which did not complete. Its status is {other.status}."
+            _end_unstarted(tx, task, owner, Outcome.FAILED, Report(error_code="dependency_failed", error=error), act)
+        else:
+            rows.hold(tx, task, Hold.DEPENDENCY)
+    elif resets_at := usage_limits.in_force(tx, act.now).get(task.spec.provider):
+        rows.hold(tx, task, Hold.USAGE_LIMIT, resets_at)
+    else:
+        return task, True
+    return task, False
+
+
+def blocker(tx: Tx, task: Task, now: Instant) -> Blocker | None:
+    """The same conditions in words, whether or not a claim has come to them yet."""
+    if restores.is_paused(tx):
+        return Blocker("paused", f"Solar was restored from a backup, and waits for `{solar()} resume`.")
+    if task.waiting_since is not None:
+        return Blocker("awaiting_approval", f"It needs a person's consent. {task.risk_reason}")
+    if (due := task.pending_occurrence) is not None and due > now:
+        return _held(Hold.SCHEDULE, due)
+    if other := dependencies.unmet(tx, task):
+        return Blocker(Hold.DEPENDENCY, f"A task that it depends on has the status {other.status}.", other.id)
+    if resets_at := usage_limits.in_force(tx, now).get(task.spec.provider):
+        return _held(Hold.USAGE_LIMIT, resets_at)
+    is_held = task.held_by in _HOLDS and (task.held_until is None or task.held_until > now)
+    return _held(task.held_by, task.held_until) if task.held_by and is_held else None
+
+
+def _held(hold: Hold, until: Instant | None) -> Blocker:
+    return Blocker(hold, _HOLDS[hold] + (f" It can start at {clock.in_words(until)}." if until else ""))
+
+
+def _end_unstarted(tx: Tx, task: Task, owner: str, outcome: Outcome, report: Report, act: Act) -> None:
+    """It gets a run with no process, so that its ending is found where every other is."""
+    _, claim = runs.begin(tx, task, runs.Lane.POOL, owner, act)
+    runs.finish(tx, claim, Ending(outcome, report), act.now)

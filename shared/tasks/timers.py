@@ -1,0 +1,26 @@
+"""What happens to queued tasks by the wall clock alone: holds end, and so do waits that nobody answered."""
+
+from shared import audit, ids
+from shared.act import Act
+from shared.clock import Instant
+from shared.store import Tx
+from shared.tasks import lifecycle, rows
+from shared.workers import Site
+
+_DUE_PER_PASS = 100
+
+
+def next_due(tx: Tx) -> Instant | None:
+    due = (
+        tx.value(f"SELECT MIN({end}) FROM tasks WHERE {end} IS NOT NULL")
+        for end in ("waiting_expires_at", "held_until")
+    )
+    return min(filter(None, due), default=None)
+
+
+def fire(tx: Tx, site: Site, now: Instant) -> None:
+    for task in rows.TASKS.all(tx, "WHERE waiting_expires_at <= ? LIMIT ?", now, _DUE_PER_PASS):
+        act = Act(now=now, actor="worker", trace_id=ids.ordered_id())
+        lifecycle.end_wait(tx, task, site, act)
+        audit.record_about(tx, task, "run.start", audit.REFUSED, "approval_wait_expired", act)
+    rows.release(tx, "held_until <= ?", now)

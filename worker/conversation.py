@@ -1,0 +1,82 @@
+"""A run's conversation with its agent: the earlier one that it goes on with, and keeping its own for later runs."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+import anyio
+
+from shared.home import Home
+from shared.store import Store, Tx
+from shared.tasks import rows, runs
+from shared.tasks.model import Task
+from shared.tasks.runs import Run
+from worker.failure import Failure
+from worker.providers.base import Provider
+
+# An id goes on a command line and into a file pattern, and it comes from the agent's side.
+_PLAIN_ID = re.compile(r"\w[\w-]*", re.ASCII)
+_INTERRUPTED = "A usage limit interrupted you. Go on from where you were, and repeat nothing that is done. The task:"
+
+
+class Conversation:
+    def __init__(self, provider: Provider, run_id: str, home: Home) -> None:
+        self._provider = provider
+        self._run_id = run_id
+        self._home = home
+        self._root: Path | None = None
+        # Of the earlier conversation.
+        self.id: str | None = None
+        self.transcript: Path | None = None
+
+    async def open(
+        self, store: Store, private_home: Path | None, variables: dict[str, str], context: list[str]
+    ) -> None:
+        task, transcripts = self._provider.task, self._provider.transcripts
+        if transcripts is not None:
+            # The user's own folder may be a link. One in a private home must not become one.
+            root = transcripts.root(private_home or Path(variables.get("HOME", "")), {} if private_home else variables)
+            self._root = root.resolve()
+        can_resume = transcripts is not None or private_home is None
+        earlier = await store.read(_interrupted, task) if task.deferrals and can_resume else None
+        if earlier is not None:
+            context.append(_INTERRUPTED)
+        elif task.spec.continues is not None:
+            earlier = await store.read(_continued, task) if can_resume else None
+            if earlier is None:
+                raise Failure("conversation_unavailable", "The earlier task left no conversation that can be resumed.")
+        if earlier is not None:
+            await anyio.to_thread.run_sync(self._resume, earlier)
+
+    async def keep(self) -> None:
+        """Call this once the run's processes are gone."""
+        checkpoint, transcripts = self._provider.checkpoint, self._provider.transcripts
+        if transcripts and self._root and checkpoint and _PLAIN_ID.fullmatch(found := checkpoint.conversation_id or ""):
+            # A full disk costs a later follow-up, but not this run's result.
+            with suppress(OSError):
+                keeping = self._home.run_conversation(self._run_id)
+                await anyio.to_thread.run_sync(transcripts.keep, self._root, found, keeping)
+
+    def _resume(self, earlier: Run) -> None:
+        self.id = earlier.conversation_id or ""
+        if not _PLAIN_ID.fullmatch(self.id):
+            raise Failure("conversation_unavailable", "The earlier run's conversation has no usable id.")
+        transcripts, keeping = self._provider.transcripts, self._home.run_conversation(earlier.id)
+        if transcripts and self._root:
+            copy = transcripts.find(keeping, self.id)
+            self.transcript = (
+                transcripts.put_back(copy, keeping, self._root) if copy else transcripts.find(self._root, self.id)
+            )
+            if self.transcript is not None:
+                self._provider.resumes(self.transcript)
+
+
+def _interrupted(tx: Tx, task: Task) -> Run | None:
+    this = runs.of_task(tx, task)
+    return runs.last_conversation(tx, task.id, first_attempt=this.attempt - task.deferrals) if this else None
+
+
+def _continued(tx: Tx, task: Task) -> Run | None:
+    assert task.spec.continues is not None
+    run = runs.of_task(tx, rows.get(tx, task.spec.continues.task_id), task.spec.continues.attempt)
+    return run if run and run.conversation_id else None

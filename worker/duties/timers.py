@@ -1,0 +1,22 @@
+"""Keeping the tasks' appointments. It looks at the wall clock every few seconds, so a sleep or a jump is noticed."""
+
+from shared import limits
+from shared.clock import Instant
+from shared.store import Store
+from shared.tasks import rows, timers
+from worker.duties.survey import Survey
+
+
+class Timers:
+    topic = rows.TIMER_TOPIC
+    look_seconds = limits.LOOK_SECONDS
+
+    def __init__(self, store: Store, survey: Survey) -> None:
+        self._store = store
+        self._survey = survey
+
+    async def run_once(self) -> Instant | None:
+        due = await self._store.glance(timers.next_due)
+        if due is not None and due <= self._store.now():
+            await self._store.write(timers.fire, await self._survey.site())
+        return due

@@ -1,0 +1,48 @@
+"""Carrying an agent's transcript from one run's home to the next. Everything here blocks.
+
+A confined run can write anything in its home, so only the one file is taken, and never through a link.
+"""
+
+import shutil
+from pathlib import Path
+
+from msgspec import Struct
+
+from shared import files
+
+
+class Transcripts(Struct, frozen=True):
+    """How one CLI stores its conversations."""
+
+    # The CLI's own folder in a home, and a variable that moves it.
+    folder: str
+    folder_variable: str | None
+    # Inside that. `id` is the conversation's.
+    pattern: str
+    # If not, the CLI can be pointed at the copy.
+    must_be_put_back: bool = True
+
+    def root(self, home: Path, variables: dict[str, str]) -> Path:
+        return Path(variables[self.folder_variable]) if self.folder_variable in variables else home / self.folder
+
+    def find(self, root: Path, conversation_id: str) -> Path | None:
+        found = (path for path in root.glob(self.pattern.format(id=conversation_id)) if _is_plain(path, root))
+        return max(found, key=lambda path: path.stat().st_mtime_ns, default=None)
+
+    def keep(self, root: Path, conversation_id: str, keeping: Path) -> None:
+        if transcript := self.find(root, conversation_id):
+            (copy := keeping / transcript.relative_to(root)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(transcript, copy)
+
+    def put_back(self, copy: Path, keeping: Path, root: Path) -> Path:
+        """Returns the transcript that the CLI will read. One that the user has gone on with is left as it is."""
+        if not self.must_be_put_back:
+            return copy
+        target, content = root / copy.relative_to(keeping), copy.read_bytes()
+        if not target.exists() or content.startswith(target.read_bytes()):
+            files.replace(target, content)
+        return target
+
+
+def _is_plain(path: Path, root: Path) -> bool:
+    return path.is_file() and path.resolve() == root / path.relative_to(root)
