@@ -7,7 +7,7 @@ from msgspec import Struct
 from gateway.call import Answer, Call
 from gateway.operations import Operation
 from gateway.trace import Trace
-from shared import approvals, audit, journal, limits
+from shared import approvals, audit, ids, journal, limits, restores
 from shared.approvals import Approval, State
 from shared.clock import SECOND, Instant
 from shared.errors import Code, Refusal
@@ -52,6 +52,8 @@ def attempt(tx: Tx, it: Attempt, now: Instant) -> str | Approval | Begun:
         it.trace.decision = REPLAYED
         audit.ENTRIES.insert(tx, it.trace.entry(audit.OK, now))
         return data
+    if it.owner is not None and ids.minted_at(it.ticket.operation_id) < (restores.latest(tx) or 0):
+        raise lost()  # The journal has forgotten what was done since the backup, and the world outside has not.
     if it.operation.question is not None:
         approval = _approval_for(tx, it)
         journal.reserve(tx, it.ticket, approval.id, now)

@@ -134,6 +134,12 @@ def spend(tx: Tx, approval: Approval) -> None:
         raise Refusal(Code.APPROVAL_PENDING, approval_id=approval.id)
 
 
+def void_unspent(tx: Tx, now: Instant) -> int:
+    return tx.execute(
+        "UPDATE approvals SET expires_at = ? WHERE state IN ('pending', 'granted') AND expires_at > ?", now, now
+    )
+
+
 def pending(tx: Tx, after: tuple[Instant, str], limit: int, now: Instant) -> list[Pending]:
     """What waits for a person in any workspace, oldest first."""
     tasks = rows.TASKS.all(

@@ -1,7 +1,5 @@
 """A run's conversation with its agent: the earlier one that it goes on with, and keeping its own for later runs."""
 
-import re
-from contextlib import suppress
 from pathlib import Path
 
 import anyio
@@ -13,9 +11,8 @@ from shared.tasks.model import Task
 from shared.tasks.runs import Run
 from worker.failure import Failure
 from worker.providers.base import Provider
+from worker.transcripts import is_plain_id
 
-# An id goes on a command line and into a file pattern, and it comes from the agent's side.
-_PLAIN_ID = re.compile(r"\w[\w-]*", re.ASCII)
 _INTERRUPTED = "A usage limit interrupted you. Go on from where you were, and repeat nothing that is done. The task:"
 
 
@@ -51,15 +48,13 @@ class Conversation:
     async def keep(self) -> None:
         """Call this once the run's processes are gone."""
         checkpoint, transcripts = self._provider.checkpoint, self._provider.transcripts
-        if transcripts and self._root and checkpoint and _PLAIN_ID.fullmatch(found := checkpoint.conversation_id or ""):
-            # A full disk costs a later follow-up, but not this run's result.
-            with suppress(OSError):
-                keeping = self._home.run_conversation(self._run_id)
-                await anyio.to_thread.run_sync(transcripts.keep, self._root, found, keeping)
+        if transcripts and self._root and checkpoint and checkpoint.conversation_id:
+            keeping = self._home.run_conversation(self._run_id)
+            await anyio.to_thread.run_sync(transcripts.keep, self._root, checkpoint.conversation_id, keeping)
 
     def _resume(self, earlier: Run) -> None:
         self.id = earlier.conversation_id or ""
-        if not _PLAIN_ID.fullmatch(self.id):
+        if not is_plain_id(self.id):
             raise Failure("conversation_unavailable", "The earlier run's conversation has no usable id.")
         transcripts, keeping = self._provider.transcripts, self._home.run_conversation(earlier.id)
         if transcripts and self._root:

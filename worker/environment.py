@@ -6,17 +6,9 @@ from shared import secrets
 from shared.config import ProviderConfig
 from shared.home import Home
 from shared.processes import RUN_VARIABLE
+from shared.variables import CERTIFICATES, PROXIES
 
-_PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
-_CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
-_INHERITED = frozenset(
-    {
-        *("HOME", "PATH", "USER", "LOGNAME", "LANG", "TZ", "TMPDIR"),
-        *_PROXIES,
-        *map(str.lower, _PROXIES),
-        *_CERTIFICATES,
-    }
-)
+_INHERITED = frozenset({"HOME", "PATH", "USER", "LOGNAME", "LANG", "TZ", "TMPDIR", *PROXIES, *CERTIFICATES})
 
 
 def for_run(run_id: str, settings: ProviderConfig, home: Home) -> dict[str, str]:
@@ -28,4 +20,4 @@ def for_run(run_id: str, settings: ProviderConfig, home: Home) -> dict[str, str]
 
 
 def certificate_paths(environment: dict[str, str]) -> list[str]:
-    return [environment[name] for name in _CERTIFICATES if environment.get(name, "").startswith("/")]
+    return [environment[name] for name in CERTIFICATES if environment.get(name, "").startswith("/")]

@@ -3,7 +3,9 @@
 A confined run can write anything in its home, so only the one file is taken, and never through a link.
 """
 
+import re
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
@@ -26,13 +28,17 @@ class Transcripts(Struct, frozen=True):
         return Path(variables[self.folder_variable]) if self.folder_variable in variables else home / self.folder
 
     def find(self, root: Path, conversation_id: str) -> Path | None:
+        if not is_plain_id(conversation_id):
+            return None
         found = (path for path in root.glob(self.pattern.format(id=conversation_id)) if _is_plain(path, root))
         return max(found, key=lambda path: path.stat().st_mtime_ns, default=None)
 
     def keep(self, root: Path, conversation_id: str, keeping: Path) -> None:
-        if transcript := self.find(root, conversation_id):
-            (copy := keeping / transcript.relative_to(root)).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(transcript, copy)
+        # A full disk costs a later follow-up, but not this run's result.
+        with suppress(OSError):
+            if transcript := self.find(root, conversation_id):
+                (copy := keeping / transcript.relative_to(root)).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(transcript, copy)
 
     def put_back(self, copy: Path, keeping: Path, root: Path) -> Path:
         """Returns the transcript that the CLI will read. One that the user has gone on with is left as it is."""
@@ -42,6 +48,11 @@ class Transcripts(Struct, frozen=True):
         if not target.exists() or content.startswith(target.read_bytes()):
             files.replace(target, content)
         return target
+
+
+def is_plain_id(conversation_id: str) -> bool:
+    """An id comes from the agent's side, and goes on a command line and into a file pattern."""
+    return re.fullmatch(r"\w[\w-]*", conversation_id, re.ASCII) is not None
 
 
 def _is_plain(path: Path, root: Path) -> bool:

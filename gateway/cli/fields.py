@@ -87,6 +87,8 @@ def task_arguments(given: dict[str, Any]) -> dict[str, Any]:
         if given["access_policy"] is not None:
             raise click.UsageError("--access-policy excludes --write and --resource.")
         reads = not scopes and (given["ask"] is not None or "review" in given)
+        if not (reads or scopes or given["worktree"]):
+            raise click.UsageError("With --resource, say what it touches too: --write PATH, --worktree or --ask.")
         given["access_policy"] = {"mode": "read" if reads else "write", "scopes": scopes, "resources": resources}
     if when := {name: value for name in ("cron", "run_at") if (value := given.pop(name, None))}:
         if given["schedule"] is not None:

@@ -20,6 +20,9 @@ _COMMANDS = {
     "audit": ("status", "List what was allowed and refused."),
     "worker": ("worker", "Run queued tasks in the background."),
     "pool": ("pool", "Show or change how many tasks run at once."),
+    "backup": ("backup", "Copy the store, even while it is in use."),
+    "restore": ("backup", "Put a backup in the store's place."),
+    "resume": ("backup", "Let tasks run again after a restore or a usage limit."),
     "mcp": ("mcp", "Serve MCP on standard input and output."),
 }
 

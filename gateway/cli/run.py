@@ -73,4 +73,5 @@ def _show_ending(waited: Waited) -> None:
             f"Task {waited.task_id[:8]}: its ending is not stored yet. The next worker does that.", to_stderr=True
         )
     else:
+        task_display.branch(waited.result)
         task_display.ending(waited.result, waited.task_id)

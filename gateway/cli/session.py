@@ -85,6 +85,22 @@ def in_session(body: Callable[Concatenate[Session, P], Awaitable[None]]) -> Call
     return callback
 
 
+def answer(act: Callable[[Home], T], show: Callable[[T], None]) -> None:
+    """For a command that is no operation, because it must work with a store that is missing or damaged."""
+    try:
+        data = act(Home.locate())
+        encoded = msgspec.Raw(msgspec.json.encode(data))
+    except UnicodeEncodeError:
+        fail(Refusal(Code.SERVICE_VALUE_INVALID, "The path of HOME or SOLAR_HOME is not UTF-8."))
+    except Refusal as refusal:
+        fail(refusal)
+    if options.wants_json():
+        schema = f"{click.get_current_context().command_path.replace(' ', '.')}.v1"
+        click.echo(msgspec.json.encode(Envelope(schema, True, encoded, None, ids.ordered_id(), None)))
+    else:
+        show(data)
+
+
 def fail(refusal: Refusal) -> NoReturn:
     """End the command with a refusal that no operation made."""
     _report(Envelope("solar.cli.v1", False, NULL, Error.of(refusal), ids.ordered_id(), None))

@@ -28,6 +28,9 @@ def _show_overview(overview: Overview) -> None:
         consent.pending_table(overview.waiting, f"Waiting for you: {solar()} approve ID")
     if overview.running:
         task_display.task_table(overview.running, "Running")
+    if overview.upcoming:
+        coming = ((task.task_id[:8], task.next_run_at, task.title) for task in overview.upcoming)
+        render.table(("id", "not before", "title"), coming, title="Coming up")
     if overview.finished:
         rows = ((run.task_id[:8], run.outcome, run.ended_at, run.title) for run in overview.finished)
         render.table(("id", "outcome", "ended", "title"), rows, title="Finished lately")

@@ -67,10 +67,13 @@ def state(task: TaskState, **more: object) -> None:
     )
 
 
-def ending(result: Result, task_id: str) -> None:
-    """What there is to say of a run beside its answer, on standard error."""
+def branch(result: Result) -> None:
     if result.worktree:
         render.line(f"Branch {result.worktree.branch}\n{result.worktree.diff_summary}", to_stderr=True)
+
+
+def ending(result: Result, task_id: str) -> None:
+    """What there is to say of a run beside its answer, on standard error."""
     if result.truncated:
         render.line("The result was too long to keep whole: its middle is left out.", to_stderr=True)
     if result.denied_tool_calls:
@@ -123,6 +126,8 @@ def view(shown: AnyView) -> None:
             render.line("There is no result yet.", to_stderr=True)
         case views.ResultView(result=Result() as result):
             render.write(result.text + ("" if result.next_cursor or result.text[-1:] in ("", "\n") else "\n"))
+            if not result.next_cursor:
+                branch(result)
 
 
 def _events(events: list[EventItem], title: str | None = None) -> None:

@@ -2,29 +2,23 @@
 
 import os
 import sys
-from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar, get_args
+from typing import get_args
 
 import click
-import msgspec
 
 from gateway import gate
 from gateway.cli import options, render, session
 from gateway.cli.options import Group
-from gateway.envelope import Envelope
 from gateway.service import control, wording
 from gateway.service.control import Change, Status, Unit
 from gateway.service.inspection import NATIVE
 from gateway.service.manager import System
 from gateway.service.start_worker import DRAIN_SECONDS
 from gateway.service.start_worker import worker_command as worker_command
-from shared import ids
 from shared.errors import Code, Refusal
 from shared.home import Home
 from shared.store import open_store
-
-T = TypeVar("T")
 
 _dry_run = click.option("--dry-run", is_flag=True, help="Say what would be done, and change nothing.")
 
@@ -61,7 +55,7 @@ def install(dry_run: bool) -> None:
             raise Refusal(Code.NESTED_CALLER)
         return control.install(home, dry_run=dry_run)
 
-    _answer(act, lambda change: render.write(wording.installed(change, Home.locate())))
+    session.answer(act, lambda change: render.write(wording.installed(change, Home.locate())))
 
 
 @worker.command()
@@ -77,36 +71,20 @@ def uninstall(dry_run: bool) -> None:
             raise Refusal(Code.NESTED_CALLER)
         return control.uninstall(home, dry_run=dry_run)
 
-    _answer(act, lambda change: render.write(wording.uninstalled(change)))
+    session.answer(act, lambda change: render.write(wording.uninstalled(change)))
 
 
 @worker.command()
 def status() -> None:
     """Show how the service stands, and whether any worker runs."""
-    _answer(control.status, _show_status)
+    session.answer(control.status, _show_status)
 
 
 @worker.command("print")
 @click.option("--system", type=click.Choice(get_args(System)), default=NATIVE, show_default=True)
 def print_unit(system: System) -> None:
     """Print the unit that `install` would write."""
-    _answer(lambda home: control.unit(home, system), _show_unit)
-
-
-def _answer(act: Callable[[Home], T], show: Callable[[T], None]) -> None:
-    """These commands are no operations: they must work with no store, and create none by looking."""
-    try:
-        data = act(Home.locate())
-        encoded = msgspec.Raw(msgspec.json.encode(data))
-    except UnicodeEncodeError:
-        session.fail(Refusal(Code.SERVICE_VALUE_INVALID, "The path of HOME or SOLAR_HOME is not UTF-8."))
-    except Refusal as refusal:
-        session.fail(refusal)
-    if options.wants_json():
-        schema = f"solar.worker.{click.get_current_context().info_name}.v1"
-        click.echo(msgspec.json.encode(Envelope(schema, True, encoded, None, ids.ordered_id(), None)))
-    else:
-        show(data)
+    session.answer(lambda home: control.unit(home, system), _show_unit)
 
 
 def _is_in_a_run(home: Home) -> bool:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from gateway import mandates
 from gateway.arguments import Arguments
 from gateway.call import Call
-from gateway.operations import audit, status, task_reads
+from gateway.operations import audit, health, task_reads
 from gateway.operations.fields import line
 from gateway.operations.registry import Authority, operation
 from shared.errors import Code, Refusal
@@ -67,7 +67,7 @@ def _gate(tx: Tx, call: Call) -> audit.Decisions:
 
 
 _READERS: dict[Resource, Callable[[Tx, Call], object]] = {
-    Resource("solar://health", "health", "Storage, gateway, worker and interrupted runs"): status.health,
+    Resource("solar://health", "health", "Storage, worker, sandbox, providers and the queue"): health.health,
     Resource("solar://tasks", "tasks", "The newest tasks, and the number in each state"): _tasks,
     Resource("solar://index", "index", "Counts of tasks, runs and errors"): _index,
     Resource("solar://delegations", "delegations", "Written mandates: mode and validity"): _delegations,

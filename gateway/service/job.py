@@ -13,6 +13,7 @@ from shared import secrets
 from shared.config import Config
 from shared.errors import Code, Refusal
 from shared.home import Home
+from shared.variables import CERTIFICATES, PROXIES
 
 # After the drain, ending a run takes up to 9 s and each of its hooks up to 30 s.
 STOP_SECONDS = start_worker.DRAIN_SECONDS + 70
@@ -22,10 +23,8 @@ RESTART_SECONDS = 10
 _LOCALE = ("ALL", "COLLATE", "CTYPE", "MESSAGES", "MONETARY", "NUMERIC", "TIME")
 # Not TMPDIR, which may go when the shell does.
 _SETTINGS = ("LANG", *(f"LC_{part}" for part in _LOCALE), "TZ", "XDG_CONFIG_HOME", "SOLAR_APPROVAL_WAIT_HOURS")
-_CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
-_PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
 # Any URL may hold a password, so none is inspected: all count as secret.
-_PRIVATE = (*_PROXIES, *map(str.lower, _PROXIES), "SOLAR_DATABASE_URL", "SOLAR_API_URL", "SOLAR_API_KEY")
+_PRIVATE = (*PROXIES, "SOLAR_DATABASE_URL", "SOLAR_API_URL", "SOLAR_API_KEY")
 # These name things that end with a login. A saved one would hide the fresh one that the manager gives.
 _OF_ONE_LOGIN = ("SSH_AUTH_SOCK", "DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR", "TMPDIR")
 
@@ -53,7 +52,7 @@ def command() -> list[str]:
 def from_this_shell(home: Home, config: Config) -> Job:
     environment = {"SOLAR_HOME": str(home.root), "HOME": str(Path.home()), "PATH": search_path.for_service(config)}
     environment |= _set_here(*_SETTINGS)
-    environment |= {name: str(Path(value).absolute()) for name, value in _set_here(*_CERTIFICATES).items()}
+    environment |= {name: str(Path(value).absolute()) for name, value in _set_here(*CERTIFICATES).items()}
     _check(environment | {"The path of Solar's Python": sys.executable}, _NOT_FOR_A_UNIT)
     return Job(command(), environment)
 

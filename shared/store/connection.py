@@ -49,13 +49,19 @@ def is_full(error: BaseException) -> bool:
     return _primary_code(error) == sqlite3.SQLITE_FULL
 
 
+def is_damaged(error: BaseException) -> bool:
+    return _primary_code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
 def explain(error: Exception) -> Exception:
     """Turn trouble with the file into a refusal. Anything else is a rule's own exception, and stays as it is."""
     match _primary_code(error):
         case sqlite3.SQLITE_FULL:
             return Refusal(Code.STORAGE_FULL)
         case sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_NOTADB:
-            return Refusal(Code.STATE_UNAVAILABLE, "state.sqlite in SOLAR_HOME is damaged, or is not a database.")
+            return Refusal(
+                Code.STATE_UNAVAILABLE, "state.sqlite in SOLAR_HOME is damaged. `restore` puts a backup in its place."
+            )
         case sqlite3.SQLITE_IOERR | sqlite3.SQLITE_CANTOPEN | sqlite3.SQLITE_READONLY | sqlite3.SQLITE_PERM:
             return Refusal(Code.STATE_UNAVAILABLE)
     return error

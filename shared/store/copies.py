@@ -38,7 +38,9 @@ def draft_of(source: Path, target: Path, between_steps: Callable[[], None] = lam
         with connect(draft) as copy:
             copy.execute("PRAGMA journal_mode = DELETE").fetchall()
             if copy.execute("PRAGMA integrity_check(1)").fetchall() != [("ok",)]:
-                raise sqlite3.DatabaseError("the database is damaged")
+                error = sqlite3.DatabaseError("the database is damaged")
+                error.sqlite_errorcode = sqlite3.SQLITE_CORRUPT
+                raise error
         yield draft
 
 

@@ -14,7 +14,6 @@ from shared.tasks.pool import Blocker, Footprint, Pool
 from shared.tasks.runs import Claim, Lane
 from shared.workers import Site
 
-_CLAIMABLE = "status = 'queued' AND waiting_since IS NULL AND held_by IS NULL"
 # How far down a workspace's line a pass looks for something that fits.
 _LINE_DEPTH = 100
 
@@ -107,7 +106,7 @@ def _place(task: Task) -> tuple[int, Instant]:
 def _heads(tx: Tx) -> Iterator[Task]:
     """The first in each workspace's line: one index probe each, however long the line is."""
     workspace = ""
-    clauses = f"WHERE {_CLAIMABLE} AND workspace > ? ORDER BY workspace, urgency, in_line_since"
+    clauses = f"WHERE {rows.CLAIMABLE} AND workspace > ? ORDER BY workspace, urgency, in_line_since"
     while task := rows.TASKS.first(tx, clauses, workspace):
         yield task
         workspace = task.workspace
@@ -116,7 +115,7 @@ def _heads(tx: Tx) -> Iterator[Task]:
 def _line(tx: Tx, head: Task, is_taken: Callable[[str], bool]) -> Iterator[Task]:
     """A workspace's line, read only as far as the pass gets."""
     yield head
-    clauses = f"WHERE {_CLAIMABLE} AND workspace = ? ORDER BY urgency, in_line_since LIMIT ?"
+    clauses = f"WHERE {rows.CLAIMABLE} AND workspace = ? ORDER BY urgency, in_line_since LIMIT ?"
     for depth in (_LINE_DEPTH // 10, _LINE_DEPTH):
         if not is_taken(head.workspace):
             yield from rows.TASKS.all(tx, clauses, head.workspace, depth)

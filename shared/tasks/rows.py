@@ -16,6 +16,8 @@ QUEUE_TOPIC = "queue"
 ARCHIVE_TOPIC = "archive"
 TIMER_TOPIC = "timer"
 
+CLAIMABLE = "status = 'queued' AND waiting_since IS NULL AND held_by IS NULL"
+
 _OUT_OF_LINE = dict.fromkeys(("waiting_since", "waiting_expires_at", "held_by", "held_until", "blocked_since"))
 _FULL_ID_CHARS = 36
 

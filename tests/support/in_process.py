@@ -1,5 +1,7 @@
 """The real pipeline on a real database, in this process, with a clock that a test can move."""
 
+from datetime import datetime
+
 import msgspec
 
 from gateway.call import Request
@@ -17,6 +19,9 @@ class Clock:
 
     def __call__(self):
         return clock.now() + self.ahead
+
+    def set(self, moment):
+        self.ahead = clock.from_datetime(datetime.fromisoformat(moment)) - clock.now()
 
     def operation_id(self, offset=0):
         """An id as a caller would mint it, by this clock."""
@@ -75,14 +80,22 @@ class Gateway:
         ((_, claim),) = await self.claim()
         return await self.view(task), claim
 
-    async def finish(self, claim, outcome=Outcome.COMPLETED, result=""):
-        report = Report() if outcome is Outcome.COMPLETED else Report(error_code="broke", error="It broke.")
+    async def due(self):
+        """The claims of one pass of the worker."""
+        await self.tick()
+        return [claim for _, claim in await self.claim()]
+
+    async def finish(self, claim, outcome=Outcome.COMPLETED, result="", code="broke", **facts):
+        report = Report() if outcome is Outcome.COMPLETED else Report(error_code=code, error="It broke.", **facts)
         await self.store.write(runs.finish, claim, Ending(outcome, report, result))
 
     async def ended(self, outcome=Outcome.COMPLETED, result="", **fields):
         task, claim = await self.active(**fields)
         await self.finish(claim, outcome, result)
         return await self.view(task)
+
+    async def notes(self, task, event):
+        return [found["note"] for found in (await self.view(task, "history"))["events"] if found["event"] == event]
 
     async def sql(self, statement, *parameters):
         return await self.store.read(lambda tx: tx.rows(statement, *parameters))

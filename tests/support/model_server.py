@@ -93,7 +93,9 @@ class Handler(BaseHTTPRequestHandler):
         step = steps[min(text.count(answered), len(steps) - 1)]
         time.sleep(step.get("seconds", 0))
         if "status" in step:
-            return self.answer(step["status"], json.dumps({"type": "error", "error": step["error"]}))
+            return self.answer(
+                step["status"], json.dumps({"type": "error", "error": step["error"]}), headers=step.get("headers")
+            )
         if ":generateContent" in self.path:
             return self.answer(200, json.dumps(next(gemini({"text": "{}"}, request))))
         stream = "".join(
@@ -102,8 +104,10 @@ class Handler(BaseHTTPRequestHandler):
         )
         return self.answer(200, stream, "text/event-stream")
 
-    def answer(self, status, body, content_type="application/json"):
+    def answer(self, status, body, content_type="application/json", headers=None):
         self.send_response(status)
+        for name, value in (headers or {}).items():
+            self.send_header(name, value)
         self.send_header("content-type", content_type)
         self.send_header("content-length", str(len(body.encode())))
         self.end_headers()

@@ -7,13 +7,14 @@ import anyio
 import msgspec
 
 from shared import limits, locks
+from shared.clock import Instant
 from shared.config import ConfigFile
 from shared.home import Home
 from shared.processes import Tree
-from shared.store import Store, open_store
+from shared.store import Store, Tx, open_store
 from shared.tasks import rows, runs
 from shared.tasks.endings import Ending, Outcome, Report
-from shared.tasks.runs import Run
+from shared.tasks.runs import Lane, Run
 from worker import environment
 from worker.logins import Loan
 from worker.providers import PROVIDERS
@@ -21,6 +22,7 @@ from worker.scratch import Scratch
 
 log = logging.getLogger(__name__)
 
+_UNSTARTED = "The worker died before it had started this run."
 _LOST = Ending(
     Outcome.UNKNOWN,
     Report(
@@ -39,9 +41,11 @@ class Recovery:
         self._home = home
 
     async def run_once(self) -> None:
-        orphans = [
-            run for run in await self._store.read(runs.open_runs) if not locks.is_held(self._home.owner_lock(run.owner))
-        ]
+        under_way = await self._store.glance(runs.open_runs)
+        if not (dead := {run.owner for run in under_way if not locks.is_held(self._home.owner_lock(run.owner))}):
+            return
+        # Read again, since an owner may have recorded more before it went.
+        orphans = [run for run in await self._store.read(runs.open_runs) if run.owner in dead]
         async with anyio.create_task_group() as tasks:
             for run in orphans:
                 tasks.start_soon(Tree(run.id, run.pid, run.process_start_time).end)
@@ -55,15 +59,21 @@ class Recovery:
         except (OSError, msgspec.DecodeError):
             ending = _LOST
         await self._clear_scratch(run)
-        await self._store.write(runs.finish, run.claim, ending)
+        handed_back = ending is _LOST and await self._store.write(_hand_back_if_unstarted, run)
+        if not handed_back:
+            await self._store.write(runs.finish, run.claim, ending)
         for leftover in (spooled, self._home.run_input(run.id), self._home.owner_lock(run.owner)):
             leftover.unlink(missing_ok=True)
-        log.info("Task %s: its run had lost its owner, and is recorded as %s.", run.task_id[:8], ending.outcome)
+        fate = "had not begun, so it goes back in line" if handed_back else f"is recorded as {ending.outcome}"
+        log.info("Task %s: its run had lost its owner, and %s.", run.task_id[:8], fate)
 
     async def _clear_scratch(self, run: Run) -> None:
         scratch = Scratch(self._home.run_scratch(run.id))
+        name = (await self._store.glance(rows.get, run.task_id)).spec.provider
+        if run.conversation_id and (transcripts := PROVIDERS[name].transcripts):
+            root, keeping = transcripts.root(scratch.home, {}), self._home.run_conversation(run.id)
+            await anyio.to_thread.run_sync(transcripts.keep, root, run.conversation_id, keeping)
         if scratch.lent_login.exists():
-            name = (await self._store.glance(rows.get, run.task_id)).spec.provider
             variables = environment.for_run(run.id, ConfigFile(self._home.config).current().provider(name), self._home)
             # Its CLI may have refreshed the login just before the crash, and ending a loan gives that back.
             async with AsyncExitStack() as stack:
@@ -71,6 +81,17 @@ class Recovery:
                     if login := PROVIDERS[name].login:
                         await Loan.open(login, variables, scratch, self._home.login_lock(name), stack)
         await scratch.remove()
+
+
+def _hand_back_if_unstarted(tx: Tx, orphan: Run, now: Instant) -> bool:
+    """No process is let go before it is on record, so a run without one did nothing, unless a hook did."""
+    task = rows.get(tx, orphan.task_id)
+    # Twice in a row, and it may be this task that kills the worker.
+    before = rows.history(tx, task, before_version=task.row_version, limit=1)
+    if orphan.pid or orphan.lane is not Lane.POOL or task.spec.resources or before[0].note == _UNSTARTED:
+        return False
+    runs.hand_back(tx, orphan.claim, _UNSTARTED, {}, now)
+    return True
 
 
 async def run_alone(home: Home) -> None:

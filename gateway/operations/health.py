@@ -1,0 +1,175 @@
+"""How the installation is doing, part by part."""
+
+import shutil
+from datetime import datetime
+from typing import Literal, Self
+
+from msgspec import Struct
+
+from gateway.call import Call
+from shared import __version__, backups, clock, restores, workers
+from shared.clock import DAY, MINUTE, SECOND, Instant, to_datetime
+from shared.errors import Refusal
+from shared.invocation import solar
+from shared.limits import MIB
+from shared.store import Filter, Tx
+from shared.store.schema import VERSION
+from shared.tasks import rows, runs, usage_limits
+from shared.tasks.model import Hold, Task
+from shared.tasks.states import Status
+from shared.workers import Worker
+
+_SILENCE = 3 * workers.HEARTBEAT
+_LOW_DISK_BYTES = 100 * MIB
+# A worker that has run this long has had time for the day's backup.
+_BACKUP_PATIENCE = 30 * MINUTE
+
+
+class Component(Struct):
+    component: str
+    state: Literal["ok", "idle", "problem"]
+    detail: str
+
+
+class Continuity(Struct):
+    # Runs whose outcome is unknown, and those of them whose task is still in error.
+    interrupted_runs: int
+    unresolved: int
+
+
+class Waiting(Struct):
+    task_id: str
+    title: str
+    since: datetime
+    awaiting_approval: bool
+
+    @classmethod
+    def of(cls, task: Task) -> Self:
+        return cls(task.id, task.title, to_datetime(_since(task)), task.waiting_since is not None)
+
+
+class Health(Struct, kw_only=True):
+    status: Literal["healthy", "problems"]
+    version: str
+    worker_running: bool
+    worker_heartbeat_at: datetime | None
+    paused: bool
+    counts: dict[Status, int]
+    # Of the tasks that wait for a person or for a place in the pool.
+    oldest_waiting: Waiting | None
+    continuity: Continuity
+    components: list[Component]
+
+
+def health(tx: Tx, call: Call) -> Health:
+    counts, worker = rows.counts(tx, call.visible_workspace), workers.latest(tx)
+    continuity, oldest = _continuity(tx, call.visible_workspace), _oldest_waiting(tx, call.visible_workspace)
+    components = [
+        _storage(call, worker),
+        _gateway(call),
+        _worker(tx, call, worker, counts),
+        _sandbox(worker),
+        _providers(tx, call, worker),
+        _queue(tx, call, oldest),
+        Component(
+            "continuity",
+            "problem" if continuity.unresolved else "ok",
+            f"interrupted runs: {continuity.interrupted_runs}; still to requeue or archive: {continuity.unresolved}",
+        ),
+    ]
+    return Health(
+        status="problems" if any(component.state == "problem" for component in components) else "healthy",
+        version=__version__,
+        worker_running=call.worker_running,
+        worker_heartbeat_at=to_datetime(worker.seen_at) if worker else None,
+        paused=restores.is_paused(tx),
+        counts=counts,
+        oldest_waiting=Waiting.of(oldest) if oldest else None,
+        continuity=continuity,
+        components=components,
+    )
+
+
+def _storage(call: Call, worker: Worker | None) -> Component:
+    free_bytes = shutil.disk_usage(call.home.root).free
+    backed_up_at = max((at for at, _ in backups.listed(call.home)), default=None)
+    last_backup = f"last backup {clock.in_words(backed_up_at)}" if backed_up_at else "no backup yet"
+    is_backing_up = call.worker_running and not isinstance(call.loaded_config, Refusal) and call.config.backups_kept
+    if is_backing_up and worker and worker.started_at < call.now - _BACKUP_PATIENCE:
+        is_overdue = (backed_up_at or 0) < worker.seen_at - 2 * DAY
+        last_backup += ", which is overdue; see the worker's log" if is_overdue else ""
+    else:
+        is_overdue = False
+    detail = f"{call.home.database}, schema {VERSION}, {free_bytes // MIB:,} MiB free, {last_backup}"
+    return Component("storage", "problem" if is_overdue or free_bytes < _LOW_DISK_BYTES else "ok", detail)
+
+
+def _gateway(call: Call) -> Component:
+    if isinstance(call.loaded_config, Refusal):
+        return Component("gateway", "problem", call.loaded_config.hint)
+    return Component("gateway", "ok", f"Solar {__version__}, workspace {call.caller.workspace}")
+
+
+def _worker(tx: Tx, call: Call, worker: Worker | None, counts: dict[Status, int]) -> Component:
+    if not call.worker_running:
+        is_needed = counts[Status.QUEUED] or any(run.lane is runs.Lane.POOL for run in runs.open_runs(tx))
+        detail = f"not running; start it with `{solar()} worker run`, or for good with `worker install`"
+        return Component("worker", "problem" if is_needed else "idle", detail)
+    if worker is None:
+        return Component("worker", "ok", "starting")
+    silence = max(0, call.now - worker.seen_at)
+    detail = f"pid {worker.pid}, last heartbeat {silence // SECOND:,} s ago"
+    if silence > _SILENCE:
+        return Component("worker", "problem", f"{detail}: it is suspended, stuck, or cannot write to the store")
+    return Component("worker", "ok", detail)
+
+
+def _sandbox(worker: Worker | None) -> Component:
+    if worker is None:
+        return Component("sandbox", "idle", "not probed yet; the worker does that when it starts")
+    problem = worker.machine.sandbox_problem
+    return Component("sandbox", "problem" if problem else "ok", problem or f"{worker.machine.sandbox} passed its probe")
+
+
+def _providers(tx: Tx, call: Call, worker: Worker | None) -> Component:
+    limited = usage_limits.in_force(tx, call.now)
+    found = f"the worker finds {', '.join([*worker.machine.agents, 'shell'])}" if worker else "no worker has looked yet"
+    limits = (f"{name} is at a usage limit until {clock.in_words(until)}" for name, until in limited.items())
+    return Component("providers", "problem" if limited else "ok" if worker else "idle", "; ".join([found, *limits]))
+
+
+def _queue(tx: Tx, call: Call, oldest: Task | None) -> Component:
+    if restores.is_paused(tx):
+        return Component("queue", "problem", f"paused by a restore; `{solar()} resume` lets tasks run again")
+    where = Filter().add("held_until IS NOT NULL AND held_by = ?", Hold.PRE_START)
+    where.add("workspace || '' = ?", call.visible_workspace)
+    if stuck := rows.TASKS.first(tx, str(where), *where.parameters):
+        return Component("queue", "problem", f"a pre_start hook refuses task {stuck.id[:8]}; see its history")
+    if oldest is None:
+        return Component("queue", "ok", "nothing waits")
+    what_for = "consent" if oldest.waiting_since else "a place"
+    return Component(
+        "queue", "ok", f"task {oldest.id[:8]} has waited for {what_for} since {clock.in_words(_since(oldest))}"
+    )
+
+
+def _oldest_waiting(tx: Tx, workspace: str | None) -> Task | None:
+    found = []
+    for condition, since in (("waiting_since IS NOT NULL", "waiting_since"), (rows.CLAIMABLE, "in_line_since")):
+        where = Filter().add(condition).add("workspace || '' = ?", workspace)
+        found += rows.TASKS.all(tx, f"{where} ORDER BY {since} LIMIT 1", *where.parameters)
+    return min(found, key=_since, default=None)
+
+
+def _since(task: Task) -> Instant:
+    return task.waiting_since or max(task.in_line_since, task.updated_at)
+
+
+def _continuity(tx: Tx, workspace: str | None) -> Continuity:
+    where = Filter().add("runs.outcome = 'unknown'").add("runs.workspace = ?", workspace)
+    (row,) = tx.rows(
+        f"""SELECT COUNT(*), COUNT(*) FILTER (WHERE tasks.status = 'error' AND tasks.updated_at = runs.ended_at)
+            FROM runs JOIN tasks ON tasks.id = runs.task_id {where}""",
+        *where.parameters,
+    )
+    return Continuity(*row)

@@ -1,0 +1,44 @@
+"""Letting work go on after a restore, or before a usage limit is due to reset."""
+
+from msgspec import Struct
+
+from gateway.arguments import Arguments
+from gateway.call import Call
+from gateway.operations.registry import Authority, operation
+from shared import clock, outbox, restores, text
+from shared.approvals import Question
+from shared.errors import Code, Refusal
+from shared.store import Tx
+from shared.tasks import rows, usage_limits
+
+_LISTED = 50
+
+
+class Resumed(Struct):
+    was_paused: bool
+    providers: list[str]
+
+
+def _may_it_go_on(tx: Tx, args: Arguments, call: Call) -> Question:
+    limited = usage_limits.in_force(tx, call.now)
+    lines = [f"Try {name} again now, and not at {clock.in_words(until)}?" for name, until in limited.items()]
+    if restores.is_paused(tx):
+        lines += ["Resume after the restore? What ran, or was cancelled, since the backup was taken is not on record."]
+        ready = rows.TASKS.all(tx, "WHERE status = 'queued' AND waiting_since IS NULL LIMIT ?", _LISTED + 1)
+        lines += ["These would run with no further question:"] if ready else []
+        lines += [f"  {task.id[:8]}  {text.visible(task.title)}" for task in ready[:_LISTED]]
+        lines += ["  and more."] if len(ready) > _LISTED else []
+    if not lines:
+        raise Refusal(Code.NOTHING_PAUSED)
+    return Question("\n".join(lines))
+
+
+@operation("resume", Authority.PERSON, refusals=(Code.NOTHING_PAUSED,), operator_only=True, question=_may_it_go_on)
+def resume(tx: Tx, args: Arguments, call: Call) -> Resumed:
+    """End the pause that follows a restore, and stop waiting for any usage limit."""
+    resumed = Resumed(restores.is_paused(tx), list(usage_limits.in_force(tx, call.now)))
+    restores.resume(tx, call.now)
+    usage_limits.lift_all(tx)
+    tx.wake(rows.QUEUE_TOPIC)
+    tx.wake(outbox.TOPIC)
+    return resumed

@@ -1,0 +1,111 @@
+"""Putting a backup in the store's place. The store changes in one step, and what it held is kept."""
+
+import sqlite3
+from contextlib import ExitStack
+from pathlib import Path
+
+from msgspec import Struct
+
+from shared import approvals, audit, backups, clock, ids, locks, restores, workers
+from shared.act import Act
+from shared.clock import Instant
+from shared.config import ConfigFile
+from shared.errors import Code, Refusal
+from shared.home import Home
+from shared.store import Tx, copies
+from shared.store.connection import is_damaged
+from shared.store.schema import Schema
+from shared.tasks import lifecycle, occurrences, rows, runs
+from shared.tasks.endings import Ending, Outcome, Report
+from shared.workers import Site
+
+_UNKNOWN = Ending(
+    Outcome.UNKNOWN,
+    Report(error_code="restored", error="It was running when the backup was taken, so its outcome is unknown."),
+)
+
+
+class Restored(Struct):
+    tasks: int
+    runs_marked_unknown: int
+    consents_voided: int
+    # Where the store that was replaced is now.
+    previous: str | None = None
+
+
+def restore(home: Home, backup: Path) -> Restored:
+    """It blocks."""
+    home.make()
+    site = Site(workers.assumed_machine(home), ConfigFile(home.config).current())
+    with ExitStack() as stack:
+        if not locks.take(home.worker_lock, stack) or any(map(locks.is_held, home.locks.glob("*.owner"))):
+            raise Refusal(Code.STORE_IN_USE)
+        try:
+            draft = stack.enter_context(copies.draft_of(backup, home.database))
+            restored = _make_safe(draft, site)
+        except sqlite3.Error as error:
+            raise Refusal(Code.BACKUP_INVALID, f"{backup}: {error}.") from error
+        try:
+            restored.previous = _swap(home, draft)
+        except sqlite3.Error as error:
+            raise Refusal(Code.STATE_UNAVAILABLE, f"Nothing was restored: {error}.") from error
+    return restored
+
+
+def _make_safe(draft: Path, site: Site) -> Restored:
+    with copies.connect(draft) as connection:
+        connection.execute("BEGIN IMMEDIATE")
+        if (schema := Schema()).version(connection) == 0:
+            raise Refusal(Code.BACKUP_INVALID, "It is empty, or another program's database.")
+        schema.migrate(connection)
+        restored = _distrust(Tx(connection), site, clock.now())
+        connection.execute("COMMIT")
+    return restored
+
+
+def _distrust(tx: Tx, site: Site, now: Instant) -> Restored:
+    """Whatever was about to happen when the backup was taken may have happened since."""
+    act = Act(now=now, actor="cli:restore", trace_id=ids.ordered_id())
+    interrupted = runs.open_runs(tx)
+    for run in interrupted:
+        runs.finish(tx, run.claim, _UNKNOWN, now)
+    voided = approvals.void_unspent(tx, now)
+    for task in rows.TASKS.all(tx, "WHERE status = 'queued'"):
+        if (schedule := task.spec.recurrence) and task.occurrence_at is not None and task.occurrence_at <= now:
+            following = schedule.next_after(now, task.occurrence_at)
+            occurrences.skip(tx, task, following, "It may have run since the backup.", act)
+        elif schedule is None and task.authorized_digest is not None:
+            lifecycle.withdraw_consent(tx, task, "It may have run since the backup.", site, act)
+            voided += 1
+    voided += tx.execute(
+        "UPDATE tasks SET authorized_digest = NULL WHERE status = 'error' AND authorized_digest IS NOT NULL"
+    )
+    tx.execute("DELETE FROM workers")
+    restores.note(tx, now)
+    audit.ENTRIES.insert(
+        tx, audit.Entry(ids.ordered_id(), now, act.trace_id, "", "cli", "restore", "operator", audit.OK)
+    )
+    return Restored(sum(rows.counts(tx, None).values()), len(interrupted), voided)
+
+
+def _swap(home: Home, draft: Path) -> str | None:
+    previous = backups.path_for(home.backups, "replaced", clock.now())
+    home.backups.mkdir(mode=0o700, exist_ok=True)
+    try:
+        with copies.connect(home.database) as connection:
+            is_new = Schema().version(connection) == 0
+        if not is_new:
+            with copies.draft_of(home.database, previous) as copy:
+                copies.publish(copy, previous)
+    except sqlite3.Error as error:
+        if not is_damaged(error):
+            raise
+        previous = backups.path_for(home.backups, "damaged", clock.now())
+        for ending in ("-wal", "-shm", ""):
+            if (part := Path(f"{home.database}{ending}")).exists():
+                part.replace(f"{previous}{ending}")
+        copies.publish(draft, home.database)
+        return str(previous)
+    # Through SQLite and not by a rename, so that gateways which have the store open see the change.
+    copies.transfer(draft, home.database)
+    return None if is_new else str(previous)
