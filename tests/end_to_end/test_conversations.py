@@ -9,7 +9,7 @@ import pytest
 from tests.support import agents, model_server
 from tests.support.installation import eventually
 from tests.support.raw_client import ref
-from tests.support.repositories import git, repository
+from tests.support.repositories import commit, git
 
 pytestmark = pytest.mark.full
 
@@ -41,7 +41,7 @@ def test_a_conversation_goes_on_in_and_out_of_the_sandbox_and_each_turn_counts_o
 
 
 def test_a_follow_up_in_a_worktree_starts_from_the_earlier_branch(solar, model):
-    repository(solar.workspace, {"a": "a"})
+    commit(solar.workspace, {"a": "a"})
     solar.worker()
     client = solar.mcp()
     model.script(agents.shell_step("claude", "echo one > first"), {"text": "done"})

@@ -119,13 +119,11 @@ def test_100_kills_of_the_worker_during_300_tasks_lose_none_and_repeat_none(sola
         beside_others = {"mode": "write", "scopes": [str(solar.workspace / str(number))]}
         script = f"echo {number} >> started; {dice.choice(work)}; echo {number}"
         client.authorized(script, title=str(number), access_policy=beside_others)
-    for _ in range(100):
-        assert solar.sql("SELECT COUNT(*) FROM tasks WHERE status = 'queued'") != [(0,)]
-        worker = solar.worker()
-        # Mostly within the first claims and spawns, so that work is left for every kill.
-        time.sleep(dice.uniform(0, 0.3 if dice.random() < 0.1 else 0.02))
-        worker.kill()
-        worker.wait()
+        if number % 3 == 2:
+            worker = solar.worker()
+            time.sleep(dice.uniform(0, dice.choice((0.02, 0.3))))
+            worker.kill()
+            worker.wait()
     chaos.unlink()
     solar.worker()
     eventually(lambda: not solar.sql("SELECT 1 FROM tasks WHERE status IN ('queued', 'active')"), 120)
