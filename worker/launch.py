@@ -89,10 +89,19 @@ async def prepare(
 def _view(stage: Stage, program: list[str], readable: tuple[str, ...], variables: dict[str, str], site: Site) -> View:
     machine = site.machine
     shown = (stage.folder, *stage.shown, *stage.writable)
-    concealed = secrets.find(shown)
-    if concealed and stage.writable:
-        names = "\n".join(concealed[:_HIDDEN_LISTED])
-        stage.context.append(f"These are hidden from you, and only look empty. Leave them out of any commit:\n{names}")
+    found = secrets.find(shown)
+    if found.hidden:
+        names = "\n".join(found.hidden[:_HIDDEN_LISTED])
+        more = f"\nand {len(found.hidden) - _HIDDEN_LISTED} more" if len(found.hidden) > _HIDDEN_LISTED else ""
+        stage.context.append(
+            "These are hidden from you, and only look empty. Leave them out of any commit, and say so if your answer "
+            f"depends on one:\n{names}{more}"
+        )
+    # A commit made inside would record the hidden files as emptied, and a hook would later run outside.
+    unnamed = (path for path in found.repositories if path not in stage.writable)
+    locked = tuple(path for path in unnamed if any(map(Path(path).is_relative_to, stage.writable)))
+    if locked:
+        stage.context.append("Every .git is read-only, unless it is listed as writable. Do not stage or commit.")
     protected = (machine.solar_home, stage.task.workspace, stage.spec.folder)
     install = Install(program, variables.get("PATH", os.defpath), machine.user_home, protected)
     for extra in (*site.config.provider(stage.spec.provider).sandbox_paths, *environment.certificate_paths(variables)):
@@ -104,9 +113,11 @@ def _view(stage: Stage, program: list[str], readable: tuple[str, ...], variables
         writable=stage.writable,
         # The home folder is hidden in case it lies under one of the system's, unless it is what the task is about.
         hidden=(
-            *concealed,
+            *found.hidden,
             machine.solar_home,
             *(() if any(map(Path(machine.user_home).is_relative_to, shown)) else (machine.user_home,)),
         ),
         links=install.links,
+        locked=locked,
+        replaced=found.configs,
     )

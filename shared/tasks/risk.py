@@ -51,4 +51,6 @@ def _exposure(path: str, workspace: str, site: Site) -> str | None:
         return "It reads Solar's own data."
     if any(map(paths.is_hidden_name, path.removeprefix(workspace).split("/"))):
         return "It reads secrets or agent settings."
+    if ".git" in path.casefold().split("/"):
+        return "It reads git's own files."
     return None

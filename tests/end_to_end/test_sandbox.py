@@ -287,3 +287,50 @@ def test_a_login_refreshed_in_the_sandbox_reaches_the_user(solar, client):
     assert "zzsecret" not in answer(client, client.queue(prompt("cat ~/.claude/.c*", refresh), **CLAUDE, ask={}))
     saved = json.loads((solar.user_home / ".claude/.credentials.json").read_text())
     assert saved == login | {"claudeAiOauth": {"accessToken": "a2", "refreshToken": "r2"}}
+
+
+def run(solar, *options_and_commands):
+    options = [word for word in options_and_commands if word.startswith("--")]
+    commands = [word for word in options_and_commands if word not in options]
+    stand_ins.install(solar)
+    return solar.data("run", prompt(*commands), "--provider=claude", *options)["result"]
+
+
+@pytest.mark.parametrize("object_format", ["sha1", "sha256"])
+def test_no_git_config_can_be_read_and_git_still_works(solar, object_format):
+    project, library, url = solar.workspace, solar.root / "library", "https://u:zztoken@example.invalid/r.git"
+    for folder in (project, library):
+        git(solar.root, "init", f"--object-format={object_format}", "--initial-branch=main", str(folder))
+        commit(folder, {"a.txt": "a"})
+    git(project, "-c", "protocol.file.allow=always", "submodule", "add", str(library), "vendor/library")
+    commit(project)
+    git(project, "init", "--bare", "mirror")
+    git(project, "config", "extensions.worktreeConfig", "true")
+    git(project, "config", "include.path", "private")
+    for where in ("--worktree", "--file=.git/private"):
+        git(project, "config", where, "http.extraHeader", "zztoken")
+    for folder in (project, project / "vendor/library", project / "mirror"):
+        git(folder, "remote", "add", "private", url)
+    search = (f"grep -rs zztoken {project}", "git remote -v", "git log -1 --format=%s")
+    assert run(solar, "--worktree", *search, "git status --short")["text"] == "A commit\n"
+    assert run(solar, "--ask", *search, "git -C vendor/library status -sb")["text"] == "A commit\n## main\n"
+    assert run(solar, "--ask", "--folder=.git", *search)["text"] == "A commit\n"
+
+
+def test_git_is_read_only_in_a_write_scope_but_for_what_a_scope_names(solar):
+    project = solar.workspace
+    head = commit(project, {"a.txt": "a\n", ".env.example": "A=1\n"})
+    commands = ("echo b >> a.txt", "git -c user.name=n -c user.email=n@n commit -qam n", "touch .git/hooks/planted")
+    text = run(solar, "--write=.", *commands, "mv .git moved", 'echo "$PROMPT"')["text"]
+    assert ("Every .git is read-only" in text, git(project, "status", "--porcelain")) == (True, " M a.txt\n")
+    assert not (project / ".git/hooks/planted").exists()
+    run(solar, "--write=.", "--write=.git/hooks", *commands)
+    assert ((project / ".git/hooks/planted").exists(), git(project, "rev-parse", "HEAD").strip()) == (True, head)
+    run(solar, "--write=.", "--write=.git", *commands)
+    assert git(project, "rev-parse", "HEAD~").strip() == head
+
+
+def test_a_reader_is_told_which_files_only_look_empty(solar):
+    write(solar.workspace, {"locales/en/auth.json": "{}"} | {f"tls/{number}.pem": "" for number in range(31)})
+    text = run(solar, "--ask", 'echo "$PROMPT"')["text"]
+    assert (f"\n{solar.workspace}/locales/en/auth.json\n" in text, "\nand 2 more\n" in text) == (True, True)

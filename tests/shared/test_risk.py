@@ -31,6 +31,8 @@ def test_reading_a_project_is_low_risk(folder):
         "/home/u/Documents",
         "/home/u/documents",
         "/home/u/work/data/runs",
+        "/srv/app/.git",
+        "/srv/app/.git/modules",
     ],
 )
 def test_no_workspace_makes_these_low_risk(folder):

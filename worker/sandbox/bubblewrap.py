@@ -6,6 +6,8 @@ import stat
 from functools import cache
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from worker.sandbox.view import Access, View, is_shown
 from worker.scratch import Scratch
 
@@ -46,10 +48,13 @@ class Bubblewrap:
             options += ["--uid", _NOBODY, "--gid", _NOBODY]  # Codex cannot start its own sandbox as root.
         options += ["--bind", str(view.scratch.home), _HOME, "--bind", str(view.scratch.tmp), "/tmp"]
         system, system_links, private = _system()
-        rules = View(view.folder, view.scratch, view.readable, view.writable, (*view.hidden, *private)).rules(system)
+        rules = replace(view, hidden=(*view.hidden, *private)).rules(system)
         sealed = []
-        for path, access in rules:
-            if access is not Access.HIDDEN:
+        for number, (path, access) in enumerate(rules):
+            if access is Access.REPLACED:
+                (stand_in := view.scratch.root / f"stand-in-{number}").write_bytes(view.replaced[path])
+                options += ["--ro-bind", str(stand_in), path]
+            elif access is not Access.HIDDEN:
                 options += ["--bind" if access is Access.WRITE else "--ro-bind", path, path]
             elif Path(path).is_dir():
                 options += ["--tmpfs", path]

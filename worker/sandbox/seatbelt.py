@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from worker.sandbox.view import Access, View
 from worker.scratch import Scratch
 
@@ -36,6 +38,9 @@ _BASE = f"""\
 _RULES = {
     Access.READ: "(allow file-read* file-map-executable (subpath {}))",
     Access.WRITE: "(allow file-read* file-write* file-map-executable (subpath {}))",
+    Access.LOCKED: "(deny file-write* (subpath {}))",
+    # Seatbelt cannot put one file in another's place. Git goes on without a missing config, but not a forbidden one.
+    Access.REPLACED: "(deny file-read-data file-write* (with errno ENOENT) (subpath {}))",
     Access.HIDDEN: "(deny file-read-data file-write* (subpath {}))",
 }
 
@@ -52,10 +57,10 @@ class Seatbelt:
 
     def wrap(self, view: View, argv: list[str]) -> list[str]:
         own = (str(view.scratch.home), str(view.scratch.tmp))
-        rules = View(view.folder, view.scratch, view.readable, (*view.writable, *own), view.hidden).rules(_SYSTEM)
+        rules = replace(view, writable=(*view.writable, *own)).rules(_SYSTEM)
         clauses = [(_RULES[access], path) for path, access in rules]
-        # Rules go by name, so moving a folder that holds something hidden would show it.
-        pinned = {str(parent) for path, access in rules if access is Access.HIDDEN for parent in Path(path).parents}
+        # Rules go by name, so moving a folder that holds something hidden or locked would free it.
+        pinned = {str(parent) for path, access in rules if access > Access.WRITE for parent in Path(path).parents}
         clauses += [("(deny file-write-unlink (literal {}))", path) for path in sorted(pinned)]
         # Paths go in as parameters, so that no name is ever read as part of the profile.
         profile = _BASE + "\n".join(clause.format(f'(param "P{number}")') for number, (clause, _) in enumerate(clauses))

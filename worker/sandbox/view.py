@@ -16,7 +16,14 @@ class Access(IntEnum):
 
     READ = 1
     WRITE = 2
-    HIDDEN = 3
+    # These two only ever take access away.
+    LOCKED = 3
+    REPLACED = 4
+    HIDDEN = 5
+
+
+# A rule for a folder, and one for something in it that the first overrides.
+_NO_CHANGE = {(Access.WRITE, Access.READ), (Access.HIDDEN, Access.LOCKED), (Access.HIDDEN, Access.REPLACED)}
 
 
 class View(Struct, frozen=True):
@@ -29,19 +36,23 @@ class View(Struct, frozen=True):
     hidden: tuple[str, ...] = ()
     # The links by which a program is reached, and the real files that they lead to.
     links: dict[str, str] = {}
+    # Read-only, even inside what is writable.
+    locked: tuple[str, ...] = ()
+    # Files, and what is read in their place.
+    replaced: dict[str, bytes] = {}
 
     def rules(self, system: tuple[str, ...]) -> list[tuple[str, Access]]:
         """In the order in which to apply them: a rule for a deeper path overrides those before it."""
         access: dict[str, Access] = {}
-        listed = ((Access.READ, (*system, *self.readable)), (Access.WRITE, self.writable), (Access.HIDDEN, self.hidden))
-        for level, group in listed:
+        listed = ((*system, *self.readable), self.writable, self.locked, tuple(self.replaced), self.hidden)
+        for level, group in zip(Access, listed, strict=True):
             access |= dict.fromkeys(group, level)
         rules: dict[str, Access] = {}
         for path in sorted(access, key=lambda path: path.rstrip("/").count("/")):
             inherited = next(
                 (rules[name] for parent in Path(path).parents if (name := str(parent)) in rules), Access.HIDDEN
             )
-            if inherited is not access[path] and (inherited, access[path]) != (Access.WRITE, Access.READ):
+            if inherited is not access[path] and (inherited, access[path]) not in _NO_CHANGE:
                 rules[path] = access[path]
         return list(rules.items())
 
