@@ -108,8 +108,7 @@ async def resolve_review(given: Review | ReviewBatch, folder: str, home: Home) -
     commit = await _commit(git, given.commit or "HEAD", "commit")
     base = snapshot_of = None
     if given.base is not None:
-        base = await _commit(git, given.base, "base")
-        base = await git.find("merge-base", base, commit) or base
+        base = await _parting(git, await _commit(git, given.base, "base"), commit)
     if given.working_tree:
         snapshot_of, base = commit, base or commit
         try:
@@ -147,6 +146,14 @@ async def _commit(git: Git, ref: str, field: str) -> str:
     if (commit := await git.commit_of(ref)) is None:
         raise _invalid(f"{field}: a commit, branch or tag that the repository has.")
     return commit
+
+
+async def _parting(git: Git, base: str, commit: str) -> str:
+    if parting := await git.find("merge-base", base, commit):
+        return parting
+    if await git.find("rev-parse", "--is-shallow-repository") == "true":
+        raise _invalid("base: this shallow clone ends before the two histories meet. Run `git fetch --unshallow`.")
+    raise _invalid("base: a commit, branch or tag that shares history with what is reviewed.")
 
 
 def _is_text(path: str) -> bool:

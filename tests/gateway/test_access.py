@@ -84,3 +84,20 @@ async def test_a_requeued_batch_repeats_its_reviews_only_if_none_had_findings(ga
     await gateway.ok("task.requeue", ref(await gateway.view(parent)), show_form=say_yes)
     await gateway.claim()
     assert (await gateway.ok("task.list"))["count"] == 1 + subtasks
+
+
+async def test_a_base_with_no_shared_history_is_refused_with_the_fix(gateway, stranger):
+    origin, clone = stranger.workspace, gateway.workspace
+    parted = commit(origin)
+    git(origin, "branch", "feature")
+    commit(origin, {"a": "1"})
+    git(origin, "checkout", "-q", "feature")
+    commit(origin, {"b": "2"})
+    git(clone, "clone", "--depth=1", "--no-single-branch", origin.as_uri(), ".")
+    review = AGENT | {"review": {"base": "origin/main"}}
+    assert "git fetch --unshallow" in (await gateway.call("task.create", review))["error"]["hint"]
+    git(clone, "fetch", "--unshallow")
+    assert (await gateway.view(await gateway.ok("task.create", review), "config"))["config"]["review"]["base"] == parted
+    git(clone, "checkout", "--orphan", "unrelated")
+    commit(clone)
+    assert "shares history" in (await gateway.call("task.create", review))["error"]["hint"]
