@@ -1,13 +1,14 @@
 """Git, run so that no program named by a repository's hooks, attributes or settings is ever started."""
 
 import os
+import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import anyio
 
@@ -33,6 +34,7 @@ _ENVIRONMENT = {
     **{f"GIT_{role}_NAME": "Solar" for role in ("AUTHOR", "COMMITTER")},
     **{f"GIT_{role}_EMAIL": "solar@localhost" for role in ("AUTHOR", "COMMITTER")},
 }
+_CLEANER = re.compile(r"filter\.(.+)\.(?:clean|process)")
 PLAIN_DIFF = ("diff", "--no-ext-diff", "--no-textconv", "--no-color", "--submodule=short")
 
 
@@ -40,12 +42,21 @@ class GitError(Exception):
     """Its text is git's own, so it is for a run's log and not for a caller's hint."""
 
 
+class Snapshot(NamedTuple):
+    tree: str
+    # What differs from the tree: unwanted files, those that need a filter, and nested repositories, which end in "/".
+    left_out: list[str]
+
+
 class Git:
-    def __init__(self, root: Path, git_dir: Path, common_dir: Path, environment: dict[str, str]) -> None:
+    def __init__(
+        self, root: Path, git_dir: Path, common_dir: Path, environment: dict[str, str], cleaners: set[str]
+    ) -> None:
         self.root = root
         self.git_dir = git_dir
         self.common_dir = common_dir
         self.environment = environment
+        self._cleaners = cleaners
 
     @classmethod
     async def around(cls, folder: str | Path) -> Self:
@@ -59,12 +70,13 @@ class Git:
         """A repository by its known parts. A `.git` file in `root` is not consulted."""
         where = {"GIT_WORK_TREE": str(root), "GIT_DIR": str(git_dir)}
         settings = dict(_SETTINGS)
-        keys = await _run(("config", "--list", "--name-only", "-z"), root, _environment(settings) | where)
-        for key in os.fsdecode(keys).split("\0"):
+        listed = await _run(("config", "--list", "--name-only", "-z"), root, _environment(settings) | where)
+        for key in (keys := os.fsdecode(listed).split("\0")):
             name = key.rpartition(".")[0]
             if "." in name:
                 settings |= {f"{name}.{off}": value for off, value in _SWITCHES.get(name.partition(".")[0], {}).items()}
-        return cls(root, git_dir, common_dir, _environment(settings) | where)
+        cleaners = {match[1] for key in keys if (match := _CLEANER.fullmatch(key))}
+        return cls(root, git_dir, common_dir, _environment(settings) | where, cleaners)
 
     def with_snapshots(self, home: Home) -> Self:
         """Write new objects under Solar's home, where the repository neither sees nor prunes them."""
@@ -80,6 +92,10 @@ class Git:
     async def text(self, *arguments: str) -> str:
         return (await self.run(*arguments)).decode(errors="replace").rstrip("\n")
 
+    async def names(self, *arguments: str, stdin: bytes = b"") -> list[str]:
+        """The output of a command that was given `-z`."""
+        return os.fsdecode(await self.run(*arguments, stdin=stdin)).split("\0")[:-1]
+
     async def find(self, *arguments: str) -> str | None:
         """`text`, for a question that git answers by failing."""
         with suppress(GitError):
@@ -89,25 +105,48 @@ class Git:
     async def commit_of(self, ref: str) -> str | None:
         return await self.find("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
 
-    async def snapshot(self, parent: str, message: str, wanted: Callable[[str], bool] = lambda path: True) -> str:
-        """Commit the files as they are, on top of `parent`, touching no ref and no index. With no change, `parent`."""
+    async def snapshot(self, wanted: Callable[[str], bool] = lambda path: True) -> Snapshot:
+        """Store the files as they are, touching no ref and no index."""
         with tempfile.TemporaryDirectory() as folder:
             git = self._with(GIT_INDEX_FILE=f"{folder}/index")
             # A copy knows which files are unchanged, and which a sparse checkout left out.
             with suppress(FileNotFoundError):
                 shutil.copy2(self.git_dir / "index", f"{folder}/index")
             # Not `git add`, which would run git inside any nested repository, under that one's settings.
-            listed = await git.run("ls-files", "-z", "--cached", "--others", "--exclude-standard")
-            paths = b"".join(path + b"\0" for path in listed.split(b"\0")[:-1] if wanted(os.fsdecode(path)))
+            listed = await git.names("ls-files", "-z", "--cached", "--others", "--exclude-standard")
+            filtered = await git._filtered(listed)
+            passed_over = {path for path in listed if path in filtered or path.endswith("/") or not wanted(path)}
             options = ("--add", "--remove", "--replace", "--ignore-skip-worktree-entries", "-z", "--stdin")
-            await git.run("update-index", *options, stdin=paths)
-            tree = await git.text("write-tree")
-        if tree == await self.text("rev-parse", f"{parent}^{{tree}}"):
+            await git.run("update-index", *options, stdin=_joined(path for path in listed if path not in passed_over))
+            differing = await git.names("ls-files", "-z", "--modified", "--others", "--exclude-standard")
+            return Snapshot(await git.text("write-tree"), sorted(passed_over.intersection(differing)))
+
+    async def commit(self, tree: str, parent: str, message: str, *, even_if_empty: bool = False) -> str:
+        """Commit a tree on top of `parent`, touching no ref. With no change, `parent`."""
+        if not even_if_empty and tree == await self.text("rev-parse", f"{parent}^{{tree}}"):
             return parent
-        return await self.text("commit-tree", "--no-gpg-sign", "-p", parent, "-m", message, tree)
+        made = await self.run("commit-tree", "--no-gpg-sign", "-p", parent, tree, stdin=f"{message}\n".encode())
+        return made.decode().strip()
+
+    async def _filtered(self, paths: list[str]) -> set[str]:
+        """The files that git would clean. Stored without that, an encrypted one would be in plain text."""
+        if not self._cleaners:
+            return set()
+        fields = await self.names("check-attr", "-z", "--stdin", "filter", stdin=_joined(paths))
+        named = (path for path, name in zip(fields[::3], fields[2::3], strict=True) if name in self._cleaners)
+        # Neither a deletion nor a link passes through a filter.
+        return await anyio.to_thread.run_sync(set, (path for path in named if _is_plain_file(self.root / path)))
 
     def _with(self, **variables: str) -> Self:
-        return type(self)(self.root, self.git_dir, self.common_dir, self.environment | variables)
+        return type(self)(self.root, self.git_dir, self.common_dir, self.environment | variables, self._cleaners)
+
+
+def _joined(paths: Iterable[str]) -> bytes:
+    return os.fsencode("".join(f"{path}\0" for path in paths))
+
+
+def _is_plain_file(path: Path) -> bool:
+    return path.is_file() and not path.is_symlink()
 
 
 def _environment(settings: dict[str, str]) -> dict[str, str]:

@@ -21,6 +21,12 @@ def is_hidden_name(name: str) -> bool:
     return _HIDDEN.match(name) is not None
 
 
+def hidden_part(path: str) -> str | None:
+    """The path up to its first hidden name, if it has one."""
+    parts = path.split("/")
+    return next(("/".join(parts[:depth]) for depth, part in enumerate(parts, 1) if is_hidden_name(part)), None)
+
+
 def is_within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 

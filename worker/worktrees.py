@@ -4,13 +4,14 @@ The run could write anything in the worktree, its `.git` file included, so git i
 """
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
 
 import anyio
 
-from shared import files, locks
-from shared.git import PLAIN_DIFF, Git
+from shared import files, locks, text
+from shared.git import PLAIN_DIFF, Git, Snapshot
 from shared.home import Home
 from shared.tasks.endings import Changes
 from shared.tasks.model import Task
@@ -56,12 +57,15 @@ class Worktree:
         """Put the files on the branch, then let go of the branch so that the user can check it out."""
         git = await self._git()
         tip = await git.commit_of(self._ref) or base
-        commit = await git.snapshot(tip, self._message)
+        snapshot = await git.snapshot()
+        commit = await git.commit(snapshot.tree, tip, self._message)
         await git.run("update-ref", self._ref, commit)
         await git.run("update-ref", "--no-deref", "HEAD", commit)
         await git.run("read-tree", "--reset", commit)
         await anyio.to_thread.run_sync(self._mend_link)
         summary = await git.text(*PLAIN_DIFF, "--stat=100", f"--stat-count={_SUMMARY_FILES}", base, commit)
+        if stranded := await self._stranded(git, snapshot):
+            summary = f"{summary}\nNot committed, and only in {self.path}:\n{stranded}".removeprefix("\n")
         return Changes(self.branch, str(self.path), base, commit, summary or "No changes.")
 
     async def remove(self) -> None:
@@ -78,26 +82,48 @@ class Worktree:
         head = await git.text("rev-parse", "HEAD")
         # With no index, it was never checked out.
         if (self._git_dir / "index").exists():
+            snapshot = await git.snapshot()
             if await git.find("symbolic-ref", "--quiet", "HEAD") == self._ref:
                 await self.commit(head)  # Its run was cut short.
-            elif not await git.text(
-                "for-each-ref", "--count=1", "--contains", kept := await git.snapshot(head, self._message), "refs/heads"
-            ):
-                await git.run("update-ref", f"{self._ref}-{kept[:8]}", kept)
-            if await self._holds_a_repository(git):
-                raise Failure(
-                    "worktree_failed", f"{self.path} holds a repository of its own, so it is left for you to remove."
-                )
+            else:
+                kept = await git.commit(snapshot.tree, head, self._message)
+                if not await git.text("for-each-ref", "--count=1", "--contains", kept, "refs/heads"):
+                    await git.run("update-ref", f"{self._ref}-{kept[:8]}", kept)
+            if stranded := await self._stranded(git, snapshot):
+                message = f"{self.path} holds what Solar cannot commit. Save that, then remove the folder:\n{stranded}"
+                raise Failure("worktree_failed", message)
         async with locks.hold_when_free(self._lock):
             for folder in (self.path, self._git_dir):
                 await anyio.to_thread.run_sync(files.remove_tree, folder)
 
-    async def _holds_a_repository(self, git: Git) -> bool:
-        """No commit here can carry what a nested repository holds."""
-        listed = (await git.run("ls-files", "-z", "--cached", "--others", "--exclude-standard")).split(b"\0")[:-1]
-        return await anyio.to_thread.run_sync(
-            any, ((self.path / os.fsdecode(name) / ".git").exists() for name in listed)
-        )
+    async def _stranded(self, git: Git, snapshot: Snapshot) -> str:
+        """A line for each file that no commit here can carry."""
+        entries = [entry.split("\t", 1) for entry in await git.names("ls-tree", "-r", "-t", "-z", snapshot.tree)]
+        submodules = [path for facts, path in entries if " commit " in facts]
+        folders = [path for facts, path in entries if " tree " in facts]
+
+        def look() -> list[str]:
+            nested = [path for path in snapshot.left_out if path.endswith("/")]
+            # Where a folder has tracked files, git looks past a `.git` in it.
+            histories = [f"{path}/.git" for path in folders if (self.path / path / ".git").exists()]
+            return [
+                *(f"{path} (needs a git filter)" for path in snapshot.left_out if not path.endswith("/")),
+                *(f"{path} (in a submodule)" for path in self._files_under(submodules)),
+                *(f"{path} (in a nested repository)" for path in (*self._files_under(nested), *histories)),
+            ]
+
+        lines = await anyio.to_thread.run_sync(look)
+        if len(lines) > _SUMMARY_FILES:
+            lines[_SUMMARY_FILES:] = [f"and {len(lines) - _SUMMARY_FILES} more"]
+        return text.storable("\n".join(f" {line}" for line in lines))
+
+    def _files_under(self, folders: list[str]) -> Iterator[str]:
+        """A `.git` counts as one file, and so does a link."""
+        for folder in folders:
+            for parent, subfolders, names in os.walk(self.path / folder):
+                whole = {name for name in subfolders if name == ".git" or Path(parent, name).is_symlink()}
+                subfolders[:] = sorted(set(subfolders) - whole)
+                yield from (str(Path(parent, name).relative_to(self.path)) for name in sorted({*names, *whole}))
 
     async def _git(self) -> Git:
         return await Git.at(self.path, self._git_dir, self.repository.common_dir)

@@ -1,6 +1,7 @@
 """The fields with which a caller says what a task touches, and the look at the disk that pins them down."""
 
 import hashlib
+import json
 import os
 from typing import Annotated, Literal
 
@@ -112,7 +113,7 @@ async def resolve_review(given: Review | ReviewBatch, folder: str, home: Home) -
     if given.working_tree:
         snapshot_of, base = commit, base or commit
         try:
-            commit = await git.with_snapshots(home).snapshot(commit, "Uncommitted work", _is_shown)
+            commit = await _snapshot(git.with_snapshots(home), commit)
         except GitError:
             raise _invalid("working_tree: git could not read all of the working tree.") from None
     return str(git.root), spec.Review(commit, base, snapshot_of, given.rules, reviewers=reviewers)
@@ -156,12 +157,20 @@ async def _parting(git: Git, base: str, commit: str) -> str:
     raise _invalid("base: a commit, branch or tag that shares history with what is reviewed.")
 
 
+async def _snapshot(git: Git, parent: str) -> str:
+    """Its message lists what it lacks, for the review's heading."""
+    tree, left_out = await git.snapshot(lambda path: paths.hidden_part(path) is None)
+    omissions = dict.fromkeys(text.storable(paths.hidden_part(path) or _why_left_out(path)) for path in left_out)
+    message = f"Uncommitted work\n\n{json.dumps(list(omissions))}"
+    return await git.commit(tree, parent, message, even_if_empty=bool(omissions))
+
+
+def _why_left_out(path: str) -> str:
+    return f"{path[:-1]} (nested repository)" if path.endswith("/") else f"{path} (needs a git filter)"
+
+
 def _is_text(path: str) -> bool:
     return text.storable(path) == path
-
-
-def _is_shown(path: str) -> bool:
-    return not any(map(paths.is_hidden_name, path.split("/")))
 
 
 def _invalid(hint: str) -> Refusal:

@@ -1,6 +1,7 @@
 """The sandbox alone, around a stand-in that has no restrictions of its own."""
 
 import json
+import os
 import shutil
 
 import psutil
@@ -221,7 +222,7 @@ def test_a_review_reads_an_inert_copy_of_one_commit_and_lists_what_it_left_out(s
 def test_a_review_of_uncommitted_work_is_of_the_moment_it_was_stored_and_touches_nothing(solar, client):
     project = solar.workspace
     head = commit(
-        project, {"a.txt": "old\n", "gone.txt": "x", ".gitignore": "ignored\n", ".gitattributes": "* filter=trap"}
+        project, {"a.txt": "old\n", "gone.txt": "x", ".gitignore": "ignored\n", ".gitattributes": ".git* filter=trap"}
     )
     write(project, {"a.txt": "edited\n", "new.txt": "untracked\n", "ignored": "x", ".env": "zzsecret"})
     (project / "gone.txt").unlink()
@@ -334,3 +335,21 @@ def test_a_reader_is_told_which_files_only_look_empty(solar):
     write(solar.workspace, {"locales/en/auth.json": "{}"} | {f"tls/{number}.pem": "" for number in range(31)})
     text = run(solar, "--ask", 'echo "$PROMPT"')["text"]
     assert (f"\n{solar.workspace}/locales/en/auth.json\n" in text, "\nand 2 more\n" in text) == (True, True)
+
+
+def test_a_review_of_uncommitted_work_shows_no_filtered_file_in_plain_and_lists_what_it_lacks(solar):
+    project = solar.workspace
+    commit(project)
+    git(project, "config", "filter.crypt.clean", "tr a-z n-za-m")
+    commit(project, {".gitattributes": "vault/** filter=crypt\n", "vault/touched": "zzsecret\n"})
+    os.utime(project / "vault/touched", (1, 1))
+    write(project, {"vault/new": "zzsecret\n", "locales/fr/auth.json": "{}", ".claude/a": "", ".claude/b": ""})
+    commit(project / "nested", {"file": "x"})
+    heading, _, body = run(solar, "--working-tree", "cat vault/* .solar-review.diff")["text"].partition("\n\n")
+    assert body == "mmfrperg\n"
+    assert heading.splitlines()[3:] == [
+        "The diff is empty.",
+        "HEAD is still there.",
+        "Left out or made inert: .claude, locales/fr/auth.json, nested (nested repository), "
+        "vault/new (needs a git filter), vault/touched (needs a git filter)",
+    ]

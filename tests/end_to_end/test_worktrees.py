@@ -46,7 +46,7 @@ def test_nothing_that_the_run_wrote_is_run_by_the_commit(solar, client):
     for hook in pre-commit post-commit reference-transaction post-index-change; do
         printf '#!/bin/sh\\n{trap}' > $common/hooks/$hook; chmod +x $common/hooks/$hook
     done
-    echo '* filter=trap diff=trap' > .gitattributes
+    printf '* diff=trap\\nb.txt filter=trap' > .gitattributes; echo c > sub/b.txt
     git init -q nested; git -C nested -c user.name=n -c user.email=n@n commit -q --allow-empty -m n
     for key in filter.trap.clean filter.trap.process diff.trap.textconv core.fsmonitor gpg.program; do
         git config $key '{trap}'; git -C nested config $key '{trap}'
@@ -101,9 +101,39 @@ def test_work_that_a_crash_cut_short_is_committed_before_its_worktree_goes(solar
     assert git(solar.workspace, "show", f"solar/{task['task_id']}:done") == "half\n"
 
 
-def test_a_worktree_that_holds_another_repository_is_not_removed(solar, client):
+@pytest.mark.parametrize(
+    ("script", "path", "why"),
+    [
+        ("git init -q inner; echo precious > inner/file", "inner/file", "in a nested repository"),
+        ("git init -q sub", "sub/.git", "in a nested repository"),
+        ("echo precious > vendor/fix.py", "vendor/fix.py", "in a submodule"),
+        ("echo precious > vault/old", "vault/old", "needs a git filter"),
+        ("echo precious > vault/new", "vault/new", "needs a git filter"),
+    ],
+)
+def test_what_no_commit_can_carry_is_named_and_keeps_its_worktree(solar, client, script, path, why):
+    add_a_submodule_and_a_vault(solar.workspace)
     solar.worker()
-    task = finished(client, "git init -q inner; echo precious > inner/file")
+    task = finished(client, script)
+    changes = task["result"]["worktree"]
+    assert (changes["diff_summary"].startswith("Not committed"), changes["commit"]) == (True, changes["base"])
+    assert f" {path} ({why})" in changes["diff_summary"].splitlines()
     archive(client, task)
     eventually(lambda: "its worktree is kept" in solar.worker_log())
-    assert Path(task["result"]["worktree"]["path"], "inner", "file").exists()
+    assert (Path(changes["path"], path).exists(), len(branches(solar))) == (True, 1)
+
+
+def test_an_untouched_submodule_or_filtered_file_keeps_no_worktree(solar, client):
+    add_a_submodule_and_a_vault(solar.workspace)
+    solar.worker()
+    task = finished(client, "touch vault/old; rm vault/other")
+    summary = task["result"]["worktree"]["diff_summary"]
+    assert ("vault/other | 1 -" in summary, "Not committed" in summary) == (True, False)
+    archive(client, task)
+    eventually(lambda: not list((solar.home / "worktrees").iterdir()))
+
+
+def add_a_submodule_and_a_vault(project):
+    commit(project / "vendor", {"file": "x"})
+    git(project, "config", "filter.crypt.clean", "tr a-z n-za-m")
+    commit(project, {".gitattributes": "vault/** filter=crypt\n", "vault/old": "secret\n", "vault/other": "x\n"})

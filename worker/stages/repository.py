@@ -1,5 +1,6 @@
 """A review of a private copy of one commit: plain files, with no `.git`, no link and nothing executable."""
 
+import json
 import os
 import subprocess
 import tempfile
@@ -48,12 +49,20 @@ class RepositoryReview(Stage):
         self.scratch.copy.mkdir()
         self.folder = str(self.scratch.copy)
         omissions += await anyio.to_thread.run_sync(_copy, git, blobs, self.scratch.copy)
+        if review.snapshot_of not in (None, review.commit):
+            stored = await git.text("cat-file", "commit", review.commit)
+            _, _, unstored = stored.partition("\n\nUncommitted work\n\n")
+            omissions = list(dict.fromkeys([*json.loads(unstored or "[]"), *omissions]))
+        diff = self.scratch.copy / _DIFF_FILE
 
         self.heading.append(f"Reviewed commit: {review.commit}")
         if review.snapshot_of is not None:
             self.heading.append(f"It is a snapshot of uncommitted work on {review.snapshot_of}.")
         if review.base is not None:
             self.heading.append(f"Compared with: {review.base}")
+            await git.run(*PLAIN_DIFF, f"--output={diff}", review.base, review.commit, "--", ".", *_NOT_HIDDEN)
+            if diff.stat().st_size == 0:
+                self.heading.append("The diff is empty.")
         head = await git.commit_of("HEAD")
         self.heading.append(
             "HEAD is still there."
@@ -68,14 +77,9 @@ class RepositoryReview(Stage):
         )
         self.state_rules()
         if review.base is not None:
-            await self._add_diff(git, review.base, review.commit)
-
-    async def _add_diff(self, git: Git, base: str, commit: str) -> None:
-        path = self.scratch.copy / _DIFF_FILE
-        await git.run(*PLAIN_DIFF, f"--output={path}", base, commit, "--", ".", *_NOT_HIDDEN)
-        self.context.append(f"The change under review is in {_DIFF_FILE}.")
-        if path.stat().st_size <= _DIFF_BYTES_IN_PROMPT:
-            self.context.append(f"<diff>\n{path.read_text('utf-8', 'replace')}</diff>")
+            self.context.append(f"The change under review is in {_DIFF_FILE}.")
+            if diff.stat().st_size <= _DIFF_BYTES_IN_PROMPT:
+                self.context.append(f"<diff>\n{diff.read_text('utf-8', 'replace')}</diff>")
 
 
 def _select(listing: bytes) -> tuple[list[_Blob], list[str]]:
