@@ -353,3 +353,18 @@ def test_a_review_of_uncommitted_work_shows_no_filtered_file_in_plain_and_lists_
         "Left out or made inert: .claude, locales/fr/auth.json, nested (nested repository), "
         "vault/new (needs a git filter), vault/touched (needs a git filter)",
     ]
+
+
+def test_a_missing_scope_is_made_as_its_name_suggests_and_goes_if_it_stays_empty(solar):
+    project = solar.workspace
+    scopes = [f"--write={name}" for name in ("CHANGELOG.md", "v1.2", "dcos/a/b", "notes/unused.md", "a.app", "a.app/b")]
+    commands = ("echo new > CHANGELOG.md", "touch v1.2/file", 'echo "$PROMPT"')
+    assert f"the change is there:\n{project}/CHANGELOG.md\n" in run(solar, *scopes, *commands)["text"]
+    assert sorted(str(path.relative_to(project)) for path in project.rglob("*")) == [
+        "CHANGELOG.md",
+        "v1.2",
+        "v1.2/file",
+    ]
+    assert (project / "CHANGELOG.md").read_text() == "new\n"
+    commit(project)
+    assert run(solar, "--worktree", "--write=unused.md")["worktree"]["diff_summary"] == "No changes."

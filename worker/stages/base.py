@@ -1,5 +1,6 @@
 """The plain stage: a task runs in its own folder."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from shared.home import Home
@@ -25,6 +26,7 @@ class Stage:
         # Paragraphs for the agent, before the instructions, and lines for the reader, before its answer.
         self.context: list[str] = []
         self.heading: list[str] = []
+        self._made: list[Path] = []
 
     async def prepare(self) -> None:
         if not Path(self.folder).is_dir():
@@ -36,13 +38,35 @@ class Stage:
 
     async def conclude(self, report: Report) -> None:
         """Called however the run ended, if `prepare` succeeded."""
+        for path in sorted(self._made, reverse=True):
+            with suppress(OSError):
+                if path.is_dir():
+                    path.rmdir()
+                elif path.stat().st_size == 0:
+                    path.unlink()
 
     def allow_writing(self, scopes: tuple[str, ...]) -> None:
-        for scope in scopes:
-            if not Path(scope).exists():
-                Path(scope).mkdir(parents=True)
+        # Deepest first, so that a scope which holds another is made as a folder.
+        for scope in sorted(map(Path, scopes), reverse=True):
+            self._make(scope)
         self.writable = scopes
         self.context.append("You can write only in:\n" + "\n".join(scopes))
+        if files := [scope for scope in scopes if Path(scope).is_file()]:
+            self.context.append(
+                "These are single files, which cannot be replaced by a rename, as `sed -i` and some edit tools do. "
+                "Write them in place, as `cat > FILE` does, and check that the change is there:\n" + "\n".join(files)
+            )
+
+    def _make(self, scope: Path) -> None:
+        """Only what exists can be made writable."""
+        if missing := [path for path in (scope, *scope.parents) if not path.exists()]:
+            self._made += missing
+            # `v1.2` and `conf.d` name folders.
+            if scope.suffix[1:2].isalpha() and scope.suffix != ".d":
+                scope.parent.mkdir(parents=True, exist_ok=True)
+                scope.touch()
+            else:
+                scope.mkdir(parents=True)
 
     def state_rules(self) -> None:
         if self.spec.review and self.spec.review.rules:

@@ -26,4 +26,5 @@ class WorktreeStage(Stage):
         )
 
     async def conclude(self, report: Report) -> None:
+        await super().conclude(report)
         report.worktree = await self._worktree.commit(self._base)
