@@ -1,5 +1,6 @@
 """The sandbox alone, around a stand-in that has no restrictions of its own."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -368,3 +369,19 @@ def test_a_missing_scope_is_made_as_its_name_suggests_and_goes_if_it_stays_empty
     assert (project / "CHANGELOG.md").read_text() == "new\n"
     commit(project)
     assert run(solar, "--worktree", "--write=unused.md")["worktree"]["diff_summary"] == "No changes."
+
+
+def test_evidence_may_be_an_excerpt_or_have_other_line_ends(solar, client):
+    write(solar.workspace, {"win.py": "\ufeffa = 1\r\nb = 2\r\n", "long": "x" * (2**20 - 2) + "edge", ".env": "KEY=zz"})
+    solar.worker()
+
+    def review(name, content):
+        digest = hashlib.sha256(content.encode()).hexdigest()
+        evidence = [{"source_path": str(solar.workspace / name), "content": content, "sha256": digest}]
+        result = client.wait(client.queue(prompt("echo fine"), **CLAUDE, review={"evidence": evidence}))["result"]
+        return result["error_code"] or result["text"].replace(f"{solar.workspace}/", "").strip()
+
+    assert review("win.py", "a = 1\nb = 2") == review("win.py", "\ufeffa = 1\r\nb = 2\r\n") == "fine"
+    assert review("win.py", "b = 2\n") == "Reviewed only in part: win.py\n\nfine"
+    assert review("long", "edge") == "Reviewed only in part: long\n\nfine"
+    assert review("win.py", "b = 3\n") == review(".env", "KEY=z") == "review_input_mismatch"
