@@ -1,5 +1,6 @@
 """The owner's scripts around the use of a resource: `async-tasks/hooks/RESOURCE/EVENT.sh`."""
 
+import codecs
 import os
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from worker.output import Output
 from worker.scratch import Scratch
 
 _SECONDS = {"pre_start": 60, "post_complete": 30, "on_error": 30}
+_FIRST_LINE_BYTES = 512
 
 
 class Hooks:
@@ -27,7 +29,7 @@ class Hooks:
 
     async def before(self) -> str | None:
         """Run each resource's pre_start. Returns the first complaint."""
-        for resource in self._task.spec.resources:
+        for resource in dict.fromkeys(map(self._folder_name, self._task.spec.resources)):
             if complaint := await self._run(resource, "pre_start"):
                 return complaint
             self._acquired.append(resource)
@@ -43,6 +45,11 @@ class Hooks:
             complaints.append(complaint)
         return next(filter(None, complaints), None)
 
+    def _folder_name(self, resource: str) -> str:
+        """A resource is the same in any case, so its hooks are too."""
+        names = sorted(path.name for path in self._home.hooks.glob("*") if path.name.lower() == resource.lower())
+        return names[0] if names and resource not in names else resource
+
     async def _run(self, resource: str, event: str) -> str | None:
         script = self._home.hooks / resource / f"{event}.sh"
         if not script.is_file():
@@ -50,7 +57,13 @@ class Hooks:
         name = f"The hook {resource}/{event}.sh"
         self._output.remark(f"> {name}\n")
         try:
-            argv = [*(() if os.access(script, os.X_OK) else ("/bin/sh",)), str(script), str(self._task_file())]
+            with script.open("rb") as file:
+                first_line = file.readline(_FIRST_LINE_BYTES)
+            if first_line.endswith(b"\r\n") or first_line.startswith(codecs.BOM_UTF8):
+                complaint = f"{name} has Windows line ends (CRLF) or a byte order mark. Save it with LF and no mark."
+                self._output.remark(f"{complaint}\n")
+                return complaint
+            argv = [*_interpreter(script, first_line), str(script), str(self._task_file())]
             command = Command(argv, Path(os.devnull), str(script.parent), self._environment)
             async with child.start(command) as process, process.pumping(self._remark, self._remark):
                 process.release()
@@ -77,3 +90,11 @@ class Hooks:
         }
         self._scratch.task_file.write_bytes(msgspec.json.encode(described | {"config": task.spec}))
         return self._scratch.task_file
+
+
+def _interpreter(script: Path, first_line: bytes) -> list[str]:
+    if os.access(script, os.X_OK):
+        return []
+    # As the kernel reads the line: a program, and at most one argument.
+    named = os.fsdecode(first_line[2:]).strip().split(maxsplit=1) if first_line.startswith(b"#!") else []
+    return named or ["/bin/sh"]

@@ -42,7 +42,8 @@ class Footprint(Struct, frozen=True):
         in_place = spec.access_policy is not None and spec.review is None and not spec.worktree
         writes = spec.access_policy is not None and spec.access_policy.mode == "write"
         scopes = (spec.scopes or (spec.folder,)) if in_place else ()
-        return cls(task.id, task.workspace, spec.provider, alone, writes, scopes, frozenset(spec.resources))
+        resources = frozenset(map(str.lower, spec.resources))
+        return cls(task.id, task.workspace, spec.provider, alone, writes, scopes, resources)
 
     def conflict(self, other: "Footprint") -> Blocker | None:
         if self.workspace == other.workspace and self.alone:

@@ -44,3 +44,22 @@ def test_a_refusing_pre_start_puts_the_task_back_in_line_until_later(solar, use_
     solar.sql("UPDATE tasks SET held_until = 1")
     assert client.wait(task)["result"]["attempt"] == 1
     assert (solar.root / "order").read_text().split() == ["pre_start", "pre_start", "run", "post_complete"]
+
+
+def run_with_hook(solar, content, mode, *resources):
+    (script := solar.home / "async-tasks/hooks/db/pre_start.sh").parent.mkdir(parents=True)
+    script.write_bytes(content.encode())
+    script.chmod(mode)
+    return solar.cli("run", "true", "--provider=shell", "--write=.", *(f"--resource={name}" for name in resources))
+
+
+@pytest.mark.parametrize("content", ["#!/bin/sh\r\ntrue\r\n", "\ufeff#!/bin/sh\ntrue\n"])
+def test_a_hook_saved_on_windows_is_refused_with_the_cause(solar, content):
+    done = run_with_hook(solar, content, 0o755, "db")
+    assert (done.returncode, "Windows line ends (CRLF) or a byte order mark" in done.stderr) == (1, True)
+
+
+@pytest.mark.parametrize("first_line", ["#!/bin/bash", "#! /usr/bin/env bash"])
+def test_a_hook_runs_once_under_its_own_interpreter_whatever_its_mode_or_the_resources_case(solar, first_line):
+    done = run_with_hook(solar, f"{first_line}\n[[ -n $1 ]] && echo ran >> {solar.root}/log\n", 0o644, "DB", "Db")
+    assert (done.returncode, (solar.root / "log").read_text()) == (0, "ran\n")

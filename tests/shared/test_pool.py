@@ -33,6 +33,7 @@ async def set_policy(gateway, **fields):
         (access("write", "/a/b"), access("write", "/a/bc"), None),
         (access("write", "/a"), access("read", "/A/b"), "scope_conflict"),
         (access("read", "/a", resources=["gpu"]), access("read", "/b", resources=["gpu"]), "resource:gpu"),
+        (access("read", "/a", resources=["DB"]), access("read", "/b", resources=["db"]), "resource:db"),
         ({}, access("read", "/a"), "blocked_by_exclusive"),
         (access("read", "/a"), {}, "exclusive_needs_idle"),
         ({"provider": "claude", "ask": {}}, {"provider": "codex", "ask": {}}, None),
