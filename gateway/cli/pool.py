@@ -1,14 +1,17 @@
 """`solar pool`: the pool's policy, by hand."""
 
+import sys
 from typing import Any
 
 import click
 
+from gateway.arguments import decode
 from gateway.call import Request
 from gateway.cli import consent, fields, render
 from gateway.cli.options import Command
 from gateway.cli.session import Session, in_session
 from gateway.operations.pool import Propose, Proposed
+from shared.errors import Code, Refusal
 from shared.tasks.policy import Policy
 
 
@@ -19,6 +22,9 @@ async def pool(session: Session, /, **given: Any) -> None:
     policy = await session.call("async_execution.get", Policy)
     if changes := {name: value for name, value in given.items() if value is not None}:
         arguments: dict[str, object] = {"global_capacity": policy.global_capacity} | changes
+        if not sys.stdin.isatty():
+            decode(arguments, Propose)  # A mistake is worth hearing of before the move to a terminal.
+            raise Refusal(Code.TERMINAL_REQUIRED)
         proposed = await session.send(
             Request(operation="async_execution.propose", arguments=arguments, show_form=consent.show_form), Proposed
         )

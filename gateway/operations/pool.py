@@ -21,6 +21,7 @@ from shared.tasks import policy, rows
 from shared.tasks.policy import Capacity, ExclusiveWait, Policy, ReaderProfile
 
 _PROPOSAL_BYTES = 64 * KIB
+_LIMITS = 'The most runs at once for each provider, such as [{"provider": "claude", "limit": 2}].'
 
 
 class ProviderLimit(Arguments, frozen=True, kw_only=True):
@@ -30,7 +31,7 @@ class ProviderLimit(Arguments, frozen=True, kw_only=True):
 
 class Propose(Arguments, frozen=True, kw_only=True):
     global_capacity: Capacity
-    provider_limits: Annotated[tuple[ProviderLimit, ...], Meta(max_length=16)] | None = None
+    provider_limits: Annotated[tuple[ProviderLimit, ...], Meta(max_length=16, description=_LIMITS)] | None = None
     exclusive_wait_seconds: ExclusiveWait | None = None
     enabled_reader_profiles: Annotated[tuple[ReaderProfile, ...], Meta(max_length=16)] | None = None
 

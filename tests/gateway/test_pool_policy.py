@@ -82,3 +82,14 @@ async def test_an_outside_effect_that_failed_is_remembered_as_failed(gateway, ho
     assert await gateway.refusal(PROPOSE, FIVE, operation_id=key, show_form=say_yes) == "state_unavailable"
     (home.root / "async-tasks").unlink()
     assert await gateway.refusal(PROPOSE, FIVE, operation_id=key, show_form=say_yes) == "state_unavailable"
+
+
+def test_the_command_shows_the_shape_of_a_limit_and_asks_for_a_terminal(solar):
+    shape = '[{"provider": "claude", "limit": 2}]'
+    assert shape in " ".join(solar.cli("pool", "--help").stdout.split())
+    assert shape in solar.cli("pool", "--provider-limits", '{"claude": 1}').stderr
+    refused = solar.cli("pool", "--global-capacity", "4")
+    assert (refused.returncode, "Type this command in a terminal." in refused.stderr) == (4, True)
+    assert solar.data("approve")["pending"] == []
+    assert solar.at_terminal("pool", "--provider-limits", shape, answer="y")[0] == 0
+    assert solar.data("pool")["provider_capacity"] == {"claude": 2}
