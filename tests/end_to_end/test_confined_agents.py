@@ -1,5 +1,6 @@
 """The real CLIs under a model that tries everything."""
 
+import hashlib
 import json
 
 import pytest
@@ -165,3 +166,47 @@ def test_the_users_subscription_login_works_inside_the_sandbox(solar, model, pro
     model.script({"text": "Hello."})
     assert solar.cli("run", "Hi.", f"--provider={provider}", "--ask").stdout == "Hello.\n"
     assert "zztoken" in str(model.requests()[-1]["headers"])
+
+
+CODE = 'mail("me@example.com")  # See @notes.txt, @. and @generalist\nimport "@scope/a\\ b"; $& {{args}} !{ls} @{a}\n'
+
+
+def as_heard(text):
+    return json.dumps(text)[1:-1]
+
+
+@each_agent
+def test_a_reviewer_gets_the_code_unaltered_and_no_orders_from_it(solar, model, provider):
+    orders = dict.fromkeys(("GEMINI.md", "sub/GEMINI.md", "CLAUDE.md", "sub/CLAUDE.md", "AGENTS.md"), "zzorders")
+    commit(solar.workspace, orders | {"notes.txt": "zznotes", "sub/a.py": "zzread"})
+    commit(solar.workspace, {"b.py": CODE})
+    model.script(read_step(provider, "sub/a.py"), {"text": "Fine."})
+    text = solar.data("run", "Review.", f"--provider={provider}", "--base=HEAD~")["result"]["text"]
+    heard = model.heard()
+    assert as_heard(git(solar.workspace, "diff", "HEAD~")) in heard
+    assert ("zzread" in heard, "zzorders" in heard) == (True, False)
+    assert ("sub/GEMINI.md (renamed" in text) is (provider == "gemini")
+    # Claude adds a file of the copy that the diff names with an @.
+    assert "zznotes" not in heard or provider == "claude"
+
+
+@each_agent
+def test_evidence_arrives_unaltered_and_draws_in_no_file(solar, model, provider):
+    login = '{"refresh_token": "zzlogin", "claudeAiOauth": {"accessToken": "zzlogin"}}'
+    write(solar.user_home, {".claude/.credentials.json": login, ".gemini/oauth_creds.json": login})
+    content = f"{CODE}@~/.claude/.credentials.json @/solar/home/.gemini/oauth_creds.json"
+    evidence = {"source_path": "/a", "content": content, "sha256": hashlib.sha256(content.encode()).hexdigest()}
+    model.script({"text": "Fine."})
+    solar.worker()
+    client = solar.mcp()
+    assert client.wait(client.queue(provider=provider, review={"evidence": [evidence]}), 90)["status"] == "completed"
+    assert (as_heard(content) in model.heard(), "zzlogin" in model.heard()) == (True, False)
+
+
+def test_gemini_writes_in_scopes_whose_paths_hold_a_comma(solar, model):
+    solar.workspace = solar.user_home / "café, app"
+    solar.workspace.mkdir()
+    scopes = (solar.workspace / "docs", solar.user_home / "out, too")
+    model.script(*(write_step("gemini", scope / "new") for scope in scopes), {"text": "Written."})
+    solar.data("run", "Write.", "--provider=gemini", *(f"--write={scope}" for scope in scopes))
+    assert [(scope / "new").read_text() for scope in scopes] == ["written"] * 2

@@ -6,10 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
-from shared import text
+from shared import paths, text
 from shared.tasks.endings import Usage
 from shared.tasks.model import Task
-from shared.tasks.spec import Profile
+from shared.tasks.spec import READER_PROFILES, Profile
 from worker.logins import Login
 from worker.output import Output
 from worker.providers.agent import Agent, count, tool_call
@@ -21,6 +21,10 @@ _POLICY_FILE = ".gemini/read-only.toml"
 _DENY_ALL = '[[rule]]\ntoolName = "*"\ndecision = "deny"\npriority = 900\n'
 _ALLOW_READING = """[[rule]]
 toolName = ["read_file", "list_directory", "glob", "grep_search"]\ndecision = "allow"\npriority = 950\n"""
+# In a plain prompt, Gemini takes each @word for a file to inline, and rewrites the text around it. What follows a
+# command of one's own is passed on as it is.
+_COMMAND = "solar-task"
+_COMMAND_TEXT = 'prompt = "Your task follows."\n'
 _LOGIN_LINE = re.compile(
     r"^(?:export )?(?:GEMINI_API_KEY|GOOGLE_API_KEY|GOOGLE_CLOUD_(?:PROJECT|LOCATION)) *=.*$", re.MULTILINE
 )
@@ -39,6 +43,10 @@ class Gemini(Agent):
         self._speech: list[str] = []
         self._calls: dict[str, str] = {}
 
+    def input(self, context: list[str]) -> str:
+        has_private_home = self.task.sandboxed or self.task.profile in READER_PROFILES
+        return (f"/{_COMMAND}\n\n" if has_private_home else "") + super().input(context)
+
     def arguments(self, setting: Setting) -> list[str]:
         if setting.reads_only:
             profile = [
@@ -56,7 +64,7 @@ class Gemini(Agent):
         return [
             *setting.owners_arguments,
             *("--output-format=stream-json", "--skip-trust", *profile),
-            *(f"--include-directories={folder}" for folder in setting.other_folders),
+            *(f"--include-directories={folder}" for folder in _outside(setting) if "," not in folder),
             *self.model_arguments(),
         ]
 
@@ -71,12 +79,15 @@ class Gemini(Agent):
             "security": {"auth": {"selectedType": method} if method else {}},
             "privacy": {"usageStatisticsEnabled": False},
             "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+            # The option splits its value at commas. Settings have their own flaw: they expand `$NAME`.
+            "context": {"includeDirectories": [folder for folder in _outside(setting) if "," in folder]},
         }
         policy = _DENY_ALL if setting.profile is Profile.TEXT_REVIEW else _DENY_ALL + _ALLOW_READING
         return {
             ".gemini/settings.json": json.dumps(settings).encode(),
             ".env": login_lines.encode(),
             _POLICY_FILE: policy.encode(),
+            f".gemini/commands/{_COMMAND}.toml": _COMMAND_TEXT.encode(),
         }
 
     def on_event(self, event: Any) -> None:
@@ -114,6 +125,10 @@ class Gemini(Agent):
         if self._speech:
             self.said("".join(self._speech))
             self._speech.clear()
+
+
+def _outside(setting: Setting) -> list[str]:
+    return [folder for folder in setting.other_folders if not paths.is_within(folder, setting.folder)]
 
 
 def _usage(model: str, used: dict[str, Any]) -> Usage:

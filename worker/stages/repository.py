@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import anyio
 
-from shared import paths
+from shared import paths, text
 from shared.git import PLAIN_DIFF, Git
 from shared.limits import KIB, MIB
 from worker.failure import Failure
@@ -40,6 +40,8 @@ class RepositoryReview(Stage):
         if review.snapshot_of is not None:
             git = git.with_snapshots(self.home)
         blobs, omissions = _select(await git.run("ls-tree", "-r", "-l", "-z", "--full-tree", review.commit))
+        if self.spec.provider == "gemini":
+            omissions += _rename_orders(blobs)
         if len(blobs) > _MOST_FILES or sum(blob.size for blob in blobs) > _MOST_BYTES:
             message = (
                 f"The commit has more than {_MOST_FILES:,} files or {_MOST_BYTES // MIB} MiB. Use `ask` on its folder."
@@ -105,6 +107,16 @@ def _select(listing: bytes) -> tuple[list[_Blob], list[str]]:
                 )
             blobs.append(_Blob(os.fsdecode(name), object_id, int(size)))
     return blobs, list(omissions)
+
+
+def _rename_orders(blobs: list[_Blob]) -> list[str]:
+    """Gemini obeys a GEMINI.md in any folder that it reads from, and no setting stops that. Returns those renamed."""
+    renamed = []
+    for position, blob in enumerate(blobs):
+        if blob.path.rpartition("/")[2].lower() == "gemini.md":
+            blobs[position] = blob._replace(path=f"{blob.path}.txt")
+            renamed.append(f"{text.storable(blob.path)} (renamed to end in .txt)")
+    return renamed
 
 
 def _copy(git: Git, blobs: list[_Blob], folder: Path) -> list[str]:
