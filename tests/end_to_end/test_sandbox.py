@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import random
 import shutil
 
 import psutil
@@ -13,6 +14,7 @@ from tests.support.installation import eventually, is_alive
 from tests.support.raw_client import ref
 from tests.support.repositories import commit, git, write
 from tests.support.stand_ins import prompt
+from worker.sandbox import git_config
 
 pytestmark = pytest.mark.full
 
@@ -385,3 +387,14 @@ def test_evidence_may_be_an_excerpt_or_have_other_line_ends(solar, client):
     assert review("win.py", "b = 2\n") == "Reviewed only in part: win.py\n\nfine"
     assert review("long", "edge") == "Reviewed only in part: long\n\nfine"
     assert review("win.py", "b = 3\n") == review(".env", "KEY=z") == "review_input_mismatch"
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_replaced_config_keeps_each_needed_value_exactly_and_nothing_else(tmp_path, seed):
+    dice = random.Random(seed)
+    value = "".join(dice.choices('aé "\\\n\t#;[]=', k=20))
+    git(tmp_path, "config", "--file=config", "core.worktree", value)
+    git(tmp_path, "config", "--file=config", "core.sshCommand", f"{value}\n[extensions]\nzztoken = 1")
+    (kept,) = git_config.harmless([str(tmp_path / "config")]).values()
+    (tmp_path / "kept").write_bytes(kept)
+    assert git(tmp_path, "config", "--file=kept", "--list", "-z") == f"core.worktree\n{value}\0"
