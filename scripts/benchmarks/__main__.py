@@ -1,10 +1,10 @@
 import argparse
 import sys
 
-from benchmarks import confinement, gateway
+from benchmarks import confinement, gateway, queue
 from benchmarks.goals import Goals
 
-SUITES = {"gateway": gateway.measure, "confinement": confinement.measure}
+SUITES = {"gateway": gateway.measure, "queue": queue.measure, "confinement": confinement.measure}
 
 parser = argparse.ArgumentParser(prog="scripts/bench")
 parser.add_argument("--rounds", type=int, default=5)

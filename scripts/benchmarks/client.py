@@ -47,14 +47,13 @@ class Client:
             self._write({"jsonrpc": "2.0", "method": "notifications/initialized"})
         self.tools = self.request("tools/list", {})["tools"]
 
-    def send(self, method: str, params: dict[str, Any]) -> None:
-        self._write({"jsonrpc": "2.0", "id": next(self._ids), "method": method, "params": params | self._meta})
+    def send(self, method: str, params: dict[str, Any]) -> int:
+        request_id = next(self._ids)
+        self._write({"jsonrpc": "2.0", "id": request_id, "method": method, "params": params | self._meta})
+        return request_id
 
     def receive(self) -> Any:
-        reply = msgspec.json.decode(self.process.stdout.readline())
-        if "error" in reply or reply["result"].get("isError"):
-            raise RuntimeError(f"a call failed: {reply}")
-        return reply["result"]
+        return self._read()["result"]
 
     def request(self, method: str, params: dict[str, Any]) -> Any:
         self.send(method, params)
@@ -64,23 +63,27 @@ class Client:
         """The data of a call, saying yes to any form."""
         result = self.request("tools/call", call)
         if "requestState" in result:
-            answers = {key: {"action": "accept", "content": {"approve": True}} for key in result["inputRequests"]}
-            result = self.request(
-                "tools/call", call | {"requestState": result["requestState"], "inputResponses": answers}
-            )
+            result = self.request("tools/call", consenting(call, result))
         return result["structuredContent"]["data"]
 
     def queue(self, **fields: object) -> Any:
         """A task that is free to run."""
-        task = self.data(execute("task.create", {"title": "t", "instructions": "true", "queue": True} | fields))
-        reference = {"task_id": task["task_id"], "expected_row_version": task["row_version"]}
-        return self.data(execute("task.authorize_run", reference)) if task["awaiting_approval"] else task
+        task = self.data(create(**fields))
+        return self.data(authorize(task)) if task["awaiting_approval"] else task
 
     def result(self, task: Any) -> Any:
-        result = self.data(execute("task.wait", {"task_id": task["task_id"]}))["result"]
-        if result is None or result["outcome"] != "completed":
-            raise RuntimeError(f"a task did not complete: {result}")
-        return result
+        return completed(self.data(wait(task)))
+
+    def call_all(self, calls: list[dict[str, Any]], in_flight: int = 32) -> list[Any]:
+        """The results, in the order of the calls."""
+        request_ids, replies = [], []
+        for index, call in enumerate(calls):
+            if index >= in_flight:
+                replies.append(self._read())
+            request_ids.append(self.send("tools/call", call))
+        replies += [self._read() for _ in calls[:in_flight]]
+        results = {reply["id"]: reply["result"] for reply in replies}
+        return [results[request_id] for request_id in request_ids]
 
     def median_microseconds(self, calls: list[dict[str, Any]]) -> float:
         times = []
@@ -100,7 +103,15 @@ class Client:
             self.receive()
         return len(calls) / (time.perf_counter() - started)
 
+    def _read(self) -> Any:
+        assert self.process.stdout is not None
+        reply = msgspec.json.decode(self.process.stdout.readline())
+        if "error" in reply or reply["result"].get("isError"):
+            raise RuntimeError(f"a call failed: {reply}")
+        return reply
+
     def _write(self, message: object) -> None:
+        assert self.process.stdin is not None
         self.process.stdin.write(msgspec.json.encode(message) + b"\n")
         self.process.stdin.flush()
 
@@ -116,6 +127,31 @@ def connect(command: list[str], environment: dict[str, str], era: str) -> Iterat
 
 def execute(operation: str, arguments: dict[str, Any], **beside: object) -> dict[str, Any]:
     return {"name": "solar_execute", "arguments": {"operation": operation, "arguments": arguments, **beside}}
+
+
+def create(**fields: object) -> dict[str, Any]:
+    return execute("task.create", {"title": "t", "instructions": "true", "queue": True} | fields)
+
+
+def authorize(task: Any) -> dict[str, Any]:
+    return execute("task.authorize_run", {"task_id": task["task_id"], "expected_row_version": task["row_version"]})
+
+
+def consenting(call: dict[str, Any], form: Any) -> dict[str, Any]:
+    """The call again, with a yes to the form that it was answered with."""
+    answers = {key: {"action": "accept", "content": {"approve": True}} for key in form["inputRequests"]}
+    return call | {"requestState": form["requestState"], "inputResponses": answers}
+
+
+def wait(task: Any) -> dict[str, Any]:
+    return execute("task.wait", {"task_id": task["task_id"]})
+
+
+def completed(waited: Any) -> Any:
+    """The result in the data of a wait. A run that failed must not pass for a fast one."""
+    if waited["result"] is None or waited["result"]["outcome"] != "completed":
+        raise RuntimeError(f"a task did not complete: {waited}")
+    return waited["result"]
 
 
 def search(**arguments: object) -> dict[str, Any]:

@@ -26,7 +26,8 @@ class Goal:
             verdict = "met" if (ratio >= self.ratio if is_rate else ratio <= self.ratio) else "MISSED"
         if self.margin is not None:
             target, verdict = f"+{self.margin:g} {self.unit}", "met" if ours - theirs < self.margin else "MISSED"
-        return self.work, self._figure(ours), self.peer, self._figure(theirs), f"{ratio:.2f}", target, verdict
+        shown = f"{ratio:.{3 if ratio < 0.1 else 2}f}"
+        return self.work, self._figure(ours), self.peer, self._figure(theirs), shown, target, verdict
 
     def _figure(self, value: float) -> str:
         return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f} {self.unit}"

@@ -1,0 +1,38 @@
+"""Other people's programs, to measure against: installed apart from Solar, and run with no network."""
+
+import os
+import subprocess
+import sys
+import venv
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+_VENV = Path(__file__).resolve().parents[2] / ".venv-peers"
+_PYTHON = _VENV / "bin" / "python"
+
+
+@cache
+def python(*requirements: str) -> str:
+    """An interpreter that has these packages. PyPI is asked only for what is missing."""
+    if not _PYTHON.exists():
+        print(f"Setting up {_VENV} ...", file=sys.stderr)
+        venv.create(_VENV, clear=True, symlinks=True, with_pip=True)
+    pip = ["pip", "install", "--quiet", "--disable-pip-version-check", *requirements]
+    subprocess.run([_PYTHON, "-I", "-m", *pip], stdout=sys.stderr, check=True)
+    return str(_PYTHON)
+
+
+@contextmanager
+def start(command: list[str], home: str, **options: Any) -> Iterator[subprocess.Popen[bytes]]:
+    """A peer's process, in an environment built from nothing. It can reach Unix sockets, and no host."""
+    is_root = options.get("user", os.geteuid()) == 0
+    offline = ["unshare", "--net", *(() if is_root else ("--map-current-user",))]
+    environment = {"PATH": "/usr/bin:/bin", "HOME": home}
+    with subprocess.Popen([*offline, *command], env=environment, cwd=home, **options) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
