@@ -11,7 +11,7 @@ from shared.tasks.model import Task
 from shared.tasks.runs import Run
 from worker.failure import Failure
 from worker.providers.base import Provider
-from worker.transcripts import is_plain_id
+from worker.transcripts import fork, is_plain_id, put_back
 
 _INTERRUPTED = "A usage limit interrupted you. Go on from where you were, and repeat nothing that is done. The task:"
 
@@ -36,6 +36,8 @@ class Conversation:
             self._root = root.resolve()
         can_resume = transcripts is not None or private_home is None
         earlier = await store.read(_interrupted, task) if task.deferrals and can_resume else None
+        # In the user's own home the transcript is shared: with the user, and with other follow-ups of the same run.
+        forks = earlier is None and private_home is None
         if earlier is not None:
             context.append(_INTERRUPTED)
         elif task.spec.continues is not None:
@@ -43,7 +45,7 @@ class Conversation:
             if earlier is None:
                 raise Failure("conversation_unavailable", "The earlier task left no conversation that can be resumed.")
         if earlier is not None:
-            await anyio.to_thread.run_sync(self._resume, earlier)
+            await anyio.to_thread.run_sync(self._resume, earlier, forks)
 
     async def keep(self) -> None:
         """Call this once the run's processes are gone."""
@@ -52,18 +54,23 @@ class Conversation:
             keeping = self._home.run_conversation(self._run_id)
             await anyio.to_thread.run_sync(transcripts.keep, self._root, checkpoint.conversation_id, keeping)
 
-    def _resume(self, earlier: Run) -> None:
+    def _resume(self, earlier: Run, forks: bool) -> None:
         self.id = earlier.conversation_id or ""
         if not is_plain_id(self.id):
             raise Failure("conversation_unavailable", "The earlier run's conversation has no usable id.")
         transcripts, keeping = self._provider.transcripts, self._home.run_conversation(earlier.id)
-        if transcripts and self._root:
-            copy = transcripts.find(keeping, self.id)
-            self.transcript = (
-                transcripts.put_back(copy, keeping, self._root) if copy else transcripts.find(self._root, self.id)
-            )
-            if self.transcript is not None:
-                self._provider.resumes(self.transcript)
+        if not (transcripts and self._root):
+            return
+        source = keeping if transcripts.find(keeping, self.id) else self._root
+        if (found := transcripts.find(source, self.id)) is None:
+            raise Failure("conversation_unavailable", "The earlier run's transcript is gone. Start a new task.")
+        if not transcripts.must_be_put_back:
+            self.transcript = found
+        elif forks:
+            self.id, self.transcript = fork(found, self.id, self._root / found.parent.relative_to(source))
+        else:
+            self.transcript = put_back(found, self._root / found.relative_to(source))
+        self._provider.resumes(self.transcript)
 
 
 def _interrupted(tx: Tx, task: Task) -> Run | None:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from shared import files
+from shared import files, ids
 
 
 class Transcripts(Struct, frozen=True):
@@ -40,14 +40,21 @@ class Transcripts(Struct, frozen=True):
                 (copy := keeping / transcript.relative_to(root)).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(transcript, copy)
 
-    def put_back(self, copy: Path, keeping: Path, root: Path) -> Path:
-        """Returns the transcript that the CLI will read. One that the user has gone on with is left as it is."""
-        if not self.must_be_put_back:
-            return copy
-        target, content = root / copy.relative_to(keeping), copy.read_bytes()
-        if not target.exists() or content.startswith(target.read_bytes()):
-            files.replace(target, content)
-        return target
+
+def put_back(copy: Path, target: Path) -> Path:
+    """A transcript that the user has gone on with is left as it is."""
+    content, present = copy.read_bytes(), target.read_bytes() if target.exists() else b""
+    if content != present and content.startswith(present):
+        files.replace(target, content)
+    return target
+
+
+def fork(transcript: Path, conversation_id: str, folder: Path) -> tuple[str, Path]:
+    """The same conversation under a new id, so that going on with it leaves the earlier one as it was."""
+    new_id = ids.ordered_id()
+    target = folder / transcript.name.replace(conversation_id, new_id)
+    files.replace(target, transcript.read_bytes().replace(f'"{conversation_id}"'.encode(), f'"{new_id}"'.encode()))
+    return new_id, target
 
 
 def is_plain_id(conversation_id: str) -> bool:

@@ -1,9 +1,10 @@
-"""A task's git worktree, under `SOLAR_HOME`, and its branch, `solar/ID`.
+"""A task's git worktree, under `SOLAR_HOME`, and its branches: `solar/ID`, then `solar/ID-2` and so on.
 
 The run could write anything in the worktree, its `.git` file included, so git is always told where the repository is.
 """
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
@@ -24,28 +25,34 @@ class Worktree:
     def __init__(self, repository: Git, task: Task, home: Home) -> None:
         self.repository = repository
         self.path = home.worktrees / task.id
-        self.branch = f"solar/{task.id}"
-        self._ref = f"refs/heads/{self.branch}"
+        self._task = task
         self._git_dir = repository.common_dir / "worktrees" / task.id
-        self._message = task.title
-        continues = task.spec.continues
-        self._continued_ref = f"refs/heads/solar/{continues.task_id}" if continues else None
+        self.branch = _branch(task.id, 1)
         # Git trips over a worktree that another git is still making.
         self._lock = home.locks / "worktrees"
 
     @classmethod
     async def of(cls, task: Task, home: Home) -> Self:
-        return cls(await Git.around(task.spec.folder), task, home)
+        worktree = cls(await Git.around(task.spec.folder), task, home)
+        worktree.branch = _branch(task.id, max(await worktree._numbers(), default=1))
+        return worktree
 
-    async def open(self) -> str:
-        """Check out the branch, and return the commit at which it left HEAD's history.
+    @property
+    def _ref(self) -> str:
+        return f"refs/heads/{self.branch}"
 
-        A new one is made from HEAD or, for a follow-up, from the branch of the task that it continues.
+    async def open(self, *, afresh: bool, origin: str | None) -> str:
+        """Check out the task's latest branch, and return the commit at which it left HEAD's history.
+
+        If it has none, or is to start `afresh`, one is made from the branch `origin` if that exists, or else from HEAD.
         """
         await self._retire()
+        if afresh:
+            await self._drop_merged()
+            self.branch = _branch(self._task.id, max(await self._numbers(), default=0) + 1)
         is_new = await self.repository.commit_of(self._ref) is None
-        origin = (self._continued_ref and await self.repository.commit_of(self._continued_ref)) or "HEAD"
-        start = ("--no-track", "-b", self.branch, str(self.path), origin) if is_new else (str(self.path), self.branch)
+        first = (origin and await self.repository.commit_of(f"refs/heads/{origin}")) or "HEAD"
+        start = ("--no-track", "-b", self.branch, str(self.path), first) if is_new else (str(self.path), self.branch)
         async with locks.hold_when_free(self._lock):
             await self.repository.run("worktree", "add", "--force", "--no-checkout", *start)
         git = await self._git()
@@ -58,7 +65,7 @@ class Worktree:
         git = await self._git()
         tip = await git.commit_of(self._ref) or base
         snapshot = await git.snapshot()
-        commit = await git.commit(snapshot.tree, tip, self._message)
+        commit = await git.commit(snapshot.tree, tip, self._task.title)
         await git.run("update-ref", self._ref, commit)
         await git.run("update-ref", "--no-deref", "HEAD", commit)
         await git.run("read-tree", "--reset", commit)
@@ -69,10 +76,21 @@ class Worktree:
         return Changes(self.branch, str(self.path), base, commit, summary or "No changes.")
 
     async def remove(self) -> None:
-        """Remove the worktree, and the branch too if HEAD has all of it."""
+        """Remove the worktree, and each branch that HEAD has all of."""
         await self._retire()
-        if await self.repository.find("merge-base", "--is-ancestor", self._ref, "HEAD") is not None:
-            await self.repository.find("branch", "--delete", self.branch)
+        await self._drop_merged()
+
+    async def _drop_merged(self) -> None:
+        for number in await self._numbers("--merged=HEAD"):
+            # Git refuses one that the user has checked out.
+            await self.repository.find("branch", "--delete", _branch(self._task.id, number))
+
+    async def _numbers(self, *conditions: str) -> list[int]:
+        """Of the task's branches."""
+        first = f"refs/heads/{_branch(self._task.id, 1)}"
+        listed = await self.repository.text("for-each-ref", "--format=%(refname)", *conditions, f"{first}*")
+        found = (re.fullmatch(rf"{first}(?:-([0-9]+))?", ref) for ref in listed.splitlines())
+        return [int(match[1] or 1) for match in found if match]
 
     async def _retire(self) -> None:
         """Remove the folder, if there is one, having first put on some branch whatever it alone holds."""
@@ -86,9 +104,9 @@ class Worktree:
             if await git.find("symbolic-ref", "--quiet", "HEAD") == self._ref:
                 await self.commit(head)  # Its run was cut short.
             else:
-                kept = await git.commit(snapshot.tree, head, self._message)
+                kept = await git.commit(snapshot.tree, head, self._task.title)
                 if not await git.text("for-each-ref", "--count=1", "--contains", kept, "refs/heads"):
-                    await git.run("update-ref", f"{self._ref}-{kept[:8]}", kept)
+                    await git.run("update-ref", f"{self._ref}-kept-{kept[:8]}", kept)
             if stranded := await self._stranded(git, snapshot):
                 message = f"{self.path} holds what Solar cannot commit. Save that, then remove the folder:\n{stranded}"
                 raise Failure("worktree_failed", message)
@@ -137,3 +155,7 @@ class Worktree:
     def inside(self, path: str) -> str:
         """The worktree's counterpart of a path in the user's checkout."""
         return str(self.path / Path(path).relative_to(self.repository.root))
+
+
+def _branch(task_id: str, number: int) -> str:
+    return f"solar/{task_id}" if number == 1 else f"solar/{task_id}-{number}"

@@ -1,5 +1,6 @@
 """`solar backup`, `solar restore` and `solar resume`."""
 
+import subprocess
 import sys
 from pathlib import Path
 
@@ -13,7 +14,8 @@ from gateway.cli.options import Command
 from gateway.cli.session import Session, in_session
 from gateway.operations.resume import Resumed
 from gateway.restore import Restored
-from shared import backups, clock
+from gateway.service.start_worker import worker_command
+from shared import backups, clock, locks
 from shared.errors import Code, Refusal
 from shared.home import Home
 from shared.invocation import solar
@@ -25,8 +27,8 @@ class BackedUp(Struct):
 
 
 @click.command(cls=Command)
-@click.argument("path", required=False, type=click.Path(path_type=Path))
-def backup(path: Path | None) -> None:
+@click.argument("path", required=False, type=click.Path())
+def backup(path: str | None) -> None:
     """Copy the store while it is in use, to the file or folder PATH; by default, to SOLAR_HOME/backups.
 
     The copy has tasks, results and the audit. It has no settings, secrets, logs or worktrees.
@@ -35,8 +37,9 @@ def backup(path: Path | None) -> None:
     def act(home: Home) -> BackedUp:
         if not home.database.exists() or not home.database.stat().st_size:
             raise Refusal(Code.BACKUP_FAILED, f"There is nothing in {home.root} to back up yet.")
-        is_named = path is not None and not path.is_dir()
-        target = path if path and is_named else backups.path_for(path or home.backups, "manual", clock.now())
+        target = Path(path or home.backups)
+        if not path or path.endswith("/") or target.is_dir():
+            target = backups.path_for(target, "manual", clock.now())
         backups.take(home, target)
         return BackedUp(str(target.absolute()), target.stat().st_size)
 
@@ -54,6 +57,9 @@ def restore(path: Path) -> None:
     def act(home: Home) -> Restored:
         if not path.is_file():
             raise Refusal(Code.BACKUP_INVALID, f"There is no such file. The worker's backups are in {home.backups}.")
+        # What a dead worker left running is known only to the store that is about to be replaced.
+        if home.database.exists() and not locks.is_held(home.worker_lock):
+            subprocess.run(worker_command("recover"), capture_output=True, check=False)
         return gateway.restore.restore(home, path)
 
     session.answer(act, _show_restored)

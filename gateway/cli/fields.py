@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 from gateway.arguments import schema_of
+from gateway.operations.zones import zone_named
 
 _METAVARS = {"integer": "N", "number": "N", "object": "JSON", "array": "JSON"}
 _TITLE_CHARS = 80
@@ -45,12 +46,23 @@ def _split(context: click.Context, option: click.Parameter, values: tuple[str, .
 
 
 def schedule_arguments(given: dict[str, Any]) -> dict[str, Any]:
-    """A person who names no zone for a date means their own."""
+    """A date that names no zone is in the schedule's, or else in the person's own."""
     given = dict(given)
     for name in ("run_at", "starts_at"):
-        with suppress(ValueError, OverflowError):
-            if given.get(name):
-                given[name] = datetime.fromisoformat(given[name]).astimezone().isoformat()
+        if not given.get(name):
+            continue
+        try:
+            moment = datetime.fromisoformat(given[name])
+        except ValueError:
+            hint = "--" + name.replace("_", "-")
+            raise click.BadParameter("give a date and a time, such as '2027-01-31 18:00'.", param_hint=hint) from None
+        if moment.tzinfo is None:
+            zone = zone_named(given.get("scheduled_timezone"))
+            moment = moment.replace(tzinfo=zone)
+            # So that it is shown back as it was typed. `starts_at` must not change a stored recurrence's zone.
+            if name == "run_at":
+                given["scheduled_timezone"] = zone.key
+        given[name] = moment.isoformat()
     return given
 
 

@@ -14,7 +14,7 @@ from shared.invocation import solar
 from shared.limits import MIB
 from shared.store import Filter, Tx
 from shared.store.schema import VERSION
-from shared.tasks import rows, runs, usage_limits
+from shared.tasks import dependencies, rows, runs, usage_limits
 from shared.tasks.model import Hold, Task
 from shared.tasks.states import Status
 from shared.workers import Worker
@@ -70,7 +70,7 @@ def health(tx: Tx, call: Call) -> Health:
         _worker(tx, call, worker, counts),
         _sandbox(worker),
         _providers(tx, call, worker),
-        _queue(tx, call, oldest),
+        _queue(tx, call, oldest, counts[Status.QUEUED]),
         Component(
             "continuity",
             "problem" if continuity.unresolved else "ok",
@@ -138,15 +138,19 @@ def _providers(tx: Tx, call: Call, worker: Worker | None) -> Component:
     return Component("providers", "problem" if limited else "ok" if worker else "idle", "; ".join([found, *limits]))
 
 
-def _queue(tx: Tx, call: Call, oldest: Task | None) -> Component:
+def _queue(tx: Tx, call: Call, oldest: Task | None, queued: int) -> Component:
     if restores.is_paused(tx):
         return Component("queue", "problem", f"paused by a restore; `{solar()} resume` lets tasks run again")
     where = Filter().add("held_until IS NOT NULL AND held_by = ?", Hold.PRE_START)
     where.add("workspace || '' = ?", call.visible_workspace)
     if stuck := rows.TASKS.first(tx, str(where), *where.parameters):
         return Component("queue", "problem", f"a pre_start hook refuses task {stuck.id[:8]}; see its history")
+    if stalled := dependencies.stalled(tx, call.visible_workspace):
+        waiting, awaited = (task_id[:8] for task_id in stalled)
+        return Component("queue", "problem", f"task {waiting} depends on task {awaited}, which is not queued")
     if oldest is None:
-        return Component("queue", "ok", "nothing waits")
+        held = f"{queued:,} queued, waiting for a time, a usage limit or another task"
+        return Component("queue", "ok", held if queued else "nothing waits")
     what_for = "consent" if oldest.waiting_since else "a place"
     return Component(
         "queue", "ok", f"task {oldest.id[:8]} has waited for {what_for} since {clock.in_words(_since(oldest))}"

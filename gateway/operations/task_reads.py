@@ -165,9 +165,11 @@ async def wait(store: Store, args: Wait, call: Call) -> Waited:
         after_attempt=result.attempt if result else seen,
         result=result,
     )
-    if result is None and _is_under_way(task) and task.held_until is None and call.worker_running:
+    if result is None and task.status is Status.QUEUED and task.held_until is None:
         blocker = await store.read(blocker_of, task, call)
-        waited.next = f"{blocker.detail} {waited.next}" if blocker else waited.next
+        # Those two are in `next` already.
+        if blocker and blocker.reason not in ("awaiting_approval", "no_worker"):
+            waited.next = f"{blocker.detail} {waited.next}"
     return waited
 
 

@@ -3,7 +3,6 @@
 import itertools
 from datetime import UTC, datetime
 from typing import Annotated, Any, Self
-from zoneinfo import ZoneInfo
 
 import msgspec
 from cronsim import CronSim, CronSimError
@@ -11,6 +10,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 
 from gateway.arguments import Arguments
 from gateway.operations.fields import Moment, between, line
+from gateway.operations.zones import zone_named
 from shared.clock import Instant, to_datetime
 from shared.errors import Code, Refusal
 from shared.tasks.model import Task
@@ -96,21 +96,12 @@ def _normalised(fields: dict[str, Any]) -> dict[str, Any]:
             fields[name] = moment.astimezone(UTC)
     if cron := fields.get("cron"):
         fields["cron"] = _MACROS.get(cron.strip().lower()) or " ".join(cron.split())
-        fields["scheduled_timezone"] = fields["scheduled_timezone"] or _machines_zone()
+        fields["scheduled_timezone"] = zone_named(fields["scheduled_timezone"]).key
     if time := fields.get("scheduled_time"):
         fields["scheduled_time"] = time.zfill(5)
     if weekdays := fields.get("scheduled_weekdays"):
         fields["scheduled_weekdays"] = tuple(sorted(set(weekdays)))
     return fields
-
-
-def _machines_zone() -> str:
-    import tzlocal
-
-    try:
-        return tzlocal.get_localzone_name() or "UTC"
-    except (OSError, KeyError, ValueError):
-        raise _invalid("scheduled_timezone: required, because this machine's zone has no name.") from None
 
 
 def _check(schedule: Schedule, now: Instant) -> None:
@@ -135,21 +126,12 @@ def _check(schedule: Schedule, now: Instant) -> None:
     ):
         if is_wrong:
             raise _invalid(hint)
-    if schedule.scheduled_timezone is not None and not _is_zone(schedule.scheduled_timezone):
-        raise _invalid("scheduled_timezone: an IANA zone, such as Europe/Madrid or UTC.")
+    if schedule.scheduled_timezone is not None:
+        zone_named(schedule.scheduled_timezone)
     if schedule.cron is not None:
         _check_cron(schedule.cron)
         if schedule.first(now, None) == NEVER:
             raise _invalid("cron: no date ever matches it.")
-
-
-def _is_zone(name: str) -> bool:
-    try:
-        ZoneInfo(name)
-    except (OSError, KeyError, ValueError):
-        return False
-    # The system also has files, such as `localtime`, whose meaning can change.
-    return name[0].isupper()
 
 
 def _check_cron(expression: str) -> None:

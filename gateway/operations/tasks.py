@@ -57,6 +57,8 @@ class Update(SpecFields, frozen=True, kw_only=True):
 
 class Updated(TaskState, kw_only=True):
     approval_withdrawn: bool
+    # Queued tasks that depend on this one, and that the edit took back to draft.
+    dependents_withdrawn: list[str]
     schedule: ScheduleView | None
 
 
@@ -135,9 +137,19 @@ def update(tx: Tx, args: Prepared[Update, Settings], call: Call) -> Updated:
     task = _at_version(tx, args.given, call)
     spec = spec_of(tx, args, task.spec, task.workspace, call, task)
     content = Content(args.given.title or task.title, args.given.instructions or task.instructions, spec)
+    dependents = dependencies.queued_downstream(tx, task)
     edited = lifecycle.edit(tx, task, content, call.site(tx), call)
     withdrawn = task.status is Status.QUEUED and edited.status is Status.DRAFT
-    return Updated.of(edited, call, approval_withdrawn=withdrawn, schedule=ScheduleView.of(edited, call.now))
+    updated = Updated.of(
+        edited,
+        call,
+        approval_withdrawn=withdrawn,
+        dependents_withdrawn=dependents if edited.digest != task.digest else [],
+        schedule=ScheduleView.of(edited, call.now),
+    )
+    if updated.dependents_withdrawn:
+        updated.next += f" The queued tasks that depend on it ({len(dependents)}) are back in draft, and need that too."
+    return updated
 
 
 @operation("task.schedule", Authority.CLIENT, refusals=(*_EDITING, Code.SCHEDULE_INVALID, Code.DEPENDENCY_INVALID))

@@ -7,11 +7,11 @@ import msgspec
 
 from shared.act import Act
 from shared.errors import Code, Refusal
-from shared.store import Tx
+from shared.store import Filter, Tx
 from shared.tasks import rows, states
 from shared.tasks.model import Task
 from shared.tasks.spec import Dependency, Spec
-from shared.tasks.states import Event
+from shared.tasks.states import Event, Status
 
 
 def on(tx: Tx, others: Iterable[Task], dependent: Task | None) -> tuple[Dependency, ...]:
@@ -54,6 +54,25 @@ def unmet(tx: Tx, task: Task) -> Task | None:
 
 def dependents(tx: Tx, task: Task) -> list[Task]:
     return rows.TASKS.all(tx, "WHERE id IN (SELECT dependent_id FROM task_dependents WHERE task_id = ?)", task.id)
+
+
+def queued_downstream(tx: Tx, task: Task) -> list[str]:
+    """The queued tasks that wait for this one, however indirectly."""
+    others = (rows.get(tx, task_id) for task_id in _downstream(tx, task.id) if task_id != task.id)
+    return [other.id for other in others if other.status is Status.QUEUED]
+
+
+def stalled(tx: Tx, workspace: str | None) -> tuple[str, str] | None:
+    """The ids of a queued task, and of one that it waits for but that nobody has queued."""
+    where = Filter().add("awaited.status IN ('draft', 'planned') AND waiting.status = 'queued'")
+    where.add("waiting.workspace || '' = ?", workspace)
+    found = tx.rows(
+        f"""SELECT waiting.id, awaited.id FROM tasks AS awaited
+            JOIN task_dependents ON task_id = awaited.id JOIN tasks AS waiting ON waiting.id = dependent_id
+            {where} LIMIT 1""",
+        *where.parameters,
+    )
+    return found[0] if found else None
 
 
 def _has_completed(task: Task) -> bool:

@@ -75,11 +75,13 @@ def plan(tx: Tx, task: Task, act: Act) -> Task:
 
 
 def approve(tx: Tx, task: Task, site: Site, act: Act) -> Task:
+    _require_unrevised(tx, task)
     return move(tx, task, Event.APPROVED, act, **_queueing(tx, task, site, act.now))
 
 
 def requeue(tx: Tx, task: Task, site: Site, act: Act) -> Task:
     """A batch keeps its reviewers' findings, if they have any, and repeats only its synthesis."""
+    _require_unrevised(tx, task)
     has_findings = any(child.status is Status.COMPLETED for child in rows.subtasks(tx, task))
     subtask_round = task.subtask_round if has_findings else None
     return move(tx, task, Event.REQUEUED, act, subtask_round=subtask_round, **_queueing(tx, task, site, act.now))
@@ -162,15 +164,23 @@ def _standing(task: Task, site: Site, now: Instant) -> dict[str, Any]:
     return msgspec.structs.asdict(assessment) | waiting
 
 
+def _require_unrevised(tx: Tx, task: Task) -> None:
+    if any(other.status in states.UNDER_WAY for other in rows.TASKS.all(tx, "WHERE revises_task_id = ?", task.id)):
+        raise Refusal(Code.TASK_STATE_REFUSED, "A revision of this task is under way. Cancel that one first.")
+
+
 def _queueing(tx: Tx, task: Task, site: Site, now: Instant) -> dict[str, Any]:
-    if task.revises_task_id and rows.get(tx, task.revises_task_id).status in states.UNDER_WAY:
+    source = rows.get(tx, task.revises_task_id) if task.revises_task_id else None
+    if source and source.status in states.UNDER_WAY:
         raise Refusal(Code.TASK_STATE_REFUSED, "The task that this one revises can still run. Cancel that one first.")
     occurrence = None
     # A one-off that failed has had its time, so a requeue means now.
     if (schedule := task.spec.schedule) and (schedule.recurring or task.status is not Status.ERROR):
         if 0 < schedule.recurring_max_runs <= task.completed_runs:
             raise Refusal(Code.SCHEDULE_INVALID, "recurring_max_runs: it has had that many runs already.")
-        occurrence = schedule.first(now, task.last_occurrence_at)
+        # A revision of a recurrence goes on from where that was, and repeats none of its occurrences.
+        inherited = source.last_occurrence_at if source and source.spec.recurrence and schedule.recurring else None
+        occurrence = schedule.first(now, task.last_occurrence_at or inherited)
         task = msgspec.structs.replace(task, occurrence_at=occurrence)
     afresh = {"approved_digest": task.digest, "failures_in_a_row": 0, "result_attempt": None}
     return afresh | occurrences.heading_for(occurrence, now) | _standing(task, site, now)

@@ -44,16 +44,25 @@ def blocker(tx: Tx, task: Task, now: Instant) -> Blocker | None:
     """The same conditions in words, whether or not a claim has come to them yet."""
     if restores.is_paused(tx):
         return Blocker("paused", f"Solar was restored from a backup, and waits for `{solar()} resume`.")
-    if task.waiting_since is not None:
+    other = dependencies.unmet(tx, task)
+    if task.waiting_since is not None and not (other and other.status in states.FINISHED):
         return Blocker("awaiting_approval", f"It needs a person's consent. {task.risk_reason}")
     if (due := task.pending_occurrence) is not None and due > now:
         return _held(Hold.SCHEDULE, due)
-    if other := dependencies.unmet(tx, task):
-        return Blocker(Hold.DEPENDENCY, f"A task that it depends on has the status {other.status}.", other.id)
+    if other:
+        return Blocker(Hold.DEPENDENCY, f"It depends on task {other.id[:8]}, which {_standing(other)}.", other.id)
     if resets_at := usage_limits.in_force(tx, now).get(task.spec.provider):
         return _held(Hold.USAGE_LIMIT, resets_at)
     is_held = task.held_by in _HOLDS and (task.held_until is None or task.held_until > now)
     return _held(task.held_by, task.held_until) if task.held_by and is_held else None
+
+
+def _standing(dependency: Task) -> str:
+    if dependency.status in states.FINISHED:
+        return f"did not complete: its status is {dependency.status}"
+    if dependency.status not in states.UNDER_WAY:
+        return "is not queued: task.approve queues that one"
+    return "waits for a person's consent" if dependency.waiting_since else f"is {dependency.status}"
 
 
 def _held(hold: Hold, until: Instant | None) -> Blocker:

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from shared import ids
-from tests.support.installation import eventually
+from tests.support.installation import eventually, is_alive
 from tests.support.raw_client import ref
 
 
@@ -113,3 +113,16 @@ def test_a_file_that_is_no_whole_backup_changes_nothing(solar):
     assert "backup_invalid" in solar.cli("restore", solar.root / "absent").stderr
     assert solar.sql("SELECT COUNT(*), (SELECT COUNT(*) FROM restores) FROM tasks") == [(1, 0)]
     assert not list(solar.home.glob(".*"))
+
+
+def test_a_restore_ends_what_a_dead_worker_left_running(solar):
+    solar.data("task", "create", "x", "--provider", "shell")
+    backup = solar.data("backup", f"{solar.root}/new/")["path"]
+    assert backup.startswith(f"{solar.root}/new/manual-")
+    worker, pid = solar.worker(), solar.root / "pid"
+    solar.mcp().authorized(f"echo $$ > {pid}; sleep 300")
+    eventually(lambda: pid.exists() and pid.read_text())
+    worker.kill()
+    worker.wait()
+    solar.data("restore", backup)
+    assert not is_alive(pid.read_text())

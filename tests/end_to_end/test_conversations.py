@@ -1,6 +1,7 @@
 """Follow-ups and usage limits, with the real agent CLIs."""
 
 import json
+import shutil
 import time
 from datetime import datetime
 
@@ -54,12 +55,16 @@ def test_a_follow_up_in_a_worktree_starts_from_the_earlier_branch(solar, model):
 def usage_limit(provider, resets_at):
     if provider == "codex":
         return {"status": 429, "error": {"type": "usage_limit_reached", "plan_type": "plus", "resets_at": resets_at}}
+    if provider == "gemini":
+        daily = {"@type": "type.googleapis.com/google.rpc.QuotaFailure", "violations": [{"quotaId": "RequestsPerDay"}]}
+        error = {"code": 429, "message": "You exceeded your current quota. Please retry in 2h.", "details": [daily]}
+        return {"status": 429, "error": error}
     limits = {"status": "rejected", "reset": str(resets_at), "representative-claim": "five_hour"}
     headers = {f"anthropic-ratelimit-unified-{name}": value for name, value in limits.items()}
     return {"status": 429, "error": {"type": "rate_limit_error", "message": "limit"}, "headers": headers}
 
 
-@pytest.mark.parametrize("provider", ["claude", "codex"])
+@pytest.mark.parametrize("provider", ["claude", "codex", "gemini"])
 def test_a_usage_limit_defers_the_task_to_its_reset_and_the_conversation_goes_on(solar, model, provider):
     # Only a subscription has such limits.
     solar.configure(agents.CONFIG.replace("ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN"))
@@ -79,4 +84,22 @@ def test_a_usage_limit_defers_the_task_to_its_reset_and_the_conversation_goes_on
     result = client.wait(task)["result"]
     assert (result["text"], result["attempt"]) == ("from where it was", 2)
     assert "read before the limit" in json.dumps(model.requests()[-1]["body"])
-    assert client.view(task)["checkpoint"]["conversation_id"] == deferred["checkpoint"]["conversation_id"]
+    is_same_id = client.view(task)["checkpoint"]["conversation_id"] == deferred["checkpoint"]["conversation_id"]
+    assert is_same_id is (provider != "gemini")
+
+
+@pytest.mark.parametrize("provider", ["claude", "codex", "gemini"])
+def test_follow_ups_of_one_task_do_not_hear_each_other_and_a_lost_transcript_is_named(solar, model, provider):
+    solar.worker()
+    client = solar.mcp()
+    model.script({"text": "answer"})
+    first = client.wait(client.authorized("question-first", provider=provider), 60)
+    for words in "question-left", "question-right":
+        assert follow_up(client, first, words)["status"] == "completed"
+    heard = json.dumps(model.requests()[-1]["body"])
+    assert ("question-first" in heard, "question-left" in heard) == (True, False)
+
+    for kept in solar.home.glob("runs/*.conversation"):
+        shutil.rmtree(kept)
+    result = follow_up(client, first, "more", ask={}, retries=2)["result"]
+    assert (result["error_code"], result["attempt"]) == ("conversation_unavailable", 1)

@@ -27,6 +27,12 @@ def test_cron_and_a_bare_time_are_in_the_users_own_zone(solar):
     assert by_cron["scheduled_timezone"] == "Asia/Kolkata"
     assert by_cron["next_occurrences"][0]["utc"].endswith("T03:30:00Z")
     assert solar.data(*create, "--run-at", "2040-01-31 09:00")["schedule"]["run_at"] == "2040-01-31T03:30:00Z"
+    task = solar.data(*create, "--run-at", "2040-01-31 09:00")
+    assert task["schedule"]["summary"] == "once, at 2040-01-31 09:00:00+05:30"
+    # Madrid's clocks skip this time, which must not make it early.
+    in_madrid = ("--run-at", "2040-03-25 02:30", "--scheduled-timezone", "Europe/Madrid")
+    assert solar.data("task", "schedule", task["task_id"], *in_madrid)["schedule"]["run_at"] == "2040-03-25T01:30:00Z"
+    assert "a date and a time" in solar.cli(*create, "--run-at", "18:00").stderr
 
 
 def test_a_result_reaches_its_dependent_as_a_file_and_never_as_a_command(solar):

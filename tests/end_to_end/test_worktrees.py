@@ -73,6 +73,35 @@ def test_a_failed_run_keeps_its_work_and_the_next_goes_on_from_it(solar, client)
     assert ("sub/count | 2 ++" in summary, "sub/b.txt | 1 -" in summary) == (True, True)
 
 
+def test_a_retry_starts_afresh_and_the_failed_try_keeps_its_branch(solar, client):
+    solar.worker()
+    task = finished(client, f"echo x >> count; mkdir {solar.root}/once && exit 1; true", retries=1)
+    assert task["result"]["worktree"]["branch"] == f"solar/{task['task_id']}-2"
+    assert [git(solar.workspace, "show", f"{branch}:count") for branch in branches(solar)] == ["x\n", "x\n"]
+
+
+def test_each_occurrence_starts_from_head_and_no_unmerged_branch_is_lost(solar, client):
+    solar.worker()
+    task = client.authorized("cat a.txt; echo x >> count", worktree=True, schedule={"recurring": True})
+
+    def result(attempt):
+        return client.ok("task.wait", {"task_id": task["task_id"], "after_attempt": attempt - 1})["result"]
+
+    def next_occurrence():
+        solar.sql("UPDATE tasks SET occurrence_at = last_occurrence_at + 1, held_until = 1")
+
+    first = result(1)["worktree"]["branch"]
+    commit(solar.workspace, {"a.txt": "newer\n"})
+    next_occurrence()
+    second = result(2)
+    assert (second["text"], branches(solar)) == ("newer\n", [first, f"{first}-2"])
+    assert git(solar.workspace, "show", f"{first}-2:count") == "x\n"
+    git(solar.workspace, "merge", f"{first}-2")
+    next_occurrence()
+    assert git(solar.workspace, "show", f"{result(3)['worktree']['branch']}:count") == "x\nx\n"
+    assert len(branches(solar)) == 2
+
+
 def test_archive_removes_the_worktree_and_keeps_whatever_is_not_merged(solar, client):
     solar.worker()
     merged, unmerged, edited = (finished(client, f"touch {name}") for name in ("merged", "unmerged", "edited"))

@@ -102,3 +102,21 @@ async def test_a_task_that_had_no_conversation_cannot_be_continued(gateway):
     for source in await gateway.ended(provider="claude"), await gateway.create():
         words = {"title": "t", "instructions": "more", "continues_task_id": source["task_id"]}
         assert await gateway.refusal("task.create", words) == "continuation_invalid"
+
+
+async def test_a_chain_that_cannot_move_says_why(gateway):
+    async def advice(task):
+        return (await gateway.ok("task.wait", {"task_id": task["task_id"], "timeout_seconds": 1}))["next"]
+
+    first = await gateway.create(queue=True)
+    second = await gateway.authorized(**after(first))
+    assert "waits for a person's consent" in (await gateway.view(second, "status"))["blocked_detail"]
+    first = await gateway.ok("task.return_to_draft", ref(first))
+    assert "is not queued" in await advice(second)
+    parts = (await gateway.ok("resource.read", {"uri": "solar://health"}))["contents"]["components"]
+    assert [part["state"] for part in parts if part["component"] == "queue"] == ["problem"]
+    edited = await gateway.ok("task.update", ref(first) | {"instructions": "other"})
+    assert edited["dependents_withdrawn"] == [second["task_id"]]
+    assert "did not complete" in await advice(
+        await gateway.create(queue=True, **after(await gateway.ended(Outcome.FAILED)))
+    )

@@ -259,3 +259,14 @@ async def test_a_simulated_year_in_five_zones_fires_each_occurrence_exactly_once
             just_before = to_datetime(from_datetime(moment) - 30 * SECOND).astimezone(moment.tzinfo)
             assert just_before.utcoffset() < moment.utcoffset()
     assert await gateway.sql("SELECT COUNT(*) FROM task_events WHERE event = 'skipped'") == [(0,)]
+
+
+async def test_a_revision_repeats_no_occurrence_and_never_runs_beside_its_source(gateway):
+    gateway.clock.set("2030-01-10T12:00:00Z")
+    daily = {"cron": "0 9 * * *", "scheduled_timezone": "UTC", "starts_at": "2030-01-01T00:00:00Z"}
+    source = await gateway.authorized(schedule=daily)
+    await gateway.finish(*await gateway.due())
+    source = await gateway.ok("task.return_to_draft", ref(await gateway.view(source)))
+    revision = await gateway.authorized(revises_task_id=source["task_id"])
+    assert (await gateway.due(), revision["next_run_at"]) == ([], "2030-01-11T09:00:00Z")
+    assert await gateway.refusal("task.approve", ref(source)) == "task_state_refused"

@@ -53,6 +53,9 @@ def test_antigravitys_reply_may_hold_a_raw_newline():
     [
         (b"Error: Authentication required", "provider_authentication"),
         ("You\u2019ve hit your usage limit.".encode(), "provider_usage_limit"),
+        (b"exceeded retry limit, last status: 429", "provider_usage_limit"),
+        (b"Quota exceeded. Check your plan and billing details.", "provider_out_of_credit"),
+        (b"API Error: 400 messages.429.content: 401 blocks are too many", "exit_status"),
         (b"Segmentation fault", "exit_status"),
     ],
 )

@@ -23,20 +23,26 @@ will read: make it the whole answer."""
 
 _DELIVERY = f"End that message with a <delivery> block of at most {DELIVERY_CHARS} characters. It goes to their phone."
 
+# A bare number may be a count, or a place in the request.
+_STATUS = r"(?:status|code|error|http)\W{1,4}"
 _AUTHENTICATION = re.compile(
-    r"\b401\b|unauthori[sz]ed|unauthenticated|authenticat|not (logged|signed) in|(log|sign) ?in (again|required)|/login"
-    r"|(invalid|missing|incorrect)[ _](x-)?api[ _-]key|api[ _]key (is )?not valid|auth method|\w+_API_KEY",
+    rf"{_STATUS}401\b|unauthori[sz]ed|unauthenticated|authenticat|not (logged|signed) in|/login"
+    r"|(log|sign) ?in (again|required)|auth method"
+    r"|(invalid|missing|incorrect)[ _](x-)?api[ _-]key|api[ _]key (is )?not valid|\w+_API_KEY",
     re.IGNORECASE,
 )
 _USAGE_LIMIT = re.compile(
-    r"\b429\b|(usage|rate)[ _]limit|hit your .{0,20}limit|(?<!disk )quota|resource_exhausted", re.IGNORECASE
+    rf"{_STATUS}429\b|too many requests|(usage|rate)[ _]limit|hit your .{{0,20}}limit"
+    r"|(?<!disk )quota|resource_exhausted",
+    re.IGNORECASE,
 )
 # These look like a limit, but no time ends them.
-_OUT_OF_CREDIT = re.compile(r"credit balance|insufficient_quota", re.IGNORECASE)
+_OUT_OF_CREDIT = re.compile(r"credit balance|insufficient_quota|quota exceeded\. check your plan", re.IGNORECASE)
 
 EVENT_BYTES = 64 * MIB
 _STEP_CHARS = 200
 _DENIALS_LISTED = 10
+_STDERR_BYTES = 4096
 
 
 class Agent(Provider):
@@ -53,6 +59,7 @@ class Agent(Provider):
         self._finished = False
         self._complaint: str | None = None
         self._refused_logins = 0
+        self._last_stderr = b""
 
     @abstractmethod
     def on_event(self, event: Any) -> None:
@@ -106,6 +113,10 @@ class Agent(Provider):
             else:
                 self.parse(line)
 
+    def on_stderr(self, data: bytes) -> None:
+        super().on_stderr(data)
+        self._last_stderr = (self._last_stderr + data)[-_STDERR_BYTES:]
+
     def parse(self, raw: bytes) -> None:
         try:
             # The lenient parser: half an emoji, or a raw newline in a string, must not cost a whole answer.
@@ -130,11 +141,13 @@ class Agent(Provider):
         return failure or Failure("empty_result", "The agent ended without an answer.")
 
     def _sorted(self, complaint: str, otherwise: str) -> Failure:
-        evidence = f"{complaint} {self.http_statuses.get(self.report.exit_code or 0, '')}"
+        evidence = f"{complaint} status {self.http_statuses.get(self.report.exit_code or 0)}"
         if _OUT_OF_CREDIT.search(evidence):
             return Failure("provider_out_of_credit", complaint)
         if self.report.resets_at or _USAGE_LIMIT.search(evidence):
-            self.report.resets_at = self.report.resets_at or resets.stated_in(complaint, clock.now())
+            # Gemini names the time only on its standard error.
+            for words in (complaint, self._last_stderr.decode(errors="replace")):
+                self.report.resets_at = self.report.resets_at or resets.stated_in(words, clock.now())
             return Failure(USAGE_LIMIT, complaint)
         if _AUTHENTICATION.search(evidence):
             return Failure("provider_authentication", f"{complaint}\n{self.login_help}")

@@ -59,8 +59,6 @@ class Gemini(Agent):
         # `--resume` finds only the conversations of the same folder. A file is taken up under a new id.
         if setting.transcript:
             profile.append(f"--session-file={setting.transcript}")
-        elif setting.conversation_id:
-            profile.append(f"--resume={setting.conversation_id}")
         return [
             *setting.owners_arguments,
             *("--output-format=stream-json", "--skip-trust", *profile),

@@ -3,7 +3,10 @@
 import os
 from pathlib import Path
 
+from shared.store import Tx
+from shared.tasks import rows, runs
 from shared.tasks.endings import Report
+from shared.tasks.spec import Continuation
 from worker.failure import Failure
 from worker.stages.base import Stage
 from worker.worktrees import Worktree
@@ -12,7 +15,10 @@ from worker.worktrees import Worktree
 class WorktreeStage(Stage):
     async def prepare(self) -> None:
         self._worktree = worktree = await Worktree.of(self.task, self.home)
-        self._base = await worktree.open()
+        task = self.task
+        afresh = not task.deferrals and bool(task.retries_used or self.spec.recurrence)
+        origin = await self.store.read(_continued_branch, self.spec.continues) if self.spec.continues else None
+        self._base = await worktree.open(afresh=afresh, origin=origin)
         self.folder = worktree.inside(self.spec.folder)
         scopes = tuple(map(worktree.inside, self.spec.scopes)) or (str(worktree.path),)
         if any(os.path.realpath(path) != path for path in (self.folder, *scopes)):
@@ -28,3 +34,9 @@ class WorktreeStage(Stage):
     async def conclude(self, report: Report) -> None:
         await super().conclude(report)
         report.worktree = await self._worktree.commit(self._base)
+
+
+def _continued_branch(tx: Tx, continues: Continuation) -> str:
+    run = runs.of_task(tx, rows.get(tx, continues.task_id), continues.attempt)
+    # A run that a crash cut short has reported none.
+    return changes.branch if run and (changes := run.report.worktree) else f"solar/{continues.task_id}"

@@ -53,6 +53,7 @@ CREATE INDEX tasks_claimable ON tasks (workspace, urgency, in_line_since)
 CREATE INDEX tasks_held ON tasks (held_until) WHERE held_until IS NOT NULL;
 CREATE INDEX tasks_blocked ON tasks (blocked_since) WHERE blocked_since IS NOT NULL;
 CREATE INDEX tasks_by_parent ON tasks (parent_id) WHERE parent_id IS NOT NULL;
+CREATE INDEX tasks_by_source ON tasks (revises_task_id) WHERE revises_task_id IS NOT NULL;
 CREATE INDEX tasks_waiting ON tasks (waiting_since) WHERE waiting_since IS NOT NULL;
 CREATE INDEX tasks_expiring ON tasks (waiting_expires_at) WHERE waiting_expires_at IS NOT NULL;
 
