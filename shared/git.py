@@ -35,6 +35,8 @@ _ENVIRONMENT = {
     **{f"GIT_{role}_EMAIL": "solar@localhost" for role in ("AUTHOR", "COMMITTER")},
 }
 _CLEANER = re.compile(r"filter\.(.+)\.(?:clean|process)")
+# How the message of a snapshot that is made for a review begins. A JSON list of what it lacks follows.
+SNAPSHOT_HEADING = "Uncommitted work\n\n"
 PLAIN_DIFF = ("diff", "--no-ext-diff", "--no-textconv", "--no-color", "--submodule=short")
 
 

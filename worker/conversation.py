@@ -6,7 +6,7 @@ import anyio
 
 from shared.home import Home
 from shared.store import Store, Tx
-from shared.tasks import rows, runs
+from shared.tasks import runs
 from shared.tasks.model import Task
 from shared.tasks.runs import Run
 from worker.failure import Failure
@@ -41,8 +41,8 @@ class Conversation:
         if earlier is not None:
             context.append(_INTERRUPTED)
         elif task.spec.continues is not None:
-            earlier = await store.read(_continued, task) if can_resume else None
-            if earlier is None:
+            earlier = await store.read(runs.continued, task.spec.continues) if can_resume else None
+            if earlier is None or not earlier.conversation_id:
                 raise Failure("conversation_unavailable", "The earlier task left no conversation that can be resumed.")
         if earlier is not None:
             await anyio.to_thread.run_sync(self._resume, earlier, forks)
@@ -61,8 +61,9 @@ class Conversation:
         transcripts, keeping = self._provider.transcripts, self._home.run_conversation(earlier.id)
         if not (transcripts and self._root):
             return
-        source = keeping if transcripts.find(keeping, self.id) else self._root
-        if (found := transcripts.find(source, self.id)) is None:
+        copy = transcripts.find(keeping, self.id)
+        source = keeping if copy else self._root
+        if (found := copy or transcripts.find(source, self.id)) is None:
             raise Failure("conversation_unavailable", "The earlier run's transcript is gone. Start a new task.")
         if not transcripts.must_be_put_back:
             self.transcript = found
@@ -76,9 +77,3 @@ class Conversation:
 def _interrupted(tx: Tx, task: Task) -> Run | None:
     this = runs.of_task(tx, task)
     return runs.last_conversation(tx, task.id, first_attempt=this.attempt - task.deferrals) if this else None
-
-
-def _continued(tx: Tx, task: Task) -> Run | None:
-    assert task.spec.continues is not None
-    run = runs.of_task(tx, rows.get(tx, task.spec.continues.task_id), task.spec.continues.attempt)
-    return run if run and run.conversation_id else None

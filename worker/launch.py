@@ -6,7 +6,6 @@ from pathlib import Path
 
 import anyio
 
-from shared.tasks.spec import READER_PROFILES
 from shared.workers import Site
 from worker import environment, inputs
 from worker.child import Command
@@ -35,9 +34,7 @@ async def prepare(
     settings = site.config.provider(name)
     users_variables = environment.for_run(run_id, settings, home)
     variables = dict(users_variables)
-    # Even with no sandbox, a reader gets a home of its own, so that the user's hooks and MCP servers do not start.
-    has_private_home = task.sandboxed or task.profile in READER_PROFILES
-    if has_private_home:
+    if task.has_private_home:
         scratch.make()
         for variable in provider.home_variables:
             variables.pop(variable, None)
@@ -48,7 +45,7 @@ async def prepare(
         variables[inputs.VARIABLE] = await inputs.provide(stage)
         extra = (variables[inputs.VARIABLE],)
     conversation = Conversation(provider, run_id, home)
-    await conversation.open(stage.store, scratch.home if has_private_home else None, variables, stage.context)
+    await conversation.open(stage.store, scratch.home if task.has_private_home else None, variables, stage.context)
     stack.push_async_callback(conversation.keep)
     view = None
     if task.sandboxed:
@@ -76,12 +73,12 @@ async def prepare(
     argv = [*program, *provider.arguments(setting)]
     stdin = setting.input_file if provider.reads_input else Path(os.devnull)
     variables |= provider.variables(setting)
-    if has_private_home:
+    if task.has_private_home:
         for path, content in (await anyio.to_thread.run_sync(provider.home_files, setting, users_variables)).items():
             (scratch.home / path).parent.mkdir(parents=True, exist_ok=True)
             (scratch.home / path).write_bytes(content)
     command = Command(SANDBOX.wrap(view, argv) if view else argv, stdin, stage.folder, variables)
-    if not has_private_home or provider.login is None:
+    if not task.has_private_home or provider.login is None:
         return command, None
     return command, await Loan.open(provider.login, users_variables, scratch, home.login_lock(name), stack)
 

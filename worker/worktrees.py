@@ -27,14 +27,14 @@ class Worktree:
         self.path = home.worktrees / task.id
         self._task = task
         self._git_dir = repository.common_dir / "worktrees" / task.id
-        self.branch = _branch(task.id, 1)
+        self.branch = branch_name(task.id)
         # Git trips over a worktree that another git is still making.
         self._lock = home.locks / "worktrees"
 
     @classmethod
     async def of(cls, task: Task, home: Home) -> Self:
         worktree = cls(await Git.around(task.spec.folder), task, home)
-        worktree.branch = _branch(task.id, max(await worktree._numbers(), default=1))
+        worktree.branch = branch_name(task.id, max(await worktree._numbers(), default=1))
         return worktree
 
     @property
@@ -49,7 +49,7 @@ class Worktree:
         await self._retire()
         if afresh:
             await self._drop_merged()
-            self.branch = _branch(self._task.id, max(await self._numbers(), default=0) + 1)
+            self.branch = branch_name(self._task.id, max(await self._numbers(), default=0) + 1)
         is_new = await self.repository.commit_of(self._ref) is None
         first = (origin and await self.repository.commit_of(f"refs/heads/{origin}")) or "HEAD"
         start = ("--no-track", "-b", self.branch, str(self.path), first) if is_new else (str(self.path), self.branch)
@@ -83,11 +83,11 @@ class Worktree:
     async def _drop_merged(self) -> None:
         for number in await self._numbers("--merged=HEAD"):
             # Git refuses one that the user has checked out.
-            await self.repository.find("branch", "--delete", _branch(self._task.id, number))
+            await self.repository.find("branch", "--delete", branch_name(self._task.id, number))
 
     async def _numbers(self, *conditions: str) -> list[int]:
         """Of the task's branches."""
-        first = f"refs/heads/{_branch(self._task.id, 1)}"
+        first = f"refs/heads/{branch_name(self._task.id)}"
         listed = await self.repository.text("for-each-ref", "--format=%(refname)", *conditions, f"{first}*")
         found = (re.fullmatch(rf"{first}(?:-([0-9]+))?", ref) for ref in listed.splitlines())
         return [int(match[1] or 1) for match in found if match]
@@ -157,5 +157,5 @@ class Worktree:
         return str(self.path / Path(path).relative_to(self.repository.root))
 
 
-def _branch(task_id: str, number: int) -> str:
+def branch_name(task_id: str, number: int = 1) -> str:
     return f"solar/{task_id}" if number == 1 else f"solar/{task_id}-{number}"

@@ -11,10 +11,10 @@ from anyio.abc import ByteSendStream
 from gateway.cli import fields, render, task_display
 from gateway.cli.options import Command
 from gateway.cli.session import Session, in_session
-from gateway.cli.worker import worker_command
 from gateway.operations.task_content import NewTask
 from gateway.operations.task_reads import Waited
 from gateway.operations.tasks import Claimed
+from gateway.service.start_worker import worker_command
 from shared import locks
 from shared.errors import Exit
 from shared.signals import stop_signals

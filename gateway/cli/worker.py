@@ -14,8 +14,7 @@ from gateway.service import control, wording
 from gateway.service.control import Change, Status, Unit
 from gateway.service.inspection import NATIVE
 from gateway.service.manager import System
-from gateway.service.start_worker import DRAIN_SECONDS
-from gateway.service.start_worker import worker_command as worker_command
+from gateway.service.start_worker import DRAIN_SECONDS, worker_command
 from shared.errors import Code, Refusal
 from shared.home import Home
 from shared.store import open_store

@@ -13,7 +13,7 @@ from gateway.operations.fields import AbsolutePath, Instructions, ModelName, Slu
 from shared import paths, text
 from shared.config import AgentName
 from shared.errors import Code, Refusal
-from shared.git import Git, GitError
+from shared.git import SNAPSHOT_HEADING, Git, GitError
 from shared.home import Home
 from shared.tasks import spec
 
@@ -158,10 +158,9 @@ async def _parting(git: Git, base: str, commit: str) -> str:
 
 
 async def _snapshot(git: Git, parent: str) -> str:
-    """Its message lists what it lacks, for the review's heading."""
     tree, left_out = await git.snapshot(lambda path: paths.hidden_part(path) is None)
     omissions = dict.fromkeys(text.storable(paths.hidden_part(path) or _why_left_out(path)) for path in left_out)
-    message = f"Uncommitted work\n\n{json.dumps(list(omissions))}"
+    message = SNAPSHOT_HEADING + json.dumps(list(omissions))
     return await git.commit(tree, parent, message, even_if_empty=bool(omissions))
 
 

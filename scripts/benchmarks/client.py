@@ -95,12 +95,7 @@ class Client:
 
     def calls_per_second(self, calls: list[dict[str, Any]], in_flight: int = 32) -> float:
         started = time.perf_counter()
-        for index, call in enumerate(calls):
-            if index >= in_flight:
-                self.receive()
-            self.send("tools/call", call)
-        for _ in calls[:in_flight]:
-            self.receive()
+        self.call_all(calls, in_flight)
         return len(calls) / (time.perf_counter() - started)
 
     def _read(self) -> Any:

@@ -16,8 +16,15 @@ def needs_reviewers(task: Task) -> bool:
 
 def fan_out(tx: Tx, parent: Task, site: Site, act: Act) -> None:
     spec = parent.spec
-    begun = {"subtask_round": parent.row_version, "last_occurrence_at": parent.occurrence_at}
-    parent = rows.move(tx, parent, Event.FANNED_OUT, act, note=None, held_by=Hold.SUBTASKS, **begun)
+    parent = rows.move(
+        tx,
+        parent,
+        Event.FANNED_OUT,
+        act,
+        held_by=Hold.SUBTASKS,
+        subtask_round=parent.row_version,
+        last_occurrence_at=parent.occurrence_at,
+    )
     for position, reviewer in enumerate(spec.reviewers):
         content = Content(reviewer.title, reviewer.instructions, spec.for_reviewer(reviewer))
         draft = lifecycle.new(content, parent.workspace, "subtask", None, site, act.now + position)

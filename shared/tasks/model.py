@@ -9,7 +9,7 @@ from msgspec import Struct
 from shared import ids
 from shared.clock import Instant
 from shared.store import Record
-from shared.tasks.spec import Profile, Spec
+from shared.tasks.spec import READER_PROFILES, Profile, Spec
 from shared.tasks.states import Event, Status
 
 Risk: TypeAlias = Literal["low", "high"]
@@ -100,6 +100,11 @@ class Task(Record, frozen=True, kw_only=True):
     def consent_digest(self) -> str:
         """Covers all that a person's answer rests on: the content, and whether a sandbox will hold it."""
         return f"{self.digest}-sandboxed" if self.sandboxed else self.digest
+
+    @property
+    def has_private_home(self) -> bool:
+        """A reader has one even with no sandbox, so that the user's hooks and MCP servers do not start."""
+        return self.sandboxed or self.profile in READER_PROFILES
 
     @property
     def pending_occurrence(self) -> Instant | None:

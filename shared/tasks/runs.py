@@ -13,6 +13,7 @@ from shared.store import Filter, Record, Table, Tx
 from shared.tasks import aftermath, dependencies, rows, usage_limits
 from shared.tasks.endings import Checkpoint, Ending, Outcome, Report
 from shared.tasks.model import Task
+from shared.tasks.spec import Continuation
 from shared.tasks.states import Event
 
 
@@ -138,6 +139,11 @@ def of_task(tx: Tx, task: Task, attempt: int | None = None) -> Run | None:
 def current(tx: Tx, task: Task) -> Run | None:
     """The run whose result is the task's. After an edit or a requeue there is none, until another ends."""
     return None if task.result_attempt is None else of_task(tx, task, task.result_attempt)
+
+
+def continued(tx: Tx, continues: Continuation) -> Run | None:
+    """The run that a follow-up goes on from."""
+    return of_task(tx, rows.get(tx, continues.task_id), continues.attempt)
 
 
 def last_conversation(tx: Tx, task_id: str, *, first_attempt: int = 1) -> Run | None:

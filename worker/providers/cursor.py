@@ -32,7 +32,7 @@ class Cursor(Agent):
         ]
 
     def variables(self, setting: Setting) -> dict[str, str]:
-        return {"AGENT_CLI_CREDENTIAL_STORE": "file"} if setting.sandboxed or setting.reads_only else {}
+        return {"AGENT_CLI_CREDENTIAL_STORE": "file"} if self.task.has_private_home else {}
 
     def home_files(self, setting: Setting, users_variables: dict[str, str]) -> dict[str, bytes]:
         settings = {"version": 1, "editor": {"vimMode": False}, "permissions": _READ_ONLY}

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from shared import paths, text
 from shared.tasks.endings import Usage
 from shared.tasks.model import Task
-from shared.tasks.spec import READER_PROFILES, Profile
+from shared.tasks.spec import Profile
 from worker.logins import Login
 from worker.output import Output
 from worker.providers.agent import Agent, count, tool_call
@@ -44,8 +44,7 @@ class Gemini(Agent):
         self._calls: dict[str, str] = {}
 
     def input(self, context: list[str]) -> str:
-        has_private_home = self.task.sandboxed or self.task.profile in READER_PROFILES
-        return (f"/{_COMMAND}\n\n" if has_private_home else "") + super().input(context)
+        return (f"/{_COMMAND}\n\n" if self.task.has_private_home else "") + super().input(context)
 
     def arguments(self, setting: Setting) -> list[str]:
         if setting.reads_only:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import anyio
 
 from shared import paths, text
-from shared.git import PLAIN_DIFF, Git
+from shared.git import PLAIN_DIFF, SNAPSHOT_HEADING, Git
 from shared.limits import KIB, MIB
 from worker.failure import Failure
 from worker.stages.base import Stage
@@ -53,7 +53,7 @@ class RepositoryReview(Stage):
         omissions += await anyio.to_thread.run_sync(_copy, git, blobs, self.scratch.copy)
         if review.snapshot_of not in (None, review.commit):
             stored = await git.text("cat-file", "commit", review.commit)
-            _, _, unstored = stored.partition("\n\nUncommitted work\n\n")
+            _, _, unstored = stored.partition(f"\n\n{SNAPSHOT_HEADING}")
             omissions = list(dict.fromkeys([*json.loads(unstored or "[]"), *omissions]))
         diff = self.scratch.copy / _DIFF_FILE
 

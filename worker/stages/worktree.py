@@ -4,12 +4,12 @@ import os
 from pathlib import Path
 
 from shared.store import Tx
-from shared.tasks import rows, runs
+from shared.tasks import runs
 from shared.tasks.endings import Report
 from shared.tasks.spec import Continuation
 from worker.failure import Failure
 from worker.stages.base import Stage
-from worker.worktrees import Worktree
+from worker.worktrees import Worktree, branch_name
 
 
 class WorktreeStage(Stage):
@@ -37,6 +37,6 @@ class WorktreeStage(Stage):
 
 
 def _continued_branch(tx: Tx, continues: Continuation) -> str:
-    run = runs.of_task(tx, rows.get(tx, continues.task_id), continues.attempt)
+    run = runs.continued(tx, continues)
     # A run that a crash cut short has reported none.
-    return changes.branch if run and (changes := run.report.worktree) else f"solar/{continues.task_id}"
+    return changes.branch if run and (changes := run.report.worktree) else branch_name(continues.task_id)

@@ -10,7 +10,7 @@ from benchmarks.queue import peer_queues
 
 # Each has just run a job. After this long, the gateway has written its audit, and huey has slowed its polling.
 _SETTLE_SECONDS = 5
-# The worker's rarest duty comes round once in this time.
+# Long enough for the heartbeat and the survey. The duties that come round less often are left out.
 _WINDOW_SECONDS = 30
 
 
