@@ -21,6 +21,10 @@ class Error(Struct, frozen=True):
     def of(cls, refusal: Refusal) -> Self:
         return cls(str(refusal.code), refusal.code.message, refusal.hint, refusal.status_code)
 
+    @property
+    def refusal(self) -> Refusal:
+        return Refusal(Code[self.code.upper()], self.hint)
+
 
 class RecoveryItem(Struct, frozen=True, omit_defaults=True):
     index: int

@@ -14,6 +14,7 @@ from shared.errors import Code, Refusal
 from shared.journal import Ticket
 from shared.store import Store, Tx
 from shared.tasks import runs
+from shared.values import as_json
 
 
 class Attempt(Struct, kw_only=True):
@@ -69,7 +70,7 @@ def attempt(tx: Tx, it: Attempt, now: Instant) -> str | Approval | Begun:
         audit.ENTRIES.insert(tx, it.trace.entry("started", now))
         return Begun(result)
     it.trace.note(result)
-    data = msgspec.json.encode(result).decode()
+    data = as_json(result)
     if it.trace.approval_id is None:
         journal.record(tx, it.ticket, data, now)
     else:

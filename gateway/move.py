@@ -7,11 +7,12 @@ from msgspec import Struct
 
 from shared import backups, clock, locks
 from shared.errors import Code, Refusal
-from shared.home import URL_VARIABLE, Home
+from shared.home import Home
 from shared.store import copies
 from shared.store.copies import TableSummary
 from shared.store.schema import MOVED, Schema
 from shared.store.store import require_psycopg
+from shared.variables import DATABASE_URL
 
 
 class Moved(Struct):
@@ -23,8 +24,8 @@ class Moved(Struct):
 def move(home: Home) -> Moved:
     """It blocks."""
     if not home.is_shared:
-        raise Refusal(Code.COPY_FAILED, f"Set {URL_VARIABLE} to the database to copy into.")
-    if not home.database.exists() or not home.database.stat().st_size:
+        raise Refusal(Code.COPY_FAILED, f"Set {DATABASE_URL} to the database to copy into.")
+    if not home.has_embedded_data:
         raise Refusal(Code.COPY_FAILED, f"There is nothing in {home.root} to copy.")
     require_psycopg()
     from shared.store.postgres import loading

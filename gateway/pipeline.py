@@ -20,6 +20,7 @@ from gateway.roster import Roster
 from gateway.trace import REPLAYED, AuditBuffer, Trace
 from shared import audit, ids, limits, locks
 from shared.approvals import Approval
+from shared.concurrency import background
 from shared.config import Config, ConfigFile
 from shared.errors import Code, Refusal
 from shared.home import Home
@@ -27,6 +28,7 @@ from shared.invocation import solar
 from shared.journal import Ticket
 from shared.spend import list_prices, projects
 from shared.store import Store, open_store
+from shared.values import as_json
 
 if TYPE_CHECKING:
     from gateway.remote import Forwarder
@@ -257,7 +259,7 @@ class Pipeline:
         """Make an effect outside the database. If this is cut short, the journal's answer is `outcome_unknown`."""
         assert attempt.operation.effect is not None
         try:
-            data = msgspec.json.encode(await attempt.operation.effect(begun.plan, attempt.call)).decode()
+            data = as_json(await attempt.operation.effect(begun.plan, attempt.call))
         except Refusal as refusal:
             await self._store.write(gate.conclude, attempt, refusal)
             raise
@@ -313,7 +315,6 @@ async def open_pipeline(home: Home, caller: Caller) -> AsyncIterator[Pipeline]:
 
 @asynccontextmanager
 async def serve_pipeline(home: Home, store: Store, caller: Caller) -> AsyncIterator[Pipeline]:
-    async with aclosing(Pipeline(home, store, caller)) as pipeline, anyio.create_task_group() as tasks:
+    async with aclosing(Pipeline(home, store, caller)) as pipeline, background() as tasks:
         tasks.start_soon(pipeline.audit.serve)
         yield pipeline
-        tasks.cancel_scope.cancel()

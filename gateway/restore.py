@@ -52,13 +52,10 @@ def restore(home: Home, backup: Path) -> Restored:
     return restored
 
 
-async def adopt(home: Home) -> Restored | Refusal:
+async def adopt(home: Home) -> Restored:
     """Make safe a shared database that PostgreSQL's own tools have put back."""
     async with open_store(home) as store:
-        try:
-            return await store.write(_distrust, _site(home))
-        except Refusal as refusal:
-            return refusal  # Raised from here, it would come out wrapped in a group.
+        return await store.write(_distrust, _site(home))
 
 
 def _site(home: Home) -> Site:

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from shared import ids
 from shared.clock import Instant
 
 
@@ -14,6 +15,11 @@ class Act(Struct, kw_only=True):
     machine: str = ""
     # The labels, and the other machines, that have a live worker.
     served: frozenset[str] = frozenset()
+
+    @staticmethod
+    def by_worker(now: Instant, run_id: str | None = None) -> "Act":
+        """A run's id is the trace of all that is done about it."""
+        return Act(now=now, actor="worker", trace_id=run_id or ids.ordered_id())
 
     def has_worker(self, runs_on: str) -> bool:
         return self.worker_running if runs_on == self.machine else runs_on in self.served

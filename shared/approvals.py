@@ -2,7 +2,6 @@
 
 from enum import StrEnum
 
-import msgspec
 from msgspec import Struct
 
 from shared import clock, ids, journal, limits, outbox
@@ -14,6 +13,7 @@ from shared.store import Filter, Record, Table, Tx
 from shared.tasks import consent, lifecycle, rows
 from shared.tasks.model import Task
 from shared.tasks.summary import TaskState
+from shared.values import as_json
 
 
 class State(StrEnum):
@@ -217,7 +217,7 @@ def decide(tx: Tx, pending_id: str, shown_digest: str, granted: bool, act: Act) 
             expires_at = act.now + limits.GRANTED_APPROVAL_LIFE
             APPROVALS.update(tx, approval, state=State.GRANTED, decided_by=act.actor, expires_at=expires_at)
             if state is not None:
-                journal.settle(tx, approval.id, msgspec.json.encode(state).decode(), act.now)
+                journal.settle(tx, approval.id, as_json(state), act.now)
         else:
             deny(tx, approval, act)
     return state

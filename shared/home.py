@@ -10,8 +10,7 @@ from typing import Self
 
 from shared import files, secrets
 from shared.errors import Code, Refusal
-
-URL_VARIABLE = "SOLAR_DATABASE_URL"
+from shared.variables import DATABASE_URL
 
 
 class Home:
@@ -38,7 +37,7 @@ class Home:
 
     @classmethod
     def locate(cls) -> Self:
-        url = os.environ.get(URL_VARIABLE)
+        url = os.environ.get(DATABASE_URL)
         if root := os.environ.get("SOLAR_HOME"):
             return cls(Path(root).expanduser().resolve(), url)
         import platformdirs
@@ -53,13 +52,18 @@ class Home:
         # A secrets file that does not name it is not parsed, so a fault there stops only what needs the file.
         # Without its NULs, UTF-16 names it too, and is then refused for what it is.
         with suppress(OSError):
-            if URL_VARIABLE.encode() in self.secrets.read_bytes().replace(b"\0", b""):
-                return secrets.read(self.secrets).get(URL_VARIABLE)
+            if DATABASE_URL.encode() in self.secrets.read_bytes().replace(b"\0", b""):
+                return secrets.read(self.secrets).get(DATABASE_URL)
         return None
 
     @property
     def is_shared(self) -> bool:
         return self.database_url is not None
+
+    @property
+    def has_embedded_data(self) -> bool:
+        """The file is made empty, before anything is stored in it."""
+        return self.database.exists() and self.database.stat().st_size > 0
 
     @property
     def store_location(self) -> str:
@@ -104,7 +108,7 @@ class Home:
     def _begin_embedded_store(self) -> None:
         # A client may start its gateway without the variable, and would get an empty store that no worker serves.
         if self.machine_file.exists():
-            hint = f"Set {URL_VARIABLE} in {self.secrets}. For an embedded store instead, remove {self.machine_file}."
+            hint = f"Set {DATABASE_URL} in {self.secrets}. For an embedded store instead, remove {self.machine_file}."
             raise Refusal(Code.STORE_MOVED, hint)
         self.database.touch(mode=0o600)
 

@@ -2,7 +2,7 @@
 
 from shared import ids
 from shared.clock import DAY, Instant
-from shared.store import Tx
+from shared.store import Store, Tx
 
 # Past its expiry a row only explains a refusal. It is kept a while all the same, in case the clock is set back.
 _MARGIN = 2 * DAY
@@ -10,6 +10,12 @@ _NOTICE_LIFE = 30 * DAY
 _LATE_CONFIRMS = 30 * DAY
 # A short transaction keeps the writes behind it prompt.
 _ROWS_PER_PASS = 2000
+
+
+async def prune_all(store: Store, audit_days: int) -> None:
+    while await store.write(prune, audit_days):
+        pass
+    await store.tidy()
 
 
 def prune(tx: Tx, audit_days: int, now: Instant) -> int:

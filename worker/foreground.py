@@ -8,6 +8,7 @@ import sys
 import anyio
 import msgspec
 
+from shared.concurrency import background
 from shared.config import ConfigFile
 from shared.home import Home
 from shared.store import open_store
@@ -24,7 +25,7 @@ async def run(home: Home, echo: bool) -> None:
         return
     claim = msgspec.json.decode(line, type=Claim)
     site = Site(assumed_machine(home), ConfigFile(home.config).current())
-    async with open_store(home) as store, anyio.create_task_group() as tasks:
+    async with open_store(home) as store, background() as tasks:
         owner = (await store.read(runs.held, claim)).owner
         runner = Runner(store, home, site, await store.read(runs.claimed_task, claim), claim, echo=echo)
 
@@ -35,4 +36,3 @@ async def run(home: Home, echo: bool) -> None:
         tasks.start_soon(cancel_when_input_ends)
         async with leasing.covering(store, owner, site.config.lease_seconds, {claim.run_id: runner}):
             await runner.record(await runner.run())
-        tasks.cancel_scope.cancel()

@@ -9,6 +9,7 @@ from typing import NoReturn
 import anyio
 
 from shared import leases, limits
+from shared.concurrency import background
 from shared.errors import Refusal
 from shared.store import Store
 from shared.tasks import orphans, runs
@@ -55,11 +56,10 @@ async def covering(store: Store, owner: str, seconds: int, runners: Mapping[str,
         yield
         return
     try:
-        async with anyio.create_task_group() as tasks:
+        async with background() as tasks:
             tasks.start_soon(_stop_all_at_each_lapse, store, owner, seconds, runners)
             tasks.start_soon(_stop_those_given_up, store, runners)
             yield
-            tasks.cancel_scope.cancel()
     finally:
         await give_up(store, owner)
 

@@ -17,6 +17,7 @@ from shared.remote.outbox import Item
 from shared.remote.route import Needs
 from shared.remote.routes import ROUTES
 from shared.store import Store
+from shared.variables import API_URL
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +63,7 @@ class RemoteLedger:
 
     def _is_the_workers_own(self) -> bool:
         """The key in the environment is for the server that is configured, and must not be shown to another."""
-        url = os.environ.get(remote.URL_VARIABLE) or ConfigFile(self._home.config).current().api_url
+        url = os.environ.get(API_URL) or ConfigFile(self._home.config).current().api_url
         return not url or remote.address(url) == self.ledger.url
 
 

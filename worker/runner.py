@@ -12,6 +12,7 @@ from anyio.abc import TaskGroup
 
 from shared import limits, text
 from shared.clock import SECOND
+from shared.concurrency import background
 from shared.config import ProviderConfig
 from shared.errors import Code, Refusal
 from shared.home import Home
@@ -85,10 +86,9 @@ class Runner:
         """Do the work and clean up after it. What is returned must then go to `record` or to `hand_back`."""
         log.info("Task %s started: %s", self._task.id[:8], text.inert(self._task.title))
         with closing(self._output):
-            async with anyio.create_task_group() as watchers:
+            async with background() as watchers:
                 watchers.start_soon(self._watch)
                 failure = await caught(self._carry_out(watchers))
-                watchers.cancel_scope.cancel()
             if complaint := await self._hooks.after(completed=failure is None):
                 failure = Failure("hook_failed", complaint)
         self._home.run_input(self._claim.run_id).unlink(missing_ok=True)
@@ -175,7 +175,7 @@ class Runner:
                 await loan.until_usable()
         meter = Meter(self._store, self._claim, terms, self._provider, root) if terms else None
         try:
-            async with anyio.create_task_group() as tasks:
+            async with background() as tasks:
                 if loan is not None:
                     tasks.start_soon(loan.keep_in_step)
                 if meter is not None:
@@ -183,7 +183,6 @@ class Runner:
                 failure = await execution.execute(
                     run_id, command, self._provider, self._output, self._brake, self._attach
                 )
-                tasks.cancel_scope.cancel()
         finally:
             if meter is not None:
                 self._calls = await meter.account(was_stopped=self._brake.reason is not None)

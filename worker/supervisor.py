@@ -9,6 +9,7 @@ import anyio
 
 from shared import clock, leases, locks, workers
 from shared.clock import Instant
+from shared.concurrency import background
 from shared.config import ConfigFile
 from shared.errors import Code, Refusal
 from shared.home import Home
@@ -42,11 +43,10 @@ class Supervisor:
         self.outdated: Refusal | None = None
 
     async def run(self, dispatch: Dispatch, duties: list[Duty], drain_seconds: float) -> None:
-        async with anyio.create_task_group() as tasks:
+        async with background() as tasks:
             for duty in (dispatch, *duties):
                 tasks.start_soon(self.keep_doing, duty)
             await self._stopping.wait()
-            tasks.cancel_scope.cancel()
         if dispatch.runners:
             log.info(
                 "Waiting up to %g s for the runs under way (%d). Signal again to stop them now.",
@@ -87,7 +87,7 @@ async def serve(home: Home, drain_seconds: float, now: Callable[[], Instant] = c
     async with AsyncExitStack() as stack:
         await _become_the_worker(home, stack)
         owner = stack.enter_context(locks.ownership(home))
-        async with open_store(home, now) as store, anyio.create_task_group() as tasks:
+        async with open_store(home, now) as store, background() as tasks:
             lease_seconds = config.current().lease_seconds
             if store.is_shared:
                 await _join_the_others(store, home, owner, lease_seconds)
@@ -110,7 +110,6 @@ async def serve(home: Home, drain_seconds: float, now: Callable[[], Instant] = c
                 await supervisor.run(
                     dispatch, [survey, Recovery(store, home), Timers(store, survey), *chores], drain_seconds
                 )
-            tasks.cancel_scope.cancel()
     log.info("Worker stopped.")
     if supervisor.outdated:
         raise supervisor.outdated

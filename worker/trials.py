@@ -19,6 +19,7 @@ from shared.tasks.model import Task
 from shared.tasks.spec import AccessPolicy, Spec
 from shared.tasks.states import Status
 from shared.trials import Trial, Trials
+from shared.values import as_json
 from shared.workers import Site
 from worker import environment, launch
 from worker.failure import Failure, caught
@@ -145,5 +146,5 @@ def _question(provider: AgentName, scratch: Scratch, *, sandboxed: bool) -> Task
         risk="low",
         sandboxed=sandboxed,
         cap_nanodollars=None,
-        spec_json=msgspec.json.encode(spec).decode(),
+        spec_json=as_json(spec),
     )

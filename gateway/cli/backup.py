@@ -39,7 +39,7 @@ def backup(path: str | None) -> None:
     def act(home: Home) -> BackedUp:
         if home.is_shared:
             raise Refusal(Code.BACKUP_FAILED, "The store is in PostgreSQL. Back it up with `pg_dump --schema=solar`.")
-        if not home.database.exists() or not home.database.stat().st_size:
+        if not home.has_embedded_data:
             raise Refusal(Code.BACKUP_FAILED, f"There is nothing in {home.root} to back up yet.")
         target = Path(path or home.backups)
         if not path or path.endswith("/") or target.is_dir():
@@ -68,9 +68,7 @@ def restore(path: Path | None, loaded: bool) -> None:
             raise Refusal(Code.BACKUP_INVALID, shared if home.is_shared else "--loaded is for PostgreSQL. Give a PATH.")
         if path is None:
             refuse_in_a_run(home, needs_store=True)
-            if isinstance(outcome := options.run_async(gateway.restore.adopt(home)), Refusal):
-                raise outcome
-            return outcome
+            return options.run_async(gateway.restore.adopt(home))
         if not path.is_file():
             raise Refusal(Code.BACKUP_INVALID, f"There is no such file. The worker's backups are in {home.backups}.")
         # What a dead worker left running is known only to the store that is about to be replaced.

@@ -17,6 +17,7 @@ from gateway.operations.spend.checking import Check, Checked
 from gateway.operations.spend.reporting import Confirm, Confirmed, Record, Recording, Release, Released
 from shared.errors import Exit
 from shared.spend.rules import Condition, Kind
+from shared.values import present
 
 _ALIKE = {"token_normalize_func": lambda word: word.replace("_", "-")}
 # What every rule has, and what `show_rules` puts in a column of its own.
@@ -118,7 +119,7 @@ def _adding(kind: type[Kind]) -> Command:
     @in_session
     async def add_rule(session: Session, /, **given: Any) -> None:
         # Decoded here, so that a mistake is named by its option.
-        condition = arguments.decode({key: value for key, value in given.items() if value is not None}, kind)
+        condition = arguments.decode(present(given), kind)
         added = await session.call("budget.rule.add", dict[str, Any], condition=msgspec.to_builtins(condition))
         session.show(_show_rules, [added])
 
@@ -215,7 +216,7 @@ def _guardrail(name: str, operation: str, kind: type, result: type, summary: str
     async def send(session: Session, /, operation_id: str | None, **given: Any) -> None:
         request = Request(
             operation=operation,
-            arguments={key: value for key, value in given.items() if value is not None},
+            arguments=present(given),
             operation_id=operation_id,
         )
         answer: Any = await session.send(request, result)

@@ -1,6 +1,5 @@
 """`solar console`."""
 
-import logging
 import os
 import socket
 import sys
@@ -31,7 +30,7 @@ def console(port: int) -> None:
 
     It can approve and change tasks only if it is started in a terminal. Otherwise it is read-only.
     """
-    logging.basicConfig(level=logging.WARNING, format="solar: %(message)s")
+    options.log_to_stderr()
     try:
         home, caller = Home.locate(), replace(caller_for("cli"), channel="console")
         # Whoever reads the link can approve, so it must go to the terminal too, and not into a program's pipe.

@@ -16,6 +16,7 @@ from gateway.operations.spend.costs import Costs, Group, Grouped, Totals
 from gateway.operations.task_views import ConfigView
 from shared.invocation import solar
 from shared.tasks import funding
+from shared.values import present
 
 _BAR_COLUMNS = 40
 _EIGHTHS = " ▏▎▍▌▋▊▉"
@@ -42,7 +43,7 @@ async def costs(session: Session, /, task: str | None, tag: tuple[str, ...], **g
     if given["from_"] and not given["to"]:
         given["to"] = datetime.now(UTC).isoformat()
     given |= {name: _moment(given[name]) for name in ("from_", "to") if given[name]}
-    arguments = {name: value for name, value in (given | {"tag": list(tag) or None}).items() if value is not None}
+    arguments = present(given | {"tag": list(tag) or None})
     # Whichever ledger a task is charged to, it is metered here.
     report = await session.send(Request(operation="get_costs", arguments=arguments, embedded=task is not None), Costs)
     session.show(_show_csv if options.wants_csv() else _show, report)

@@ -19,9 +19,10 @@ from shared.errors import Code, Refusal
 from shared.home import Home
 from shared.remote import credentials
 from shared.remote.client import Exchange, Server
-from shared.remote.credentials import KEY_VARIABLE, Credential, Kind, Source
+from shared.remote.credentials import Credential, Kind, Source
 from shared.remote.routes import JOIN, SIGN_IN, SIGN_OUT
 from shared.team.members import SHORTEST_PASSWORD
+from shared.variables import API_KEY
 
 T = TypeVar("T")
 
@@ -67,7 +68,7 @@ def login(email: str | None, join: bool, name: str | None, key: bool) -> None:
             secret = _with_server(home, url, None, lambda exchange: exchange.sign_in(route, arguments))
         stored = credentials.store(home, url, "key" if key else "login", secret)
         has_key = kind == "login" and credentials.stored(home, url, ("key",))
-        masked_by = KEY_VARIABLE if KEY_VARIABLE in os.environ else "the stored key" if has_key else None
+        masked_by = API_KEY if API_KEY in os.environ else "the stored key" if has_key else None
         return Stored(url, stored.kind, stored.source, masked_by)
 
     answer(act, _show)

@@ -1,6 +1,5 @@
 """`solar mcp`."""
 
-import logging
 import sys
 
 import click
@@ -34,7 +33,7 @@ def mcp(profile: str) -> None:
         return
     from gateway.mcp import server
 
-    logging.basicConfig(level=logging.WARNING, format="solar: %(message)s")
+    options.log_to_stderr()
     try:
         caller = caller_for("mcp")
         options.run_async(server.serve(Home.locate(), caller, profile))

@@ -9,13 +9,11 @@ from typing import Any, TypeVar
 import click
 
 from shared.errors import Code, Refusal
+from shared.variables import API_URL
 
 T = TypeVar("T")
 
 PROFILES = ("agent", "read", "guardrails")
-
-# As in shared.remote, which `--help` and `--version` need not load.
-_URL_VARIABLE = "SOLAR_API_URL"
 
 
 def _remember(context: click.Context, option: click.Parameter, value: object) -> None:
@@ -26,7 +24,7 @@ def _remember(context: click.Context, option: click.Parameter, value: object) ->
 def _export_url(context: click.Context, option: click.Parameter, value: str | None) -> None:
     """A worker that this command starts must take the environment's key to be for the same server."""
     if value is not None:
-        os.environ[_URL_VARIABLE] = value
+        os.environ[API_URL] = value
 
 
 def _common() -> list[click.Option]:
@@ -82,7 +80,7 @@ def project() -> str | None:
 
 
 def api_url() -> str | None:
-    return os.environ.get(_URL_VARIABLE) or None
+    return os.environ.get(API_URL) or None
 
 
 def wants_color() -> bool:
@@ -102,6 +100,13 @@ def workspace() -> str:
 def pinned_workspace() -> str | None:
     """The workspace, only if it was given on the command line."""
     return workspace() if _given("workspace") else None
+
+
+def log_to_stderr() -> None:
+    """For a command that serves, and so has nobody to return its troubles to."""
+    import logging
+
+    logging.basicConfig(level=logging.WARNING, format="solar: %(message)s")
 
 
 def run_async(work: Coroutine[Any, Any, T]) -> T:

@@ -13,6 +13,7 @@ from gateway.cli.session import Session, in_session
 from gateway.operations.pool import Propose, Proposed
 from shared.errors import Code, Refusal
 from shared.tasks.policy import Policy
+from shared.values import present
 
 
 @click.command(cls=Command, params=fields.options_for(Propose))
@@ -20,7 +21,7 @@ from shared.tasks.policy import Policy
 async def pool(session: Session, /, **given: Any) -> None:
     """Show the pool's policy. With options, propose a new one and apply it; you are asked about each step."""
     policy = await session.call("async_execution.get", Policy)
-    if changes := {name: value for name, value in given.items() if value is not None}:
+    if changes := present(given):
         arguments: dict[str, object] = {"global_capacity": policy.global_capacity} | changes
         if not sys.stdin.isatty():
             decode(arguments, Propose)  # A mistake is worth hearing of before the move to a terminal.

@@ -16,6 +16,7 @@ from gateway.operations.task_reads import Waited
 from gateway.operations.tasks import Claimed
 from gateway.service.start_worker import worker_command
 from shared import locks
+from shared.concurrency import background
 from shared.errors import Exit
 from shared.signals import stop_signals
 from shared.tasks.runs import Claim
@@ -47,11 +48,10 @@ async def run(session: Session, /, text: str, **given: Any) -> None:
         claimed = await session.call("task.run", Claimed, owner=owner, **given)
         # In a session of its own, so that Ctrl-C comes to us alone.
         runner = await anyio.open_process(command, stdout=None, stderr=None, start_new_session=True)
-        async with runner, anyio.create_task_group() as tasks:
+        async with runner, background() as tasks:
             assert runner.stdin is not None
             tasks.start_soon(_hand_over, claimed.claim, runner.stdin, signals)
             await runner.wait()
-            tasks.cancel_scope.cancel()
     if runner.returncode != 0:
         await anyio.run_process(worker_command("recover"), stdout=None, stderr=None, check=False)
     waited = await session.call("task.wait", Waited, task_id=claimed.task_id, timeout_seconds=1)

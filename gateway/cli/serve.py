@@ -1,6 +1,5 @@
 """`solar serve`."""
 
-import logging
 
 import click
 
@@ -28,11 +27,8 @@ def serve(host: str, port: int, tls_cert: str | None, tls_key: str | None, behin
         raise click.UsageError("Keys would cross the network in the clear. Give --tls-cert, or --behind-proxy.")
     from gateway.http import server
 
-    logging.basicConfig(level=logging.WARNING, format="solar: %(message)s")
-    place = server.Place(host, port, tls_cert, tls_key)
+    options.log_to_stderr()
     try:
-        refusal = options.run_async(server.serve(Home.locate(), place, click.echo))
-    except Refusal as raised:
-        refusal = raised
-    if refusal is not None:
+        options.run_async(server.serve(Home.locate(), server.Place(host, port, tls_cert, tls_key), click.echo))
+    except Refusal as refusal:
         fail(refusal)

@@ -4,6 +4,7 @@ import functools
 import re
 import sys
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any, Concatenate, NoReturn, ParamSpec, TypeVar
 
 import click
@@ -18,6 +19,7 @@ from shared import ids, text
 from shared.config import ConfigFile
 from shared.errors import Code, Refusal
 from shared.home import Home
+from shared.values import present
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -42,8 +44,7 @@ class Session:
 
     async def call(self, operation: str, result: type[T], /, **arguments: object) -> T:
         """Call an operation, leaving out the arguments that are None. A refusal ends the command."""
-        given = {name: value for name, value in arguments.items() if value is not None}
-        return await self.send(Request(operation=operation, arguments=given), result)
+        return await self.send(Request(operation=operation, arguments=present(arguments)), result)
 
     async def send(self, request: Request, result: type[T]) -> T:
         self._last = (await self._pipeline.call(request)).envelope
@@ -75,15 +76,11 @@ class Session:
 def in_session(body: Callable[Concatenate[Session, P], Awaitable[None]]) -> Callable[P, None]:
     """Make an async function into a command's callback."""
 
-    async def run(home: Home, caller: Caller, *arguments: Any, **keywords: Any) -> int | Exception:
+    async def run(home: Home, caller: Caller, *arguments: Any, **keywords: Any) -> int:
         async with open_pipeline(home, caller) as pipeline:
             session = Session(home, pipeline)
-            try:
+            with suppress(_Foreign):
                 await body(session, *arguments, **keywords)
-            except _Foreign:
-                pass
-            except Exception as error:
-                return error  # Raised from here, it would come out wrapped in a group.
             return session.exit_status
 
     @functools.wraps(body)
@@ -93,14 +90,11 @@ def in_session(body: Callable[Concatenate[Session, P], Awaitable[None]]) -> Call
             # A mistake in the settings is reported at once, but never stands between a person and stopping a task.
             if click.get_current_context().command.name != "cancel":
                 ConfigFile(home.config).current()
-            outcome = options.run_async(run(home, caller_for("cli"), *arguments, **keywords))
-            if isinstance(outcome, Exception):
-                raise outcome
+            sys.exit(options.run_async(run(home, caller_for("cli"), *arguments, **keywords)))
         except Refusal as refusal:
             fail(refusal)
         except _Refused as refused:
             _report(refused.envelope)
-        sys.exit(outcome)
 
     return callback
 
@@ -143,4 +137,4 @@ def _report(envelope: Envelope) -> NoReturn:
     else:
         hint = re.sub(r"^arguments\.(\w+):", lambda field: f"--{field[1].rstrip('_').replace('_', '-')}:", error.hint)
         click.echo(text.inert(f"Error: {error.message} ({error.code})\n{hint}"), err=True)
-    sys.exit(Code[error.code.upper()].exit_status)
+    sys.exit(error.refusal.code.exit_status)

@@ -29,7 +29,7 @@ class Setup(Changes):
     def refusal(self) -> Refusal | None:
         # Where there is no manager, there is nothing that a second try could do better.
         if (error := self.service_error) and error.code != str(Code.SERVICE_MANAGER_UNAVAILABLE):
-            return Refusal(Code[error.code.upper()], error.hint)
+            return error.refusal
         return super().refusal() or (doctor.refusal(self.doctor) if self.doctor else None)
 
     def show(self) -> None:

@@ -16,7 +16,7 @@ class Problem(Struct, frozen=True):
 
     @staticmethod
     def of(operation: str, error: Error) -> "Problem":
-        code = Code[error.code.upper()]
+        code = error.refusal.code
         if operation.startswith("approval.") and code in _WAIT_IS_OVER:
             return _NOT_WAITING
         status = _STATUSES.get(code.exit_status, HTTPStatus.CONFLICT)

@@ -18,6 +18,7 @@ from gateway.console.problems import FOREIGN_ANSWER, Problem, Refused
 from gateway.operations.approvals import PendingList
 from gateway.operations.task_reads import Found, TaskItem
 from gateway.pipeline import Pipeline
+from shared.values import present
 
 T = TypeVar("T")
 
@@ -41,7 +42,7 @@ class Visit:
         return await self._send(operation, result, arguments, is_repeat=False)
 
     async def _send(self, operation: str, result: type[T], arguments: dict[str, object], *, is_repeat: bool) -> T:
-        given = {name: value for name, value in arguments.items() if value is not None}
+        given = present(arguments)
         is_repeat = is_repeat or (self._request.method == "GET" and _REFRESH_HEADER in self._request.headers)
         reply = await self._pipeline.call(call.Request(operation=operation, arguments=given, is_repeat=is_repeat))
         if reply.envelope.error is not None:
@@ -96,4 +97,4 @@ class Visit:
 
     def _here(self, **changes: object) -> str:
         """A link to this page with other parameters. None removes one."""
-        return "?" + urlencode({name: value for name, value in (self.query | changes).items() if value is not None})
+        return "?" + urlencode(present(self.query | changes))

@@ -9,7 +9,6 @@ from gateway.call import Caller, Request
 from gateway.pipeline import Pipeline
 from shared import text
 from shared.config import Config
-from shared.errors import Code, Refusal
 from shared.home import Home
 from shared.store import Store
 
@@ -48,5 +47,5 @@ class Subject(Struct, frozen=True):
     async def read(self, operation: str, result: type[T], /, **arguments: object) -> T:
         envelope = (await self.pipeline.call(Request(operation=operation, arguments=arguments))).envelope
         if error := envelope.error:
-            raise Refusal(Code[error.code.upper()], error.hint)
+            raise error.refusal
         return msgspec.json.decode(envelope.data, type=result)

@@ -16,12 +16,13 @@ from gateway.service import control
 from shared import secrets as secrets_file
 from shared import workers
 from shared.clock import SECOND
-from shared.home import URL_VARIABLE, Home
+from shared.home import Home
 from shared.invocation import solar
 from shared.remote import outbox
 from shared.spend import money
 from shared.store import copies
 from shared.store.embedded import explain
+from shared.variables import DATABASE_URL
 
 _TOLERATED_SKEW = 30 * SECOND
 
@@ -46,8 +47,8 @@ async def store(subject: Subject) -> list[Finding]:
 
 def _sharing(subject: Subject) -> list[Finding]:
     found, secrets_path = [], subject.home.secrets
-    if URL_VARIABLE not in secrets_file.read(secrets_path):
-        detail = f"{URL_VARIABLE} is only in this environment, which an MCP client may not pass on."
+    if DATABASE_URL not in secrets_file.read(secrets_path):
+        detail = f"{DATABASE_URL} is only in this environment, which an MCP client may not pass on."
         found.append(warning("database", detail, f"Put it in {secrets_path}, with mode 600."))
     if (skew := abs(subject.store.skew())) > _TOLERATED_SKEW:
         detail = f"This machine's clock and PostgreSQL's differ by {skew // SECOND:,} s."

@@ -16,9 +16,7 @@ from gateway.doctor.findings import Finding, Subject, ok, problem
 from shared import __version__
 from shared.invocation import solar
 from shared.limits import KIB, REQUEST_BYTES
-from shared.remote import URL_VARIABLE
-from shared.remote.credentials import KEY_VARIABLE
-from shared.variables import CERTIFICATES, PROXIES
+from shared.variables import API_KEY, API_URL, CERTIFICATES, PROXIES
 
 _SECONDS = 20
 _PROTOCOL = "2026-07-28"
@@ -27,7 +25,7 @@ _AGENT_READ = {"name": "solar_search", "arguments": {"scope": "tasks", "limit": 
 _SPEND_READ = {"name": "budget_status", "arguments": {}}
 # The server, its credential, and the ways to each.
 _FOR_THE_LEDGER = (
-    *(URL_VARIABLE, KEY_VARIABLE, "DBUS_SESSION_BUS_ADDRESS", "PYTHON_KEYRING_BACKEND"),
+    *(API_URL, API_KEY, "DBUS_SESSION_BUS_ADDRESS", "PYTHON_KEYRING_BACKEND"),
     *PROXIES,
     *CERTIFICATES,
 )

@@ -93,7 +93,7 @@ class Api:
     async def _call(self, call: Request) -> Raw:
         envelope = (await self._pipeline.call(call)).envelope
         if error := envelope.error:
-            raise Refusal(Code[error.code.upper()], error.hint)
+            raise error.refusal
         return envelope.data
 
 

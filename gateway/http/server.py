@@ -15,6 +15,7 @@ from gateway.call import Caller
 from gateway.http.api import Api
 from gateway.pipeline import serve_pipeline
 from shared import retention
+from shared.concurrency import background
 from shared.config import ConfigFile
 from shared.errors import Code, Refusal
 from shared.home import Home
@@ -39,22 +40,16 @@ class Place(Struct, frozen=True):
     tls_key: str | None = None
 
 
-async def serve(home: Home, place: Place, announce: Callable[[str], None]) -> Refusal | None:
-    """Returns what is wrong with the store, if anything is. Raised from in there, it would come out in a group."""
+async def serve(home: Home, place: Place, announce: Callable[[str], None]) -> None:
     config = ConfigFile(home.config)
     config.current()
     with anyio.open_signal_receiver(*stop_signals()) as signals, listen(place) as listener:
         async with open_store(home) as store:
-            try:
-                await store.read(projects.get, None)
-            except Refusal as refusal:
-                return refusal
-            async with serving(home, store, place, listener) as url, anyio.create_task_group() as tasks:
+            await store.read(projects.get, None)  # A store that cannot be used is refused before anyone connects.
+            async with serving(home, store, place, listener) as url, background() as tasks:
                 tasks.start_soon(_keep_tidy, store, config)
                 announce(url)
                 await anext(signals)
-                tasks.cancel_scope.cancel()
-    return None
 
 
 def listen(place: Place) -> socket.socket:
@@ -96,8 +91,7 @@ async def _keep_tidy(store: Store, config: ConfigFile) -> NoReturn:
     """Every check leaves rows behind, and a server may have no worker beside it."""
     while True:
         try:
-            while await store.write(retention.prune, config.current().audit_retention_days):
-                pass
+            await retention.prune_all(store, config.current().audit_retention_days)
         except Refusal as refusal:
             log.warning("Old rows were not removed. %s", refusal)
         await anyio.sleep(_TIDY_SECONDS)

@@ -20,8 +20,10 @@ from gateway.operations import catalog
 from gateway.operations.resources import RESOURCES
 from gateway.pipeline import Pipeline, open_pipeline
 from shared import __version__
+from shared.concurrency import background
 from shared.errors import Code, Refusal
 from shared.home import Home
+from shared.values import as_json
 
 Context: TypeAlias = ServerRequestContext[Any]
 
@@ -76,7 +78,7 @@ class Handlers:
             raise MCPError(
                 not_found if is_callers_fault else types.INTERNAL_ERROR, error.message, msgspec.to_builtins(error)
             )
-        text = msgspec.json.encode(msgspec.json.decode(envelope.data)["contents"]).decode()
+        text = as_json(msgspec.json.decode(envelope.data)["contents"])
         return types.ReadResourceResult(
             contents=[types.TextResourceContents(uri=params.uri, mime_type=_JSON, text=text)]
         )
@@ -144,7 +146,7 @@ def _server(pipeline: Pipeline, profile: Profile) -> Server[Any]:
 async def serve(home: Home, caller: Caller, profile: str) -> None:
     """Serve one client until its input ends, or SIGINT or SIGTERM arrives."""
     with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals, stdio.claim_descriptors() as wire:
-        async with open_pipeline(home, caller) as pipeline, anyio.create_task_group() as tasks:
+        async with open_pipeline(home, caller) as pipeline, background() as tasks:
 
             async def stop_on_signal() -> None:
                 await anext(signals)
@@ -156,4 +158,3 @@ async def serve(home: Home, caller: Caller, profile: str) -> None:
             server = _server(pipeline, profiles.named(profile, caller))
             outgoing = stdio.Outgoing(wire[1])
             await server.run(stdio.Incoming(wire[0], outgoing), outgoing, server.create_initialization_options())
-            tasks.cancel_scope.cancel()

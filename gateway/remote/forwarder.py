@@ -14,6 +14,7 @@ from shared.home import Home
 from shared.journal import Ticket
 from shared.remote.client import Server
 from shared.store import Store
+from shared.values import as_json
 
 
 class Forwarder:
@@ -31,7 +32,7 @@ class Forwarder:
             return data
         errand = await self._errand(url, call, trace)
         result = await writes.write(errand, operation, args)
-        data = msgspec.json.encode(result).decode()
+        data = as_json(result)
         if not errand.is_journalled and not args.follows_up:
             writes.note(errand, result)
             await self._store.write(journal.record, _ticket(call, trace), data)

@@ -12,8 +12,8 @@ from gateway.service import search_path, start_worker
 from shared import secrets
 from shared.config import Config
 from shared.errors import Code, Refusal
-from shared.home import URL_VARIABLE, Home
-from shared.variables import CERTIFICATES, PROXIES
+from shared.home import Home
+from shared.variables import API_KEY, API_URL, CERTIFICATES, DATABASE_URL, PROXIES
 
 # After the drain, ending a run takes up to 9 s and each of its hooks up to 30 s. launchd waits 60 s at most.
 STOP_SECONDS = start_worker.DRAIN_SECONDS + 40
@@ -24,7 +24,7 @@ _LOCALE = ("ALL", "COLLATE", "CTYPE", "MESSAGES", "MONETARY", "NUMERIC", "TIME")
 # Not TMPDIR, which may go when the shell does.
 _SETTINGS = ("LANG", *(f"LC_{part}" for part in _LOCALE), "TZ", "XDG_CONFIG_HOME", "SOLAR_APPROVAL_WAIT_HOURS")
 # Any URL may hold a password, so none is inspected: all count as secret.
-_PRIVATE = (*PROXIES, URL_VARIABLE, "SOLAR_API_URL", "SOLAR_API_KEY")
+_PRIVATE = (*PROXIES, DATABASE_URL, API_URL, API_KEY)
 # These name things that end with a login. A saved one would hide the fresh one that the manager gives.
 _OF_ONE_LOGIN = ("SSH_AUTH_SOCK", "DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR", "TMPDIR")
 

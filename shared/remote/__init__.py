@@ -8,8 +8,6 @@ from msgspec import Struct
 
 from shared.errors import Code, Refusal
 
-URL_VARIABLE = "SOLAR_API_URL"
-
 _URL = re.compile(r"https?://([\w.-]+|\[[0-9a-f:.]+\])(:\d{1,5})?(/[\w.~/-]*)?", re.ASCII | re.IGNORECASE)
 
 

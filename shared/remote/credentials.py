@@ -12,11 +12,11 @@ from msgspec import Struct
 from shared import ids, secrets
 from shared.errors import Code, Refusal
 from shared.home import Home
+from shared.variables import API_KEY
 
 if TYPE_CHECKING:
     from keyring.backend import KeyringBackend
 
-KEY_VARIABLE = "SOLAR_API_KEY"
 KEY_PREFIX = "sk_proj_"
 
 Kind: TypeAlias = Literal["key", "login"]
@@ -45,7 +45,7 @@ class Credential(Struct, frozen=True):
 
 def checked(kind: Kind, source: Source, secret: str) -> Credential:
     if not _FORMS[kind].fullmatch(secret := secret.strip()):
-        what = f"{KEY_VARIABLE} is empty or malformed. Fix or unset it" if source == "environment" else None
+        what = f"{API_KEY} is empty or malformed. Fix or unset it" if source == "environment" else None
         hint = f"{what or f'The {kind} is malformed'}. A key is {KEY_PREFIX} and 64 hex digits."
         raise Refusal(Code.AUTHENTICATION_REQUIRED, hint)
     return Credential(kind, source, secret)
@@ -53,7 +53,7 @@ def checked(kind: Kind, source: Source, secret: str) -> Credential:
 
 async def select(home: Home, url: str, *, from_environment: bool = True) -> Credential:
     """One that is there and unusable is an error: to pass over it would be to act as someone else."""
-    if from_environment and (key := os.environ.get(KEY_VARIABLE)) is not None:
+    if from_environment and (key := os.environ.get(API_KEY)) is not None:
         return checked("key", "environment", key)
     # A keychain may wait for a person to unlock it, and the call's deadline must not.
     if found := await anyio.to_thread.run_sync(stored, home, url, abandon_on_cancel=True):
@@ -111,5 +111,5 @@ def _keychain() -> Iterator["KeyringBackend | None"]:
         # The stand-ins for a missing or a disabled keychain rank no higher than this.
         yield found if found.priority > 0 else None
     except KeyringError:
-        hint = f"The keychain cannot be used. Unlock it, or set {KEY_VARIABLE}."
+        hint = f"The keychain cannot be used. Unlock it, or set {API_KEY}."
         raise Refusal(Code.AUTHENTICATION_REQUIRED, hint) from None

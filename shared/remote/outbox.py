@@ -7,6 +7,7 @@ from shared.clock import MINUTE, SECOND, Instant
 from shared.remote import Ledger
 from shared.spend.usage import Receipt
 from shared.store import Record, Table, Tx
+from shared.values import as_json
 
 TOPIC = "ledger_outbox"
 
@@ -44,7 +45,7 @@ _ITEMS = Table("ledger_outbox", Item)
 def post_call(tx: Tx, ledger: Ledger, run_id: str, receipt: Receipt, now: Instant) -> None:
     """Solwyn takes two records with one sender and timestamp for the same, so each has a sender of its own."""
     receipt = msgspec.structs.replace(receipt, sdk_instance_id=receipt.call_id)
-    _post(tx, ledger, run_id, msgspec.json.encode(receipt).decode(), False, now)
+    _post(tx, ledger, run_id, as_json(receipt), False, now)
 
 
 def post_end(tx: Tx, ledger: Ledger, run_id: str, now: Instant, *, is_unaccounted: bool) -> None:

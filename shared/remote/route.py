@@ -9,6 +9,7 @@ from msgspec import Struct
 from shared.errors import Code
 from shared.remote.shapes import Shape
 from shared.spend.agent_runs import STORAGE_ID
+from shared.values import present
 
 PREFIX = "/api/v1"
 # In a request it asks for Solar's own fields, and holds as JSON the arguments that Solwyn's API has no place for.
@@ -80,7 +81,7 @@ class Route(Struct, frozen=True, kw_only=True):
         return PREFIX + self.path.format_map(segments)
 
     def pack(self, arguments: dict[str, Any]) -> Message:
-        left = {name: value for name, value in arguments.items() if value is not None}
+        left = present(arguments)
         path = {name: left.pop(name) for name in arguments if f"{{{name}}}" in self.path}
         additions = {name: left.pop(name) for name in self.additions if name in left}
         query = [
@@ -100,7 +101,7 @@ class Route(Struct, frozen=True, kw_only=True):
             raise ValueError("the body is no object")
         given = {self.body.get(wire, str(wire)): value for wire, value in body.items() if value is not None}
         if self.nested and isinstance(given.get(self.nested[0]), dict):
-            given |= {name: value for name, value in given.pop(self.nested[0]).items() if value is not None}
+            given |= present(given.pop(self.nested[0]))
         for wire, value in message.query:
             if wire.startswith(_TAG) and _TAG in self.query:
                 given["tag"] = [*given.get("tag", ()), f"{wire.removeprefix(_TAG)}={value}"]

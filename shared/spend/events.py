@@ -11,6 +11,7 @@ from shared.spend.periods import date_of
 from shared.spend.totals import Subject
 from shared.spend.usage import CallStatus, Receipt
 from shared.store import Record, Table, Tx
+from shared.values import as_json
 
 DENIED: CallStatus = "budget_denied"
 # In the hourly totals, the facet whose value is a tag's key: all the calls that had it.
@@ -160,7 +161,7 @@ def add(
         checked_calls=int(is_checked),
         checked_estimate=(estimate or 0) * is_checked,
         checked_cost=cost * is_checked,
-        receipt_json=msgspec.json.encode(receipt).decode(),
+        receipt_json=as_json(receipt),
     )
     EVENTS.insert(tx, event)
     tx.execute_many(

@@ -5,6 +5,7 @@ import msgspec
 from shared.clock import Instant
 from shared.spend.usage import Label, Name, Provider, Reported
 from shared.store import Tx
+from shared.values import as_json
 
 
 class Surface(Reported, frozen=True, kw_only=True, omit_defaults=False):
@@ -40,7 +41,7 @@ def note_surface(tx: Tx, project_id: str, surface: Surface, occurrences: int, no
            VALUES (?, ?, ?, ?, ?) ON CONFLICT (project_id, surface_json) DO UPDATE SET
                occurrences = untracked_surfaces.occurrences + excluded.occurrences,
                last_seen_at = excluded.last_seen_at""",
-        *(project_id, msgspec.json.encode(surface).decode(), occurrences, now, now),
+        *(project_id, as_json(surface), occurrences, now, now),
     )
 
 

@@ -6,6 +6,7 @@ from shared.clock import SECOND, Instant
 from shared.spend import totals
 from shared.spend.totals import Subject
 from shared.store import Record, Table, Tx
+from shared.values import as_json
 
 LIFE = 300 * SECOND
 # A task's hold is closed by the end of its run, and by nothing else.
@@ -38,7 +39,7 @@ def expiry(now: Instant) -> Instant:
 
 
 def open_for(tx: Tx, hold_id: str, subject: Subject, estimate: int | None, expires_at: Instant) -> Hold:
-    hold = Hold(hold_id, subject.project_id, expires_at, estimate, estimate or 0, msgspec.json.encode(subject).decode())
+    hold = Hold(hold_id, subject.project_id, expires_at, estimate, estimate or 0, as_json(subject))
     HOLDS.insert(tx, hold)
     totals.add_held(tx, subject.scopes(), hold.nanodollars, expires_at)
     return hold

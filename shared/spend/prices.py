@@ -9,6 +9,7 @@ from shared.spend import list_prices
 from shared.spend.rates import Rates
 from shared.spend.usage import Media, names_of
 from shared.store import Record, Table, Tx
+from shared.values import as_json
 
 LOCAL_PROVIDERS = ("ollama", "vllm", "lmstudio")
 # Whose models each agent CLI runs. People name a provider either way.
@@ -68,9 +69,7 @@ def own_for_text(tx: Tx, provider: str) -> dict[str, Rates]:
 
 def put(tx: Tx, provider: str, model: str, resolution: str | None, quality: str | None, rates: Rates) -> OwnPrice:
     remove(tx, provider, model, resolution, quality)
-    _PRICES.insert(
-        tx, price := OwnPrice(*_key(provider, model, resolution, quality), msgspec.json.encode(rates).decode())
-    )
+    _PRICES.insert(tx, price := OwnPrice(*_key(provider, model, resolution, quality), as_json(rates)))
     return price
 
 

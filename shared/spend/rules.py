@@ -11,6 +11,7 @@ from shared.errors import Code, Refusal
 from shared.spend.money import Usd
 from shared.spend.usage import Model, TagValue
 from shared.store import Record, Table, Tx
+from shared.values import as_json
 
 MOST_RULES = 50
 
@@ -126,7 +127,7 @@ def find(tx: Tx, project_id: str, key: str) -> Rule:
 
 def put(tx: Tx, project_id: str, condition: Condition) -> Rule:
     """It takes the place of any rule that has its key."""
-    rule = Rule(project_id, condition.key, msgspec.json.encode(condition).decode())
+    rule = Rule(project_id, condition.key, as_json(condition))
     remove(tx, rule)
     if len(of(tx, project_id)) >= MOST_RULES:
         raise Refusal(Code.RULE_INVALID, f"A project has at most {MOST_RULES} rules. Remove one first.")

@@ -9,6 +9,7 @@ import anyio
 
 from shared import clock
 from shared.clock import Instant
+from shared.concurrency import background
 from shared.errors import Code, Refusal
 from shared.home import Home
 from shared.store import embedded
@@ -96,13 +97,10 @@ def _meaning(session: Session, error: Exception) -> Exception:
 async def open_store(home: Home, now: Callable[[], Instant] = clock.now) -> AsyncIterator[Store]:
     """Open the database. This waits for no lock or server: the first read or write checks the version and migrates."""
     home.make()
-    async with _open_driver(home) as driver, anyio.create_task_group() as tasks:
+    async with _open_driver(home) as driver, background() as tasks:
         writer = Writer(driver.writing, now)
         tasks.start_soon(writer.serve)
-        try:
-            yield Store(driver, writer, now)
-        finally:
-            tasks.cancel_scope.cancel()
+        yield Store(driver, writer, now)
 
 
 def _open_driver(home: Home) -> AbstractAsyncContextManager[Driver]:

@@ -4,7 +4,7 @@ import heapq
 import itertools
 from collections.abc import Callable, Iterator
 
-from shared import audit, ids, restores
+from shared import audit, restores
 from shared.act import Act
 from shared.clock import SECOND, Instant
 from shared.config import Config
@@ -34,7 +34,7 @@ def claim(tx: Tx, owner: str, site: Site, now: Instant) -> list[tuple[Task, Clai
         if found.id in seen or pool.is_taken(found.workspace):
             continue
         seen.add(found.id)
-        act = Act(now=now, actor="worker", trace_id=ids.ordered_id())
+        act = Act.by_worker(now)
         # What a gateway said of the risk was a forecast. This is the decision.
         task = lifecycle.reassess(tx, found, site, act)
         if task.waiting_since is not None:
@@ -80,7 +80,7 @@ def reassess_waiting(tx: Tx, site: Site, now: Instant) -> None:
     """The sandbox or the settings changed: a task that waited for a person may no longer need one, or lack room."""
     where = placement.only_here(tx, site.config).add("waiting_since IS NOT NULL AND profile <> 'unrestricted'")
     for task in rows.TASKS.all(tx, str(where), *where.parameters):
-        lifecycle.reassess(tx, task, site, Act(now=now, actor="worker", trace_id=ids.ordered_id()))
+        lifecycle.reassess(tx, task, site, Act.by_worker(now))
     funding.reconsider(tx)
 
 

@@ -12,6 +12,7 @@ from shared.tasks import rows, states
 from shared.tasks.model import Task
 from shared.tasks.spec import Dependency, Spec
 from shared.tasks.states import Event, Status
+from shared.values import as_json
 
 
 def on(tx: Tx, others: Iterable[Task], dependent: Task | None) -> tuple[Dependency, ...]:
@@ -41,7 +42,7 @@ def pass_on_edit(tx: Tx, edited: Task, act: Act) -> None:
             pins = tuple(Dependency(old.task_id, digests.get(old.task_id, old.digest)) for old in task.spec.depends_on)
             content = msgspec.structs.replace(task.content, spec=msgspec.structs.replace(task.spec, depends_on=pins))
             digests[task.id] = content.digest(task.workspace)
-            spec_json, note = msgspec.json.encode(content.spec).decode(), f"Task {edited.id[:8]} was edited."
+            spec_json, note = as_json(content.spec), f"Task {edited.id[:8]} was edited."
             rows.move(tx, task, Event.DEPENDENCY_EDITED, act, note=note, digest=digests[task.id], spec_json=spec_json)
 
 

@@ -15,6 +15,7 @@ from shared.tasks.model import Content, Task
 from shared.tasks.rows import move
 from shared.tasks.spec import Priority
 from shared.tasks.states import Event, Status
+from shared.values import as_json
 from shared.workers import Site
 
 _URGENCY = {priority: rank for rank, priority in enumerate(get_args(Priority))}
@@ -216,6 +217,6 @@ def _columns(task_id: str, workspace: str, content: Content, site: Site) -> dict
         "digest": content.digest(workspace),
         "profile": content.spec.profile,
         **msgspec.structs.asdict(risk.assess(content.spec, workspace, site)),
-        "spec_json": msgspec.json.encode(content.spec).decode(),
+        "spec_json": as_json(content.spec),
         "instructions": content.instructions,
     }

@@ -34,6 +34,7 @@ from shared.spend.usage import Receipt, Tokens, names_of
 from shared.store import Tx
 from shared.tasks import funding
 from shared.tasks.endings import BUDGET_EXCEEDED, CostBasis, ModelCall, Report, Usage
+from shared.values import as_json
 
 UNKNOWN_MODEL = "unknown"
 
@@ -119,7 +120,7 @@ def abide(tx: Tx, run_id: str, ledger: Ledger, cap: int, own_prices: dict[str, R
     """Take on what a remote ledger granted: no more than this cap, at its prices, and in that project and no other."""
     if hold := holds.get(tx, run_id):
         subject = msgspec.structs.replace(hold.subject, ledger=ledger, ledger_prices=own_prices)
-        subject_json = msgspec.json.encode(subject).decode()
+        subject_json = as_json(subject)
         cap = min(cap, hold.nanodollars)
         holds.reduce(tx, hold, hold.nanodollars - cap, estimate=cap, subject_json=subject_json)
 

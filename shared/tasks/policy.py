@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 from shared.clock import Instant
 from shared.config import ProviderName
 from shared.store import Tx
+from shared.values import as_json
 
 Capacity: TypeAlias = Annotated[int, Meta(ge=1, le=5, description="How many runs at once.")]
 ExclusiveWait: TypeAlias = Annotated[
@@ -36,5 +37,5 @@ def apply(tx: Tx, policy: Policy, now: Instant) -> None:
         "INSERT INTO pool_policies (revision, applied_at, policy_json) VALUES (?, ?, ?)",
         policy.revision,
         now,
-        msgspec.json.encode(policy).decode(),
+        as_json(policy),
     )

@@ -15,6 +15,7 @@ from shared.tasks.endings import Checkpoint, Ending, Outcome, Report
 from shared.tasks.model import Task
 from shared.tasks.spec import Continuation
 from shared.tasks.states import Event
+from shared.values import as_json
 
 
 class Lane(StrEnum):
@@ -104,15 +105,13 @@ def finish(tx: Tx, claim: Claim, ending: Ending, now: Instant) -> None:
             verdict = {"error_code": run.report.error_code, "error": run.report.error}
             report = msgspec.structs.replace(ending.report, **verdict)
             report = metering.settle(tx, run.id, ending.calls, report, now)
-            RUNS.update(tx, run, report_json=msgspec.json.encode(report).decode(), **facts)
+            RUNS.update(tx, run, report_json=as_json(report), **facts)
         RUNS.update(tx, run, left_behind=False)
         return
     # No agent is let go before its process is on record, so a run without one has used nothing.
     report = metering.settle(tx, run.id, ending.calls if run.pid else ending.calls or [], ending.report, now)
-    RUNS.update(
-        tx, run, ended_at=now, outcome=ending.outcome, report_json=msgspec.json.encode(report).decode(), **facts
-    )
-    act = Act(now=now, actor="worker", trace_id=run.id)
+    RUNS.update(tx, run, ended_at=now, outcome=ending.outcome, report_json=as_json(report), **facts)
+    act = Act.by_worker(now, run.id)
     task = rows.get(tx, run.task_id)
     if ending.outcome is Outcome.COMPLETED:
         usage_limits.disprove(tx, task.spec.provider, run.started_at)
@@ -125,7 +124,7 @@ def hand_back(tx: Tx, claim: Claim, note: str, changes: dict[str, object], now: 
     run = held(tx, claim)
     tx.execute("DELETE FROM runs WHERE id = ?", run.id)
     metering.give_back(tx, run.id)
-    act = Act(now=now, actor="worker", trace_id=run.id)
+    act = Act.by_worker(now, run.id)
     task = rows.get(tx, run.task_id)
     if task.cancel_requested_at is None:
         task = rows.move(tx, task, Event.HANDED_BACK, act, note=note, **changes)

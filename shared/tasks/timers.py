@@ -1,6 +1,6 @@
 """What happens to queued tasks by the wall clock alone: holds end, and so do waits that nobody answered."""
 
-from shared import audit, ids
+from shared import audit
 from shared.act import Act
 from shared.clock import Instant
 from shared.config import Config
@@ -23,7 +23,7 @@ def next_due(tx: Tx, config: Config) -> Instant | None:
 def fire(tx: Tx, site: Site, now: Instant) -> None:
     due = placement.only_here(tx, site.config).add("waiting_expires_at <= ?", now)
     for task in rows.TASKS.all(tx, f"{due} LIMIT ?", *due.parameters, _DUE_PER_PASS):
-        act = Act(now=now, actor="worker", trace_id=ids.ordered_id())
+        act = Act.by_worker(now)
         if task.risk == "low":
             lifecycle.reassess(tx, task, site, act)  # It only lacked the day's allowance, and a new day has begun.
         else:

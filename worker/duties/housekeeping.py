@@ -25,9 +25,7 @@ class Housekeeping:
 
     async def run_once(self) -> None:
         config = self._config.current()
-        while await self._store.write(retention.prune, config.audit_retention_days):
-            pass
-        await self._store.tidy()
+        await retention.prune_all(self._store, config.audit_retention_days)
         under_way = {run.id for run in await self._store.read(runs.open_runs)}
         await anyio.to_thread.run_sync(self._sweep, under_way, config.log_retention_days, self._store.now())
 

@@ -13,6 +13,7 @@ from shared.config import ConfigFile
 from shared.home import Home
 from shared.store import Store, Tx
 from shared.tasks import admission
+from shared.values import as_json
 from shared.workers import Site
 from worker.sandbox import probe
 from worker.scratch import Scratch
@@ -76,7 +77,7 @@ class Survey:
             await scratch.remove()
 
     def _publish(self, tx: Tx, site: Site, now: Instant) -> None:
-        machine_json = msgspec.json.encode(site.machine).decode()
+        machine_json = as_json(site.machine)
         workers.publish(
             tx, workers.Worker(self._owner, tx.machine, os.getpid(), __version__, self._started_at, now, machine_json)
         )

@@ -8,6 +8,7 @@ import anyio
 
 from shared import leases, limits
 from shared.clock import Instant
+from shared.concurrency import background
 from shared.errors import Code, Refusal
 from shared.home import Home
 from shared.store import Store
@@ -47,24 +48,17 @@ class Telegram:
 
     async def _connect_under_lease(self, found: Settings, looked_at: Instant) -> None:
         """Telegram allows a bot one poller, so of the machines that have its token, one at a time uses it."""
-        refused = None
 
         async def hang_up_once_lost() -> None:
             await leasing.keep(self._store, leases.TELEGRAM, self._lease_seconds)
             tasks.cancel_scope.cancel()
 
         try:
-            async with anyio.create_task_group() as tasks:
+            async with background() as tasks:
                 tasks.start_soon(hang_up_once_lost)
-                try:
-                    await self._connect(found, looked_at)
-                except Refusal as refusal:
-                    refused = refusal  # Raised from here, it would come out wrapped in a group.
-                tasks.cancel_scope.cancel()
+                await self._connect(found, looked_at)
         finally:
             await leasing.give_up(self._store, leases.TELEGRAM)
-        if refused:
-            raise refused
 
     async def _connect(self, found: Settings, looked_at: Instant) -> None:
         # No worker may have been running when it was set up, so the file's age says when that was.

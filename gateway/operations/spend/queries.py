@@ -21,6 +21,7 @@ from shared.spend.projects import Project
 from shared.spend.selection import Selection
 from shared.spend.usage import CallStatus, Label, Modality, Model, Name, Provider
 from shared.store import Tx
+from shared.values import present
 
 Row = TypeVar("Row")
 Item = TypeVar("Item")
@@ -113,7 +114,7 @@ class Filtered(InWindow, frozen=True, kw_only=True):
         facets = {totals.TAG + key: value for key, value in self.tags().items()}
         if self.agent_run is not None:
             facets = {totals.RUN: agent_runs.storage_id(project_id or "", self.agent_run)} | facets
-        given = {name: value for name, value in equal.items() if value is not None}
+        given = present(equal)
         return Selection(project_id, span.start, span.end, given, facets)
 
 

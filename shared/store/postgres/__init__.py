@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 import anyio
 
+from shared.concurrency import background
 from shared.home import Home
 from shared.store.driver import READERS, Driver
 from shared.store.postgres.doorbell import Doorbell
@@ -22,7 +23,6 @@ async def open_driver(home: Home) -> AsyncIterator[Driver]:
         writing, *reading = threads = [SessionThread(Session(server)) for _ in range(1 + READERS)]
         for thread in threads:
             stack.push_async_callback(thread.close)
-        tasks = await stack.enter_async_context(anyio.create_task_group())
+        tasks = await stack.enter_async_context(background())
         tasks.start_soon(doorbell.serve)
-        stack.callback(tasks.cancel_scope.cancel)
         yield Driver(writing=writing, reading=[*reading], listen=doorbell.listen, skew=lambda: server.skew)

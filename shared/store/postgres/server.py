@@ -11,9 +11,10 @@ from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
 
 from shared.errors import Code, Refusal
-from shared.home import URL_VARIABLE, Home
+from shared.home import Home
 from shared.store.postgres import dialect
 from shared.store.schema import Schema
+from shared.variables import DATABASE_URL
 
 # How long a server that has answered before is waited for. It outlasts a restart, and ends within a call's deadline.
 PATIENCE_SECONDS = 20
@@ -51,7 +52,7 @@ _CAUSES = {
 
 class Unreachable(Refusal):
     def __init__(self, cause: str = "PostgreSQL cannot be reached.", *, may_pass: bool = False) -> None:
-        super().__init__(Code.STATE_UNAVAILABLE, f"{cause} Check the server, and {URL_VARIABLE}.")
+        super().__init__(Code.STATE_UNAVAILABLE, f"{cause} Check the server, and {DATABASE_URL}.")
         self.may_pass = may_pass
 
 
@@ -63,7 +64,7 @@ class Server:
         try:
             given = conninfo_to_dict(home.database_url)
         except (psycopg.Error, UnicodeError):
-            hint = f"{URL_VARIABLE}: expected postgresql://USER:PASSWORD@HOST/DATABASE, with each part percent-encoded."
+            hint = f"{DATABASE_URL}: expected postgresql://USER:PASSWORD@HOST/DATABASE, with each part percent-encoded."
             raise Refusal(Code.CONFIG_INVALID, hint) from None
         self.parameters: dict[str, Any] = _DEFAULTS | given | {"client_encoding": "UTF8", "autocommit": True}
         self.machine = home.machine
@@ -107,7 +108,7 @@ def explain(error: Exception) -> Exception:
         case errors.InsufficientPrivilege():
             return Refusal(Code.STATE_UNAVAILABLE, "The PostgreSQL user must own the database, or its schema `solar`.")
         case errors.ReadOnlySqlTransaction():
-            return Refusal(Code.STATE_UNAVAILABLE, f"PostgreSQL is read-only. {URL_VARIABLE} must name the primary.")
+            return Refusal(Code.STATE_UNAVAILABLE, f"PostgreSQL is read-only. {DATABASE_URL} must name the primary.")
         case errors.ProgramLimitExceeded():
             return Refusal(Code.INVALID_ARGUMENTS, "A name or path is too long for PostgreSQL to index.")
         case psycopg.DataError():

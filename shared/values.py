@@ -1,0 +1,17 @@
+"""Small conversions of plain values, which every layer needs."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+import msgspec
+
+V = TypeVar("V")
+
+
+def as_json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def present(values: Mapping[str, V | None]) -> dict[str, V]:
+    """Without those that are None."""
+    return {name: value for name, value in values.items() if value is not None}
