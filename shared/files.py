@@ -5,6 +5,7 @@ import shutil
 import stat
 from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
 
 
 def replace(path: Path, content: bytes, *, like: os.stat_result | None = None) -> None:
@@ -30,9 +31,15 @@ def replace_in(folder: int, name: str, content: bytes, *, like: os.stat_result |
             file.flush()
             os.fsync(file.fileno())
         os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+        os.fsync(folder)
     finally:
         with suppress(FileNotFoundError):
             os.unlink(draft, dir_fd=folder)
+
+
+def open_untrusted(path: Path | str, *, folder: int | None = None) -> BinaryIO:
+    """Open a file that a run could have replaced. A link is refused, and a pipe is not waited for."""
+    return os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb")
 
 
 def remove_tree(root: Path) -> None:

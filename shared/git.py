@@ -12,9 +12,6 @@ from typing import NamedTuple, Self
 
 import anyio
 
-from shared import ids
-from shared.home import Home
-
 _SETTINGS = {
     "core.hooksPath": os.devnull,
     "core.fsmonitor": "false",
@@ -80,10 +77,8 @@ class Git:
         cleaners = {match[1] for key in keys if (match := _CLEANER.fullmatch(key))}
         return cls(root, git_dir, common_dir, _environment(settings) | where, cleaners)
 
-    def with_snapshots(self, home: Home) -> Self:
-        """Write new objects under Solar's home, where the repository neither sees nor prunes them."""
-        objects = home.snapshots / ids.digest(str(self.common_dir))[:32]
-        objects.mkdir(parents=True, exist_ok=True)
+    def with_objects_in(self, objects: Path) -> Self:
+        """Read objects from that folder too, and write new ones there, where the repository never prunes them."""
         # Quoted, because the variable is a list and a path may hold its separator.
         theirs = str(self.common_dir / "objects").replace("\\", "\\\\").replace('"', '\\"')
         return self._with(GIT_OBJECT_DIRECTORY=str(objects), GIT_ALTERNATE_OBJECT_DIRECTORIES=f'"{theirs}"')

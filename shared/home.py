@@ -26,6 +26,7 @@ class Home:
         self.bells = root / "bells"
         self.locks = root / "locks"
         self.runs = root / "runs"
+        self.worker_log = root / "worker.log"
         self.backups = root / "backups"
         self.worktrees = root / "worktrees"
         self.snapshots = root / "snapshots"
@@ -119,6 +120,10 @@ class Home:
     def login_lock(self, provider: str) -> Path:
         """Held by the one run that may refresh this provider's login."""
         return self.locks / f"{provider}.login"
+
+    def snapshot(self, commit: str) -> Path:
+        """The git objects of uncommitted work under review, but for those that its repository has."""
+        return self.snapshots / commit
 
     def run_log(self, run_id: str) -> Path:
         return self.runs / f"{run_id}.log"

@@ -7,6 +7,7 @@ from collections import defaultdict
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Self
 
 import anyio
 import psutil
@@ -43,6 +44,11 @@ class Tree(Struct, frozen=True):
     # None if the run got no further than its hooks.
     pid: int | None
     start_time: str | None
+
+    @classmethod
+    def under(cls, run_id: str, pid: int) -> Self:
+        """For a first process that has just been started."""
+        return cls(run_id, pid, start_time(pid))
 
     def includes_this_process(self) -> bool:
         me = psutil.Process()

@@ -31,6 +31,16 @@ def visible(text: str) -> str:
     )
 
 
+def on_one_line(text: str) -> str:
+    """For a fact in a form, where a line of its own could pass for another fact."""
+    return text.replace("\n", "<U+000A>")
+
+
+def length_in_lines(text: str) -> str:
+    count = text.count("\n") + 1
+    return f"{count} line{'s' * (count > 1)}"
+
+
 def storable(text: str) -> str:
     """PostgreSQL takes no NUL in text, and UTF-8 no half of a surrogate pair."""
     text = text.replace("\0", _REPLACEMENT)

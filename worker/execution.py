@@ -6,7 +6,7 @@ from functools import partial
 
 import anyio
 
-from shared import child, processes
+from shared import child
 from shared.child import Command
 from shared.processes import Tree
 from worker.failure import Failure
@@ -53,7 +53,7 @@ async def execute(
             brake.pull(failure)
 
     async with child.start(command) as process:
-        tree = Tree(run_id, process.pid, processes.start_time(process.pid))
+        tree = Tree.under(run_id, process.pid)
         await attach(tree)
         if brake.reason is not None:
             return brake.reason

@@ -159,12 +159,7 @@ class Loan:
         return self._real
 
     def _read_copy(self) -> bytes | None:
-        with (
-            suppress(OSError),
-            os.fdopen(
-                os.open(self._name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=self._folder), "rb"
-            ) as file,
-        ):
+        with suppress(OSError), files.open_untrusted(self._name, folder=self._folder) as file:
             return file.read(MIB)
         return None
 

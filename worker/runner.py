@@ -22,22 +22,22 @@ from shared.store import Store
 from shared.tasks import lifecycle, metering, runs
 from shared.tasks.endings import Ending, ModelCall, Outcome
 from shared.tasks.metering import Terms
-from shared.tasks.model import Hold, Task
+from shared.tasks.model import Parking, Task
 from shared.tasks.runs import Claim
 from shared.workers import Site
 from worker import environment, execution, launch
 from worker.execution import Brake
 from worker.failure import Failure, NotNow, caught
 from worker.hooks import Hooks
-from worker.meter import Meter, failure_of
 from worker.output import ERROR_CHARS, Output
 from worker.providers import PROVIDERS
 from worker.sandbox import probe
 from worker.scratch import Scratch
+from worker.spend.meter import Meter, failure_of
 from worker.stages import stage_for
 
 if TYPE_CHECKING:
-    from worker.remote_hold import RemoteHold
+    from worker.spend.remote_hold import RemoteHold
 
 log = logging.getLogger(__name__)
 
@@ -146,7 +146,10 @@ class Runner:
             await self._reserve(watchers)
             if complaint := await self._hooks.before():
                 raise NotNow(
-                    "hook_failed", complaint, held_by=Hold.PRE_START, held_until=self._store.now() + _PRE_START_COOLDOWN
+                    "hook_failed",
+                    complaint,
+                    parked_for=Parking.PRE_START,
+                    parked_until=self._store.now() + _PRE_START_COOLDOWN,
                 )
         if self._brake.reason is not None:
             return self._brake.reason
@@ -158,7 +161,7 @@ class Runner:
     async def _reserve(self, watchers: TaskGroup) -> None:
         """No network call sits inside a transaction, so the claim could not ask a remote ledger."""
         if (ledger := self._task.spec.ledger) and self._task.cap_nanodollars:
-            from worker.remote_hold import RemoteHold
+            from worker.spend.remote_hold import RemoteHold
 
             self._remote = RemoteHold(self._store, self._home, self._task, self._claim.run_id, ledger)
             await self._remote.reserve()

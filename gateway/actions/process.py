@@ -38,7 +38,7 @@ async def run(run_id: str, argv: list[str], folder: str, seconds: float) -> Ende
     command = Command(argv, Path(os.devnull), folder, variables.inherited() | {processes.RUN_VARIABLE: run_id})
     stdout, stderr, exit_code = Tail(), Tail(), None
     async with child.start(command) as process, process.pumping(stdout.add, stderr.add):
-        tree = Tree(run_id, process.pid, processes.start_time(process.pid))
+        tree = Tree.under(run_id, process.pid)
         process.release()
         try:
             with anyio.move_on_after(seconds):

@@ -10,7 +10,7 @@ from gateway.call import Request
 from gateway.cli import fields, render
 from gateway.cli.options import Command, Group
 from gateway.cli.session import Session, in_session
-from gateway.operations.spend import alerts, limits, runs
+from gateway.operations.spend import alerts, limits, runs, stops
 from gateway.operations.spend.account import Projects
 from gateway.operations.spend.budget import Rules, Status
 from gateway.operations.spend.checking import Check, Checked
@@ -195,7 +195,7 @@ async def list_runs(session: Session, /, **given: Any) -> None:
 @in_session
 async def stop_run(session: Session, run: str) -> None:
     """Stop an agent run for good: its later checks are denied. ID may also be that of a running task."""
-    stopped = await session.call("budget.stop_run", limits.Stopped, run=run)
+    stopped = await session.call("budget.stop_run", stops.Stopped, run=run)
     session.show(
         lambda _: render.line(f"{stopped.run_name} {'was already' if stopped.already_stopped else 'is'} stopped."),
         stopped,
@@ -207,7 +207,7 @@ async def stop_run(session: Session, run: str) -> None:
 @in_session
 async def withdraw_estimate(session: Session, run: str) -> None:
     """Take back what a run, or a task's latest, was charged for leaving no usage."""
-    done = await session.call("budget.withdraw_estimate", limits.Withdrawn, run=run)
+    done = await session.call("budget.withdraw_estimate", stops.Withdrawn, run=run)
     session.show(lambda _: render.line(f"{render.usd(done.withdrawn_usd)} is withdrawn from {done.run_name}."), done)
 
 

@@ -13,7 +13,7 @@ from gateway.cli import fields, options, render
 from gateway.cli.options import Command
 from gateway.cli.session import Session, in_session
 from gateway.operations.spend.costs import Costs, Group, Grouped, Totals
-from gateway.operations.task_views import ConfigView
+from gateway.operations.tasks.views import ConfigView
 from shared.invocation import solar
 from shared.tasks import funding
 from shared.values import present
@@ -38,7 +38,7 @@ async def costs(session: Session, /, task: str | None, tag: tuple[str, ...], **g
     """
     if task is not None:
         found = await session.call("task.get", ConfigView, task_id=task, view="config")
-        tag = (*tag, f"{'batch' if found.config.reviewers else 'task'}={found.task_id}")
+        tag = (*tag, funding.tag_of(found.task_id, found.config))
         given |= {"time_range": given["time_range"] or "365d", "project_id": funding.project_of(found.config)}
     if given["from_"] and not given["to"]:
         given["to"] = datetime.now(UTC).isoformat()

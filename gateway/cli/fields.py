@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 from gateway.arguments import schema_of
-from gateway.operations.zones import zone_named
+from gateway.operations.tasks.zones import zone_named
 from shared.spend.money import MOST_USD
 
 _METAVARS = {"integer": "N", "object": "JSON", "array": "JSON"}

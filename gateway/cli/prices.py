@@ -7,7 +7,7 @@ import click
 from gateway.cli import fields, render
 from gateway.cli.options import Group
 from gateway.cli.session import Session, in_session
-from gateway.operations.spend.limits import Price, PriceKey, Prices, SetPrice
+from gateway.operations.spend.own_prices import Price, PriceKey, Prices, SetPrice
 from gateway.operations.spend.pricing import ListModels, PricedModels
 
 _model = click.argument("model")

@@ -11,9 +11,9 @@ from anyio.abc import ByteSendStream
 from gateway.cli import fields, render, task_display
 from gateway.cli.options import Command
 from gateway.cli.session import Session, in_session
-from gateway.operations.task_content import NewTask
-from gateway.operations.task_reads import Waited
-from gateway.operations.tasks import Claimed
+from gateway.operations.tasks.changes import Claimed
+from gateway.operations.tasks.content import NewTask
+from gateway.operations.tasks.reads import Waited
 from gateway.service.start_worker import worker_command
 from shared import locks
 from shared.concurrency import background

@@ -1,6 +1,5 @@
 """`solar serve`."""
 
-
 import click
 
 from gateway.cli import options

@@ -11,9 +11,9 @@ from gateway.cli import consent, fields, render, task_display
 from gateway.cli.options import Command, Group
 from gateway.cli.session import Session, in_session
 from gateway.operations import Operation
-from gateway.operations.task_reads import List, Tasks, Waited
-from gateway.operations.task_views import AnyView, DetailView, Get, LogView, ResultView
-from gateway.operations.tasks import Create, Created, Reschedule, Update
+from gateway.operations.tasks.changes import Create, Created, Reschedule, Update
+from gateway.operations.tasks.reads import List, Tasks, Waited
+from gateway.operations.tasks.views import AnyView, DetailView, Get, LogView, ResultView
 from shared import limits
 from shared.errors import Exit
 from shared.tasks.states import UNDER_WAY, Status

@@ -5,11 +5,11 @@ import json
 import msgspec
 
 from gateway.cli import render
-from gateway.operations import task_views as views
-from gateway.operations.task_reads import TaskItem, Tasks
-from gateway.operations.task_results import Result
-from gateway.operations.task_schedule import ScheduleView
-from gateway.operations.task_views import AnyView, EventItem
+from gateway.operations.tasks import views
+from gateway.operations.tasks.reads import TaskItem, Tasks
+from gateway.operations.tasks.results import Result
+from gateway.operations.tasks.schedule import ScheduleView
+from gateway.operations.tasks.views import AnyView, EventItem
 from shared.invocation import solar
 from shared.tasks.endings import CostBasis
 from shared.tasks.states import Status

@@ -16,7 +16,7 @@ from gateway.console import rendering
 from gateway.console.access import Access
 from gateway.console.problems import FOREIGN_ANSWER, Problem, Refused
 from gateway.operations.approvals import PendingList
-from gateway.operations.task_reads import Found, TaskItem
+from gateway.operations.tasks.reads import Found, TaskItem
 from gateway.pipeline import Pipeline
 from shared.values import present
 

@@ -10,6 +10,7 @@ from gateway.clients import entries, known, registration
 from gateway.clients.known import Client
 from gateway.clients.syntax import Uneditable
 from gateway.doctor.findings import Finding, Subject, ok, problem, warning
+from gateway.operations.health import Component
 from gateway.operations.spend.budget import OfAnyLedger
 from gateway.operations.status import Overview
 from gateway.service import control
@@ -18,7 +19,7 @@ from shared import workers
 from shared.clock import SECOND
 from shared.home import Home
 from shared.invocation import solar
-from shared.remote import outbox
+from shared.remote import ledger_outbox
 from shared.spend import money
 from shared.store import copies
 from shared.store.embedded import explain
@@ -33,7 +34,7 @@ async def secrets(subject: Subject) -> list[Finding]:
 
 
 async def store(subject: Subject) -> list[Finding]:
-    parts = {part.component: part for part in (await subject.read("status", Overview)).health.components}
+    parts = await _components(subject)
     if not subject.home.is_shared and not await anyio.to_thread.run_sync(_is_intact, subject.home):
         return [problem("store", f"{subject.home.database} is damaged.", f"`{solar()} restore` puts a backup back.")]
     storage = parts["storage"]
@@ -43,6 +44,10 @@ async def store(subject: Subject) -> list[Finding]:
     troubled = [name for name in ("queue", "continuity", "machines") if name in parts and parts[name].state != "ok"]
     found += [warning(name, parts[name].detail, fix) for name in troubled]
     return found + (_sharing(subject) if subject.home.is_shared else [])
+
+
+async def _components(subject: Subject) -> dict[str, Component]:
+    return {part.component: part for part in (await subject.read("status", Overview)).health.components}
 
 
 def _sharing(subject: Subject) -> list[Finding]:
@@ -67,8 +72,7 @@ def _is_intact(home: Home) -> bool:
 async def worker(subject: Subject) -> list[Finding]:
     service = await anyio.to_thread.run_sync(control.status, subject.home)
     on_record = await subject.store.read(workers.latest)
-    health = (await subject.read("status", Overview)).health
-    (part,) = (part for part in health.components if part.component == "worker")
+    part = (await _components(subject))["worker"]
     notes = " ".join(service.notes)
     if not service.worker_running:
         judge = problem if service.installed or part.state == "problem" else warning
@@ -83,8 +87,8 @@ async def worker(subject: Subject) -> list[Finding]:
 
 
 async def budget(subject: Subject) -> list[Finding]:
-    if item := await subject.store.read(outbox.stuck):
-        return [problem("budget", f"{item.url} is yet to be told what some runs cost.", item.last_error or "")]
+    if item := await subject.store.read(ledger_outbox.stuck):
+        return [problem("budget", item.trouble, item.last_error or "")]
     found = await subject.read("budget_status", OfAnyLedger)
     left, limit = (money.in_words(money.nanodollars(usd)) for usd in (found.remaining_budget, found.budget_limit))
     name = found.project_name or found.project_id
@@ -100,8 +104,7 @@ async def budget(subject: Subject) -> list[Finding]:
 
 async def telegram(subject: Subject) -> list[Finding]:
     secrets_file.read(subject.home.secrets)  # A file that is refused is then told of once, and not here too.
-    health = (await subject.read("status", Overview)).health
-    (part,) = (part for part in health.components if part.component == "telegram")
+    part = (await _components(subject))["telegram"]
     if part.state in ("ok", "idle"):
         return [ok("telegram", part.detail)]
     return [problem("telegram", part.detail, f"Correct that, or run `{solar()} telegram setup` again.")]

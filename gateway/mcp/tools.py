@@ -11,7 +11,7 @@ from gateway.arguments import Arguments
 from gateway.call import Request
 from gateway.library.model import Read
 from gateway.operations.fields import Cursor, Moment, OperationId, PageLimit, Query, between, line
-from gateway.operations.task_views import ViewName
+from gateway.operations.tasks.views import ViewName
 from shared import limits
 from shared.config import AGENTS
 from shared.tasks.states import Status

@@ -11,8 +11,6 @@ from gateway.operations import (  # noqa: F401
     resources,
     resume,
     status,
-    task_reads,
-    task_runs,
     tasks,
     telegram,
 )

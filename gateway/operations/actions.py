@@ -6,7 +6,7 @@ from typing import Annotated
 import anyio
 from msgspec import Meta, Struct
 
-from gateway.actions import ledger, mandates, skills
+from gateway.actions import history, mandates, skills
 from gateway.actions.mandates import Mandate
 from gateway.actions.skills import Skill
 from gateway.actions.terms import Terms
@@ -36,7 +36,7 @@ class Grounds(Struct, frozen=True):
 
 
 class Plan(Struct, frozen=True):
-    run: ledger.Run
+    run: history.Run
     argv: list[str]
 
 
@@ -69,7 +69,7 @@ async def _carry_out(plan: Plan, call: Call) -> Ran:
     from gateway.actions import process
 
     try:
-        ended = await process.run(plan.run.id, plan.argv, plan.run.workspace, ledger.RUN_SECONDS)
+        ended = await process.run(plan.run.id, plan.argv, plan.run.workspace, history.RUN_SECONDS)
     except OSError as error:
         raise Refusal(Code.ACTION_FAILED, f"It could not be started: {error.strerror}.") from error
     if ended.exit_code == 0:
@@ -77,7 +77,7 @@ async def _carry_out(plan: Plan, call: Call) -> Ran:
         truncated = len(stdout) > _STDOUT_CHARS or len(stderr) > _STDERR_CHARS
         return Ran(0, stdout[-_STDOUT_CHARS:], stderr[-_STDERR_CHARS:], truncated)
     if ended.exit_code is None:
-        hint = f"It was stopped after {ledger.RUN_SECONDS} seconds."
+        hint = f"It was stopped after {history.RUN_SECONDS} seconds."
     elif ended.exit_code < 0:
         hint = f"Signal {-ended.exit_code} ended it."
     else:
@@ -91,7 +91,7 @@ async def _carry_out(plan: Plan, call: Call) -> Ran:
 
 
 def _count(tx: Tx, plan: Plan, succeeded: bool, now: Instant) -> None:
-    ledger.end(tx, plan.run, succeeded, now)
+    history.end(tx, plan.run, succeeded, now)
 
 
 @operation(
@@ -104,7 +104,7 @@ def _count(tx: Tx, plan: Plan, succeeded: bool, now: Instant) -> None:
         Code.MANDATE_DENIED,
         Code.ACTION_FAILED,
     ),
-    waits_seconds=ledger.RUN_SECONDS,
+    waits_seconds=history.RUN_SECONDS,
     prepare=_find_grounds,
     effect=_carry_out,
     conclusion=_count,
@@ -115,10 +115,10 @@ def run(tx: Tx, args: Prepared[Run, Grounds], call: Call) -> Plan:
     solar://delegations lists the skills and how their mandates stand. It takes no other arguments, and up to 600 s.
     """
     action, mandate, workspace = args.given.action, args.found.mandate, call.caller.workspace
-    obstacle = ledger.obstacle(tx, mandate, ledger.usage(tx, workspace, mandate.name, call.now), call.now)
+    obstacle = history.obstacle(tx, mandate, history.usage(tx, workspace, mandate.name, call.now), call.now)
     if obstacle is None and isinstance(terms := mandate.terms, Terms) and action not in terms.actions:
         obstacle = f"in {terms.mode} mode it allows only: {', '.join(sorted(terms.actions)) or 'nothing'}."
     if obstacle is not None:
         raise Refusal(Code.MANDATE_DENIED, f"{mandate.file}: {obstacle}")
-    begun = ledger.begin(tx, workspace, mandate.name, args.given.skill, action, call.now)
+    begun = history.begin(tx, workspace, mandate.name, args.given.skill, action, call.now)
     return Plan(begun, args.found.skill.argv(action))

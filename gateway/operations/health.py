@@ -12,11 +12,11 @@ from shared.clock import DAY, MINUTE, SECOND, Instant, to_datetime
 from shared.errors import Refusal
 from shared.invocation import solar
 from shared.limits import MIB
-from shared.remote import outbox as ledger_outbox
+from shared.remote import ledger_outbox
 from shared.store import Filter, Tx
 from shared.store.schema import VERSION
 from shared.tasks import dependencies, rows, runs, usage_limits
-from shared.tasks.model import Hold, Task
+from shared.tasks.model import Parking, Task
 from shared.tasks.states import Status
 from shared.telegram import link
 from shared.workers import Worker
@@ -113,7 +113,7 @@ def _storage(call: Call, worker: Worker | None) -> Component:
 
 
 def _unsent(item: ledger_outbox.Item) -> Component:
-    return Component("ledger", "problem", f"{item.url} is yet to be told what some runs cost. {item.last_error}")
+    return Component("ledger", "problem", f"{item.trouble} {item.last_error}")
 
 
 def _gateway(call: Call) -> Component:
@@ -125,7 +125,7 @@ def _gateway(call: Call) -> Component:
 def _worker(tx: Tx, call: Call, worker: Worker | None) -> Component:
     if not call.worker_running:
         where = Filter().add("status = 'queued' AND runs_on = ?", tx.machine)
-        where.add("workspace || '' = ?", call.visible_workspace)
+        where.add_unindexed("workspace", call.visible_workspace)
         queued = tx.value(f"SELECT 1 FROM tasks {where} LIMIT 1", *where.parameters)
         is_needed = queued or any(run.lane is runs.Lane.POOL for run in runs.open_runs(tx))
         detail = f"not running; start it with `{solar()} worker run`, or for good with `worker install`"
@@ -143,7 +143,7 @@ def _machines(tx: Tx, call: Call) -> Component:
     live = workers.live(tx, call.now)
     named = (f"{one.name} ({', '.join(labels)})" if (labels := one.machine.labels) else one.name for one in live)
     detail = f"this is {tx.machine}; workers run on {', '.join(named) or 'none'}"
-    where = Filter().add(rows.CLAIMABLE).add("workspace || '' = ?", call.visible_workspace)
+    where = Filter().add(rows.CLAIMABLE).add_unindexed("workspace", call.visible_workspace)
     wanted = {runs_on for (runs_on,) in tx.rows(f"SELECT DISTINCT runs_on FROM tasks {where}", *where.parameters)}
     if unserved := sorted(wanted - {tx.machine} - {served for one in live for served in one.serves}):
         return Component("machines", "problem", f"{detail}; tasks wait for a worker on {', '.join(unserved)}")
@@ -167,16 +167,16 @@ def _providers(tx: Tx, call: Call, worker: Worker | None) -> Component:
 def _queue(tx: Tx, call: Call, oldest: Task | None, queued: int) -> Component:
     if restores.is_paused(tx):
         return Component("queue", "problem", f"paused by a restore; `{solar()} resume` lets tasks run again")
-    where = Filter().add("held_until IS NOT NULL AND held_by = ?", Hold.PRE_START)
-    where.add("workspace || '' = ?", call.visible_workspace)
+    where = Filter().add("parked_until IS NOT NULL AND parked_for = ?", Parking.PRE_START)
+    where.add_unindexed("workspace", call.visible_workspace)
     if stuck := rows.TASKS.first(tx, str(where), *where.parameters):
         return Component("queue", "problem", f"a pre_start hook refuses task {stuck.id[:8]}; see its history")
     if stalled := dependencies.stalled(tx, call.visible_workspace):
         waiting, awaited = (task_id[:8] for task_id in stalled)
         return Component("queue", "problem", f"task {waiting} depends on task {awaited}, which is not queued")
     if oldest is None:
-        held = f"{queued:,} queued, waiting for a time, a usage limit or another task"
-        return Component("queue", "ok", held if queued else "nothing waits")
+        parked = f"{queued:,} queued, waiting for a time, a usage limit or another task"
+        return Component("queue", "ok", parked if queued else "nothing waits")
     what_for = "consent" if oldest.waiting_since else "a place"
     return Component(
         "queue", "ok", f"task {oldest.id[:8]} has waited for {what_for} since {clock.in_words(_since(oldest))}"
@@ -204,7 +204,7 @@ def _telegram(tx: Tx, call: Call) -> Component:
 def _oldest_waiting(tx: Tx, workspace: str | None) -> Task | None:
     found = []
     for condition, since in (("waiting_since IS NOT NULL", "waiting_since"), (rows.CLAIMABLE, "in_line_since")):
-        where = Filter().add(condition).add("workspace || '' = ?", workspace)
+        where = Filter().add(condition).add_unindexed("workspace", workspace)
         found += rows.TASKS.all(tx, f"{where} ORDER BY {since} LIMIT 1", *where.parameters)
     return min(found, key=_since, default=None)
 

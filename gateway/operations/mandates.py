@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Struct
 
-from gateway.actions import ledger, mandates, skills
+from gateway.actions import history, mandates, skills
 from gateway.actions.mandates import Mandate
 from gateway.actions.terms import Terms
 from gateway.arguments import Arguments
@@ -69,8 +69,8 @@ def list_mandates(tx: Tx, args: Arguments, call: Call) -> Delegations:
 
 
 def _standing(tx: Tx, mandate: Mandate, call: Call) -> Standing:
-    used = ledger.usage(tx, call.caller.workspace, mandate.name, call.now)
-    obstacle = ledger.obstacle(tx, mandate, used, call.now)
+    used = history.usage(tx, call.caller.workspace, mandate.name, call.now)
+    obstacle = history.obstacle(tx, mandate, used, call.now)
     terms = mandate.terms if isinstance(mandate.terms, Terms) else None
     return Standing(
         file=mandate.file,
@@ -96,7 +96,7 @@ class Resumed(Struct):
 
 
 def _may_it_go_on(tx: Tx, args: Resume, call: Call) -> Question:
-    if not ledger.usage(tx, call.caller.workspace, args.name, call.now).is_stopped:
+    if not history.usage(tx, call.caller.workspace, args.name, call.now).is_stopped:
         raise Refusal(Code.MANDATE_NOT_STOPPED)
     return Question(visible(f"Resume the mandate {args.name} in {call.caller.workspace}? Its last runs all failed."))
 
@@ -106,5 +106,5 @@ def _may_it_go_on(tx: Tx, args: Resume, call: Call) -> Question:
 )
 def resume(tx: Tx, args: Resume, call: Call) -> Resumed:
     """Let a mandate be used again after three failures in a row."""
-    ledger.excuse(tx, call.caller.workspace, args.name, call.now)
+    history.excuse(tx, call.caller.workspace, args.name, call.now)
     return Resumed(args.name)

@@ -7,9 +7,10 @@ from msgspec import Struct
 
 from gateway.arguments import Arguments
 from gateway.call import Call
-from gateway.operations import approvals, audit, health, mandates, task_reads
+from gateway.operations import approvals, audit, health, mandates
 from gateway.operations.fields import line
 from gateway.operations.registry import Authority, operation
+from gateway.operations.tasks import reads as task_reads
 from shared.errors import Code, Refusal
 from shared.store import Filter, Store, Tx
 from shared.tasks import rows

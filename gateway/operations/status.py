@@ -11,7 +11,7 @@ from gateway.operations import approvals
 from gateway.operations.approvals import PendingItem
 from gateway.operations.health import Health, health
 from gateway.operations.registry import Authority, operation
-from gateway.operations.task_reads import TaskItem
+from gateway.operations.tasks.reads import TaskItem
 from shared.clock import to_datetime
 from shared.spend.money import usd
 from shared.store import Tx
@@ -56,7 +56,7 @@ def status(tx: Tx, args: Arguments, call: Call) -> Overview:
     """Show health, what waits for a person, what runs and what finished lately."""
     waiting = approvals.list_pending(tx, approvals.List(limit=_SHOWN), call).pending
     running = Search(None, Status.ACTIVE, None, ()).page(tx, None, _SHOWN)
-    upcoming = rows.TASKS.all(tx, "WHERE held_until IS NOT NULL ORDER BY held_until LIMIT ?", _SHOWN)
+    upcoming = rows.TASKS.all(tx, "WHERE parked_until IS NOT NULL ORDER BY parked_until LIMIT ?", _SHOWN)
     return Overview(
         health(tx, call),
         waiting,

@@ -15,7 +15,7 @@ from shared.store import Store, Tx
 from shared.telegram import bot, parts, settings
 from shared.telegram.settings import Settings
 from shared.telegram.trouble import Fate, Trouble
-from shared.text import visible
+from shared.text import length_in_lines, on_one_line, visible
 
 _CHAT = "Text such as '123456' or '@channel'. solar://health names the configured chat."
 
@@ -46,9 +46,7 @@ async def _find_settings(store: Store, args: Send, call: Call) -> Settings:
 
 def _may_it_be_sent(tx: Tx, args: Prepared[Send, Settings], call: Call) -> Question:
     message = args.given
-    count = message.text.count("\n") + 1
-    length = f"{count} line{'s' * (count > 1)}"
-    workspace = call.caller.workspace.replace("\n", "<U+000A>")
+    length, workspace = length_in_lines(message.text), on_one_line(call.caller.workspace)
     # As in a task's form, the free text follows the facts and does not have the last word.
     return Question(
         visible(

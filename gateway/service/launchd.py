@@ -29,7 +29,7 @@ class Launchd(Manager):
         super().__init__(home)
         self.name = f"local.solar.worker{self._suffix}"
         self.path = Path.home() / "Library/LaunchAgents" / f"{self.name}.plist"
-        self._log = home.root / "worker.log"
+        self._log = home.worker_log
         self.logs = f"tail {shlex.quote(str(self._log))}"
         # The desktop's domain: only there can an agent CLI reach its login in the keychain.
         self._domain = f"gui/{os.getuid()}"

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from shared import ids, outbox
 from shared.clock import MINUTE, Instant
 from shared.spend import agent_runs, caps, money, totals, trends
-from shared.spend.caps import Cap, Standing
+from shared.spend.caps import Cap, Rulebook, Standing
 from shared.spend.periods import Period
 from shared.spend.projects import Project
 from shared.spend.rules import DailyAnomaly, ForecastOverrun, Rule, RunawayRun, Threshold, UnitCostAnomaly
@@ -50,9 +50,9 @@ class _Finding(NamedTuple):
     words: str
 
 
-def after_charge(tx: Tx, project: Project, rules: list[Rule], subject: Subject, now: Instant) -> None:
-    scopes = subject.scopes()
-    for rule in (rule for rule in rules if not rule.is_muted(now)):
+def after_charge(tx: Tx, book: Rulebook, subject: Subject, now: Instant) -> None:
+    project, scopes = book.project, subject.scopes()
+    for rule in (rule for rule in book.rules if not rule.is_muted(now)):
         is_threshold = isinstance(rule.condition, Threshold)
         for cap in caps.of_project(project) if is_threshold else [caps.of_rule(project, rule, subject.run)]:
             occasion = _of_cap(cap, now) if cap else _of_trend(rule, now)
@@ -62,10 +62,10 @@ def after_charge(tx: Tx, project: Project, rules: list[Rule], subject: Subject, 
                 _fire(tx, project, rule.rule_key, rule.condition.type, occasion, finding, now)
 
 
-def after_denial(tx: Tx, project: Project, rules: list[Rule], standing: Standing, what: str, now: Instant) -> None:
+def after_denial(tx: Tx, book: Rulebook, standing: Standing, what: str, now: Instant) -> None:
     """A hard limit turns work away before it is reached, so that is when its owner needs to hear."""
-    cap = standing.cap
-    rule = next((rule for rule in rules if rule.rule_key == cap.rule_key), None)
+    project, cap = book.project, standing.cap
+    rule = book.rule_behind(cap)
     if not (rule and rule.is_muted(now)) and not _has_fired(tx, project, cap.rule_key, _of_cap(cap, now)):
         finding = _in_money(standing.usage, cap.limit, f"{cap.name} {what}, with {money.in_words(standing.room)} left.")
         _fire(tx, project, cap.rule_key, rule.condition.type if rule else DENIAL, _of_cap(cap, now), finding, now)

@@ -1,9 +1,11 @@
 """The limits that a call comes under, and how much room each has."""
 
+from typing import Self
+
 from msgspec import Struct
 
 from shared.clock import Instant
-from shared.spend import agent_runs, money, totals
+from shared.spend import agent_runs, money, rules, totals
 from shared.spend.periods import Period
 from shared.spend.projects import Project
 from shared.spend.rules import Rule, RunawayRun, ScopedBudget
@@ -54,6 +56,31 @@ class Standing(Struct, frozen=True):
         return max(0, self.cap.limit - self.usage)
 
 
+class Rulebook(Struct, frozen=True):
+    """A project with its rules, read once for all that one call judges."""
+
+    project: Project
+    rules: list[Rule]
+
+    @classmethod
+    def of(cls, tx: Tx, project: Project) -> Self:
+        return cls(project, rules.of(tx, project.id))
+
+    def caps_over(self, subject: Subject) -> list[Cap]:
+        """In the order of their judging: the project's first, a run's last, and the lowest first among equals."""
+        run, scopes = subject.run, subject.scopes()
+        found = (of_rule(self.project, rule, run) for rule in self.rules if not rule.paused)
+        over = (cap for cap in found if cap and cap.scope in scopes)
+        return [*of_project(self.project), *sorted(over, key=lambda cap: (cap.period is None, cap.limit))]
+
+    def hard_caps(self, subject: Subject) -> list[Cap]:
+        return [cap for cap in self.caps_over(subject) if cap.is_hard]
+
+    def rule_behind(self, cap: Cap) -> Rule | None:
+        """None for a project's own limit."""
+        return next((rule for rule in self.rules if rule.rule_key == cap.rule_key), None)
+
+
 def of_project(project: Project) -> list[Cap]:
     """Its limit, and then its second limit if it has one."""
     limits = (
@@ -87,14 +114,3 @@ def of_rule(project: Project, rule: Rule, run: str | None) -> Cap | None:
     period = None if facet == totals.RUN else project.period
     scope = Scope(project.id, facet, value)
     return Cap(rule.rule_key, label, scope, money.nanodollars(limit), period, condition.mode == "hard_deny")
-
-
-def over(project: Project, rules: list[Rule], subject: Subject) -> list[Cap]:
-    """In the order in which they are judged: the project's first, a run's last, and the lowest first among equals."""
-    run, scopes = subject.run, subject.scopes()
-    found = [cap for rule in rules if not rule.paused and (cap := of_rule(project, rule, run)) and cap.scope in scopes]
-    return [*of_project(project), *sorted(found, key=lambda cap: (cap.period is None, cap.limit))]
-
-
-def hard(project: Project, rules: list[Rule], subject: Subject) -> list[Cap]:
-    return [cap for cap in over(project, rules, subject) if cap.is_hard]

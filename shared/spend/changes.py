@@ -1,6 +1,5 @@
 """The history of what the owner changed: limits, rules, prices and stopped runs."""
 
-
 from shared import ids
 from shared.clock import Instant
 from shared.store import Record, Table, Tx

@@ -5,7 +5,8 @@ from msgspec import Struct
 
 from shared.clock import Instant
 from shared.errors import Code, Refusal
-from shared.spend import alerts, events, holds, prices, rules
+from shared.spend import alerts, events, holds, prices
+from shared.spend.caps import Rulebook
 from shared.spend.events import DENIED, Event
 from shared.spend.holds import Hold
 from shared.spend.projects import Project
@@ -107,4 +108,4 @@ def _attribute(tx: Tx, project: Project, charged: Event, later: Receipt, now: In
 
 
 def _alert(tx: Tx, project: Project, receipt: Receipt, now: Instant) -> None:
-    alerts.after_charge(tx, project, rules.of(tx, project.id), events.subject_of(project.id, receipt), now)
+    alerts.after_charge(tx, Rulebook.of(tx, project), events.subject_of(project.id, receipt), now)

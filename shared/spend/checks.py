@@ -6,11 +6,10 @@ from msgspec import Struct
 from shared import clock, ids
 from shared.clock import Instant
 from shared.invocation import solar
-from shared.spend import agent_runs, alerts, caps, holds, money, prices, rules
-from shared.spend.caps import Cap, Standing
+from shared.spend import agent_runs, alerts, holds, money, prices
+from shared.spend.caps import Cap, Rulebook, Standing
 from shared.spend.holds import Hold
 from shared.spend.projects import Project
-from shared.spend.rules import Rule
 from shared.spend.totals import Subject
 from shared.spend.usage import Media, Tokens
 from shared.store import Tx
@@ -64,8 +63,8 @@ def quote(tx: Tx, provider: str, model: str, intent: Intent, now: Instant) -> Qu
 def check(tx: Tx, project: Project, subject: Subject, intent: Intent, now: Instant) -> Decision:
     assert subject.model is not None
     price = quote(tx, subject.provider, subject.model, intent, now)
-    in_force = rules.of(tx, project.id)
-    main, *others = caps.over(project, in_force, subject)
+    book = Rulebook.of(tx, project)
+    main, *others = book.caps_over(subject)
     standing = main.standing(tx, now)
     standings = [standing] * main.is_hard + [cap.standing(tx, now) for cap in others if cap.is_hard]
     if subject.agent_run_id and agent_runs.see(tx, project.id, subject.agent_run_id, None, None, now).stopped_at:
@@ -74,17 +73,16 @@ def check(tx: Tx, project: Project, subject: Subject, intent: Intent, now: Insta
         hint = f"Under a hard limit a call needs a price, and any quantity that it goes by. See `{solar()} prices set`."
         denial = Denial("model", UNPRICED, hint, standings[0].cap.rule_key) if standings else None
     else:
-        denial = _shortage(tx, project, in_force, standings, price, now)
-    if denial := denial or too_fast(tx, in_force, [found.cap for found in standings], now):
+        denial = _shortage(tx, book, standings, price, now)
+    if denial := denial or too_fast(tx, book, [found.cap for found in standings], now):
         return Decision(standing, price, denial)
     hold = holds.open_for(tx, ids.ordered_id(), subject, price.total if price else None, holds.expiry(now))
     return Decision(Standing(main, standing.spent, standing.held + hold.nanodollars), price, hold)
 
 
-def too_fast(tx: Tx, in_force: list[Rule], hard: list[Cap], now: Instant) -> Denial | None:
-    by_key = {rule.rule_key: rule for rule in in_force}
+def too_fast(tx: Tx, book: Rulebook, hard: list[Cap], now: Instant) -> Denial | None:
     for cap in hard:
-        if cap.period is None and alerts.recent_calls(tx, cap, by_key[cap.rule_key], now):
+        if cap.period is None and (rule := book.rule_behind(cap)) and alerts.recent_calls(tx, cap, rule, now):
             hint = f"This run has lately made as many calls as the rule {cap.rule_key} allows."
             return Denial(cap.label, "call_rate", hint, cap.rule_key)
     return None
@@ -101,13 +99,11 @@ def lack_of_room(standing: Standing, needed: int, now: Instant) -> Denial:
     return Denial(cap.label, "over_limit", hint, cap.rule_key, standing.usage + needed - cap.limit, resets_at)
 
 
-def _shortage(
-    tx: Tx, project: Project, in_force: list[Rule], standings: list[Standing], price: Quote, now: Instant
-) -> Denial | None:
+def _shortage(tx: Tx, book: Rulebook, standings: list[Standing], price: Quote, now: Instant) -> Denial | None:
     # An estimate of nothing must not get a paid call past a limit that is used up.
     needed = 0 if price.is_free else max(price.total, 1)
     for standing in standings:
         if needed > standing.room:
-            alerts.after_denial(tx, project, in_force, standing, "denied a call", now)
+            alerts.after_denial(tx, book, standing, "denied a call", now)
             return lack_of_room(standing, needed, now)
     return None

@@ -1,13 +1,13 @@
 """List prices, from the table that comes with genai-prices. Nothing is fetched."""
 
-from collections.abc import Iterator
+from collections.abc import Mapping
 from decimal import Decimal
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING
 
 import anyio
 
-from shared.clock import Instant, to_datetime
+from shared.clock import MINUTE, Instant, to_datetime
 from shared.spend.rates import Rates
 
 if TYPE_CHECKING:
@@ -54,12 +54,21 @@ def rates(provider: str, model: str, tier: str | None, input_tokens: int, at: In
     return _rates(info, tier, input_tokens, at, _BEDROCK_TIERS.get(tier or "") if provider == "bedrock" else None)
 
 
-def every_model(at: Instant) -> Iterator[tuple[str, str, Rates]]:
+def every_model(at: Instant) -> Mapping[tuple[str, str], Rates]:
+    """By provider and name."""
+    return _every_model(at - at % MINUTE)
+
+
+@lru_cache(maxsize=1)
+def _every_model(at: Instant) -> dict[tuple[str, str], Rates]:
+    """Some prices go by the time of day, and none changes within a minute."""
     our_names = {theirs: ours for ours, theirs in _TABLE_NAMES.items()}
-    for name, provider in _providers().items():
-        for info in provider.models:
-            if found := _rates(info, None, 0, at, None):
-                yield our_names.get(name, name), info.id, found
+    return {
+        (our_names.get(name, name), info.id): found
+        for name, provider in _providers().items()
+        for info in provider.models
+        if (found := _rates(info, None, 0, at, None))
+    }
 
 
 @cache

@@ -47,11 +47,12 @@ def rates(
 def fixed_rates(tx: Tx, provider: str, model: str, media: Media | None) -> Rates | None:
     """Those that go by no tier, length or time."""
     media = media or Media()
+    maker, exact, resolution, quality = _key(provider, model, media.resolution, media.quality)
     own = _PRICES.first(
         tx,
         """WHERE provider = ? AND model IN (?, ?) AND resolution IN ('', ?) AND quality IN ('', ?)
            ORDER BY LENGTH(model) DESC, resolution DESC, quality DESC""",
-        *(vendor(provider), names_of(model)[-1], *_key(provider, model, media.resolution, media.quality)[1:]),
+        *(maker, exact, names_of(model)[-1], resolution, quality),
     )
     if own is not None:
         return own.rates

@@ -114,7 +114,7 @@ class Selection(Struct, frozen=True):
         return f"FROM spend_events AS e{joins} {where}", where.parameters
 
     def _among(self, where: Filter, table: str) -> Filter:
-        return where.add(f"{table}.value IN ({', '.join('?' * len(self.among))})", *self.among) if self.among else where
+        return where.add_any(f"{table}.value", self.among) if self.among else where
 
     def _facets(self, grouped_by: str | None) -> list[str]:
         return list(dict.fromkeys([*self.facets, *([grouped_by] if grouped_by else [])]))

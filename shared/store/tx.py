@@ -112,6 +112,10 @@ class Filter:
     def add_any(self, column: str, values: tuple[object, ...]) -> Self:
         return self.add(f"{column} IN ({', '.join('?' * len(values))})", *values)
 
+    def add_unindexed(self, column: str, value: str | None) -> Self:
+        """Match a text column without its index, so that the planner keeps to a narrower condition's."""
+        return self.add(f"{column} || '' = ?", value)
+
     def add_prefix(self, column: str, prefix: str | None) -> Self:
         """Match ids by their beginning, as a range that an index can serve."""
         return self.add(f"{column} >= ? AND {column} < ?", prefix, prefix and f"{prefix}z")

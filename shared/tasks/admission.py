@@ -10,7 +10,7 @@ from shared.clock import SECOND, Instant
 from shared.config import Config
 from shared.store import Filter, Tx
 from shared.tasks import batches, funding, lifecycle, placement, policy, readiness, rows, runs
-from shared.tasks.model import Hold, Task
+from shared.tasks.model import Parking, Task
 from shared.tasks.pool import Blocker, Footprint, Pool
 from shared.tasks.runs import Claim, Lane
 from shared.workers import Site
@@ -63,7 +63,7 @@ def blocker(tx: Tx, task: Task, config: Config, now: Instant) -> Blocker | None:
     if own := readiness.blocker(tx, task, now):
         return own
     if isinstance(offer := _offer(tx, task, config, now), funding.Shortage):
-        return Blocker(Hold.BUDGET, offer.in_words(now))
+        return Blocker(Parking.BUDGET, offer.in_words(now))
     found = [_blocker_on(tx, machine, task, now) for machine in placement.candidates(tx, task, now)]
     return found[0] if found and all(found) else None
 

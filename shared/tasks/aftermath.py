@@ -8,7 +8,7 @@ from shared.clock import DAY, HOUR, MINUTE, SECOND, Instant
 from shared.store import Tx
 from shared.tasks import notices, occurrences, rows, usage_limits
 from shared.tasks.endings import USAGE_LIMIT, Ending, Outcome
-from shared.tasks.model import Hold, Task
+from shared.tasks.model import Parking, Task
 from shared.tasks.states import Event
 
 # The work itself failed, and was seen to. Anything else would fail the same way again, or may have had its effect.
@@ -34,11 +34,13 @@ def settle(tx: Tx, task: Task, attempt: int, ending: Ending, act: Act, *, unatte
         until = _reset_time(task, ending.report.resets_at, act.now)
         usage_limits.note(tx, spec.provider, until, act.now)
         if may_go_on and task.deferrals < _MOST_DEFERRALS:
-            return _put_off(tx, task, Event.DEFERRED, Hold.USAGE_LIMIT, until, code, act, deferrals=task.deferrals + 1)
+            return _put_off(
+                tx, task, Event.DEFERRED, Parking.USAGE_LIMIT, until, code, act, deferrals=task.deferrals + 1
+            )
     elif may_go_on and code in _WORTH_A_RETRY and task.retries_used < spec.retries:
         until = act.now + min(_FIRST_BACKOFF * 4**task.retries_used, _LONGEST_BACKOFF)
         counts = {"retries_used": task.retries_used + 1, "deferrals": 0}
-        return _put_off(tx, task, Event.RETRIED, Hold.RETRY, until, code, act, **counts)
+        return _put_off(tx, task, Event.RETRIED, Parking.RETRY, until, code, act, **counts)
     task = _end_occurrence(tx, task, attempt, ending, may_go_on, act)
     if unattended:
         notices.on_ending(tx, task, ending, act.now)
@@ -52,10 +54,10 @@ def _reset_time(task: Task, stated: Instant | None, now: Instant) -> Instant:
 
 
 def _put_off(
-    tx: Tx, task: Task, event: Event, hold: Hold, until: Instant, code: str | None, act: Act, **counts: Any
+    tx: Tx, task: Task, event: Event, reason: Parking, until: Instant, code: str | None, act: Act, **counts: Any
 ) -> Task:
     note = f"{code}; the next try is at {clock.in_words(until)}"
-    return rows.move(tx, task, event, act, note=note, held_by=hold, held_until=until, **counts)
+    return rows.move(tx, task, event, act, note=note, parked_for=reason, parked_until=until, **counts)
 
 
 def _end_occurrence(tx: Tx, task: Task, attempt: int, ending: Ending, may_go_on: bool, act: Act) -> Task:
@@ -81,5 +83,8 @@ def _end_occurrence(tx: Tx, task: Task, attempt: int, ending: Ending, may_go_on:
     following = schedule.next_after(occurrence, occurrence)
     changes |= {"in_line_since": act.now} | occurrences.heading_for(following, act.now)
     if ending.outcome is Outcome.UNKNOWN:
-        changes |= {"held_by": None, "held_until": None}  # So that a claim asks for that consent now, and not then.
+        changes |= {
+            "parked_for": None,
+            "parked_until": None,
+        }  # So that a claim asks for that consent now, and not then.
     return rows.move(tx, task, Event.RECURRED, act, note=note or "completed", **changes)

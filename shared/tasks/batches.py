@@ -5,7 +5,7 @@ import msgspec
 from shared.act import Act
 from shared.store import Tx
 from shared.tasks import lifecycle, rows
-from shared.tasks.model import Content, Hold, Task
+from shared.tasks.model import Content, Parking, Task
 from shared.tasks.states import Event
 from shared.workers import Site
 
@@ -21,7 +21,7 @@ def fan_out(tx: Tx, parent: Task, site: Site, act: Act) -> None:
         parent,
         Event.FANNED_OUT,
         act,
-        held_by=Hold.SUBTASKS,
+        parked_for=Parking.SUBTASKS,
         subtask_round=parent.row_version,
         last_occurrence_at=parent.occurrence_at,
     )

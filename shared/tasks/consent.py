@@ -3,7 +3,7 @@
 from shared.spend import money
 from shared.tasks.model import Task
 from shared.tasks.spec import READER_PROFILES, Profile, Review, Spec
-from shared.text import visible
+from shared.text import length_in_lines, on_one_line, visible
 
 _MAY = {
     Profile.ASK: "read its folder and scopes",
@@ -54,10 +54,9 @@ def describe(task: Task) -> str:
         ("Shell script" if is_script else "Instructions", task.instructions),
     ]
     lines = [f"This task waits for your consent. It is {task.risk} risk. {task.risk_reason}", ""]
-    lines += [f"{name}: {value}".replace("\n", "<U+000A>") for name, value in facts if value]
+    lines += [on_one_line(f"{name}: {value}") for name, value in facts if value]
     for name, body in texts:
-        count = body.count("\n") + 1
-        lines += ["", f"{name} ({count} line{'s' * (count > 1)}):", body]
+        lines += ["", f"{name} ({length_in_lines(body)}):", body]
     # A long text can push the facts off the screen and imitate them, but it cannot have the last word.
     total = sum(line.count("\n") + 1 for line in lines)
     lines += ["", f"That was {total} lines, about a {task.risk}-risk task for {spec.provider}. {task.risk_reason}"]

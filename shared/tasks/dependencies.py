@@ -33,9 +33,12 @@ def link(tx: Tx, task: Task, before: Spec | None = None) -> None:
         tx.execute("INSERT INTO task_dependents (task_id, dependent_id) VALUES (?, ?)", new.task_id, task.id)
 
 
-def pass_on_edit(tx: Tx, edited: Task, act: Act) -> None:
-    """Give everything downstream its new digest, so that no consent outlives a change to what it rests on."""
-    digests = {edited.id: edited.digest}
+def pass_on_edit(tx: Tx, edited: Task, act: Act) -> list[str]:
+    """Give everything downstream its new digest, so that no consent outlives a change to what it rests on.
+
+    Returns the ids of those that were queued.
+    """
+    digests, withdrawn = {edited.id: edited.digest}, []
     for task_id in reversed(list(TopologicalSorter(_downstream(tx, edited.id)).static_order())[:-1]):
         task = rows.get(tx, task_id)
         if task.status in states.TRANSITIONS[Event.DEPENDENCY_EDITED]:
@@ -44,6 +47,9 @@ def pass_on_edit(tx: Tx, edited: Task, act: Act) -> None:
             digests[task.id] = content.digest(task.workspace)
             spec_json, note = as_json(content.spec), f"Task {edited.id[:8]} was edited."
             rows.move(tx, task, Event.DEPENDENCY_EDITED, act, note=note, digest=digests[task.id], spec_json=spec_json)
+            if task.status is Status.QUEUED:
+                withdrawn.append(task.id)
+    return withdrawn
 
 
 def unmet(tx: Tx, task: Task) -> Task | None:
@@ -57,16 +63,10 @@ def dependents(tx: Tx, task: Task) -> list[Task]:
     return rows.TASKS.all(tx, "WHERE id IN (SELECT dependent_id FROM task_dependents WHERE task_id = ?)", task.id)
 
 
-def queued_downstream(tx: Tx, task: Task) -> list[str]:
-    """The queued tasks that wait for this one, however indirectly."""
-    others = (rows.get(tx, task_id) for task_id in _downstream(tx, task.id) if task_id != task.id)
-    return [other.id for other in others if other.status is Status.QUEUED]
-
-
 def stalled(tx: Tx, workspace: str | None) -> tuple[str, str] | None:
     """The ids of a queued task, and of one that it waits for but that nobody has queued."""
     where = Filter().add("awaited.status IN ('draft', 'planned') AND waiting.status = 'queued'")
-    where.add("waiting.workspace || '' = ?", workspace)
+    where.add_unindexed("waiting.workspace", workspace)
     found = tx.rows(
         f"""SELECT waiting.id, awaited.id FROM tasks AS awaited
             JOIN task_dependents ON task_id = awaited.id JOIN tasks AS waiting ON waiting.id = dependent_id

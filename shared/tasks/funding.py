@@ -5,19 +5,21 @@ from msgspec import Struct
 from shared.clock import Instant
 from shared.config import Config
 from shared.errors import Code, Refusal
-from shared.spend import agent_runs, alerts, caps, checks, holds, money, prices, projects, rules, totals
-from shared.spend.caps import Cap, Standing
+from shared.spend import agent_runs, alerts, checks, holds, money, prices, projects, totals
+from shared.spend.caps import Cap, Rulebook, Standing
 from shared.spend.periods import Period
 from shared.spend.totals import Subject
 from shared.store import Tx
 from shared.tasks import rows
-from shared.tasks.model import Hold, Task
+from shared.tasks.model import Parking, Task
 from shared.tasks.spec import Spec
 
 # A default cap shrinks to the room that is left, but with less than this an agent would hardly begin.
 FLOOR = money.DOLLAR // 10
 ALLOWANCE_SPENT = "Today's allowance for runs that nobody authorized is used up."
 
+# Solar's own tags, whose values are the ids of tasks.
+TASK_TAG, BATCH_TAG = "task", "batch"
 _ALLOWANCE = "unattended_daily_usd"
 # Stands in for the id of a run that has none yet.
 _NEXT_RUN = "next"
@@ -75,15 +77,18 @@ def wait_for_room(tx: Tx, task: Task, shortage: Shortage, now: Instant) -> None:
     """Take the task out of the line until its limit resets, or a hold on that lapses or is freed."""
     standing = shortage.standing
     chances = (standing.cap.resets_at(now), totals.next_expiry(tx, standing.cap.scope, now))
-    rows.hold(tx, task, Hold.BUDGET, min((at for at in chances if at and at < holds.UNTIL_CLOSED), default=None))
+    rows.park(tx, task, Parking.BUDGET, min((at for at in chances if at and at < holds.UNTIL_CLOSED), default=None))
     if shortage.is_spent and standing.cap.rule_key != _ALLOWANCE:
-        project = projects.get(tx, task.spec.project_id)
-        alerts.after_denial(tx, project, rules.of(tx, project.id), standing, "keeps a task waiting", now)
+        tell_of_wait(tx, _rulebook(tx, task), standing, now)
+
+
+def tell_of_wait(tx: Tx, book: Rulebook, standing: Standing, now: Instant) -> None:
+    alerts.after_denial(tx, book, standing, "keeps a task waiting", now)
 
 
 def reconsider(tx: Tx) -> None:
     """Money was freed, or a limit changed."""
-    rows.release(tx, f"held_by = '{Hold.BUDGET}'")
+    rows.unpark(tx, f"parked_for = '{Parking.BUDGET}'")
 
 
 def lacks_allowance(tx: Tx, task: Task, config: Config, now: Instant) -> bool:
@@ -96,9 +101,13 @@ def lacks_allowance(tx: Tx, task: Task, config: Config, now: Instant) -> bool:
 def require_possible(tx: Tx, task: Task) -> None:
     """Refuse a budget for which no waiting could make room."""
     if task.cap_nanodollars and (budget_usd := task.spec.budget_usd) and task.parent_id is None:
-        for cap in _hard_caps(tx, task):
-            if money.nanodollars(budget_usd) > cap.limit:
-                raise Refusal(Code.BUDGET_DENIED, f"budget_usd: lower it. {cap.name} is less.")
+        require_within(_hard_caps(tx, task), money.nanodollars(budget_usd))
+
+
+def require_within(over: list[Cap], nanodollars: int) -> None:
+    for cap in over:
+        if nanodollars > cap.limit:
+            raise Refusal(Code.BUDGET_DENIED, f"budget_usd: lower it. {cap.name} is less.")
 
 
 def project_of(spec: Spec) -> str:
@@ -106,17 +115,25 @@ def project_of(spec: Spec) -> str:
     return projects.MIRROR_ID if spec.ledger else spec.project_id or projects.DEFAULT_ID
 
 
+def tag_of(task_id: str, spec: Spec) -> str:
+    """The filter for all of a task's calls, those of its reviewers too."""
+    return f"{BATCH_TAG if spec.reviewers else TASK_TAG}={task_id}"
+
+
 def _subject(task: Task, run_id: str, unattended: bool) -> Subject:
     spec = task.spec
-    tags = {"task": task.id} | ({"batch": task.parent_id or task.id} if task.parent_id or spec.reviewers else {})
+    tags = {TASK_TAG: task.id} | ({BATCH_TAG: task.parent_id or task.id} if task.parent_id or spec.reviewers else {})
     return Subject(project_of(spec), prices.vendor(spec.provider), spec.model, run_id, tags, unattended)
 
 
 def _hard_caps(tx: Tx, task: Task) -> list[Cap]:
     if task.spec.ledger:
         return []  # The runner asks there, before it starts the agent.
-    project = projects.get(tx, task.spec.project_id)
-    return caps.hard(project, rules.of(tx, project.id), _subject(task, _NEXT_RUN, False))
+    return _rulebook(tx, task).hard_caps(_subject(task, _NEXT_RUN, False))
+
+
+def _rulebook(tx: Tx, task: Task) -> Rulebook:
+    return Rulebook.of(tx, projects.get(tx, task.spec.project_id))
 
 
 def _allowance(config: Config) -> Cap:
@@ -144,5 +161,5 @@ def whole_cost(tx: Tx, task: Task) -> int:
 
 def cost(tx: Tx, task: Task) -> int:
     """Of all its runs."""
-    scope = totals.Scope(project_of(task.spec), f"{totals.TAG}task", task.id)
+    scope = totals.Scope(project_of(task.spec), totals.TAG + TASK_TAG, task.id)
     return totals.spent_and_held(tx, scope, 0, holds.UNTIL_CLOSED)[0]

@@ -61,8 +61,11 @@ def add_for_caller(tx: Tx, draft: Task, site: Site, act: Act) -> Task:
     return add(tx, msgspec.structs.replace(draft, status=Status.QUEUED, **columns), act)
 
 
-def edit(tx: Tx, task: Task, content: Content, site: Site, act: Act) -> Task:
-    """A new title alone keeps a task's place and approval. Any other change takes it back to draft."""
+def edit(tx: Tx, task: Task, content: Content, site: Site, act: Act) -> tuple[Task, list[str]]:
+    """A new title alone keeps a task's place and approval. Any other change takes it back to draft.
+
+    The queued tasks that wait for it go back with it, and their ids are returned too.
+    """
     if task.status is Status.ACTIVE:
         raise Refusal(Code.TASK_ACTIVE_IMMUTABLE)
     if task.status not in states.TRANSITIONS[Event.EDITED]:
@@ -71,7 +74,7 @@ def edit(tx: Tx, task: Task, content: Content, site: Site, act: Act) -> Task:
         raise Refusal(Code.NO_CHANGES)
     columns = _columns(task.id, task.workspace, content, site)
     if columns["digest"] == task.digest:
-        return move(tx, task, Event.RENAMED, act, title=content.title, search_text=columns["search_text"])
+        return move(tx, task, Event.RENAMED, act, title=content.title, search_text=columns["search_text"]), []
     if content.spec.recurrence and any(
         other.status in states.TRANSITIONS[Event.DEPENDENCY_EDITED] for other in dependencies.dependents(tx, task)
     ):
@@ -80,8 +83,7 @@ def edit(tx: Tx, task: Task, content: Content, site: Site, act: Act) -> Task:
         tx, task, Event.EDITED, act, result_attempt=None, runs_on=content.spec.destination(task.machine), **columns
     )
     dependencies.link(tx, edited, task.spec)
-    dependencies.pass_on_edit(tx, edited, act)
-    return edited
+    return edited, dependencies.pass_on_edit(tx, edited, act)
 
 
 def plan(tx: Tx, task: Task, act: Act) -> Task:

@@ -9,11 +9,10 @@ from msgspec import Struct
 from shared import ids
 from shared.clock import Instant, to_datetime
 from shared.invocation import solar
-from shared.remote import Ledger, outbox
+from shared.remote import Ledger, ledger_outbox
 from shared.spend import (
     agent_runs,
     alerts,
-    caps,
     checks,
     events,
     holds,
@@ -21,12 +20,11 @@ from shared.spend import (
     money,
     prices,
     projects,
-    rules,
     totals,
 )
 from shared.spend.agent_runs import AgentRun
+from shared.spend.caps import Rulebook
 from shared.spend.holds import Hold
-from shared.spend.projects import Project
 from shared.spend.rates import Rates
 from shared.spend.selection import Selection
 from shared.spend.totals import Subject
@@ -73,8 +71,7 @@ def terms(tx: Tx, run_id: str) -> Terms | None:
     if (hold := holds.get(tx, run_id)) is None:
         return None
     run, own_prices = _agent_run(tx, hold), _own_prices(tx, hold.subject)
-    project = projects.get(tx, hold.project_id)
-    is_strict = hold.subject.unattended or bool(caps.hard(project, rules.of(tx, project.id), hold.subject))
+    is_strict = hold.subject.unattended or bool(_rulebook(tx, hold).hard_caps(hold.subject))
     return Terms(hold.estimate or 0, run.cost, run.started_at, own_prices, run.stopped_at is not None, is_strict)
 
 
@@ -93,26 +90,25 @@ def charge(tx: Tx, run_id: str, calls: list[ModelCall], has_own_budget: bool, no
     """Charge those that are new, and say whether any limit but the run's own cap now stops it."""
     hold = holds.get(tx, run_id)
     assert hold is not None
-    project = projects.get(tx, hold.project_id)
-    for subject, is_priced in _charge(tx, hold, calls, now):
-        if stop := judge(tx, project, subject, now, is_priced=is_priced, has_own_budget=has_own_budget):
+    book = _rulebook(tx, hold)
+    for subject, is_priced in _charge(tx, book, hold, calls, now):
+        if stop := judge(tx, book, subject, now, is_priced=is_priced, has_own_budget=has_own_budget):
             return stop
     return None
 
 
 def judge(
-    tx: Tx, project: Project, subject: Subject, now: Instant, *, is_priced: bool, has_own_budget: bool
+    tx: Tx, book: Rulebook, subject: Subject, now: Instant, *, is_priced: bool, has_own_budget: bool
 ) -> Stop | None:
     """Whether a run that has called this subject's model must stop."""
-    in_force = rules.of(tx, project.id)
-    hard = caps.hard(project, in_force, subject)
+    hard = book.hard_caps(subject)
     if not is_priced and (hard or has_own_budget or subject.unattended):
         model = shlex.quote(subject.model or UNKNOWN_MODEL)
         fix = f"{solar()} prices set {model} --provider {subject.provider} --input USD --output USD"
         return Stop("model_unpriced", f"Its model has no price, so no cap could hold it. Give it one: `{fix}`.")
     if full := next((cap for cap in hard if cap.standing(tx, now).spent >= cap.limit), None):
         return Stop(BUDGET_EXCEEDED, f"{full.name} is reached.")
-    denial = checks.too_fast(tx, in_force, hard, now)
+    denial = checks.too_fast(tx, book, hard, now)
     return Stop(BUDGET_EXCEEDED, denial.hint) if denial else None
 
 
@@ -129,19 +125,20 @@ def settle(tx: Tx, run_id: str, calls: list[ModelCall] | None, report: Report, n
     """Charge what is left to charge, free the rest of the hold, and return the report with the run's cost."""
     if (hold := holds.get(tx, run_id)) is None:
         return report
+    book = _rulebook(tx, hold)
     if calls is None:
         guess = ModelCall(_REST_OF_HOLD, hold.subject.model or UNKNOWN_MODEL, _GUESSED)
-        _charge(tx, hold, [guess] if hold.nanodollars else [], now)
+        _charge(tx, book, hold, [guess] if hold.nanodollars else [], now)
         basis = CostBasis.REST_OF_HOLD
     else:
         # A run that was given up for lost may yet give its own account.
         for guessed in events.of_call(tx, hold.project_id, ids.derived_id(run_id, _REST_OF_HOLD)):
             events.withdraw(tx, guessed)
-        is_priced = all(is_priced for _, is_priced in _charge(tx, hold, calls, now))
+        is_priced = all(is_priced for _, is_priced in _charge(tx, book, hold, calls, now))
         basis = CostBasis.LIST_PRICE if is_priced else CostBasis.UNPRICED
     _free(tx, run_id)
     if ledger := hold.subject.ledger:
-        outbox.post_end(tx, ledger, run_id, now, is_unaccounted=calls is None)
+        ledger_outbox.post_end(tx, ledger, run_id, now, is_unaccounted=calls is None)
     cost = _agent_run(tx, hold).cost
     known = None if basis is CostBasis.UNPRICED and not cost else cost
     usage = _by_model(calls or [])
@@ -174,7 +171,7 @@ def _free(tx: Tx, run_id: str) -> None:
     funding.reconsider(tx)
 
 
-def _charge(tx: Tx, hold: Hold, calls: list[ModelCall], now: Instant) -> list[tuple[Subject, bool]]:
+def _charge(tx: Tx, book: Rulebook, hold: Hold, calls: list[ModelCall], now: Instant) -> list[tuple[Subject, bool]]:
     """Returns whose money each model's calls were, and whether all of them had a price."""
     whose = hold.subject
     own_prices = _own_prices(tx, whose)
@@ -188,13 +185,16 @@ def _charge(tx: Tx, hold: Hold, calls: list[ModelCall], now: Instant) -> list[tu
             event = events.add(tx, hold.project_id, receipt, cost, now, unattended=whose.unattended)
             hold = holds.reduce(tx, hold, event.cost)
             if whose.ledger and call.id != _REST_OF_HOLD:
-                outbox.post_call(tx, whose.ledger, hold.id, receipt, now)
+                ledger_outbox.post_call(tx, whose.ledger, hold.id, receipt, now)
         priced[call.model] = priced.get(call.model, True) and event.price is not None
     charged = [(msgspec.structs.replace(whose, model=model), is_priced) for model, is_priced in priced.items()]
-    project = projects.get(tx, hold.project_id)
     for subject, _ in charged:
-        alerts.after_charge(tx, project, rules.of(tx, project.id), subject, now)
+        alerts.after_charge(tx, book, subject, now)
     return charged
+
+
+def _rulebook(tx: Tx, hold: Hold) -> Rulebook:
+    return Rulebook.of(tx, projects.get(tx, hold.project_id))
 
 
 def _own_prices(tx: Tx, whose: Subject) -> dict[str, Rates]:

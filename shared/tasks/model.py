@@ -15,8 +15,8 @@ from shared.tasks.states import Event, Status
 Risk: TypeAlias = Literal["low", "high"]
 
 
-class Hold(StrEnum):
-    """What keeps a queued task out of the line, other than a person."""
+class Parking(StrEnum):
+    """Why a queued task is out of the line, other than for a person."""
 
     SUBTASKS = "subtasks"
     PRE_START = "pre_start_hook"
@@ -77,8 +77,8 @@ class Task(Record, frozen=True, kw_only=True):
     # Set while the task waits for a person.
     waiting_since: Instant | None = None
     waiting_expires_at: Instant | None = None
-    held_by: Hold | None = None
-    held_until: Instant | None = None
+    parked_for: Parking | None = None
+    parked_until: Instant | None = None
     # When a claim first passed it over for a conflict.
     blocked_since: Instant | None = None
     cancel_requested_at: Instant | None = None

@@ -8,7 +8,7 @@ from shared.act import Act
 from shared.clock import SECOND, Instant
 from shared.store import Tx
 from shared.tasks import rows
-from shared.tasks.model import Hold, Task
+from shared.tasks.model import Parking, Task
 from shared.tasks.schedule import Schedule
 from shared.tasks.states import Event
 
@@ -19,8 +19,10 @@ _MOST_COUNTED = 1000
 def heading_for(occurrence: Instant | None, now: Instant) -> dict[str, Any]:
     """The columns of a task that is to run next at this occurrence, or as soon as it can."""
     is_ahead = occurrence is not None and occurrence > now
-    hold = {"held_by": Hold.SCHEDULE, "held_until": occurrence, "in_line_since": occurrence} if is_ahead else {}
-    return {"occurrence_at": occurrence, "retries_used": 0, "deferrals": 0} | hold
+    parked = (
+        {"parked_for": Parking.SCHEDULE, "parked_until": occurrence, "in_line_since": occurrence} if is_ahead else {}
+    )
+    return {"occurrence_at": occurrence, "retries_used": 0, "deferrals": 0} | parked
 
 
 def catch_up(tx: Tx, task: Task, act: Act) -> Task:

@@ -7,25 +7,25 @@ from shared.invocation import solar
 from shared.store import Tx
 from shared.tasks import dependencies, occurrences, placement, rows, runs, states, usage_limits
 from shared.tasks.endings import Ending, Outcome, Report
-from shared.tasks.model import Hold, Task
+from shared.tasks.model import Parking, Task
 from shared.tasks.pool import Blocker
 
-_HOLDS = {
-    Hold.SUBTASKS: "Its reviewers have not all finished.",
-    Hold.PRE_START: "A resource's pre_start hook refused the start; see the history.",
-    Hold.LEDGER: "Its ledger had no room for it, or could not be asked; see the history.",
-    Hold.SCHEDULE: "Its time has not come.",
-    Hold.RETRY: "Its last run failed, and it has a retry left.",
-    Hold.USAGE_LIMIT: "Its provider is at a usage limit.",
+_DETAILS = {
+    Parking.SUBTASKS: "Its reviewers have not all finished.",
+    Parking.PRE_START: "A resource's pre_start hook refused the start; see the history.",
+    Parking.LEDGER: "Its ledger had no room for it, or could not be asked; see the history.",
+    Parking.SCHEDULE: "Its time has not come.",
+    Parking.RETRY: "Its last run failed, and it has a retry left.",
+    Parking.USAGE_LIMIT: "Its provider is at a usage limit.",
 }
 
 
 def judge(tx: Tx, task: Task, owner: str, act: Act) -> tuple[Task, bool]:
-    """Whether the task could start now. If not, it is held until it might, or ended if it never will."""
+    """Whether the task could start now. If not, it is parked until it might, or ended if it never will."""
     task = occurrences.catch_up(tx, task, act)
     schedule, due = task.spec.schedule, task.pending_occurrence
     if due is not None and due > act.now:
-        rows.hold(tx, task, Hold.SCHEDULE, due)
+        rows.park(tx, task, Parking.SCHEDULE, due)
     elif schedule and due is not None and (reason := occurrences.too_late(schedule, due, act.now)):
         _end_unstarted(tx, task, owner, Outcome.SKIPPED, Report(error_code="occurrence_missed", error=reason), act)
     elif other := dependencies.unmet(tx, task):
@@ -33,9 +33,9 @@ def judge(tx: Tx, task: Task, owner: str, act: Act) -> tuple[Task, bool]:
             error = f"It depends on task {other.id}, which did not complete. Its status is {other.status}."
             _end_unstarted(tx, task, owner, Outcome.FAILED, Report(error_code="dependency_failed", error=error), act)
         else:
-            rows.hold(tx, task, Hold.DEPENDENCY)
+            rows.park(tx, task, Parking.DEPENDENCY)
     elif resets_at := usage_limits.in_force(tx, act.now).get(task.spec.provider):
-        rows.hold(tx, task, Hold.USAGE_LIMIT, resets_at)
+        rows.park(tx, task, Parking.USAGE_LIMIT, resets_at)
     elif not placement.send_after_its_conversation(tx, task):
         return task, True
     return task, False
@@ -49,13 +49,13 @@ def blocker(tx: Tx, task: Task, now: Instant) -> Blocker | None:
     if task.waiting_since is not None and not (other and other.status in states.FINISHED):
         return Blocker("awaiting_approval", f"It needs a person's consent. {task.risk_reason}")
     if (due := task.pending_occurrence) is not None and due > now:
-        return _held(Hold.SCHEDULE, due)
+        return _parked(Parking.SCHEDULE, due)
     if other:
-        return Blocker(Hold.DEPENDENCY, f"It depends on task {other.id[:8]}, which {_standing(other)}.", other.id)
+        return Blocker(Parking.DEPENDENCY, f"It depends on task {other.id[:8]}, which {_standing(other)}.", other.id)
     if resets_at := usage_limits.in_force(tx, now).get(task.spec.provider):
-        return _held(Hold.USAGE_LIMIT, resets_at)
-    is_held = task.held_by in _HOLDS and (task.held_until is None or task.held_until > now)
-    return _held(task.held_by, task.held_until) if task.held_by and is_held else None
+        return _parked(Parking.USAGE_LIMIT, resets_at)
+    is_parked = task.parked_for in _DETAILS and (task.parked_until is None or task.parked_until > now)
+    return _parked(task.parked_for, task.parked_until) if task.parked_for and is_parked else None
 
 
 def _standing(dependency: Task) -> str:
@@ -66,8 +66,8 @@ def _standing(dependency: Task) -> str:
     return "waits for a person's consent" if dependency.waiting_since else f"is {dependency.status}"
 
 
-def _held(hold: Hold, until: Instant | None) -> Blocker:
-    return Blocker(hold, _HOLDS[hold] + (f" It can start at {clock.in_words(until)}." if until else ""))
+def _parked(reason: Parking, until: Instant | None) -> Blocker:
+    return Blocker(reason, _DETAILS[reason] + (f" It can start at {clock.in_words(until)}." if until else ""))
 
 
 def _end_unstarted(tx: Tx, task: Task, owner: str, outcome: Outcome, report: Report, act: Act) -> None:

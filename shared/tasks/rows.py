@@ -5,7 +5,7 @@ from shared.clock import Instant
 from shared.errors import Code, Refusal
 from shared.store import Filter, Table, Tx
 from shared.tasks import notices, states
-from shared.tasks.model import Hold, Task, TaskEvent
+from shared.tasks.model import Parking, Task, TaskEvent
 from shared.tasks.states import Event, Status
 
 TASKS = Table("tasks", Task, key=("id", "row_version"))
@@ -16,9 +16,11 @@ QUEUE_TOPIC = "queue"
 ARCHIVE_TOPIC = "archive"
 TIMER_TOPIC = "timer"
 
-CLAIMABLE = "status = 'queued' AND waiting_since IS NULL AND held_by IS NULL"
+CLAIMABLE = "status = 'queued' AND waiting_since IS NULL AND parked_for IS NULL"
 
-_OUT_OF_LINE = dict.fromkeys(("waiting_since", "waiting_expires_at", "held_by", "held_until", "blocked_since"))
+# The ways in which `find` refuses.
+FINDING = (Code.TASK_NOT_FOUND, Code.TASK_AMBIGUOUS)
+_OUT_OF_LINE = dict.fromkeys(("waiting_since", "waiting_expires_at", "parked_for", "parked_until", "blocked_since"))
 _FULL_ID_CHARS = 36
 
 
@@ -35,8 +37,7 @@ def find(tx: Tx, prefix: str, workspace: str | None) -> Task:
     if len(prefix) == _FULL_ID_CHARS:
         found = [get(tx, prefix)]
     else:
-        # The concatenation keeps the planner on the id's index.
-        where = Filter().add_prefix("id", prefix).add("workspace || '' = ?", workspace)
+        where = Filter().add_prefix("id", prefix).add_unindexed("workspace", workspace)
         found = TASKS.all(tx, f"{where} LIMIT 2", *where.parameters)
     if not found or workspace not in (None, found[0].workspace):
         raise Refusal(Code.TASK_NOT_FOUND)
@@ -75,7 +76,7 @@ def move(tx: Tx, task: Task, event: Event, act: Act, *, note: str | None = None,
         changes |= {"occurrence_at": None}
     if status is Status.DRAFT:
         changes |= {"approved_digest": None, "authorized_digest": None, "subtask_round": None}
-    if changes.get("waiting_since") or changes.get("held_by"):
+    if changes.get("waiting_since") or changes.get("parked_for"):
         changes |= {"blocked_since": None}
     moved = TASKS.update(
         tx, task, status=status, last_event=event, row_version=task.row_version + 1, updated_at=act.now, **changes
@@ -86,7 +87,7 @@ def move(tx: Tx, task: Task, event: Event, act: Act, *, note: str | None = None,
         tx.wake(ARCHIVE_TOPIC)
     if status in states.FINISHED:
         dependents = "SELECT dependent_id FROM task_dependents WHERE task_id = ?"
-        release(tx, f"id IN ({dependents}) AND held_by = ?", task.id, Hold.DEPENDENCY)
+        unpark(tx, f"id IN ({dependents}) AND parked_for = ?", task.id, Parking.DEPENDENCY)
     if task.status in states.UNDER_WAY and status not in states.UNDER_WAY:
         _tell_family(tx, task, act)
     return moved
@@ -99,16 +100,16 @@ def cancel(tx: Tx, task: Task, act: Act) -> Task:
     return move(tx, task, Event.CANCELLED, act)
 
 
-def hold(tx: Tx, task: Task, reason: Hold, until: Instant | None = None) -> None:
+def park(tx: Tx, task: Task, reason: Parking, until: Instant | None = None) -> None:
     """Take a queued task out of the line. It is bookkeeping, so the task's version stays."""
-    TASKS.update(tx, task, held_by=reason, held_until=until, blocked_since=None)
+    TASKS.update(tx, task, parked_for=reason, parked_until=until, blocked_since=None)
     if until is not None:
         tx.wake(TIMER_TOPIC)
 
 
-def release(tx: Tx, condition: str, *parameters: object) -> None:
-    """Put held tasks back in line, for the next claim to judge."""
-    if tx.execute(f"UPDATE tasks SET held_by = NULL, held_until = NULL WHERE {condition}", *parameters):
+def unpark(tx: Tx, condition: str, *parameters: object) -> None:
+    """Put parked tasks back in line, for the next claim to judge."""
+    if tx.execute(f"UPDATE tasks SET parked_for = NULL, parked_until = NULL WHERE {condition}", *parameters):
         tx.wake(QUEUE_TOPIC)
 
 
@@ -128,10 +129,10 @@ def _tell_family(tx: Tx, stopped: Task, act: Act) -> None:
             cancel(tx, child, act)
     if stopped.parent_id is not None:
         parent = get(tx, stopped.parent_id)
-        if parent.held_by is Hold.SUBTASKS and not any(
+        if parent.parked_for is Parking.SUBTASKS and not any(
             child.status in states.UNDER_WAY for child in subtasks(tx, parent)
         ):
-            release(tx, "id = ?", parent.id)
+            unpark(tx, "id = ?", parent.id)
 
 
 def _note(tx: Tx, before: Task | None, task: Task, note: str | None, act: Act) -> None:
@@ -148,7 +149,7 @@ def _note(tx: Tx, before: Task | None, task: Task, note: str | None, act: Act) -
             _count(tx, task.workspace, was, -1)
     if was is Status.ACTIVE or (task.status is Status.QUEUED and task.waiting_since is None):
         tx.wake(QUEUE_TOPIC)
-    if task.held_until is not None:
+    if task.parked_until is not None:
         tx.wake(TIMER_TOPIC)
     notices.on_move(tx, before is not None and before.waiting_since is not None, task, act.now)
 

@@ -68,6 +68,11 @@ class Review(Part, frozen=True):
     evidence: tuple[Evidence, ...] = ()
     reviewers: tuple[Reviewer, ...] = ()
 
+    @property
+    def snapshot(self) -> str | None:
+        """The commit, if only Solar has it. With nothing uncommitted, none was made."""
+        return None if self.snapshot_of in (None, self.commit) else self.commit
+
 
 class Dependency(Part, frozen=True):
     task_id: str

@@ -9,7 +9,7 @@ from shared import clock
 from shared.act import Act
 from shared.clock import to_datetime
 from shared.invocation import solar
-from shared.tasks.model import Hold, Risk, Task
+from shared.tasks.model import Parking, Risk, Task
 from shared.tasks.states import Event, Status
 
 
@@ -46,7 +46,7 @@ class TaskState(Struct, kw_only=True):
             awaiting_approval=task.waiting_since is not None,
             waiting_since=to_datetime(task.waiting_since),
             waiting_expires_at=to_datetime(task.waiting_expires_at),
-            next_run_at=to_datetime(task.held_until),
+            next_run_at=to_datetime(task.parked_until),
             cancellation_requested=task.cancel_requested_at is not None,
             revises_task_id=task.revises_task_id,
             worker_running=worker_running,
@@ -78,10 +78,10 @@ def _next(task: Task, worker_running: bool) -> str:
     step = _NEXT_AFTER.get(task.last_event) or _NEXT[task.status]
     if task.last_event is Event.DEPENDENCY_EDITED:
         step = f"A task that it depends on was edited. {step}"
-    if task.held_by is Hold.BUDGET:
+    if task.parked_for is Parking.BUDGET:
         step = f"It waits for room in the budget; view=status says which limit, and until when. {step}"
-    elif task.held_until is not None:
-        step = f"It does not start before {clock.in_words(task.held_until)}. {step}"
+    elif task.parked_until is not None:
+        step = f"It does not start before {clock.in_words(task.parked_until)}. {step}"
     if task.waiting_since is not None:
         ways = f"call task.authorize_run, or they can run `{solar()} approve {task.id[:8]}`"
         step = f"{task.risk_reason} It needs the user's consent: {ways}."

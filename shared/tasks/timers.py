@@ -1,4 +1,4 @@
-"""What happens to queued tasks by the wall clock alone: holds end, and so do waits that nobody answered."""
+"""What happens to queued tasks by the wall clock alone: the parked go back in line, and waits run out."""
 
 from shared import audit
 from shared.act import Act
@@ -15,7 +15,7 @@ def next_due(tx: Tx, config: Config) -> Instant | None:
     here = placement.only_here(tx, config)
     due = (
         tx.value(f"SELECT {end} FROM tasks {here} AND {end} IS NOT NULL ORDER BY {end} LIMIT 1", *here.parameters)
-        for end in ("waiting_expires_at", "held_until")
+        for end in ("waiting_expires_at", "parked_until")
     )
     return min(filter(None, due), default=None)
 
@@ -29,4 +29,4 @@ def fire(tx: Tx, site: Site, now: Instant) -> None:
         else:
             lifecycle.end_wait(tx, task, site, act)
             audit.record_about(tx, task, "run.start", audit.REFUSED, "approval_wait_expired", act)
-    rows.release(tx, "held_until <= ?", now)
+    rows.unpark(tx, "parked_until <= ?", now)

@@ -3,7 +3,7 @@
 from shared.clock import Instant
 from shared.store import Tx
 from shared.tasks import rows
-from shared.tasks.model import Hold
+from shared.tasks.model import Parking
 
 
 def in_force(tx: Tx, now: Instant) -> dict[str, Instant]:
@@ -24,14 +24,14 @@ def note(tx: Tx, provider: str, resets_at: Instant, now: Instant) -> None:
 def disprove(tx: Tx, provider: str, started_at: Instant) -> None:
     """A run that started after a limit was hit, and completed, shows that the limit is over."""
     if tx.execute("DELETE FROM usage_limits WHERE provider = ? AND hit_at <= ?", provider, started_at):
-        _release(tx)
+        _unpark(tx)
 
 
 def lift_all(tx: Tx) -> None:
     tx.execute("DELETE FROM usage_limits")
-    _release(tx)
+    _unpark(tx)
 
 
-def _release(tx: Tx) -> None:
-    """The next claim holds again the tasks of any provider that is still limited."""
-    rows.release(tx, "held_until IS NOT NULL AND held_by = ?", Hold.USAGE_LIMIT)
+def _unpark(tx: Tx) -> None:
+    """The next claim parks again the tasks of any provider that is still limited."""
+    rows.unpark(tx, "parked_until IS NOT NULL AND parked_for = ?", Parking.USAGE_LIMIT)

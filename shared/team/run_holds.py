@@ -7,8 +7,8 @@ from msgspec import Meta, Struct
 
 from shared import ids
 from shared.clock import Instant
-from shared.errors import Code, Refusal
-from shared.spend import agent_runs, alerts, caps, holds, money, prices, rules, totals
+from shared.spend import agent_runs, holds, money, prices, totals
+from shared.spend.caps import Rulebook
 from shared.spend.events import Event
 from shared.spend.holds import Hold
 from shared.spend.projects import Project
@@ -47,8 +47,8 @@ class Verdict(Struct, frozen=True, kw_only=True):
 def hold(tx: Tx, project: Project, wish: Wish, now: Instant) -> Verdict:
     """Open the run's hold, or renew it."""
     subject = Subject(project.id, prices.vendor(wish.provider), wish.model, wish.run_id, wish.tags)
-    found = _of_run(tx, project.id, wish.run_id)
-    outcome = _renew(tx, project, found, wish, now) if found else _open(tx, project, subject, wish, now)
+    book, found = Rulebook.of(tx, project), _of_run(tx, project.id, wish.run_id)
+    outcome = _renew(tx, book, found, wish, now) if found else _open(tx, book, subject, wish, now)
     if isinstance(outcome, Stop):
         return Verdict(project_id=project.id, stop=outcome)
     terms = metering.terms(tx, outcome.id)
@@ -75,33 +75,32 @@ def _of_run(tx: Tx, project_id: str, run_id: str) -> Hold | None:
     return holds.get(tx, _hold_id(project_id, run_id))
 
 
-def _open(tx: Tx, project: Project, subject: Subject, wish: Wish, now: Instant) -> Hold | Stop:
-    in_force = rules.of(tx, project.id)
-    hard = caps.hard(project, in_force, subject)
-    if wish.is_exact and (cap := next((cap for cap in hard if cap.limit < wish.nanodollars), None)):
-        raise Refusal(Code.BUDGET_DENIED, f"budget_usd: lower it. {cap.name} is less.")
+def _open(tx: Tx, book: Rulebook, subject: Subject, wish: Wish, now: Instant) -> Hold | Stop:
+    project, hard = book.project, book.hard_caps(subject)
+    if wish.is_exact:
+        funding.require_within(hard, wish.nanodollars)
     granted = funding.share(tx, hard, wish.nanodollars, now, is_exact=wish.is_exact)
     if isinstance(granted, funding.Shortage):
         if granted.is_spent:
-            alerts.after_denial(tx, project, in_force, granted.standing, "keeps a task waiting", now)
+            funding.tell_of_wait(tx, book, granted.standing, now)
         return Stop(NO_ROOM, granted.in_words(now))
     agent_runs.see(tx, project.id, wish.run_id, wish.name, None, now)
     return holds.open_for(tx, _hold_id(project.id, wish.run_id), subject, granted, holds.expiry(now))
 
 
-def _renew(tx: Tx, project: Project, found: Hold, wish: Wish, now: Instant) -> Hold | Stop:
-    run = agent_runs.find(tx, project.id, wish.run_id)
+def _renew(tx: Tx, book: Rulebook, found: Hold, wish: Wish, now: Instant) -> Hold | Stop:
+    run = agent_runs.find(tx, book.project.id, wish.run_id)
     if run.stopped_at is not None:
         return metering.STOPPED
     if run.cost >= (found.estimate or 0):
         return metering.at_cap(found.estimate or 0)
     for model, unpriced in _models(tx, run):
         subject = msgspec.structs.replace(found.subject, model=model)
-        if stop := metering.judge(tx, project, subject, now, is_priced=not unpriced, has_own_budget=wish.is_exact):
+        if stop := metering.judge(tx, book, subject, now, is_priced=not unpriced, has_own_budget=wish.is_exact):
             return stop
     if found.expires_at <= now:
         # Others may have been given its money since.
-        hard = caps.hard(project, rules.of(tx, project.id), found.subject)
+        hard = book.hard_caps(found.subject)
         if isinstance(short := funding.share(tx, hard, found.nanodollars, now, is_exact=True), funding.Shortage):
             return Stop(BUDGET_EXCEEDED, f"Its hold had lapsed. {short.in_words(now)}")
     return holds.extend(tx, found, holds.expiry(now))

@@ -41,7 +41,7 @@ def test_a_refusing_pre_start_puts_the_task_back_in_line_until_later(solar, use_
     status = eventually(lambda: (status := client.view(task, "status"))["blocked_by"] == "pre_start_hook" and status)
     assert (status["status"], status["run"], "No paper." in status["events"][0]["note"]) == ("queued", None, True)
     (solar.root / "paper").touch()
-    solar.sql("UPDATE tasks SET held_until = 1")
+    solar.sql("UPDATE tasks SET parked_until = 1")
     assert client.wait(task)["result"]["attempt"] == 1
     assert (solar.root / "order").read_text().split() == ["pre_start", "pre_start", "run", "post_complete"]
 

@@ -222,6 +222,15 @@ def test_a_review_reads_an_inert_copy_of_one_commit_and_lists_what_it_left_out(s
     assert not (solar.root / "sprung").exists()
 
 
+def test_a_review_whose_snapshot_is_gone_says_so(solar, client):
+    commit(solar.workspace, {"a.txt": "old\n"})
+    write(solar.workspace, {"a.txt": "edited\n"})
+    task = client.queue(prompt("cat a.txt"), **CLAUDE, review={"working_tree": True})
+    shutil.rmtree(solar.home / "snapshots")
+    solar.worker()
+    assert "Ask for a new review" in client.wait(task)["result"]["error"]
+
+
 def test_a_review_of_uncommitted_work_is_of_the_moment_it_was_stored_and_touches_nothing(solar, client):
     project = solar.workspace
     head = commit(

@@ -88,7 +88,7 @@ def test_each_occurrence_starts_from_head_and_no_unmerged_branch_is_lost(solar, 
         return client.ok("task.wait", {"task_id": task["task_id"], "after_attempt": attempt - 1})["result"]
 
     def next_occurrence():
-        solar.sql("UPDATE tasks SET occurrence_at = last_occurrence_at + 1, held_until = 1")
+        solar.sql("UPDATE tasks SET occurrence_at = last_occurrence_at + 1, parked_until = 1")
 
     first = result(1)["worktree"]["branch"]
     commit(solar.workspace, {"a.txt": "newer\n"})

@@ -5,7 +5,7 @@ from pathlib import Path
 import anyio
 import pytest
 
-from gateway.actions import ledger
+from gateway.actions import history
 from shared import restores
 from shared.clock import DAY, HOUR, MINUTE
 from tests.support.actions import register, write_mandate
@@ -247,7 +247,7 @@ async def test_random_histories_run_exactly_what_the_limits_allow(gateway, clock
 async def test_a_run_that_is_cut_short_leaves_no_process_and_counts_as_failed(gateway, home, clock, monkeypatch, how):
     os.mkfifo(pids := gateway.workspace / "pids")
     register(home.root, "trap '' INT; setsid sleep 60 & away=$!; sleep 60 & echo $$ $! $away >pids; wait")
-    monkeypatch.setattr(ledger, "RUN_SECONDS", 60 if how == "cancelled" else 1)
+    monkeypatch.setattr(history, "RUN_SECONDS", 60 if how == "cancelled" else 1)
     key = clock.operation_id()
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(lambda: gateway.call(RUN, SYNC, operation_id=key))

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from gateway import arguments, operations
 from gateway.call import Caller
-from gateway.operations.tasks import Create
+from gateway.operations.tasks.changes import Create
 from shared.errors import Code, Refusal
 
 TASK = {"title": "t", "instructions": "x"}

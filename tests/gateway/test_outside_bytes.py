@@ -16,7 +16,7 @@ from shared import clock, ids
 from shared.config import DEFAULT_AGENTS
 from shared.tasks.endings import ModelCall
 from worker.providers import PROVIDERS
-from worker.tail import Tail
+from worker.spend.tail import Tail
 
 TEXTS = [
     "",

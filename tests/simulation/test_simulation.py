@@ -1,7 +1,7 @@
 import pytest
 
 from gateway import paging
-from gateway.operations import tasks
+from gateway.operations.tasks import changes
 from shared import journal
 from shared.spend import totals
 from shared.tasks import aftermath, rows
@@ -22,7 +22,7 @@ def keeping_consent(tx, task, *rest):
 FAULTS = {
     1: (aftermath, "_end_occurrence", keeping_consent),
     2: (journal, "look_up", lambda tx, ticket, now: None),
-    3: (tasks, "_at_version", lambda tx, ref, call: rows.get(tx, ref.task_id)),
+    3: (changes, "_at_version", lambda tx, ref, call: rows.get(tx, ref.task_id)),
     4: (totals, "add_held", lambda tx, scopes, nanodollars, expires_at: None),
     5: (
         paging,

@@ -6,7 +6,7 @@ from shared import clock
 from shared.spend.usage import Tokens
 from tests.support.repositories import write
 from worker.providers import PROVIDERS
-from worker.tail import Tail
+from worker.spend.tail import Tail
 
 
 def now():

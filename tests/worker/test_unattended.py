@@ -10,6 +10,7 @@ from shared.clock import DAY
 from shared.config import ConfigFile
 from tests.support.in_process import say_yes
 from tests.support.raw_client import ref
+from tests.support.repositories import commit, write
 from worker import supervisor
 from worker.duties.backup import DailyBackup
 from worker.duties.housekeeping import Housekeeping
@@ -63,6 +64,35 @@ async def test_housekeeping_removes_what_has_expired_and_never_a_result(gateway,
     await duty.run_once()
     assert await count(gateway, "audit") == [0]
     assert (await gateway.view(done, "result"))["result"]["text"] == "kept"
+
+
+async def test_a_snapshot_is_kept_while_its_review_may_run_and_then_as_long_as_a_log(gateway, store, home, clock):
+    commit(gateway.workspace, {"a.txt": "old"})
+    review = {"provider": "claude", "review": {"working_tree": True}}
+    await gateway.create(**review)
+    assert not any(home.snapshots.iterdir())
+    write(gateway.workspace, {"a.txt": "first"})
+    first = await gateway.create(**review)
+    write(gateway.workspace, {"a.txt": "second"})
+    second = await gateway.create(**review)
+    await gateway.ok("task.archive", ref(first) | {"reason": "Done with."})
+    duty = Housekeeping(store, home, ConfigFile(home.config))
+    await duty.run_once()
+    assert len([*home.snapshots.iterdir()]) == 2
+    clock.ahead = 31 * DAY
+    await duty.run_once()
+    kept = (await gateway.view(second, "config"))["config"]["review"]["commit"]
+    assert [*home.snapshots.iterdir()] == [home.snapshot(kept)]
+
+
+@pytest.mark.only_on("sqlite")
+async def test_a_long_log_of_the_worker_is_moved_aside_under_whoever_appends_to_it(store, home):
+    with home.worker_log.open("ab", buffering=0) as log:
+        log.write(b"x" * 9 * limits.MIB)
+        await Housekeeping(store, home, ConfigFile(home.config)).run_once()
+        log.write(b"later")
+    assert home.worker_log.read_bytes() == b"later"
+    assert (home.root / "worker.log.1").stat().st_size == 9 * limits.MIB
 
 
 async def test_an_id_whose_entry_was_removed_is_still_not_run_again(gateway, store, home, clock):

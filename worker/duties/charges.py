@@ -4,12 +4,12 @@ from contextlib import aclosing
 
 from shared.clock import Instant
 from shared.home import Home
-from shared.remote import outbox
+from shared.remote import ledger_outbox
 from shared.store import Store
 
 
 class Charges:
-    topic = outbox.TOPIC
+    topic = ledger_outbox.TOPIC
     look_seconds = 60
 
     def __init__(self, store: Store, home: Home) -> None:
@@ -17,8 +17,10 @@ class Charges:
         self._home = home
 
     async def run_once(self) -> Instant | None:
-        while (item := await self._store.glance(outbox.first_in_line)) and item.next_attempt_at <= self._store.now():
-            from worker.remote_ledger import RemoteLedger
+        while (
+            item := await self._store.glance(ledger_outbox.first_in_line)
+        ) and item.next_attempt_at <= self._store.now():
+            from worker.spend.remote_ledger import RemoteLedger
 
             async with aclosing(RemoteLedger(self._store, self._home, item.ledger)) as ledger:
                 await ledger.deliver(item.run_id)

@@ -1,6 +1,7 @@
 """Removing what has outlived its use. Tasks, runs and results are never among it."""
 
 import os
+import shutil
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,8 +11,14 @@ from shared import files, locks, retention
 from shared.clock import DAY, HOUR, Instant
 from shared.config import ConfigFile
 from shared.home import Home
-from shared.store import Store
-from shared.tasks import runs
+from shared.limits import MIB
+from shared.store import Filter, Store, Tx
+from shared.tasks import rows, runs
+from shared.tasks.spec import Profile
+from shared.tasks.states import Status
+
+_WORKER_LOG_BYTES = 8 * MIB
+_MAY_YET_RUN = (Status.DRAFT, Status.PLANNED, Status.QUEUED, Status.ACTIVE, Status.ERROR)
 
 
 class Housekeeping:
@@ -26,22 +33,36 @@ class Housekeeping:
     async def run_once(self) -> None:
         config = self._config.current()
         await retention.prune_all(self._store, config.audit_retention_days)
-        under_way = {run.id for run in await self._store.read(runs.open_runs)}
-        await anyio.to_thread.run_sync(self._sweep, under_way, config.log_retention_days, self._store.now())
+        in_use = await self._store.read(_in_use)
+        await anyio.to_thread.run_sync(self._sweep, in_use, config.log_retention_days, self._store.now())
 
-    def _sweep(self, under_way: set[str], log_days: int, now: Instant) -> None:
-        for path in self._home.runs.iterdir():
+    def _sweep(self, in_use: set[str], log_days: int, now: Instant) -> None:
+        of_runs = (path for path in self._home.runs.iterdir() if path.suffix in (".log", ".conversation"))
+        for path in (*of_runs, *self._home.snapshots.glob("*")):
             anyio.from_thread.check_cancelled()
-            is_expired = log_days and path.stem not in under_way and _age(path, now) > log_days * DAY
-            if is_expired and path.suffix == ".conversation":
-                files.remove_tree(path)
-            elif is_expired and path.suffix == ".log":
+            if log_days and path.stem not in in_use and _age(path, now) > log_days * DAY:
                 with suppress(OSError):
-                    path.unlink()
+                    (files.remove_tree if path.is_dir() else Path.unlink)(path)
         for path in self._home.locks.glob("*.owner"):
             # A new one exists for an instant before it is locked.
             if _age(path, now) > HOUR and not locks.is_held(path):
                 path.unlink(missing_ok=True)
+        _rotate(self._home.worker_log)
+
+
+def _in_use(tx: Tx) -> set[str]:
+    """The ids of the runs under way, and the snapshots of the tasks that may yet run."""
+    where = Filter().add_any("status", _MAY_YET_RUN).add("profile = ?", Profile.REPOSITORY_REVIEW)
+    reviews = (task.spec.review for task in rows.TASKS.all(tx, str(where), *where.parameters))
+    return {run.id for run in runs.open_runs(tx)} | {one.snapshot for one in reviews if one and one.snapshot}
+
+
+def _rotate(log: Path) -> None:
+    """launchd has the file open for appending, so it is emptied and not renamed."""
+    with suppress(OSError):
+        if log.stat().st_size > _WORKER_LOG_BYTES:
+            shutil.copy(log, f"{log}.1")
+            os.truncate(log, 0)
 
 
 def _age(path: Path, now: Instant) -> int:

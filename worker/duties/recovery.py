@@ -20,7 +20,7 @@ from worker import environment
 from worker.logins import Loan
 from worker.providers import PROVIDERS
 from worker.scratch import Scratch
-from worker.tail import Tail
+from worker.spend.tail import Tail
 
 log = logging.getLogger(__name__)
 

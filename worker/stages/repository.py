@@ -37,8 +37,8 @@ class RepositoryReview(Stage):
         assert review is not None
         assert review.commit is not None
         git = await Git.around(self.spec.folder)
-        if review.snapshot_of is not None:
-            git = git.with_snapshots(self.home)
+        if review.snapshot:
+            git = git.with_objects_in(_renewed(self.home.snapshot(review.snapshot)))
         blobs, omissions = _select(await git.run("ls-tree", "-r", "-l", "-z", "--full-tree", review.commit))
         if self.spec.provider == "gemini":
             omissions += _rename_orders(blobs)
@@ -51,7 +51,7 @@ class RepositoryReview(Stage):
         self.scratch.copy.mkdir()
         self.folder = str(self.scratch.copy)
         omissions += await anyio.to_thread.run_sync(_copy, git, blobs, self.scratch.copy)
-        if review.snapshot_of not in (None, review.commit):
+        if review.snapshot:
             stored = await git.text("cat-file", "commit", review.commit)
             _, _, unstored = stored.partition(f"\n\n{SNAPSHOT_HEADING}")
             omissions = list(dict.fromkeys([*json.loads(unstored or "[]"), *omissions]))
@@ -82,6 +82,16 @@ class RepositoryReview(Stage):
             self.context.append(f"The change under review is in {_DIFF_FILE}.")
             if diff.stat().st_size <= _DIFF_BYTES_IN_PROMPT:
                 self.context.append(f"<diff>\n{diff.read_text('utf-8', 'replace')}</diff>")
+
+
+def _renewed(snapshot: Path) -> Path:
+    """It is kept for as long after its last use as that run's log."""
+    try:
+        os.utime(snapshot)
+    except FileNotFoundError:
+        message = "Its snapshot of uncommitted work is no longer in SOLAR_HOME. Ask for a new review."
+        raise Failure("review_input_invalid", message) from None
+    return snapshot
 
 
 def _select(listing: bytes) -> tuple[list[_Blob], list[str]]:

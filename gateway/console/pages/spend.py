@@ -12,11 +12,11 @@ from gateway.operations.spend.analysis import Forecast
 from gateway.operations.spend.budget import Status
 from gateway.operations.spend.costs import Costs
 from gateway.operations.spend.tags import Keys
+from shared.tasks.funding import BATCH_TAG, TASK_TAG
 
 _RANGES = {"7": 7, "30": 30, "90": 90}
 _GROUPINGS = ("model", "provider", "task", "tag")
-# Solar's own tags, whose values are the ids of tasks.
-_TASK_TAGS = ("task", "batch")
+_TASK_TAGS = (TASK_TAG, BATCH_TAG)
 
 
 async def show(visit: Visit) -> Response:
@@ -34,7 +34,7 @@ async def show(visit: Visit) -> Response:
         return await visit.call("get_costs", Costs, project_id=budget.project_id, group_by=group_by, **window)
 
     keys = await _tag_keys(visit, budget.project_id) if by == "tag" else []
-    key = "task" if by == "task" else visit.query.get("key", keys[0]) if keys else None
+    key = TASK_TAG if by == "task" else visit.query.get("key", keys[0]) if keys else None
     daily = await costs("day")
     breakdown = None if by == "tag" and not key else await costs(f"tag:{key}" if key else by)
     names = [group.group_key for group in breakdown.groups] if breakdown and key in _TASK_TAGS else []
@@ -76,4 +76,4 @@ async def _projects(visit: Visit) -> list[ProjectItem]:
 async def _tag_keys(visit: Visit, project_id: str) -> list[str]:
     """The owner's own come first. Tasks have a breakdown to themselves."""
     found = await visit.call("list_tags", Keys, project_id=project_id)
-    return sorted((tag.key for tag in found.keys if tag.key != "task"), key=lambda key: key in _TASK_TAGS)
+    return sorted((tag.key for tag in found.keys if tag.key != TASK_TAG), key=lambda key: key in _TASK_TAGS)

@@ -6,8 +6,8 @@ from itertools import chain
 from starlette.responses import Response, StreamingResponse
 
 from gateway.console.visit import Visit
-from gateway.operations.task_runs import Diff, Runs, Tail
-from gateway.operations.task_views import DetailView, HistoryView, InstructionsView, LogView, ResultView, StatusView
+from gateway.operations.tasks.runs import Diff, Runs, Tail
+from gateway.operations.tasks.views import DetailView, HistoryView, InstructionsView, LogView, ResultView, StatusView
 from shared.tasks.states import TRANSITIONS, Event, Status
 from shared.tasks.summary import TaskState
 

@@ -3,7 +3,7 @@
 from starlette.responses import Response
 
 from gateway.console.visit import Visit
-from gateway.operations.task_reads import Tasks
+from gateway.operations.tasks.reads import Tasks
 from shared.tasks.states import Status
 
 _PER_PAGE = 25

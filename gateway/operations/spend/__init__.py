@@ -10,11 +10,13 @@ from gateway.operations.spend import (  # noqa: F401
     costs,
     keys,
     limits,
+    own_prices,
     pricing,
     providers,
     reporting,
     runs,
     served,
+    stops,
     tags,
     team,
 )

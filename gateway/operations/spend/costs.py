@@ -275,6 +275,6 @@ def summary(tx: Tx, args: OfTask, call: Call) -> Summary:
         project = args.project(tx, call)
         return Summary(status_of(tx, project, call.now), costs(tx, Grouped(project_id=project.id), call))
     task = rows.find(tx, args.task_id, call.visible_workspace)
-    tag = f"{'batch' if task.spec.reviewers else 'task'}={task.id}"
+    tag = funding.tag_of(task.id, task.spec)
     query = Grouped(project_id=funding.project_of(task.spec), time_range="365d", tag=(tag,))
     return Summary(status_of(tx, projects.get(tx, task.spec.project_id), call.now), costs(tx, query, call))

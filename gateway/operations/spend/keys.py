@@ -9,11 +9,12 @@ from gateway.arguments import Arguments
 from gateway.call import Call
 from gateway.operations.fields import Id, line
 from gateway.operations.registry import Authority
-from gateway.operations.spend.team import Digest, actor_of
+from gateway.operations.spend.owner import note_change
+from gateway.operations.spend.team import Digest
 from gateway.operations.spend.tools import owners
 from shared.clock import HOUR, to_datetime
 from shared.errors import Code, Refusal
-from shared.spend import changes, projects
+from shared.spend import projects
 from shared.store import Tx
 from shared.team import keys
 from shared.team.keys import KEYS, Key, Scope
@@ -44,7 +45,7 @@ class KeyItem(Struct, kw_only=True):
 
 
 def _changed(tx: Tx, action: str, key: Key, call: Call) -> KeyItem:
-    changes.note(tx, action, key.id, {"project_id": key.project_id, "scope": key.scope}, actor_of(call), call.now)
+    note_change(tx, action, key.id, {"project_id": key.project_id, "scope": key.scope}, call)
     return KeyItem.of(tx, key, call)
 
 

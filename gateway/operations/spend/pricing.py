@@ -55,8 +55,7 @@ def list_models(tx: Tx, args: ListModels, call: Call) -> PricedModels:
     """List the models that have a price, with the dollars for a million tokens. The owner's own prices come first."""
     project = args.project(tx, call)
     own = {(price.provider, price.model): price.rates for price in reversed(prices.own_prices(tx))}
-    listed = {(provider, model): rates for provider, model, rates in list_prices.every_model(call.now)}
-    every = listed | own
+    every = {**list_prices.every_model(call.now), **own}
     wanted = args.provider and prices.vendor(args.provider)
     names = [name for name in every if wanted in (None, name[0]) and args.query.lower() in name[1].lower()]
     names.sort(key=lambda name: (name not in own, name[0] not in _FIRST, name))

@@ -11,25 +11,20 @@ from msgspec import Meta, Struct
 from gateway.arguments import Arguments
 from gateway.call import Call
 from gateway.operations.spend.alerts import ACCOUNT_ID
+from gateway.operations.spend.owner import OWNER_ID, actor_of, note_change
 from gateway.operations.spend.tools import owners, read
 from shared.clock import to_datetime
 from shared.errors import Code, Refusal
-from shared.spend import changes, projects
+from shared.spend import projects
 from shared.store import Tx
 from shared.team import members
 from shared.team.members import INVITATIONS, MEMBERS, Role
-
-OWNER_ID = "owner"
 
 # The caller makes a secret and sends only this, so that no reply, and so no journal, ever holds one.
 Digest: TypeAlias = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}$(?!\n)", description="The secret's SHA-256.")]
 Email: TypeAlias = Annotated[
     str, Meta(max_length=254, pattern=r"^[^\s@\x00-\x1f]+@[^\s@\x00-\x1f]+$(?!\n)", description="An email address.")
 ]
-
-
-def actor_of(call: Call) -> str:
-    return call.caller.member.id if call.caller.member else OWNER_ID
 
 
 def founded_at(tx: Tx) -> datetime:
@@ -179,4 +174,4 @@ def _require_rank(call: Call, *roles: Role) -> None:
 
 
 def _changed(tx: Tx, action: str, target_id: str, who: members.Member | members.Invitation, call: Call) -> None:
-    changes.note(tx, action, target_id, {"email": who.email, "role": who.role}, actor_of(call), call.now)
+    note_change(tx, action, target_id, {"email": who.email, "role": who.role}, call)

@@ -28,8 +28,8 @@ CREATE TABLE tasks (
     authorized_digest   TEXT,
     waiting_since       BIGINT,
     waiting_expires_at  BIGINT,
-    held_by             TEXT,
-    held_until          BIGINT,
+    parked_for             TEXT,
+    parked_until          BIGINT,
     blocked_since       BIGINT,
     cancel_requested_at BIGINT,
     subtask_round       BIGINT,
@@ -47,15 +47,15 @@ CREATE TABLE tasks (
     CONSTRAINT runs_only_what_was_approved CHECK (
         (status <> 'queued' AND status <> 'active') OR COALESCE(approved_digest, '') = digest
     ),
-    CONSTRAINT only_the_queued_wait CHECK (COALESCE(waiting_since, held_until, blocked_since) IS NULL OR status = 'queued')
+    CONSTRAINT only_the_queued_wait CHECK (COALESCE(waiting_since, parked_until, blocked_since) IS NULL OR status = 'queued')
 );
 CREATE INDEX tasks_by_age ON tasks (created_at);
 CREATE INDEX tasks_by_workspace ON tasks (workspace, created_at);
 CREATE INDEX tasks_by_status ON tasks (status, created_at);
 CREATE INDEX tasks_claimable ON tasks (runs_on, workspace, urgency, in_line_since)
-    WHERE status = 'queued' AND waiting_since IS NULL AND held_by IS NULL;
-CREATE INDEX tasks_held ON tasks (held_until) WHERE held_until IS NOT NULL;
-CREATE INDEX tasks_unfunded ON tasks (id) WHERE held_by = 'budget';
+    WHERE status = 'queued' AND waiting_since IS NULL AND parked_for IS NULL;
+CREATE INDEX tasks_parked ON tasks (parked_until) WHERE parked_until IS NOT NULL;
+CREATE INDEX tasks_unfunded ON tasks (id) WHERE parked_for = 'budget';
 CREATE INDEX tasks_blocked ON tasks (blocked_since) WHERE blocked_since IS NOT NULL;
 CREATE INDEX tasks_by_parent ON tasks (parent_id) WHERE parent_id IS NOT NULL;
 CREATE INDEX tasks_by_source ON tasks (revises_task_id) WHERE revises_task_id IS NOT NULL;

@@ -3,8 +3,6 @@
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
-import anyio
-
 from shared.concurrency import background
 from shared.home import Home
 from shared.store.driver import READERS, Driver

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from shared import files
 from shared.clock import Instant, from_datetime
 from shared.limits import MIB
 from shared.lines import Lines
@@ -32,10 +33,7 @@ class _File:
         self.tier: str | None = None
 
     def new_lines(self) -> Iterator[bytes]:
-        with (
-            suppress(OSError),
-            os.fdopen(os.open(self._path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file,
-        ):
+        with suppress(OSError), files.open_untrusted(self._path) as file:
             size = os.fstat(file.fileno()).st_size
             if size < self._offset:  # It was rewritten. No call counts twice, so it can be read again.
                 self._offset, self._lines = 0, Lines(_LINE_BYTES)

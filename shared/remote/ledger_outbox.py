@@ -35,6 +35,10 @@ class Item(Record, frozen=True):
         return Ledger(self.url, self.project)
 
     @property
+    def trouble(self) -> str:
+        return f"{self.url} is yet to be told what some runs cost."
+
+    @property
     def receipt(self) -> Receipt | None:
         return msgspec.json.decode(self.receipt_json, type=Receipt) if self.receipt_json else None
 

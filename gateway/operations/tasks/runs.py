@@ -26,7 +26,6 @@ from shared.tasks import funding, metering, rows, runs
 from shared.tasks.endings import Changes, Outcome
 from shared.tasks.model import Task
 
-_FINDING = (Code.TASK_NOT_FOUND, Code.TASK_AMBIGUOUS)
 _EXCERPT_CHARS = 120
 _TAIL_BYTES = 64 * KIB
 # JSON spends up to six bytes on one, and this must still fit a result.
@@ -67,7 +66,7 @@ class Runs(Struct):
     cost_usd: float
 
 
-@operation("task.runs", Authority.READ, refusals=_FINDING, operator_only=True)
+@operation("task.runs", Authority.READ, refusals=rows.FINDING, operator_only=True)
 def list_runs(tx: Tx, args: List, call: Call) -> Runs:
     """List a task's runs, newest first, each with how it ended and what it cost."""
     task = rows.find(tx, args.task_id, call.visible_workspace)
@@ -98,7 +97,7 @@ class Tail(Struct):
     is_cut: bool
 
 
-@operation("task.tail", Authority.READ, refusals=(*_FINDING, Code.RUN_NOT_FOUND), operator_only=True)
+@operation("task.tail", Authority.READ, refusals=(*rows.FINDING, Code.RUN_NOT_FOUND), operator_only=True)
 async def tail(store: Store, args: OfRun, call: Call) -> Tail:
     """Read the end of what a run has written so far."""
     return await store.read(_tail, args, call)
@@ -127,7 +126,7 @@ class Diff(Struct):
     is_cut: bool = False
 
 
-@operation("task.diff", Authority.READ, refusals=(*_FINDING, Code.RUN_NOT_FOUND), operator_only=True)
+@operation("task.diff", Authority.READ, refusals=(*rows.FINDING, Code.RUN_NOT_FOUND), operator_only=True)
 async def diff(store: Store, args: OfRun, call: Call) -> Diff:
     """Read what a run left on its worktree's branch, as a patch."""
     task, run = await store.glance(_find, args, call)

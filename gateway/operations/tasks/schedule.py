@@ -10,7 +10,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 
 from gateway.arguments import Arguments
 from gateway.operations.fields import Moment, between, line
-from gateway.operations.zones import zone_named
+from gateway.operations.tasks.zones import zone_named
 from shared.clock import Instant, to_datetime
 from shared.errors import Code, Refusal
 from shared.tasks.model import Task

@@ -14,8 +14,8 @@ from gateway import paging, sections
 from gateway.arguments import Arguments, invalid
 from gateway.call import Call
 from gateway.operations.fields import Cursor, Id, between, line
-from gateway.operations.task_results import Result, result_of
-from gateway.operations.task_schedule import ScheduleView
+from gateway.operations.tasks.results import Result, result_of
+from gateway.operations.tasks.schedule import ScheduleView
 from shared import limits, text
 from shared.clock import to_datetime
 from shared.config import Config

@@ -3,6 +3,8 @@
 import hashlib
 import json
 import os
+import tempfile
+from pathlib import Path
 from typing import Annotated, Literal
 
 import anyio
@@ -113,7 +115,7 @@ async def resolve_review(given: Review | ReviewBatch, folder: str, home: Home) -
     if given.working_tree:
         snapshot_of, base = commit, base or commit
         try:
-            commit = await _snapshot(git.with_snapshots(home), commit)
+            commit = await _snapshot(git, commit, home)
         except GitError:
             raise _invalid("working_tree: git could not read all of the working tree.") from None
     return str(git.root), spec.Review(commit, base, snapshot_of, given.rules, reviewers=reviewers)
@@ -157,11 +159,17 @@ async def _parting(git: Git, base: str, commit: str) -> str:
     raise _invalid("base: a commit, branch or tag that shares history with what is reviewed.")
 
 
-async def _snapshot(git: Git, parent: str) -> str:
-    tree, left_out = await git.snapshot(lambda path: paths.hidden_part(path) is None)
-    omissions = dict.fromkeys(text.storable(paths.hidden_part(path) or _why_left_out(path)) for path in left_out)
-    message = SNAPSHOT_HEADING + json.dumps(list(omissions))
-    return await git.commit(tree, parent, message, even_if_empty=bool(omissions))
+async def _snapshot(repository: Git, parent: str, home: Home) -> str:
+    home.snapshots.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=home.snapshots) as draft:
+        git = repository.with_objects_in(Path(draft))
+        tree, left_out = await git.snapshot(lambda path: paths.hidden_part(path) is None)
+        omissions = dict.fromkeys(text.storable(paths.hidden_part(path) or _why_left_out(path)) for path in left_out)
+        message = SNAPSHOT_HEADING + json.dumps(list(omissions))
+        commit = await git.commit(tree, parent, message, even_if_empty=bool(omissions))
+        if commit != parent and not home.snapshot(commit).exists():
+            os.rename(draft, home.snapshot(commit))  # noqa: PTH104
+    return commit
 
 
 def _why_left_out(path: str) -> str:

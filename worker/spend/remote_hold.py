@@ -9,20 +9,20 @@ import msgspec
 from shared.clock import MINUTE, SECOND
 from shared.errors import Code, Refusal
 from shared.home import Home
-from shared.remote import Ledger, outbox
+from shared.remote import Ledger, ledger_outbox
 from shared.remote.client import Exchange, malformed_as
 from shared.remote.routes import ROUTES
 from shared.spend import agent_runs, holds, money
 from shared.store import Store, Tx
 from shared.tasks import funding, metering
 from shared.tasks.metering import Stop
-from shared.tasks.model import Hold, Task
+from shared.tasks.model import Parking, Task
 from shared.team.run_holds import NO_ROOM, Verdict, Wish
 from worker.duties.charges import Charges
 from worker.execution import Brake
 from worker.failure import Failure, NotNow
-from worker.meter import failure_of
-from worker.remote_ledger import RemoteLedger, end_run
+from worker.spend.meter import failure_of
+from worker.spend.remote_ledger import RemoteLedger, end_run
 
 UNREACHABLE = "ledger_unreachable"
 
@@ -72,7 +72,7 @@ class RemoteHold:
         lapse_seconds = holds.LIFE / SECOND - 2 * _RENEW_SECONDS
         # This clock stands still while the machine sleeps.
         renewed_at = time.monotonic()
-        with self._store.listen(outbox.TOPIC) as bell:
+        with self._store.listen(ledger_outbox.TOPIC) as bell:
             while not self._is_kept or (left := renewed_at + lapse_seconds - time.monotonic()) > 0:
                 await bell.wait(_RENEW_SECONDS)
                 asked_at = time.monotonic()
@@ -121,7 +121,7 @@ class RemoteHold:
         now = self._store.now()
         waited = now - (self._task.occurrence_at or self._task.created_at)
         until = now + min(max(waited // 2, _SHORTEST_WAIT), _LONGEST_WAIT)
-        return NotNow(code, message, held_by=Hold.LEDGER, held_until=until)
+        return NotNow(code, message, parked_for=Parking.LEDGER, parked_until=until)
 
 
 def _wish(tx: Tx, task: Task, run_id: str) -> Wish:

@@ -17,7 +17,7 @@ from worker.execution import Brake
 from worker.failure import Failure
 from worker.providers import usage
 from worker.providers.base import Provider
-from worker.tail import Tail
+from worker.spend.tail import Tail
 
 _LOOK_SECONDS = 0.1
 # When the next few calls could reach the cap, it is watched closely enough to stop the agent before it makes another.

@@ -11,9 +11,9 @@ from shared import limits, remote
 from shared.config import ConfigFile
 from shared.errors import Code, Refusal
 from shared.home import Home
-from shared.remote import Ledger, ingest, outbox
+from shared.remote import Ledger, ingest, ledger_outbox
 from shared.remote.client import Exchange, Server
-from shared.remote.outbox import Item
+from shared.remote.ledger_outbox import Item
 from shared.remote.route import Needs
 from shared.remote.routes import ROUTES
 from shared.store import Store
@@ -46,16 +46,16 @@ class RemoteLedger:
 
     async def deliver(self, run_id: str) -> None:
         """Send what the outbox has of a run. What the ledger does not take stays there, for later."""
-        while items := await self._store.read(outbox.of_run, run_id):
+        while items := await self._store.read(ledger_outbox.of_run, run_id):
             try:
                 async with self.exchange() as exchange:
                     await _send(exchange, items)
             except Refusal as refusal:
                 if items[0].last_error != str(refusal):
                     log.warning("%s is yet to be told of run %s. %s", self.ledger.url, run_id, refusal)
-                await self._store.write(outbox.put_off, items[0], str(refusal))
+                await self._store.write(ledger_outbox.put_off, items[0], str(refusal))
                 return
-            await self._store.write(outbox.remove, items)
+            await self._store.write(ledger_outbox.remove, items)
 
     async def aclose(self) -> None:
         if self._server is not None:

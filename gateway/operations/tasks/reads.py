@@ -12,20 +12,18 @@ from gateway.arguments import Arguments
 from gateway.call import Call
 from gateway.operations.fields import Cursor, Id, Moment, PageLimit, Query, between
 from gateway.operations.registry import Authority, operation
-from gateway.operations.task_results import Result, result_of
-from gateway.operations.task_views import VIEWS, AnyView, Get, blocker_of
+from gateway.operations.tasks.results import Result, result_of
+from gateway.operations.tasks.views import VIEWS, AnyView, Get, blocker_of
 from shared import limits, locks
 from shared.clock import from_datetime, to_datetime
 from shared.errors import Code, Refusal
 from shared.store import Store, Tx
 from shared.tasks import rows, states
-from shared.tasks.model import Hold, Task
+from shared.tasks.model import Parking, Task
 from shared.tasks.search import Position, Search, words_of
 from shared.tasks.spec import Priority
 from shared.tasks.states import Status
 from shared.tasks.summary import TaskState
-
-_FINDING = (Code.TASK_NOT_FOUND, Code.TASK_AMBIGUOUS)
 
 
 class List(Arguments, frozen=True, kw_only=True):
@@ -77,7 +75,7 @@ class TaskItem(Struct):
             spec.recurrence is not None,
             task.completed_runs,
             to_datetime(task.last_occurrence_at),
-            to_datetime(task.held_until),
+            to_datetime(task.parked_until),
         )
 
 
@@ -120,7 +118,7 @@ def lookup(tx: Tx, args: Lookup, call: Call) -> Found:
     return Found(found)
 
 
-@operation("task.get", Authority.READ, refusals=(*_FINDING, Code.UNKNOWN_SECTION, Code.RUN_NOT_FOUND))
+@operation("task.get", Authority.READ, refusals=(*rows.FINDING, Code.UNKNOWN_SECTION, Code.RUN_NOT_FOUND))
 async def get(store: Store, args: Get, call: Call) -> AnyView:
     """Read one view of a task: detail, instructions, config, status, result, error, history or log.
 
@@ -155,7 +153,7 @@ class Waited(TaskState, kw_only=True):
     result: Result | None
 
 
-@operation("task.wait", Authority.READ, refusals=_FINDING, waits_seconds=limits.WAIT_SECONDS)
+@operation("task.wait", Authority.READ, refusals=rows.FINDING, waits_seconds=limits.WAIT_SECONDS)
 async def wait(store: Store, args: Wait, call: Call) -> Waited:
     """Wait for a task, or for the current occurrence of a recurrence, to finish, and return its result.
 
@@ -185,7 +183,11 @@ async def wait(store: Store, args: Wait, call: Call) -> Waited:
         after_attempt=result.attempt if result else seen,
         result=result,
     )
-    if result is None and task.status is Status.QUEUED and (task.held_until is None or task.held_by is Hold.BUDGET):
+    if (
+        result is None
+        and task.status is Status.QUEUED
+        and (task.parked_until is None or task.parked_for is Parking.BUDGET)
+    ):
         blocker = await store.read(blocker_of, task, call)
         # Those two are in `next` already.
         if blocker and blocker.reason not in ("awaiting_approval", "no_worker"):

@@ -8,11 +8,10 @@ from msgspec import UNSET, Meta, UnsetType
 
 from gateway.arguments import Arguments, invalid
 from gateway.call import Call
-from gateway.operations import task_access as access
-from gateway.operations import task_schedule
 from gateway.operations.fields import AbsolutePath, Id, Instructions, ModelName, Slug, Title, between, line
 from gateway.operations.registry import Prepared
-from gateway.operations.task_schedule import ScheduleFields
+from gateway.operations.tasks import access
+from gateway.operations.tasks.schedule import ScheduleFields, merged
 from shared import paths, workers
 from shared.config import DEFAULT_AGENTS, Label, ProviderName
 from shared.errors import Code, Refusal
@@ -107,7 +106,7 @@ def spec_of(
     if given.ask is not None and not given.access_policy:
         spec = msgspec.structs.replace(spec, access_policy=AccessPolicy("read", resources=spec.resources))
     if given.schedule is not UNSET:
-        schedule = given.schedule and task_schedule.merged(given.schedule, spec.schedule, call.now)
+        schedule = given.schedule and merged(given.schedule, spec.schedule, call.now)
         spec = msgspec.structs.replace(spec, schedule=schedule)
     if given.depends_on or given.continues_task_id or spec.depends_on or spec.continues:
         spec = _chained(tx, given, spec, task, call)

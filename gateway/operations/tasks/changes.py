@@ -8,8 +8,8 @@ from gateway.arguments import Arguments
 from gateway.call import Call
 from gateway.operations.fields import Id, Instructions, Title, line
 from gateway.operations.registry import Authority, Prepared, operation
-from gateway.operations.task_content import NewTask, Settings, SpecFields, resolve, spec_of
-from gateway.operations.task_schedule import ScheduleFields, ScheduleView
+from gateway.operations.tasks.content import NewTask, Settings, SpecFields, resolve, spec_of
+from gateway.operations.tasks.schedule import ScheduleFields, ScheduleView
 from shared import leases, workers
 from shared.approvals import Question
 from shared.errors import Code, Refusal
@@ -23,7 +23,7 @@ from shared.workers import Site
 
 RowVersion = Annotated[int, Meta(ge=1, description="The task's row_version when you last read it.")]
 
-_STALE = (Code.TASK_NOT_FOUND, Code.TASK_AMBIGUOUS, Code.TASK_CHANGED)
+_STALE = (*rows.FINDING, Code.TASK_CHANGED)
 _MOVING = (*_STALE, Code.TASK_STATE_REFUSED)
 _EDITING = (*_STALE, Code.NO_CHANGES, Code.TASK_ACTIVE_IMMUTABLE, Code.TASK_NOT_EDITABLE)
 _WRITING = (
@@ -139,14 +139,13 @@ def update(tx: Tx, args: Prepared[Update, Settings], call: Call) -> Updated:
     task = _at_version(tx, args.given, call)
     spec = spec_of(tx, args, task.spec, task.workspace, call, task)
     content = Content(args.given.title or task.title, args.given.instructions or task.instructions, spec)
-    dependents = dependencies.queued_downstream(tx, task)
-    edited = lifecycle.edit(tx, task, content, call.site(tx), call)
+    edited, dependents = lifecycle.edit(tx, task, content, call.site(tx), call)
     withdrawn = task.status is Status.QUEUED and edited.status is Status.DRAFT
     updated = Updated.of(
         edited,
         call,
         approval_withdrawn=withdrawn,
-        dependents_withdrawn=dependents if edited.digest != task.digest else [],
+        dependents_withdrawn=dependents,
         schedule=ScheduleView.of(edited, call.now),
     )
     if updated.dependents_withdrawn:

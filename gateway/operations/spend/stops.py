@@ -1,0 +1,73 @@
+"""What the owner can do about one agent run. No MCP client is offered these."""
+
+from contextlib import suppress
+from datetime import datetime
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from gateway.arguments import Arguments
+from gateway.call import Call
+from gateway.operations.spend.owner import actor_of, note_change, note_change_of_room
+from gateway.operations.spend.tools import owners
+from shared.clock import to_datetime
+from shared.errors import Code, Refusal
+from shared.spend import agent_runs, projects
+from shared.spend.agent_runs import AgentRun
+from shared.spend.money import usd
+from shared.spend.usage import Name
+from shared.store import Tx
+from shared.tasks import funding, metering, rows, runs
+
+
+class OfRun(Arguments, frozen=True, kw_only=True):
+    run: Annotated[Name, Meta(description="An agent run's id or name, or a task's id for its latest run.")]
+
+
+class Stopped(Struct):
+    project_id: str
+    run_id: str
+    run_name: str
+    stopped_at: datetime
+    already_stopped: bool
+
+
+@owners("budget.stop_run", Code.AGENT_RUN_NOT_FOUND, Code.AMBIGUOUS_AGENT_RUN, Code.RUN_NOT_STOPPABLE)
+def stop_run(tx: Tx, args: OfRun, call: Call) -> Stopped:
+    """Deny every later check of a run, whatever the project's mode. If it is a task's, its agent is stopped."""
+    run = _run_named(tx, args.run, call)
+    if not run.is_stoppable:
+        raise Refusal(Code.RUN_NOT_STOPPABLE)
+    if run.stopped_at is None:
+        agent_runs.RUNS.update(tx, run, stopped_at=call.now, stopped_by=actor_of(call))
+        note_change(tx, "run.stop", run.id, {"project_id": run.project_id, "name": run.name}, call)
+    if of_task := runs.RUNS.first(tx, "WHERE id = ?", run.given_id):
+        tx.wake(of_task.task_id)
+    return Stopped(
+        run.project_id, run.id, run.name, to_datetime(run.stopped_at or call.now), run.stopped_at is not None
+    )
+
+
+class Withdrawn(Struct):
+    run_name: str
+    withdrawn_usd: float
+
+
+@owners("budget.withdraw_estimate", Code.AGENT_RUN_NOT_FOUND, Code.AMBIGUOUS_AGENT_RUN)
+def withdraw_estimate(tx: Tx, args: OfRun, call: Call) -> Withdrawn:
+    """Take back the rest of its hold that a run was charged for leaving no usage. What it did report stays."""
+    run = _run_named(tx, args.run, call)
+    if withdrawn := usd(metering.withdraw_guess(tx, run)):
+        note_change_of_room(tx, "run.withdraw_estimate", run.id, {"project_id": run.project_id, "usd": withdrawn}, call)
+    return Withdrawn(run.name, withdrawn)
+
+
+def _run_named(tx: Tx, wanted: str, call: Call) -> AgentRun:
+    try:
+        return agent_runs.find(tx, projects.get(tx, call.project).id, wanted)
+    except Refusal:
+        with suppress(Refusal):
+            task = rows.find(tx, wanted, None)
+            if latest := runs.of_task(tx, task):
+                return agent_runs.find(tx, funding.project_of(task.spec), latest.id)
+        raise
