@@ -96,7 +96,7 @@ def list_tasks(tx: Tx, args: List, call: Call) -> Tasks:
     search = Search(call.visible_workspace, args.state, since, words_of(args.query))
     after = paging.position_of(args.cursor, Position) if args.cursor else None
     tasks, next_cursor = paging.page(search.page(tx, after, args.limit + 1), args.limit, TaskItem.of, search.position)
-    return Tasks(tasks, search.count(tx), next_cursor)
+    return Tasks(tasks, search.count(tx) if after or next_cursor else len(tasks), next_cursor)
 
 
 class Lookup(Arguments, frozen=True, kw_only=True):

@@ -49,8 +49,9 @@ CREATE TABLE tasks (
     ),
     CONSTRAINT only_the_queued_wait CHECK (COALESCE(waiting_since, parked_until, blocked_since) IS NULL OR status = 'queued')
 );
-CREATE INDEX tasks_by_age ON tasks (created_at);
-CREATE INDEX tasks_by_workspace ON tasks (workspace, created_at);
+-- With the text in them, a search for part of a word reads these and not the tasks.
+CREATE INDEX tasks_by_age ON tasks (created_at, search_text);
+CREATE INDEX tasks_by_workspace ON tasks (workspace, created_at, search_text);
 CREATE INDEX tasks_by_status ON tasks (status, created_at);
 CREATE INDEX tasks_claimable ON tasks (runs_on, workspace, urgency, in_line_since)
     WHERE status = 'queued' AND waiting_since IS NULL AND parked_for IS NULL;
