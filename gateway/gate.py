@@ -53,8 +53,8 @@ def attempt(tx: Tx, it: Attempt, now: Instant) -> str | Approval | Begun:
         it.trace.decision = REPLAYED
         audit.ENTRIES.insert(tx, it.trace.entry(audit.OK, now))
         return data
-    if it.owner is not None and ids.minted_at(it.ticket.operation_id) < (restores.latest(tx) or 0):
-        raise lost()  # The journal has forgotten what was done since the backup, and the world outside has not.
+    if not it.minted:
+        _require_remembered(tx, it.operation, it.ticket)
     if it.operation.question is not None:
         approval = _approval_for(tx, it)
         journal.reserve(tx, it.ticket, approval.id, now)
@@ -102,14 +102,25 @@ def replay(tx: Tx, it: Attempt) -> str | None:
     return None if it.minted else _outcome(journal.look_up(tx, it.ticket, it.call.now), it.call.now)
 
 
-def recover(tx: Tx, ticket: Ticket, now: Instant) -> str:
+def recover(tx: Tx, operation: Operation, ticket: Ticket, now: Instant) -> str:
     entry = journal.look_up(tx, ticket, now)
     if (data := _outcome(entry, now)) is not None:
         return data
     approval = approvals.get(tx, entry.approval_id) if entry and entry.approval_id else None
     if approval and approvals.can_be_answered(tx, approval, now):
         raise Refusal(Code.APPROVAL_PENDING, approval_id=approval.id)
+    _require_remembered(tx, operation, ticket)
     raise Refusal(Code.OPERATION_NOT_FOUND)
+
+
+def _require_remembered(tx: Tx, operation: Operation, ticket: Ticket) -> None:
+    """A restored journal has forgotten what was done since its backup, and the world outside has not.
+
+    The ledger's own writes are lost with their entries, so those are right to be made again.
+    """
+    if not operation.in_ledger and ids.minted_at(ticket.operation_id) < (restores.latest(tx) or 0):
+        hint = "This id is older than a restore from a backup. Check for its effect before using a new id."
+        raise Refusal(Code.OUTCOME_UNKNOWN, hint)
 
 
 def _outcome(entry: journal.Entry | None, now: Instant) -> str | None:

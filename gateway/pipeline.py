@@ -78,6 +78,7 @@ class Pipeline:
             return self.refuse("solar_execute", Refusal(Code.UNKNOWN_OPERATION))
         trace = Trace(ids.ordered_id(), caller, operation.name)
         try:
+            trace.operation_id = _given_id(operation, request)  # First, so that no limit loses it.
             with anyio.move_on_after(operation.deadline_seconds):
                 async with self._lanes[operation.lane]:
                     data = await self._run(operation, request, trace)
@@ -129,18 +130,9 @@ class Pipeline:
             loaded_config=self._load_config(),
             progress=request.progress,
         )
-        is_read = operation.authority is Authority.READ
-        if request.recover_only and is_read:
-            raise arguments.invalid("recover_only", "only for an operation that changes something.")
-        if request.recover_only and request.operation_id is None:
-            raise arguments.invalid("operation_id", "required with recover_only. operation.list shows recent ids.")
-        if request.operation_id is not None and not is_read:
-            trace.operation_id = arguments.decode(
-                {"operation_id": request.operation_id}, _Id, root=""
-            ).operation_id.lower()
         if operation.forwarded and not request.embedded and (url := call.api_url):
             return await self._forward(url, operation, request, call, trace)
-        if is_read:
+        if operation.authority is Authority.READ:
             return await self._read(operation, request, call, trace)
         scope = (
             (await self._store.glance(projects.get, call.project)).id if operation.in_ledger else call.caller.workspace
@@ -191,7 +183,7 @@ class Pipeline:
         if request.arguments:
             _decode(operation, request, trace, scope)
         ticket = Ticket(scope, trace.operation_id, operation.name, trace.call_digest)
-        data = await self._store.read(gate.recover, ticket, call.now)
+        data = await self._store.read(gate.recover, operation, ticket, call.now)
         trace.decision = REPLAYED
         self._audit(trace, audit.OK)
         return data
@@ -277,6 +269,17 @@ class Pipeline:
 
     def _audit(self, trace: Trace, outcome: str) -> None:
         self.audit.add(trace.entry(outcome, self._store.now()))
+
+
+def _given_id(operation: Operation, request: Request) -> str | None:
+    is_read = operation.authority is Authority.READ
+    if request.recover_only and is_read:
+        raise arguments.invalid("recover_only", "only for an operation that changes something.")
+    if request.recover_only and request.operation_id is None:
+        raise arguments.invalid("operation_id", "required with recover_only. operation.list shows recent ids.")
+    if request.operation_id is None or is_read:
+        return None
+    return arguments.decode({"operation_id": request.operation_id}, _Id, root="").operation_id.lower()
 
 
 def _decode(operation: Operation, request: Request, trace: Trace, scope: str) -> Arguments:

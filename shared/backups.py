@@ -8,6 +8,7 @@ from shared.clock import Instant, to_datetime
 from shared.errors import Code, Refusal
 from shared.home import Home
 from shared.store import copies
+from shared.store.embedded import explain, is_damaged
 
 DAILY = "daily"
 
@@ -30,4 +31,6 @@ def take(home: Home, target: Path, between_steps: Callable[[], None] = lambda: N
         with copies.draft_of(home.database, target, between_steps) as draft:
             copies.publish(draft, target)
     except (OSError, sqlite3.Error) as error:
+        if is_damaged(error):
+            raise explain(error) from None
         raise Refusal(Code.BACKUP_FAILED, f"{target}: {getattr(error, 'strerror', error)}.") from error

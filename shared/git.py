@@ -15,6 +15,7 @@ import anyio
 _SETTINGS = {
     "core.hooksPath": os.devnull,
     "core.fsmonitor": "false",
+    "core.quotePath": "false",
     "core.splitIndex": "false",
     "core.safecrlf": "false",
     "submodule.recurse": "false",
@@ -109,14 +110,20 @@ class Git:
             # A copy knows which files are unchanged, and which a sparse checkout left out.
             with suppress(FileNotFoundError):
                 shutil.copy2(self.git_dir / "index", f"{folder}/index")
+            # First what is gone, since a folder or a link may now stand in its place or above it.
+            gone = await git.names("diff-files", "-z", "--name-only", "--diff-filter=D", "--ignore-submodules=all")
+            await git.run("update-index", "--force-remove", "-z", "--stdin", stdin=_joined(filter(wanted, gone)))
             # Not `git add`, which would run git inside any nested repository, under that one's settings.
             listed = await git.names("ls-files", "-z", "--cached", "--others", "--exclude-standard")
             filtered = await git._filtered(listed)
             passed_over = {path for path in listed if path in filtered or path.endswith("/") or not wanted(path)}
             options = ("--add", "--remove", "--replace", "--ignore-skip-worktree-entries", "-z", "--stdin")
             await git.run("update-index", *options, stdin=_joined(path for path in listed if path not in passed_over))
-            differing = await git.names("ls-files", "-z", "--modified", "--others", "--exclude-standard")
-            return Snapshot(await git.text("write-tree"), sorted(passed_over.intersection(differing)))
+            return Snapshot(await git.text("write-tree"), sorted(passed_over.intersection(await git.uncommitted())))
+
+    async def uncommitted(self) -> list[str]:
+        """The paths that differ from the index, or are neither in it nor ignored."""
+        return await self.names("ls-files", "-z", "--modified", "--others", "--exclude-standard")
 
     async def commit(self, tree: str, parent: str, message: str, *, even_if_empty: bool = False) -> str:
         """Commit a tree on top of `parent`, touching no ref. With no change, `parent`."""

@@ -3,36 +3,40 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-_HEAD_BYTES = 256
+_END_BYTES = 256
 
 
 class TooLong(NamedTuple):
+    """The two ends of a line."""
+
     head: bytes
+    tail: bytes
 
 
 class Lines:
-    """Blank lines are dropped. One past the limit is reported once, and skipped without being kept."""
+    """Blank lines are dropped. Of one past the limit, only the ends are kept."""
 
     def __init__(self, limit_bytes: int) -> None:
         self._limit_bytes = limit_bytes
         self._partial = bytearray()
-        self._skipping = False
+        # Set once the line is too long. `_partial` is then its tail.
+        self._head: bytes | None = None
 
     def feed(self, data: bytes) -> Iterator[bytes | TooLong]:
         *endings, rest = data.split(b"\n")
         for ending in endings:
-            yield from self._extend(ending)
-            if self._partial and not self._partial.isspace():
+            self._extend(ending)
+            if self._head is not None:
+                yield TooLong(self._head, bytes(self._partial))
+            elif self._partial and not self._partial.isspace():
                 yield bytes(self._partial)
             self._partial.clear()
-            self._skipping = False
-        if rest:
-            yield from self._extend(rest)
+            self._head = None
+        self._extend(rest)
 
-    def _extend(self, piece: bytes) -> Iterator[TooLong]:
-        if not self._skipping:
-            self._partial += piece
-            if len(self._partial) > self._limit_bytes:
-                yield TooLong(bytes(self._partial[:_HEAD_BYTES]))
-                self._partial.clear()
-                self._skipping = True
+    def _extend(self, piece: bytes) -> None:
+        self._partial += piece
+        if self._head is None and len(self._partial) > self._limit_bytes:
+            self._head = bytes(self._partial[:_END_BYTES])
+        if self._head is not None:
+            del self._partial[:-_END_BYTES]

@@ -41,6 +41,11 @@ def length_in_lines(text: str) -> str:
     return f"{count} line{'s' * (count > 1)}"
 
 
+def first_of(names: list[str], most: int) -> list[str]:
+    """With a last item that counts the rest, if there are more."""
+    return names if len(names) <= most else [*names[:most], f"and {len(names) - most} more"]
+
+
 def storable(text: str) -> str:
     """PostgreSQL takes no NUL in text, and UTF-8 no half of a surrogate pair."""
     text = text.replace("\0", _REPLACEMENT)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import anyio
 
+from shared import text
 from shared.child import Command
 from shared.tasks.metering import Terms
 from shared.workers import Site
@@ -104,11 +105,10 @@ def _view(stage: Stage, program: list[str], readable: tuple[str, ...], variables
     shown = (stage.folder, *stage.shown, *stage.writable)
     found = secrets.find(shown)
     if found.hidden:
-        names = "\n".join(found.hidden[:_HIDDEN_LISTED])
-        more = f"\nand {len(found.hidden) - _HIDDEN_LISTED} more" if len(found.hidden) > _HIDDEN_LISTED else ""
+        names = "\n".join(text.first_of(found.hidden, _HIDDEN_LISTED))
         stage.context.append(
             "These are hidden from you, and only look empty. Leave them out of any commit, and say so if your answer "
-            f"depends on one:\n{names}{more}"
+            f"depends on one:\n{names}"
         )
     # A commit made inside would record the hidden files as emptied, and a hook would later run outside.
     unnamed = (path for path in found.repositories if path not in stage.writable)

@@ -47,9 +47,17 @@ class Worktree:
         If it has none, or is to start `afresh`, one is made from the branch `origin` if that exists, or else from HEAD.
         """
         await self._retire()
+        if await self.repository.commit_of("refs/heads/solar"):
+            raise Failure(
+                "worktree_failed", "Git can make no branch solar/ID beside one called solar. Rename that one."
+            )
         if afresh:
             await self._drop_merged()
-            self.branch = branch_name(self._task.id, max(await self._numbers(), default=0) + 1)
+            await self._take_next_name()
+        elif await self._is_checked_out():
+            # A commit to it would change what the user has in front of them.
+            origin = self.branch
+            await self._take_next_name()
         is_new = await self.repository.commit_of(self._ref) is None
         first = (origin and await self.repository.commit_of(f"refs/heads/{origin}")) or "HEAD"
         start = ("--no-track", "-b", self.branch, str(self.path), first) if is_new else (str(self.path), self.branch)
@@ -73,12 +81,23 @@ class Worktree:
         summary = await git.text(*PLAIN_DIFF, "--stat=100", f"--stat-count={_SUMMARY_FILES}", base, commit)
         if stranded := await self._stranded(git, snapshot):
             summary = f"{summary}\nNot committed, and only in {self.path}:\n{stranded}".removeprefix("\n")
+        if ignored := await git.names("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"):
+            heading = f"Ignored by git, and only in {self.path} until the task runs again or is archived:"
+            summary = f"{summary}\n{heading}\n{_indented(ignored)}".removeprefix("\n")
         return Changes(self.branch, str(self.path), base, commit, summary or "No changes.")
 
     async def remove(self) -> None:
         """Remove the worktree, and each branch that HEAD has all of."""
         await self._retire()
         await self._drop_merged()
+
+    async def _take_next_name(self) -> None:
+        self.branch = branch_name(self._task.id, max(await self._numbers(), default=0) + 1)
+
+    async def _is_checked_out(self) -> bool:
+        """By the user. Git still lists a worktree of ours whose folder was removed by hand."""
+        folder = await self.repository.text("for-each-ref", "--format=%(worktreepath)", self._ref)
+        return folder not in ("", str(self.path))
 
     async def _drop_merged(self) -> None:
         for number in await self._numbers("--merged=HEAD"):
@@ -130,10 +149,7 @@ class Worktree:
                 *(f"{path} (in a nested repository)" for path in (*self._files_under(nested), *histories)),
             ]
 
-        lines = await anyio.to_thread.run_sync(look)
-        if len(lines) > _SUMMARY_FILES:
-            lines[_SUMMARY_FILES:] = [f"and {len(lines) - _SUMMARY_FILES} more"]
-        return text.storable("\n".join(f" {line}" for line in lines))
+        return _indented(await anyio.to_thread.run_sync(look))
 
     def _files_under(self, folders: list[str]) -> Iterator[str]:
         """A `.git` counts as one file, and so does a link."""
@@ -155,6 +171,10 @@ class Worktree:
     def inside(self, path: str) -> str:
         """The worktree's counterpart of a path in the user's checkout."""
         return str(self.path / Path(path).relative_to(self.repository.root))
+
+
+def _indented(lines: list[str]) -> str:
+    return text.storable("\n".join(f" {line}" for line in text.first_of(lines, _SUMMARY_FILES)))
 
 
 def branch_name(task_id: str, number: int = 1) -> str:

@@ -2,11 +2,12 @@
 
 import shlex
 from enum import StrEnum
+from itertools import takewhile
 
 from msgspec import Struct
 
 from gateway.actions.mandates import Mandate
-from gateway.actions.terms import Terms
+from gateway.actions.terms import LOOKING, Terms
 from shared import clock, ids, outbox, restores
 from shared.clock import DAY, SECOND, Instant
 from shared.invocation import solar
@@ -29,6 +30,7 @@ class Run(Record, frozen=True):
     mandate: str
     skill: str
     action: str
+    is_look: bool
     started_at: Instant
     # With no outcome by then, it was cancelled or its gateway died, and it counts as failed.
     deadline_at: Instant
@@ -37,32 +39,56 @@ class Run(Record, frozen=True):
 
 class Usage(Struct, frozen=True):
     runs_today: int
-    last_started_at: Instant | None
+    # Of the actions that only look, and of the others.
+    last_look_at: Instant | None
+    last_change_at: Instant | None
     failures_in_a_row: int
 
     @property
     def is_stopped(self) -> bool:
         return self.failures_in_a_row >= FAILURES_TO_STOP
 
+    @property
+    def last_started_at(self) -> Instant | None:
+        return max(filter(None, (self.last_look_at, self.last_change_at)), default=None)
+
 
 _RUNS = Table("action_runs", Run)
 _UNDER = "workspace = ? AND mandate = ?"
 _ENDED = f"{_UNDER} AND (outcome IS NOT NULL OR deadline_at <= ?)"
+_LOOKS, _CHANGES = "is_look = TRUE", "is_look = FALSE"
 
 
 def usage(tx: Tx, workspace: str, mandate: str, now: Instant) -> Usage:
+    """A look neither uses up another action's turn, nor makes up for its failure."""
     key = workspace, mandate
-    latest = _RUNS.all(tx, f"WHERE {_ENDED} ORDER BY started_at DESC LIMIT ?", *key, now, FAILURES_TO_STOP)
-    clean = (position for position, run in enumerate(latest) if run.outcome in (Outcome.SUCCEEDED, Outcome.EXCUSED))
+
+    def last_start(kind: str) -> Instant | None:
+        run = _RUNS.first(tx, f"WHERE {_UNDER} AND {kind} ORDER BY started_at DESC", *key)
+        return run.started_at if run else None
+
+    def failures(kind: str) -> int:
+        latest = _RUNS.all(
+            tx, f"WHERE {_ENDED} AND {kind} ORDER BY started_at DESC LIMIT ?", *key, now, FAILURES_TO_STOP
+        )
+        return len([*takewhile(lambda run: run.outcome in (None, Outcome.FAILED), latest)])
+
     return Usage(
         tx.value(f"SELECT COUNT(*) FROM action_runs WHERE {_UNDER} AND started_at >= ?", *key, now - now % DAY),
-        tx.value(f"SELECT MAX(started_at) FROM action_runs WHERE {_UNDER}", *key),
-        next(clean, len(latest)),
+        last_start(_LOOKS),
+        last_start(_CHANGES),
+        max(failures("TRUE"), failures(_CHANGES)),
     )
 
 
-def obstacle(tx: Tx, mandate: Mandate, used: Usage, now: Instant) -> str | None:
-    """Why the mandate allows no run now, if it does not."""
+def first_workspace(tx: Tx, skill: str) -> str | None:
+    """Where a skill first ran."""
+    run = _RUNS.first(tx, "WHERE skill = ? ORDER BY id", skill)
+    return run.workspace if run else None
+
+
+def obstacle(tx: Tx, mandate: Mandate, used: Usage, now: Instant, action: str | None = None) -> str | None:
+    """Why the mandate does not allow that action now, if it does not. With none named, what it is written for."""
     terms = mandate.terms
     if not isinstance(terms, Terms):
         return terms
@@ -79,13 +105,17 @@ def obstacle(tx: Tx, mandate: Mandate, used: Usage, now: Instant) -> str | None:
         return f"{FAILURES_TO_STOP} runs in a row failed. The user can go on with `{command}`."
     if terms.runs_per_day is not None and used.runs_today >= terms.runs_per_day:
         return f"max_items_per_day is {terms.runs_per_day}, and today's (UTC) are used."
-    if terms.interval and used.last_started_at and now < (due := used.last_started_at + terms.interval):
+    if action is not None and action not in terms.actions:
+        return f"in {terms.mode} mode it allows only: {', '.join(sorted(terms.actions)) or 'nothing'}."
+    last = used.last_look_at if LOOKING.issuperset([action] if action else terms.actions) else used.last_change_at
+    if terms.interval and last and now < (due := last + terms.interval):
         return f"its frequency allows the next run at {clock.in_words(due)}."
     return None
 
 
 def begin(tx: Tx, workspace: str, mandate: str, skill: str, action: str, now: Instant) -> Run:
-    _RUNS.insert(tx, run := Run(ids.ordered_id(), workspace, mandate, skill, action, now, now + RUN_SECONDS * SECOND))
+    run = Run(ids.ordered_id(), workspace, mandate, skill, action, action in LOOKING, now, now + RUN_SECONDS * SECOND)
+    _RUNS.insert(tx, run)
     return run
 
 
@@ -100,5 +130,7 @@ def end(tx: Tx, run: Run, succeeded: bool, now: Instant) -> None:
 
 
 def excuse(tx: Tx, workspace: str, mandate: str, now: Instant) -> None:
-    latest = f"SELECT id FROM action_runs WHERE {_ENDED} ORDER BY started_at DESC LIMIT 1"
-    tx.execute(f"UPDATE action_runs SET outcome = ? WHERE id IN ({latest})", Outcome.EXCUSED, workspace, mandate, now)
+    failed = f"{_ENDED} AND (outcome IS NULL OR outcome = ?)"
+    tx.execute(
+        f"UPDATE action_runs SET outcome = ? WHERE {failed}", Outcome.EXCUSED, workspace, mandate, now, Outcome.FAILED
+    )

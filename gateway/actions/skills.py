@@ -12,15 +12,21 @@ from shared.errors import Code, Refusal
 from shared.limits import MIB
 
 _FILE_BYTES = 1 * MIB
+_Folder = Annotated[str, Meta(pattern=r"^(/|~/)[^\x00]*$")]
 
 
 class Skill(Struct, frozen=True, forbid_unknown_fields=True):
     actions: tuple[str, ...]
     command: Annotated[tuple[Word, ...], Meta(min_length=1)]
     mandate: str | None = None
-    # The one workspace that it exists in. Otherwise each has its own mandate, and its own copy of a relative command.
-    workspace: Annotated[str, Meta(pattern=r"^(/|~/)[^\x00]*$")] | None = None
+    # Where it exists. Without this, it belongs to the workspace in which it first runs.
+    workspace: _Folder | tuple[_Folder, ...] = ()
     description: str = ""
+
+    @property
+    def workspaces(self) -> list[Path]:
+        named = (self.workspace,) if isinstance(self.workspace, str) else self.workspace
+        return [Path(folder).expanduser().resolve() for folder in named]
 
     def argv(self, action: str) -> list[str]:
         program, *rest = self.command
@@ -40,11 +46,7 @@ def registered(path: Path, workspace: str) -> dict[str, Skill]:
     except (OSError, msgspec.DecodeError, RecursionError) as error:
         raise Refusal(Code.CONFIG_INVALID, f"{path}: {error}.") from error
     skills = {name: _skill(entry, f"{path}, skill {name}") for name, entry in entries.items()}
-    return {
-        name: skill
-        for name, skill in skills.items()
-        if skill.workspace is None or Path(skill.workspace).expanduser().resolve() == Path(workspace)
-    }
+    return {name: skill for name, skill in skills.items() if not skill.workspace or Path(workspace) in skill.workspaces}
 
 
 def _skill(entry: object, place: str) -> Skill:

@@ -13,9 +13,11 @@ from shared.clock import DAY, HOUR, MINUTE, Instant
 
 Mode: TypeAlias = Literal["shadow", "active", "paused", "revoked"]
 
-_SHADOW_SAFE = frozenset({"status", "check", "dry-run", "validate", "shadow"})
+# The actions that are taken to change nothing. No other runs in shadow.
+LOOKING = frozenset({"status", "check", "dry-run", "validate", "shadow"})
 # The file is read as text, so YAML's ways of writing nothing arrive as they were written.
 _NOTHING = ("", "~", "null", "Null", "NULL")
+_MUST_BE_SAID = ("owner", "objective", "systems", "stop_conditions", "revoke_with", "evidence_log")
 _PERIODS = {
     **dict.fromkeys(("minute", "minuto"), MINUTE),
     **dict.fromkeys(("hour", "hora"), HOUR),
@@ -38,7 +40,7 @@ class _Written(Struct, forbid_unknown_fields=True):
 
     name: str
     allowed_actions: frozenset[str]
-    limits: _Limits | Literal[""]
+    limits: _Limits | str
     valid_from: str
     expires_at: str
     # These are for people. They must be there, and Solar cannot judge them.
@@ -50,7 +52,7 @@ class _Written(Struct, forbid_unknown_fields=True):
     evidence_log: object
     mode: str = "shadow"
     revoked_at: str = ""
-    shadow_safe_actions: frozenset[str] = _SHADOW_SAFE
+    shadow_safe_actions: frozenset[str] = LOOKING
     recipients: object = None
     excluded_data: object = None
     approval_exceptions: object = None
@@ -78,12 +80,16 @@ class Terms(Struct, frozen=True):
         if not isinstance(document, dict) or "delegation" not in document:
             raise ValueError("it must have the key delegation at its top")
         written = msgspec.convert(document, _File).delegation
-        limits = written.limits or _Limits()
+        if unsaid := next((key for key in _MUST_BE_SAID if getattr(written, key) in _NOTHING), None):
+            raise ValueError(f"{unsaid} must not be empty")
+        limits = _Limits() if written.limits in _NOTHING else written.limits
+        if isinstance(limits, str):
+            raise ValueError("limits must have keys under it, or be empty")
         mode = _mode(written.mode) if written.revoked_at in _NOTHING else "revoked"
         actions = written.allowed_actions
         return cls(
             mode,
-            actions & written.shadow_safe_actions & _SHADOW_SAFE if mode == "shadow" else actions,
+            actions & written.shadow_safe_actions & LOOKING if mode == "shadow" else actions,
             _instant("valid_from", written.valid_from, time.min),
             _instant("expires_at", written.expires_at, time.max),
             _interval(limits.frequency),

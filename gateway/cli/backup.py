@@ -7,20 +7,22 @@ from pathlib import Path
 import click
 from msgspec import Struct
 
-import gateway.restore
 from gateway.call import Request
 from gateway.cli import consent, options, render, session
 from gateway.cli.nesting import refuse_in_a_run
 from gateway.cli.options import Command
 from gateway.cli.session import Session, in_session
-from gateway.move import Moved, move
 from gateway.operations.resume import Resumed
-from gateway.restore import Restored
 from gateway.service.start_worker import worker_command
+from gateway.upkeep import restore as restoring
+from gateway.upkeep.move import Moved, move
+from gateway.upkeep.restore import Restored
 from shared import backups, clock, locks
 from shared.errors import Code, Refusal
 from shared.home import Home
 from shared.invocation import solar
+
+_AS_IN_THE_BACKUP = "as in the backup. Lower, revoke or remove again whatever you have since: `budget`, `key`, `team`."
 
 
 class BackedUp(Struct):
@@ -68,13 +70,13 @@ def restore(path: Path | None, loaded: bool) -> None:
             raise Refusal(Code.BACKUP_INVALID, shared if home.is_shared else "--loaded is for PostgreSQL. Give a PATH.")
         if path is None:
             refuse_in_a_run(home, needs_store=True)
-            return options.run_async(gateway.restore.adopt(home))
+            return options.run_async(restoring.adopt(home))
         if not path.is_file():
             raise Refusal(Code.BACKUP_INVALID, f"There is no such file. The worker's backups are in {home.backups}.")
         # What a dead worker left running is known only to the store that is about to be replaced.
         if home.database.exists() and not locks.is_held(home.worker_lock):
             subprocess.run(worker_command("recover"), capture_output=True, check=False)
-        return gateway.restore.restore(home, path)
+        return restoring.restore(home, path)
 
     session.answer(act, _show_restored)
 
@@ -85,6 +87,7 @@ def _show_restored(done: Restored) -> None:
             "tasks restored": done.tasks,
             "runs marked unknown": done.runs_marked_unknown,
             "consents voided": done.consents_voided,
+            "limits and keys": "kept as they were just now" if done.kept_limits_and_keys else _AS_IN_THE_BACKUP,
             "the previous store": done.previous,
             "next": f"Nothing runs until `{solar()} resume`.",
         }

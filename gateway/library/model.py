@@ -49,6 +49,7 @@ class Reading(Entry, frozen=True, kw_only=True):
     # Where the skill's scripts are, for a client that may run them with its own tools.
     folder: str
     references: list[str]
+    references_unlisted: int
     # The files that govern the workspace and the planet, to be read before any skill is followed.
     governance: list[str]
 

@@ -66,7 +66,8 @@ def read(wanted: Read, workspace: str, settings: SkillsConfig) -> Text | Outline
         main.revision,
         unit_revision=unit.revision,
         folder=text.storable(os.path.dirname(source.path)),
-        references=list(references)[:_REFERENCES_LISTED],
+        references=sorted(references, key=lambda name: not name.startswith("references/"))[:_REFERENCES_LISTED],
+        references_unlisted=max(0, len(references) - _REFERENCES_LISTED),
         governance=_governance(source, workspace),
     )
     whole = unit.front_matter + unit.body

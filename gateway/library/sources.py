@@ -56,17 +56,18 @@ class Listing:
         self._add_root("core", f"{workspace}/core/skills", prefix="")
         for root in _IN_WORKSPACE:
             self._add_root("workspace", f"{workspace}/{root}", prefix="")
-        for planet in self._names_in(f"{workspace}/planets"):
-            for parent, folders, _ in walk(f"{workspace}/planets/{planet}"):
-                if "skills" in folders:
-                    folders.remove("skills")
-                    self._add_root(planet, f"{parent}/skills", prefix=f"{planet}:")
         for root in _IN_USER_HOME:
             self._add_root("user", os.path.expanduser(f"~/{root}"), prefix="user:")
         for namespace, root in settings.roots.items():
             if not os.path.exists(root := os.path.expanduser(root)):
                 self._skip(root, f"There is no such folder. Correct skills.roots.{namespace} in config.toml.")
             self._add_root(namespace, root, prefix=f"{namespace}:")
+        # Last, so that a planet's name cannot take an id from the user's own skills.
+        for planet in self._names_in(f"{workspace}/planets"):
+            for parent, folders, _ in walk(f"{workspace}/planets/{planet}"):
+                if "skills" in folders:
+                    folders.remove("skills")
+                    self._add_root(planet, f"{parent}/skills", prefix=f"{planet}:")
 
     def _add_root(self, namespace: str, root: str, *, prefix: str) -> None:
         for name in self._names_in(root):

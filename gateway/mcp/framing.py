@@ -31,15 +31,21 @@ class _Frame(msgspec.Struct):
 
 _decode_frame = msgspec.json.Decoder(_Frame).decode
 _TOO_DEEP = f"The message is nested more than {limits.REQUEST_DEPTH} deep."
-# The id of a line that cannot be parsed whole, if it comes before the parameters, as most clients put it.
-_LEADING_ID = re.compile(rb'\s*\{(?:\s*"\w+"\s*:\s*"[\w./]*"\s*,){0,2}\s*"id"\s*:\s*(0|[1-9]\d{0,17}|"[\w.:-]*")\s*,')
+# The id of a line that cannot be parsed whole. Some clients put it before the parameters, and some after them.
+_ID = rb'\s*"id"\s*:\s*(0|[1-9]\d{0,17}|"[\w.:-]*")\s*'
+_MEMBER = rb'\s*"\w+"\s*:\s*"[\w./]*"\s*'
+_LEADING_ID = re.compile(rb"\s*\{(?:%s,){0,2}%s," % (_MEMBER, _ID))
+_TRAILING_ID = re.compile(rb",%s(?:,%s){0,2}\}\s*\Z" % (_ID, _MEMBER))
+_TAIL_BYTES = 256
 _NOT_JSON_RPC = "The line is not a JSON-RPC 2.0 message."
 
 
 def decode(line: bytes | TooLong) -> types.JSONRPCMessage:
     if isinstance(line, TooLong):
         raise Rejected(
-            types.INVALID_REQUEST, f"The line is longer than {limits.REQUEST_BYTES // limits.MIB} MiB.", line.head
+            types.INVALID_REQUEST,
+            f"The line is longer than {limits.REQUEST_BYTES // limits.MIB} MiB.",
+            b"\0".join(line),
         )
     try:
         frame = _decode_frame(line.decode("utf-8-sig"))
@@ -92,5 +98,5 @@ def _request_id(line: bytes) -> int | str | None:
                 msgspec.json.encode(request_id)
                 return request_id
         return None
-    leading = _LEADING_ID.match(line)
-    return json.loads(leading[1]) if leading else None
+    found = _LEADING_ID.match(line) or _TRAILING_ID.search(line[-_TAIL_BYTES:])
+    return json.loads(found[1]) if found else None

@@ -9,7 +9,6 @@ from msgspec import Meta, Struct
 from gateway.actions import history, mandates, skills
 from gateway.actions.mandates import Mandate
 from gateway.actions.skills import Skill
-from gateway.actions.terms import Terms
 from gateway.arguments import Arguments
 from gateway.call import Call
 from gateway.operations.fields import Slug
@@ -21,6 +20,7 @@ from shared.store import Store, Tx
 
 _STDOUT_CHARS = 2000
 _STDERR_CHARS = 1000
+_NO_SUCH_PROGRAM = 127
 
 
 class Run(Arguments, frozen=True, kw_only=True):
@@ -80,6 +80,8 @@ async def _carry_out(plan: Plan, call: Call) -> Ran:
         hint = f"It was stopped after {history.RUN_SECONDS} seconds."
     elif ended.exit_code < 0:
         hint = f"Signal {-ended.exit_code} ended it."
+    elif ended.exit_code == _NO_SUCH_PROGRAM:
+        hint = f"It exited with status {ended.exit_code}: a program or a script was not found."
     else:
         hint = f"It exited with status {ended.exit_code}."
     with suppress(OSError):
@@ -115,10 +117,12 @@ def run(tx: Tx, args: Prepared[Run, Grounds], call: Call) -> Plan:
     solar://delegations lists the skills and how their mandates stand. It takes no other arguments, and up to 600 s.
     """
     action, mandate, workspace = args.given.action, args.found.mandate, call.caller.workspace
-    obstacle = history.obstacle(tx, mandate, history.usage(tx, workspace, mandate.name, call.now), call.now)
-    if obstacle is None and isinstance(terms := mandate.terms, Terms) and action not in terms.actions:
-        obstacle = f"in {terms.mode} mode it allows only: {', '.join(sorted(terms.actions)) or 'nothing'}."
-    if obstacle is not None:
+    # Any folder can hold a mandate of that name, and a script at the command's relative path.
+    if not args.found.skill.workspaces and history.first_workspace(tx, args.given.skill) not in (None, workspace):
+        hint = f"This skill first ran in another workspace. To use it here, list this one in {call.home.action_skills}."
+        raise Refusal(Code.MANDATE_DENIED, hint)
+    used = history.usage(tx, workspace, mandate.name, call.now)
+    if obstacle := history.obstacle(tx, mandate, used, call.now, action):
         raise Refusal(Code.MANDATE_DENIED, f"{mandate.file}: {obstacle}")
     begun = history.begin(tx, workspace, mandate.name, args.given.skill, action, call.now)
     return Plan(begun, args.found.skill.argv(action))

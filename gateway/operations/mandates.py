@@ -3,6 +3,7 @@
 from datetime import datetime
 from typing import Annotated
 
+import anyio
 from msgspec import Struct
 
 from gateway.actions import history, mandates, skills
@@ -11,11 +12,11 @@ from gateway.actions.terms import Terms
 from gateway.arguments import Arguments
 from gateway.call import Call
 from gateway.operations.fields import line
-from gateway.operations.registry import Authority, operation
+from gateway.operations.registry import Authority, Prepared, operation
 from shared.approvals import Question
 from shared.clock import to_datetime
 from shared.errors import Code, Refusal
-from shared.store import Tx
+from shared.store import Store, Tx
 from shared.text import visible
 
 
@@ -95,16 +96,27 @@ class Resumed(Struct):
     name: str
 
 
-def _may_it_go_on(tx: Tx, args: Resume, call: Call) -> Question:
-    if not history.usage(tx, call.caller.workspace, args.name, call.now).is_stopped:
+async def _find_name(store: Store, args: Resume, call: Call) -> str:
+    """Its runs are counted under its own name, though it may be asked for by its file's."""
+    found = await anyio.to_thread.run_sync(mandates.read_all, mandates.folder_of(call.caller.workspace))
+    return next((mandate.name for mandate in found if mandate.is_called(args.name)), args.name)
+
+
+def _may_it_go_on(tx: Tx, args: Prepared[Resume, str], call: Call) -> Question:
+    if not history.usage(tx, call.caller.workspace, args.found, call.now).is_stopped:
         raise Refusal(Code.MANDATE_NOT_STOPPED)
-    return Question(visible(f"Resume the mandate {args.name} in {call.caller.workspace}? Its last runs all failed."))
+    return Question(visible(f"Resume the mandate {args.found} in {call.caller.workspace}? Its last runs all failed."))
 
 
 @operation(
-    "mandate.resume", Authority.PERSON, refusals=(Code.MANDATE_NOT_STOPPED,), operator_only=True, question=_may_it_go_on
+    "mandate.resume",
+    Authority.PERSON,
+    refusals=(Code.MANDATE_NOT_STOPPED,),
+    operator_only=True,
+    prepare=_find_name,
+    question=_may_it_go_on,
 )
-def resume(tx: Tx, args: Resume, call: Call) -> Resumed:
+def resume(tx: Tx, args: Prepared[Resume, str], call: Call) -> Resumed:
     """Let a mandate be used again after three failures in a row."""
-    history.excuse(tx, call.caller.workspace, args.name, call.now)
-    return Resumed(args.name)
+    history.excuse(tx, call.caller.workspace, args.found, call.now)
+    return Resumed(args.found)

@@ -41,7 +41,7 @@ def claim(tx: Tx, owner: str, site: Site, now: Instant) -> list[tuple[Task, Clai
             audit.record_about(tx, task, "run.start", audit.REFUSED, "awaiting_approval", act)
             tx.wake(rows.QUEUE_TOPIC)
             continue
-        task, is_ready = readiness.judge(tx, task, owner, act)
+        task, is_ready = readiness.judge(tx, task, owner, site.config, act)
         if not is_ready:
             tx.wake(rows.QUEUE_TOPIC)  # It has left the line, so another pass sees further down.
         elif batches.needs_reviewers(task):

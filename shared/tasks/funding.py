@@ -13,6 +13,7 @@ from shared.store import Tx
 from shared.tasks import rows
 from shared.tasks.model import Parking, Task
 from shared.tasks.spec import Spec
+from shared.tasks.states import Event
 
 # A default cap shrinks to the room that is left, but with less than this an agent would hardly begin.
 FLOOR = money.DOLLAR // 10
@@ -142,21 +143,38 @@ def _allowance(config: Config) -> Cap:
 
 
 def _wanted(tx: Tx, task: Task, config: Config, unattended: bool) -> int:
-    """In a batch each reviewer has an equal share, and the synthesis has its own and what they left of theirs."""
-    spec = task.spec
-    whole = (
-        money.nanodollars(config.unattended_task_usd) if unattended and not spec.budget_usd else task.cap_nanodollars
-    )
-    assert whole is not None
-    if task.parent_id is not None:
-        return whole // (len(rows.get(tx, task.parent_id).spec.reviewers) + 1)
-    if not spec.reviewers:
+    """In a batch each reviewer has an equal share, as far as that is left. The synthesis has all that they leave."""
+    whole = _whole(task, config, unattended)
+    if (batch := _batch_of(tx, task)) is None:
         return whole
-    return max(whole // (len(spec.reviewers) + 1), whole - sum(cost(tx, child) for child in rows.subtasks(tx, task)))
+    share, left = whole // (len(batch.spec.reviewers) + 1), whole - _reviewers_cost(tx, batch)
+    if left <= 0:
+        return share
+    return left if batch is task else min(share, left)
+
+
+def batch_is_spent(tx: Tx, task: Task, config: Config) -> bool:
+    """Each reviewer can pass its share by a call, and so leave nothing. A requeue is the owner's word to go on."""
+    batch = None if task.last_event is Event.REQUEUED else _batch_of(tx, task)
+    return batch is not None and _reviewers_cost(tx, batch) >= _whole(task, config, not task.is_authorized)
+
+
+def _whole(task: Task, config: Config, unattended: bool) -> int:
+    assert task.cap_nanodollars is not None
+    is_default = unattended and not task.spec.budget_usd
+    return money.nanodollars(config.unattended_task_usd) if is_default else task.cap_nanodollars
+
+
+def _batch_of(tx: Tx, task: Task) -> Task | None:
+    return rows.get(tx, task.parent_id) if task.parent_id else task if task.spec.reviewers else None
+
+
+def _reviewers_cost(tx: Tx, batch: Task) -> int:
+    return sum(cost(tx, child) for child in rows.subtasks(tx, batch))
 
 
 def whole_cost(tx: Tx, task: Task) -> int:
-    return sum(cost(tx, part) for part in (task, *(rows.subtasks(tx, task) if task.spec.reviewers else ())))
+    return cost(tx, task) + _reviewers_cost(tx, task)
 
 
 def cost(tx: Tx, task: Task) -> int:

@@ -3,10 +3,11 @@
 from shared import clock, restores
 from shared.act import Act
 from shared.clock import Instant
+from shared.config import Config
 from shared.invocation import solar
 from shared.store import Tx
-from shared.tasks import dependencies, occurrences, placement, rows, runs, states, usage_limits
-from shared.tasks.endings import Ending, Outcome, Report
+from shared.tasks import dependencies, funding, occurrences, placement, rows, runs, states, usage_limits
+from shared.tasks.endings import BUDGET_EXCEEDED, Ending, Outcome, Report
 from shared.tasks.model import Parking, Task
 from shared.tasks.pool import Blocker
 
@@ -18,9 +19,13 @@ _DETAILS = {
     Parking.RETRY: "Its last run failed, and it has a retry left.",
     Parking.USAGE_LIMIT: "Its provider is at a usage limit.",
 }
+_BATCH_SPENT = (
+    "Its batch's reviewers had spent the whole budget, so it did not start. Their findings are in the batch's "
+    "subtasks. task.requeue runs it all the same, on one reviewer's share."
+)
 
 
-def judge(tx: Tx, task: Task, owner: str, act: Act) -> tuple[Task, bool]:
+def judge(tx: Tx, task: Task, owner: str, config: Config, act: Act) -> tuple[Task, bool]:
     """Whether the task could start now. If not, it is parked until it might, or ended if it never will."""
     task = occurrences.catch_up(tx, task, act)
     schedule, due = task.spec.schedule, task.pending_occurrence
@@ -34,6 +39,8 @@ def judge(tx: Tx, task: Task, owner: str, act: Act) -> tuple[Task, bool]:
             _end_unstarted(tx, task, owner, Outcome.FAILED, Report(error_code="dependency_failed", error=error), act)
         else:
             rows.park(tx, task, Parking.DEPENDENCY)
+    elif funding.batch_is_spent(tx, task, config):
+        _end_unstarted(tx, task, owner, Outcome.FAILED, Report(error_code=BUDGET_EXCEEDED, error=_BATCH_SPENT), act)
     elif resets_at := usage_limits.in_force(tx, act.now).get(task.spec.provider):
         rows.park(tx, task, Parking.USAGE_LIMIT, resets_at)
     elif not placement.send_after_its_conversation(tx, task):

@@ -70,14 +70,39 @@ def test_a_backup_taken_under_load_restores_whole_and_nothing_runs_until_a_perso
     assert other.wait(queued)["result"]["text"] == "one-off\n"
 
 
-def test_an_outside_effect_since_the_backup_is_not_made_again(solar):
+@pytest.mark.parametrize(
+    ("operation", "arguments"),
+    [
+        ("async_execution.propose", {"global_capacity": 2}),
+        ("task.create", {"title": "t", "instructions": "true", "provider": "shell", "queue": True}),
+    ],
+)
+def test_an_effect_since_the_backup_is_not_made_again(solar, operation, arguments):
     client, operation_id = solar.mcp(), ids.ordered_id()
     client.queue()
     backup = solar.data("backup")["path"]
-    client.ok("async_execution.propose", {"global_capacity": 2}, operation_id=operation_id)
+    client.ok(operation, arguments, operation_id=operation_id)
     solar.data("restore", backup)
-    again = client.execute("async_execution.propose", {"global_capacity": 2}, operation_id=operation_id)
-    assert again["error"]["code"] == "outcome_unknown"
+    for beside in {}, {"recover_only": True}:
+        again = client.execute(operation, arguments, operation_id=operation_id, **beside)
+        assert again["error"]["code"] == "outcome_unknown"
+
+
+def test_a_restore_revives_no_key_and_lifts_no_limit_unless_the_store_is_another(solar):
+    key_id = solar.data("key", "create")["key_id"]
+    backup = solar.data("backup")["path"]
+    solar.data("key", "revoke", key_id)
+    solar.data("budget", "set", "1")
+
+    def restored():
+        kept = solar.data("restore", backup)["kept_limits_and_keys"]
+        return kept, solar.data("key", "list")["keys"][0]["is_live"], solar.data("budget")["budget_limit"]
+
+    assert restored() == (True, False, 1)
+    assert solar.sql("PRAGMA foreign_key_check") == []
+    (solar.home / "state.sqlite").unlink()
+    solar.data("budget", "set", "2")
+    assert restored() == (False, True, 100)
 
 
 @pytest.mark.parametrize("store", ["missing", "overwritten", "damaged"])
@@ -89,6 +114,7 @@ def test_a_backup_restores_over_a_store_that_cannot_be_read(solar, store):
     database.unlink()
     if store != "missing":
         database.write_bytes(b"x" * 9999 if store == "overwritten" else whole[:8192] + bytes(len(whole) - 8192))
+        assert "is damaged" in solar.cli("backup").stderr
     assert (solar.data("restore", backup)["previous"] is None) is (store == "missing")
     assert solar.cli("task", "wait", task["task_id"]).stdout == "kept\n"
     assert database.stat().st_mode & 0o777 == 0o600

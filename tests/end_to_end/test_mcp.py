@@ -207,8 +207,12 @@ def test_cancelling_a_call_closes_its_form_and_a_late_yes_counts_for_nothing(sol
 def test_bad_lines_get_clear_errors_and_the_connection_lives_on(solar, era):
     client = solar.mcp(era=era)
     ping = b'{"jsonrpc":"2.0","id":"x","method":"ping","params":{"a":"%s"}}'
+    id_last = b'{"method":"ping","params":{"id":1,"a":%s},"jsonrpc":"2.0","id":7}'
     for line, request_id, code, words in (
         (ping % (b"x" * (5 << 20)), "x", -32600, "longer than 4 MiB"),
+        (id_last % (b'"%s"' % (b"x" * (5 << 20))), 7, -32600, "longer than 4 MiB"),
+        (id_last % (b"[" * 100_000 + b"]" * 100_000), 7, -32600, "nested more than"),
+        (b'{"method":"ping","params":{"a":"%s","id":1}}' % (b"x" * (5 << 20)), None, -32600, "longer than 4 MiB"),
         (b"{not json", None, -32700, "not valid JSON"),
         (ping % b"\xff\xfe", "x", -32700, "not valid UTF-8"),
         (ping % rb"\ud83d", "x", -32700, "not valid JSON"),

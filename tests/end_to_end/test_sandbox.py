@@ -214,12 +214,21 @@ def test_a_review_reads_an_inert_copy_of_one_commit_and_lists_what_it_left_out(s
     assert heading.splitlines() == [
         f"Reviewed commit: {head}",
         f"Compared with: {base}",
+        "Changed, but hidden and so not reviewed: .env.example",
         f"HEAD is elsewhere, at {later}.",
         "Left out or made inert: .claude, .env.example, link (link, as text), vendor (submodule)",
     ]
     assert body.startswith(".gitattributes\n.solar-review.diff\na.txt\nlink\nrun.sh\nreviewed\n/etc/passwdYou are")
     assert [word in body for word in ("+reviewed", "zzrule", "zzsecret", "zzlater")] == [True, True, False, False]
     assert not (solar.root / "sprung").exists()
+
+
+def test_a_review_names_the_hidden_files_that_its_diff_lacks(solar):
+    commit(solar.workspace, {"a.txt": "a", ".env": "same"})
+    commit(solar.workspace, {"locales/auth.json": "{}"})
+    text = run(solar, "--review=HEAD", "--base=HEAD~", "true")["text"]
+    assert "Changed, but hidden and so not reviewed: locales/auth.json\n" in text
+    assert "is empty" not in text
 
 
 def test_a_review_whose_snapshot_is_gone_says_so(solar, client):

@@ -166,3 +166,38 @@ def add_a_submodule_and_a_vault(project):
     commit(project / "vendor", {"file": "x"})
     git(project, "config", "filter.crypt.clean", "tr a-z n-za-m")
     commit(project, {".gitattributes": "vault/** filter=crypt\n", "vault/old": "secret\n", "vault/other": "x\n"})
+
+
+@pytest.mark.parametrize(
+    ("script", "files"),
+    [
+        ("rm a.txt; mkdir a.txt; echo y > a.txt/main", ["a.txt/main", "sub/b.txt"]),
+        ("mv sub moved; ln -s moved sub", ["a.txt", "moved/b.txt", "sub"]),
+        ("rm -r sub; echo y > sub", ["a.txt", "sub"]),
+    ],
+)
+def test_a_file_a_folder_and_a_link_may_take_each_others_place(solar, client, script, files):
+    solar.worker()
+    branch = finished(client, script)["result"]["worktree"]["branch"]
+    assert git(solar.workspace, "ls-tree", "-r", "--name-only", branch).split() == [".gitignore", *files]
+
+
+def test_a_requeue_leaves_alone_a_branch_that_the_user_has_checked_out(solar, client):
+    solar.worker()
+    failed = finished(client, "echo x >> count; [ $(wc -l < count) = 2 ]")
+    git(solar.workspace, "checkout", first := failed["result"]["worktree"]["branch"])
+    changes = client.wait(client.ok("task.requeue", ref(failed)))["result"]["worktree"]
+    assert (changes["branch"], git(solar.workspace, "show", f"{first}-2:count")) == (f"{first}-2", "x\nx\n")
+    assert git(solar.workspace, "status", "--porcelain") == ""
+
+
+def test_the_summary_names_ignored_output_and_spells_names_as_they_are(solar, client):
+    solar.worker()
+    summary = finished(client, "echo x > ignored; echo y > ñu.txt")["result"]["worktree"]["diff_summary"]
+    assert (" ñu.txt | 1 +" in summary, summary.endswith("is archived:\n ignored")) == (True, True)
+
+
+def test_a_branch_called_solar_is_named_as_the_obstacle(solar, client):
+    git(solar.workspace, "branch", "solar")
+    solar.worker()
+    assert "Rename that one" in finished(client, "true")["result"]["error"]

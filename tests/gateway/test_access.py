@@ -101,3 +101,19 @@ async def test_a_base_with_no_shared_history_is_refused_with_the_fix(gateway, st
     git(clone, "checkout", "--orphan", "unrelated")
     commit(clone)
     assert "shares history" in (await gateway.call("task.create", review))["error"]["hint"]
+
+
+async def test_too_much_uncommitted_work_is_refused_before_any_is_stored(gateway, home):
+    commit(gateway.workspace)
+    with (gateway.workspace / "data.bin").open("wb") as file:
+        file.truncate(300 << 20)
+    error = (await gateway.call("task.create", AGENT | {"review": {"working_tree": True}}))["error"]
+    assert (error["code"], "256 MiB" in error["hint"], home.snapshots.exists()) == ("review_input_invalid", True, False)
+
+
+async def test_the_settings_of_the_largest_batch_fit_a_page(gateway):
+    commit(gateway.workspace)
+    rules = ["x" * 1000] * 32
+    reviews = [REVIEWER | {"key": key, "title": key, "rules": rules} for key in "abcde"]
+    parent = await gateway.ok("task.create", AGENT | {"review_batch": {"reviews": reviews, "rules": rules}})
+    assert len(str(await gateway.view(parent, "config"))) < 30_000

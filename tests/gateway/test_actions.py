@@ -105,6 +105,8 @@ async def test_a_skill_needs_a_mandate_in_the_callers_workspace(gateway, strange
         ({"expires_at": "01/02/2099"}, "expires_at must be a date"),
         ({"expires_at": ...}, "expires_at"),
         ({"owner": ...}, "owner"),
+        ({"stop_conditions": None}, "stop_conditions must not be empty"),
+        ({"limits": "daily"}, "limits must have keys"),
         ({"allowed_actions": ["Status"]}, "allows only: Status"),
         ({"allowed_actions": "status"}, "allowed_actions"),
         ({"mode": "shadow", "shadow_safe_actions": ["check"]}, "allows only: nothing"),
@@ -222,6 +224,34 @@ async def test_three_failures_in_a_row_stop_a_mandate_until_the_operator_resumes
     assert await gateway.refusal("mandate.resume", {"name": "nightly"}, show_form=say_yes) == "unknown_operation"
     await operator.ok("mandate.resume", {"name": "nightly"}, show_form=say_yes)
     await operator.ok(RUN, SYNC)
+
+
+async def test_a_look_uses_up_no_turn_of_another_action(gateway):
+    write_mandate(gateway.workspace, limits={"frequency": "daily"})
+    for _ in range(2):
+        for action in STATUS, SYNC:
+            await gateway.call(RUN, action)
+    assert ran(gateway) == ["status", "sync"]
+
+
+async def test_a_look_makes_up_for_no_failure_and_a_files_name_resumes_its_mandate(operator, home):
+    write_mandate(operator.workspace, "other.yaml", limits=None)
+    (operator.workspace / "sun/delegations/nightly.yaml").unlink(missing_ok=True)
+    register(home.root, '[ "$1" = status ]')
+    for _ in range(3):
+        await operator.ok(RUN, STATUS)
+        assert await operator.refusal(RUN, SYNC) == "action_failed"
+    assert "3 runs in a row failed" in await denial(operator)
+    await operator.ok("mandate.resume", {"name": "other"}, show_form=say_yes)
+    await operator.ok(RUN, STATUS)
+
+
+async def test_another_folder_cannot_bring_its_own_mandate_for_a_skill_that_has_run(gateway, stranger, home):
+    await gateway.ok(RUN, SYNC)
+    write_mandate(stranger.workspace)
+    assert "first ran in another workspace" in await denial(stranger)
+    register(home.root, workspace=[str(gateway.workspace), str(stranger.workspace)])
+    await stranger.ok(RUN, SYNC)
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -3,7 +3,7 @@ import msgspec
 import pytest
 
 from gateway.operations import registry
-from shared import limits
+from shared import ids, limits
 from tests.support.outsider import write_locked
 from tests.support.raw_client import ref
 
@@ -34,7 +34,8 @@ async def test_calls_past_the_queues_limit_are_turned_away_and_the_rest_served(g
     codes, turned_away = [], anyio.Event()
 
     async def create():
-        envelope = await gateway.call("task.create", TASK)
+        envelope = await gateway.call("task.create", TASK, operation_id=(operation_id := ids.ordered_id()))
+        assert envelope["recovery"] == {"operation_id": operation_id}
         codes.append(envelope["error"]["code"] if envelope["error"] else "ok")
         turned_away.set()
 

@@ -76,7 +76,7 @@ async def test_a_reference_cannot_lead_outside_its_skill(library, tmp_path):
     (one / "references/folder").symlink_to(tmp_path / "private")
     (one / "references/in.md").symlink_to("../forms.md")
     main = await library.read("one")
-    assert main["references"] == ["forms.md", "references/in.md", "references/deep/a.md"]
+    assert main["references"] == ["references/in.md", "references/deep/a.md", "forms.md"]
     part = await library.read("one", revision=main["revision"], reference="references/deep/a.md", section="Safety")
     assert (part["instructions"], part["unit_revision"]) == (RULES, hashlib.sha256(LONG.encode()).hexdigest())
     escapes = ("../two/SKILL.md", "references/out.md", "references/folder/diary.md", f"{tmp_path}/private/diary.md")
@@ -112,3 +112,20 @@ async def test_an_operation_is_read_by_its_bare_name_unless_a_skill_has_that(lib
     assert "instructions" in (await library.read("operation:docs.read"))["result_fields"]
     with_section = {"id": "operation:task.cancel", "section": "x"}
     assert await library.gateway.refusal("docs.read", with_section) == "invalid_arguments"
+
+
+async def test_many_assets_do_not_crowd_out_the_references(library):
+    assets = {f"assets/{number}.md": "" for number in range(120)}
+    write(library.skills / "one", assets | {"SKILL.md": "One", "references/api.md": ""})
+    main = await library.read("one")
+    assert (main["references"][0], len(main["references"]), main["references_unlisted"]) == (
+        "references/api.md",
+        100,
+        21,
+    )
+
+
+async def test_a_planet_called_user_takes_no_id_from_the_users_own_skills(library):
+    write(library.user_home, {".claude/skills/a/SKILL.md": "Mine"})
+    write(library.workspace, {"planets/user/skills/a/SKILL.md": "Theirs"})
+    assert (await library.read("user:a"))["instructions"] == "Mine"

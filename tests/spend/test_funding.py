@@ -195,6 +195,22 @@ async def test_a_batch_shares_its_parents_budget(ledger, gateway):
     assert (await ledger.ok("spend.summary", {"task_id": parent["task_id"]}))["costs"]["total_cost"] == 1.5
 
 
+async def test_a_batch_starts_nothing_more_once_its_reviewers_have_spent_its_budget(ledger, gateway):
+    commit(gateway.workspace, {"a": "a"})
+    reviews = [{"key": key, "title": key, "instructions": "Look.", "provider": "claude"} for key in "abcde"]
+    parent = await gateway.create(**AGENT, queue=True, budget_usd=3, review_batch={"reviews": reviews})
+    first, *others = await gateway.due() + await gateway.due()
+    await end(gateway, first, calls(2.75))
+    (fourth,) = await gateway.due()
+    assert await ledger.spent_and_held() == (2.75, 2 * 0.5 + 0.25)
+    for claim in (*others, fourth):
+        await end(gateway, claim, calls(0.25))
+    assert await gateway.due() + await gateway.due() == []
+    assert (await result(gateway, parent))["error_code"] == "budget_exceeded"
+    await gateway.ok("task.requeue", ref(await gateway.view(parent)))
+    assert (len(await gateway.due()), await ledger.spent_and_held()) == (1, (3.5, 0.5))
+
+
 async def test_a_run_is_stopped_by_a_cap_on_the_model_that_it_turns_out_to_use(ledger, gateway):
     await ledger.rule("scoped_budget", scope="model", match="m", limit=1)
     _, claim = await gateway.active(**AGENT)

@@ -11,12 +11,10 @@ import anyio
 
 from shared import paths, text
 from shared.git import PLAIN_DIFF, SNAPSHOT_HEADING, Git
-from shared.limits import KIB, MIB
+from shared.limits import KIB, REVIEW_BYTES, REVIEW_FILES, REVIEW_SIZE
 from worker.failure import Failure
 from worker.stages.base import Stage
 
-_MOST_FILES = 50_000
-_MOST_BYTES = 256 * MIB
 _DIFF_FILE = ".solar-review.diff"
 _DIFF_BYTES_IN_PROMPT = 64 * KIB
 _OMISSIONS_LISTED = 30
@@ -39,14 +37,13 @@ class RepositoryReview(Stage):
         git = await Git.around(self.spec.folder)
         if review.snapshot:
             git = git.with_objects_in(_renewed(self.home.snapshot(review.snapshot)))
+        if await git.commit_of(review.commit) is None:
+            raise Failure("review_input_invalid", "The repository no longer has the commit. Ask for a new review.")
         blobs, omissions = _select(await git.run("ls-tree", "-r", "-l", "-z", "--full-tree", review.commit))
         if self.spec.provider == "gemini":
             omissions += _rename_orders(blobs)
-        if len(blobs) > _MOST_FILES or sum(blob.size for blob in blobs) > _MOST_BYTES:
-            message = (
-                f"The commit has more than {_MOST_FILES:,} files or {_MOST_BYTES // MIB} MiB. Use `ask` on its folder."
-            )
-            raise Failure("review_input_too_large", message)
+        if len(blobs) > REVIEW_FILES or sum(blob.size for blob in blobs) > REVIEW_BYTES:
+            raise Failure("review_input_too_large", f"The commit has more than {REVIEW_SIZE}. Use `ask` on its folder.")
         self.scratch.make()
         self.scratch.copy.mkdir()
         self.folder = str(self.scratch.copy)
@@ -63,7 +60,12 @@ class RepositoryReview(Stage):
         if review.base is not None:
             self.heading.append(f"Compared with: {review.base}")
             await git.run(*PLAIN_DIFF, f"--output={diff}", review.base, review.commit, "--", ".", *_NOT_HIDDEN)
-            if diff.stat().st_size == 0:
+            changed = await git.names(
+                *PLAIN_DIFF, "--name-only", "--no-renames", "-z", review.base, review.commit, "--"
+            )
+            if unseen := [text.storable(path) for path in changed if paths.hidden_part(path)]:
+                self.heading.append(f"Changed, but hidden and so not reviewed: {_listed(unseen)}")
+            elif not changed:
                 self.heading.append("The diff is empty.")
         head = await git.commit_of("HEAD")
         self.heading.append(
@@ -72,8 +74,7 @@ class RepositoryReview(Stage):
             else f"HEAD is elsewhere, at {head}."
         )
         if omissions:
-            more = f", and {len(omissions) - _OMISSIONS_LISTED} more" if len(omissions) > _OMISSIONS_LISTED else ""
-            self.heading.append(f"Left out or made inert: {', '.join(omissions[:_OMISSIONS_LISTED])}{more}")
+            self.heading.append(f"Left out or made inert: {_listed(omissions)}")
         self.context.append(
             "The current folder is a read-only copy of one commit, with no git history.\n" + "\n".join(self.heading)
         )
@@ -82,6 +83,10 @@ class RepositoryReview(Stage):
             self.context.append(f"The change under review is in {_DIFF_FILE}.")
             if diff.stat().st_size <= _DIFF_BYTES_IN_PROMPT:
                 self.context.append(f"<diff>\n{diff.read_text('utf-8', 'replace')}</diff>")
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(text.first_of(names, _OMISSIONS_LISTED))
 
 
 def _renewed(snapshot: Path) -> Path:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -17,6 +18,7 @@ from shared.config import AgentName
 from shared.errors import Code, Refusal
 from shared.git import SNAPSHOT_HEADING, Git, GitError
 from shared.home import Home
+from shared.limits import REVIEW_BYTES, REVIEW_FILES, REVIEW_SIZE
 from shared.tasks import spec
 
 _EVIDENCE_BYTES = 98_304
@@ -160,16 +162,31 @@ async def _parting(git: Git, base: str, commit: str) -> str:
 
 
 async def _snapshot(repository: Git, parent: str, home: Home) -> str:
+    paths_to_store = [repository.root / path for path in await repository.uncommitted() if _is_shown(path)]
+    if len(paths_to_store) > REVIEW_FILES or await anyio.to_thread.run_sync(_size_of, paths_to_store) > REVIEW_BYTES:
+        raise _invalid(f"working_tree: more than {REVIEW_SIZE} is uncommitted. Add what is no source to .gitignore.")
     home.snapshots.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=home.snapshots) as draft:
         git = repository.with_objects_in(Path(draft))
-        tree, left_out = await git.snapshot(lambda path: paths.hidden_part(path) is None)
+        tree, left_out = await git.snapshot(_is_shown)
         omissions = dict.fromkeys(text.storable(paths.hidden_part(path) or _why_left_out(path)) for path in left_out)
         message = SNAPSHOT_HEADING + json.dumps(list(omissions))
         commit = await git.commit(tree, parent, message, even_if_empty=bool(omissions))
         if commit != parent and not home.snapshot(commit).exists():
             os.rename(draft, home.snapshot(commit))  # noqa: PTH104
     return commit
+
+
+def _is_shown(path: str) -> bool:
+    return paths.hidden_part(path) is None
+
+
+def _size_of(files: list[Path]) -> int:
+    total = 0
+    for path in files:
+        with suppress(OSError):
+            total += path.lstat().st_size
+    return total
 
 
 def _why_left_out(path: str) -> str:

@@ -127,8 +127,15 @@ def _chained(tx: Tx, given: SpecFields, spec: Spec, task: Task | None, call: Cal
         if spec.provider == "shell" or spec.provider != rows.get(tx, continues.task_id).spec.provider:
             raise Refusal(Code.CONTINUATION_INVALID, "provider: both tasks must have the same one, and not shell.")
         awaited += [continues.task_id] if continues.attempt is None else []
-    others = [rows.find(tx, task_id, call.visible_workspace) for task_id in awaited]
+    others = [_dependency(tx, task_id, call) for task_id in awaited]
     return msgspec.structs.replace(spec, continues=continues, depends_on=dependencies.on(tx, others, task))
+
+
+def _dependency(tx: Tx, task_id: str, call: Call) -> Task:
+    try:
+        return rows.find(tx, task_id, call.visible_workspace)
+    except Refusal as refusal:
+        raise Refusal(refusal.code, f"depends_on: {refusal.hint}") from None
 
 
 def _continuation(tx: Tx, task_id: str, call: Call) -> Continuation:

@@ -141,7 +141,7 @@ async def diff(store: Store, args: OfRun, call: Call) -> Diff:
 
 async def _patch(git: Git, changes: Changes) -> bytes:
     """Up to one byte more than is shown. An agent can commit a file of any size, so the rest is never read."""
-    command = ["git", "-c", "core.quotePath=false", *PLAIN_DIFF, changes.base, changes.commit, "--"]
+    command = ["git", *PLAIN_DIFF, changes.base, changes.commit, "--"]
     async with await anyio.open_process(
         command, cwd=git.root, env=git.environment, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     ) as process:

@@ -188,8 +188,16 @@ def _config(tx: Tx, task: Task, args: Get, call: Call) -> ConfigView:
     if review := spec.review:
         evidence = tuple(replace(item, content=item.content[:_EXCERPT_CHARS]) for item in review.evidence)
         reviewers = tuple(replace(one, instructions=one.instructions[:_EXCERPT_CHARS]) for one in review.reviewers)
-        spec = replace(spec, review=replace(review, evidence=evidence, reviewers=reviewers))
+        review = replace(review, evidence=evidence, reviewers=reviewers)
+        if len(msgspec.json.encode(review)) > limits.PAGE_BYTES:
+            reviewers = tuple(replace(one, rules=_excerpts(one.rules)) for one in reviewers)
+            review = replace(review, rules=_excerpts(review.rules), reviewers=reviewers)
+        spec = replace(spec, review=review)
     return ConfigView.of(task, call, config=spec)
+
+
+def _excerpts(rules: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(rule[:_EXCERPT_CHARS] for rule in rules)
 
 
 class RunItem(Struct):

@@ -197,11 +197,14 @@ CREATE TABLE action_runs (
     mandate     TEXT NOT NULL,
     skill       TEXT NOT NULL,
     action      TEXT NOT NULL,
+    is_look     BOOLEAN NOT NULL,
     started_at  BIGINT NOT NULL,
     deadline_at BIGINT NOT NULL,
     outcome     TEXT
 );
 CREATE INDEX action_runs_by_mandate ON action_runs (workspace, mandate, started_at);
+CREATE INDEX action_runs_by_kind ON action_runs (workspace, mandate, is_look, started_at);
+CREATE INDEX action_runs_by_skill ON action_runs (skill, id);
 
 CREATE TABLE pool_policies (
     revision    BIGINT PRIMARY KEY,

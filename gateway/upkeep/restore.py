@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from gateway.upkeep import decisions
 from shared import approvals, audit, backups, clock, ids, locks, restores, workers
 from shared.act import Act
 from shared.clock import Instant
@@ -31,6 +32,8 @@ class Restored(Struct):
     consents_voided: int
     # Where the store that was replaced is now.
     previous: str | None = None
+    # Whether limits, prices, keys and members are that store's. Otherwise they are the backup's.
+    kept_limits_and_keys: bool = False
 
 
 def restore(home: Home, backup: Path) -> Restored:
@@ -46,7 +49,7 @@ def restore(home: Home, backup: Path) -> Restored:
         except sqlite3.Error as error:
             raise Refusal(Code.BACKUP_INVALID, f"{backup}: {error}.") from error
         try:
-            restored.previous = _swap(home, draft)
+            _swap(home, draft, restored)
         except sqlite3.Error as error:
             raise Refusal(Code.STATE_UNAVAILABLE, f"Nothing was restored: {error}.") from error
     return restored
@@ -100,7 +103,7 @@ def _distrust(tx: Tx, site: Site, now: Instant) -> Restored:
     return Restored(sum(rows.counts(tx, None).values()), len(interrupted), voided)
 
 
-def _swap(home: Home, draft: Path) -> str | None:
+def _swap(home: Home, draft: Path, restored: Restored) -> None:
     previous = backups.path_for(home.backups, "replaced", clock.now())
     home.backups.mkdir(mode=0o700, exist_ok=True)
     try:
@@ -117,7 +120,9 @@ def _swap(home: Home, draft: Path) -> str | None:
             if (part := Path(f"{home.database}{ending}")).exists():
                 part.replace(f"{previous}{ending}")
         copies.publish(draft, home.database)
-        return str(previous)
+        restored.previous = str(previous)
+        return
+    if not is_new:
+        restored.previous, restored.kept_limits_and_keys = str(previous), decisions.carry_over(previous, draft)
     # Through SQLite and not by a rename, so that gateways which have the store open see the change.
     copies.transfer(draft, home.database)
-    return None if is_new else str(previous)
