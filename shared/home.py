@@ -90,8 +90,8 @@ class Home:
                 self.root.chmod(0o700)
             if self.is_shared:
                 self._name_the_machine()
-            elif not self.database.exists():
-                self._begin_embedded_store()
+            else:
+                self._use_embedded_store()
         except OSError as error:
             raise Refusal(Code.STATE_UNAVAILABLE, f"SOLAR_HOME is {self.root}: {error.strerror}.") from error
 
@@ -106,12 +106,13 @@ class Home:
             self.machine_file.hardlink_to(draft)
         draft.unlink()
 
-    def _begin_embedded_store(self) -> None:
-        # A client may start its gateway without the variable, and would get an empty store that no worker serves.
+    def _use_embedded_store(self) -> None:
+        # A client may start its gateway without the variable, and would get a store that no worker serves.
         if self.machine_file.exists():
             hint = f"Set {DATABASE_URL} in {self.secrets}. For an embedded store instead, remove {self.machine_file}."
             raise Refusal(Code.STORE_MOVED, hint)
-        self.database.touch(mode=0o600)
+        if not self.database.exists():
+            self.database.touch(mode=0o600)
 
     def owner_lock(self, owner: str) -> Path:
         """Held for as long as the process that claimed runs under this name lives."""

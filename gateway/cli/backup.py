@@ -67,7 +67,7 @@ def restore(path: Path | None, loaded: bool) -> None:
     def act(home: Home) -> Restored:
         if loaded != home.is_shared:
             shared = "The store is in PostgreSQL. Load a dump with `pg_restore`, then run `restore --loaded`."
-            raise Refusal(Code.BACKUP_INVALID, shared if home.is_shared else "--loaded is for PostgreSQL. Give a PATH.")
+            raise click.UsageError(shared if home.is_shared else "--loaded is for PostgreSQL. Give a PATH.")
         if path is None:
             refuse_in_a_run(home, needs_store=True)
             return options.run_async(restoring.adopt(home))

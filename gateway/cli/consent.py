@@ -12,6 +12,7 @@ from gateway.call import Form
 from gateway.cli import fields, options, render
 from gateway.cli.options import Command
 from gateway.cli.session import Session, in_session
+from gateway.cli.task_display import for_whom
 from gateway.operations.approvals import Decided, List, PendingItem, PendingList, Revoked, Shown, UnspentList
 from shared.errors import Code, Exit, Refusal
 from shared.invocation import solar
@@ -103,9 +104,11 @@ def _show_decided(decided: Decided) -> None:
     elif not decided.approved:
         render.line(f"Denied. Task {decided.task.task_id[:8]} is back in draft.")
     elif decided.task.worker_running:
-        render.line(f"Approved. Follow it with `{solar()} task logs -f {decided.task.task_id[:8]}`.")
+        # A log stays on its machine.
+        command = "task wait" if decided.task.runs_on else "task logs -f"
+        render.line(f"Approved. Follow it with `{solar()} {command} {decided.task.task_id[:8]}`.")
     else:
-        render.line(f"Approved. It starts once a worker runs: `{solar()} worker run`.")
+        render.line(f"Approved. It starts once a worker runs{for_whom(decided.task)}: `{solar()} worker run`.")
 
 
 def _show_unspent(listing: UnspentList) -> None:

@@ -58,8 +58,7 @@ def _listen(port: int) -> socket.socket:
     try:
         return socket.create_server((ADDRESS, port))
     except OSError as error:
-        hint = f"{os.strerror(error.errno or 0)}. Choose another, or leave it out."
-        raise Refusal(Code.INVALID_ARGUMENTS, f"--port: {hint}") from None
+        raise click.UsageError(f"--port: {os.strerror(error.errno or 0)}. Choose another, or leave it out.") from None
 
 
 def _show(started: Started) -> None:

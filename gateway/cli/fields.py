@@ -108,23 +108,35 @@ def schedule_arguments(given: dict[str, Any]) -> dict[str, Any]:
 
 def task_options(arguments: type, *, without: Container[str] = ()) -> list[click.Parameter]:
     """`options_for`, with plain options in place of the JSON that the common kinds of task would need."""
+
+    def valued(flag: str, metavar: str, help: str, *, multiple: bool = False) -> click.Option:
+        return click.Option([flag], metavar=metavar, help=help, multiple=multiple, callback=_not_empty)
+
     plain = [
         click.Option(["--ask"], is_flag=True, default=None, help="A read-only question about the folder."),
-        click.Option(["--review"], metavar="REF", help="Review this commit."),
-        click.Option(["--base"], metavar="REF", help="Review the change since this one."),
+        valued("--review", "REF", "Review this commit."),
+        valued("--base", "REF", "Review the change since this one."),
         click.Option(["--working-tree"], is_flag=True, default=None, help="Review the uncommitted work."),
-        click.Option(["--write"], multiple=True, metavar="PATH", help="Let it write here, and nowhere else."),
-        click.Option(["--resource"], multiple=True, metavar="NAME", help="Something that one task uses at a time."),
+        valued("--write", "PATH", "Let it write here, and nowhere else.", multiple=True),
+        valued("--resource", "NAME", "Something that one task uses at a time.", multiple=True),
     ]
     if "schedule" not in without:
         plain += [
-            click.Option(["--cron"], metavar="EXPRESSION", help="Run it again and again, such as '0 9 * * 1-5'."),
-            click.Option(["--run-at"], metavar="TIME", help="Run it then, such as '2027-01-31 09:00'."),
+            valued("--cron", "EXPRESSION", "Run it again and again, such as '0 9 * * 1-5'."),
+            valued("--run-at", "TIME", "Run it then, such as '2027-01-31 09:00'."),
+            valued("--scheduled-timezone", "ZONE", "For those two, such as Europe/Madrid. By default, this machine's."),
         ]
     return [
         *plain,
         *(option for option in options_for(arguments, without=without) if option.name not in ("ask", "review")),
     ]
+
+
+def _not_empty(context: click.Context, option: click.Parameter, value: str | tuple[str, ...] | None) -> object:
+    """As from a variable that is not set. To pass over it would run the task sooner, or with more access."""
+    if "" in (value if isinstance(value, tuple) else (value,)):
+        raise click.BadParameter("it is empty. Give it a value, or leave it out.")
+    return value
 
 
 def task_arguments(given: dict[str, Any]) -> dict[str, Any]:
@@ -142,9 +154,9 @@ def task_arguments(given: dict[str, Any]) -> dict[str, Any]:
         if not (reads or scopes or given["worktree"]):
             raise click.UsageError("With --resource, say what it touches too: --write PATH, --worktree or --ask.")
         given["access_policy"] = {"mode": "read" if reads else "write", "scopes": scopes, "resources": resources}
-    if when := {name: value for name in ("cron", "run_at") if (value := given.pop(name, None))}:
+    if when := {name: value for name in ("cron", "run_at", "scheduled_timezone") if (value := given.pop(name, None))}:
         if given["schedule"] is not None:
-            raise click.UsageError("--schedule excludes --cron and --run-at.")
+            raise click.UsageError("--schedule excludes --cron, --run-at and --scheduled-timezone.")
         given["schedule"] = schedule_arguments(when)
     if given["folder"]:
         given["folder"] = str(Path(given["folder"]).absolute())

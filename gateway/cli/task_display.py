@@ -35,6 +35,10 @@ def _status(task: TaskState | TaskItem) -> str:
     return f"due {task.next_run_at.astimezone():%Y-%m-%d %H:%M}" if task.next_run_at else task.status
 
 
+def for_whom(task: TaskState) -> str:
+    return f" for {task.runs_on}" if task.runs_on else ""
+
+
 def task_table(tasks: list[TaskItem], title: str | None = None) -> None:
     rows = ((task.task_id[:8], _status(task), task.provider, task.updated_at, task.title) for task in tasks)
     render.table(("id", "status", "provider", "updated", "title"), rows, title=title)
@@ -54,7 +58,7 @@ def state(task: TaskState, **more: object) -> None:
     if command := "approve" if task.awaiting_approval else _NEXT_COMMAND.get(task.status):
         steps.append(f"{solar()} {command} {task.task_id[:8]}")
     if task.status is Status.QUEUED and not task.worker_running:
-        steps.append(f"{solar()} worker run   (no worker is running)")
+        steps.append(f"{solar()} worker run   (no worker is running{for_whom(task)})")
     schedule: ScheduleView | None = getattr(task, "schedule", None)
     coming = [f"{one.local:%a %Y-%m-%d %H:%M %z}" for one in schedule.next_occurrences] if schedule else []
     render.fields(
@@ -98,7 +102,16 @@ def view(shown: AnyView) -> None:
     own = {name: getattr(shown, name) for name in shown.__struct_fields__ if name not in TaskState.__struct_fields__}
     match shown:
         case views.DetailView():
-            hidden = ("approved_digest", "authorized_digest", "revises_digest", "checkpoint", "schedule")
+            hidden: tuple[str, ...] = (
+                "approved_digest",
+                "authorized_digest",
+                "revises_digest",
+                "checkpoint",
+                "schedule",
+            )
+            hidden += (
+                () if shown.schedule and shown.schedule.recurring else ("recurring_run_count", "recurring_last_run")
+            )
             own = {name: value or None for name, value in own.items()} | {"depends_on": "\n".join(shown.depends_on)}
             checkpoint = msgspec.structs.asdict(shown.checkpoint) if shown.checkpoint else {}
             state(shown, **{name: value for name, value in own.items() if name not in hidden}, **checkpoint)

@@ -3,6 +3,7 @@
 import os
 import shutil
 import sqlite3
+from contextlib import suppress
 
 import anyio
 
@@ -23,6 +24,7 @@ from shared.remote import ledger_outbox
 from shared.spend import money
 from shared.store import copies
 from shared.store.embedded import explain
+from shared.store.schema import MOVED, stored_version
 from shared.variables import DATABASE_URL
 
 _TOLERATED_SKEW = 30 * SECOND
@@ -55,10 +57,19 @@ def _sharing(subject: Subject) -> list[Finding]:
     if DATABASE_URL not in secrets_file.read(secrets_path):
         detail = f"{DATABASE_URL} is only in this environment, which an MCP client may not pass on."
         found.append(warning("database", detail, f"Put it in {secrets_path}, with mode 600."))
+    if subject.home.has_embedded_data and not _was_moved(subject.home):
+        detail = f"The tasks and limits in {subject.home.database} were not copied, and do not apply."
+        found.append(warning("database", detail, f"Run `{solar()} copy-store`, or remove that file."))
     if (skew := abs(subject.store.skew())) > _TOLERATED_SKEW:
         detail = f"This machine's clock and PostgreSQL's differ by {skew // SECOND:,} s."
         found.append(warning("clock", detail, "Set both by NTP. Past 5 minutes, operation ids can be refused."))
     return found
+
+
+def _was_moved(home: Home) -> bool:
+    with suppress(sqlite3.Error), copies.connect(home.database) as connection:
+        return stored_version(connection) == MOVED
+    return False
 
 
 def _is_intact(home: Home) -> bool:

@@ -10,7 +10,7 @@ from shared.errors import Code, Refusal
 from shared.home import Home
 from shared.store import copies
 from shared.store.copies import TableSummary
-from shared.store.schema import MOVED, Schema
+from shared.store.schema import MOVED, Schema, stored_version
 from shared.store.store import require_psycopg
 from shared.variables import DATABASE_URL
 
@@ -39,6 +39,8 @@ def move(home: Home) -> Moved:
             source = stack.enter_context(copies.connect(home.database))
             # Held to the end, so that no gateway adds what the copy would miss.
             source.execute("BEGIN IMMEDIATE")
+            if stored_version(source) == MOVED:
+                raise Refusal(Code.COPY_FAILED, f"{home.database} has been copied already.")
             Schema().migrate(source)
             with loading.loaded(home, source) as tables:
                 backups.take(home, backup)

@@ -4,22 +4,24 @@ import sqlite3
 from contextlib import ExitStack
 from pathlib import Path
 
+import anyio
 from msgspec import Struct
 
 from gateway.upkeep import decisions
-from shared import approvals, audit, backups, clock, ids, locks, restores, workers
+from shared import approvals, audit, backups, clock, ids, limits, locks, restores, workers
 from shared.act import Act
-from shared.clock import Instant
+from shared.clock import SECOND, Instant
 from shared.config import ConfigFile
 from shared.errors import Code, Refusal
 from shared.home import Home
-from shared.store import Tx, copies, open_store
+from shared.store import Store, Tx, copies, open_store
 from shared.store.embedded import is_damaged
 from shared.store.schema import MOVED, Schema, stored_version
 from shared.tasks import lifecycle, occurrences, rows, runs
 from shared.tasks.endings import Ending, Outcome, Report
 from shared.workers import Site
 
+_NEXT_BEAT_WITHIN = workers.HEARTBEAT + 2 * limits.LOOK_SECONDS * SECOND
 _UNKNOWN = Ending(
     Outcome.UNKNOWN,
     Report(error_code="restored", error="It was running when the backup was taken, so its outcome is unknown."),
@@ -58,7 +60,20 @@ def restore(home: Home, backup: Path) -> Restored:
 async def adopt(home: Home) -> Restored:
     """Make safe a shared database that PostgreSQL's own tools have put back."""
     async with open_store(home) as store:
+        if locks.is_held(home.worker_lock) or await _has_a_worker(store):
+            raise Refusal(Code.STORE_IN_USE, "Stop the worker on every machine, then try again.")
         return await store.write(_distrust, _site(home))
+
+
+async def _has_a_worker(store: Store) -> bool:
+    """A dump has the leases of the workers that ran at the time. Only a heartbeat from now on shows that one lives."""
+    asked_at = None
+    while True:
+        live = await store.read(lambda tx: workers.live(tx, store.now()))
+        last_beat, asked_at = max((worker.seen_at for worker in live), default=0), asked_at or store.now()
+        if last_beat > asked_at or last_beat + _NEXT_BEAT_WITHIN < store.now():
+            return last_beat > asked_at
+        await anyio.sleep(0.25)
 
 
 def _site(home: Home) -> Site:
@@ -78,8 +93,6 @@ def _make_safe(draft: Path, site: Site) -> Restored:
 
 def _distrust(tx: Tx, site: Site, now: Instant) -> Restored:
     """Whatever was about to happen when the backup was taken may have happened since."""
-    if workers.live(tx, now):
-        raise Refusal(Code.STORE_IN_USE, "Stop the worker on every machine, then try again.")
     act = Act(now=now, actor="cli:restore", trace_id=ids.ordered_id())
     interrupted = runs.RUNS.all(tx, "WHERE ended_at IS NULL")
     for run in interrupted:
@@ -96,6 +109,7 @@ def _distrust(tx: Tx, site: Site, now: Instant) -> Restored:
         "UPDATE tasks SET authorized_digest = NULL WHERE status = 'error' AND authorized_digest IS NOT NULL"
     )
     tx.execute("DELETE FROM workers")
+    tx.execute("DELETE FROM leases")
     restores.note(tx, now)
     audit.ENTRIES.insert(
         tx, audit.Entry(ids.ordered_id(), now, act.trace_id, "", "cli", "restore", "operator", audit.OK)

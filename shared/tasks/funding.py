@@ -108,7 +108,7 @@ def require_possible(tx: Tx, task: Task) -> None:
 def require_within(over: list[Cap], nanodollars: int) -> None:
     for cap in over:
         if nanodollars > cap.limit:
-            raise Refusal(Code.BUDGET_DENIED, f"budget_usd: lower it. {cap.name} is less.")
+            raise Refusal(Code.BUDGET_DENIED, f"budget_usd: {cap.name} could never cover it, so lower it.")
 
 
 def project_of(spec: Spec) -> str:

@@ -28,6 +28,8 @@ class TaskState(Struct, kw_only=True):
     next_run_at: datetime | None
     cancellation_requested: bool
     revises_task_id: str | None
+    # On a shared database: the machine or the label whose worker takes it.
+    runs_on: str | None
     worker_running: bool
     next: str
 
@@ -49,6 +51,7 @@ class TaskState(Struct, kw_only=True):
             next_run_at=to_datetime(task.parked_until),
             cancellation_requested=task.cancel_requested_at is not None,
             revises_task_id=task.revises_task_id,
+            runs_on=task.runs_on or None,
             worker_running=worker_running,
             next=_next(task, worker_running),
             **more,

@@ -32,6 +32,7 @@ def test_a_url_without_the_extra_names_what_to_install(solar):
         (lambda url: url.replace(PASSWORD, f"{PASSWORD}-wrong"), "user and password"),
         (lambda url: f"{url}_{PASSWORD}", "no such database"),
         (lambda url: url.replace("@", f"@%2F{PASSWORD}"), "cannot be reached"),
+        (lambda url: url.replace("@", "@x@"), "percent-encoded"),
         (lambda url: url.replace("@", "%zz@"), "percent-encoded"),
         (lambda url: url.removeprefix("postgresql"), "percent-encoded"),
     ],
@@ -88,10 +89,20 @@ def test_a_copy_has_all_of_the_store_and_its_tasks_run_from_there_alone(solar, u
     assert (tables["tasks"]["rows"], tables["spend_events"]["totals"]["cost"]) == (2, 1_500_000_000)
     assert picture(client := solar.mcp()) == before
     assert used.execute("task.list")["error"]["code"] == "store_moved"
-    assert "store_moved" in solar.cli("copy-store").stderr
+    assert "copied already" in solar.cli("copy-store").stderr
     solar.worker()
     assert client.wait(before[0][0])["status"] == "completed"
     assert (solar.workspace / "ran").read_text() == "once\n"
+
+
+@on_postgresql
+def test_a_home_that_has_had_a_url_never_falls_back_on_its_old_file(solar, used, url):
+    solar.environment["SOLAR_DATABASE_URL"] = url
+    solar.data("status")
+    del solar.environment["SOLAR_DATABASE_URL"]
+    assert "store_moved" in solar.cli("task", "list").stderr
+    solar.home.joinpath("machine").unlink()
+    assert solar.data("task", "list")["count"] == 2
 
 
 @on_postgresql
@@ -99,6 +110,7 @@ def test_the_way_back_is_a_restore(solar, used, url):
     before = picture(used)
     backup = solar.share(url).data("copy-store")["backup"]
     solar.home.joinpath("secrets", "installation.env").unlink()
+    solar.home.joinpath("machine").unlink()
     assert solar.data("restore", backup)["consents_voided"] == 1
     assert picture(used)[1:] == before[1:]
 
@@ -127,8 +139,14 @@ def test_a_dump_that_is_loaded_again_runs_nothing_until_a_person_has_looked(mach
     task, dump = client.authorized(), solar.root / "dump"
     assert "pg_dump" in solar.cli("backup").stderr
     assert "pg_restore" in solar.cli("restore", dump).stderr
-    for program, *options in (("pg_dump", "-Fc", "--schema=solar", "-f"), ("pg_restore", "--clean")):
-        subprocess.run([postgres.programs() / program, "-d", url, *options, dump], env={}, check=True)
+    worker = machines("lease_seconds = 3600").worker()
+    subprocess.run(
+        [postgres.programs() / "pg_dump", "-d", url, "-Fc", "--schema=solar", "-f", dump], env={}, check=True
+    )
+    assert "store_in_use" in solar.cli("restore", "--loaded").stderr
+    worker.terminate()
+    worker.wait()
+    subprocess.run([postgres.programs() / "pg_restore", "-d", url, "--clean", dump], env={}, check=True)
     assert solar.data("restore", "--loaded")["consents_voided"] == 1
     status = client.view(task, "status")
     assert (status["blocked_by"], status["awaiting_approval"]) == ("paused", True)

@@ -370,7 +370,7 @@ def test_a_review_of_uncommitted_work_shows_no_filtered_file_in_plain_and_lists_
     assert body == "mmfrperg\n"
     assert heading.splitlines()[3:] == [
         "The diff is empty.",
-        "HEAD is still there.",
+        "HEAD has not moved since.",
         "Left out or made inert: .claude, locales/fr/auth.json, nested (nested repository), "
         "vault/new (needs a git filter), vault/touched (needs a git filter)",
     ]

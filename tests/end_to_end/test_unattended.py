@@ -32,7 +32,18 @@ def test_cron_and_a_bare_time_are_in_the_users_own_zone(solar):
     # Madrid's clocks skip this time, which must not make it early.
     in_madrid = ("--run-at", "2040-03-25 02:30", "--scheduled-timezone", "Europe/Madrid")
     assert solar.data("task", "schedule", task["task_id"], *in_madrid)["schedule"]["run_at"] == "2040-03-25T01:30:00Z"
+    assert solar.data(*create, *in_madrid)["schedule"]["run_at"] == "2040-03-25T01:30:00Z"
     assert "a date and a time" in solar.cli(*create, "--run-at", "18:00").stderr
+
+
+def test_an_empty_option_makes_no_task_due_sooner_or_freer(solar):
+    create = ("task", "create", "true", "--provider", "shell")
+    for option in ("--run-at", "--review", "--write"):
+        assert "it is empty" in solar.cli(*create, option, "").stderr
+    task = solar.data(*create, "--cron", "0 3 * * 0")
+    assert "To remove a schedule, give clear" in solar.cli("task", "schedule", task["task_id"], "--cron", "").stderr
+    hourly = solar.data("task", "schedule", task["task_id"], "--cron", "", "--recurring-min-interval", "3600")
+    assert hourly["schedule"]["summary"] == "every 3,600 s"
 
 
 def test_a_result_reaches_its_dependent_as_a_file_and_never_as_a_command(solar):

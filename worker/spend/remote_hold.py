@@ -55,7 +55,8 @@ class RemoteHold:
                 verdict = await self._ask(exchange, wish)
         except Refusal as refusal:
             if refusal.code is Code.BUDGET_DENIED:
-                raise Refusal(Code.BUDGET_DENIED, "budget_usd: lower it. One of the ledger's limits is less.") from None
+                hint = "budget_usd: One of the ledger's limits could never cover it, so lower it."
+                raise Refusal(Code.BUDGET_DENIED, hint) from None
             code = str(refusal.code) if refusal.code in _SHUT_OUT else UNREACHABLE
             raise self._not_now(code, f"{self._remote.ledger.url}: {refusal}") from None
         if verdict.stop is not None:

@@ -30,7 +30,9 @@ class Stage:
 
     async def prepare(self) -> None:
         if not Path(self.folder).is_dir():
-            raise Failure("folder_invalid", f"{self.folder} is gone.")
+            raise Failure(
+                "folder_invalid", f"There is no folder {self.folder} on {self.home.machine or 'this machine'}."
+            )
         if self.spec.profile is Profile.SCOPED_WRITE:
             self.allow_writing(self.spec.scopes)
         else:

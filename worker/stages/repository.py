@@ -69,7 +69,7 @@ class RepositoryReview(Stage):
                 self.heading.append("The diff is empty.")
         head = await git.commit_of("HEAD")
         self.heading.append(
-            "HEAD is still there."
+            "HEAD has not moved since."
             if head == (review.snapshot_of or review.commit)
             else f"HEAD is elsewhere, at {head}."
         )

@@ -125,7 +125,7 @@ def create(tx: Tx, args: Prepared[Create, Settings], call: Call) -> Created:
     queueing = {"queued": task.status is Status.QUEUED, "queue_refused": refused and str(refused.code)}
     created = Created.of(task, call, schedule=ScheduleView.of(task, call.now), **queueing)
     if refused:
-        created.next = f"{refused.hint} {created.next}"
+        created.next = f"{refused.hint} Then call task.approve to queue it."
     return created
 
 

@@ -3,7 +3,9 @@
 No text from psycopg is ever passed on: a mistyped URL has parts of its password in the host's or the database's name.
 """
 
+import re
 import time
+from contextlib import suppress
 from typing import Any
 
 import psycopg
@@ -40,11 +42,14 @@ _SETTINGS = """
     SELECT set_config('synchronous_commit', 'on', FALSE) WHERE current_setting('synchronous_commit') = 'off'
 """
 
+# A bare @ or / in a password ends it early, and libpq would take the rest for the host.
+_STRAY_AT = re.compile(r"\w+://[^?]*[@/][^?]*@")
 _CAUSES = {
     "password": "PostgreSQL did not accept the user and password.",
-    "does not exist": "PostgreSQL has no such database or user.",
     "pg_hba.conf": "PostgreSQL's pg_hba.conf does not let this machine in.",
+    "root certificate file": "There is no root certificate to check PostgreSQL's by. Name one with sslrootcert=.",
     "certificate": "PostgreSQL's certificate was not accepted.",
+    "does not exist": "PostgreSQL has no such database or user.",
     "too many": "PostgreSQL has no connection to spare.",
     "connection slots": "PostgreSQL has no connection to spare.",
 }
@@ -61,11 +66,7 @@ class Server:
 
     def __init__(self, home: Home) -> None:
         assert home.database_url is not None
-        try:
-            given = conninfo_to_dict(home.database_url)
-        except (psycopg.Error, UnicodeError):
-            hint = f"{DATABASE_URL}: expected postgresql://USER:PASSWORD@HOST/DATABASE, with each part percent-encoded."
-            raise Refusal(Code.CONFIG_INVALID, hint) from None
+        given = _parsed(home.database_url)
         self.parameters: dict[str, Any] = _DEFAULTS | given | {"client_encoding": "UTF8", "autocommit": True}
         self.machine = home.machine
         self.schema = Schema()
@@ -99,6 +100,14 @@ class Server:
         if is_patient := self._has_answered and now - first < PATIENCE_SECONDS:
             time.sleep(_RECONNECT_SECONDS)
         return is_patient
+
+
+def _parsed(url: str) -> dict[str, Any]:
+    if not _STRAY_AT.match(url):
+        with suppress(psycopg.Error, UnicodeError):
+            return conninfo_to_dict(url)
+    hint = f"{DATABASE_URL}: expected postgresql://USER:PASSWORD@HOST/DATABASE, with each part percent-encoded."
+    raise Refusal(Code.CONFIG_INVALID, hint)
 
 
 def explain(error: Exception) -> Exception:
