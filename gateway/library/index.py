@@ -23,6 +23,8 @@ CREATE TABLE IF NOT EXISTS files (
 CREATE VIRTUAL TABLE IF NOT EXISTS summaries USING fts5(name, description, tokenize = '{words.TOKENIZER}');
 CREATE VIRTUAL TABLE IF NOT EXISTS texts USING fts5(text, tokenize = '{words.TOKENIZER}')
 """
+# Texts are long, and fill larger pages with less splitting.
+_PAGE_BYTES = 16_384
 _NAME_WEIGHT = 2.0
 _TEXT_WEIGHT = 0.25
 # A word that is in more texts than this says little about any of them, and scoring them all is most of a search's time.
@@ -48,7 +50,7 @@ class Index:
     def update(self, sources: dict[str, Source]) -> None:
         """Read what is new or has changed, and forget what is gone."""
         if self._version is None:
-            self._connection.executescript(f"BEGIN IMMEDIATE; {_SCHEMA}; COMMIT")
+            self._connection.executescript(f"PRAGMA page_size = {_PAGE_BYTES}; BEGIN IMMEDIATE; {_SCHEMA}; COMMIT")
         settled_before = time.time_ns() - _SETTLING_NANOSECONDS
         stamps = {source.id: _stamp(source) for source in sources.values()}
         if stamps == dict(self._connection.execute("SELECT id, stamp FROM files")):

@@ -73,6 +73,7 @@ def _at_scale(goals: Goals) -> None:
         ("30 days by day", execute("get_costs", month | {"group_by": "day"}), 5, 3),
         ("30 days by team", execute("get_costs", month | {"group_by": "tag:team"}), 5, 3),
         ("30 days by task", execute("get_costs", month | {"group_by": "tag:task"}), 1, 3),
+        ("30 days' unit economics", execute("get_unit_economics", month), 1, 3),
     ]
     with ExitStack() as stack:
         sides = [stack.enter_context(history.used(events)) for events in (history.MILLION, history.MILLION // 10)]
