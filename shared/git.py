@@ -112,6 +112,7 @@ class Git:
                 shutil.copy2(self.git_dir / "index", f"{folder}/index")
             # First what is gone, since a folder or a link may now stand in its place or above it.
             gone = await git.names("diff-files", "-z", "--name-only", "--diff-filter=D", "--ignore-submodules=all")
+            gone += await git.names("ls-files", "-z", "--deleted")  # Only this one sees past a loop of links.
             await git.run("update-index", "--force-remove", "-z", "--stdin", stdin=_joined(filter(wanted, gone)))
             # Not `git add`, which would run git inside any nested repository, under that one's settings.
             listed = await git.names("ls-files", "-z", "--cached", "--others", "--exclude-standard")
