@@ -110,16 +110,14 @@ class Git:
             # A copy knows which files are unchanged, and which a sparse checkout left out.
             with suppress(FileNotFoundError):
                 shutil.copy2(self.git_dir / "index", f"{folder}/index")
-            # First what is gone, since a folder or a link may now stand in its place or above it.
-            gone = await git.names("diff-files", "-z", "--name-only", "--diff-filter=D", "--ignore-submodules=all")
-            gone += await git.names("ls-files", "-z", "--deleted")  # Only this one sees past a loop of links.
-            await git.run("update-index", "--force-remove", "-z", "--stdin", stdin=_joined(filter(wanted, gone)))
+            await git._forget_displaced(wanted)
             # Not `git add`, which would run git inside any nested repository, under that one's settings.
             listed = await git.names("ls-files", "-z", "--cached", "--others", "--exclude-standard")
-            filtered = await git._filtered(listed)
+            filtered = await git.filtered(listed)
             passed_over = {path for path in listed if path in filtered or path.endswith("/") or not wanted(path)}
             options = ("--add", "--remove", "--replace", "--ignore-skip-worktree-entries", "-z", "--stdin")
             await git.run("update-index", *options, stdin=_joined(path for path in listed if path not in passed_over))
+            await git._take_our_side(passed_over)
             return Snapshot(await git.text("write-tree"), sorted(passed_over.intersection(await git.uncommitted())))
 
     async def uncommitted(self) -> list[str]:
@@ -133,7 +131,31 @@ class Git:
         made = await self.run("commit-tree", "--no-gpg-sign", "-p", parent, tree, stdin=f"{message}\n".encode())
         return made.decode().strip()
 
-    async def _filtered(self, paths: list[str]) -> set[str]:
+    async def _forget_displaced(self, wanted: Callable[[str], bool]) -> None:
+        """Take out of the index what is gone, since a folder or a link may now stand in its place or above it."""
+        gone = await self.names("diff-files", "-z", "--name-only", "--diff-filter=D", "--ignore-submodules=all")
+        await self._forget(filter(wanted, gone))
+        # That leaves submodules, what a sparse checkout lacks, and what a repository or a loop of links has displaced.
+        if in_the_way := tuple(f"{path.rstrip('/')}/" for path in await self.names("ls-files", "-z", "--killed")):
+            displaced = (path for path in await self.names("ls-files", "-z") if f"{path}/".startswith(in_the_way))
+            await self._forget(filter(wanted, displaced))
+
+    async def _forget(self, paths: Iterable[str]) -> None:
+        if listed := _joined(paths):
+            await self.run("update-index", "--force-remove", "-z", "--stdin", stdin=listed)
+
+    async def _take_our_side(self, paths: set[str]) -> None:
+        """Of any merge conflict in these, which no tree could hold."""
+        entries = []
+        for entry in await self.names("ls-files", "-z", "--unmerged") if paths else ():
+            facts, _, path = entry.partition("\t")
+            mode, object_id, stage = facts.split()
+            if path in paths:
+                entries.append((stage == "2", f"{mode if stage == '2' else 0} {object_id}\t{path}"))
+        if entries:
+            await self.run("update-index", "-z", "--index-info", stdin=_joined(line for _, line in sorted(entries)))
+
+    async def filtered(self, paths: list[str]) -> set[str]:
         """The files that git would clean. Stored without that, an encrypted one would be in plain text."""
         if not self._cleaners:
             return set()

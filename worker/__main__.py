@@ -1,45 +1,11 @@
 """`python -I -m worker`: how the `solar` command starts the worker. It is not meant to be typed."""
 
-import argparse
-import logging
+import signal
 import sys
 
-import msgspec
-import uvloop
+# Until the worker handles it, Ctrl-C ends it with no traceback. Any crash is safe, and there is no run to drain yet.
+signal.signal(signal.SIGINT, signal.SIG_DFL)
 
-from shared.errors import Refusal
-from shared.home import Home
-from worker import foreground, supervisor, trials
-from worker.duties import recovery
-from worker.failure import innermost
+from worker.main import main  # noqa: E402
 
-
-def main() -> int:
-    parser = argparse.ArgumentParser()
-    parser.add_argument("mode", choices=("serve", "foreground", "recover", "try"))
-    parser.add_argument("--drain-seconds", type=float, default=0)
-    parser.add_argument("--echo", action="store_true")
-    options = parser.parse_args()
-    level = logging.INFO if options.mode == "serve" else logging.WARNING
-    logging.basicConfig(level=level, format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
-    home = Home.locate()
-    status = 0
-    try:
-        if options.mode == "serve":
-            uvloop.run(supervisor.serve(home, options.drain_seconds))
-        elif options.mode == "foreground":
-            uvloop.run(foreground.run(home, options.echo))
-        elif options.mode == "try":
-            sys.stdout.buffer.write(msgspec.json.encode(uvloop.run(trials.try_all(home))))
-        else:
-            uvloop.run(recovery.run_alone(home))
-    except* Refusal as group:
-        refusal = innermost(group)
-        assert isinstance(refusal, Refusal)
-        print(f"Error: {refusal}", file=sys.stderr)
-        status = refusal.code.exit_status
-    return status
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+sys.exit(main())

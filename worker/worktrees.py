@@ -19,6 +19,7 @@ from shared.tasks.model import Task
 from worker.failure import Failure
 
 _SUMMARY_FILES = 20
+_IGNORED = ("--others", "--ignored", "--exclude-standard", "--directory", "--no-empty-directory")
 
 
 class Worktree:
@@ -54,7 +55,7 @@ class Worktree:
         if afresh:
             await self._drop_merged()
             await self._take_next_name()
-        elif await self._is_checked_out():
+        elif await self._is_in_use():
             # A commit to it would change what the user has in front of them.
             origin = self.branch
             await self._take_next_name()
@@ -81,10 +82,10 @@ class Worktree:
         summary = await git.text(*PLAIN_DIFF, "--stat=100", f"--stat-count={_SUMMARY_FILES}", base, commit)
         if stranded := await self._stranded(git, snapshot):
             summary = f"{summary}\nNot committed, and only in {self.path}:\n{stranded}".removeprefix("\n")
-        if ignored := await git.names("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"):
+        if ignored := await git.names("ls-files", "-z", *_IGNORED):
             heading = f"Ignored by git, and only in {self.path} until the task runs again or is archived:"
             summary = f"{summary}\n{heading}\n{_indented(ignored)}".removeprefix("\n")
-        return Changes(self.branch, str(self.path), base, commit, summary or "No changes.")
+        return Changes(self.branch, str(self.path), base, commit, text.visible(summary) or "No changes.")
 
     async def remove(self) -> None:
         """Remove the worktree, and each branch that HEAD has all of."""
@@ -94,10 +95,11 @@ class Worktree:
     async def _take_next_name(self) -> None:
         self.branch = branch_name(self._task.id, max(await self._numbers(), default=0) + 1)
 
-    async def _is_checked_out(self) -> bool:
-        """By the user. Git still lists a worktree of ours whose folder was removed by hand."""
-        folder = await self.repository.text("for-each-ref", "--format=%(worktreepath)", self._ref)
-        return folder not in ("", str(self.path))
+    async def _is_in_use(self) -> bool:
+        """Git refuses to move a branch that is checked out or being rebased, even to where it is."""
+        if await self.repository.commit_of(self._ref) is None:
+            return False
+        return await self.repository.find("branch", "--force", "--no-track", self.branch, self._ref) is None
 
     async def _drop_merged(self) -> None:
         for number in await self._numbers("--merged=HEAD"):
@@ -174,7 +176,7 @@ class Worktree:
 
 
 def _indented(lines: list[str]) -> str:
-    return text.storable("\n".join(f" {line}" for line in text.first_of(lines, _SUMMARY_FILES)))
+    return text.storable("\n".join(f" {text.on_one_line(line)}" for line in text.first_of(lines, _SUMMARY_FILES)))
 
 
 def branch_name(task_id: str, number: int = 1) -> str:

@@ -7,6 +7,7 @@ from itertools import takewhile
 from msgspec import Struct
 
 from gateway.actions.mandates import Mandate
+from gateway.actions.skills import Skill
 from gateway.actions.terms import LOOKING, Terms
 from shared import clock, ids, outbox, restores
 from shared.clock import DAY, SECOND, Instant
@@ -81,10 +82,10 @@ def usage(tx: Tx, workspace: str, mandate: str, now: Instant) -> Usage:
     )
 
 
-def first_workspace(tx: Tx, skill: str) -> str | None:
-    """Where a skill first ran."""
-    run = _RUNS.first(tx, "WHERE skill = ? ORDER BY id", skill)
-    return run.workspace if run else None
+def belongs_elsewhere(tx: Tx, name: str, skill: Skill, workspace: str) -> bool:
+    """Any folder can hold a mandate, and a script at a relative path. So a skill that names none keeps to its first."""
+    first = None if skill.workspace else _RUNS.first(tx, "WHERE skill = ? ORDER BY id", name)
+    return first is not None and first.workspace != workspace
 
 
 def obstacle(tx: Tx, mandate: Mandate, used: Usage, now: Instant, action: str | None = None) -> str | None:

@@ -49,6 +49,10 @@ def registered(path: Path, workspace: str) -> dict[str, Skill]:
     return {name: skill for name, skill in skills.items() if not skill.workspace or Path(workspace) in skill.workspaces}
 
 
+def elsewhere_in_words(path: Path) -> str:
+    return f"first ran in another workspace. To use it here, give this one as its workspace in {path}."
+
+
 def _skill(entry: object, place: str) -> Skill:
     try:
         return msgspec.convert(entry, Skill)

@@ -41,6 +41,7 @@ def backup(path: str | None) -> None:
     def act(home: Home) -> BackedUp:
         if home.is_shared:
             raise Refusal(Code.BACKUP_FAILED, "The store is in PostgreSQL. Back it up with `pg_dump --schema=solar`.")
+        home.make()  # It refuses a file that PostgreSQL has taken the place of.
         if not home.has_embedded_data:
             raise Refusal(Code.BACKUP_FAILED, f"There is nothing in {home.root} to back up yet.")
         target = Path(path or home.backups)

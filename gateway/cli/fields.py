@@ -21,6 +21,7 @@ _TITLE_CHARS = 80
 # Far more than the limit on instructions, which then gets to word the refusal.
 _STDIN_CHARS = 1 << 20
 
+_EMPTY = "it is empty. Give it a value, or leave it out."
 OPERATION_ID = click.Option(["--operation-id"], metavar="UUID", help="A UUIDv7 that makes this safe to repeat.")
 
 
@@ -43,8 +44,12 @@ def options_for(arguments: type, *, without: Container[str] = ()) -> list[click.
     return [_option(name, field) for name, field in schema_of(arguments)["properties"].items() if name not in without]
 
 
+def _flag(name: str) -> str:
+    return "--" + name.rstrip("_").replace("_", "-")
+
+
 def _option(name: str, field: dict[str, Any]) -> click.Option:
-    flag = "--" + name.rstrip("_").replace("_", "-")
+    flag = _flag(name)
     if field.get("type") == "boolean":
         # What has a default of its own is a command. Anything else is a setting, which can be switched off again.
         flags = flag if "default" in field else f"{flag}/--no-{flag[2:]}"
@@ -68,6 +73,8 @@ def _split(context: click.Context, option: click.Parameter, values: tuple[str, .
     """A list may be given with commas, by repeating its option, or as JSON."""
     if len(values) == 1 and values[0].startswith("["):
         return values[0]
+    if len(values) > 1 and "" in values:
+        raise click.BadParameter(_EMPTY)
     return [word for value in values for word in value.replace(",", " ").split()] if values else None
 
 
@@ -94,7 +101,7 @@ def schedule_arguments(given: dict[str, Any]) -> dict[str, Any]:
         try:
             moment = datetime.fromisoformat(given[name])
         except ValueError:
-            hint = "--" + name.replace("_", "-")
+            hint = _flag(name)
             raise click.BadParameter("give a date and a time, such as '2027-01-31 18:00'.", param_hint=hint) from None
         if moment.tzinfo is None:
             zone = zone_named(given.get("scheduled_timezone"))
@@ -135,7 +142,7 @@ def task_options(arguments: type, *, without: Container[str] = ()) -> list[click
 def _not_empty(context: click.Context, option: click.Parameter, value: str | tuple[str, ...] | None) -> object:
     """As from a variable that is not set. To pass over it would run the task sooner, or with more access."""
     if "" in (value if isinstance(value, tuple) else (value,)):
-        raise click.BadParameter("it is empty. Give it a value, or leave it out.")
+        raise click.BadParameter(_EMPTY)
     return value
 
 
@@ -169,6 +176,9 @@ def new_task(given: dict[str, Any], text: str | None) -> dict[str, Any]:
     """`task_arguments`, with the instructions from TEXT, and a title from their first line."""
     if (text is None) == (given.get("instructions") is None):
         raise click.UsageError("Give the instructions once: as TEXT, or as - to read them from standard input.")
+    # Only a revision has inherited values, which an empty option can clear.
+    if not given.get("revises_task_id") and (empty := [name for name, value in given.items() if value in ("", [])]):
+        raise click.BadParameter(_EMPTY, param_hint=_flag(empty[0]))
     given = task_arguments(given if text is None else given | {"instructions": text})
     first_line = " ".join(given["instructions"].strip().partition("\n")[0].split())
     title = "".join(filter(str.isprintable, first_line)).strip() or "Untitled"

@@ -55,6 +55,11 @@ class Command(click.Command):
         super().__init__(*arguments, **settings)
         self.params += _common()
 
+    def invoke(self, ctx: click.Context) -> Any:
+        if wants_csv() and self.name != "costs" and not isinstance(self, click.Group):
+            raise click.UsageError("Only `costs` prints CSV. For anything else, use --json.", ctx)
+        return super().invoke(ctx)
+
 
 class Group(Command, click.Group):
     command_class = Command

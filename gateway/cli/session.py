@@ -85,13 +85,10 @@ def in_session(body: Callable[Concatenate[Session, P], Awaitable[None]]) -> Call
 
     @functools.wraps(body)
     def callback(*arguments: P.args, **keywords: P.kwargs) -> None:
-        name = click.get_current_context().command.name
-        if options.wants_csv() and name != "costs":
-            raise click.UsageError("Only `costs` prints CSV. For anything else, use --json.")
         try:
             home = Home.locate()
             # A mistake in the settings is reported at once, but never stands between a person and stopping a task.
-            if name != "cancel":
+            if click.get_current_context().command.name != "cancel":
                 ConfigFile(home.config).current()
             sys.exit(options.run_async(run(home, caller_for("cli"), *arguments, **keywords)))
         except Refusal as refusal:

@@ -32,7 +32,7 @@ class _Frame(msgspec.Struct):
 _decode_frame = msgspec.json.Decoder(_Frame).decode
 _TOO_DEEP = f"The message is nested more than {limits.REQUEST_DEPTH} deep."
 # The id of a line that cannot be parsed whole. Some clients put it before the parameters, and some after them.
-_ID = rb'\s*"id"\s*:\s*(0|[1-9]\d{0,17}|"[\w.:-]*")\s*'
+_ID = rb'\s*"id"\s*:\s*(0|-?[1-9]\d{0,17}|"[ !#-\[\]-~]*")\s*'
 _MEMBER = rb'\s*"\w+"\s*:\s*"[\w./]*"\s*'
 _LEADING_ID = re.compile(rb"\s*\{(?:%s,){0,2}%s," % (_MEMBER, _ID))
 _TRAILING_ID = re.compile(rb",%s(?:,%s){0,2}\}\s*\Z" % (_ID, _MEMBER))

@@ -117,10 +117,8 @@ def run(tx: Tx, args: Prepared[Run, Grounds], call: Call) -> Plan:
     solar://delegations lists the skills and how their mandates stand. It takes no other arguments, and up to 600 s.
     """
     action, mandate, workspace = args.given.action, args.found.mandate, call.caller.workspace
-    # Any folder can hold a mandate of that name, and a script at the command's relative path.
-    if not args.found.skill.workspaces and history.first_workspace(tx, args.given.skill) not in (None, workspace):
-        hint = f"This skill first ran in another workspace. To use it here, list this one in {call.home.action_skills}."
-        raise Refusal(Code.MANDATE_DENIED, hint)
+    if history.belongs_elsewhere(tx, args.given.skill, args.found.skill, workspace):
+        raise Refusal(Code.MANDATE_DENIED, f"This skill {skills.elsewhere_in_words(call.home.action_skills)}")
     used = history.usage(tx, workspace, mandate.name, call.now)
     if obstacle := history.obstacle(tx, mandate, used, call.now, action):
         raise Refusal(Code.MANDATE_DENIED, f"{mandate.file}: {obstacle}")

@@ -47,7 +47,7 @@ class Delegations(Struct):
     readable: bool = True
     mandates: list[Standing] = []
     skills: list[SkillItem] = []
-    # Why the folder, or the list of skills, could not be read.
+    # Why the folder or the list of skills could not be read, or a skill does not work here.
     problems: list[str] = []
 
 
@@ -64,6 +64,11 @@ def list_mandates(tx: Tx, args: Arguments, call: Call) -> Delegations:
     try:
         found = skills.registered(call.home.action_skills, call.caller.workspace)
         listing.skills = [SkillItem(name, it.actions, it.mandate, it.description) for name, it in found.items()]
+        listing.problems += [
+            f"The skill {name} {skills.elsewhere_in_words(call.home.action_skills)}"
+            for name, it in found.items()
+            if history.belongs_elsewhere(tx, name, it, call.caller.workspace)
+        ]
     except Refusal as refusal:
         listing.problems.append(refusal.hint)
     return listing

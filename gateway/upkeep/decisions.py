@@ -4,20 +4,25 @@ from pathlib import Path
 
 from shared.spend.projects import DEFAULT_ID
 from shared.store import Tx, copies
-from shared.store.schema import VERSION
 
-_TABLES = ("projects", "spend_rules", "prices", "api_keys", "members", "logins", "invitations", "spend_changes")
+_TABLES = (
+    *("projects", "spend_rules", "prices", "spend_changes", "pool_policies", "action_runs"),
+    *("api_keys", "members", "logins", "invitations"),
+)
+# A run that the backup lacks comes without its totals, since its calls are lost.
 _STOPPED_RUNS = """
-    UPDATE main.agent_runs AS run SET stopped_at = known.stopped_at, stopped_by = known.stopped_by
-    FROM later.agent_runs AS known
-    WHERE (known.project_id, known.id) = (run.project_id, run.id) AND known.stopped_at IS NOT NULL"""
+    INSERT INTO main.agent_runs
+    SELECT project_id, id, given_id, name, search_text, parent_id, started_at, last_seen_at, 0, 0, 0, 0, 0,
+           stopped_at, stopped_by
+    FROM later.agent_runs WHERE stopped_at IS NOT NULL
+    ON CONFLICT (project_id, id) DO UPDATE SET stopped_at = excluded.stopped_at, stopped_by = excluded.stopped_by"""
 
 
 def carry_over(later: Path, backup: Path) -> bool:
-    """Give the backup the limits, prices and access of `later`, if that is what became of it. It blocks."""
+    """Give the backup the limits, stops, prices and access of `later`, if that is what became of it. It blocks."""
     with copies.connect(backup) as connection:
         (tx := Tx(connection)).execute("ATTACH ? AS later", str(later))
-        if tx.value("PRAGMA later.user_version") != VERSION or not _has_followed(tx):
+        if not (_have_one_schema(tx) and _has_followed(tx)):
             return False
         tx.execute("BEGIN")
         for table in _TABLES:
@@ -26,6 +31,11 @@ def carry_over(later: Path, backup: Path) -> bool:
         tx.execute(_STOPPED_RUNS)
         tx.execute("COMMIT")
     return True
+
+
+def _have_one_schema(tx: Tx) -> bool:
+    """A store that was moved to PostgreSQL no longer has a version to say so."""
+    return not tx.rows("SELECT name, sql FROM main.sqlite_schema EXCEPT SELECT name, sql FROM later.sqlite_schema")
 
 
 def _has_followed(tx: Tx) -> bool:

@@ -155,8 +155,11 @@ def _wanted(tx: Tx, task: Task, config: Config, unattended: bool) -> int:
 
 def batch_is_spent(tx: Tx, task: Task, config: Config) -> bool:
     """Each reviewer can pass its share by a call, and so leave nothing. A requeue is the owner's word to go on."""
-    batch = None if task.last_event is Event.REQUEUED else _batch_of(tx, task)
-    return batch is not None and _reviewers_cost(tx, batch) >= _whole(task, config, not task.is_authorized)
+    batch = _batch_of(tx, task)
+    if batch is None or _reviewers_cost(tx, batch) < _whole(task, config, not task.is_authorized):
+        return False
+    requeued = "WHERE task_id = ? AND row_version > ? AND event = ?"
+    return rows.EVENTS.first(tx, requeued, task.id, task.subtask_round or 0, Event.REQUEUED) is None
 
 
 def _whole(task: Task, config: Config, unattended: bool) -> int:

@@ -93,12 +93,15 @@ def test_a_restore_revives_no_key_and_lifts_no_limit_unless_the_store_is_another
     backup = solar.data("backup")["path"]
     solar.data("key", "revoke", key_id)
     solar.data("budget", "set", "1")
+    check = ["budget", "check", "--provider=ollama", "--model=m", "--estimated-input-tokens=1", "--agent-run-id=job"]
+    solar.data(*check)
+    solar.data("budget", "stop-run", "job")
 
     def restored():
         kept = solar.data("restore", backup)["kept_limits_and_keys"]
         return kept, solar.data("key", "list")["keys"][0]["is_live"], solar.data("budget")["budget_limit"]
 
-    assert restored() == (True, False, 1)
+    assert (restored(), solar.cli(*check).returncode) == ((True, False, 1), 4)
     assert solar.sql("PRAGMA foreign_key_check") == []
     (solar.home / "state.sqlite").unlink()
     solar.data("budget", "set", "2")

@@ -170,3 +170,9 @@ def test_deny_returns_the_task_to_draft(solar):
     task_id = solar.data("task", "create", "true", SHELL, "--queue")["task_id"]
     assert solar.at_terminal("deny", task_id[:8], answer="y")[0] == 0
     assert only_task(solar)["status"] == "draft"
+
+
+def test_csv_is_refused_where_there_is_none(solar):
+    for command in ("task list", "backup"):
+        done = solar.cli("--format=csv", *command.split())
+        assert (done.returncode, "Only `costs`" in done.stderr) == (2, True)

@@ -111,7 +111,8 @@ def test_the_way_back_is_a_restore(solar, used, url):
     backup = solar.share(url).data("copy-store")["backup"]
     solar.home.joinpath("secrets", "installation.env").unlink()
     solar.home.joinpath("machine").unlink()
-    assert solar.data("restore", backup)["consents_voided"] == 1
+    restored = solar.data("restore", backup)
+    assert (restored["consents_voided"], restored["kept_limits_and_keys"]) == (1, True)
     assert picture(used)[1:] == before[1:]
 
 

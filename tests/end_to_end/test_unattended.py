@@ -38,8 +38,8 @@ def test_cron_and_a_bare_time_are_in_the_users_own_zone(solar):
 
 def test_an_empty_option_makes_no_task_due_sooner_or_freer(solar):
     create = ("task", "create", "true", "--provider", "shell")
-    for option in ("--run-at", "--review", "--write"):
-        assert "it is empty" in solar.cli(*create, option, "").stderr
+    for option in ("--run-at", "--review", "--write", "--depends-on", "--budget-usd", "--depends-on=a --depends-on"):
+        assert "it is empty" in solar.cli(*create, *option.split(), "").stderr
     task = solar.data(*create, "--cron", "0 3 * * 0")
     assert "To remove a schedule, give clear" in solar.cli("task", "schedule", task["task_id"], "--cron", "").stderr
     hourly = solar.data("task", "schedule", task["task_id"], "--cron", "", "--recurring-min-interval", "3600")

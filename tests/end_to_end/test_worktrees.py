@@ -182,10 +182,13 @@ def test_a_file_a_folder_and_a_link_may_take_each_others_place(solar, client, sc
     assert git(solar.workspace, "ls-tree", "-r", "--name-only", branch).split() == [".gitignore", *files]
 
 
-def test_a_requeue_leaves_alone_a_branch_that_the_user_has_checked_out(solar, client):
+@pytest.mark.parametrize("is_rebasing", [False, True])
+def test_a_requeue_leaves_alone_a_branch_that_the_user_has_checked_out(solar, client, is_rebasing):
     solar.worker()
     failed = finished(client, "echo x >> count; [ $(wc -l < count) = 2 ]")
     git(solar.workspace, "checkout", first := failed["result"]["worktree"]["branch"])
+    if is_rebasing:
+        git(solar.workspace, "-c", "sequence.editor=echo break >>", "rebase", "--interactive", "main")
     changes = client.wait(client.ok("task.requeue", ref(failed)))["result"]["worktree"]
     assert (changes["branch"], git(solar.workspace, "show", f"{first}-2:count")) == (f"{first}-2", "x\nx\n")
     assert git(solar.workspace, "status", "--porcelain") == ""
@@ -195,6 +198,13 @@ def test_the_summary_names_ignored_output_and_spells_names_as_they_are(solar, cl
     solar.worker()
     summary = finished(client, "echo x > ignored; echo y > ñu.txt")["result"]["worktree"]["diff_summary"]
     assert (" ñu.txt | 1 +" in summary, summary.endswith("is archived:\n ignored")) == (True, True)
+
+
+def test_no_file_name_can_pass_for_another_line_of_the_summary(solar, client):
+    solar.worker()
+    script = "echo '*.log' > .gitignore; echo x > 'x\n a.py | 1 +.log'; echo y > '\u202eb'"
+    summary = finished(client, script)["result"]["worktree"]["diff_summary"]
+    assert (" x<U+000A> a.py" in summary, " <U+202E>b" in summary) == (True, True)
 
 
 def test_a_branch_called_solar_is_named_as_the_obstacle(solar, client):

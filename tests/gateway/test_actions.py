@@ -250,6 +250,7 @@ async def test_another_folder_cannot_bring_its_own_mandate_for_a_skill_that_has_
     await gateway.ok(RUN, SYNC)
     write_mandate(stranger.workspace)
     assert "first ran in another workspace" in await denial(stranger)
+    assert "first ran in another workspace" in (await read(stranger, "delegations"))["problems"][0]
     register(home.root, workspace=[str(gateway.workspace), str(stranger.workspace)])
     await stranger.ok(RUN, SYNC)
 

@@ -162,7 +162,8 @@ async def _parting(git: Git, base: str, commit: str) -> str:
 
 
 async def _snapshot(repository: Git, parent: str, home: Home) -> str:
-    paths_to_store = [repository.root / path for path in await repository.uncommitted() if _is_shown(path)]
+    changed = [*filter(_is_shown, await repository.uncommitted())]
+    paths_to_store = [repository.root / path for path in set(changed) - await repository.filtered(changed)]
     if len(paths_to_store) > REVIEW_FILES or await anyio.to_thread.run_sync(_size_of, paths_to_store) > REVIEW_BYTES:
         raise _invalid(f"working_tree: more than {REVIEW_SIZE} is uncommitted. Add what is no source to .gitignore.")
     home.snapshots.mkdir(exist_ok=True)
