@@ -1,6 +1,5 @@
 """Installations that have been in use for a month."""
 
-import os
 import random
 import shutil
 import sqlite3
@@ -44,11 +43,6 @@ def used(events: int) -> Iterator[dict[str, str]]:
     with scratch() as environment:
         store_of(environment).parent.mkdir()
         shutil.copyfile(_history(events), store_of(environment))
-        # Otherwise the large store alone may be read from the disk, as the system sees fit to drop its pages.
-        with store_of(environment).open("rb") as store:
-            os.fsync(store.fileno())
-            while store.read(1 << 24):
-                pass
         yield environment | {"SOLAR_WORKSPACE": str(_folder() / "workspace")}
 
 

@@ -1,10 +1,11 @@
 """The ledger over MCP: beside the stock echo, and at a million events beside a tenth of that."""
 
+import os
 import sqlite3
 import statistics
 import time
 from contextlib import ExitStack, closing
-from typing import Any
+from typing import Any, BinaryIO
 
 import msgspec
 
@@ -85,9 +86,21 @@ def _at_scale(goals: Goals) -> None:
             stack.enter_context(closing(sqlite3.connect(history.store_of(side), isolation_level=None)))
             for side in sides
         ]
-        turns = [[*map(_claim_milliseconds, stores)] for _ in range(101)]
-        ours, theirs = map(statistics.median, zip(*turns, strict=True))
-        goals.add("A claim with its hold, a million events", "ms", ours, "a tenth of that", theirs, 1.5)
+        # Left to itself, the system may drop the large store's pages and keep the small one's.
+        files = [stack.enter_context(history.store_of(side).open("rb")) for side in sides]
+        for file in files:
+            while file.read(1 << 24):
+                pass
+        for name, cold in (("A claim with its hold", []), ("The same from the disk", files)):
+            turns = [_claim_in_each(stores, cold) for _ in range(101)]
+            ours, theirs = map(statistics.median, zip(*turns, strict=True))
+            goals.add(f"{name}, a million events", "ms", ours, "a tenth of that", theirs, 1.5)
+
+
+def _claim_in_each(stores: list[sqlite3.Connection], cold: list[BinaryIO]) -> list[float]:
+    for file in cold:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    return [*map(_claim_milliseconds, stores)]
 
 
 def _claim_milliseconds(connection: sqlite3.Connection) -> float:
