@@ -78,9 +78,9 @@ def merged(given: ScheduleFields, stored: Schedule | None, now: Instant) -> Sche
     if not changes:
         return stored
     replaced = {name for way, names in _REPLACES.items() if changes.get(way) for name in names}
-    if stored and any(getattr(stored, way) and changes.get(way, True) is None for way in _REPLACES):
-        # Without its clock time, a recurrence must not turn into one that is due now and every day.
-        replaced |= set() if any(map(changes.get, (*_REPLACES, "recurring_min_interval"))) else {"recurring"}
+    clears_its_time = any(getattr(stored, way, None) and changes.get(way, True) is None for way in _REPLACES)
+    if clears_its_time and not any(map(changes.get, (*_REPLACES, "recurring_min_interval"))):
+        replaced.add("recurring")  # Or it would turn into a recurrence that is due now, and every day.
     if not changes.get("recurring", "recurring" not in replaced):
         replaced |= {"recurring_min_interval", "recurring_max_runs"}
     kept = {name: value for name, value in msgspec.structs.asdict(stored or Schedule()).items() if name not in replaced}
