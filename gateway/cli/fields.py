@@ -13,6 +13,7 @@ from typing import Any
 import click
 
 from gateway.arguments import schema_of
+from gateway.cli.options import flag_for
 from gateway.operations.tasks.zones import zone_named
 from shared.spend.money import MOST_USD
 
@@ -44,12 +45,8 @@ def options_for(arguments: type, *, without: Container[str] = ()) -> list[click.
     return [_option(name, field) for name, field in schema_of(arguments)["properties"].items() if name not in without]
 
 
-def _flag(name: str) -> str:
-    return "--" + name.rstrip("_").replace("_", "-")
-
-
 def _option(name: str, field: dict[str, Any]) -> click.Option:
-    flag = _flag(name)
+    flag = flag_for(name)
     if field.get("type") == "boolean":
         # What has a default of its own is a command. Anything else is a setting, which can be switched off again.
         flags = flag if "default" in field else f"{flag}/--no-{flag[2:]}"
@@ -101,7 +98,7 @@ def schedule_arguments(given: dict[str, Any]) -> dict[str, Any]:
         try:
             moment = datetime.fromisoformat(given[name])
         except ValueError:
-            hint = _flag(name)
+            hint = flag_for(name)
             raise click.BadParameter("give a date and a time, such as '2027-01-31 18:00'.", param_hint=hint) from None
         if moment.tzinfo is None:
             zone = zone_named(given.get("scheduled_timezone"))
@@ -178,7 +175,7 @@ def new_task(given: dict[str, Any], text: str | None) -> dict[str, Any]:
         raise click.UsageError("Give the instructions once: as TEXT, or as - to read them from standard input.")
     # Only a revision has inherited values, which an empty option can clear.
     if not given.get("revises_task_id") and (empty := [name for name, value in given.items() if value in ("", [])]):
-        raise click.BadParameter(_EMPTY, param_hint=_flag(empty[0]))
+        raise click.BadParameter(_EMPTY, param_hint=flag_for(empty[0]))
     given = task_arguments(given if text is None else given | {"instructions": text})
     first_line = " ".join(given["instructions"].strip().partition("\n")[0].split())
     title = "".join(filter(str.isprintable, first_line)).strip() or "Untitled"

@@ -16,6 +16,10 @@ T = TypeVar("T")
 PROFILES = ("agent", "read", "guardrails")
 
 
+def flag_for(argument: str) -> str:
+    return "--" + argument.rstrip("_").replace("_", "-")
+
+
 def _remember(context: click.Context, option: click.Parameter, value: object) -> None:
     if value:
         context.meta[f"solar.{option.name}"] = value

@@ -135,6 +135,6 @@ def _report(envelope: Envelope) -> NoReturn:
     if options.wants_json():
         click.echo(msgspec.json.encode(envelope))
     else:
-        hint = re.sub(r"^arguments\.(\w+):", lambda field: f"--{field[1].rstrip('_').replace('_', '-')}:", error.hint)
+        hint = re.sub(r"^arguments\.(\w+):", lambda field: f"{options.flag_for(field[1])}:", error.hint)
         click.echo(text.inert(f"Error: {error.message} ({error.code})\n{hint}"), err=True)
     sys.exit(error.refusal.code.exit_status)

@@ -102,16 +102,9 @@ def view(shown: AnyView) -> None:
     own = {name: getattr(shown, name) for name in shown.__struct_fields__ if name not in TaskState.__struct_fields__}
     match shown:
         case views.DetailView():
-            hidden: tuple[str, ...] = (
-                "approved_digest",
-                "authorized_digest",
-                "revises_digest",
-                "checkpoint",
-                "schedule",
-            )
-            hidden += (
-                () if shown.schedule and shown.schedule.recurring else ("recurring_run_count", "recurring_last_run")
-            )
+            hidden = {"approved_digest", "authorized_digest", "revises_digest", "checkpoint", "schedule"}
+            if not (shown.schedule and shown.schedule.recurring):
+                hidden |= {"recurring_run_count", "recurring_last_run"}
             own = {name: value or None for name, value in own.items()} | {"depends_on": "\n".join(shown.depends_on)}
             checkpoint = msgspec.structs.asdict(shown.checkpoint) if shown.checkpoint else {}
             state(shown, **{name: value for name, value in own.items() if name not in hidden}, **checkpoint)
