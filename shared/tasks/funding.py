@@ -177,7 +177,8 @@ def _reviewers_cost(tx: Tx, batch: Task) -> int:
 
 
 def whole_cost(tx: Tx, task: Task) -> int:
-    return cost(tx, task) + _reviewers_cost(tx, task)
+    """With that of its reviewers, in every round."""
+    return sum(cost(tx, member) for member in (task, *rows.TASKS.all(tx, "WHERE parent_id = ?", task.id)))
 
 
 def cost(tx: Tx, task: Task) -> int:

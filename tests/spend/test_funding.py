@@ -195,6 +195,21 @@ async def test_a_batch_shares_its_parents_budget(ledger, gateway):
     assert (await ledger.ok("spend.summary", {"task_id": parent["task_id"]}))["costs"]["total_cost"] == 1.5
 
 
+async def test_a_batchs_cost_has_the_reviewers_of_every_round(ledger, gateway):
+    commit(gateway.workspace, {"a": "a"})
+    reviews = [{"key": "a", "title": "a", "instructions": "Look.", "provider": "claude"}]
+    parent = await gateway.create(**AGENT, budget_usd=3, review_batch={"reviews": reviews})
+    for spent in (1.25, 2.5):
+        await gateway.ok("task.approve", ref(await gateway.view(parent)))
+        (reviewer,) = await gateway.due() + await gateway.due()
+        await end(gateway, reviewer, calls(0.25))
+        (synthesis,) = await gateway.due()
+        await end(gateway, synthesis, calls(1), Outcome.FAILED)
+        listed = await ledger.owner.ok("task.runs", {"task_id": parent["task_id"]})
+        assert (listed["cost_usd"], (await result(gateway, parent))["task_cost_usd"]) == (spent, spent)
+        await gateway.ok("task.return_to_draft", ref(await gateway.view(parent)))
+
+
 async def test_a_batch_starts_nothing_more_once_its_reviewers_have_spent_its_budget(ledger, gateway):
     commit(gateway.workspace, {"a": "a"})
     reviews = [{"key": key, "title": key, "instructions": "Look.", "provider": "claude"} for key in "abcde"]

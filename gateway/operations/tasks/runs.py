@@ -74,8 +74,7 @@ def list_runs(tx: Tx, args: List, call: Call) -> Runs:
     where = Filter().add("task_id = ?", task.id).add("attempt < ?", before)
     found = runs.RUNS.all(tx, f"{where} ORDER BY attempt DESC LIMIT ?", *where.parameters, args.limit + 1)
     page, next_cursor = paging.page(found, args.limit, lambda run: RunSummary.of(tx, run), lambda run: run.attempt)
-    family = (task, *rows.TASKS.all(tx, "WHERE parent_id = ?", task.id))
-    return Runs(page, next_cursor, usd(sum(funding.cost(tx, member) for member in family)))
+    return Runs(page, next_cursor, usd(funding.whole_cost(tx, task)))
 
 
 class OfRun(Arguments, frozen=True, kw_only=True):
