@@ -32,6 +32,8 @@ class Caller(Struct, frozen=True):
     # Over HTTP, one of these two.
     key: Key | None = None
     member: Member | None = None
+    # Whether the workspace was named, and is not just the folder that the process started in.
+    is_pinned: bool = False
 
     @property
     def is_operator(self) -> bool:

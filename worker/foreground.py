@@ -16,7 +16,7 @@ from shared.tasks import runs
 from shared.tasks.runs import Claim
 from shared.workers import Site, assumed_machine
 from worker import leasing
-from worker.runner import Runner
+from worker.run.runner import Runner
 
 
 async def run(home: Home, echo: bool) -> None:

@@ -15,7 +15,7 @@ from shared.store import Store
 from shared.tasks import orphans, runs
 from shared.tasks.endings import Outcome
 from worker.failure import Failure
-from worker.runner import Runner
+from worker.run.runner import Runner
 
 log = logging.getLogger(__name__)
 

@@ -27,7 +27,7 @@ from worker.duties.recovery import Recovery
 from worker.duties.survey import Survey
 from worker.duties.telegram import Telegram
 from worker.duties.timers import Timers
-from worker.runner import Runner
+from worker.run.runner import Runner
 
 log = logging.getLogger(__name__)
 

@@ -21,14 +21,14 @@ from shared.tasks.states import Status
 from shared.trials import Trial, Trials
 from shared.values import as_json
 from shared.workers import Site
-from worker import environment, launch
 from worker.failure import Failure, caught
 from worker.output import Output
 from worker.providers import PROVIDERS
 from worker.providers.agent import Agent
+from worker.run import environment, launch
+from worker.run.stages import Stage
 from worker.sandbox import probe
 from worker.scratch import Scratch
-from worker.stages import Stage
 
 _SECONDS = 30
 _SAID_BYTES = 4096

@@ -26,6 +26,7 @@ def caller_for(channel: Literal["mcp", "cli"]) -> Caller:
         _valid(run, Name, "SOLAR_AGENT_RUN_ID: at most 256 characters.") if run else None,
         _valid(tags, Tags, "SOLAR_TAGS: up to ten of key=value, with commas between.") if tags else {},
         remote.address(url) if (url := options.api_url()) else None,
+        is_pinned=options.named_workspace() is not None,
     )
 
 

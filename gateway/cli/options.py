@@ -96,9 +96,13 @@ def wants_color() -> bool:
     return not _given("no_color")
 
 
+def named_workspace() -> str | None:
+    return _given("workspace") or os.environ.get("SOLAR_WORKSPACE") or None
+
+
 def workspace() -> str:
     try:
-        folder = Path(_given("workspace") or os.environ.get("SOLAR_WORKSPACE") or ".").expanduser().resolve()
+        folder = Path(named_workspace() or ".").expanduser().resolve()
         if folder.is_dir():
             return str(folder).encode().decode()
     except (OSError, RuntimeError, UnicodeError):

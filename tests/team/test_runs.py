@@ -7,8 +7,8 @@ from shared.spend.usage import Tokens
 from shared.tasks import metering
 from shared.tasks.endings import ModelCall
 from tests.support.solwyn_api import ALLOWED, DENIED, INGESTED, PROJECT, drop, reply
+from worker.brake import Brake
 from worker.duties.charges import Charges
-from worker.execution import Brake
 from worker.failure import NotNow
 from worker.spend import remote_hold
 from worker.spend.remote_hold import RemoteHold

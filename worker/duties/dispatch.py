@@ -16,7 +16,7 @@ from shared.tasks.runs import Claim
 from shared.workers import Site
 from worker.duties.survey import Survey
 from worker.failure import NotNow
-from worker.runner import Runner
+from worker.run.runner import Runner
 
 # How a run fails that needed a shared database while that was away.
 _STORE_WAS_AWAY = (str(Code.STATE_UNAVAILABLE), str(Code.OUTCOME_UNKNOWN))

@@ -16,9 +16,9 @@ from shared.tasks import orphans, rows, runs
 from shared.tasks.endings import Ending, ModelCall, Outcome, Report
 from shared.tasks.model import Task
 from shared.tasks.runs import Run
-from worker import environment
 from worker.logins import Loan
 from worker.providers import PROVIDERS
+from worker.run import environment
 from worker.scratch import Scratch
 from worker.spend.tail import Tail
 

@@ -17,6 +17,16 @@ from worker.output import Output
 from worker.transcripts import Transcripts
 
 
+class Project(Struct, frozen=True):
+    """The private copy that a confined run works in."""
+
+    # The top of the repository as the program will see it, or the task's folder if nothing around that may be seen.
+    root: str
+    # Where the worker finds that same folder: in the copy, and in the user's own checkout.
+    copy: Path
+    checkout: Path
+
+
 class Setting(Struct, frozen=True, kw_only=True):
     """Where and how a run takes place. Paths are as the program will see them."""
 
@@ -28,6 +38,8 @@ class Setting(Struct, frozen=True, kw_only=True):
     home: str
     owners_arguments: tuple[str, ...]
     input_file: Path
+    # None for a run in the user's own folder, and for a text review.
+    project: Project | None = None
     # The conversation to go on with, and the copy of its transcript if one was kept.
     conversation_id: str | None = None
     transcript: Path | None = None

@@ -13,7 +13,7 @@ from shared.tasks import metering, runs
 from shared.tasks.endings import ModelCall
 from shared.tasks.metering import Stop, Terms
 from shared.tasks.runs import Claim
-from worker.execution import Brake
+from worker.brake import Brake
 from worker.failure import Failure
 from worker.providers import usage
 from worker.providers.base import Provider

@@ -18,8 +18,8 @@ from shared.tasks import funding, metering
 from shared.tasks.metering import Stop
 from shared.tasks.model import Parking, Task
 from shared.team.run_holds import NO_ROOM, Verdict, Wish
+from worker.brake import Brake
 from worker.duties.charges import Charges
-from worker.execution import Brake
 from worker.failure import Failure, NotNow
 from worker.spend.meter import failure_of
 from worker.spend.remote_ledger import RemoteLedger, end_run

@@ -1,11 +1,11 @@
 """Where a run takes place, and what it is told about that: one kind to a file."""
 
 from shared.tasks.spec import Spec
-from worker.stages.base import Stage
-from worker.stages.repository import RepositoryReview
-from worker.stages.synthesis import Synthesis
-from worker.stages.text import TextReview
-from worker.stages.worktree import WorktreeStage
+from worker.run.stages.base import Stage
+from worker.run.stages.repository import RepositoryReview
+from worker.run.stages.synthesis import Synthesis
+from worker.run.stages.text import TextReview
+from worker.run.stages.worktree import WorktreeStage
 
 __all__ = ["Stage", "stage_for"]
 

@@ -7,7 +7,7 @@ from shared.tasks.endings import Outcome
 from shared.tasks.model import Task
 from shared.tasks.states import Status
 from worker.failure import Failure
-from worker.stages.repository import RepositoryReview
+from worker.run.stages.repository import RepositoryReview
 
 _FINDINGS_CHARS_IN_PROMPT = 32 * KIB
 

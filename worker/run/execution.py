@@ -1,38 +1,15 @@
 """Following a run's process from its release to its end, and stopping it when there is a reason to."""
 
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable
 from functools import partial
-
-import anyio
 
 from shared import child
 from shared.child import Command
 from shared.processes import Tree
+from worker.brake import Brake
 from worker.failure import Failure
 from worker.output import Output
 from worker.providers.base import Provider
-
-
-class Brake:
-    """The first reason to stop a run, and the way to interrupt whatever it is waiting for."""
-
-    def __init__(self) -> None:
-        self.reason: Failure | None = None
-        self._scope: anyio.CancelScope | None = None
-
-    def pull(self, reason: Failure) -> None:
-        self.reason = self.reason or reason
-        if self._scope is not None:
-            self._scope.cancel()
-
-    @contextmanager
-    def interrupting(self) -> Iterator[None]:
-        """The block is cut short if the brake is, or has been, pulled."""
-        with anyio.CancelScope() as self._scope:
-            if self.reason is not None:
-                self._scope.cancel()
-            yield
 
 
 async def execute(

@@ -10,7 +10,7 @@ from shared import paths
 from shared.limits import MIB
 from shared.tasks.spec import Evidence
 from worker.failure import Failure
-from worker.stages.base import Stage
+from worker.run.stages.base import Stage
 
 _CHUNK_CHARS = MIB
 

@@ -11,14 +11,14 @@ from shared import text
 from shared.child import Command
 from shared.tasks.metering import Terms
 from shared.workers import Site
-from worker import environment, inputs
-from worker.conversation import Conversation
 from worker.failure import Failure
 from worker.logins import Loan
-from worker.providers.base import Provider, Setting
+from worker.providers.base import Project, Provider, Setting
+from worker.run import agent_home, environment, inputs
+from worker.run.conversation import Conversation
+from worker.run.stages import Stage
 from worker.sandbox import SANDBOX, View, secrets
 from worker.sandbox.installs import Install
-from worker.stages import Stage
 
 _HIDDEN_LISTED = 30
 
@@ -83,6 +83,7 @@ async def prepare(
         input_file=home.run_input(run_id),
         conversation_id=conversation.id,
         transcript=conversation.transcript,
+        project=Project(stage.folder, Path(stage.folder), Path(stage.spec.folder)) if task.has_private_home else None,
         cap_nanodollars=terms.cap if terms and not terms.own_prices else None,
     )
     setting.input_file.write_bytes(provider.input(stage.context).encode(errors="replace"))
@@ -90,9 +91,7 @@ async def prepare(
     stdin = setting.input_file if provider.reads_input else Path(os.devnull)
     variables = provider.variables(setting) | variables
     if task.has_private_home:
-        for path, content in (await anyio.to_thread.run_sync(provider.home_files, setting, users_variables)).items():
-            (scratch.home / path).parent.mkdir(parents=True, exist_ok=True)
-            (scratch.home / path).write_bytes(content)
+        await anyio.to_thread.run_sync(agent_home.furnish, scratch.home, provider, setting, users_variables)
     command = Command(SANDBOX.wrap(view, argv) if view else argv, stdin, stage.folder, variables)
     loan = None
     if task.has_private_home and provider.login is not None:

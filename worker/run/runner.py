@@ -25,16 +25,16 @@ from shared.tasks.metering import Terms
 from shared.tasks.model import Parking, Task
 from shared.tasks.runs import Claim
 from shared.workers import Site
-from worker import environment, execution, launch
-from worker.execution import Brake
+from worker.brake import Brake
 from worker.failure import Failure, NotNow, caught
-from worker.hooks import Hooks
 from worker.output import ERROR_CHARS, Output
 from worker.providers import PROVIDERS
+from worker.run import environment, execution, launch
+from worker.run.hooks import Hooks
+from worker.run.stages import stage_for
 from worker.sandbox import probe
 from worker.scratch import Scratch
 from worker.spend.meter import Meter, failure_of
-from worker.stages import stage_for
 
 if TYPE_CHECKING:
     from worker.spend.remote_hold import RemoteHold

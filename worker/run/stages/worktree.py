@@ -8,7 +8,7 @@ from shared.tasks import runs
 from shared.tasks.endings import Report
 from shared.tasks.spec import Continuation
 from worker.failure import Failure
-from worker.stages.base import Stage
+from worker.run.stages.base import Stage
 from worker.worktrees import Worktree, branch_name
 
 

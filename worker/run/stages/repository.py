@@ -13,7 +13,7 @@ from shared import paths, text
 from shared.git import PLAIN_DIFF, SNAPSHOT_HEADING, Git
 from shared.limits import KIB, REVIEW_BYTES, REVIEW_FILES, REVIEW_SIZE
 from worker.failure import Failure
-from worker.stages.base import Stage
+from worker.run.stages.base import Stage
 
 _DIFF_FILE = ".solar-review.diff"
 _DIFF_BYTES_IN_PROMPT = 64 * KIB

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from shared.store import Tx
 from shared.tasks import rows, runs
-from worker.stages import Stage
+from worker.run.stages import Stage
 
 VARIABLE = "SOLAR_INPUTS"
 
