@@ -18,6 +18,7 @@ _SPARE_SECONDS = 60
 
 class Antigravity(Agent):
     login = Login(".gemini/jetski-standalone-oauth-token")
+    home_names = (".gemini", ".agents")
     login_help = "Run `agy` once and sign in. A confined run cannot use a login that is kept only in a keyring."
 
     _model: object = None

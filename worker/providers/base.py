@@ -57,6 +57,8 @@ class Provider(ABC):
     login: ClassVar[Login | None] = None
     # Variables that would lead the CLI out of a private home.
     home_variables: ClassVar[tuple[str, ...]] = ()
+    # The names at the top of a home folder from which the CLI takes its settings.
+    home_names: ClassVar[tuple[str, ...]] = ()
     transcripts: ClassVar[Transcripts | None] = None
     caps_itself: ClassVar[bool] = False
 

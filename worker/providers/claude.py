@@ -60,6 +60,7 @@ class Claude(Agent):
         not_lent=("mcpOAuth",),
     )
     home_variables = ("CLAUDE_CONFIG_DIR",)
+    home_names = (".claude", ".claude.json")
     transcripts = Transcripts(
         ".claude/projects",
         ("CLAUDE_CONFIG_DIR", "projects"),

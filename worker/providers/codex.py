@@ -69,6 +69,7 @@ def _reader_permissions(login: str) -> list[str]:
 class Codex(Agent):
     login = Login(_LOGIN_FILE, ("tokens", "refresh_token"), _expires_at, folder_variable="CODEX_HOME")
     home_variables = ("CODEX_HOME",)
+    home_names = (".codex", ".agents")
     transcripts = Transcripts(
         ".codex/sessions",
         ("CODEX_HOME", "sessions"),

@@ -15,6 +15,7 @@ _READ_ONLY = {"allow": ["Read(**)"], "deny": ["Write(**)", "Shell(*)", "Mcp(*:*)
 class Cursor(Agent):
     login = Login(".cursor/auth.json" if sys.platform == "darwin" else ".config/cursor/auth.json")
     home_variables = ("CURSOR_CONFIG_DIR", "CURSOR_DATA_DIR", "XDG_CONFIG_HOME")
+    home_names = (".cursor", ".config", ".claude", ".agents")
     login_help = (
         "Run `AGENT_CLI_CREDENTIAL_STORE=file agent login`, or list CURSOR_API_KEY in providers.agent.pass_env."
     )

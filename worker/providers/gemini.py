@@ -56,6 +56,7 @@ class Gemini(Agent):
     # Google's refresh tokens are not used up, so every run is lent this one.
     login = Login(".gemini/oauth_creds.json")
     home_variables = ("GEMINI_CLI_HOME", "GEMINI_CLI_TRUST_WORKSPACE")
+    home_names = (".gemini", ".agents", ".env")
     transcripts = Transcripts(
         ".gemini/tmp",
         ("GEMINI_CLI_HOME", ".gemini/tmp"),
