@@ -1,5 +1,16 @@
 """`python -I -m gateway` is `solar`, with the interpreter named and no PYTHONPATH obeyed. Clients start it so."""
 
-from gateway.cli.main import main
+import signal
 
-main()
+
+def main() -> None:
+    # This comes before every other import, so that Ctrl-C during one prints no traceback. See `shared.signals`.
+    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    from gateway.cli import main as cli
+
+    cli.main()
+
+
+if __name__ == "__main__":
+    main()

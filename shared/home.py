@@ -1,5 +1,6 @@
 """Where Solar keeps its data."""
 
+import errno
 import os
 import re
 import stat
@@ -38,12 +39,12 @@ class Home:
 
     @classmethod
     def locate(cls) -> Self:
-        url = os.environ.get(DATABASE_URL)
-        if root := os.environ.get("SOLAR_HOME"):
-            return cls(Path(root).expanduser().resolve(), url)
-        import platformdirs
+        named = os.environ.get("SOLAR_HOME")
+        if not named:
+            import platformdirs
 
-        return cls(platformdirs.user_data_path("solar").resolve(), url)
+            named = platformdirs.user_data_dir("solar")
+        return cls(_real_folder(named), os.environ.get(DATABASE_URL))
 
     @cached_property
     def database_url(self) -> str | None:
@@ -143,3 +144,31 @@ class Home:
     def run_ending(self, run_id: str) -> Path:
         """Where a run's ending waits when the store could not take it."""
         return self.runs / f"{run_id}.ending"
+
+
+def _real_folder(named: str) -> Path:
+    """The absolute path of the data folder, with its links followed. The folder need not exist yet."""
+
+    def refusal(reason: str) -> Refusal:
+        # The representation escapes what could not be printed.
+        return Refusal(Code.CONFIG_INVALID, f"SOLAR_HOME is {named!r}: {reason}.")
+
+    try:
+        path = Path(named).expanduser()
+    except RuntimeError:
+        raise refusal("the ~ at its start names no user's home folder") from None
+    try:
+        root = Path(os.path.realpath(path))
+    except FileNotFoundError:
+        raise refusal("it is relative, and the current folder is gone") from None
+    try:
+        root.stat()
+    except OSError as error:
+        # Any other error is reported when the folder is made, because some commands never need it.
+        if error.errno == errno.ELOOP:
+            raise refusal("a symbolic link on the way leads back to itself") from None
+    try:
+        str(root).encode()
+    except UnicodeEncodeError:
+        raise refusal("its real path is not UTF-8. Rename the folder") from None
+    return root

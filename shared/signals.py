@@ -1,9 +1,57 @@
-"""Which signals ask a process to stop."""
+"""Which signals ask a process to stop, and what Ctrl-C does to a command.
+
+Python turns Ctrl-C into an exception at whatever line is running, and prints a traceback if that line is in an import,
+a finalizer or the event loop. Any crash is safe here, so by default Ctrl-C simply ends a command, as SIGTERM does.
+A block that has something to tidy asks for more.
+"""
 
 import signal
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
+from types import FrameType
+from typing import NoReturn
 
 
 def stop_signals() -> list[signal.Signals]:
     """A hang-up is one of them, unless `nohup` has said otherwise."""
     under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
     return [signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])]
+
+
+@contextmanager
+def receiving(*signals: signal.Signals) -> Iterator[AsyncIterator[signal.Signals]]:
+    """Receive these signals in the event loop. Anyio's own receiver would leave Python's handler of Ctrl-C behind."""
+    import anyio
+
+    with ctrl_c_ends_the_process(), anyio.open_signal_receiver(*signals) as received:
+        yield received
+
+
+@contextmanager
+def ctrl_c_ends_the_process() -> Iterator[None]:
+    with _on_ctrl_c(signal.SIG_DFL):
+        yield
+
+
+@contextmanager
+def ctrl_c_unwinds() -> Iterator[None]:
+    """The first Ctrl-C raises KeyboardInterrupt, so that the block tidies up. The second ends the process."""
+    with _on_ctrl_c(_raise_once):
+        yield
+
+
+def _raise_once(number: int, frame: FrameType | None) -> NoReturn:
+    signal.signal(number, signal.SIG_DFL)
+    raise KeyboardInterrupt
+
+
+@contextmanager
+def _on_ctrl_c(handler: Callable[[int, FrameType | None], None] | signal.Handlers) -> Iterator[None]:
+    previous = signal.getsignal(signal.SIGINT)
+    # A shell starts its background jobs with Ctrl-C ignored, and they must go on ignoring it.
+    if previous != signal.SIG_IGN:
+        signal.signal(signal.SIGINT, handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)

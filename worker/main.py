@@ -22,9 +22,9 @@ def main() -> int:
     options = parser.parse_args()
     level = logging.INFO if options.mode == "serve" else logging.WARNING
     logging.basicConfig(level=level, format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
-    home = Home.locate()
     status = 0
     try:
+        home = Home.locate()
         if options.mode == "serve":
             uvloop.run(supervisor.serve(home, options.drain_seconds))
         elif options.mode == "foreground":

@@ -12,6 +12,7 @@ from gateway.cli import options, render
 from gateway.cli.options import Command
 from shared import remote
 from shared.errors import Refusal
+from shared.home import Home
 
 
 @click.command("mcp-config", cls=Command)
@@ -29,8 +30,8 @@ def mcp_config(executable: str | None, profile: str) -> None:
         "args": [*(word for pair in chosen.items() if pair[1] for word in pair), "mcp", "--profile", profile],
     }
     # Some clients pass on almost none of their environment.
-    if home := os.environ.get("SOLAR_HOME"):
-        descriptor["env"] = {"SOLAR_HOME": str(Path(home).expanduser().resolve())}
+    if os.environ.get("SOLAR_HOME"):
+        descriptor["env"] = {"SOLAR_HOME": str(Home.locate().root)}
     click.echo(msgspec.json.format(msgspec.json.encode(descriptor), indent=-1 if options.wants_json() else 2))
 
 

@@ -62,6 +62,10 @@ class _Solar(Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except Refusal as refusal:
+            from gateway.cli.session import fail
+
+            fail(refusal)
         except click.UsageError as error:
             # The mistake may have kept `--json` from being parsed.
             if ctx.meta.get("solar.json") or "--json" in sys.argv:

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import click
 
 from shared.errors import Code, Refusal
+from shared.signals import ctrl_c_ends_the_process
 from shared.variables import API_URL
 
 T = TypeVar("T")
@@ -129,4 +130,5 @@ def run_async(work: Coroutine[Any, Any, T]) -> T:
     # A call makes some hundreds of objects, so at the usual threshold nearly every one would start a collection.
     gc.set_threshold(20_000)
     gc.enable()
-    return uvloop.run(work)
+    with ctrl_c_ends_the_process():
+        return uvloop.run(work)

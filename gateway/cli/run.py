@@ -1,6 +1,7 @@
 """`solar run`: one task in the foreground, as the caller's own child."""
 
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import Any
 
 import anyio
@@ -18,7 +19,7 @@ from gateway.service.start_worker import worker_command
 from shared import locks
 from shared.concurrency import background
 from shared.errors import Exit
-from shared.signals import stop_signals
+from shared.signals import receiving, stop_signals
 from shared.tasks.runs import Claim
 from shared.tasks.states import Status
 
@@ -41,30 +42,32 @@ async def run(session: Session, /, text: str, **given: Any) -> None:
             "Note: the run does not get standard input. With - as TEXT, it becomes the instructions.", to_stderr=True
         )
     command = worker_command("foreground", *([] if session.json else ["--echo"]))
-    with (
-        locks.ownership(session.home) as owner,
-        anyio.open_signal_receiver(*stop_signals()) as signals,
-    ):
-        claimed = await session.call("task.run", Claimed, owner=owner, **given)
-        # In a session of its own, so that Ctrl-C comes to us alone.
-        runner = await anyio.open_process(command, stdout=None, stderr=None, start_new_session=True)
-        async with runner, background() as tasks:
-            assert runner.stdin is not None
-            tasks.start_soon(_hand_over, claimed.claim, runner.stdin, signals)
-            await runner.wait()
-    if runner.returncode != 0:
-        await anyio.run_process(worker_command("recover"), stdout=None, stderr=None, check=False)
-    waited = await session.call("task.wait", Waited, task_id=claimed.task_id, timeout_seconds=1)
-    session.show(_show_ending, waited)
+    # The first signal cancels the run. Later ones change nothing, so that its ending is still stored and shown.
+    with receiving(*stop_signals()) as signals:
+        with locks.ownership(session.home) as owner:
+            claimed = await session.call("task.run", Claimed, owner=owner, **given)
+            # In a session of its own, so that Ctrl-C comes to us alone.
+            runner = await anyio.open_process(command, stdout=None, stderr=None, start_new_session=True)
+            async with runner, background() as tasks:
+                assert runner.stdin is not None
+                tasks.start_soon(_hand_over, claimed.claim, runner.stdin, signals)
+                await runner.wait()
+        if runner.returncode != 0:
+            recover = worker_command("recover")
+            await anyio.run_process(recover, stdout=None, stderr=None, check=False, start_new_session=True)
+        waited = await session.call("task.wait", Waited, task_id=claimed.task_id, timeout_seconds=1)
+        session.show(_show_ending, waited)
     if waited.status is not Status.COMPLETED:
         session.exit_status = Exit.FAILED
 
 
 async def _hand_over(claim: Claim, runner_input: ByteSendStream, signals: AsyncIterator[object]) -> None:
     """Give the runner its claim. Closing its input cancels the run."""
-    async with runner_input:
-        await runner_input.send(msgspec.json.encode(claim) + b"\n")
-        await anext(signals)
+    # A Ctrl-C that comes while the runner is being started can still reach it. Recovery then ends the run.
+    with suppress(anyio.BrokenResourceError):
+        async with runner_input:
+            await runner_input.send(msgspec.json.encode(claim) + b"\n")
+            await anext(signals)
 
 
 def _show_ending(waited: Waited) -> None:

@@ -4,8 +4,6 @@ import click
 
 from gateway.cli import options
 from gateway.cli.options import Command
-from gateway.cli.session import fail
-from shared.errors import Refusal
 from shared.home import Home
 from shared.remote import is_loopback
 
@@ -27,7 +25,4 @@ def serve(host: str, port: int, tls_cert: str | None, tls_key: str | None, behin
     from gateway.http import server
 
     options.log_to_stderr()
-    try:
-        options.run_async(server.serve(Home.locate(), server.Place(host, port, tls_cert, tls_key), click.echo))
-    except Refusal as refusal:
-        fail(refusal)
+    options.run_async(server.serve(Home.locate(), server.Place(host, port, tls_cert, tls_key), click.echo))

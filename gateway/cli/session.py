@@ -19,6 +19,7 @@ from shared import ids, text
 from shared.config import ConfigFile
 from shared.errors import Code, Refusal
 from shared.home import Home
+from shared.signals import ctrl_c_unwinds
 from shared.values import present
 
 T = TypeVar("T")
@@ -107,10 +108,11 @@ def answer(
     `judge` says whether the answer, which is shown either way, is a failure.
     """
     try:
-        data = act(Home.locate())
+        with ctrl_c_unwinds():
+            data = act(Home.locate())
         encoded = msgspec.Raw(msgspec.json.encode(data))
     except UnicodeEncodeError:
-        fail(Refusal(Code.SERVICE_VALUE_INVALID, "The path of HOME or SOLAR_HOME is not UTF-8."))
+        fail(Refusal(Code.SERVICE_VALUE_INVALID, "A path, such as that of HOME, is not UTF-8."))
     except Refusal as refusal:
         fail(refusal)
     failure = judge(data) if judge else None

@@ -11,13 +11,13 @@ from gateway.console.access import Access
 from gateway.console.app import build
 from gateway.pipeline import open_pipeline
 from shared.home import Home
-from shared.signals import stop_signals
+from shared.signals import receiving, stop_signals
 
 _DRAIN_SECONDS = 2
 
 
 async def serve(home: Home, caller: Caller, listener: socket.socket, access: Access, ready: Callable[[], None]) -> None:
-    with anyio.open_signal_receiver(*stop_signals()) as signals:
+    with receiving(*stop_signals()) as signals:
         ready()
         async with open_pipeline(home, caller) as pipeline, anyio.create_task_group() as tasks:
             server = web.Server(

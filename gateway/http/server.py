@@ -20,7 +20,7 @@ from shared.config import ConfigFile
 from shared.errors import Code, Refusal
 from shared.home import Home
 from shared.limits import KIB
-from shared.signals import stop_signals
+from shared.signals import receiving, stop_signals
 from shared.spend import list_prices, projects
 from shared.store import Store, open_store
 
@@ -43,7 +43,7 @@ class Place(Struct, frozen=True):
 async def serve(home: Home, place: Place, announce: Callable[[str], None]) -> None:
     config = ConfigFile(home.config)
     config.current()
-    with anyio.open_signal_receiver(*stop_signals()) as signals, listen(place) as listener:
+    with receiving(*stop_signals()) as signals, listen(place) as listener:
         async with open_store(home) as store:
             await store.read(projects.get, None)  # A store that cannot be used is refused before anyone connects.
             async with serving(home, store, place, listener) as url, background() as tasks:

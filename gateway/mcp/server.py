@@ -4,7 +4,6 @@ import signal
 from functools import partial
 from typing import Any, TypeAlias
 
-import anyio
 import msgspec
 from mcp import MCPError, types
 from mcp.server import Server, ServerRequestContext
@@ -23,6 +22,7 @@ from shared import __version__
 from shared.concurrency import background
 from shared.errors import Code, Refusal
 from shared.home import Home
+from shared.signals import receiving
 from shared.values import as_json
 
 Context: TypeAlias = ServerRequestContext[Any]
@@ -145,7 +145,7 @@ def _server(pipeline: Pipeline, profile: Profile) -> Server[Any]:
 
 async def serve(home: Home, caller: Caller, profile: str) -> None:
     """Serve one client until its input ends, or SIGINT or SIGTERM arrives."""
-    with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals, stdio.claim_descriptors() as wire:
+    with receiving(signal.SIGINT, signal.SIGTERM) as signals, stdio.claim_descriptors() as wire:
         async with open_pipeline(home, caller) as pipeline, background() as tasks:
 
             async def stop_on_signal() -> None:

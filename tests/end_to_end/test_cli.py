@@ -1,7 +1,9 @@
 import json
+import os
 import signal
 import stat
 import subprocess
+import sys
 
 import psutil
 import pytest
@@ -58,6 +60,50 @@ def test_run_is_live_and_does_not_outlive_its_command(solar, stop):
     assert command.wait(30) != 0
     eventually(lambda: only_task(solar)["status"] == "cancelled")
     assert not is_alive(pid)
+
+
+@pytest.mark.parametrize("module", ["click", "gateway.pipeline", "uvloop", "aiosqlite"])
+def test_ctrl_c_while_the_command_loads_prints_nothing(solar, module):
+    program = f"""
+import runpy, signal, sys
+sys.addaudithook(lambda event, details: event == "import" and details[0] == {module!r} and signal.raise_signal(2))
+runpy.run_module("gateway", run_name="__main__")
+"""
+    done = solar.cli("-c", program, "run", "true", SHELL, program=sys.executable)
+    assert (done.returncode, done.stderr) == (-signal.SIGINT, "")
+
+
+def test_ctrl_c_over_and_over_cancels_a_starting_run_once(solar):
+    command = solar.spawn("run", "sleep 300", SHELL, stderr=subprocess.PIPE, start_new_session=True)
+    eventually(psutil.Process(command.pid).children)
+
+    def interrupt():
+        os.killpg(command.pid, signal.SIGINT)
+        return command.poll() is not None
+
+    eventually(interrupt)
+    assert b"Traceback" not in command.stderr.read()
+    assert only_task(solar)["status"] in ("cancelled", "error")
+
+
+@pytest.mark.parametrize(
+    ("home", "cause"), [("~nouser/x", "no user's home"), ("loop/x", "back to itself"), ("caf\udce9", "not UTF-8")]
+)
+@pytest.mark.parametrize(
+    "command",
+    [
+        "status",
+        "mcp-config",
+        *(
+            pytest.param(command, marks=pytest.mark.full)
+            for command in ("run true", "doctor", "mcp", "mcp print", "worker run", "serve", "console", "backup")
+        ),
+    ],
+)
+def test_a_home_that_cannot_be_is_refused_with_the_cause(solar, home, cause, command):
+    (solar.workspace / "loop").symlink_to("loop")
+    done = solar.cli(*command.split(), environment={"SOLAR_HOME": home})
+    assert (done.returncode, cause in done.stderr, "Traceback" in done.stderr) == (2, True, False)
 
 
 def test_run_cleans_up_when_its_runner_is_killed(solar):
