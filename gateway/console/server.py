@@ -3,8 +3,6 @@
 import socket
 from collections.abc import Callable
 
-import anyio
-
 from gateway import web
 from gateway.call import Caller
 from gateway.console.access import Access
@@ -19,12 +17,7 @@ _DRAIN_SECONDS = 2
 async def serve(home: Home, caller: Caller, listener: socket.socket, access: Access, ready: Callable[[], None]) -> None:
     with receiving(*stop_signals()) as signals:
         ready()
-        async with open_pipeline(home, caller) as pipeline, anyio.create_task_group() as tasks:
-            server = web.Server(
-                build(pipeline, access),
-                proxy_headers=False,
-                timeout_graceful_shutdown=_DRAIN_SECONDS,
-            )
-            tasks.start_soon(server.serve, [listener])
-            await anext(signals)
-            server.should_exit = True
+        async with open_pipeline(home, caller) as pipeline:
+            app = build(pipeline, access)
+            async with web.serving(app, listener, proxy_headers=False, timeout_graceful_shutdown=_DRAIN_SECONDS):
+                await anext(signals)

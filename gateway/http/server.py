@@ -19,17 +19,13 @@ from shared.concurrency import background
 from shared.config import ConfigFile
 from shared.errors import Code, Refusal
 from shared.home import Home
-from shared.limits import KIB
 from shared.signals import receiving, stop_signals
 from shared.spend import list_prices, projects
 from shared.store import Store, open_store
 
 log = logging.getLogger(__name__)
 
-# Longer than a client keeps a connection, so that the server never closes one that is about to be used.
-_KEEP_ALIVE_SECONDS = 75
 _DRAIN_SECONDS = 10
-_HEADER_BYTES = 64 * KIB
 _TIDY_SECONDS = 3600
 
 
@@ -54,12 +50,6 @@ async def serve(home: Home, place: Place, announce: Callable[[str], None]) -> No
 
 def listen(place: Place) -> socket.socket:
     try:
-        if place.tls_certificate:
-            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(place.tls_certificate, place.tls_key, password="")
-    except OSError:
-        hint = "--tls-cert, --tls-key: a certificate and its key, in PEM and with no passphrase."
-        raise Refusal(Code.SERVE_FAILED, hint) from None
-    try:
         family = socket.AF_INET6 if ":" in place.host else socket.AF_INET
         return socket.create_server((place.host, place.port), family=family)
     except OSError as error:
@@ -69,22 +59,25 @@ def listen(place: Place) -> socket.socket:
 @asynccontextmanager
 async def serving(home: Home, store: Store, place: Place, listener: socket.socket) -> AsyncIterator[str]:
     """Yields the URL. Requests are answered until the block ends."""
+    tls = _tls_context(place)
     await list_prices.load()
-    async with serve_pipeline(home, store, Caller("http", "")) as pipeline, anyio.create_task_group() as tasks:
-        server = web.Server(
-            Api(store, pipeline).application(),
-            # The other parser puts no limit on a request's headers.
-            http="h11",
-            h11_max_incomplete_event_size=_HEADER_BYTES,
-            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=_DRAIN_SECONDS,
-            ssl_certfile=place.tls_certificate,
-            ssl_keyfile=place.tls_key,
-        )
-        tasks.start_soon(server.serve, [listener])
-        host = f"[{place.host}]" if ":" in place.host else place.host
-        yield f"{'https' if place.tls_certificate else 'http'}://{host}:{listener.getsockname()[1]}"
-        server.should_exit = True
+    async with serve_pipeline(home, store, Caller("http", "")) as pipeline:
+        app = Api(store, pipeline).application()
+        async with web.serving(app, listener, tls, timeout_graceful_shutdown=_DRAIN_SECONDS):
+            host = f"[{place.host}]" if ":" in place.host else place.host
+            yield f"{'https' if tls else 'http'}://{host}:{listener.getsockname()[1]}"
+
+
+def _tls_context(place: Place) -> ssl.SSLContext | None:
+    if place.tls_certificate is None:
+        return None
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    try:
+        context.load_cert_chain(place.tls_certificate, place.tls_key, password="")
+    except OSError:
+        hint = "--tls-cert, --tls-key: a certificate and its key, in PEM and with no passphrase."
+        raise Refusal(Code.SERVE_FAILED, hint) from None
+    return context
 
 
 async def _keep_tidy(store: Store, config: ConfigFile) -> NoReturn:
