@@ -20,9 +20,8 @@ from shared.values import present
 @in_session
 async def pool(session: Session, /, **given: Any) -> None:
     """Show the pool's policy. With options, propose a new one and apply it; you are asked about each step."""
-    policy = await session.call("async_execution.get", Policy)
-    if changes := present(given):
-        arguments: dict[str, object] = {"global_capacity": policy.global_capacity} | changes
+    arguments: dict[str, object] = present(given)
+    if arguments:
         if not sys.stdin.isatty():
             decode(arguments, Propose)  # A mistake is worth hearing of before the move to a terminal.
             raise Refusal(Code.TERMINAL_REQUIRED)
@@ -33,8 +32,7 @@ async def pool(session: Session, /, **given: Any) -> None:
         await session.send(
             Request(operation="async_execution.apply", arguments=arguments, show_form=consent.show_form), dict
         )
-        policy = await session.call("async_execution.get", Policy)
-    session.show(_show, policy)
+    session.show(_show, await session.call("async_execution.get", Policy))
 
 
 def _show(policy: Policy) -> None:

@@ -30,7 +30,7 @@ class ProviderLimit(Arguments, frozen=True, kw_only=True):
 
 
 class Propose(Arguments, frozen=True, kw_only=True):
-    global_capacity: Capacity
+    global_capacity: Capacity | None = None
     provider_limits: Annotated[tuple[ProviderLimit, ...], Meta(max_length=16, description=_LIMITS)] | None = None
     exclusive_wait_seconds: ExclusiveWait | None = None
     enabled_reader_profiles: Annotated[tuple[ReaderProfile, ...], Meta(max_length=16)] | None = None
@@ -62,7 +62,9 @@ def get(tx: Tx, args: Arguments, call: Call) -> Policy:
 
 def _next_policy(tx: Tx, args: Propose) -> Policy:
     current = policy.applied(tx)
-    changes: dict[str, object] = {"revision": current.revision + 1, "global_capacity": args.global_capacity}
+    changes: dict[str, object] = {"revision": current.revision + 1}
+    if args.global_capacity is not None:
+        changes["global_capacity"] = args.global_capacity
     if args.provider_limits is not None:
         limits = {entry.provider.lower(): entry.limit for entry in args.provider_limits}
         if len(limits) < len(args.provider_limits) or not limits.keys() <= {*AGENTS, "shell"}:

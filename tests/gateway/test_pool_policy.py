@@ -28,6 +28,26 @@ async def test_a_policy_changes_only_when_its_proposal_is_applied(gateway):
     assert (applied["revision"], applied["global_capacity"], applied["provider_capacity"]) == (2, 1, {"codex": 2})
 
 
+@pytest.mark.parametrize(
+    ("change", "changed"),
+    [
+        ({"global_capacity": 2}, {"global_capacity": 2}),
+        ({"provider_limits": []}, {"provider_capacity": {}}),
+        ({"exclusive_wait_seconds": 9}, {"exclusive_wait_seconds": 9}),
+        ({"enabled_reader_profiles": []}, {"enabled_reader_profiles": []}),
+    ],
+)
+async def test_a_proposal_keeps_every_field_that_it_leaves_out(gateway, change, changed):
+    unusual = FIVE | {
+        "provider_limits": [{"provider": "codex", "limit": 2}],
+        "exclusive_wait_seconds": 7,
+        "enabled_reader_profiles": ["ask_readonly_v1"],
+    }
+    before = await gateway.ok(APPLY, await propose(gateway, unusual), show_form=say_yes)
+    after = await gateway.ok(APPLY, await propose(gateway, change), show_form=say_yes)
+    assert after == before | changed | {"revision": 2}
+
+
 async def test_only_the_exact_proposal_is_applied(gateway, home):
     assert await gateway.refusal(APPLY, {"revision": 1, "proposal_digest": "0" * 64}) == "proposal_missing"
     proposal = await propose(gateway)
