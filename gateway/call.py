@@ -34,6 +34,8 @@ class Caller(Struct, frozen=True):
     member: Member | None = None
     # Whether the workspace was named, and is not just the folder that the process started in.
     is_pinned: bool = False
+    # Whether a page may be longer than a model's client would show.
+    takes_large_pages: bool = False
 
     @property
     def is_operator(self) -> bool:

@@ -7,7 +7,7 @@ from typing import TypeVar
 import msgspec
 
 from gateway.arguments import invalid
-from shared.limits import CHUNK_CHARS, PAGE_BYTES
+from shared.limits import CHUNK_CHARS, KIB, PAGE_BYTES, PAGES_PER_CALL, RESULT_BYTES
 
 Row = TypeVar("Row")
 Item = TypeVar("Item")
@@ -15,14 +15,20 @@ Position = TypeVar("Position")
 
 # The most chunks of text that one page can hold.
 CHUNKS_PER_PAGE = PAGE_BYTES // CHUNK_CHARS
+# For a caller that can take more. All the pages of one call then fill a result, but for the fields around the items.
+LARGE_PAGE_BYTES = (RESULT_BYTES - 8 * KIB) // PAGES_PER_CALL
 
 
 def page(
-    rows: Sequence[Row], limit: int, show: Callable[[Row], Item], position: Callable[[Row], object]
+    rows: Sequence[Row],
+    limit: int,
+    show: Callable[[Row], Item],
+    position: Callable[[Row], object],
+    most_bytes: int = PAGE_BYTES,
 ) -> tuple[list[Item], str | None]:
     """Show up to `limit` rows, or fewer if they fill a page. Fetch one more than that, to learn if others follow."""
     items: list[Item] = []
-    room = PAGE_BYTES
+    room = most_bytes
     for row in rows[:limit]:
         item = show(row)
         room -= len(msgspec.json.encode(item)) + 1

@@ -64,6 +64,8 @@ class Api:
         except ValueError:
             raise arguments.invalid("body", "expected an object.") from None
         operation_id = given.pop("operation_id", None)
+        # The client turns the pages itself. Only Solar's, when it reads a single one, needs that kept short.
+        takes_large_pages = bool(given.pop("all_pages", message.additions is None))
         # Only a path selects a project, and only a route the whole account.
         if "project_id" in given or given.get("account") != route.implied.get("account"):
             raise arguments.invalid("body", "project_id and account are not among its fields.")
@@ -72,7 +74,7 @@ class Api:
             arguments=solwyn.arguments(route, given),
             operation_id=operation_id,
             recover_only=route.recovers,
-            caller=caller,
+            caller=replace(caller, takes_large_pages=takes_large_pages),
             embedded=True,
         )
         data = await self._call(call)

@@ -31,13 +31,18 @@ def _names(words: str) -> dict[str, str]:
 
 
 def _add(name: str, path: str, needs: Needs, query: str, body: str = "", additions: str = "", **more: Any) -> None:
+    added = additions.split()
+    if "operation_id" not in body:
+        added.append("operation_id")
+    if "cursor" in query:
+        added.append("all_pages")
     ROUTES[name] = Route(
         name=name,
         path=path.replace("~", "/projects/{project_id}"),
         needs=needs,
         query=_names(query),
         body=_names(body),
-        additions=(*(() if "operation_id" in body else ("operation_id",)), *additions.split()),
+        additions=tuple(added),
         **more,
     )
 

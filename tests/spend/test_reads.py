@@ -1,7 +1,10 @@
 """Each read, on one small history whose figures are worked out by hand."""
 
+import json
+
 import pytest
 
+from shared.limits import RESULT_BYTES
 from shared.spend.projects import DEFAULT_ID
 from tests.support.ledger import DEAR, planned
 
@@ -225,6 +228,22 @@ async def test_all_pages_stops_at_ten_and_keeps_the_first_unread_cursor(ledger):
         )
         assert [item["input_tokens"] for item in first["data"]["items"] + rest["items"]] == list(range(22, -1, -1))
         assert some(rest, "next_cursor", "has_more") == (None, False)
+
+
+async def test_all_pages_reads_whole_pages_while_a_single_page_stays_short(ledger):
+    await ledger.made_many(640)
+    assert len((await ledger.ok("list_cost_events", {"limit": 100, "all_pages": True}))["items"]) == 640
+    assert len(json.dumps(await ledger.ok("list_cost_events", {"limit": 100}), separators=",:")) < 30_000
+
+
+async def test_all_pages_of_large_events_fills_the_result_limit_and_loses_none(ledger):
+    await ledger.made_many(200, tags={f"{number:064}": "\x01" * 256 for number in range(10)})
+    query = {"limit": 100, "all_pages": True}
+    first = await ledger.call("list_cost_events", query)
+    assert first["error"]["code"] == "page_limit"
+    assert 0.9 * RESULT_BYTES < len(json.dumps(first["data"], separators=",:")) <= RESULT_BYTES
+    rest = await ledger.ok("list_cost_events", query | {"cursor": first["recovery"]["cursor"]})
+    assert sorted(item["input_tokens"] for item in first["data"]["items"] + rest["items"]) == list(range(200))
 
 
 async def test_list_projects_and_get_whoami(ledger):

@@ -1,6 +1,11 @@
 """The ledger in this process, with amounts in place of token counts."""
 
+import msgspec
+
 from shared import ids
+from shared.clock import to_datetime
+from shared.spend import charges, projects
+from shared.spend.usage import Receipt
 
 CHEAP = {"provider": "acme", "model": "cheap"}
 DEAR = {"provider": "zenith", "model": "dear"}
@@ -19,6 +24,13 @@ def receipt(timestamp, input_tokens, output_tokens=0, **more):
     facts = {"call_id": ids.random_id(), "sdk_instance_id": "app", "status": "success", "is_model_fallback": False}
     used = {"timestamp": timestamp, "input_tokens": input_tokens, "output_tokens": output_tokens, "latency_ms": 0}
     return CHEAP | facts | used | more
+
+
+def record_many(tx, count, facts, now):
+    """The first call has no input tokens, and each has one more than the last."""
+    for number in range(count):
+        made = msgspec.convert(receipt(to_datetime(now), number, **facts), Receipt)
+        charges.record(tx, projects.get(tx, None), made, now)
 
 
 class Ledger:
@@ -49,6 +61,9 @@ class Ledger:
     async def made(self, *facts, **more):
         """Report a call that was made at a given time."""
         return await self.ok("budget_confirm", {"record_only": receipt(*facts, **more)})
+
+    async def made_many(self, count, **facts):
+        await self.owner.store.write(record_many, count, facts)
 
     async def spent_and_held(self):
         status = await self.ok("budget_status")

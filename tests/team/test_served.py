@@ -11,7 +11,7 @@ from shared import ids
 from shared.clock import HOUR
 from shared.remote import credentials
 from shared.remote.routes import ROUTES
-from tests.support.ledger import CHEAP, planned, receipt, tokens_for
+from tests.support.ledger import CHEAP, planned, receipt, record_many, tokens_for
 
 pytestmark = pytest.mark.anyio
 
@@ -93,6 +93,13 @@ async def test_many_callers_at_once_get_no_hold_past_the_limit(team, member):
     await team.owner.ok("budget.set", {"limit_usd": 7})
     decisions = await asyncio.gather(*(member.ok("budget_check", planned(1)) for _ in range(30)))
     assert sum(decision["allowed"] for decision in decisions) == 7
+
+
+async def test_pages_are_whole_for_all_pages_and_for_solwyns_clients(team, member):
+    await team.owner.store.write(record_many, 640, {})
+    assert len((await member.ok("list_cost_events", {"limit": 100, "all_pages": True}))["items"]) == 640
+    assert len((await member.ok("list_cost_events", {"limit": 100}))["items"]) < 40
+    assert len((await team.get("/projects/default/costs/events?limit=100", await team.key())).json()["items"]) == 100
 
 
 async def test_all_pages_follows_the_servers_cursors(member):

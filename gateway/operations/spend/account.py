@@ -225,6 +225,6 @@ def list_changes(tx: Tx, args: ListChanges, call: Call) -> Changes:
             created_at=to_datetime(change.at),
         )
 
-    return Pages(args.cursor, _CHANGES_PER_PAGE, args.all_pages).read(
+    return Pages(call, args.cursor, _CHANGES_PER_PAGE, args.all_pages).read(
         fetch, show, lambda change: change.id, lambda events, **page: Changes(events=events, **page)
     )

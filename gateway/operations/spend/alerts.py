@@ -130,14 +130,14 @@ class Alerts(Page, kw_only=True):
     window: Window | None = None
 
 
-def _listing(tx: Tx, where: Callable[[], Filter], span: Span | None, cursor: str | None, all_pages: bool) -> Alerts:
+def _listing(tx: Tx, where: Callable[[], Filter], span: Span | None, args: "Paged | ListEvents", call: Call) -> Alerts:
     def fetch(cursor: str | None, limit: int) -> list[Alert]:
         chosen = where().add("emitted_at >= ? AND emitted_at < ?", span and span.start, span and span.end)
         if cursor is not None:
             chosen.add("(emitted_at, id) < (?, ?)", *paging.position_of(cursor, tuple[int, str]))
         return ALERTS.all(tx, f"{chosen} ORDER BY emitted_at DESC, id DESC LIMIT ?", *chosen.parameters, limit)
 
-    return Pages(cursor, _PER_PAGE, all_pages).read(
+    return Pages(call, args.cursor, _PER_PAGE, args.all_pages).read(
         fetch,
         lambda alert: AlertItem.of(tx, alert),
         lambda alert: (alert.emitted_at, alert.id),
@@ -167,7 +167,7 @@ def list_events(tx: Tx, args: ListEvents, call: Call) -> Alerts:
         chosen = Filter().add("project_id = ?", project_id).add("rule_type = ?", args.rule_type)
         return chosen.add("notice_id IN (SELECT id FROM outbox WHERE state = 'failed')") if args.failed_only else chosen
 
-    return _listing(tx, where, Span.of(args.time_range, call.now, args.from_, args.to), args.cursor, args.all_pages)
+    return _listing(tx, where, Span.of(args.time_range, call.now, args.from_, args.to), args, call)
 
 
 class Paged(Arguments, frozen=True, kw_only=True):
@@ -184,7 +184,7 @@ class ListActivity(Paged, frozen=True, kw_only=True):
 def list_activity(tx: Tx, args: ListActivity, call: Call) -> Alerts:
     """List what the rules of every project did, and when they were snoozed or paused, newest first."""
     span = Span.of(args.time_range, call.now)
-    return _listing(tx, lambda: Filter().add("event_type = ?", args.event_type), span, args.cursor, args.all_pages)
+    return _listing(tx, lambda: Filter().add("event_type = ?", args.event_type), span, args, call)
 
 
 @read("list_open_alert_deliveries", "alerts.pending", Code.PAGE_LIMIT)
@@ -194,6 +194,6 @@ def list_open(tx: Tx, args: Paged, call: Call) -> Alerts:
         tx,
         lambda: Filter().add("notice_id IN (SELECT id FROM outbox WHERE next_attempt_at IS NOT NULL)"),
         None,
-        args.cursor,
-        args.all_pages,
+        args,
+        call,
     )

@@ -251,7 +251,7 @@ def list_events(tx: Tx, args: ListEvents, call: Call) -> Events:
     """List the single calls that match, denied ones too, newest first."""
     span = args.span(call)
     chosen = msgspec.structs.replace(args.selection(args.project(tx, call).id, span), with_denied=True)
-    return Pages(args.cursor, args.limit, args.all_pages).read(
+    return Pages(call, args.cursor, args.limit, args.all_pages).read(
         lambda cursor, limit: chosen.newest(tx, paging.position_of(cursor, tuple[int, str]) if cursor else None, limit),
         EventItem.of,
         lambda event: (event.at, event.id),

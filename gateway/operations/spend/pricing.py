@@ -65,7 +65,7 @@ def list_models(tx: Tx, args: ListModels, call: Call) -> PricedModels:
         rate_in, rate_out = (None if rate is None else float(rate) for rate in (rates.input, rates.output))
         return PricedModel(*name, rates.modality, rate_in, rate_out, name in own)
 
-    return Pages(args.cursor, _MODELS_PER_PAGE).read(
+    return Pages(call, args.cursor, _MODELS_PER_PAGE).read(
         lambda cursor, limit: range(paging.position_of(cursor, int) if cursor else 0, len(names))[:limit],
         show,
         lambda position: position + 1,

@@ -149,6 +149,7 @@ class Page(Recoverable, kw_only=True):
 class Pages(Struct, frozen=True):
     """How much of a listing to read, and from where."""
 
+    call: Call
     cursor: Cursor | None
     limit: int
     all_pages: bool = False
@@ -163,8 +164,10 @@ class Pages(Struct, frozen=True):
         """`fetch` takes a cursor and how many rows to get. `result` takes the items, and the fields of a `Page`."""
         items: list[Item] = []
         cursor = self.cursor
+        is_large = self.all_pages or self.call.caller.takes_large_pages
+        page_bytes = paging.LARGE_PAGE_BYTES if is_large else limits.PAGE_BYTES
         for _ in range(limits.PAGES_PER_CALL if self.all_pages else 1):
-            more, cursor = paging.page(fetch(cursor, self.limit + 1), self.limit, show, position)
+            more, cursor = paging.page(fetch(cursor, self.limit + 1), self.limit, show, position, page_bytes)
             items += more
             if cursor is None:
                 break

@@ -104,7 +104,7 @@ def list_runs(tx: Tx, args: List, call: Call) -> Runs:
             where.add(f"({column}, id) < (?, ?)", *position)
         return RUNS.all(tx, f"{where} ORDER BY {column} DESC, id DESC LIMIT ?", *where.parameters, limit)
 
-    return Pages(args.cursor, args.limit).read(
+    return Pages(call, args.cursor, args.limit).read(
         fetch,
         RunItem.of,
         lambda run: (args.sort, getattr(run, column), run.id),

@@ -62,7 +62,7 @@ def list_keys(tx: Tx, args: ListKeys, call: Call) -> Keys:
         )
 
     after = paging.position_of(args.cursor, str) if args.cursor else ""
-    return Pages(args.cursor, _KEYS_PER_PAGE).read(
+    return Pages(call, args.cursor, _KEYS_PER_PAGE).read(
         lambda _, limit: sorted(row for row in found if row[0] > after)[:limit],
         show,
         lambda row: row[0],
@@ -99,7 +99,7 @@ def list_values(tx: Tx, args: ListValues, call: Call) -> Values:
     where.add("tag_value >= ? AND SUBSTR(tag_value, 1, ?) = ?", args.prefix, len(args.prefix or ""), args.prefix)
     where.add("tag_value > ?", paging.position_of(args.cursor, str) if args.cursor else None)
     sql = f"SELECT tag_value, first_seen_at, last_seen_at FROM spend_tags {where} ORDER BY tag_value LIMIT ?"
-    return Pages(args.cursor, args.limit).read(
+    return Pages(call, args.cursor, args.limit).read(
         lambda _, limit: tx.rows(sql, *where.parameters, limit),
         lambda row: Value(row[0], to_datetime(row[1]), to_datetime(row[2])),
         lambda row: row[0],
