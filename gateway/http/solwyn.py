@@ -69,13 +69,15 @@ def reply(route: Route, result: Data, given: Data) -> object:
     """An operation's result, with exactly the fields that Solwyn's clients know."""
     if route.reply is None:
         return result
+    if route.name in _ADAPTED:
+        result = _ADAPTED[route.name](result)
     if route.items is not None:
         return route.reply.cut_each(result[route.items])
     if route.name == "budget_check":
         directive = {"failover_directive": {"version": "1", "failover_tuning_allowed": True}}
         unasked = (field for opt_in, field in _OPT_INS.items() if given.get(opt_in) != "1")
         return _without(route.reply.cut(result) | directive, *unasked)
-    return route.reply.cut(_ADAPTED[route.name](result) if route.name in _ADAPTED else result)
+    return route.reply.cut(result)
 
 
 def _user(identity: Data) -> Data:
@@ -93,9 +95,34 @@ def _models(listed: Data) -> Data:
     return _without(listed, "provenance") | {"models": [one for one in listed["models"] if one["provider"] in known]}
 
 
+def _zero_for_null(result: Data, *names: str) -> Data:
+    """Solwyn's clients reject a reply that has null for one of these figures, even where nothing was measured."""
+    return result | {name: 0 for name in names if result[name] is None}
+
+
+def _events(listed: Data) -> Data:
+    return listed | {"items": [_zero_for_null(event, "latency_ms") for event in listed["items"]]}
+
+
+def _forecast(forecast: Data) -> Data:
+    bounds = {name: forecast["forecast_eom"] for name in ("ci_low", "ci_high") if forecast[name] is None}
+    return forecast | bounds
+
+
+def _economics(economics: Data) -> Data:
+    figures = ("cost_per_request", "tokens_per_dollar", "avg_prompt_tokens")
+    return economics | {name: _zero_for_null(economics[name], "value") for name in figures}
+
+
 _ADAPTED: dict[str, Callable[[Data], Data]] = {
     "get_whoami": _user,
     "get_whoami/account": lambda identity: identity | _NO_PLAN | {"id": identity["account_id"], "seat_limit": _SEATS},
     "list_tags": _tags,
     "list_priced_models": _models,
+    "list_cost_events": _events,
+    "get_forecast": _forecast,
+    "get_unit_economics": _economics,
+    "get_overview": lambda overview: _zero_for_null(overview, "trend_vs_last_period"),
+    "get_cost_baseline": lambda baseline: _zero_for_null(baseline, "mean_daily_spend", "stdev_daily_spend"),
+    "get_cost_drift": lambda drift: _zero_for_null(drift, "actual_total", "estimate_total", "difference"),
 }

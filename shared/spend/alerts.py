@@ -124,7 +124,7 @@ def _trend(tx: Tx, project: Project, rule: Rule, now: Instant) -> _Finding | Non
                 return _in_money(forecast.month_end, threshold, words)
         case DailyAnomaly():
             usual = trends.baseline(tx, project.id, condition.lookback_days, now)
-            if usual.days_with_data >= trends.ENOUGH_DAYS:
+            if usual.mean is not None and usual.days_with_data >= trends.ENOUGH_DAYS:
                 today = Selection(project.id, Period.DAILY.start(now), Period.DAILY.end(now)).total(tx).cost
                 return _above_usual("Today has cost", today, usual.mean, condition.multiplier)
         case UnitCostAnomaly():

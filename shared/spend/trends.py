@@ -20,8 +20,9 @@ class Forecast(Struct, frozen=True):
     spent: int
     per_day: int
     month_end: int
-    low: int
-    high: int
+    # None until there are days to compare.
+    low: int | None
+    high: int | None
     # Today is one of them.
     days_elapsed: int
     days_remaining: int
@@ -29,8 +30,8 @@ class Forecast(Struct, frozen=True):
 
 class Baseline(Struct, frozen=True):
     days_with_data: int
-    mean: int
-    deviation: int
+    mean: int | None
+    deviation: int | None
 
 
 def daily_costs(tx: Tx, project_id: str, start: Instant, end: Instant) -> dict[Instant, int]:
@@ -39,23 +40,47 @@ def daily_costs(tx: Tx, project_id: str, start: Instant, end: Instant) -> dict[I
 
 
 def forecast(tx: Tx, project_id: str, now: Instant) -> Forecast:
-    """The rest of the month is taken to go as its average day has."""
-    start, tomorrow = Period.MONTHLY.start(now), Period.DAILY.end(now)
+    """The rest of the month is taken to go at the rate that it has so far. Today counts by the part that has passed."""
+    start, end = Period.MONTHLY.start(now), Period.MONTHLY.end(now)
+    tomorrow = Period.DAILY.end(now)
     costs = daily_costs(tx, project_id, start, tomorrow)
-    days = [costs.get(day, 0) for day in range(start, tomorrow, DAY)]
-    spent, elapsed, remaining = sum(days), len(days), (Period.MONTHLY.end(now) - tomorrow) // DAY
-    month_end = spent * (elapsed + remaining) // elapsed
+    spent = sum(costs.values())
+    # One call in the month's first seconds would otherwise stand for millions.
+    elapsed = max(now - start, HOUR)
+    per_day, month_end = spent * DAY // elapsed, spent * (end - start) // elapsed
+    low = high = None
+    if elapsed >= (ENOUGH_DAYS - 1) * DAY:
+        surprises = [costs.get(day, 0) - per_day * min(now - day, DAY) / DAY for day in range(start, tomorrow, DAY)]
+        margin = _margin(surprises, elapsed / DAY, (end - now) / DAY)
+        low, high = max(spent, month_end - margin), month_end + margin
+    return Forecast(spent, per_day, month_end, low, high, (tomorrow - start) // DAY, (end - tomorrow) // DAY)
+
+
+def _margin(surprises: list[float], days_elapsed: float, days_remaining: float) -> int:
+    """Half the width of the interval, from how far each day's cost was from the average."""
+    variance = sum(surprise**2 for surprise in surprises) / (days_elapsed - 1)
     # The days to come vary, and so may the average that they are guessed from.
-    margin = round(_SPREAD * _deviation(days) * math.sqrt(remaining + remaining**2 / elapsed))
-    low = max(spent, month_end - margin)
-    return Forecast(spent, spent // elapsed, month_end, low, month_end + margin, elapsed, remaining)
+    return round(_SPREAD * math.sqrt(variance * (days_remaining + days_remaining**2 / days_elapsed)))
+
+
+def change_from_last_month(tx: Tx, spent: int, now: Instant) -> float | None:
+    """In percent: this month's spend over all projects, against as much of last month. None if that cost nothing."""
+    start = Period.MONTHLY.start(now)
+    last_start = Period.MONTHLY.start(start - 1)
+    elapsed = now + 1 - start
+    # Last month may have been shorter than this one is already, so it is their rates that are compared.
+    compared = min(elapsed, start - last_start)
+    before = Selection(None, last_start, last_start + compared).total(tx).cost
+    return 100 * (spent * compared / (before * elapsed) - 1) if before else None
 
 
 def baseline(tx: Tx, project_id: str, lookback_days: int, now: Instant) -> Baseline:
     """Of the days before today that had a call."""
     today = Period.DAILY.start(now)
     days = list(daily_costs(tx, project_id, today - lookback_days * DAY, today).values())
-    return Baseline(len(days), sum(days) // len(days) if days else 0, round(_deviation(days)))
+    mean = sum(days) // len(days) if days else None
+    deviation = round(statistics.stdev(days)) if len(days) > 1 else None
+    return Baseline(len(days), mean, deviation)
 
 
 def unit_costs(tx: Tx, project_id: str, lookback_days: int, now: Instant) -> tuple[int, int] | None:
@@ -67,7 +92,3 @@ def unit_costs(tx: Tx, project_id: str, lookback_days: int, now: Instant) -> tup
     if not calls or not earlier_calls or len(days) < ENOUGH_DAYS:
         return None
     return recent.cost // calls, sum(day.cost for day in days) // earlier_calls
-
-
-def _deviation(days: list[int]) -> float:
-    return statistics.stdev(days) if len(days) > 1 else 0

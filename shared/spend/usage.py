@@ -93,6 +93,7 @@ class Receipt(Reported, frozen=True, kw_only=True):
     output_tokens: Count
     token_details: Tokens | None = None
     media_usage: Media | None = None
+    # Solwyn's API requires a number here, so 0 stands for a call that nobody timed.
     latency_ms: Quantity
     service_tier: Label | None = None
     provider_region: Label | None = None
@@ -114,6 +115,10 @@ class Receipt(Reported, frozen=True, kw_only=True):
     @property
     def tokens(self) -> Tokens:
         return self.token_details or Tokens(input_tokens=self.input_tokens, output_tokens=self.output_tokens)
+
+    @property
+    def is_timed(self) -> bool:
+        return self.latency_ms > 0
 
     @property
     def has_usage(self) -> bool:

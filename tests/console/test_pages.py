@@ -171,10 +171,10 @@ async def test_spend_is_charted_by_day_and_broken_down(console, gateway, operato
     await gateway.ok("record_call", CALL | {"input_tokens": 3_000_000, "tags": {"team": "zzteam", "task": "\tno id"}})
     await gateway.ok("record_call", CALL | {"model": "zzunpriced"})
     text = (await console.open("spend")).text
-    chart = ("Wed Apr 9: $2.50", "Thu Apr 10: $7.50", "Wed Apr 30: $1.00, forecast", "comes to $2.00 a day")
+    chart = ("Wed Apr 9: $2.50", "Thu Apr 10: $7.50", "Wed Apr 30: $1.05, forecast", "comes to $2.00 a day")
     figures = (
         "$10.00 of $60.00",
-        "heading for $30.00",
+        "heading for $31.58",
         "not in these amounts: 1",
         "gpt-4o openai 2 4,000,000 0 $10.00",
     )

@@ -52,7 +52,7 @@ async def test_a_forecast_overrun_fires_when_the_month_is_heading_past_it(ledger
     await ledger.rule("forecast_overrun", spend_threshold_usd=31)
     for usd in (10, 10, 10):
         await ledger.spend(usd)
-    assert await figures(ledger, "forecast_overrun") == [("2027-03-01", 62, 31)]
+    assert await figures(ledger, "forecast_overrun") == [("2027-03-01", pytest.approx(10 / 9.5 * 31, rel=1e-4), 31)]
 
 
 async def test_a_runaway_run_fires_once_for_each_run_by_its_cost_or_its_pace(ledger):

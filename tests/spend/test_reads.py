@@ -85,16 +85,20 @@ async def test_get_project_status(past):
 
 async def test_get_forecast(past):
     forecast = await past.ok("get_forecast")
-    assert some(forecast, "current_spend", "burn_rate_per_day", "forecast_eom") == (42, 4.2, 130.2)
+    assert some(forecast, "current_spend", "burn_rate_per_day", "forecast_eom") == pytest.approx(
+        (42, 42 / 9.5, 42 / 9.5 * 31), rel=1e-4
+    )
     assert some(forecast, "days_elapsed", "days_remaining", "period_end", "insufficient_data") == (
         10,
         21,
         "2027-03-31",
         False,
     )
-    # Ten days of 5, 1, 4, 30, 2 and nothing have a variance of (946 - 176.4) / 9.
-    margin = 1.96 * (769.6 / 9 * (21 + 21**2 / 10)) ** 0.5
-    assert some(forecast, "ci_low", "ci_high") == (42, pytest.approx(130.2 + margin))
+    # Nine whole days cost 5, 1, 4, 30 and nothing, and half of today has cost 2.
+    rate = 42 / 9.5
+    variance = (sum((day - rate) ** 2 for day in (5, 1, 4, 30, 0, 0, 0, 0, 0)) + (2 - rate / 2) ** 2) / 8.5
+    margin = 1.96 * (variance * (21.5 + 21.5**2 / 9.5)) ** 0.5
+    assert some(forecast, "ci_low", "ci_high") == (42, pytest.approx(rate * 31 + margin, rel=1e-4))
 
 
 @pytest.mark.parametrize(
@@ -321,8 +325,10 @@ async def test_get_agent_run(past):
 
 
 async def test_get_overview(past):
+    # With this, the first nine and a half days of February cost $30.
+    await past.made("2027-02-10T11:00:00Z", 30 * M)
     overview = await past.ok("get_overview")
-    assert some(overview, "total_spend", "total_requests", "project_count", "trend_vs_last_period") == (42, 7, 1, 110)
+    assert some(overview, "total_spend", "total_requests", "project_count", "trend_vs_last_period") == (42, 7, 1, 40)
 
 
 async def test_get_cost_baseline(past):

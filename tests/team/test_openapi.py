@@ -49,6 +49,15 @@ def test_the_table_has_its_paths_parameters_and_required_fields(document):
 
 
 @pytest.mark.anyio
+async def test_a_figure_that_was_not_measured_still_fits_its_schema(document, team, clock):
+    clock.set("2027-03-01T12:00:00Z")
+    login = await team.login("owner")
+    for name in ("get_overview", "get_forecast", "get_cost_baseline", "get_unit_economics", "get_cost_drift"):
+        response = await team.get(ROUTES[name].path.format(project_id="default"), login)
+        jsonschema.validate(response.json(), document | described(document, ROUTES[name])[1])
+
+
+@pytest.mark.anyio
 async def test_every_plain_read_fits_its_schema_with_no_field_to_spare(document, team):
     call = {"provider": "openai", "model": "gpt-4o", "agent_run_id": "job", "tags": {"team": "web"}}
     await team.owner.ok("budget.set", {"limit_usd": 1})

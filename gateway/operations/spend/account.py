@@ -18,7 +18,7 @@ from gateway.operations.spend.tools import read
 from shared import limits
 from shared.clock import DAY, SECOND, to_datetime
 from shared.errors import Code, Refusal
-from shared.spend import holds, projects, rules
+from shared.spend import holds, projects, rules, trends
 from shared.spend.changes import CHANGES, Change
 from shared.spend.money import usd
 from shared.spend.periods import Period, date_of
@@ -56,8 +56,8 @@ class Overview(Struct, kw_only=True):
     total_spend: float
     total_requests: int
     project_count: int
-    # In percent, against the whole of last month. It is 0 if that had no spend.
-    trend_vs_last_period: float
+    # In percent, against as much of last month as has passed of this one. It is None if that had no spend.
+    trend_vs_last_period: float | None
     period_start: str
     period_end: str
     savings: Savings | None
@@ -71,15 +71,16 @@ class Overview(Struct, kw_only=True):
 
 @read("get_overview", "mcp.overview")
 def overview(tx: Tx, args: Arguments, call: Call) -> Overview:
-    """Add up this calendar month over all projects, and compare it with the last."""
+    """Add up this calendar month over all projects, and compare it with the same part of the last."""
     start, end = Period.MONTHLY.start(call.now), Period.MONTHLY.end(call.now)
     month = Selection(None, start, end)
-    now, before = month.total(tx), Selection(None, Period.MONTHLY.start(start - 1), start).total(tx)
+    now = month.total(tx)
+    trend = trends.change_from_last_month(tx, now.cost, call.now)
     return Overview(
         total_spend=usd(now.cost),
         total_requests=now.calls,
         project_count=len(projects.every(tx)),
-        trend_vs_last_period=round(100 * (now.cost - before.cost) / before.cost, 4) if before.cost else 0.0,
+        trend_vs_last_period=None if trend is None else round(trend, 4),
         period_start=date_of(start),
         period_end=date_of(end - DAY),
         savings=Savings.within(tx, month),

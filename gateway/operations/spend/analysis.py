@@ -28,8 +28,9 @@ class Forecast(Struct, kw_only=True):
     current_spend: float
     forecast_eom: float
     burn_rate_per_day: float
-    ci_low: float
-    ci_high: float
+    # None on the month's first two days.
+    ci_low: float | None
+    ci_high: float | None
     period_start: str
     period_end: str
     days_elapsed: int
@@ -39,7 +40,7 @@ class Forecast(Struct, kw_only=True):
 
 @read("get_forecast", "mcp.forecast")
 def forecast(tx: Tx, args: OfProject, call: Call) -> Forecast:
-    """Project this calendar month's spend to its end, from its average day, with a 95% interval."""
+    """Project this calendar month's spend to its end, at its rate so far, with a 95% interval."""
     project = args.project(tx, call)
     found = trends.forecast(tx, project.id, call.now)
     return Forecast(
@@ -65,8 +66,9 @@ class Baseline(Struct):
     project_id: str
     lookback_days: int
     days_with_data: int
-    mean_daily_spend: float
-    stdev_daily_spend: float
+    # The mean needs one day with a call, and the deviation two.
+    mean_daily_spend: float | None
+    stdev_daily_spend: float | None
     # Whether there is enough for a daily_anomaly rule to fire.
     armed: bool
 
@@ -87,7 +89,8 @@ class Economics(OfProject, frozen=True, kw_only=True):
 
 
 class Figure(Struct):
-    value: float
+    # None where there is nothing to divide by.
+    value: float | None
     prev_value: float | None
     delta_pct: float | None
     context: str
@@ -95,7 +98,7 @@ class Figure(Struct):
     @classmethod
     def of(cls, value: float | None, before: float | None, context: str) -> Self:
         change = round(100 * (value - before) / before, 4) if before and value is not None else None
-        return cls(round(value or 0.0, 9), None if before is None else round(before, 9), change, context)
+        return cls(_rounded(value), _rounded(before), change, context)
 
 
 class Contribution(Struct):
@@ -157,6 +160,10 @@ def _priced(sums: Sums) -> int:
     return sums.calls - sums.unpriced_calls
 
 
+def _rounded(value: float | None) -> float | None:
+    return None if value is None else round(value, 9)
+
+
 def _ratio(top: float, bottom: float) -> float | None:
     return top / bottom if bottom else None
 
@@ -216,10 +223,12 @@ class Drift(Struct, kw_only=True):
     project_id: str
     range: str
     window: Window
-    actual_total: float
-    estimate_total: float
+    # These three are of the calls that had an estimate, and None if no call had one.
+    actual_total: float | None
+    estimate_total: float | None
     # The actual less the estimate.
-    difference: float
+    difference: float | None
+    insufficient_data: bool
     included_event_count: int
     missing_estimate_count: int
     groups: list[DriftGroup]
@@ -228,7 +237,10 @@ class Drift(Struct, kw_only=True):
 
 @read("get_cost_drift", "costs.drift")
 def drift(tx: Tx, args: InWindow, call: Call) -> Drift:
-    """Compare what checks held with what those calls then cost, by model."""
+    """Compare what checks held with what those calls then cost, by model.
+
+    A task's calls are not checked one by one, so they have no estimate and count only in missing_estimate_count.
+    """
     project, span = args.project(tx, call), args.span(call)
     chosen = Selection(project.id, span.start, span.end)
     whole = chosen.total(tx)
@@ -237,7 +249,7 @@ def drift(tx: Tx, args: InWindow, call: Call) -> Drift:
         for (provider, model), sums in chosen.groups(tx, "provider", "model").items()
         if sums.checked_calls
     ]
-    actual, estimate, difference = _drift(whole)
+    actual, estimate, difference = _drift(whole) if whole.checked_calls else (None, None, None)
     return Drift(
         project_id=project.id,
         range=span.name,
@@ -245,6 +257,7 @@ def drift(tx: Tx, args: InWindow, call: Call) -> Drift:
         actual_total=actual,
         estimate_total=estimate,
         difference=difference,
+        insufficient_data=not whole.checked_calls,
         included_event_count=whole.checked_calls,
         missing_estimate_count=whole.calls - whole.checked_calls,
         groups=groups[:_MOST_GROUPS],
