@@ -1,3 +1,3 @@
 """The rules and the state that the gateway and the worker agree on."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

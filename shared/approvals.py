@@ -70,6 +70,8 @@ class Pending(Struct, frozen=True):
 
 APPROVALS = Table("approvals", Approval)
 
+_TOO_NEW = "This task has settings that this version of Solar cannot show. Only a newer version can approve it."
+
 
 def request(tx: Tx, ticket: Ticket, question: Question, now: Instant) -> Approval:
     assert ticket.call_digest is not None
@@ -238,7 +240,7 @@ def _pending_task(task: Task) -> Pending:
         digest=task.consent_digest,
         since=task.waiting_since,
         expires_at=task.waiting_expires_at,
-        content=consent.describe(task),
+        content=_TOO_NEW if task.unknown_settings else consent.describe(task),
         task=task,
     )
 

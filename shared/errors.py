@@ -102,6 +102,10 @@ class Code(Enum):
     TASK_ACTIVE_IMMUTABLE = "A running task cannot be edited.", "Create a new task with revises_task_id."
     TASK_NOT_EDITABLE = "A finished task cannot be edited.", "Create a new task with revises_task_id."
     TASK_AUTHORIZATION_NOT_REQUIRED = "The task is not waiting for consent.", "Call task.wait for its result."
+    TASK_TOO_NEW = (
+        "A task has a setting that this version of Solar does not know.",
+        "Upgrade Solar and restart it. This version can still show, cancel and archive the task.",
+    )
     NO_CHANGES = "The update changes nothing.", "Give at least one field with a new value."
     RUN_NOT_FOUND = "The task has no such run.", "Omit attempt to read the latest run.", Exit.NOT_FOUND
     LOG_ELSEWHERE = "A log stays on the machine that ran the task.", "view=result can be read from any machine."
@@ -235,6 +239,15 @@ class Code(Enum):
     STATE_UNAVAILABLE = "Solar's data cannot be used.", "Check that SOLAR_HOME can be written and its disk has room."
     STORAGE_FULL = "The disk is full. Nothing was changed.", "Free some space, then repeat the call."
     STORE_TOO_NEW = "The database belongs to a newer version of Solar.", "Upgrade Solar. The file was left untouched."
+    MIGRATION_REQUIRED = (
+        "The database is in the format of an older version of Solar. Nothing was changed.",
+        "Run `solar migrate` once, from any machine that has this version.",
+    )
+    MIGRATION_FAILED = (
+        "The database could not be migrated. Nothing was changed.",
+        "The version of Solar that you had before can still use it.",
+    )
+    RUNS_UNDER_WAY = "This migration would stop runs that are under way.", "Wait for them to end, or add --force."
     STORE_MOVED = "This store is now in PostgreSQL.", "Set SOLAR_DATABASE_URL in the secrets file, and start again."
     COPY_FAILED = "The store was not copied. Nothing was changed.", "Correct that, and run the command again."
     RESTART_REQUIRED = "Solar was upgraded while this process ran.", "Restart it; in a client, reconnect the server."

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from shared import leases
 from shared.clock import SECOND, Instant
-from shared.config import AgentName, Config
+from shared.config import Config
 from shared.home import Home
 from shared.store import Record, Table, Tx
 
@@ -32,8 +32,8 @@ class Machine(Struct, frozen=True):
     sandbox: SandboxName = PLATFORM_SANDBOX
     # Why the sandbox failed its probe, and what to do about it.
     sandbox_problem: str | None = None
-    # The agent CLIs on the worker's PATH, which may differ from a gateway's.
-    agents: tuple[AgentName, ...] = ()
+    # The agent CLIs on the worker's PATH, which may differ from a gateway's. A newer worker may know more.
+    agents: tuple[str, ...] = ()
     # An administrator's, which outrank Solar's.
     has_gemini_policies: bool = False
     labels: tuple[str, ...] = ()

@@ -16,6 +16,7 @@ from tests.support.bot_api import BotApi
 from tests.support.in_process import Clock, Gateway
 from tests.support.installation import Installation
 from tests.support.relay import relaying
+from tests.support.released import Released
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -58,6 +59,11 @@ def solar(tmp_path):
     installation = Installation(tmp_path.resolve())
     with installation.cleanup:
         yield installation
+
+
+@pytest.fixture(scope="session")
+def released(tmp_path_factory):
+    return Released(tmp_path_factory.mktemp("released"))
 
 
 @pytest.fixture

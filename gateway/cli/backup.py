@@ -1,4 +1,4 @@
-"""`solar backup`, `solar restore`, `solar resume` and `solar copy-store`."""
+"""`solar backup`, `solar restore`, `solar resume`, `solar migrate` and `solar copy-store`."""
 
 import subprocess
 import sys
@@ -14,6 +14,7 @@ from gateway.cli.options import Command
 from gateway.cli.session import Session, in_session
 from gateway.operations.resume import Resumed
 from gateway.service.start_worker import worker_command
+from gateway.upkeep import migrate as migrating
 from gateway.upkeep import restore as restoring
 from gateway.upkeep.move import Moved, move
 from gateway.upkeep.restore import Restored
@@ -21,6 +22,8 @@ from shared import backups, clock, locks
 from shared.errors import Code, Refusal
 from shared.home import Home
 from shared.invocation import solar
+from shared.store import copies
+from shared.store.schema import Upgrade
 
 _AS_IN_THE_BACKUP = "as in the backup. Lower, revoke or remove again whatever you have since: `budget`, `key`, `team`."
 
@@ -46,7 +49,7 @@ def backup(path: str | None) -> None:
             raise Refusal(Code.BACKUP_FAILED, f"There is nothing in {home.root} to back up yet.")
         target = Path(path or home.backups)
         if not path or path.endswith("/") or target.is_dir():
-            target = backups.path_for(target, "manual", clock.now())
+            target = copies.dated_path(target, "manual", clock.now())
         backups.take(home, target)
         return BackedUp(str(target.absolute()), target.stat().st_size)
 
@@ -103,6 +106,26 @@ async def resume(session: Session) -> None:
         raise Refusal(Code.TERMINAL_REQUIRED)
     resumed = await session.send(Request(operation="resume", show_form=consent.show_form), Resumed)
     session.show(lambda _: render.line("Resumed."), resumed)
+
+
+@click.command(cls=Command)
+@click.option("--no-backup", is_flag=True, help="Take no backup first, because you have made one.")
+@click.option("--force", is_flag=True, help="On PostgreSQL: go on though it stops runs that are under way.")
+def migrate(no_backup: bool, force: bool) -> None:
+    """Bring the store to this version's format, after a backup in SOLAR_HOME/backups.
+
+    A PostgreSQL database changes its format in no other way. An embedded store is also migrated at its first use.
+    """
+    session.answer(lambda home: migrating.migrate(home, with_backup=not no_backup, force=force), _show_upgrade)
+
+
+def _show_upgrade(done: Upgrade) -> None:
+    if done.from_format == done.to_format:
+        render.line(f"The store is in format {done.to_format}, and needs no migration.")
+        return
+    render.line(f"The store went from format {done.from_format} to {done.to_format}.")
+    if done.backup:
+        render.line(f"The backup is {done.backup}.")
 
 
 @click.command(cls=Command)

@@ -40,6 +40,7 @@ _COMMANDS = {
     "backup": ("backup", "Copy the store, even while it is in use."),
     "restore": ("backup", "Put a backup in the store's place."),
     "resume": ("backup", "Let tasks run again after a restore or a usage limit."),
+    "migrate": ("backup", "Bring the store to this version's format, after a backup."),
     "copy-store": ("backup", "Copy the embedded store into PostgreSQL."),
     "mcp": ("mcp", "Serve MCP on standard input and output, or register with a client."),
     "mcp-config": ("descriptions", "Print the command with which any MCP client starts Solar."),

@@ -109,7 +109,8 @@ def view(shown: AnyView) -> None:
             checkpoint = msgspec.structs.asdict(shown.checkpoint) if shown.checkpoint else {}
             state(shown, **{name: value for name, value in own.items() if name not in hidden}, **checkpoint)
         case views.ConfigView():
-            settings = msgspec.to_builtins(shown.config).items()
+            unknown = {"unknown settings": ", ".join(shown.unknown_settings) or None}
+            settings = (msgspec.to_builtins(shown.config) | unknown).items()
             render.fields(
                 {
                     name: json.dumps(value, ensure_ascii=False) if isinstance(value, dict) else value

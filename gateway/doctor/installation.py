@@ -22,9 +22,8 @@ from shared.home import Home
 from shared.invocation import solar
 from shared.remote import ledger_outbox
 from shared.spend import money
-from shared.store import copies
+from shared.store import copies, file_format
 from shared.store.embedded import explain
-from shared.store.schema import MOVED, stored_version
 from shared.variables import DATABASE_URL
 
 _TOLERATED_SKEW = 30 * SECOND
@@ -68,7 +67,7 @@ def _sharing(subject: Subject) -> list[Finding]:
 
 def _was_moved(home: Home) -> bool:
     with suppress(sqlite3.Error), copies.connect(home.database) as connection:
-        return stored_version(connection) == MOVED
+        return file_format.stored(connection) == file_format.MOVED
     return False
 
 

@@ -21,7 +21,7 @@ from gateway.library.sources import Listing
 from shared import ids
 from shared.config import SkillsConfig
 from shared.home import Home
-from shared.store.embedded import is_damaged
+from shared.store.copies import is_damaged
 
 log = logging.getLogger(__name__)
 

@@ -39,7 +39,7 @@ class Stakes(Struct):
 
     @classmethod
     def of(cls, task: Task) -> Self:
-        return cls(task.spec.provider, task.risk, task.risk_reason, usd(task.cap_nanodollars))
+        return cls(task.known_spec.provider, task.risk, task.risk_reason, usd(task.cap_nanodollars))
 
 
 class PendingItem(Struct):

@@ -8,9 +8,10 @@ from msgspec import Struct
 from shared import backups, clock, locks
 from shared.errors import Code, Refusal
 from shared.home import Home
-from shared.store import copies
+from shared.store import copies, file_format
 from shared.store.copies import TableSummary
-from shared.store.schema import MOVED, Schema, stored_version
+from shared.store.file_format import MOVED
+from shared.store.schema import Schema
 from shared.store.store import require_psycopg
 from shared.variables import DATABASE_URL
 
@@ -31,17 +32,18 @@ def move(home: Home) -> Moved:
     from shared.store.postgres import loading
 
     home.make()
-    backup = backups.path_for(home.backups, "moved", clock.now())
+    backup = copies.dated_path(home.backups, "moved", clock.now())
     with ExitStack() as stack:
         if not locks.shut_out_work(home, stack):
             raise Refusal(Code.COPY_FAILED, Code.STORE_IN_USE.hint)
         try:
             source = stack.enter_context(copies.connect(home.database))
+            if file_format.stored(source) == MOVED:
+                raise Refusal(Code.COPY_FAILED, f"{home.database} has been copied already.")
+            file_format.migrate(source, Schema(), home)
             # Held to the end, so that no gateway adds what the copy would miss.
             source.execute("BEGIN IMMEDIATE")
-            if stored_version(source) == MOVED:
-                raise Refusal(Code.COPY_FAILED, f"{home.database} has been copied already.")
-            Schema().migrate(source)
+            file_format.require_known(source)
             with loading.loaded(home, source) as tables:
                 backups.take(home, backup)
                 source.execute(f"PRAGMA user_version = {MOVED}")

@@ -8,20 +8,21 @@ import anyio
 from msgspec import Struct
 
 from gateway.upkeep import decisions
-from shared import approvals, audit, backups, clock, ids, limits, locks, restores, workers
+from shared import approvals, audit, clock, ids, limits, locks, restores, workers
 from shared.act import Act
 from shared.clock import SECOND, Instant
 from shared.config import ConfigFile
 from shared.errors import Code, Refusal
 from shared.home import Home
-from shared.store import Store, Tx, copies, open_store
-from shared.store.embedded import is_damaged
-from shared.store.schema import MOVED, Schema, stored_version
+from shared.store import Store, Tx, copies, file_format, open_store
+from shared.store.schema import Schema
 from shared.tasks import lifecycle, occurrences, rows, runs
 from shared.tasks.endings import Ending, Outcome, Report
+from shared.tasks.states import Event
 from shared.workers import Site
 
 _NEXT_BEAT_WITHIN = workers.HEARTBEAT + 2 * limits.LOOK_SECONDS * SECOND
+_MAY_HAVE_RUN = "It may have run since the backup."
 _UNKNOWN = Ending(
     Outcome.UNKNOWN,
     Report(error_code="restored", error="It was running when the backup was taken, so its outcome is unknown."),
@@ -82,10 +83,10 @@ def _site(home: Home) -> Site:
 
 def _make_safe(draft: Path, site: Site) -> Restored:
     with copies.connect(draft) as connection:
-        connection.execute("BEGIN IMMEDIATE")
-        if (schema := Schema()).version(connection) == 0:
+        file_format.require_known(connection)
+        if file_format.migrate(connection, Schema()).from_format == 0:
             raise Refusal(Code.BACKUP_INVALID, "It is empty, or another program's database.")
-        schema.migrate(connection)
+        connection.execute("BEGIN IMMEDIATE")
         restored = _distrust(Tx(connection), site, clock.now())
         connection.execute("COMMIT")
     return restored
@@ -99,11 +100,16 @@ def _distrust(tx: Tx, site: Site, now: Instant) -> Restored:
         runs.finish(tx, run.claim, _UNKNOWN, now)
     voided = approvals.void_unspent(tx, now)
     for task in rows.TASKS.all(tx, "WHERE status = 'queued'"):
-        if (schedule := task.spec.recurrence) and task.occurrence_at is not None and task.occurrence_at <= now:
+        if task.unknown_settings:
+            # This version cannot tell whether it recurs. The worker that can will ask for consent again.
+            if task.authorized_digest is not None:
+                rows.move(tx, task, Event.REASSESSED, act, note=_MAY_HAVE_RUN, authorized_digest=None)
+                voided += 1
+        elif (schedule := task.spec.recurrence) and task.occurrence_at is not None and task.occurrence_at <= now:
             following = schedule.next_after(now, task.occurrence_at)
-            occurrences.skip(tx, task, following, "It may have run since the backup.", act)
+            occurrences.skip(tx, task, following, _MAY_HAVE_RUN, act)
         elif schedule is None and task.authorized_digest is not None:
-            lifecycle.withdraw_consent(tx, task, "It may have run since the backup.", site, act)
+            lifecycle.withdraw_consent(tx, task, _MAY_HAVE_RUN, site, act)
             voided += 1
     voided += tx.execute(
         "UPDATE tasks SET authorized_digest = NULL WHERE status = 'error' AND authorized_digest IS NOT NULL"
@@ -118,18 +124,19 @@ def _distrust(tx: Tx, site: Site, now: Instant) -> Restored:
 
 
 def _swap(home: Home, draft: Path, restored: Restored) -> None:
-    previous = backups.path_for(home.backups, "replaced", clock.now())
+    previous = copies.dated_path(home.backups, "replaced", clock.now())
     home.backups.mkdir(mode=0o700, exist_ok=True)
     try:
         with copies.connect(home.database) as connection:
-            is_new = stored_version(connection) != MOVED and Schema().version(connection) == 0
+            file_format.require_known(connection)
+            is_new = file_format.stored(connection) == 0
         if not is_new:
             with copies.draft_of(home.database, previous) as copy:
                 copies.publish(copy, previous)
     except sqlite3.Error as error:
-        if not is_damaged(error):
+        if not copies.is_damaged(error):
             raise
-        previous = backups.path_for(home.backups, "damaged", clock.now())
+        previous = copies.dated_path(home.backups, "damaged", clock.now())
         for ending in ("-wal", "-shm", ""):
             if (part := Path(f"{home.database}{ending}")).exists():
                 part.replace(f"{previous}{ending}")

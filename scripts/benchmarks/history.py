@@ -16,7 +16,7 @@ from shared.clock import DAY
 from shared.config import Config
 from shared.spend import charges, projects
 from shared.spend.usage import Receipt
-from shared.store import Tx
+from shared.store import Tx, file_format
 from shared.store.schema import Schema
 from shared.tasks import admission, lifecycle, runs
 from shared.tasks.endings import Ending, Outcome, Report
@@ -63,8 +63,9 @@ def _history(events: int) -> Path:
     path = _folder() / f"{events}.sqlite"
     seeded, now = random.Random(0), clock.now()
     with closing(sqlite3.connect(path, isolation_level=None)) as connection:
-        connection.executescript("PRAGMA synchronous = OFF; PRAGMA cache_size = -1000000; BEGIN")
-        Schema().migrate(connection)
+        connection.executescript("PRAGMA synchronous = OFF; PRAGMA cache_size = -1000000")
+        file_format.migrate(connection, Schema())
+        connection.execute("BEGIN")
         project = projects.PROJECTS.update(
             tx := Tx(connection), projects.get(tx, None), limit_nanodollars=10**16, mode="hard_deny"
         )

@@ -9,6 +9,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from shared.clock import Instant, to_datetime
+from shared.errors import Code, Refusal
+
 _PAGES_PER_STEP = 4096
 _LOCK_SECONDS = 30
 
@@ -20,6 +23,35 @@ class TableSummary(Struct, frozen=True):
     rows: int
     # Of each column that holds money.
     totals: dict[str, int]
+
+
+def dated_path(folder: Path, kind: str, now: Instant) -> Path:
+    return folder / f"{kind}-{to_datetime(now):%Y%m%dT%H%M%S.%fZ}.sqlite"
+
+
+def primary_code(error: BaseException) -> int:
+    code: int = getattr(error, "sqlite_errorcode", 0)
+    return code & 0xFF
+
+
+def is_damaged(error: BaseException) -> bool:
+    return primary_code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+def damaged_store() -> Refusal:
+    hint = "state.sqlite in SOLAR_HOME is damaged. `restore` puts a backup in its place."
+    return Refusal(Code.STATE_UNAVAILABLE, hint)
+
+
+@contextmanager
+def refusing_failure(target: Path) -> Iterator[None]:
+    """Turn trouble with writing a backup of the store into a refusal."""
+    try:
+        yield
+    except (OSError, sqlite3.Error) as error:
+        if is_damaged(error):
+            raise damaged_store() from None
+        raise Refusal(Code.BACKUP_FAILED, f"{target}: {getattr(error, 'strerror', error)}.") from error
 
 
 def connect(path: Path) -> closing[sqlite3.Connection]:

@@ -30,10 +30,10 @@ class Session(Protocol):
     def in_transaction(self) -> bool: ...
 
     def begin_reading(self) -> Tx:
-        """Take a snapshot. A schema that is behind raises `NotMigrated`."""
+        """Take a snapshot. A store that `begin_writing` would migrate raises `NotMigrated`."""
 
     def begin_writing(self) -> Tx:
-        """Take the one write lock, and bring the schema up to date."""
+        """Take the one write lock. A new store gets its tables, and an embedded one is brought up to date."""
 
     def commit(self, topics: set[str]) -> None:
         """Make the transaction durable, and ring the doorbell."""

@@ -12,9 +12,10 @@ import anyio
 
 from shared.errors import Code, Refusal
 from shared.home import Home
+from shared.store import copies, file_format
 from shared.store.doorbell import Doorbell
 from shared.store.driver import READERS, Driver, NotMigrated
-from shared.store.schema import VERSION, Schema
+from shared.store.schema import Schema
 from shared.store.tx import Tx
 
 T = TypeVar("T")
@@ -37,7 +38,8 @@ _PRAGMAS = (
 class _Session:
     skew = 0
 
-    def __init__(self, schema: Schema, doorbell: Doorbell, connection: sqlite3.Connection) -> None:
+    def __init__(self, home: Home, schema: Schema, doorbell: Doorbell, connection: sqlite3.Connection) -> None:
+        self._home = home
         self._schema = schema
         self._doorbell = doorbell
         self._connection = connection
@@ -49,25 +51,28 @@ class _Session:
 
     def begin_reading(self) -> Tx:
         self._connection.execute("BEGIN")
-        if self._schema.version(self._connection) < VERSION:
+        if self._is_behind():
             raise NotMigrated
         return Tx(self._connection)
 
     def begin_writing(self) -> Tx:
         if not self._configured:
-            self._schema.version(self._connection)  # Refuse a newer file before a pragma can change it.
+            file_format.admitted(self._connection, self._schema)  # Refuse a newer file before a pragma can change it.
             for pragma in _PRAGMAS:
                 self._connection.execute(f"PRAGMA {pragma}")
             self._configured = True
         self._connection.execute("BEGIN IMMEDIATE")
-        self._schema.migrate(self._connection)
+        while self._is_behind():
+            self._connection.rollback()
+            file_format.migrate(self._connection, self._schema, self._home)
+            self._connection.execute("BEGIN IMMEDIATE")
         return Tx(self._connection)
 
     def commit(self, topics: set[str]) -> None:
         try:
             self._connection.execute("COMMIT")
         except sqlite3.Error as error:
-            is_full = _primary_code(error) == sqlite3.SQLITE_FULL
+            is_full = copies.primary_code(error) == sqlite3.SQLITE_FULL
             cause = "The disk is full." if is_full else "The disk refused a write; it may be full."
             hint = f"{cause} Free some space, then resubmit the call with the same operation_id."
             raise Refusal(Code.OUTCOME_UNKNOWN, hint) from error
@@ -81,10 +86,13 @@ class _Session:
         self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").close()
 
     def is_passing(self, error: Exception) -> bool:
-        return _primary_code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL)
+        return copies.primary_code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL)
 
     def explain(self, error: Exception) -> Exception:
         return explain(error)
+
+    def _is_behind(self) -> bool:
+        return file_format.admitted(self._connection, self._schema) < self._schema.version
 
 
 class _Connection(aiosqlite.Connection):
@@ -110,7 +118,7 @@ class _Connection(aiosqlite.Connection):
 async def open_driver(home: Home) -> AsyncIterator[Driver]:
     async with AsyncExitStack() as stack:
         doorbell = stack.enter_context(closing(Doorbell(home.bells)))
-        session_on = partial(_Session, Schema(), doorbell)
+        session_on = partial(_Session, home, Schema(), doorbell)
         writing, *reading = [
             await stack.enter_async_context(_opened(_Connection(home.database, session_on))) for _ in range(1 + READERS)
         ]
@@ -133,24 +141,13 @@ async def _opened(connection: _Connection) -> AsyncIterator[_Connection]:
             await connection.close()
 
 
-def _primary_code(error: BaseException) -> int:
-    code: int = getattr(error, "sqlite_errorcode", 0)
-    return code & 0xFF
-
-
-def is_damaged(error: BaseException) -> bool:
-    return _primary_code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
-
-
 def explain(error: Exception) -> Exception:
     """Turn trouble with the file into a refusal. Anything else is a rule's own exception, and stays as it is."""
-    match _primary_code(error):
+    match copies.primary_code(error):
         case sqlite3.SQLITE_FULL:
             return Refusal(Code.STORAGE_FULL)
         case sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_NOTADB:
-            return Refusal(
-                Code.STATE_UNAVAILABLE, "state.sqlite in SOLAR_HOME is damaged. `restore` puts a backup in its place."
-            )
+            return copies.damaged_store()
         case sqlite3.SQLITE_IOERR | sqlite3.SQLITE_CANTOPEN | sqlite3.SQLITE_READONLY | sqlite3.SQLITE_PERM:
             return Refusal(Code.STATE_UNAVAILABLE)
     return error

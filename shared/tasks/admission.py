@@ -9,7 +9,7 @@ from shared.act import Act
 from shared.clock import SECOND, Instant
 from shared.config import Config
 from shared.store import Filter, Tx
-from shared.tasks import batches, funding, lifecycle, placement, policy, readiness, rows, runs
+from shared.tasks import batches, funding, lifecycle, newer, placement, policy, readiness, rows, runs
 from shared.tasks.model import Parking, Task
 from shared.tasks.pool import Blocker, Footprint, Pool
 from shared.tasks.runs import Claim, Lane
@@ -34,6 +34,10 @@ def claim(tx: Tx, owner: str, site: Site, now: Instant) -> list[tuple[Task, Clai
         if found.id in seen or pool.is_taken(found.workspace):
             continue
         seen.add(found.id)
+        if found.unknown_settings:
+            newer.set_aside(tx, found)
+            tx.wake(rows.QUEUE_TOPIC)
+            continue
         act = Act.by_worker(now)
         # What a gateway said of the risk was a forecast. This is the decision.
         task = lifecycle.reassess(tx, found, site, act)
@@ -80,7 +84,8 @@ def reassess_waiting(tx: Tx, site: Site, now: Instant) -> None:
     """The sandbox or the settings changed: a task that waited for a person may no longer need one, or lack room."""
     where = placement.only_here(tx, site.config).add("waiting_since IS NOT NULL AND profile <> 'unrestricted'")
     for task in rows.TASKS.all(tx, str(where), *where.parameters):
-        lifecycle.reassess(tx, task, site, Act.by_worker(now))
+        if not task.unknown_settings:
+            lifecycle.reassess(tx, task, site, Act.by_worker(now))
     funding.reconsider(tx)
 
 

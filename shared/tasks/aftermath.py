@@ -28,7 +28,7 @@ _EVENT_AFTER = {Outcome.COMPLETED: Event.COMPLETED, Outcome.CANCELLED: Event.CAN
 
 def settle(tx: Tx, task: Task, attempt: int, ending: Ending, act: Act, *, unattended: bool) -> Task:
     """Move an active task on. One that is not `unattended` has a person in front of it, and simply ends."""
-    spec, code = task.spec, ending.report.error_code
+    spec, code = task.known_spec, ending.report.error_code
     may_go_on = unattended and task.cancel_requested_at is None and ending.outcome is not Outcome.CANCELLED
     if code == USAGE_LIMIT:
         until = _reset_time(task, ending.report.resets_at, act.now)
@@ -70,7 +70,7 @@ def _end_occurrence(tx: Tx, task: Task, attempt: int, ending: Ending, may_go_on:
     if ending.outcome is Outcome.UNKNOWN:
         # Nobody knows what an interrupted run did, so the consent that was given before it does not cover another.
         changes["authorized_digest"] = None
-    if (schedule := task.spec.recurrence) is None or (occurrence := task.occurrence_at) is None:
+    if (schedule := task.known_spec.recurrence) is None or (occurrence := task.occurrence_at) is None:
         return rows.move(tx, task, _EVENT_AFTER.get(ending.outcome, Event.FAILED), act, note=note, **changes)
     if not may_go_on:
         return rows.move(tx, task, Event.CANCELLED, act, note=note, **changes)

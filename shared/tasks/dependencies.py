@@ -18,7 +18,7 @@ from shared.values import as_json
 def on(tx: Tx, others: Iterable[Task], dependent: Task | None) -> tuple[Dependency, ...]:
     """Pin these down as dependencies. `dependent` is None for a new task, which nothing can wait for yet."""
     pinned = {other.id: other for other in others}
-    if any(other.spec.recurrence for other in pinned.values()):
+    if any(other.known_spec.recurrence for other in pinned.values()):
         raise Refusal(Code.DEPENDENCY_INVALID, "depends_on: a recurring task never finishes.")
     if dependent is not None and pinned.keys() & _downstream(tx, dependent.id).keys():
         raise Refusal(Code.DEPENDENCY_INVALID, "depends_on: the task would wait for itself.")

@@ -147,7 +147,7 @@ def _wanted(tx: Tx, task: Task, config: Config, unattended: bool) -> int:
     whole = _whole(task, config, unattended)
     if (batch := _batch_of(tx, task)) is None:
         return whole
-    share, left = whole // (len(batch.spec.reviewers) + 1), whole - _reviewers_cost(tx, batch)
+    share, left = whole // (len(batch.known_spec.reviewers) + 1), whole - _reviewers_cost(tx, batch)
     if left <= 0:
         return share
     return left if batch is task else min(share, left)
@@ -183,5 +183,5 @@ def whole_cost(tx: Tx, task: Task) -> int:
 
 def cost(tx: Tx, task: Task) -> int:
     """Of all its runs."""
-    scope = totals.Scope(project_of(task.spec), totals.TAG + TASK_TAG, task.id)
+    scope = totals.Scope(project_of(task.known_spec), totals.TAG + TASK_TAG, task.id)
     return totals.spent_and_held(tx, scope, 0, holds.UNTIL_CLOSED)[0]

@@ -115,6 +115,7 @@ def require_waiting(task: Task) -> None:
 
 def authorize(tx: Tx, task: Task, act: Act) -> Task:
     require_waiting(task)
+    task.require_understood()
     return move(
         tx, task, Event.AUTHORIZED, act, authorized_digest=task.digest, waiting_since=None, waiting_expires_at=None
     )
@@ -203,7 +204,9 @@ def _queueing(tx: Tx, task: Task, site: Site, now: Instant) -> dict[str, Any]:
         if 0 < schedule.recurring_max_runs <= task.completed_runs:
             raise Refusal(Code.SCHEDULE_INVALID, "recurring_max_runs: it has had that many runs already.")
         # A revision of a recurrence goes on from where that was, and repeats none of its occurrences.
-        inherited = source.last_occurrence_at if source and source.spec.recurrence and schedule.recurring else None
+        inherited = (
+            source.last_occurrence_at if source and source.known_spec.recurrence and schedule.recurring else None
+        )
         occurrence = schedule.first(now, task.last_occurrence_at or inherited)
         task = msgspec.structs.replace(task, occurrence_at=occurrence)
     afresh = {"approved_digest": task.digest, "failures_in_a_row": 0, "result_attempt": None}

@@ -1,14 +1,16 @@
 """A task, as it is stored."""
 
 from enum import StrEnum
+from functools import cached_property
 from typing import Literal, TypeAlias
 
-import msgspec
 from msgspec import Struct
 
 from shared import ids
 from shared.clock import Instant
+from shared.errors import Code, Refusal
 from shared.store import Record
+from shared.tasks import stored_spec
 from shared.tasks.spec import READER_PROFILES, Profile, Spec
 from shared.tasks.states import Event, Status
 
@@ -26,6 +28,7 @@ class Parking(StrEnum):
     USAGE_LIMIT = "usage_limit"
     BUDGET = "budget"
     LEDGER = "remote_ledger"
+    NEWER_WORKER = "needs_newer_worker"
 
 
 class Content(Struct, frozen=True):
@@ -40,10 +43,7 @@ class Content(Struct, frozen=True):
         return ids.digest((workspace, self.instructions, self.spec))
 
 
-_decode_spec = msgspec.json.Decoder(Spec).decode
-
-
-class Task(Record, frozen=True, kw_only=True):
+class Task(Record, frozen=True, kw_only=True, dict=True):
     id: str
     row_version: int
     workspace: str
@@ -99,9 +99,28 @@ class Task(Record, frozen=True, kw_only=True):
     spec_json: str
     instructions: str
 
+    @cached_property
+    def _stored_spec(self) -> stored_spec.StoredSpec:
+        return stored_spec.read(self.spec_json)
+
     @property
     def spec(self) -> Spec:
-        return _decode_spec(self.spec_json)
+        """All of its settings. It refuses if some are unknown, so nothing runs or rewrites a task without them."""
+        self.require_understood()
+        return self._stored_spec.known
+
+    @property
+    def known_spec(self) -> Spec:
+        """The settings that this version knows. They serve to show a task or to close its run, never to start one."""
+        return self._stored_spec.known
+
+    @property
+    def unknown_settings(self) -> tuple[str, ...]:
+        return self._stored_spec.unknown
+
+    def require_understood(self) -> None:
+        if self.unknown_settings:
+            raise Refusal(Code.TASK_TOO_NEW, f"It is task {self.id[:8]}. {Code.TASK_TOO_NEW.hint}")
 
     @property
     def consent_digest(self) -> str:

@@ -33,7 +33,7 @@ def on_ending(tx: Tx, task: Task, ending: Ending, now: Instant) -> None:
     """`task` is as the ending left it. A reviewer's parent speaks for it."""
     if task.parent_id is not None or ending.outcome is Outcome.CANCELLED:
         return
-    spec = task.spec
+    spec = task.known_spec
     if ending.outcome is not Outcome.COMPLETED:
         then = " It goes on with its next run." if task.status is Status.QUEUED else " It has stopped recurring."
         _post(tx, Kind.TASK_FAILED, task, f"failed: {ending.report.error_code}.{then if spec.recurrence else ''}", now)

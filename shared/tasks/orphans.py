@@ -20,7 +20,7 @@ def hand_back_if_unstarted(tx: Tx, run_id: str, now: Instant) -> bool:
     task = rows.get(tx, run.task_id)
     # Twice in a row, and it may be this task that kills the worker.
     before = rows.history(tx, task, before_version=task.row_version, limit=1)
-    if task.spec.resources or before[0].note == _UNSTARTED:
+    if task.known_spec.resources or before[0].note == _UNSTARTED:
         return False
     runs.hand_back(tx, run.claim, _UNSTARTED, {}, now)
     return True

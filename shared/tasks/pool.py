@@ -33,7 +33,7 @@ class Footprint(Struct, frozen=True):
 
     @classmethod
     def of(cls, task: Task, policy: Policy) -> Self:
-        spec = task.spec
+        spec = task.known_spec
         if spec.profile in READER_PROFILES:
             alone = not (task.sandboxed and spec.profile in policy.enabled_reader_profiles)
         else:

@@ -18,6 +18,7 @@ _DETAILS = {
     Parking.SCHEDULE: "Its time has not come.",
     Parking.RETRY: "Its last run failed, and it has a retry left.",
     Parking.USAGE_LIMIT: "Its provider is at a usage limit.",
+    Parking.NEWER_WORKER: "It has a setting that its worker does not know. Upgrade Solar there.",
 }
 _BATCH_SPENT = (
     "Its batch's reviewers had spent the whole budget, so it did not start. Their findings are in the batch's "
@@ -52,6 +53,9 @@ def blocker(tx: Tx, task: Task, now: Instant) -> Blocker | None:
     """The same conditions in words, whether or not a claim has come to them yet."""
     if restores.is_paused(tx):
         return Blocker("paused", f"Solar was restored from a backup, and waits for `{solar()} resume`.")
+    if task.unknown_settings:
+        names = ", ".join(task.unknown_settings)
+        return Blocker(Parking.NEWER_WORKER, f"It needs a newer version of Solar, which knows its settings: {names}.")
     other = dependencies.unmet(tx, task)
     if task.waiting_since is not None and not (other and other.status in states.FINISHED):
         return Blocker("awaiting_approval", f"It needs a person's consent. {task.risk_reason}")

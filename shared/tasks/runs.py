@@ -114,7 +114,7 @@ def finish(tx: Tx, claim: Claim, ending: Ending, now: Instant) -> None:
     act = Act.by_worker(now, run.id)
     task = rows.get(tx, run.task_id)
     if ending.outcome is Outcome.COMPLETED:
-        usage_limits.disprove(tx, task.spec.provider, run.started_at)
+        usage_limits.disprove(tx, task.known_spec.provider, run.started_at)
     task = aftermath.settle(tx, task, run.attempt, ending, act, unattended=run.lane is Lane.POOL)
     audit.record_about(tx, task, "run.end", "claim_held", ending.outcome, act)
 

@@ -81,7 +81,9 @@ def _next(task: Task, worker_running: bool) -> str:
     step = _NEXT_AFTER.get(task.last_event) or _NEXT[task.status]
     if task.last_event is Event.DEPENDENCY_EDITED:
         step = f"A task that it depends on was edited. {step}"
-    if task.parked_for is Parking.BUDGET:
+    if task.parked_for is Parking.NEWER_WORKER:
+        step = f"It waits for a worker of a newer version of Solar, which knows all of its settings. {step}"
+    elif task.parked_for is Parking.BUDGET:
         step = f"It waits for room in the budget; view=status says which limit, and until when. {step}"
     elif task.parked_until is not None:
         step = f"It does not start before {clock.in_words(task.parked_until)}. {step}"

@@ -51,6 +51,7 @@ class Installation:
             "LANG": "C.UTF-8",
             "SOLAR_HOME": str(self.home),
         }
+        self.program = SOLAR
         # Put before every command, to run it in a namespace.
         self.prefix = []
         self.cleanup = ExitStack()
@@ -72,9 +73,9 @@ class Installation:
     def machine(self):
         return (self.home / "machine").read_text().strip()
 
-    def spawn(self, *arguments, program=SOLAR, environment=None, **options):
+    def spawn(self, *arguments, program=None, environment=None, **options):
         options = {"cwd": self.workspace, "stdin": subprocess.DEVNULL} | options
-        command = [*self.prefix, program, *map(str, arguments)]
+        command = [*self.prefix, program or self.program, *map(str, arguments)]
         process = self.cleanup.enter_context(
             subprocess.Popen(command, env=self.environment | (environment or {}), **options)
         )

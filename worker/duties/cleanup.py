@@ -25,6 +25,8 @@ class Cleanup:
     async def run_once(self) -> None:
         present = {path.name for path in self._home.worktrees.glob("*")} - self._given_up
         for task in await self._store.read(_archived, present) if present else ():
+            if task.unknown_settings:
+                continue  # A newer version knows what else it left.
             try:
                 await (await Worktree.of(task, self._home)).remove()
             except (GitError, Failure, OSError) as error:

@@ -53,7 +53,7 @@ class Housekeeping:
 def _in_use(tx: Tx) -> set[str]:
     """The ids of the runs under way, and the snapshots of the tasks that may yet run."""
     where = Filter().add_any("status", _MAY_YET_RUN).add("profile = ?", Profile.REPOSITORY_REVIEW)
-    reviews = (task.spec.review for task in rows.TASKS.all(tx, str(where), *where.parameters))
+    reviews = (task.known_spec.review for task in rows.TASKS.all(tx, str(where), *where.parameters))
     return {run.id for run in runs.open_runs(tx)} | {one.snapshot for one in reviews if one and one.snapshot}
 
 

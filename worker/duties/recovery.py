@@ -78,8 +78,8 @@ class Recovery:
 
     async def _calls(self, run: Run, task: Task) -> list[ModelCall] | None:
         """What the agent's transcripts say that it used, if they are to be found."""
-        name, conversation_id = task.spec.provider, run.conversation_id
-        if not (conversation_id and (transcripts := PROVIDERS[name].transcripts)):
+        name, conversation_id = task.known_spec.provider, run.conversation_id
+        if not (conversation_id and name in PROVIDERS and (transcripts := PROVIDERS[name].transcripts)):
             return None
         private_home = Scratch(self._home.run_scratch(run.id)).home if task.has_private_home else None
         tail = Tail(
@@ -94,11 +94,11 @@ class Recovery:
         return environment.for_run(run.id, ConfigFile(self._home.config).current().provider(name), self._home)
 
     async def _clear_scratch(self, run: Run, task: Task) -> None:
-        scratch, name = Scratch(self._home.run_scratch(run.id)), task.spec.provider
-        if run.conversation_id and (transcripts := PROVIDERS[name].transcripts):
+        scratch, name = Scratch(self._home.run_scratch(run.id)), task.known_spec.provider
+        if run.conversation_id and name in PROVIDERS and (transcripts := PROVIDERS[name].transcripts):
             root, keeping = transcripts.root(scratch.home, {}), self._home.run_conversation(run.id)
             await anyio.to_thread.run_sync(transcripts.keep, root, run.conversation_id, keeping)
-        if scratch.lent_login.exists():
+        if name in PROVIDERS and scratch.lent_login.exists():
             variables = self._variables(run, name)
             # Its CLI may have refreshed the login just before the crash, and ending a loan gives that back.
             async with AsyncExitStack() as stack:

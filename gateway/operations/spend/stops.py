@@ -69,5 +69,5 @@ def _run_named(tx: Tx, wanted: str, call: Call) -> AgentRun:
         with suppress(Refusal):
             task = rows.find(tx, wanted, None)
             if latest := runs.of_task(tx, task):
-                return agent_runs.find(tx, funding.project_of(task.spec), latest.id)
+                return agent_runs.find(tx, funding.project_of(task.known_spec), latest.id)
         raise

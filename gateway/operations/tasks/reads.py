@@ -56,7 +56,7 @@ class TaskItem(Struct):
 
     @classmethod
     def of(cls, task: Task) -> Self:
-        spec = task.spec
+        spec = task.known_spec
         return cls(
             task.id,
             task.title,

@@ -169,7 +169,7 @@ class ScheduleView(Schedule, frozen=True, kw_only=True, omit_defaults=False):
 
     @classmethod
     def of(cls, task: Task, now: Instant) -> Self | None:
-        if (schedule := task.spec.schedule) is None:
+        if (schedule := task.known_spec.schedule) is None:
             return None
         coming = _coming(task, schedule, now)
         notes = []

@@ -116,7 +116,7 @@ class DetailView(View, kw_only=True, tag="detail"):
 
 
 def _detail(tx: Tx, task: Task, args: Get, call: Call) -> DetailView:
-    spec = task.spec
+    spec = task.known_spec
     run = runs.of_task(tx, task)
     archiving = _last_events(tx, task, 1)[0] if task.status is Status.ARCHIVED else None
     return DetailView.of(
@@ -166,7 +166,7 @@ class InstructionsView(View, kw_only=True, tag="instructions"):
 
 def _instructions(tx: Tx, task: Task, args: Get, call: Call) -> InstructionsView:
     # In a script, a line that starts with # is a comment.
-    found = {} if task.spec.provider == "shell" else sections.by_title(task.instructions)
+    found = {} if task.known_spec.provider == "shell" else sections.by_title(task.instructions)
     if args.section is not None and args.section not in found:
         raise Refusal(Code.UNKNOWN_SECTION)
     digest, start = paging.position_of(args.cursor, tuple[str, int]) if args.cursor else (task.digest, 0)
@@ -180,11 +180,13 @@ def _instructions(tx: Tx, task: Task, args: Get, call: Call) -> InstructionsView
 
 class ConfigView(View, kw_only=True, tag="config"):
     config: Spec
+    # Settings that a newer version of Solar wrote, and that `config` lacks.
+    unknown_settings: tuple[str, ...]
 
 
 def _config(tx: Tx, task: Task, args: Get, call: Call) -> ConfigView:
     """The settings, with any long text in them cut to its beginning so that they fit a page."""
-    spec = task.spec
+    spec = task.known_spec
     if review := spec.review:
         evidence = tuple(replace(item, content=item.content[:_EXCERPT_CHARS]) for item in review.evidence)
         reviewers = tuple(replace(one, instructions=one.instructions[:_EXCERPT_CHARS]) for one in review.reviewers)
@@ -193,7 +195,7 @@ def _config(tx: Tx, task: Task, args: Get, call: Call) -> ConfigView:
             reviewers = tuple(replace(one, rules=_excerpts(one.rules)) for one in reviewers)
             review = replace(review, rules=_excerpts(review.rules), reviewers=reviewers)
         spec = replace(spec, review=review)
-    return ConfigView.of(task, call, config=spec)
+    return ConfigView.of(task, call, config=spec, unknown_settings=task.unknown_settings)
 
 
 def _excerpts(rules: tuple[str, ...]) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from graphlib import TopologicalSorter
 
 import psycopg
 
@@ -13,10 +14,10 @@ from shared.store.postgres.server import Server
 from shared.store.postgres.session import Session
 from shared.store.tx import Tx
 
-# They tell of processes that have ended by now.
-_NOT_COPIED = ("workers", "leases")
+# Workers and leases tell of processes that have ended by now, and each database has its own history of formats.
+_NOT_COPIED = ("workers", "leases", "formats")
 # What a database holds before anyone has changed anything in it, in an order in which it can be deleted.
-_REPLACED = ("telegram_links", "spend_rules", "projects")
+_REPLACED = ("telegram_links", "spend_rules", "projects", "retention_clock")
 # Merely looking at a database leaves entries here. They stay.
 _ADDED_TO = ("audit",)
 _MACHINE_COLUMNS = ("machine", "runs_on")
@@ -39,11 +40,15 @@ def loaded(home: Home, source: sqlite3.Connection) -> Iterator[list[TableSummary
 
 
 def _tables(source: Tx) -> dict[str, list[str]]:
-    """In the order of their making, in which each comes after those that it refers to."""
-    names = (name for (name,) in source.rows("SELECT name FROM sqlite_schema WHERE type = 'table' ORDER BY rowid"))
+    """Each table's columns. A table comes after those that it refers to."""
+    references = 'SELECT "table" FROM pragma_foreign_key_list(?) WHERE "table" <> ?'
+    parents = {
+        table: [parent for (parent,) in source.rows(references, table, table)]
+        for (table,) in source.rows("SELECT name FROM sqlite_schema WHERE type = 'table'")
+    }
     return {
         table: [column for (column,) in source.rows("SELECT name FROM pragma_table_info(?)", table)]
-        for table in names
+        for table in TopologicalSorter(parents).static_order()
         if table not in _NOT_COPIED and not table.startswith("sqlite_")
     }
 

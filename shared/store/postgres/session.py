@@ -6,17 +6,18 @@ from contextlib import suppress
 from typing import Any
 
 import psycopg
-from psycopg import RawCursor
+from psycopg import RawCursor, errors
 from psycopg.pq import TransactionStatus
 from psycopg.sql import quote
 
 from shared import clock, ids
 from shared.errors import Code, Refusal
+from shared.invocation import solar
 from shared.store.driver import NotMigrated
 from shared.store.postgres import dialect
 from shared.store.postgres.doorbell import CHANNEL
 from shared.store.postgres.server import Server, Unreachable, explain
-from shared.store.schema import VERSION
+from shared.store.schema import Migration
 from shared.store.tx import Tx
 
 WRITE_LOCK = int.from_bytes(b"solar")
@@ -37,6 +38,7 @@ _RECEIPT_LIFE = "7 days"
 _RECEIPT_TRUSTED_SECONDS = 86_400
 # If connections break this often in a row, the transaction itself may be what breaks them.
 _MOST_BREAKS = 5
+_LEFT_OVER = "If an older dump was loaded over newer tables, drop the schema `solar` and load it again"
 
 
 class Session:
@@ -70,15 +72,29 @@ class Session:
 
     def begin_reading(self) -> Tx:
         self._is_reading = True
-        if self._begin(_BEGIN_READING) < VERSION:
+        if self._is_empty(self._begin(_BEGIN_READING)):
             raise NotMigrated
         return Tx(self, self._server.machine)
 
     def begin_writing(self) -> Tx:
-        self._is_reading = False
-        if (version := self._begin(_BEGIN_WRITING)) < VERSION:
-            self._migrate(version)
+        if self._is_empty(self.begin_migrating()):
+            self.migrate(0)
         return Tx(self, self._server.machine)
+
+    def begin_migrating(self) -> int:
+        """Take the write lock, and return the store's format, however old that is."""
+        self._is_reading = False
+        return self._begin(_BEGIN_WRITING)
+
+    def migrate(self, found: int) -> None:
+        if not self._has_tables:
+            # Even with IF NOT EXISTS, creating it takes a privilege that the schema's owner may lack.
+            if not self._script("SELECT 1 FROM pg_namespace WHERE nspname = 'solar'").fetchall():
+                self._script("CREATE SCHEMA solar")
+            self._script(_OWN_TABLES)
+        for migration in self._server.schema.steps_from(Tx(self), found):
+            self._apply(migration)
+        self._script(f"UPDATE schema_version SET version = {self._server.schema.version}")
 
     def commit(self, topics: set[str]) -> None:
         self._commits += 1
@@ -127,7 +143,7 @@ class Session:
         return self._cursor is None or self._cursor.connection.closed
 
     def _begin(self, begin: str) -> int:
-        """Returns the schema's version."""
+        """Returns the store's format."""
         if self._is_lost:
             self.close()
             self._cursor, self._has_tables = RawCursor(self._server.connect()), False
@@ -139,16 +155,25 @@ class Session:
         version = "(SELECT version FROM schema_version)" if self._has_tables else "0"
         ((found, now),) = self._script(*before, f"SELECT {version}, {_CLOCK}").fetchall()
         self._server.skew = self.skew = now - clock.now()
-        return self._server.schema.admit(found)
+        return self._server.schema.admit(Tx(self), found)
 
-    def _migrate(self, version: int) -> None:
-        if not self._has_tables:
-            # Even with IF NOT EXISTS, creating it takes a privilege that the schema's owner may lack.
-            if not self._script("SELECT 1 FROM pg_namespace WHERE nspname = 'solar'").fetchall():
-                self._script("CREATE SCHEMA solar")
-            self._script(_OWN_TABLES)
-        steps = map(dialect.definition, self._server.schema.steps_from(version))
-        self._script(*steps, f"UPDATE schema_version SET version = {VERSION}")
+    def _is_empty(self, found: int) -> bool:
+        """An older format is refused. Other machines may be using it, so only `solar migrate` changes it."""
+        if 0 < found < self._server.schema.version:
+            raise Refusal(Code.MIGRATION_REQUIRED, f"Run `{solar()} migrate` once, from any machine with this version.")
+        return found == 0
+
+    def _apply(self, migration: Migration) -> None:
+        script = migration.script("postgresql")
+        try:
+            self._script(dialect.definition(script) if migration.serves_both else script)
+            self._script("SET CONSTRAINTS ALL IMMEDIATE")
+        except errors.InsufficientPrivilege:
+            raise
+        except errors.DuplicateTable as error:
+            raise migration.failure(f"{error.diag.message_primary}. {_LEFT_OVER}") from None
+        except (psycopg.ProgrammingError, psycopg.IntegrityError, psycopg.DataError, psycopg.InternalError) as error:
+            raise migration.failure(error.diag.message_primary) from None
 
     def _has_committed(self, sent_at: float) -> bool:
         """Once the lock is ours again the doubtful transaction is over, and its receipt is there or never will be.

@@ -1,0 +1,24 @@
+"""Queued tasks with a setting that a worker does not know. They wait, out of the line, for a worker that does."""
+
+from shared.config import Config
+from shared.store import Tx
+from shared.tasks import placement, rows, states
+from shared.tasks.model import Parking, Task
+
+
+def set_aside(tx: Tx, task: Task) -> None:
+    rows.park(tx, task, Parking.NEWER_WORKER)
+
+
+def understood_here(tx: Tx, config: Config) -> list[Task]:
+    """Those that an older worker set aside, and that this one could run."""
+    where = placement.only_here(tx, config).add(f"parked_for = '{Parking.NEWER_WORKER}'")
+    return [task for task in rows.TASKS.all(tx, str(where), *where.parameters) if not task.unknown_settings]
+
+
+def take_up(tx: Tx, config: Config) -> None:
+    """Put those back in line for this machine alone, so that no older worker of their label sets them aside again."""
+    for task in understood_here(tx, config):
+        has_reviewers = any(child.status in states.UNDER_WAY for child in rows.subtasks(tx, task))
+        rows.TASKS.update(tx, task, runs_on=tx.machine, parked_for=Parking.SUBTASKS if has_reviewers else None)
+        tx.wake(rows.QUEUE_TOPIC)

@@ -1,0 +1,59 @@
+"""Reading a task's settings, which a newer version of Solar may have written.
+
+This version understands a spec when it could write it back and lose nothing. That one test finds an unknown field at
+any depth, and an unknown value such as a provider, whichever types later versions add to the spec.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from shared.tasks.spec import Spec
+from shared.values import as_json
+
+_decode = msgspec.json.Decoder(Spec).decode
+# What is shown in place of a required field that cannot be read.
+_PLACEHOLDERS: dict[str, Any] = {"provider": "unknown", "folder": "", "priority": "normal", "timeout_seconds": 0}
+
+
+class StoredSpec(Struct, frozen=True):
+    known: Spec
+    # The paths of the settings that `known` lacks, such as `schedule.jitter`.
+    unknown: tuple[str, ...] = ()
+
+
+def read(spec_json: str) -> StoredSpec:
+    with suppress(msgspec.DecodeError):
+        spec = _decode(spec_json)
+        if as_json(spec) == spec_json:
+            return StoredSpec(spec)
+    try:
+        stored = msgspec.json.decode(spec_json, type=dict[str, Any])
+    except msgspec.DecodeError:
+        stored = {}
+    return _read_field_by_field(stored)
+
+
+def _read_field_by_field(stored: dict[str, Any]) -> StoredSpec:
+    fields: dict[str, Any] = {}
+    for field in msgspec.structs.fields(Spec):
+        with suppress(KeyError, msgspec.ValidationError):
+            fields[field.name] = msgspec.convert(stored[field.name], field.type)
+    unreadable = [name for name in _PLACEHOLDERS if name not in fields]
+    # A provider's name is worth showing, though this version cannot start it.
+    if isinstance(stored.get("provider"), str):
+        fields["provider"] = stored["provider"]
+    spec = Spec(**(_PLACEHOLDERS | fields))
+    lost = _lost(stored, msgspec.json.decode(as_json(spec)))
+    return StoredSpec(spec, tuple(dict.fromkeys([*unreadable, *lost])))
+
+
+def _lost(stored: dict[str, Any], kept: dict[str, Any]) -> Iterator[str]:
+    for name, value in stored.items():
+        if isinstance(value, dict) and isinstance(kept.get(name), dict):
+            yield from (f"{name}.{path}" for path in _lost(value, kept[name]))
+        elif name not in kept or kept[name] != value:
+            yield name
