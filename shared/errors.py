@@ -148,6 +148,7 @@ class Code(Enum):
     AMBIGUOUS_AGENT_RUN = "More than one run has this name.", "Give its id, from list_agent_runs.", Exit.USAGE
     RUN_NOT_STOPPABLE = "These calls named no run, so there is none to stop.", "Set a hard limit instead."
     RULE_NOT_FOUND = "No one rule has this key.", "`budget rule list` shows the keys.", Exit.NOT_FOUND
+    ACCOUNT_ALERT_NOT_FOUND = "The account has no alert.", "`budget account-alert set USD` sets one.", Exit.NOT_FOUND
     RULE_INVALID = "The rule or limit is not valid.", "See the command's --help.", Exit.USAGE
     UNKNOWN_MODEL = "The model has no price.", "The owner can give it one with `prices set`.", Exit.NOT_FOUND
     FALLBACK_ALIGNMENT_REQUIRED = (

@@ -8,6 +8,7 @@ import msgspec
 from gateway import arguments
 from gateway.call import Request
 from gateway.cli import fields, render
+from gateway.cli.account_alert import account_alert
 from gateway.cli.options import Command, Group
 from gateway.cli.session import Session, in_session
 from gateway.operations.spend import alerts, limits, runs, stops
@@ -152,10 +153,13 @@ for _action in (
     rule.add_command(_changing(*_action))
 
 
-@budget.command("alerts", params=fields.options_for(alerts.ListEvents, without=("project_id", "account", "scope")))
+budget.add_command(account_alert)
+
+
+@budget.command("alerts", params=fields.options_for(alerts.ListEvents, without=("project_id", "scope")))
 @in_session
 async def list_alerts(session: Session, /, **given: Any) -> None:
-    """List the project's alerts, newest first."""
+    """List the project's alerts, or with --account the account's, newest first."""
 
     def show(found: alerts.Alerts) -> None:
         rows = (

@@ -104,6 +104,21 @@ def _events(listed: Data) -> Data:
     return listed | {"items": [_zero_for_null(event, "latency_ms") for event in listed["items"]]}
 
 
+def _providers(status: Data) -> Data:
+    def with_numbers(health: Data) -> Data:
+        # A rate of 0 would read as an outage, and no failure is known.
+        rate = 1.0 if health["success_rate"] is None else health["success_rate"]
+        return _zero_for_null(health, "error_count", "avg_latency_ms") | {"success_rate": rate}
+
+    return status | {"providers": [with_numbers(health) for health in status["providers"]]}
+
+
+def _account_alert(alert: Data) -> Data:
+    if alert["spend_threshold_usd"] is None:
+        raise Refusal(Code.ACCOUNT_ALERT_NOT_FOUND)
+    return alert
+
+
 def _forecast(forecast: Data) -> Data:
     bounds = {name: forecast["forecast_eom"] for name in ("ci_low", "ci_high") if forecast[name] is None}
     return forecast | bounds
@@ -120,6 +135,8 @@ _ADAPTED: dict[str, Callable[[Data], Data]] = {
     "list_tags": _tags,
     "list_priced_models": _models,
     "list_cost_events": _events,
+    "get_project_status": _providers,
+    "get_account_alert": _account_alert,
     "get_forecast": _forecast,
     "get_unit_economics": _economics,
     "get_overview": lambda overview: _zero_for_null(overview, "trend_vs_last_period"),

@@ -6,7 +6,7 @@ from shared.spend.projects import DEFAULT_ID
 from shared.store import Tx, copies
 
 _TABLES = (
-    *("projects", "spend_rules", "prices", "spend_changes", "pool_policies", "action_runs"),
+    *("projects", "spend_rules", "account_alerts", "prices", "spend_changes", "pool_policies", "action_runs"),
     *("api_keys", "members", "logins", "invitations"),
 )
 # A run that the backup lacks comes without its totals, since its calls are lost.

@@ -110,6 +110,11 @@ def _stopped_mandate(site: Installation) -> Arguments:
     return {"name": MANDATE}
 
 
+def _account_alert(site: Installation) -> Arguments:
+    _made(site, "budget.account_alert.set", "enabled")
+    return {"action": "pause"}
+
+
 def _paused(site: Installation) -> Arguments:
     with closing(sqlite3.connect(history.store_of(site.environment), isolation_level=None)) as connection:
         # Dated at the epoch's start, since an id from before a restore starts no effect.
@@ -125,6 +130,8 @@ _ARGUMENTS: dict[str, Arguments | Callable[[Installation], Arguments]] = {
     "approval.revoke": _allowed,
     "async_execution.apply": _proposal,
     "async_execution.propose": {"global_capacity": 2},
+    "budget.account_alert.change": _account_alert,
+    "budget.account_alert.set": {"spend_threshold_usd": 1_000_000},
     "budget.rule.add": {"condition": {"type": "budget_threshold", "percent": 80}},
     "budget.rule.change": lambda site: _made(site, "budget.rule.add", "rule_key") | {"action": "pause"},
     "budget.set": {"limit_usd": 1_000_000},
@@ -181,6 +188,8 @@ COMMANDS = {
     "approval.unspent": "approvals",
     "async_execution.get": "pool",
     "audit.list": "audit",
+    "budget.account_alert.change": "budget account-alert pause",
+    "budget.account_alert.set": "budget account-alert set 1000000",
     "budget.rule.add": "budget rule add budget-threshold --percent 80",
     "budget.rule.change": "budget rule pause {rule_key}",
     "budget.set": "budget set 1000000",
@@ -190,6 +199,7 @@ COMMANDS = {
     "budget_confirm": "budget confirm --reservation-id {reservation_id} --input-tokens 900",
     "budget_release": "budget release --reservation-id {reservation_id}",
     "budget_status": "budget status",
+    "get_account_alert": "budget account-alert",
     "get_costs": "costs",
     "key.create": "key create",
     "key.list": "key list",

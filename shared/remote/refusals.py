@@ -10,7 +10,7 @@ _PASSED_ON = """
     project_limit_reached quota_exceeded upgrade_required rate_limited budget_denied unknown_model reservation_not_found
     unknown_notification_channel invalid_operation_id operation_expired operation_not_found operation_conflict
     operation_in_future outcome_unavailable admission_failed billing_plan_no_change billing_subscription_not_found
-    billing_preview_unavailable"""
+    billing_preview_unavailable account_alert_not_found"""
 # Those that Solar's own handlers add.
 _OURS = """
     invalid_arguments invalid_cost_query invalid_record_request invalid_budget_confirm_request

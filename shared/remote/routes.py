@@ -174,6 +174,7 @@ for _needs, _where, _operations in (
     (_FULL_KEY, "", "budget_release report_untracked_surfaces ledger.hold_run ledger.end_run"),
     (_LOGIN, "", "prices.list"),
     (_ADMIN, "", "prices.set prices.remove key.rotate key.revoke key.list team.invite team.set_role team.remove"),
+    (_ADMIN, "", "budget.account_alert.set budget.account_alert.change"),
     (_ADMIN, "~", "budget.set budget.rule.add budget.rule.change budget.stop_run budget.withdraw_estimate key.create"),
 ):
     for _name in _operations.split():

@@ -33,7 +33,8 @@ class AgentRun(Record, frozen=True):
     stopped_by: str | None
 
     @property
-    def is_stoppable(self) -> bool:
+    def is_named(self) -> bool:
+        """Only a run that its caller named can be stopped, or counts towards the cost of a run."""
         return not self.given_id.startswith(AUTOMATIC)
 
 

@@ -4,14 +4,14 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from shared import ids, outbox
 from shared.clock import MINUTE, Instant
-from shared.spend import agent_runs, caps, money, totals, trends
+from shared.spend import account_alert, agent_runs, caps, money, totals, trends
 from shared.spend.caps import Cap, Rulebook, Standing
 from shared.spend.periods import Period
 from shared.spend.projects import Project
 from shared.spend.rules import DailyAnomaly, ForecastOverrun, Rule, RunawayRun, Threshold, UnitCostAnomaly
 from shared.spend.selection import Selection
 from shared.spend.totals import Subject
-from shared.store import Record, Table, Tx
+from shared.store import Filter, Record, Table, Tx
 
 EventType: TypeAlias = Literal["fired", "snoozed", "unsnoozed", "paused", "resumed"]
 
@@ -21,7 +21,8 @@ DENIAL = "budget_denied"
 
 class Alert(Record, frozen=True):
     id: str
-    project_id: str
+    # None for the account's own alert.
+    project_id: str | None
     rule_key: str
     rule_type: str
     event_type: EventType
@@ -60,6 +61,21 @@ def after_charge(tx: Tx, book: Rulebook, subject: Subject, now: Instant) -> None
                 continue
             if finding := _cap_reached(tx, rule, cap, now) if cap else _trend(tx, project, rule, now):
                 _fire(tx, project, rule.rule_key, rule.condition.type, occasion, finding, now)
+    _judge_account(tx, now)
+
+
+def _judge_account(tx: Tx, now: Instant) -> None:
+    alert = account_alert.get(tx)
+    if alert is None or alert.is_muted(now):
+        return
+    threshold = alert.threshold_nanodollars
+    occasion = _Occasion(Period.MONTHLY.date(now), threshold)
+    if _has_fired(tx, None, account_alert.KEY, occasion):
+        return
+    spent = totals.spent_by_all(tx, Period.MONTHLY.start(now))
+    if spent >= threshold:
+        words = f"This month has cost {money.in_words(spent)}, and the alert is at {money.in_words(threshold)}."
+        _fire(tx, None, account_alert.KEY, account_alert.KEY, occasion, _in_money(spent, threshold, words), now)
 
 
 def after_denial(tx: Tx, book: Rulebook, standing: Standing, what: str, now: Instant) -> None:
@@ -76,6 +92,16 @@ def note(tx: Tx, rule: Rule, event_type: EventType, now: Instant) -> None:
     ALERTS.insert(
         tx, Alert(ids.ordered_id(), rule.project_id, rule.rule_key, rule.condition.type, event_type, now, message)
     )
+
+
+def note_for_account(tx: Tx, event_type: EventType, now: Instant) -> None:
+    message = f"The account's alert was {event_type}."
+    ALERTS.insert(tx, Alert(ids.ordered_id(), None, account_alert.KEY, account_alert.KEY, event_type, now, message))
+
+
+def belonging_to(project_id: str | None) -> Filter:
+    """A project's alerts, or with None the account's own."""
+    return Filter().add("project_id = ?", project_id) if project_id else Filter().add("project_id IS NULL")
 
 
 def recent_calls(tx: Tx, cap: Cap, rule: Rule, now: Instant) -> int | None:
@@ -143,14 +169,16 @@ def _in_money(amount: int, threshold: int, words: str) -> _Finding:
     return _Finding(money.usd(amount), money.usd(threshold), words)
 
 
-def _has_fired(tx: Tx, project: Project, rule_key: str, occasion: _Occasion) -> bool:
-    sql = "SELECT 1 FROM alerts WHERE project_id = ? AND rule_key = ? AND period_key = ? AND judged_by = ?"
-    return bool(tx.value(sql, project.id, rule_key, *occasion))
+def _has_fired(tx: Tx, project: Project | None, rule_key: str, occasion: _Occasion) -> bool:
+    where = belonging_to(project.id if project else None)
+    where.add("rule_key = ? AND period_key = ? AND judged_by = ?", rule_key, *occasion)
+    return bool(tx.value(f"SELECT 1 FROM alerts {where}", *where.parameters))
 
 
 def _fire(
-    tx: Tx, project: Project, rule_key: str, rule_type: str, occasion: _Occasion, finding: _Finding, now: Instant
+    tx: Tx, project: Project | None, rule_key: str, rule_type: str, occasion: _Occasion, finding: _Finding, now: Instant
 ) -> None:
-    notice_id = outbox.post(tx, outbox.Kind.SPEND_ALERT, None, f"Project {project.name}: {finding.words}", now)
+    project_id, whose = (project.id, f"Project {project.name}") if project else (None, "All projects")
+    notice_id = outbox.post(tx, outbox.Kind.SPEND_ALERT, None, f"{whose}: {finding.words}", now)
     facts = (*occasion, finding.value, finding.threshold, notice_id)
-    ALERTS.insert(tx, Alert(ids.ordered_id(), project.id, rule_key, rule_type, "fired", now, finding.words, *facts))
+    ALERTS.insert(tx, Alert(ids.ordered_id(), project_id, rule_key, rule_type, "fired", now, finding.words, *facts))

@@ -6,7 +6,8 @@ import msgspec
 
 from shared import ids
 from shared.clock import HOUR, Instant, from_datetime
-from shared.spend import agent_runs, prices, totals
+from shared.spend import agent_runs, prices, run_counts, totals
+from shared.spend.agent_runs import AgentRun
 from shared.spend.periods import date_of
 from shared.spend.totals import Subject
 from shared.spend.usage import CallStatus, Receipt
@@ -33,7 +34,13 @@ class Sums(NamedTuple):
     output_tokens: int = 0
     unpriced_calls: int = 0
     local_calls: int = 0
+    # Of the calls that were timed: their number, and how long they took together.
+    timed_calls: int = 0
     latency_microseconds: int = 0
+    # Calls that were read in an agent's transcript, which leaves out those that failed.
+    transcript_calls: int = 0
+    # The cost of the calls that named a run.
+    named_run_cost: int = 0
     # The price of a denied call's input.
     denied_cost: int = 0
     # Of the calls that a check had priced beforehand: their number, that price, and what they then cost.
@@ -69,7 +76,10 @@ class Event(Record, frozen=True):
     output_tokens: int
     unpriced_calls: int
     local_calls: int
+    timed_calls: int
     latency_microseconds: int
+    transcript_calls: int
+    named_run_cost: int
     denied_cost: int
     checked_calls: int
     checked_estimate: int
@@ -156,7 +166,10 @@ def add(
         output_tokens=receipt.output_tokens,
         unpriced_calls=int(price is None),
         local_calls=int(receipt.provider in prices.LOCAL_PROVIDERS),
-        latency_microseconds=round(receipt.latency_ms * 1000),
+        timed_calls=int(receipt.latency_microseconds > 0),
+        latency_microseconds=receipt.latency_microseconds,
+        transcript_calls=int(receipt.is_from_transcript),
+        named_run_cost=cost if run.is_named else 0,
         denied_cost=(price or 0) * is_denied,
         checked_calls=int(is_checked),
         checked_estimate=(estimate or 0) * is_checked,
@@ -168,13 +181,13 @@ def add(
         "INSERT INTO spend_facets (event_id, facet, value, project_id, at) VALUES (?, ?, ?, ?, ?)",
         ((event.id, *facet, project_id, at) for facet in _facets(event, receipt)),
     )
-    _count(tx, event, receipt, 1)
+    _count(tx, event, receipt, run, 1)
     return event
 
 
 def withdraw(tx: Tx, event: Event) -> None:
     """Take back an event, for a truer account of the same usage to be put in its place."""
-    _count(tx, event, event.receipt, -1)
+    _count(tx, event, event.receipt, agent_runs.find(tx, event.project_id, event.run_id), -1)
     tx.execute("DELETE FROM spend_facets WHERE event_id = ?", event.id)
     tx.execute("DELETE FROM spend_events WHERE id = ?", event.id)
 
@@ -183,13 +196,16 @@ def _facets(event: Event, receipt: Receipt) -> list[tuple[str, str]]:
     return [(totals.RUN, event.run_id), *((totals.TAG + key, value) for key, value in (receipt.tags or {}).items())]
 
 
-def _count(tx: Tx, event: Event, receipt: Receipt, sign: int) -> None:
+def _count(tx: Tx, event: Event, receipt: Receipt, run: AgentRun, sign: int) -> None:
     sums = Sums(*(sign * getattr(event, name) for name in Sums._fields))
-    rest = (event.at - event.at % HOUR, *(getattr(event, name) for name in DIMENSIONS), *sums)
+    hour = event.at - event.at % HOUR
+    rest = (hour, *(getattr(event, name) for name in DIMENSIONS), *sums)
     tags = receipt.tags or {}
     facets = [("", ""), *((ANY_VALUE_OF, totals.TAG + key) for key in tags), *_facets(event, receipt)]
     tx.execute_many(_ADD_TO_HOUR, ((event.project_id, *facet, *rest) for facet in facets))
     tx.execute_many(_ADD_TO_TAG, ((event.project_id, *tag, event.at, event.at, sums.cost) for tag in tags.items()))
+    if run.is_named and event.status != DENIED:
+        run_counts.count_call(tx, run, hour, sign)
     made = Sums() if event.status == DENIED else sums
     tx.execute(
         """UPDATE agent_runs SET calls = calls + ?, cost = cost + ?, denied_cost = denied_cost + ?,

@@ -67,15 +67,15 @@ class Selection(Struct, frozen=True):
         return found if len(found) == count else None
 
     def _groups(self, tx: Tx, keys: tuple[str, ...], facet: str | None, limit: int) -> dict[tuple[Any, ...], Sums]:
-        sql, parameters = self.grouped(*keys, facet=facet)
-        found = tx.rows(f"{sql} ORDER BY cost DESC, calls DESC, {', '.join(keys)} LIMIT ?", *parameters, limit)
-        return {row[: len(keys)]: Sums(*row[len(keys) :]) for row in found}
-
-    def grouped(self, *keys: str, facet: str | None = None) -> tuple[str, list[object]]:
-        """The SQL of `groups`, in no order, and its parameters."""
         rows, parameters = self._rows(keys, facet)
         columns = ", ".join(keys)
-        return f"SELECT {columns}, {_SUMS} FROM ({rows}) AS chosen GROUP BY {columns} HAVING SUM(calls) > 0", parameters
+        found = tx.rows(
+            f"""SELECT {columns}, {_SUMS} FROM ({rows}) AS chosen GROUP BY {columns} HAVING SUM(calls) > 0
+                ORDER BY cost DESC, calls DESC, {columns} LIMIT ?""",
+            *parameters,
+            limit,
+        )
+        return {row[: len(keys)]: Sums(*row[len(keys) :]) for row in found}
 
     def newest(self, tx: Tx, before: tuple[Instant, str] | None, limit: int) -> list[Event]:
         source, parameters = self._events(self.start, min(self.end, before[0] + 1) if before else self.end, None)

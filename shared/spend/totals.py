@@ -70,6 +70,15 @@ def spent_and_held(tx: Tx, scope: Scope, since: Instant, now: Instant) -> tuple[
     return tx.rows(sql, *scope, since, *scope, now)[0]
 
 
+def spent_by_all(tx: Tx, since: Instant) -> int:
+    spent: int = tx.value(
+        """SELECT CAST(COALESCE(SUM(nanodollars), 0) AS BIGINT) FROM spent_totals
+           WHERE project_id IN (SELECT id FROM projects) AND facet = '' AND value = '' AND day >= ?""",
+        since,
+    )
+    return spent
+
+
 def next_expiry(tx: Tx, scope: Scope, now: Instant) -> Instant | None:
     sql = f"SELECT MIN(expires_at) FROM held_totals WHERE {_SCOPE} AND expires_at > ? AND nanodollars > 0"
     expires_at: Instant | None = tx.value(sql, *scope, now)

@@ -9,6 +9,8 @@ from msgspec import Meta, Struct
 MOST_UNITS = 100_000_000
 # Ten each from the environment, a check and its confirmation.
 _MOST_TAGS = 30
+# The `sdk_instance_id` of a task's calls.
+WORKER = "worker"
 _DATE = re.compile(r"[-@]20\d\d-?\d\d-?\d\d$")
 
 
@@ -117,8 +119,13 @@ class Receipt(Reported, frozen=True, kw_only=True):
         return self.token_details or Tokens(input_tokens=self.input_tokens, output_tokens=self.output_tokens)
 
     @property
-    def is_timed(self) -> bool:
-        return self.latency_ms > 0
+    def latency_microseconds(self) -> int:
+        return round(self.latency_ms * 1000)
+
+    @property
+    def is_from_transcript(self) -> bool:
+        """A transcript lists only the calls that succeeded, and does not time them."""
+        return self.sdk_instance_id == WORKER and self.status == "success" and not self.latency_microseconds
 
     @property
     def has_usage(self) -> bool:

@@ -28,7 +28,7 @@ from shared.spend.holds import Hold
 from shared.spend.rates import Rates
 from shared.spend.selection import Selection
 from shared.spend.totals import Subject
-from shared.spend.usage import Receipt, Tokens, names_of
+from shared.spend.usage import WORKER, Receipt, Tokens, names_of
 from shared.store import Tx
 from shared.tasks import funding
 from shared.tasks.endings import BUDGET_EXCEEDED, CostBasis, ModelCall, Report, Usage
@@ -38,7 +38,6 @@ UNKNOWN_MODEL = "unknown"
 
 _REST_OF_HOLD = "rest of hold"
 _GUESSED = Tokens(is_estimated=True)
-_WORKER = "worker"
 
 
 class Stop(Struct, frozen=True):
@@ -150,7 +149,7 @@ def settle(tx: Tx, run_id: str, calls: list[ModelCall] | None, report: Report, n
 def withdraw_guess(tx: Tx, run: AgentRun) -> int:
     """Take back what a run was charged in place of usage that it did not leave. Returns how much that was."""
     last = Selection(run.project_id, 0, holds.UNTIL_CLOSED, {}, {totals.RUN: run.id}).newest(tx, None, 1)
-    guesses = [event for event in last if event.receipt.tokens == _GUESSED and event.receipt.sdk_instance_id == _WORKER]
+    guesses = [event for event in last if event.receipt.tokens == _GUESSED and event.receipt.is_from_transcript]
     for event in guesses:
         events.withdraw(tx, event)
     funding.reconsider(tx)
@@ -205,7 +204,7 @@ def _receipt(call_id: str, call: ModelCall, whose: Subject, now: Instant) -> Rec
     return Receipt(
         call_id=call_id,
         timestamp=to_datetime(now),
-        sdk_instance_id=_WORKER,
+        sdk_instance_id=WORKER,
         provider=whose.provider,
         model=call.model,
         status="success",

@@ -226,6 +226,8 @@ async def test_no_client_can_change_a_limit(ledger):
         "budget.set",
         "budget.rule.add",
         "budget.rule.change",
+        "budget.account_alert.set",
+        "budget.account_alert.change",
         "budget.stop_run",
         "prices.set",
         "prices.remove",

@@ -66,6 +66,7 @@ async def test_every_plain_read_fits_its_schema_with_no_field_to_spare(document,
         {"type": "runaway_run", "spend_threshold_usd": 1},
     ):
         await team.owner.ok("budget.rule.add", {"condition": condition})
+    await team.owner.ok("budget.account_alert.set", {"spend_threshold_usd": 1})
     await team.owner.ok("record_call", call | {"input_tokens": tokens_for(1), "is_model_fallback": True})
     await team.owner.ok("budget_check", call | {"estimated_input_tokens": 1})
     login, key = await team.login("owner"), await team.key()
@@ -78,5 +79,5 @@ async def test_every_plain_read_fits_its_schema_with_no_field_to_spare(document,
         validator = jsonschema.Draft202012Validator(document | described(document, route)[1])
         if errors := [error.json_path for error in validator.iter_errors(response.json())]:
             misfits[route.name] = errors
-    # They describe a subscription, and an alert on the whole account. A self-hosted ledger has neither.
-    assert misfits.keys() == {"plan_status", "plan_catalog", "get_account_alert"}, misfits
+    # They describe a subscription, which a self-hosted ledger lacks.
+    assert misfits.keys() == {"plan_status", "plan_catalog"}, misfits

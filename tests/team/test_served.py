@@ -59,6 +59,19 @@ async def test_every_read_answers_as_it_does_on_the_servers_own_machine(team, me
     assert (identity["your_role"], identity["auth_type"], [identity["user"]]) == ("admin", "login", roster["members"])
 
 
+async def test_an_admin_sets_the_account_alert_and_no_key_reaches_it(team, member):
+    reader, admin, key = await team.login("member"), await team.login("admin"), await team.key()
+    unset = await team.get("/account/alerts", reader)
+    assert (unset.status_code, unset.json()["detail"]["code"]) == (404, "account_alert_not_found")
+    path, alert = "/solar/budget.account_alert.set", {"spend_threshold_usd": 1}
+    assert [(await team.post(path, token, alert)).status_code for token in (key, reader, admin)] == [403, 403, 200]
+    await member.ok("record_call", CHEAP | {"input_tokens": tokens_for(2)})
+    (fired,) = (await team.get("/account/alert-events", reader)).json()["events"]
+    asked = {"rules": [{"project_id": None, "rule_key": "account_spend"}]}
+    assert (await team.post("/account/alerts/latest-events", reader, asked)).json()["events"] == [fired]
+    assert (await member.ok("list_alert_events", {"scope": "account"}))["events"] == []
+
+
 async def test_a_confirmation_inherits_from_its_check_and_an_id_has_one_effect(team, member):
     key = ids.ordered_id()
     checked = await member.ok("budget_check", planned(3), operation_id=key)

@@ -2,6 +2,7 @@
 
 from gateway.operations.spend import (  # noqa: F401
     account,
+    account_alert,
     alerts,
     analysis,
     batch,

@@ -10,10 +10,9 @@ from gateway import paging
 from gateway.arguments import Arguments
 from gateway.call import Call
 from gateway.operations.fields import line
-from gateway.operations.spend.alerts import ACCOUNT_ID, AlertItem, Paged, Routing
+from gateway.operations.spend.alerts import ACCOUNT_ID, Paged
 from gateway.operations.spend.budget import Constraints
-from gateway.operations.spend.queries import Page, Pages, Savings, Span, UpToAYear, Window
-from gateway.operations.spend.team import founded_at
+from gateway.operations.spend.queries import Page, Pages, Savings, Span, UpToAYear
 from gateway.operations.spend.tools import read
 from shared import limits
 from shared.clock import DAY, SECOND, to_datetime
@@ -106,33 +105,6 @@ class Phone(Struct):
 def phone(tx: Tx, args: Arguments, call: Call) -> Phone:
     """Read the account's phone number. Solar sends no SMS, so it keeps none."""
     return Phone()
-
-
-class GetAlert(Arguments, frozen=True, kw_only=True):
-    with_last_fired: bool = False
-
-
-class AccountAlert(Struct, kw_only=True):
-    account_id: str = ACCOUNT_ID
-    spend_threshold_usd: float | None = None
-    enabled: bool = False
-    channel_ids: list[str] = []
-    snoozed_until: datetime | None = None
-    routing: Routing
-    created_at: datetime
-    updated_at: datetime
-    last_fired: AlertItem | None = None
-    latest_event: AlertItem | None = None
-    latest_window: Window | None
-
-
-@read("get_account_alert", "alerts.account")
-def account_alert(tx: Tx, args: GetAlert, call: Call) -> AccountAlert:
-    """Read the alert on the whole account's spend. Solar's rules are each a project's, so this one is off."""
-    opened_at, window = founded_at(tx), Span.of("90d", call.now).window if args.with_last_fired else None
-    return AccountAlert(
-        routing=Routing.of(tx, muted=True), created_at=opened_at, updated_at=opened_at, latest_window=window
-    )
 
 
 class Plan(Struct, kw_only=True):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from datetime import datetime
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from msgspec import Meta, Struct
 
@@ -16,7 +16,7 @@ from shared import outbox
 from shared.clock import Instant, to_datetime
 from shared.errors import Code
 from shared.outbox import Notice, State
-from shared.spend.alerts import ALERTS, Alert, EventType
+from shared.spend.alerts import ALERTS, Alert, EventType, belonging_to
 from shared.spend.usage import Label
 from shared.store import Filter, Tx
 from shared.telegram import link
@@ -85,9 +85,9 @@ class Delivery(Struct):
 
 class AlertItem(Struct, kw_only=True):
     id: str
-    project_id: str
+    project_id: str | None
     account_id: str = ACCOUNT_ID
-    scope: str = "project"
+    scope: Literal["project", "account"]
     rule_key: str
     rule_type: str
     event_type: EventType
@@ -105,6 +105,7 @@ class AlertItem(Struct, kw_only=True):
         return cls(
             id=alert.id,
             project_id=alert.project_id,
+            scope="project" if alert.project_id else "account",
             rule_key=alert.rule_key,
             rule_type=alert.rule_type,
             event_type=alert.event_type,
@@ -117,11 +118,17 @@ class AlertItem(Struct, kw_only=True):
         )
 
 
-def last_fired(tx: Tx, project_id: str, rule_key: str, since: Instant) -> AlertItem | None:
-    clauses = (
-        "WHERE project_id = ? AND rule_key = ? AND event_type = 'fired' AND emitted_at >= ? ORDER BY emitted_at DESC"
-    )
-    alert = ALERTS.first(tx, clauses, project_id, rule_key, since)
+def last_fired(tx: Tx, project_id: str | None, rule_key: str, since: Instant) -> AlertItem | None:
+    return latest(tx, project_id, rule_key, since, "fired")
+
+
+def latest(
+    tx: Tx, project_id: str | None, rule_key: str, since: Instant, event_type: EventType | None = None
+) -> AlertItem | None:
+    """Of a project's rule, or with None of the account's alert."""
+    where = belonging_to(project_id).add("rule_key = ? AND emitted_at >= ?", rule_key, since)
+    where.add("event_type = ?", event_type)
+    alert = ALERTS.first(tx, f"{where} ORDER BY emitted_at DESC, id DESC", *where.parameters)
     return AlertItem.of(tx, alert) if alert else None
 
 
@@ -151,7 +158,7 @@ class ListEvents(OfProject, frozen=True, kw_only=True):
     from_: Start | None = None
     to: Moment | None = None
     rule_type: Label | None = None
-    scope: Annotated[Label, Meta(description="project or account.")] | None = None
+    scope: Annotated[Label, Meta(description="project, or with account=true, account.")] | None = None
     failed_only: Annotated[bool, Meta(description="Only those that could not be delivered.")] = False
     cursor: Cursor | None = None
     all_pages: AllPages = False
@@ -159,12 +166,13 @@ class ListEvents(OfProject, frozen=True, kw_only=True):
 
 @read("list_alert_events", "alerts", Code.PAGE_LIMIT)
 def list_events(tx: Tx, args: ListEvents, call: Call) -> Alerts:
-    """List a project's alerts, newest first, with how the delivery of each stands."""
-    # Every rule is a project's, so the account's own scope is empty.
-    project_id = "" if args.account or args.scope not in (None, "project") else args.project(tx, call).id
+    """List a project's alerts or the account's, newest first, with how the delivery of each stands."""
+    project_id = None if args.account else args.project(tx, call).id
 
     def where() -> Filter:
-        chosen = Filter().add("project_id = ?", project_id).add("rule_type = ?", args.rule_type)
+        chosen = belonging_to(project_id).add("rule_type = ?", args.rule_type)
+        # The scope only filters. A project's key must not reach the account's alerts by it.
+        chosen.add("? = CASE WHEN project_id IS NULL THEN 'account' ELSE 'project' END", args.scope)
         return chosen.add("notice_id IN (SELECT id FROM outbox WHERE state = 'failed')") if args.failed_only else chosen
 
     return _listing(tx, where, Span.of(args.time_range, call.now, args.from_, args.to), args, call)
@@ -182,14 +190,14 @@ class ListActivity(Paged, frozen=True, kw_only=True):
 
 @read("list_alert_activity", "alerts.activity", Code.PAGE_LIMIT)
 def list_activity(tx: Tx, args: ListActivity, call: Call) -> Alerts:
-    """List what the rules of every project did, and when they were snoozed or paused, newest first."""
+    """List when any rule or the account's alert fired, or was snoozed or paused, newest first."""
     span = Span.of(args.time_range, call.now)
     return _listing(tx, lambda: Filter().add("event_type = ?", args.event_type), span, args, call)
 
 
 @read("list_open_alert_deliveries", "alerts.pending", Code.PAGE_LIMIT)
 def list_open(tx: Tx, args: Paged, call: Call) -> Alerts:
-    """List the alerts of every project that have yet to be delivered."""
+    """List the alerts of the account and every project that have yet to be delivered."""
     return _listing(
         tx,
         lambda: Filter().add("notice_id IN (SELECT id FROM outbox WHERE next_attempt_at IS NOT NULL)"),

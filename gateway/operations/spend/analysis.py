@@ -11,12 +11,12 @@ from gateway.call import Call
 from gateway.operations.spend.queries import InWindow, OfProject, Span, UpToAQuarter, Window
 from gateway.operations.spend.tools import read
 from shared.clock import DAY, to_datetime
-from shared.spend import agent_runs, totals, trends
+from shared.spend import run_counts, trends
 from shared.spend.events import Sums
 from shared.spend.money import DOLLAR, usd
 from shared.spend.periods import Period, date_of
 from shared.spend.rules import LookbackDays
-from shared.spend.selection import FACET_VALUE, Selection
+from shared.spend.selection import Selection
 from shared.store import Tx
 
 _CAUSES = 3
@@ -130,15 +130,18 @@ class UnitEconomics(Struct, kw_only=True):
 def unit_economics(tx: Tx, args: Economics, call: Call) -> UnitEconomics:
     """Read the cost of a request and of a run, tokens per dollar and the size of a prompt, and how each has moved."""
     span = Span.of(args.time_range, call.now)
-    recent = Selection(args.project(tx, call).id, span.start, span.end)
+    project_id = args.project(tx, call).id
+    recent = Selection(project_id, span.start, span.end)
     earlier = msgspec.structs.replace(recent, start=2 * span.start - call.now, end=span.start)
     now, before = recent.total(tx), earlier.total(tx) if args.vs_prev else Sums()
 
     def figure(of: Callable[[Sums], tuple[float, float]], context: str) -> Figure:
         return Figure.of(_ratio(*of(now)), _ratio(*of(before)), context)
 
-    runs, per_run = _cost_per_run(tx, recent)
-    per_run_before = _cost_per_run(tx, earlier)[1] if args.vs_prev else None
+    runs = run_counts.within(tx, project_id, recent.start, recent.end)
+    runs_before = run_counts.within(tx, project_id, earlier.start, earlier.end) if args.vs_prev else 0
+    per_run = _ratio(now.named_run_cost / DOLLAR, runs)
+    per_run_before = _ratio(before.named_run_cost / DOLLAR, runs_before)
     return UnitEconomics(
         range=span.name,
         window_start=span.window.effective_from,
@@ -166,18 +169,6 @@ def _rounded(value: float | None) -> float | None:
 
 def _ratio(top: float, bottom: float) -> float | None:
     return top / bottom if bottom else None
-
-
-def _cost_per_run(tx: Tx, chosen: Selection) -> tuple[int, float | None]:
-    """Of the calls that named a run."""
-    grouped, parameters = chosen.grouped(FACET_VALUE, facet=totals.RUN)
-    ((runs, cost),) = tx.rows(
-        f"""SELECT COUNT(*), CAST(COALESCE(SUM(spent.cost), 0) AS BIGINT) FROM ({grouped}) AS spent
-            JOIN agent_runs ON agent_runs.project_id = ? AND agent_runs.id = spent.value
-            WHERE SUBSTR(given_id, 1, ?) <> ?""",
-        *(*parameters, chosen.project_id, len(agent_runs.AUTOMATIC), agent_runs.AUTOMATIC),
-    )
-    return runs, _ratio(cost / DOLLAR, runs)
 
 
 def _cause(tx: Tx, recent: Selection, earlier: Selection) -> Cause | None:

@@ -236,7 +236,7 @@ class EventItem(Struct, kw_only=True):
             "is_unpriced": event.price is None,
             "is_estimated": receipt.tokens.is_estimated or bool(media and media.is_estimated),
             "media": media,
-            "latency_ms": receipt.latency_ms if receipt.is_timed else None,
+            "latency_ms": receipt.latency_ms if event.timed_calls else None,
             "created_at": to_datetime(event.at),
         }
         return cls(**{name: facts[name] for name in cls.__struct_fields__})

@@ -11,7 +11,7 @@ from gateway.operations.fields import line
 from gateway.operations.spend.budget import Status, rule_state, status_of
 from gateway.operations.spend.owner import note_change_of_room
 from gateway.operations.spend.tools import owners
-from shared.clock import HOUR
+from shared.clock import HOUR, Instant
 from shared.errors import Code, Refusal
 from shared.spend import alerts, prices, projects, rules
 from shared.spend.alerts import EventType
@@ -83,7 +83,7 @@ def _normalised(condition: Condition) -> Condition:
 
 
 RuleAction: TypeAlias = Literal["remove", "pause", "resume", "snooze", "unsnooze"]
-_EVENTS: dict[RuleAction, EventType] = {
+EVENT_TYPES: dict[RuleAction, EventType] = {
     "pause": "paused",
     "resume": "resumed",
     "snooze": "snoozed",
@@ -91,10 +91,19 @@ _EVENTS: dict[RuleAction, EventType] = {
 }
 
 
-class ChangeRule(Arguments, frozen=True, kw_only=True):
-    rule_key: Annotated[str, line(100, "Its key, or enough of the beginning to be unique.")]
+class RuleChange(Arguments, frozen=True, kw_only=True):
     action: RuleAction
     hours: Annotated[float, Meta(gt=0, le=8760, description="How long a snooze lasts; 24 by default.")] = 24
+
+    def columns(self, now: Instant) -> dict[str, object]:
+        """What any action but `remove` changes in the row of a rule, or of the account's alert."""
+        if self.action in ("pause", "resume"):
+            return {"paused": self.action == "pause"}
+        return {"snoozed_until": now + round(self.hours * HOUR) if self.action == "snooze" else None}
+
+
+class ChangeRule(RuleChange, frozen=True, kw_only=True):
+    rule_key: Annotated[str, line(100, "Its key, or enough of the beginning to be unique.")]
 
 
 @owners("budget.rule.change", Code.RULE_NOT_FOUND)
@@ -105,12 +114,7 @@ def change_rule(tx: Tx, args: ChangeRule, call: Call) -> RuleState:
     if args.action == "remove":
         rules.remove(tx, rule)
     else:
-        if args.action in ("pause", "resume"):
-            rule = RULES.update(tx, rule, paused=args.action == "pause")
-        else:
-            rule = RULES.update(
-                tx, rule, snoozed_until=call.now + round(args.hours * HOUR) if args.action == "snooze" else None
-            )
-        alerts.note(tx, rule, _EVENTS[args.action], call.now)
+        rule = RULES.update(tx, rule, **args.columns(call.now))
+        alerts.note(tx, rule, EVENT_TYPES[args.action], call.now)
     note_change_of_room(tx, f"rule.{args.action}", rule.rule_key, {"project_id": project.id}, call)
     return rule_state(tx, project, rule, call.now)

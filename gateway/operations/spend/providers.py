@@ -29,12 +29,16 @@ class Health(Struct, kw_only=True):
     provider: str
     total_calls: int
     success_count: int
-    error_count: int
+    # None if every call was a task's, because an agent's transcript lists no call that failed.
+    error_count: int | None
     failover_count: int
     model_failover_count: int
     provider_failover_count: int
-    success_rate: float
-    avg_latency_ms: float
+    # Each figure is of the calls that are counted beside it, and is None if there are none.
+    rated_calls: int
+    success_rate: float | None
+    timed_calls: int
+    avg_latency_ms: float | None
     # A circuit breaker is its caller's, and the ledger sees none.
     circuit_state: str = "unknown"
     circuit_source: str = "inferred"
@@ -48,7 +52,10 @@ class ProjectStatus(Struct):
 
 @read("get_project_status", "mcp.project-status")
 def project_status(tx: Tx, args: OfProject, call: Call) -> ProjectStatus:
-    """Read a project's budget, and each provider's calls, errors, failovers and latency over seven days."""
+    """Read a project's budget, and each provider's calls, errors, failovers and latency over seven days.
+
+    A task's calls are not timed and its failed calls are not seen, so they count towards no rate or latency.
+    """
     project, span = args.project(tx, call), Span.of("7d", call.now)
     groups = Selection(project.id, span.start, span.end).groups(
         tx, "provider", "status", "is_model_fallback", "is_provider_fallback"
@@ -63,16 +70,22 @@ def project_status(tx: Tx, args: OfProject, call: Call) -> ProjectStatus:
 def _health(provider: str, groups: list[tuple[str, bool, bool, Sums]]) -> Health:
     calls = sum(sums.calls for *_, sums in groups)
     successes = sum(sums.calls for status, *_, sums in groups if status == "success")
+    rated = calls - sum(sums.transcript_calls for *_, sums in groups)
+    errors = calls - successes
+    timed = sum(sums.timed_calls for *_, sums in groups)
+    latency_ms = sum(sums.latency_microseconds for *_, sums in groups) / 1000
     return Health(
         provider=provider,
         total_calls=calls,
         success_count=successes,
-        error_count=calls - successes,
+        error_count=errors if rated else None,
         failover_count=sum(sums.calls for _, by_model, by_other, sums in groups if by_model or by_other),
         model_failover_count=sum(sums.calls for _, by_model, _, sums in groups if by_model),
         provider_failover_count=sum(sums.calls for *_, by_other, sums in groups if by_other),
-        success_rate=round(successes / calls, 4),
-        avg_latency_ms=round(sum(sums.latency_microseconds for *_, sums in groups) / calls / 1000, 3),
+        rated_calls=rated,
+        success_rate=round(1 - errors / rated, 4) if rated else None,
+        timed_calls=timed,
+        avg_latency_ms=round(latency_ms / timed, 3) if timed else None,
     )
 
 

@@ -55,7 +55,7 @@ class RunItem(Struct, kw_only=True):
             total_output_tokens=run.output_tokens,
             stopped_at=to_datetime(run.stopped_at),
             stopped_by_user_id=run.stopped_by,
-            stoppable=run.is_stoppable,
+            stoppable=run.is_named,
         )
 
 

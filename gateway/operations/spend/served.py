@@ -128,5 +128,5 @@ class LatestAlerts(Struct):
 def latest_alerts(tx: Tx, args: Latest, call: Call) -> LatestAlerts:
     """Read when each of these rules last fired."""
     span = Span.of(args.time_range, call.now)
-    found = (last_fired(tx, rule.project_id or "", rule.rule_key, span.start) for rule in args.rules)
+    found = (last_fired(tx, rule.project_id, rule.rule_key, span.start) for rule in args.rules)
     return LatestAlerts([alert for alert in found if alert], span.window)

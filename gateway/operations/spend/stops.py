@@ -36,7 +36,7 @@ class Stopped(Struct):
 def stop_run(tx: Tx, args: OfRun, call: Call) -> Stopped:
     """Deny every later check of a run, whatever the project's mode. If it is a task's, its agent is stopped."""
     run = _run_named(tx, args.run, call)
-    if not run.is_stoppable:
+    if not run.is_named:
         raise Refusal(Code.RUN_NOT_STOPPABLE)
     if run.stopped_at is None:
         agent_runs.RUNS.update(tx, run, stopped_at=call.now, stopped_by=actor_of(call))

@@ -1,0 +1,67 @@
+"""`solar budget account-alert`: one alert on what all projects spend together."""
+
+from typing import Any
+
+import click
+
+from gateway.cli import fields, render
+from gateway.cli.options import Command, Group
+from gateway.cli.session import Session, in_session
+from gateway.operations.spend.account_alert import State
+from gateway.operations.spend.limits import RuleChange
+
+
+@click.group("account-alert", cls=Group, invoke_without_command=True)
+@click.pass_context
+def account_alert(context: click.Context) -> None:
+    """Show or change the alert on what all projects together spend in a month."""
+    if context.invoked_subcommand is None:
+        context.invoke(show)
+
+
+@account_alert.command()
+@in_session
+async def show(session: Session) -> None:
+    """Show the alert, and what this month has cost."""
+    session.show(_show, await session.call("get_account_alert", State, with_last_fired=True))
+
+
+@account_alert.command("set")
+@click.argument("spend_threshold_usd", metavar="USD", type=fields.DOLLARS)
+@in_session
+async def set_alert(session: Session, /, **given: Any) -> None:
+    """Alert once a month, when all projects together have spent this much."""
+    session.show(_show, await session.call("budget.account_alert.set", State, **given))
+
+
+def _changing(action: str, summary: str) -> Command:
+    @in_session
+    async def change(session: Session, /, **given: Any) -> None:
+        session.show(_show, await session.call("budget.account_alert.change", State, action=action, **given))
+
+    hours = fields.options_for(RuleChange, without=("action",)) if action == "snooze" else []
+    return Command(action, callback=change, params=hours, help=summary)
+
+
+for _action in (
+    ("remove", "Remove the alert."),
+    ("pause", "Turn the alert off until it is resumed."),
+    ("resume", "Turn a paused alert on again."),
+    ("snooze", "Mute the alert for a while."),
+    ("unsnooze", "End a snooze."),
+):
+    account_alert.add_command(_changing(*_action))
+
+
+def _show(state: State) -> None:
+    alert = "not set"
+    if state.spend_threshold_usd is not None:
+        alert = f"at {render.usd(state.spend_threshold_usd)} a month, {'on' if state.enabled else 'paused'}"
+    render.fields(
+        {
+            "alert": alert,
+            "spent this month": render.usd(state.spent_usd),
+            "snoozed until": state.snoozed_until,
+            "last fired": state.last_fired.emitted_at if state.last_fired else None,
+        }
+    )

@@ -1,0 +1,99 @@
+"""The alert on the whole account's spend: reading it, and the owner's changes to it."""
+
+from datetime import datetime
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from gateway.arguments import Arguments
+from gateway.call import Call
+from gateway.operations.spend.alerts import ACCOUNT_ID, AlertItem, Routing, last_fired, latest
+from gateway.operations.spend.limits import EVENT_TYPES, RuleChange
+from gateway.operations.spend.owner import note_change
+from gateway.operations.spend.queries import Span, Window
+from gateway.operations.spend.team import founded_at
+from gateway.operations.spend.tools import owners, read
+from shared.clock import Instant, to_datetime
+from shared.errors import Code, Refusal
+from shared.spend import account_alert, alerts, totals
+from shared.spend.account_alert import ACCOUNT_ALERTS, KEY
+from shared.spend.money import Usd, nanodollars, usd
+from shared.spend.periods import Period
+from shared.store import Tx
+
+
+class State(Struct, kw_only=True):
+    account_id: str = ACCOUNT_ID
+    # None while no alert is set.
+    spend_threshold_usd: float | None = None
+    # What all projects have been charged in this calendar month.
+    spent_usd: float
+    enabled: bool = False
+    channel_ids: list[str] = []
+    snoozed_until: datetime | None = None
+    routing: Routing
+    created_at: datetime
+    updated_at: datetime
+    last_fired: AlertItem | None = None
+    latest_event: AlertItem | None = None
+    latest_window: Window | None = None
+
+
+def _state(tx: Tx, now: Instant) -> State:
+    alert = account_alert.get(tx)
+    spent = usd(totals.spent_by_all(tx, Period.MONTHLY.start(now)))
+    if alert is None:
+        opened_at = founded_at(tx)
+        return State(spent_usd=spent, routing=Routing.of(tx, muted=True), created_at=opened_at, updated_at=opened_at)
+    return State(
+        spend_threshold_usd=usd(alert.threshold_nanodollars),
+        spent_usd=spent,
+        enabled=not alert.paused,
+        snoozed_until=to_datetime(alert.snoozed_until) if now < (alert.snoozed_until or 0) else None,
+        routing=Routing.of(tx, muted=alert.is_muted(now)),
+        created_at=to_datetime(alert.created_at),
+        updated_at=to_datetime(alert.updated_at),
+    )
+
+
+class Get(Arguments, frozen=True, kw_only=True):
+    with_last_fired: bool = False
+
+
+@read("get_account_alert", "alerts.account")
+def get(tx: Tx, args: Get, call: Call) -> State:
+    """Read the alert on what all projects together spend in a calendar month."""
+    state = _state(tx, call.now)
+    if args.with_last_fired:
+        span = Span.of("90d", call.now)
+        state.last_fired = last_fired(tx, None, KEY, span.start)
+        state.latest_event = latest(tx, None, KEY, span.start)
+        state.latest_window = span.window
+    return state
+
+
+class Set(Arguments, frozen=True, kw_only=True):
+    spend_threshold_usd: Annotated[Usd, Meta(description="US dollars in a calendar month, over all projects.")]
+
+
+@owners("budget.account_alert.set")
+def set_alert(tx: Tx, args: Set, call: Call) -> State:
+    """Alert once a month, when all projects together have spent this much. It denies nothing."""
+    account_alert.put(tx, nanodollars(args.spend_threshold_usd), call.now)
+    note_change(tx, "account_alert.set", ACCOUNT_ID, args, call)
+    return _state(tx, call.now)
+
+
+@owners("budget.account_alert.change", Code.ACCOUNT_ALERT_NOT_FOUND)
+def change_alert(tx: Tx, args: RuleChange, call: Call) -> State:
+    """Remove the account's alert, pause it until it is resumed, or snooze it for some hours."""
+    alert = account_alert.get(tx)
+    if alert is None:
+        raise Refusal(Code.ACCOUNT_ALERT_NOT_FOUND)
+    if args.action == "remove":
+        account_alert.remove(tx)
+    else:
+        ACCOUNT_ALERTS.update(tx, alert, updated_at=call.now, **args.columns(call.now))
+        alerts.note_for_account(tx, EVENT_TYPES[args.action], call.now)
+    note_change(tx, f"account_alert.{args.action}", ACCOUNT_ID, {}, call)
+    return _state(tx, call.now)

@@ -1,0 +1,66 @@
+"""How many distinct runs made a call in a window, at a cost that does not grow with their number.
+
+Counts of each hour's runs cannot be added up, because a run may call in several hours. So each hour's runs are counted
+by the hour in which they had called last before it. A run is new to a window in exactly one of the window's hours: the
+one whose previous hour lies before the window. Adding up those counts gives each run once.
+
+Only runs that a caller named are counted, and a denied call is no call.
+"""
+
+from shared.clock import HOUR, Instant
+from shared.spend import agent_runs, totals
+from shared.spend.agent_runs import AgentRun
+from shared.store import Tx
+
+# In place of a previous hour, for a run's first. It lies before every window.
+_NEVER = -(2**62)
+
+_HOURS_OF_RUN = f"""spend_hours WHERE project_id = ? AND facet = '{totals.RUN}' AND value = {{run}}
+    AND status <> 'budget_denied' AND calls > 0"""
+_HOURS = _HOURS_OF_RUN.format(run="?")
+
+_ADD = """
+    INSERT INTO spend_run_counts (project_id, at, previous_at, runs) VALUES (?, ?, ?, ?)
+    ON CONFLICT (project_id, at, previous_at) DO UPDATE SET runs = spend_run_counts.runs + excluded.runs"""
+
+_RUNS_OF_EVENTS = (
+    "SELECT run_id FROM spend_events WHERE project_id = ? AND at >= ? AND at < ? AND status <> 'budget_denied'"
+)
+
+
+def count_call(tx: Tx, run: AgentRun, hour: Instant, sign: int) -> None:
+    """Follow a call that has just been added to the hourly totals (`sign` is 1) or taken out of them (-1)."""
+    whose = run.project_id, run.id
+    calls = tx.value(f"SELECT COALESCE(SUM(calls), 0) FROM {_HOURS} AND at = ?", *whose, hour)
+    calls_before = calls - sign
+    if calls and calls_before:
+        return
+    earlier = tx.value(f"SELECT COALESCE(MAX(at), ?) FROM {_HOURS} AND at < ?", _NEVER, *whose, hour)
+    later = tx.value(f"SELECT MIN(at) FROM {_HOURS} AND at > ?", *whose, hour)
+    changes = [(hour, earlier, sign)]
+    if later is not None:
+        # The run's next hour now follows another one than it did.
+        changes += [(later, hour, sign), (later, earlier, -sign)]
+    tx.execute_many(_ADD, ((run.project_id, *change) for change in changes))
+
+
+def within(tx: Tx, project_id: str, start: Instant, end: Instant) -> int:
+    """Whole hours come from the counts, and only the window's two ends from the events themselves."""
+    first_hour = min(start + -start % HOUR, end)
+    last_hour = max(end - end % HOUR, first_hour)
+    in_whole_hours: int = tx.value(
+        """SELECT CAST(COALESCE(SUM(runs), 0) AS BIGINT) FROM spend_run_counts
+           WHERE project_id = ? AND at >= ? AND at < ? AND previous_at < ?""",
+        *(project_id, first_hour, last_hour, first_hour),
+    )
+    only_at_the_ends: int = tx.value(
+        f"""SELECT COUNT(*) FROM agent_runs AS run
+            WHERE project_id = ? AND id IN ({_RUNS_OF_EVENTS} UNION {_RUNS_OF_EVENTS}) AND SUBSTR(given_id, 1, ?) <> ?
+                AND NOT EXISTS (SELECT 1 FROM {_HOURS_OF_RUN.format(run="run.id")} AND at >= ? AND at < ?)""",
+        project_id,
+        *(project_id, start, first_hour),
+        *(project_id, last_hour, end),
+        *(len(agent_runs.AUTOMATIC), agent_runs.AUTOMATIC),
+        *(project_id, first_hour, last_hour),
+    )
+    return in_whole_hours + only_at_the_ends
