@@ -20,6 +20,10 @@ class NotMigrated(Exception):
     pass
 
 
+class ConstraintFailed(Exception):
+    """The database turned a commit down for what it held. This is a fault in a rule, and nothing was written."""
+
+
 class Session(Protocol):
     """One connection. Everything here blocks."""
 
@@ -35,8 +39,11 @@ class Session(Protocol):
     def begin_writing(self) -> Tx:
         """Take the one write lock. A new store gets its tables, and an embedded one is brought up to date."""
 
+    def begin_appending(self) -> Tx:
+        """Begin to write without the write lock, where the database allows that."""
+
     def commit(self, topics: set[str]) -> None:
-        """Make the transaction durable, and ring the doorbell."""
+        """Make the transaction durable, and ring the doorbell. A deferred constraint raises `ConstraintFailed`."""
 
     def end(self) -> None:
         """Let go of whatever is open and uncommitted."""

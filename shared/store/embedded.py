@@ -14,7 +14,7 @@ from shared.errors import Code, Refusal
 from shared.home import Home
 from shared.store import copies, file_format
 from shared.store.doorbell import Doorbell
-from shared.store.driver import READERS, Driver, NotMigrated
+from shared.store.driver import READERS, ConstraintFailed, Driver, NotMigrated
 from shared.store.schema import Schema
 from shared.store.tx import Tx
 
@@ -22,6 +22,13 @@ T = TypeVar("T")
 
 # A thread inside SQLite cannot be cancelled, so it waits for a lock only this long, and is then asked again.
 _LOCK_SLICE_SECONDS = 0.1
+
+_COMMIT_HINTS = {
+    sqlite3.SQLITE_FULL: "The disk is full. Free some space, then resubmit the call with the same operation_id.",
+    sqlite3.SQLITE_IOERR: (
+        "The disk refused a write; it may be full. Free some space, then resubmit the call with the same operation_id."
+    ),
+}
 
 _PRAGMAS = (
     "journal_mode = WAL",
@@ -68,14 +75,16 @@ class _Session:
             self._connection.execute("BEGIN IMMEDIATE")
         return Tx(self._connection)
 
+    def begin_appending(self) -> Tx:
+        return self.begin_writing()
+
     def commit(self, topics: set[str]) -> None:
         try:
             self._connection.execute("COMMIT")
+        except sqlite3.IntegrityError as error:
+            raise ConstraintFailed(str(error)) from error
         except sqlite3.Error as error:
-            is_full = copies.primary_code(error) == sqlite3.SQLITE_FULL
-            cause = "The disk is full." if is_full else "The disk refused a write; it may be full."
-            hint = f"{cause} Free some space, then resubmit the call with the same operation_id."
-            raise Refusal(Code.OUTCOME_UNKNOWN, hint) from error
+            raise Refusal(Code.OUTCOME_UNKNOWN, _COMMIT_HINTS.get(copies.primary_code(error))) from error
         self._doorbell.ring(topics)
 
     def end(self) -> None:

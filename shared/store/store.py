@@ -45,14 +45,14 @@ class Store:
 
     async def read(self, query: Callable[[Tx, *Ts], T], *arguments: *Ts) -> T:
         """Run `query(tx, *arguments)` on one snapshot. It waits for no writer."""
-        while True:
-            reader = min(self._driver.reading, key=attrgetter("load"))
-            try:
-                return await reader.run(_in_snapshot, query, arguments)
-            except NotMigrated:
-                await self.write(lambda tx, now: None)
-            except _TryAgain:
-                await anyio.sleep(RETRY_SECONDS)
+        return await self._beside_the_writer(_in_snapshot, query, arguments)
+
+    async def append(self, rule: Callable[[Tx, *Ts], None], *arguments: *Ts) -> None:
+        """Run `rule(tx, *arguments)` durably, and on PostgreSQL without the write lock or the writer's connection.
+
+        It is for bulky rows that nobody else writes and no rule decides by. It must be safe to run twice.
+        """
+        await self._beside_the_writer(_append, rule, arguments)
 
     async def glance(self, query: Callable[[Tx, *Ts], T], *arguments: *Ts) -> T:
         """`read`, for a query that fetches a few rows by key and does no other I/O.
@@ -72,10 +72,31 @@ class Store:
         with suppress(_TryAgain):
             await self._driver.writing.run(_tidy)
 
+    async def _beside_the_writer(self, function: Callable[..., T], *arguments: object) -> T:
+        while True:
+            connection = min(self._driver.reading, key=attrgetter("load"))
+            try:
+                return await connection.run(function, *arguments)
+            except NotMigrated:
+                await self.write(lambda tx, now: None)
+            except _TryAgain:
+                await anyio.sleep(RETRY_SECONDS)
+
 
 def _in_snapshot(session: Session, query: Callable[..., T], arguments: tuple[object, ...]) -> T:
     try:
         return query(session.begin_reading(), *arguments)
+    except Exception as error:
+        raise _meaning(session, error) from None
+    finally:
+        session.end()
+
+
+def _append(session: Session, rule: Callable[..., None], arguments: tuple[object, ...]) -> None:
+    try:
+        tx = session.begin_appending()
+        rule(tx, *arguments)
+        session.commit(tx.topics)
     except Exception as error:
         raise _meaning(session, error) from None
     finally:

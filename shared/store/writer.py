@@ -9,7 +9,7 @@ from typing import Any, NoReturn, TypeVar
 import anyio
 
 from shared.clock import Instant
-from shared.store.driver import RETRY_SECONDS, Connection, Session
+from shared.store.driver import RETRY_SECONDS, Connection, ConstraintFailed, Session
 from shared.store.tx import Tx
 
 T = TypeVar("T")
@@ -27,6 +27,8 @@ class _Job:
     caller: asyncio.Future[Any]
     result: Any = None
     error: Exception | None = None
+    # It was in a batch whose commit failed a constraint. A transaction of its own shows whether it was at fault.
+    runs_alone: bool = False
 
     def answer(self) -> None:
         if self.caller.cancelled():
@@ -87,7 +89,11 @@ class Writer:
             session.commit(tx.topics)
         except Exception as error:
             session.end()
-            if session.is_passing(error):
+            has_suspects = isinstance(error, ConstraintFailed) and len(batch) > 1
+            if has_suspects:
+                for job in batch:
+                    job.runs_alone = True
+            if has_suspects or session.is_passing(error):
                 self._jobs.extendleft(reversed(batch))
                 while self._jobs and self._jobs[0].caller.cancelled():
                     self._jobs.popleft()
@@ -99,6 +105,8 @@ class Writer:
         return batch
 
     def _take(self) -> list[_Job]:
+        if self._jobs and self._jobs[0].runs_alone:
+            return [self._jobs.popleft()]
         return [self._jobs.popleft() for _ in range(min(len(self._jobs), BATCH_JOBS))]
 
     def _apply(self, session: Session, tx: Tx, job: _Job) -> None:

@@ -5,12 +5,12 @@ from enum import StrEnum
 import msgspec
 from msgspec import Struct
 
-from shared import audit, ids, text
+from shared import audit, ids
 from shared.act import Act
 from shared.clock import Instant
 from shared.errors import Code, Refusal
 from shared.store import Filter, Record, Table, Tx
-from shared.tasks import aftermath, dependencies, funding, metering, rows, usage_limits
+from shared.tasks import aftermath, dependencies, funding, metering, result_upload, rows, usage_limits
 from shared.tasks.endings import Checkpoint, Ending, Outcome, Report
 from shared.tasks.model import Task
 from shared.tasks.spec import Continuation
@@ -96,10 +96,7 @@ def finish(tx: Tx, claim: Claim, ending: Ending, now: Instant) -> None:
         return  # Another machine found that it had not begun, and handed it back.
     run = _presented(tx, claim)
     facts = msgspec.structs.asdict(ending.checkpoint) if ending.checkpoint else {}
-    tx.execute_many(
-        "INSERT INTO result_chunks (run_id, position, text) VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
-        ((run.id, position, chunk) for position, chunk in enumerate(text.chunks(ending.result))),
-    )
+    result_upload.store_rest(tx, run.id, ending.result)
     if run.ended_at is not None:
         if ending.outcome is not Outcome.UNKNOWN or (run.left_behind and ending.calls is not None):
             verdict = {"error_code": run.report.error_code, "error": run.report.error}

@@ -10,6 +10,7 @@ from shared.clock import HOUR, SECOND
 from shared.errors import Code, Refusal
 from shared.home import Home
 from shared.store import open_store
+from shared.tasks import result_upload
 from tests.support import postgres
 from tests.support.installation import eventually
 from worker import supervisor
@@ -120,6 +121,40 @@ async def test_a_run_that_a_long_outage_kept_from_starting_goes_back_in_line(gat
         tasks.cancel_scope.cancel()
     assert (waited["status"], (gateway.workspace / "runs").read_text()) == ("completed", "ran\n")
     assert len(await gateway.notes(task, "handed_back")) == 1
+
+
+async def test_a_long_result_crosses_a_slow_link_once_and_holds_up_no_other_writer(gateway, home, relay, url, tmp_path):
+    task = await gateway.authorized(instructions="head -c 9000000 /dev/zero | tr '\\0' x")
+    relay.bytes_per_second, waits = 10_000_000 / 8, []
+    async with open_store(Home(tmp_path / "other", url)) as other, anyio.create_task_group() as tasks:
+        tasks.start_soon(supervisor.serve, home, 0)
+        with anyio.fail_after(60):
+            while not await other.read(lambda tx: tx.value("SELECT ended_at FROM runs")):
+                for store in (other, gateway.store):
+                    asked_at = time.monotonic()
+                    await store.write(lambda tx, now: None)
+                    waits.append(time.monotonic() - asked_at)
+                await anyio.sleep(0.1)
+        tasks.cancel_scope.cancel()
+    ((stored,),) = postgres.sql(url, "SELECT SUM(LENGTH(text)) FROM result_chunks")
+    assert (await gateway.view(task))["status"] == "completed"
+    assert 8_000_000 < stored < relay.bytes_passed < 1.2 * stored
+    # The whole result takes 7 s to cross.
+    assert max(waits) < 3
+
+
+async def test_an_upload_that_broke_off_goes_on_where_it_stopped_and_shows_only_when_whole(gateway, relay, impatient):
+    task, claim = await gateway.active()
+    result = "".join(f"{number:9}\n" for number in range(300_000))
+    relay.lose, relay.at, relay.stays_down = "request", b" 200000\n", True
+    with pytest.raises(Refusal):
+        await result_upload.send_ahead(gateway.store, claim.run_id, result)
+    relay.is_down, relay.bytes_passed = False, 0
+    assert (await gateway.view(task, "result", attempt=1))["result"] is None
+    await result_upload.send_ahead(gateway.store, claim.run_id, result)
+    await gateway.finish(claim, result=result)
+    assert relay.bytes_passed < len(result) / 2
+    assert "".join(text for (text,) in await gateway.sql("SELECT text FROM result_chunks ORDER BY position")) == result
 
 
 async def test_a_rule_that_keeps_ending_its_connection_is_given_up(notes):

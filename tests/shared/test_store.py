@@ -8,6 +8,7 @@ import pytest
 from shared.errors import Code, Refusal
 from shared.home import Home
 from shared.store import open_store
+from shared.store.driver import ConstraintFailed
 from shared.store.schema import VERSION
 from shared.store.writer import BATCH_JOBS
 from tests.support.outsider import connected, set_version, write_locked
@@ -83,15 +84,17 @@ async def test_a_full_disk_fails_the_whole_batch_and_nothing_commits_by_itself(n
     assert stored(home) == ["later"]
 
 
-@pytest.mark.only_on("sqlite")
-async def test_no_result_is_released_when_the_commit_fails(notes, home):
-    def break_the_commit(tx, now):
-        tx.execute("PRAGMA defer_foreign_keys = ON")
-        tx.execute("INSERT INTO result_chunks VALUES ('no such run', 0, '')")
+async def test_a_constraint_that_fails_at_the_commit_is_named_and_costs_only_the_rule_that_broke_it(notes, home):
+    def define(tx, now):
+        tx.execute("CREATE TABLE links (task_id TEXT REFERENCES tasks (id) DEFERRABLE INITIALLY DEFERRED)")
 
-    outcomes = await together(notes, adding("a"), break_the_commit)
-    assert [outcome.code for outcome in outcomes] == [Code.OUTCOME_UNKNOWN] * 2
-    assert stored(home) == []
+    def breaking(tx, now):
+        tx.execute("INSERT INTO links VALUES ('no such task')")
+
+    await notes.write(define)
+    _, failure, _ = await together(notes, adding("a"), breaking, adding("b"))
+    assert (type(failure), "foreign key" in str(failure).lower()) == (ConstraintFailed, True)
+    assert stored(home) == ["a", "b"]
 
 
 async def test_a_write_whose_caller_left_before_the_lock_was_held_never_runs(notes, home):

@@ -2,6 +2,7 @@
 
 import socket
 import threading
+import time
 from contextlib import contextmanager, suppress
 
 SOCKET = ".s.PGSQL.5432"
@@ -17,6 +18,9 @@ class Relay:
         self.lose = None
         self.at = b"INSERT INTO commits"
         self.stays_down = False
+        # Of each connection, in each direction. None is as fast as it goes.
+        self.bytes_per_second = None
+        self.bytes_passed = 0
 
     def url(self, direct):
         return self._server.url(direct.rpartition("/")[2], folder=self.folder)
@@ -46,6 +50,9 @@ class Relay:
                     if lost == "answer":
                         sink.sendall(data)
                     break
+                self.bytes_passed += len(data)
+                if self.bytes_per_second:
+                    time.sleep(len(data) / self.bytes_per_second)
                 sink.sendall(data)
         with suppress(OSError):
             sink.shutdown(socket.SHUT_WR)

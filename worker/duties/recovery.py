@@ -12,7 +12,7 @@ from shared.home import Home
 from shared.processes import Tree
 from shared.spend import list_prices
 from shared.store import Store, open_store
-from shared.tasks import orphans, rows, runs
+from shared.tasks import orphans, result_upload, rows, runs
 from shared.tasks.endings import Ending, ModelCall, Outcome, Report
 from shared.tasks.model import Task
 from shared.tasks.runs import Run
@@ -70,6 +70,7 @@ class Recovery:
         if ending.calls:
             await list_prices.load()
         if not handed_back:
+            await result_upload.send_ahead(self._store, run.id, ending.result)
             await self._store.write(runs.finish, run.claim, ending)
         for leftover in (spooled, self._home.run_input(run.id), self._home.owner_lock(run.owner)):
             leftover.unlink(missing_ok=True)

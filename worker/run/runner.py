@@ -19,7 +19,7 @@ from shared.home import Home
 from shared.processes import Tree
 from shared.spend import list_prices
 from shared.store import Store
-from shared.tasks import lifecycle, metering, runs
+from shared.tasks import lifecycle, metering, result_upload, runs
 from shared.tasks.endings import Ending, ModelCall, Outcome
 from shared.tasks.metering import Terms
 from shared.tasks.model import Parking, Task
@@ -124,6 +124,7 @@ class Runner:
         spooled = False
         while True:
             try:
+                await result_upload.send_ahead(self._store, self._claim.run_id, ending.result)
                 with anyio.fail_after(_RECORD_PATIENCE_SECONDS):
                     await self._store.write(runs.finish, self._claim, ending)
             except (Refusal, TimeoutError) as error:

@@ -13,7 +13,7 @@ from psycopg.sql import quote
 from shared import clock, ids
 from shared.errors import Code, Refusal
 from shared.invocation import solar
-from shared.store.driver import NotMigrated
+from shared.store.driver import ConstraintFailed, NotMigrated
 from shared.store.postgres import dialect
 from shared.store.postgres.doorbell import CHANNEL
 from shared.store.postgres.server import Server, Unreachable, explain
@@ -24,6 +24,7 @@ WRITE_LOCK = int.from_bytes(b"solar")
 
 # Each statement after the lock takes a fresh snapshot, and so sees all that the last holder committed.
 _BEGIN_WRITING = f"BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({WRITE_LOCK})"
+_BEGIN_APPENDING = "BEGIN ISOLATION LEVEL READ COMMITTED"
 _BEGIN_READING = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 _CLOCK = "CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000000 AS BIGINT)"
 
@@ -81,6 +82,12 @@ class Session:
             self.migrate(0)
         return Tx(self, self._server.machine)
 
+    def begin_appending(self) -> Tx:
+        self._is_reading = False
+        if self._is_empty(self._begin(_BEGIN_APPENDING)):
+            raise NotMigrated
+        return Tx(self, self._server.machine)
+
     def begin_migrating(self) -> int:
         """Take the write lock, and return the store's format, however old that is."""
         self._is_reading = False
@@ -104,6 +111,8 @@ class Session:
         sent_at = time.time()
         try:
             self._script(receipt, *rings, "COMMIT")
+        except psycopg.IntegrityError as error:
+            raise ConstraintFailed(error.diag.message_primary) from None
         except psycopg.Error:
             if not (self._is_lost and self._has_committed(sent_at)):
                 raise
