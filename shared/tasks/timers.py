@@ -1,16 +1,21 @@
 """What happens to queued tasks by the wall clock alone: the parked go back in line, and waits run out."""
 
-from shared import audit
+from typing import Any
+
+from shared import audit, retention
 from shared.act import Act
-from shared.clock import Instant
+from shared.clock import DAY, Instant
 from shared.config import Config
 from shared.store import Filter, Tx
-from shared.tasks import lifecycle, newer, placement, rows
+from shared.tasks import lifecycle, newer, occurrences, placement, rows, usage_limits
 from shared.tasks.model import Parking
+from shared.tasks.states import Event
 from shared.workers import Site
 
 _DUE_PER_PASS = 100
 _AT_ONCE: Instant = 1
+# A smaller correction is simply waited out, so that no occurrence runs twice.
+_CLOCK_SET_BACK = DAY
 
 
 def next_due(tx: Tx, config: Config) -> Instant | None:
@@ -37,6 +42,22 @@ def fire(tx: Tx, site: Site, now: Instant) -> None:
             lifecycle.end_wait(tx, task, site, act)
             audit.record_about(tx, task, "run.start", audit.REFUSED, "approval_wait_expired", act)
     rows.unpark(tx, "parked_until <= ?", now)
+
+
+def rewind(tx: Tx, now: Instant) -> None:
+    """Bring back the queued tasks that a clock which was far ahead has left waiting for its own future."""
+    future = retention.latest_credible_time(tx, now) + _CLOCK_SET_BACK
+    usage_limits.forget_after(tx, future)
+    has_recurred_there = "last_occurrence_at > ? AND occurrence_at > last_occurrence_at"
+    stranded = f"WHERE status = 'queued' AND (updated_at > ? OR ({has_recurred_there}))"
+    for task in rows.TASKS.all(tx, stranded, future, future):
+        if task.unknown_settings or task.parked_for is Parking.SUBTASKS:
+            continue
+        changes: dict[str, Any] = {"parked_for": None, "parked_until": None, "in_line_since": now}
+        if schedule := task.spec.recurrence:
+            # As if it had just run, since it may have, at an occurrence that is no longer on record.
+            changes |= occurrences.heading_for(schedule.first(now, now), now) | {"last_occurrence_at": None}
+        rows.move(tx, task, Event.REASSESSED, Act.by_worker(now), note="The clock was set back.", **changes)
 
 
 def _timed_here(tx: Tx, config: Config) -> Filter:

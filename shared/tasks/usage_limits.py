@@ -27,6 +27,12 @@ def disprove(tx: Tx, provider: str, started_at: Instant) -> None:
         _unpark(tx)
 
 
+def forget_after(tx: Tx, moment: Instant) -> None:
+    """Drop the limits that were hit later than this, by a clock that was wrong."""
+    if tx.execute("DELETE FROM usage_limits WHERE hit_at > ?", moment):
+        _unpark(tx)
+
+
 def lift_all(tx: Tx) -> None:
     tx.execute("DELETE FROM usage_limits")
     _unpark(tx)

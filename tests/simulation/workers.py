@@ -32,7 +32,7 @@ class Workers:
         await self._recover()
         await self._store.write(timers.fire, self._world.site)
         if self._chance.random() < 0.1:
-            await self._store.write(retention.prune, 1)
+            await self._store.write(retention.prune, 1, await self._store.write(retention.advance_trusted_time))
         for task, claim in await self._store.write(admission.claim, owner, self._world.site):
             self._world.turns.start(owner, partial(self._run_unless_lost, task, claim))
 

@@ -32,7 +32,9 @@ class DailyBackup:
             for unfinished in folder.glob(".daily*"):
                 files.remove_tree(unfinished)
             await anyio.to_thread.run_sync(backups.take, self._home, target, anyio.from_thread.check_cancelled)
-            for _, old in backups.listed(self._home, backups.DAILY)[:-kept]:
+            # One that a wrong clock dated in the future goes first, or it would take a real one's place until then.
+            by_age = sorted(folder.glob(f"{backups.DAILY}-*.sqlite"), key=lambda path: (path <= target, path))
+            for old in by_age[:-kept]:
                 old.unlink()
         except OSError as error:
             raise Refusal(Code.BACKUP_FAILED, f"{folder}: {error.strerror}.") from error

@@ -13,7 +13,7 @@ from shared.config import ConfigFile
 from shared.home import Home
 from shared.limits import MIB
 from shared.store import Filter, Store, Tx
-from shared.tasks import rows, runs
+from shared.tasks import rows, runs, timers
 from shared.tasks.spec import Profile
 from shared.tasks.states import Status
 
@@ -32,9 +32,10 @@ class Housekeeping:
 
     async def run_once(self) -> None:
         config = self._config.current()
-        await retention.prune_all(self._store, config.audit_retention_days)
+        await self._store.write(timers.rewind)
+        trusted_at = await retention.prune_all(self._store, config.audit_retention_days)
         in_use = await self._store.read(_in_use)
-        await anyio.to_thread.run_sync(self._sweep, in_use, config.log_retention_days, self._store.now())
+        await anyio.to_thread.run_sync(self._sweep, in_use, config.log_retention_days, trusted_at)
 
     def _sweep(self, in_use: set[str], log_days: int, now: Instant) -> None:
         of_runs = (path for path in self._home.runs.iterdir() if path.suffix in (".log", ".conversation"))
