@@ -116,7 +116,7 @@ def recover(tx: Tx, operation: Operation, ticket: Ticket, now: Instant) -> str:
 def _require_remembered(tx: Tx, operation: Operation, ticket: Ticket) -> None:
     """A restored journal has forgotten what was done since its backup, and the world outside has not.
 
-    The ledger's own writes are lost with their entries, so those are right to be made again.
+    The ledger's own writes are kept or lost together with their entries, so one with no entry is right to be made.
     """
     if not operation.in_ledger and ids.minted_at(ticket.operation_id) < (restores.latest(tx) or 0):
         hint = "This id is older than a restore from a backup. Check for its effect before using a new id."

@@ -25,7 +25,10 @@ from shared.invocation import solar
 from shared.store import copies
 from shared.store.schema import Upgrade
 
-_AS_IN_THE_BACKUP = "as in the backup. Lower, revoke or remove again whatever you have since: `budget`, `key`, `team`."
+_AS_IN_THE_BACKUP = (
+    "as in the backup, so what was spent since is not counted. "
+    "Lower, revoke or remove again whatever you have since: `budget`, `key`, `team`."
+)
 
 
 class BackedUp(Struct):
@@ -91,7 +94,9 @@ def _show_restored(done: Restored) -> None:
             "tasks restored": done.tasks,
             "runs marked unknown": done.runs_marked_unknown,
             "consents voided": done.consents_voided,
-            "limits and keys": "kept as they were just now" if done.kept_limits_and_keys else _AS_IN_THE_BACKUP,
+            "limits, keys and charges": "kept as they were just now"
+            if done.kept_limits_and_keys
+            else _AS_IN_THE_BACKUP,
             "the previous store": done.previous,
             "next": f"Nothing runs until `{solar()} resume`.",
         }

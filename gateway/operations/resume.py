@@ -23,7 +23,7 @@ def _may_it_go_on(tx: Tx, args: Arguments, call: Call) -> Question:
     limited = usage_limits.in_force(tx, call.now)
     lines = [f"Try {name} again now, and not at {clock.in_words(until)}?" for name, until in limited.items()]
     if restores.is_paused(tx):
-        lines += ["Resume after the restore? What ran, was spent or was cancelled since the backup is not on record."]
+        lines += ["Resume after the restore? What ran or was cancelled since the backup is not on record."]
         ready = rows.TASKS.all(tx, "WHERE status = 'queued' AND waiting_since IS NULL LIMIT ?", _LISTED + 1)
         lines += ["These would run with no further question:"] if ready else []
         lines += [f"  {task.id[:8]}  {text.visible(task.title)}" for task in ready[:_LISTED]]

@@ -7,7 +7,7 @@ from pathlib import Path
 import anyio
 from msgspec import Struct
 
-from gateway.upkeep import decisions
+from gateway.upkeep.carry_over import carry_over
 from shared import approvals, audit, clock, ids, limits, locks, restores, workers
 from shared.act import Act
 from shared.clock import SECOND, Instant
@@ -35,7 +35,7 @@ class Restored(Struct):
     consents_voided: int
     # Where the store that was replaced is now.
     previous: str | None = None
-    # Whether limits, prices, keys and members are that store's. Otherwise they are the backup's.
+    # Whether limits, prices, keys, members and charges are that store's. Otherwise they are the backup's.
     kept_limits_and_keys: bool = False
 
 
@@ -124,15 +124,16 @@ def _distrust(tx: Tx, site: Site, now: Instant) -> Restored:
 
 
 def _swap(home: Home, draft: Path, restored: Restored) -> None:
-    previous = copies.dated_path(home.backups, "replaced", clock.now())
     home.backups.mkdir(mode=0o700, exist_ok=True)
     try:
-        with copies.connect(home.database) as connection:
-            file_format.require_known(connection)
-            is_new = file_format.stored(connection) == 0
-        if not is_new:
-            with copies.draft_of(home.database, previous) as copy:
-                copies.publish(copy, previous)
+        # Through SQLite and not by a rename, so that gateways which have the store open see the change.
+        with copies.overwriting(home.database, draft) as current:
+            file_format.require_known(current)
+            if file_format.stored(current) != 0:
+                previous = copies.dated_path(home.backups, "replaced", clock.now())
+                with copies.draft_of(home.database, previous) as copy:
+                    copies.publish(copy, previous)
+                restored.previous, restored.kept_limits_and_keys = str(previous), carry_over(previous, draft)
     except sqlite3.Error as error:
         if not copies.is_damaged(error):
             raise
@@ -142,8 +143,3 @@ def _swap(home: Home, draft: Path, restored: Restored) -> None:
                 part.replace(f"{previous}{ending}")
         copies.publish(draft, home.database)
         restored.previous = str(previous)
-        return
-    if not is_new:
-        restored.previous, restored.kept_limits_and_keys = str(previous), decisions.carry_over(previous, draft)
-    # Through SQLite and not by a rename, so that gateways which have the store open see the change.
-    copies.transfer(draft, home.database)

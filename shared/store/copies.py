@@ -13,6 +13,8 @@ from shared.clock import Instant, to_datetime
 from shared.errors import Code, Refusal
 
 _PAGES_PER_STEP = 4096
+# Fewer than any store has, so that an overwrite can still be called off after its first step has taken the lock.
+_PAGES_PER_CHECKED_STEP = 64
 _LOCK_SECONDS = 30
 
 
@@ -62,7 +64,7 @@ def connect(path: Path) -> closing[sqlite3.Connection]:
     return closing(connection)
 
 
-def transfer(source: Path, target: Path, between_steps: Callable[[], None] = lambda: None) -> None:
+def _transfer(source: Path, target: Path, between_steps: Callable[[], None] = lambda: None) -> None:
     """Give `target` the content of one snapshot of `source`, in one transaction. No writer of `source` waits."""
     with connect(source) as reading, connect(target) as writing:
         # With no transaction to pin the snapshot, each write to the source would start the copy again.
@@ -77,7 +79,7 @@ def draft_of(source: Path, target: Path, between_steps: Callable[[], None] = lam
     """A checked copy in one private file, beside `target`. It is removed afterwards, unless `publish` moved it."""
     with tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as scratch:
         (draft := Path(scratch, "state.sqlite")).touch(mode=0o600)
-        transfer(source, draft, between_steps)
+        _transfer(source, draft, between_steps)
         with connect(draft) as copy:
             copy.execute("PRAGMA journal_mode = DELETE").fetchall()
             if copy.execute("PRAGMA integrity_check(1)").fetchall() != [("ok",)]:
@@ -85,6 +87,27 @@ def draft_of(source: Path, target: Path, between_steps: Callable[[], None] = lam
                 error.sqlite_errorcode = sqlite3.SQLITE_CORRUPT
                 raise error
         yield draft
+
+
+@contextmanager
+def overwriting(target: Path, source: Path) -> Iterator[sqlite3.Connection]:
+    """Keep `target` as it is while the block runs, and then give it the content of `source` in one transaction."""
+    with connect(target) as writing, connect(target) as watching:
+        writing.execute("PRAGMA fullfsync = ON")
+        writing.execute("BEGIN IMMEDIATE")
+        yield writing
+        seen = watching.execute("PRAGMA data_version").fetchall()
+
+        def require_unchanged(status: int, remaining: int, total: int) -> None:
+            if remaining and watching.execute("PRAGMA data_version").fetchall() != seen:
+                raise Refusal(Code.STORE_IN_USE, "A client wrote to the store at the last moment. Try again.")
+
+        with connect(source) as reading:
+            # Only a file in WAL mode can be read while it is written. Any other has no Solar process to watch for.
+            is_live = writing.execute("PRAGMA journal_mode").fetchall() == [("wal",)]
+            # SQLite's copy must take the lock for itself, which leaves an instant for another writer to get in.
+            writing.rollback()
+            reading.backup(writing, pages=_PAGES_PER_CHECKED_STEP, progress=require_unchanged if is_live else None)
 
 
 def publish(draft: Path, target: Path) -> None:

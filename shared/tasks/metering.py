@@ -146,10 +146,14 @@ def settle(tx: Tx, run_id: str, calls: list[ModelCall] | None, report: Report, n
     )
 
 
+def is_guess(event: events.Event) -> bool:
+    return event.receipt.tokens == _GUESSED and event.receipt.is_from_transcript
+
+
 def withdraw_guess(tx: Tx, run: AgentRun) -> int:
     """Take back what a run was charged in place of usage that it did not leave. Returns how much that was."""
     last = Selection(run.project_id, 0, holds.UNTIL_CLOSED, {}, {totals.RUN: run.id}).newest(tx, None, 1)
-    guesses = [event for event in last if event.receipt.tokens == _GUESSED and event.receipt.is_from_transcript]
+    guesses = [event for event in last if is_guess(event)]
     for event in guesses:
         events.withdraw(tx, event)
     funding.reconsider(tx)

@@ -13,15 +13,17 @@ from tests.support.postgres import PASSWORD
 
 on_postgresql = pytest.mark.only_on("postgresql")
 
+MAIN = "from gateway.__main__ import main; main()"
+
 
 def test_an_embedded_store_never_loads_psycopg(solar):
-    script = "import atexit, sys; atexit.register(lambda: print('psycopg' in sys.modules)); import gateway.__main__"
+    script = f"import atexit, sys; atexit.register(lambda: print('psycopg' in sys.modules)); {MAIN}"
     assert solar.cli("-I", "-c", script, "status", program=sys.executable).stdout.endswith("\nFalse\n")
 
 
 def test_a_url_without_the_extra_names_what_to_install(solar):
     solar.share("postgresql:///unused")
-    script = "import sys; sys.modules['psycopg'] = None; import gateway.__main__"
+    script = f"import sys; sys.modules['psycopg'] = None; {MAIN}"
     assert "`postgres` extra" in solar.cli("-I", "-c", script, "status", program=sys.executable).stderr
 
 

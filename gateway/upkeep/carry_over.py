@@ -1,0 +1,93 @@
+"""What a restore keeps from the store that it replaces. It must revive no key, lift no limit and forget no charge."""
+
+from pathlib import Path
+
+from shared import clock
+from shared.errors import Refusal
+from shared.spend import agent_runs, events
+from shared.spend.events import Event
+from shared.spend.projects import DEFAULT_ID
+from shared.store import Tx, copies, file_format
+from shared.store.schema import Schema
+from shared.tasks import metering, runs
+from shared.tasks.endings import Ending, Outcome, Report
+
+_DECISIONS = (
+    *("projects", "spend_rules", "account_alerts", "prices", "spend_changes", "pool_policies", "action_runs"),
+    *("api_keys", "members", "logins", "invitations"),
+)
+_LEDGER = (
+    *("spend_events", "spend_facets", "spend_hours", "spend_tags", "spend_run_counts", "spent_totals", "agent_runs"),
+    *("holds", "held_totals", "alerts", "uncounted", "untracked_surfaces", "ledger_outbox"),
+)
+TABLES = (*_DECISIONS, *_LEDGER, "retention_clock")
+
+# The ids of the ledger's writes belong to a project. Their effects are kept, so their answers must be too.
+_LEDGER_JOURNAL = """
+    INSERT INTO main.journal SELECT * FROM later.journal WHERE scope IN (SELECT id FROM later.projects)
+    ON CONFLICT DO NOTHING"""
+_NOT_IN_LATER = """
+    AS ours WHERE NOT EXISTS (
+        SELECT 1 FROM later.spend_events WHERE project_id = ours.project_id AND call_id = ours.call_id
+    )"""
+
+
+def carry_over(replaced: Path, backup: Path) -> bool:
+    """Give the backup the decisions and the ledger of `replaced`, if that is what became of it. It blocks."""
+    with copies.draft_of(replaced, backup) as later, copies.connect(backup) as connection:
+        try:
+            _bring_up_to_date(later)
+        except Refusal:
+            return False  # It cannot be migrated, which may be why a backup is wanted.
+        tx = Tx(connection)
+        tx.execute("ATTACH ? AS later", str(later))
+        if not _has_followed(tx):
+            return False
+        tx.execute("BEGIN")
+        # An earlier restore, or a copy of the file, may have left the replaced store without some of these.
+        only_in_backup = events.EVENTS.all(tx, _NOT_IN_LATER)
+        for table in TABLES:
+            tx.execute(f"DELETE FROM main.{table}")
+            tx.execute(f"INSERT INTO main.{table} SELECT * FROM later.{table}")
+        tx.execute(_LEDGER_JOURNAL)
+        for event in [event for event in only_in_backup if not _is_superseded(tx, event)]:
+            _charge_again(tx, event)
+        tx.execute("COMMIT")
+    return True
+
+
+def _bring_up_to_date(later: Path) -> None:
+    """Give it the backup's format, and close its open runs, whose holds nothing else would ever close."""
+    with copies.connect(later) as connection:
+        file_format.unmark(connection)
+        file_format.migrate(connection, Schema())
+        tx = Tx(connection)
+        tx.execute("BEGIN")
+        for run in runs.open_runs(tx):
+            runs.finish(tx, run.claim, Ending(Outcome.UNKNOWN, Report()), clock.now())
+        tx.execute("COMMIT")
+
+
+def _has_followed(tx: Tx) -> bool:
+    """Both began at the same instant, and the later one knows every decision that the backup does."""
+    began = {tx.value(f"SELECT created_at FROM {side}.projects WHERE id = ?", DEFAULT_ID) for side in ("main", "later")}
+    unknown = tx.value("SELECT 1 FROM main.spend_changes WHERE id NOT IN (SELECT id FROM later.spend_changes)")
+    return len(began) == 1 and not unknown
+
+
+def _is_superseded(tx: Tx, event: Event) -> bool:
+    """It stood in for the cost of a run of which the replaced store has its own account."""
+    return metering.is_guess(event) and agent_runs.get(tx, event.project_id, event.run_id) is not None
+
+
+def _charge_again(tx: Tx, event: Event) -> None:
+    events.add(
+        tx,
+        event.project_id,
+        event.receipt,
+        event.denied_cost or event.price,
+        event.charged_at,
+        estimate=event.estimate,
+        unattended=event.unattended,
+        is_provisional=event.is_provisional,
+    )
