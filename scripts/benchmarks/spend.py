@@ -74,14 +74,17 @@ def _at_scale(goals: Goals) -> None:
         ("30 days by day", execute("get_costs", month | {"group_by": "day"}), 5, 3),
         ("30 days by team", execute("get_costs", month | {"group_by": "tag:team"}), 5, 3),
         ("30 days by task", execute("get_costs", month | {"group_by": "tag:task"}), 1, 3),
-        ("30 days' unit economics", execute("get_unit_economics", month), 1, 3),
+        ("30 days' unit economics", execute("get_unit_economics", month), 5, 3),
+        ("7 days' unit economics", execute("get_unit_economics", {"time_range": "7d"}), 5, 3),
     ]
     with ExitStack() as stack:
         sides = [stack.enter_context(history.used(events)) for events in (history.MILLION, history.MILLION // 10)]
         large, small = (stack.enter_context(connect([SOLAR, "mcp"], side, ERAS[-1]))[0] for side in sides)
         for name, call, times, ratio in work:
-            ours, theirs = (client.median_microseconds([call] * (times + 1)) / 1000 for client in (large, small))
-            goals.add(f"{name}, a million events", "ms", ours, "a tenth of that", theirs, ratio)
+            # In turns, so that other work on the machine falls on both alike.
+            for _ in range(_SLICES):
+                ours, theirs = (client.median_microseconds([call] * (times + 1)) / 1000 for client in (large, small))
+                goals.add(f"{name}, a million events", "ms", ours, "a tenth of that", theirs, ratio)
         stores = [
             stack.enter_context(closing(sqlite3.connect(history.store_of(side), isolation_level=None)))
             for side in sides

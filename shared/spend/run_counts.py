@@ -29,7 +29,13 @@ _RUNS_OF_EVENTS = (
 
 
 def count_call(tx: Tx, run: AgentRun, hour: Instant, sign: int) -> None:
-    """Follow a call that has just been added to the hourly totals (`sign` is 1) or taken out of them (-1)."""
+    """Follow a call that has just been added to the hourly totals (`sign` is 1) or taken out of them (-1).
+
+    `run` is as it was before that.
+    """
+    if run.calls == 0:
+        tx.execute(_ADD, run.project_id, hour, _NEVER, sign)
+        return
     whose = run.project_id, run.id
     calls = tx.value(f"SELECT COALESCE(SUM(calls), 0) FROM {_HOURS} AND at = ?", *whose, hour)
     calls_before = calls - sign
