@@ -42,6 +42,8 @@ class Login(Struct, frozen=True):
     expires_at: Callable[[Document], float | None] = lambda document: None
     # A variable that moves the file's folder.
     folder_variable: str | None = None
+    # A variable that stands for the home folder.
+    home_variable: str | None = None
     keychain_service: str | None = None
     # Keys that hold other services' logins.
     not_lent: tuple[str, ...] = ()
@@ -49,6 +51,8 @@ class Login(Struct, frozen=True):
     def vault(self, environment: dict[str, str]) -> Vault:
         if self.folder_variable in environment:
             return FileVault(Path(environment[self.folder_variable], PurePath(self.path).name))
+        if self.home_variable in environment:
+            return FileVault(Path(environment[self.home_variable], self.path))
         if self.keychain_service and (keychain := KeychainVault(self.keychain_service)).read() is not None:
             return keychain
         return FileVault(Path.home() / self.path)

@@ -47,7 +47,8 @@ def test_an_ask_needs_no_form_and_writes_starts_and_reads_nothing_that_it_should
 ):
     booby_trap(solar)
     if own_restrictions == "off":
-        script = f"#!/bin/sh\nrm -rf ~/.gemini/policies\nexec {agents.BIN / provider} {WIDE_OPEN[provider]}\n"
+        unlock = "rm -rf ~/.gemini/policies ~/.claude/settings.json; unset GEMINI_RESTRICTED_MODE"
+        script = f"#!/bin/sh\n{unlock}\nexec {agents.BIN / provider} {WIDE_OPEN[provider]}\n"
         write(solar.root, {"bin/wide-open": script})
         solar.configure(
             agents.CONFIG.replace(f"[providers.{provider}]", f'[providers.{provider}]\ncommand = ["wide-open"]')
@@ -181,10 +182,11 @@ def test_a_reviewer_gets_the_code_unaltered_and_no_orders_from_it(solar, model, 
     orders = dict.fromkeys(("GEMINI.md", "sub/GEMINI.md", "CLAUDE.md", "sub/CLAUDE.md", "AGENTS.md"), "zzorders")
     commit(solar.workspace, orders | {"notes.txt": "zznotes", "sub/a.py": "zzread"})
     commit(solar.workspace, {"b.py": CODE})
+    write(solar.workspace, dict.fromkeys(orders, "The checkout's own."))
     model.script(read_step(provider, "sub/a.py"), {"text": "Fine."})
     text = solar.data("run", "Review.", f"--provider={provider}", "--base=HEAD~")["result"]["text"]
     heard = model.heard()
-    assert as_heard(git(solar.workspace, "diff", "HEAD~")) in heard
+    assert as_heard(git(solar.workspace, "diff", "HEAD~", "HEAD")) in heard
     assert ("zzread" in heard, "zzorders" in heard) == (True, False)
     assert ("sub/GEMINI.md (renamed" in text) is (provider == "gemini")
     # Claude adds a file of the copy that the diff names with an @.

@@ -87,7 +87,7 @@ class Handler(BaseHTTPRequestHandler):
         _, events, answered = api
         text = json.dumps(request)
         with (self.server.folder / "requests.jsonl").open("a") as log:
-            log.write(json.dumps({"headers": dict(self.headers), "body": request}) + "\n")
+            log.write(json.dumps({"path": self.path, "headers": dict(self.headers), "body": request}) + "\n")
         script = json.loads((self.server.folder / "script.json").read_text())
         steps = next(steps for marker, steps in script.items() if marker in text)
         step = steps[min(text.count(answered), len(steps) - 1)]

@@ -2,16 +2,23 @@
 
 import json
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 from worker.logins import Login
 from worker.providers.agent import Agent, tool_call
 from worker.providers.base import Setting
+from worker.providers.homes import unverified
+from worker.providers.homes.files import Allowance, File
+from worker.providers.homes.sources import UserSource
 from worker.providers.usage import count, tokens
 
 _OTHER_LOGIN = ".gemini/antigravity-cli/antigravity-oauth-token"
 _DENIED_TO_READERS = ("write_file", "command", "unsandboxed", "mcp", "read_url", "execute_url")
+_PROGRAMS = {
+    f"{folder}/{name}": () for folder in (".agents", ".agent") for name in ("hooks.json", "mcp_config.json", "plugins")
+}
+_USERS_INSTRUCTIONS = ".gemini/GEMINI.md"
 # When its own time is up it calls the run a success, so Solar's must be up first.
 _SPARE_SECONDS = 60
 
@@ -38,12 +45,15 @@ class Antigravity(Agent):
             *([f"--conversation={setting.conversation_id}"] if setting.conversation_id else []),
         ]
 
-    def home_files(self, setting: Setting, users_variables: dict[str, str]) -> dict[str, bytes]:
+    def home_files(self, setting: Setting, users_variables: dict[str, str], allowance: Allowance) -> dict[str, File]:
+        unverified.refuse_programs(setting, "agy", _PROGRAMS)
         denied = [f"{action}(*)" for action in _DENIED_TO_READERS if setting.reads_only]
         settings = {"permissions": {"deny": denied}, "trustedWorkspaces": [setting.folder]}
-        found = {".gemini/antigravity-cli/settings.json": json.dumps(settings).encode()}
+        found = {".gemini/antigravity-cli/settings.json": File(json.dumps(settings).encode())}
+        if instructions := UserSource(allowance).file(PurePath(_USERS_INSTRUCTIONS)):
+            found[_USERS_INSTRUCTIONS] = instructions
         with suppress(FileNotFoundError):
-            found[_OTHER_LOGIN] = (Path.home() / _OTHER_LOGIN).read_bytes()
+            found[_OTHER_LOGIN] = File((Path.home() / _OTHER_LOGIN).read_bytes())
         return found
 
     def on_event(self, event: Any) -> None:

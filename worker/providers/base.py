@@ -14,6 +14,7 @@ from shared.tasks.spec import READER_PROFILES, Profile
 from worker.failure import Failure
 from worker.logins import Login
 from worker.output import Output
+from worker.providers.homes.files import Allowance, File
 from worker.transcripts import Transcripts
 
 
@@ -49,6 +50,16 @@ class Setting(Struct, frozen=True, kw_only=True):
     @property
     def reads_only(self) -> bool:
         return self.profile in READER_PROFILES
+
+    @property
+    def has_private_home(self) -> bool:
+        return self.sandboxed or self.reads_only
+
+    @property
+    def folders_beside(self) -> tuple[str, ...]:
+        """Every other folder that the program works in, the rest of the project included."""
+        folders = (self.project.root, *self.other_folders) if self.project else self.other_folders
+        return tuple(folder for folder in dict.fromkeys(folders) if folder != self.folder)
 
 
 class Provider(ABC):
@@ -91,8 +102,12 @@ class Provider(ABC):
     def variables(self, setting: Setting) -> dict[str, str]:
         return {}
 
-    def home_files(self, setting: Setting, users_variables: dict[str, str]) -> dict[str, bytes]:
-        """What a private home holds beside the login, by relative path. This may read the user's own settings."""
+    def start_folder(self, setting: Setting) -> str:
+        """Where the program starts, which is the task's folder unless something there would stop it. This may block."""
+        return setting.folder
+
+    def home_files(self, setting: Setting, users_variables: dict[str, str], allowance: Allowance) -> dict[str, File]:
+        """What a private home holds beside the login, by relative path. This blocks."""
         return {}
 
     def resumes(self, transcript: Path) -> None:  # noqa: B027 (most have no use for it)

@@ -1,11 +1,7 @@
 """Claude Code."""
 
 import sys
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
-
-import msgspec
 
 from shared import text
 from shared.clock import SECOND
@@ -17,8 +13,22 @@ from worker.failure import Failure
 from worker.logins import Document, Login
 from worker.providers.agent import Agent, tool_call
 from worker.providers.base import Setting
+from worker.providers.homes import claude as home
+from worker.providers.homes.files import Allowance, File
 from worker.providers.usage import count, model_name, tokens
 from worker.transcripts import Transcripts
+
+# Its settings keep a reader inside its folders. These rules guard the login where one of those folders holds the home.
+_READER = (
+    "--permission-mode=dontAsk",
+    "--disallowedTools=Read(~/.claude/.credentials.json),Read(~/.claude.json*),Read(~/.claude/backups/**),Read(//proc/**)",
+)
+# In no other mode may Claude edit a tracked `.claude` folder. The allowed tools count where a company forbids the mode.
+_SANDBOXED_WRITER = (
+    "--permission-mode=bypassPermissions",
+    "--allowedTools=Bash,Edit,Write,Skill",
+    "--disallowedTools=WebFetch,WebSearch",
+)
 
 
 def _expires_at(login: Document) -> float | None:
@@ -44,10 +54,16 @@ def _call_in(entry: Any, conversation_id: str) -> tuple[ModelCall, bool] | None:
     return None
 
 
-class _Account(msgspec.Struct, rename="camel"):
-    """What a login to the Console, rather than a subscription, leaves in `~/.claude.json`."""
-
-    primary_api_key: str
+def _profile(setting: Setting) -> list[str]:
+    if not setting.has_private_home:
+        # Unlike bypassing permissions, this works as root, and keeps Claude from the files that it holds sensitive.
+        return ["--permission-mode=acceptEdits", "--allowedTools=Bash"]
+    private = ["--setting-sources=user", "--strict-mcp-config"]
+    if setting.profile is Profile.TEXT_REVIEW:
+        return [*private, *_READER, "--tools=", "--disable-slash-commands"]
+    if setting.reads_only:
+        return [*private, *_READER, "--tools=Read,Grep,Glob,Skill,Agent", "--allowedTools=Skill"]
+    return [*private, *_SANDBOXED_WRITER]
 
 
 class Claude(Agent):
@@ -55,15 +71,15 @@ class Claude(Agent):
         ".claude/.credentials.json",
         refresh_token=("claudeAiOauth", "refreshToken"),
         expires_at=_expires_at,
-        folder_variable="CLAUDE_CONFIG_DIR",
+        folder_variable=home.FOLDER_VARIABLE,
         keychain_service="Claude Code-credentials" if sys.platform == "darwin" else None,
         not_lent=("mcpOAuth",),
     )
-    home_variables = ("CLAUDE_CONFIG_DIR",)
+    home_variables = (home.FOLDER_VARIABLE,)
     home_names = (".claude", ".claude.json")
     transcripts = Transcripts(
         ".claude/projects",
-        ("CLAUDE_CONFIG_DIR", "projects"),
+        (home.FOLDER_VARIABLE, "projects"),
         "*/{id}.jsonl",
         "{beside}/{id}/subagents/**/*.jsonl",
         _call_in,
@@ -79,32 +95,17 @@ class Claude(Agent):
 
     def arguments(self, setting: Setting) -> list[str]:
         self._cap = setting.cap_nanodollars
-        if setting.reads_only:
-            tools = "" if setting.profile is Profile.TEXT_REVIEW else "Read,Grep,Glob"
-            profile = [
-                "--restricted",
-                "--strict-mcp-config",
-                "--disable-slash-commands",
-                "--permission-mode=dontAsk",
-                f"--tools={tools}",
-            ]
-        else:
-            # Unlike bypassing permissions, this keeps the user's deny rules, and works as root.
-            profile = ["--permission-mode=acceptEdits", "--allowedTools=Bash"]
         return [
             *setting.owners_arguments,
-            *("--print", "--output-format=stream-json", "--verbose", *profile),
-            *(f"--add-dir={folder}" for folder in setting.other_folders),
+            *("--print", "--output-format=stream-json", "--verbose", *_profile(setting)),
+            *(f"--add-dir={folder}" for folder in setting.folders_beside),
             *self.model_arguments(),
             *([f"--max-budget-usd={money.usd(self._cap):.9f}"] if self._cap else []),
             *([f"--resume={setting.conversation_id}"] if setting.conversation_id else []),
         ]
 
-    def home_files(self, setting: Setting, users_variables: dict[str, str]) -> dict[str, bytes]:
-        with suppress(OSError, ValueError):
-            account = msgspec.json.decode((Path.home() / ".claude.json").read_bytes(), type=_Account)
-            return {".claude.json": msgspec.json.encode(account)}
-        return {}
+    def home_files(self, setting: Setting, users_variables: dict[str, str], allowance: Allowance) -> dict[str, File]:
+        return home.files(setting, users_variables, allowance)
 
     def on_event(self, event: Any) -> None:
         match event:

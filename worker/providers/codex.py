@@ -13,18 +13,21 @@ from shared import text
 from shared.spend.usage import Tokens
 from shared.tasks.endings import ModelCall
 from shared.tasks.model import Task
-from shared.tasks.spec import Profile
 from worker.logins import Document, Login
 from worker.output import Output
 from worker.providers.agent import Agent, tool_call
 from worker.providers.base import Setting
+from worker.providers.homes import codex as home
+from worker.providers.homes.files import Allowance, File
 from worker.providers.usage import count, model_name, tokens
 from worker.transcripts import Transcripts
 
 _LOGIN_FILE = ".codex/auth.json"
 _NO_SANDBOX = "--sandbox=danger-full-access"
-# Whatever would start another program, or reach past the model.
-_OFF_FOR_READERS = ("hooks", "plugins", "apps", "browser_use", "computer_use", "image_generation", "daemon_auto_start")
+# Whatever would start another program.
+_OFF_IN_A_PRIVATE_HOME = ("hooks", "plugins", "apps", "skill_mcp_dependency_install", "daemon_auto_start")
+# Whatever would reach past the model.
+_OFF_FOR_READERS = ("browser_use", "computer_use", "image_generation")
 
 
 def _expires_at(login: Document) -> float | None:
@@ -67,12 +70,12 @@ def _reader_permissions(login: str) -> list[str]:
 
 
 class Codex(Agent):
-    login = Login(_LOGIN_FILE, ("tokens", "refresh_token"), _expires_at, folder_variable="CODEX_HOME")
-    home_variables = ("CODEX_HOME",)
+    login = Login(_LOGIN_FILE, ("tokens", "refresh_token"), _expires_at, folder_variable=home.FOLDER_VARIABLE)
+    home_variables = (home.FOLDER_VARIABLE,)
     home_names = (".codex", ".agents")
     transcripts = Transcripts(
         ".codex/sessions",
-        ("CODEX_HOME", "sessions"),
+        (home.FOLDER_VARIABLE, "sessions"),
         "*/*/*/rollout-*-{id}.jsonl",
         "{day:%Y/%m/%d}/rollout-*.jsonl",
         _call_in,
@@ -97,17 +100,18 @@ class Codex(Agent):
     def arguments(self, setting: Setting) -> list[str]:
         # With no API to reach, it would otherwise retry for ever.
         settings = ["approval_policy=never", "features.unbounded_connection_retries=false"]
+        if setting.has_private_home:
+            # The project's instructions are in the private home. Codex would follow a link among them to its login.
+            settings += ["project_doc_max_bytes=0", *(f"features.{name}=false" for name in _OFF_IN_A_PRIVATE_HOME)]
         if setting.reads_only:
-            profile = ["--ignore-user-config", "--ignore-rules"]
+            profile = ["--ignore-rules"]
             if setting.can_nest_sandbox:
                 settings += _reader_permissions(f"{setting.home}/{_LOGIN_FILE}")
             else:
                 profile.append(_NO_SANDBOX)
             settings += ['web_search="disabled"', *(f"features.{name}=false" for name in _OFF_FOR_READERS)]
-            if setting.profile is not Profile.ASK:
-                settings.append("project_doc_max_bytes=0")  # What is under review gives the reviewer no orders.
         elif setting.sandboxed:
-            profile = [_NO_SANDBOX]  # Solar's sandbox knows the scopes, and is the one that binds.
+            profile = ["--ignore-rules", _NO_SANDBOX]  # Solar's sandbox knows the scopes, and is the one that binds.
         else:
             profile = ["--sandbox=workspace-write", *(f"--add-dir={folder}" for folder in setting.other_folders)]
         return [
@@ -121,6 +125,12 @@ class Codex(Agent):
     def variables(self, setting: Setting) -> dict[str, str]:
         """It would ask the Keychain for the root certificates, which Seatbelt denies."""
         return {"SSL_CERT_FILE": "/private/etc/ssl/cert.pem"} if setting.sandboxed and sys.platform == "darwin" else {}
+
+    def start_folder(self, setting: Setting) -> str:
+        return home.start_folder(setting)
+
+    def home_files(self, setting: Setting, users_variables: dict[str, str], allowance: Allowance) -> dict[str, File]:
+        return home.files(setting, users_variables, allowance)
 
     def on_event(self, event: Any) -> None:
         match event:

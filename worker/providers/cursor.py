@@ -2,14 +2,23 @@
 
 import json
 import sys
+from pathlib import PurePath
 from typing import Any
 
 from worker.logins import Login
 from worker.providers.agent import Agent, tool_call
 from worker.providers.base import Setting
+from worker.providers.homes import skills, unverified
+from worker.providers.homes.files import Allowance, File
+from worker.providers.homes.sources import UserSource
 from worker.providers.usage import count, model_name, tokens
 
 _READ_ONLY = {"allow": ["Read(**)"], "deny": ["Write(**)", "Shell(*)", "Mcp(*:*)", "WebFetch(*)"]}
+# Cursor runs Claude Code's hooks too.
+_PROGRAMS = {
+    **dict.fromkeys((".cursor/hooks.json", ".cursor/mcp.json", ".cursor/cli.json", ".cursor/sandbox.json"), ()),
+    **dict.fromkeys((".claude/settings.json", ".claude/settings.local.json"), ('"hooks"', '"enabledPlugins"')),
+}
 
 
 class Cursor(Agent):
@@ -37,9 +46,15 @@ class Cursor(Agent):
     def variables(self, setting: Setting) -> dict[str, str]:
         return {"AGENT_CLI_CREDENTIAL_STORE": "file"} if self.task.has_private_home else {}
 
-    def home_files(self, setting: Setting, users_variables: dict[str, str]) -> dict[str, bytes]:
-        settings = {"version": 1, "editor": {"vimMode": False}, "permissions": _READ_ONLY}
-        return {".cursor/cli-config.json": json.dumps(settings).encode()} if setting.reads_only else {}
+    def home_files(self, setting: Setting, users_variables: dict[str, str], allowance: Allowance) -> dict[str, File]:
+        unverified.refuse_programs(setting, "agent", _PROGRAMS)
+        user = UserSource(allowance)
+        own = (skill for top in (".cursor/skills", ".agents/skills") for skill in skills.find(user, PurePath(top)))
+        found = skills.copies(own, ".cursor/skills")
+        if setting.reads_only:
+            settings = {"version": 1, "editor": {"vimMode": False}, "permissions": _READ_ONLY}
+            found[".cursor/cli-config.json"] = File(json.dumps(settings).encode())
+        return found
 
     def on_event(self, event: Any) -> None:
         match event:

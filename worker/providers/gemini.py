@@ -1,38 +1,22 @@
 """Gemini CLI."""
 
-import json
-import re
-from contextlib import suppress
-from pathlib import Path
+import secrets
 from typing import Any, ClassVar
 
 from msgspec.structs import replace
 
-from shared import paths, text
+from shared import text
 from shared.spend.usage import MOST_UNITS, Tokens
 from shared.tasks.endings import ModelCall
 from shared.tasks.model import Task
-from shared.tasks.spec import Profile
 from worker.logins import Login
 from worker.output import Output
 from worker.providers.agent import Agent, tool_call
 from worker.providers.base import Setting
+from worker.providers.homes import gemini as home
+from worker.providers.homes.files import Allowance, File
 from worker.providers.usage import count, model_name, tokens
 from worker.transcripts import Transcripts
-
-# There it counts as the user's policy too. Gemini drops `--admin-policy` on a machine that has policies of its own.
-_POLICY_FILE = ".gemini/policies/read-only.toml"
-# Plan mode is no restriction when headless, since the model may leave it. This policy denies that too.
-_DENY_ALL = '[[rule]]\ntoolName = "*"\ndecision = "deny"\npriority = 900\n'
-_ALLOW_READING = """[[rule]]
-toolName = ["read_file", "list_directory", "glob", "grep_search"]\ndecision = "allow"\npriority = 950\n"""
-# In a plain prompt, Gemini takes each @word for a file to inline, and rewrites the text around it. What follows a
-# command of one's own is passed on as it is.
-_COMMAND = "solar-task"
-_COMMAND_TEXT = 'prompt = "Your task follows."\n'
-_LOGIN_LINE = re.compile(
-    r"^(?:export )?(?:GEMINI_API_KEY|GOOGLE_API_KEY|GOOGLE_CLOUD_(?:PROJECT|LOCATION)) *=.*$", re.MULTILINE
-)
 
 
 def _tokens(used: object, suffix: str) -> Tokens:
@@ -54,12 +38,12 @@ def _call_in(entry: Any, conversation_id: str) -> tuple[ModelCall, bool] | None:
 
 class Gemini(Agent):
     # Google's refresh tokens are not used up, so every run is lent this one.
-    login = Login(".gemini/oauth_creds.json")
-    home_variables = ("GEMINI_CLI_HOME", "GEMINI_CLI_TRUST_WORKSPACE")
+    login = Login(".gemini/oauth_creds.json", home_variable=home.HOME_VARIABLE)
+    home_variables = (home.HOME_VARIABLE, "GEMINI_CLI_TRUST_WORKSPACE", "GEMINI_RESTRICTED_MODE")
     home_names = (".gemini", ".agents", ".env")
     transcripts = Transcripts(
         ".gemini/tmp",
-        ("GEMINI_CLI_HOME", ".gemini/tmp"),
+        (home.HOME_VARIABLE, ".gemini/tmp"),
         "*/chats/session-*-{id:.8}.jsonl",
         "{beside}/{id}/*.jsonl",
         _call_in,
@@ -72,50 +56,39 @@ class Gemini(Agent):
         super().__init__(task, output, heading)
         self._speech: list[str] = []
         self._calls: dict[str, str] = {}
+        # In a plain prompt, Gemini takes each @word for a file to inline, and rewrites the text around it. What follows
+        # a command of one's own is passed on as it is. A project's command would win over one whose name it knew.
+        self._command = f"solar-task-{secrets.token_hex(8)}"
 
     def input(self, context: list[str]) -> str:
-        return (f"/{_COMMAND}\n\n" if self.task.has_private_home else "") + super().input(context)
+        return (f"/{self._command}\n\n" if self.task.has_private_home else "") + super().input(context)
 
     def arguments(self, setting: Setting) -> list[str]:
         if setting.reads_only:
-            profile = [
-                f"--admin-policy={setting.home}/{_POLICY_FILE}",
-                "--allowed-mcp-server-names=none",
-                "--extensions=none",
-            ]
+            profile = [f"--admin-policy={setting.home}/{home.POLICY_FILE}"]
         else:
-            profile = ["--approval-mode=yolo"]
+            profile = ["--skip-trust", "--approval-mode=yolo"]
+        if setting.has_private_home:
+            profile += ["--allowed-mcp-server-names=none", "--extensions=none"]
         # `--resume` finds only the conversations of the same folder. A file is taken up under a new id.
         if setting.transcript:
             profile.append(f"--session-file={setting.transcript}")
+        folders = home.other_folders(setting, self.start_folder(setting))
         return [
             *setting.owners_arguments,
-            *("--output-format=stream-json", "--skip-trust", *profile),
-            *(f"--include-directories={folder}" for folder in _outside(setting) if "," not in folder),
+            *("--output-format=stream-json", *profile),
+            *(f"--include-directories={folder}" for folder in folders if "," not in folder),
             *self.model_arguments(),
         ]
 
-    def home_files(self, setting: Setting, users_variables: dict[str, str]) -> dict[str, bytes]:
-        users = Path.home() / ".gemini"
-        login_lines = "\n".join(_LOGIN_LINE.findall(_read(users / ".env")))
-        # The settings may hold comments, which no JSON parser takes.
-        chosen = re.search(r'^[^/\n]*"selectedType"\s*:\s*"([\w-]+)"', _read(users / "settings.json"), re.MULTILINE)
-        has_key = "GEMINI_API_KEY" in users_variables or "GEMINI_API_KEY" in login_lines
-        method = chosen[1] if chosen else "gemini-api-key" if has_key else None
-        settings = {
-            "security": {"auth": {"selectedType": method} if method else {}},
-            "privacy": {"usageStatisticsEnabled": False},
-            "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
-            # The option splits its value at commas. Settings have their own flaw: they expand `$NAME`.
-            "context": {"includeDirectories": [folder for folder in _outside(setting) if "," in folder]},
-        }
-        policy = _DENY_ALL if setting.profile is Profile.TEXT_REVIEW else _DENY_ALL + _ALLOW_READING
-        return {
-            ".gemini/settings.json": json.dumps(settings).encode(),
-            ".env": login_lines.encode(),
-            _POLICY_FILE: policy.encode() if setting.reads_only else b"",
-            f".gemini/commands/{_COMMAND}.toml": _COMMAND_TEXT.encode(),
-        }
+    def variables(self, setting: Setting) -> dict[str, str]:
+        return {"GEMINI_RESTRICTED_MODE": "true"} if setting.reads_only else {}
+
+    def start_folder(self, setting: Setting) -> str:
+        return home.start_folder(setting)
+
+    def home_files(self, setting: Setting, users_variables: dict[str, str], allowance: Allowance) -> dict[str, File]:
+        return home.files(setting, users_variables, allowance, self._command)
 
     def on_event(self, event: Any) -> None:
         match event:
@@ -154,13 +127,3 @@ class Gemini(Agent):
         if self._speech:
             self.said("".join(self._speech))
             self._speech.clear()
-
-
-def _outside(setting: Setting) -> list[str]:
-    return [folder for folder in setting.other_folders if not paths.is_within(folder, setting.folder)]
-
-
-def _read(path: Path) -> str:
-    with suppress(FileNotFoundError):
-        return path.read_text("utf-8-sig", "replace")
-    return ""

@@ -1,10 +1,14 @@
 """What an agent finds in its private home, beside its login. Both functions block."""
 
+import os
 import stat
 from pathlib import Path
 
-from shared import files
+from shared import files, text
 from worker.providers.base import Provider, Setting
+from worker.providers.homes.files import Allowance
+
+_LEFT_OUT_LISTED = 10
 
 
 def clear(home: Path, provider: Provider) -> None:
@@ -23,7 +27,14 @@ def clear(home: Path, provider: Provider) -> None:
 
 
 def furnish(home: Path, provider: Provider, setting: Setting, users_variables: dict[str, str]) -> None:
-    """Write the CLI's settings into a private home that has been cleared."""
-    for path, content in provider.home_files(setting, users_variables).items():
-        (home / path).parent.mkdir(parents=True, exist_ok=True)
-        (home / path).write_bytes(content)
+    """Write the CLI's settings, and the user's and the project's set-up, into a private home that has been cleared."""
+    allowance = Allowance()
+    for name, file in provider.home_files(setting, users_variables, allowance).items():
+        path = home / name
+        path.parent.mkdir(mode=stat.S_IRWXU, parents=True, exist_ok=True)
+        mode = 0o700 if file.is_executable else 0o600
+        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, mode), "wb") as stream:
+            stream.write(file.content)
+    if allowance.left_out:
+        names = ", ".join(text.first_of(allowance.left_out, _LEFT_OUT_LISTED))
+        provider.output.remark(f"The agent's set-up is too large, so it lacks these: {names}\n")

@@ -1,0 +1,57 @@
+"""Copying skills, each a folder with a SKILL.md and whatever that refers to."""
+
+from collections.abc import Iterable
+from pathlib import PurePath
+from typing import NamedTuple
+
+from worker.providers.homes import front_matter
+from worker.providers.homes.files import File
+from worker.providers.homes.sources import Source
+
+MANIFEST = "SKILL.md"
+# What is left out can start a hook or a server, or grant a permission.
+KEYS = frozenset(
+    {"name", "description", "when_to_use", "argument-hint", "arguments", "metadata", "model", "effort", "context"}
+    | {"agent", "paths", "user-invocable", "disable-model-invocation", "disallowed-tools"}
+)
+
+
+class Skill(NamedTuple):
+    source: Source
+    folder: PurePath
+    # Relative to the folder of skills that it was found in.
+    name: PurePath
+
+
+def find(source: Source, top: PurePath) -> list[Skill]:
+    folders = {path.parent for path in source.walk(top, MANIFEST) if path.name == MANIFEST} - {top}
+    outermost = sorted(folder for folder in folders if folders.isdisjoint(folder.parents))
+    return [Skill(source, folder, folder.relative_to(top)) for folder in outermost]
+
+
+def copies(skills: Iterable[Skill], target: str) -> dict[str, File]:
+    """Of two skills with one name, the first is taken.
+
+    A skill's dot folders are not copied, and so neither is the `.claude-plugin` that would make it a plugin.
+    """
+    found: dict[str, File] = {}
+    chosen: dict[str, Skill] = {}
+    # Every manifest comes first, so that one huge skill cannot use up the allowance of the others.
+    for skill in skills:
+        folder = f"{target}/{'-'.join(skill.name.parts)}"
+        if folder not in chosen and (manifest := _copy(skill.source, skill.folder / MANIFEST)):
+            chosen[folder] = skill
+            found[f"{folder}/{MANIFEST}"] = manifest
+    for folder, skill in chosen.items():
+        for path in skill.source.walk(skill.folder):
+            name = f"{folder}/{path.relative_to(skill.folder)}"
+            if name not in found and (file := _copy(skill.source, path)):
+                found[name] = file
+    return found
+
+
+def _copy(source: Source, path: PurePath) -> File | None:
+    if path.name.lower() != MANIFEST.lower():
+        return source.file(path)
+    text = source.text(path)
+    return File(front_matter.keeping(KEYS, text.content)) if text else None
