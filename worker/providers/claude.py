@@ -18,17 +18,12 @@ from worker.providers.homes.files import Allowance, File
 from worker.providers.usage import count, model_name, tokens
 from worker.transcripts import Transcripts
 
-# Its settings keep a reader inside its folders. These rules guard the login where one of those folders holds the home.
-_READER = (
-    "--permission-mode=dontAsk",
-    "--disallowedTools=Read(~/.claude/.credentials.json),Read(~/.claude.json*),Read(~/.claude/backups/**),Read(//proc/**)",
+_DENIED_TO_READERS = (
+    # Its settings keep a reader inside its folders. These guard the login even if Claude ignores the settings.
+    *("Read(~/.claude/.credentials.json)", "Read(~/.claude.json*)", "Read(~/.claude/backups/**)", "Read(//proc/**)"),
+    "Agent(isolation:*)",
 )
-# In no other mode may Claude edit a tracked `.claude` folder. The allowed tools count where a company forbids the mode.
-_SANDBOXED_WRITER = (
-    "--permission-mode=bypassPermissions",
-    "--allowedTools=Bash,Edit,Write,Skill",
-    "--disallowedTools=WebFetch,WebSearch",
-)
+_DENIED_TO_WRITERS = ("WebFetch", "WebSearch", "EnterWorktree", "Agent(isolation:remote)")
 
 
 def _expires_at(login: Document) -> float | None:
@@ -59,11 +54,14 @@ def _profile(setting: Setting) -> list[str]:
         # Unlike bypassing permissions, this works as root, and keeps Claude from the files that it holds sensitive.
         return ["--permission-mode=acceptEdits", "--allowedTools=Bash"]
     private = ["--setting-sources=user", "--strict-mcp-config"]
+    if not setting.reads_only:
+        # Only in this mode may Claude edit a `.claude` folder. The allowed tools count where a company forbids it.
+        mode = ["--permission-mode=bypassPermissions", "--allowedTools=Bash,Edit,Write,Skill"]
+        return [*private, *mode, f"--disallowedTools={','.join(_DENIED_TO_WRITERS)}"]
+    reader = [*private, "--permission-mode=dontAsk", f"--disallowedTools={','.join(_DENIED_TO_READERS)}"]
     if setting.profile is Profile.TEXT_REVIEW:
-        return [*private, *_READER, "--tools=", "--disable-slash-commands"]
-    if setting.reads_only:
-        return [*private, *_READER, "--tools=Read,Grep,Glob,Skill,Agent", "--allowedTools=Skill"]
-    return [*private, *_SANDBOXED_WRITER]
+        return [*reader, "--tools=", "--disable-slash-commands"]
+    return [*reader, "--tools=Read,Grep,Glob,Skill,Agent", "--allowedTools=Skill"]
 
 
 class Claude(Agent):
@@ -103,6 +101,10 @@ class Claude(Agent):
             *([f"--max-budget-usd={money.usd(self._cap):.9f}"] if self._cap else []),
             *([f"--resume={setting.conversation_id}"] if setting.conversation_id else []),
         ]
+
+    def variables(self, setting: Setting) -> dict[str, str]:
+        """Without IS_SANDBOX, Claude will not bypass permissions as root."""
+        return {"IS_SANDBOX": "1"} if setting.sandboxed else {}
 
     def home_files(self, setting: Setting, users_variables: dict[str, str], allowance: Allowance) -> dict[str, File]:
         return home.files(setting, users_variables, allowance)

@@ -90,6 +90,8 @@ def _settings(path: Path, setting: Setting, users_variables: dict[str, str]) -> 
     if setting.reads_only:
         restrictions |= {
             "disableSkillShellExecution": True,
+            # Those that come with Claude are for changing things, and their list would be paid for in every call.
+            "disableBundledSkills": True,
             "permissions": {"blockReadsOutsideWorkingDirectories": True},
         }
     return File(json.dumps(msgspec.to_builtins(chosen) | restrictions).encode())

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path, PurePath
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import anyio.from_thread
 
@@ -25,7 +25,7 @@ _MOST_DEPTH = 16
 _GIT_NAMES = 250
 
 _AGENT_FOLDERS = frozenset({".claude", ".codex", ".gemini", ".agents", ".cursor"})
-_NOT_SEARCHED = frozenset({"node_modules", "site-packages", "__pycache__", "venv"})
+_PACKAGE_FOLDERS = frozenset({"node_modules", "site-packages", "__pycache__", "venv"})
 
 
 class Text(NamedTuple):
@@ -36,6 +36,8 @@ class Text(NamedTuple):
 
 class Source(ABC):
     """Names are relative to the source's roots. Whatever is missing, unreadable or not permitted is absent."""
+
+    _not_entered: ClassVar[frozenset[str]] = _PACKAGE_FOLDERS
 
     def __init__(self, roots: tuple[Path, ...], allowance: Allowance) -> None:
         self._roots = roots
@@ -73,8 +75,11 @@ class Source(ABC):
             for name, is_folder in self._entries(folder, real_folders):
                 if not is_folder and name.endswith(suffix):
                     yield folder / name
-                elif is_folder and _is_searched(name) and len(folder.parts) - len(top.parts) < _MOST_DEPTH:
+                elif is_folder and self._enters(name) and len(folder.parts) - len(top.parts) < _MOST_DEPTH:
                     pending.append(folder / name)
+
+    def _enters(self, folder_name: str) -> bool:
+        return not folder_name.startswith(".") and folder_name not in self._not_entered
 
     def _entries(self, folder: PurePath, real_folders: list[Path]) -> list[tuple[str, bool]]:
         """Each name, and whether it is a folder."""
@@ -158,7 +163,7 @@ class ProjectSource(Source):
         """The folders of the copy, under the current one, in which the project has one of these names."""
         found: dict[PurePath, None] = {}
         for root in self._roots:
-            for folder in _folders_with(root / self.folder, marks):
+            for folder in self._folders_with(root / self.folder, marks):
                 found[folder.relative_to(root)] = None
         return [folder for folder in sorted(found) if folder != self.folder and self.is_in_copy(folder)]
 
@@ -182,6 +187,20 @@ class ProjectSource(Source):
             return [linked]
         return inside
 
+    def _folders_with(self, top: Path, marks: set[str]) -> Iterator[Path]:
+        """No link is followed. The search has a limit of its own, so that a huge project still gets its skills."""
+        pending = deque([str(top)] if _real(top) == top else [])
+        names_left = MOST_NAMES
+        while pending and names_left:
+            folder = pending.popleft()
+            with suppress(OSError), os.scandir(folder) as listing:
+                entries = list(islice(listing, names_left))
+                names_left -= len(entries)
+                folders = (entry for entry in entries if entry.is_dir(follow_symlinks=False))
+                pending += (entry.path for entry in folders if self._enters(entry.name))
+                if not marks.isdisjoint(entry.name for entry in entries):
+                    yield Path(folder)
+
     def _through_users_link(self, name: PurePath) -> Path | None:
         """A link that git does not track is the user's own, such as one into a dotfiles repository."""
         steps = (self._checkout / step for step in (*reversed(name.parents), name))
@@ -200,6 +219,8 @@ class ProjectSource(Source):
 
 class CopySource(ProjectSource):
     """The copy alone, to learn what a CLI will find there by itself."""
+
+    _not_entered = frozenset()
 
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting, Allowance())
@@ -222,24 +243,6 @@ async def _is_untracked(checkout: Path, link: Path) -> bool:
         name = os.path.relpath(link, git.root)
         return await git.names("ls-files", "-z", "--others", "--", f":(literal){name}") == [name]
     return False
-
-
-def _folders_with(top: Path, marks: set[str]) -> Iterator[Path]:
-    """No link is followed. The search has a limit of its own, so that a huge project still gets its skills."""
-    pending = deque([str(top)] if _real(top) == top else [])
-    names_left = MOST_NAMES
-    while pending and names_left:
-        folder = pending.popleft()
-        with suppress(OSError), os.scandir(folder) as listing:
-            entries = list(islice(listing, names_left))
-            names_left -= len(entries)
-            pending += (each.path for each in entries if each.is_dir(follow_symlinks=False) and _is_searched(each.name))
-            if not marks.isdisjoint(entry.name for entry in entries):
-                yield Path(folder)
-
-
-def _is_searched(folder_name: str) -> bool:
-    return not folder_name.startswith(".") and folder_name not in _NOT_SEARCHED
 
 
 def _real(path: Path) -> Path | None:
