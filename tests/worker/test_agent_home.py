@@ -187,6 +187,14 @@ def test_a_model_is_not_taken_without_the_endpoint_that_serves_it(machine):
     assert machine.read(".codex/config.toml")["model"] == "qwen"
 
 
+def test_a_gemini_writer_with_no_key_is_told_how_to_log_in(machine):
+    write(machine.user, {".gemini/settings.json": '{"security": {"auth": {"selectedType": "gemini-api-key"}}}'})
+    with pytest.raises(Failure, match="has none"):
+        machine.furnish("gemini")
+    write(machine.user, {".gemini/.env": 'export GEMINI_API_KEY="zzkey"\nOTHER=zzother'})
+    assert machine.markers("gemini") == {"key"}
+
+
 @pytest.mark.parametrize(
     ("name", "file", "content"),
     [

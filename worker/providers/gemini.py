@@ -49,7 +49,7 @@ class Gemini(Agent):
         _call_in,
         must_be_put_back=False,
     )
-    login_help = "Run `gemini` once and sign in, or list GEMINI_API_KEY in providers.gemini.pass_env."
+    login_help = home.LOGIN_HELP
     http_statuses: ClassVar = {41: 401, 401 % 256: 401, 429 % 256: 429}
 
     def __init__(self, task: Task, output: Output, heading: list[str]) -> None:

@@ -18,12 +18,14 @@ from msgspec import Struct
 
 from shared import paths
 from shared.tasks.spec import Profile
+from worker.failure import Failure
 from worker.providers.base import Setting
 from worker.providers.homes import front_matter, instructions, settings, skills
 from worker.providers.homes.files import Allowance, File
 from worker.providers.homes.sources import CopySource, ProjectSource, Source, Text, UserSource
 
 HOME_VARIABLE = "GEMINI_CLI_HOME"
+LOGIN_HELP = "Run `gemini` once and sign in, or list GEMINI_API_KEY in providers.gemini.pass_env."
 # There it counts as the user's policy too. Gemini drops `--admin-policy` on a machine that has policies of its own.
 POLICY_FILE = ".gemini/policies/read-only.toml"
 
@@ -34,6 +36,7 @@ toolName = ["read_file", "list_directory", "glob", "grep_search", "activate_skil
 decision = "allow"
 priority = 950
 """
+_BY_KEY = "gemini-api-key"
 _START_FOLDER = ".gemini/start"
 _LOGIN_VARIABLES = ("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_LOCATION")
 _FILE_NAME = re.compile(r"\w[\w.-]*\.md", re.IGNORECASE)
@@ -122,16 +125,10 @@ def files(setting: Setting, users_variables: dict[str, str], allowance: Allowanc
 
 
 def _settings(users: _Settings, variables: dict[str, str], names: list[str], setting: Setting, start: str) -> File:
-    method = users.security.auth.selected_type or ("gemini-api-key" if variables.get("GEMINI_API_KEY") else None)
     model = variables.get("GEMINI_MODEL") or (users.model if isinstance(users.model, str) else users.model.name)
     with_commas = [folder for folder in other_folders(setting, start) if "," in folder]
     chosen = {
-        "security": {
-            # To check a login, Gemini loads a trusted project's `.gemini/.env`. An external login is not checked.
-            "auth": {"useExternal": True} | ({"selectedType": method} if method else {}),
-            # With this on, Gemini will not run in a project that it does not trust.
-            "folderTrust": {"enabled": not setting.reads_only},
-        },
+        "security": _security(users, variables, setting),
         "advanced": {"ignoreLocalEnv": True},
         "hooksConfig": {"enabled": False},
         "privacy": {"usageStatisticsEnabled": False},
@@ -143,6 +140,19 @@ def _settings(users: _Settings, variables: dict[str, str], names: list[str], set
         "context": {"fileName": names, "includeDirectories": with_commas},
     }
     return File(json.dumps(chosen).encode())
+
+
+def _security(users: _Settings, variables: dict[str, str], setting: Setting) -> dict[str, object]:
+    has_key = bool(variables.get("GEMINI_API_KEY"))
+    method = users.security.auth.selected_type or (_BY_KEY if has_key else None)
+    auth = {"selectedType": method} if method else {}
+    if setting.reads_only:
+        # With folder trust on, Gemini will not run in a project that it does not trust.
+        return {"auth": auth, "folderTrust": {"enabled": False}}
+    # To check a login, Gemini loads a trusted project's `.gemini/.env`. It does not check an external one.
+    if method == _BY_KEY and not has_key:
+        raise Failure("provider_authentication", f"Gemini is set to use an API key, and has none.\n{LOGIN_HELP}")
+    return {"auth": {**auth, "useExternal": True}, "folderTrust": {"enabled": True}}
 
 
 def _from_dotenv(content: str, kind: type[dict[str, str]]) -> dict[str, str]:
