@@ -103,18 +103,22 @@ class ConfigFile:
         try:
             status = self._path.stat()
             version: object = (status.st_ino, status.st_mtime_ns, status.st_size)
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             version = None
+        except OSError as error:
+            raise Refusal(Code.CONFIG_INVALID, f"{self._path}: {error.strerror}.") from error
         if self._loaded is None or self._loaded[0] != version:
             self._loaded = version, _with_environment(self._read() if version else Config())
         return self._loaded[1]
 
     def _read(self) -> Config:
         try:
+            if not self._path.is_file():  # Reading a named pipe would wait for ever.
+                raise Refusal(Code.CONFIG_INVALID, f"{self._path}: it is not a regular file.")
             return msgspec.toml.decode(self._path.read_text("utf-8-sig"), type=Config)
         except UnicodeDecodeError as error:
             raise Refusal(Code.CONFIG_INVALID, f"{self._path}: save it as UTF-8.") from error
-        except (OSError, msgspec.DecodeError) as error:
+        except (OSError, RecursionError, msgspec.DecodeError) as error:
             raise Refusal(Code.CONFIG_INVALID, f"{self._path}: {error}.") from error
 
 

@@ -28,6 +28,7 @@ class Home:
         self.locks = root / "locks"
         self.runs = root / "runs"
         self.worker_log = root / "worker.log"
+        self.worker_report = root / "worker.json"
         self.backups = root / "backups"
         self.worktrees = root / "worktrees"
         self.snapshots = root / "snapshots"

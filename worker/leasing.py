@@ -2,8 +2,8 @@
 
 import logging
 import time
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
 from typing import NoReturn
 
 import anyio
@@ -34,7 +34,7 @@ async def keep(store: Store, name: str, seconds: int) -> None:
     pause, lapses_at = seconds / RENEWALS_PER_LEASE, time.monotonic() + seconds
     while True:
         asked_at = time.monotonic()
-        with anyio.move_on_after(max(pause, lapses_at - asked_at)), suppress(Refusal):
+        with anyio.move_on_after(max(pause, lapses_at - asked_at)), _going_on_after_errors():
             if not await store.write(leases.take, name, seconds):
                 return
             lapses_at = asked_at + seconds
@@ -45,7 +45,7 @@ async def keep(store: Store, name: str, seconds: int) -> None:
 
 async def give_up(store: Store, name: str) -> None:
     """So that nobody waits for it to run out."""
-    with anyio.move_on_after(_FAREWELL_SECONDS, shield=True), suppress(Refusal):
+    with anyio.move_on_after(_FAREWELL_SECONDS, shield=True), _going_on_after_errors():
         await store.write(leases.give_up, name)
 
 
@@ -64,6 +64,17 @@ async def covering(store: Store, owner: str, seconds: int, runners: Mapping[str,
         await give_up(store, owner)
 
 
+@contextmanager
+def _going_on_after_errors() -> Iterator[None]:
+    """The duties report a store that refuses. Whatever goes wrong here, the lease's own length is the limit."""
+    try:
+        yield
+    except Refusal:
+        pass
+    except Exception:
+        log.exception("Looking after a lease failed unexpectedly.")
+
+
 async def _stop_all_at_each_lapse(store: Store, owner: str, seconds: int, runners: Mapping[str, Runner]) -> NoReturn:
     while True:
         await keep(store, owner, seconds)
@@ -77,6 +88,6 @@ async def _stop_those_given_up(store: Store, runners: Mapping[str, Runner]) -> N
     while True:
         await anyio.sleep(limits.LOOK_SECONDS)
         if under_way := dict(runners):
-            with suppress(Refusal):
+            with _going_on_after_errors():
                 for run_id in under_way.keys() - {run.id for run in await store.read(runs.open_runs)}:
                     under_way[run_id].stop(_LOST)

@@ -3,7 +3,7 @@
 import logging
 import signal
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, nullcontext
+from contextlib import AsyncExitStack
 
 import anyio
 
@@ -13,7 +13,7 @@ from shared.concurrency import background
 from shared.config import ConfigFile
 from shared.errors import Code, Refusal
 from shared.home import Home
-from shared.signals import stop_signals
+from shared.signals import receiving, stop_signals
 from shared.store import Store, open_store
 from worker import leasing
 from worker.duties import Duty
@@ -21,13 +21,15 @@ from worker.duties.backup import DailyBackup
 from worker.duties.charges import Charges
 from worker.duties.cleanup import Cleanup
 from worker.duties.dispatch import Dispatch
+from worker.duties.heartbeat import Heartbeat
 from worker.duties.housekeeping import Housekeeping
 from worker.duties.lapses import Lapses
+from worker.duties.loop import DutyLoop
 from worker.duties.recovery import Recovery
 from worker.duties.survey import Survey
 from worker.duties.telegram import Telegram
 from worker.duties.timers import Timers
-from worker.run.runner import Runner
+from worker.reporter import Reporter
 
 log = logging.getLogger(__name__)
 
@@ -36,22 +38,22 @@ _LOCK_PATIENCE_SECONDS = 0.5
 
 
 class Supervisor:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self) -> None:
         self._stopping = anyio.Event()
         self._hurry = anyio.CancelScope()
-        self.outdated: Refusal | None = None
+        # Why the store no longer admits this version, if it does not.
+        self.shut_out_by: Refusal | None = None
 
-    async def run(self, dispatch: Dispatch, duties: list[Duty], drain_seconds: float) -> None:
+    async def run(self, loop: DutyLoop, dispatch: Dispatch, duties: list[Duty], drain_seconds: float) -> None:
         async with background() as tasks:
             for duty in (dispatch, *duties):
-                tasks.start_soon(self.keep_doing, duty)
+                tasks.start_soon(loop.keep_doing, duty)
             await self._stopping.wait()
-        if dispatch.runners:
+        if dispatch.under_way:
             log.info(
                 "Waiting up to %g s for the runs under way (%d). Signal again to stop them now.",
                 drain_seconds,
-                len(dispatch.runners),
+                len(dispatch.under_way),
             )
         with self._hurry, anyio.move_on_after(drain_seconds):
             await dispatch.drain()
@@ -63,56 +65,56 @@ class Supervisor:
                 self._hurry.cancel()
             self._stopping.set()
 
-    async def keep_doing(self, duty: Duty) -> None:
-        complaint = None
-        with self._store.listen(duty.topic) if duty.topic else nullcontext() as bell:
-            while True:
-                due = None
-                try:
-                    due = await duty.run_once()
-                    complaint = None
-                except Refusal as refusal:
-                    if refusal.code is Code.RESTART_REQUIRED:
-                        self.outdated = refusal
-                        self._stopping.set()
-                    elif complaint != (complaint := str(refusal)):
-                        log.warning("%s is held up: %s", type(duty).__name__, complaint)
-                seconds = duty.look_seconds if due is None else min(duty.look_seconds, (due - self._store.now()) / 1e6)
-                await (bell.wait if bell else anyio.sleep)(max(0, seconds))
+    def note_shut_out(self, refusal: Refusal) -> None:
+        self.shut_out_by = refusal
+        self._stopping.set()
 
 
 async def serve(home: Home, drain_seconds: float, now: Callable[[], Instant] = clock.now) -> None:
     config = ConfigFile(home.config)
+    supervisor = Supervisor()
     home.make()
     async with AsyncExitStack() as stack:
         await _become_the_worker(home, stack)
+        reporter = Reporter(home)
         owner = stack.enter_context(locks.ownership(home))
         async with open_store(home, now) as store, background() as tasks:
-            lease_seconds = config.current().lease_seconds
+            settings = config.current()
             if store.is_shared:
-                await _join_the_others(store, home, owner, lease_seconds)
+                await _join_the_others(store, home, owner, settings.lease_seconds)
             survey = Survey(store, home, config, owner)
-            agents = (await survey.site()).machine.agents
-            supervisor = Supervisor(store)
-            signals = stack.enter_context(anyio.open_signal_receiver(*stop_signals()))
-            tasks.start_soon(supervisor.obey, signals)
-            log.info("Worker ready for %s, with providers: %s.", home.root, ", ".join([*agents, "shell"]))
-            runners: dict[str, Runner] = {}
-            async with leasing.covering(store, owner, lease_seconds, runners), anyio.create_task_group() as runs:
-                dispatch = Dispatch(store, home, survey, owner, runs, runners)
-                chores: list[Duty] = [
-                    Charges(store, home),
-                    Cleanup(store, home),
-                    Housekeeping(store, home, config),
-                    Lapses(store, lease_seconds) if store.is_shared else DailyBackup(store, home, config),
-                    Telegram(store, home, supervisor.keep_doing, lease_seconds),
-                ]
-                await supervisor.run(
-                    dispatch, [survey, Recovery(store, home), Timers(store, survey), *chores], drain_seconds
-                )
+            await _survey_first(survey)
+            tasks.start_soon(supervisor.obey, stack.enter_context(receiving(*stop_signals())))
+            providers = ", ".join([*settings.installed_agents(), "shell"])
+            log.info("Worker ready for %s, with providers: %s.", home.root, providers)
+            loop, runs = DutyLoop(store, reporter, supervisor.note_shut_out), anyio.create_task_group()
+            dispatch = Dispatch(store, home, survey, owner, runs)
+            duties: list[Duty] = [
+                survey,
+                Heartbeat(store, owner),
+                Recovery(store, home),
+                Timers(store, survey),
+                Charges(store, home),
+                Cleanup(store, home),
+                Housekeeping(store, home, config),
+                Lapses(store, settings.lease_seconds) if store.is_shared else DailyBackup(store, home, config),
+                Telegram(store, home, loop, settings.lease_seconds),
+            ]
+            async with leasing.covering(store, owner, settings.lease_seconds, dispatch.runners), runs:
+                await supervisor.run(loop, dispatch, duties, drain_seconds)
     log.info("Worker stopped.")
-    if supervisor.outdated:
-        raise supervisor.outdated
+    if supervisor.shut_out_by:
+        raise supervisor.shut_out_by
+
+
+async def _survey_first(survey: Survey) -> None:
+    """A store that refuses stops the start, with its reason. Any other error is left to the duty's next try."""
+    try:
+        await survey.site()
+    except Refusal:
+        raise
+    except Exception:
+        log.exception("The first survey of this machine failed.")
 
 
 async def _become_the_worker(home: Home, stack: AsyncExitStack) -> None:

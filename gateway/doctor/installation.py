@@ -82,7 +82,8 @@ def _is_intact(home: Home) -> bool:
 async def worker(subject: Subject) -> list[Finding]:
     service = await anyio.to_thread.run_sync(control.status, subject.home)
     on_record = await subject.store.read(workers.latest)
-    part = (await _components(subject))["worker"]
+    parts = await _components(subject)
+    part = parts["worker"]
     notes = " ".join(service.notes)
     if not service.worker_running:
         judge = problem if service.installed or part.state == "problem" else warning
@@ -93,7 +94,10 @@ async def worker(subject: Subject) -> list[Finding]:
         return [problem("worker", part.detail, "Stop that process, and start the worker again.")]
     how = f"as {service.name}" if service.running else "started by hand"
     detail = f"{'starting' if is_starting else part.detail}, {how}"
-    return [warning("worker", detail, notes) if service.installed and notes else ok("worker", detail)]
+    found = [warning("worker", detail, notes) if service.installed and notes else ok("worker", detail)]
+    if "duties" in parts:
+        found.append(problem("duties", parts["duties"].detail, "Correct that. The worker then goes on by itself."))
+    return found
 
 
 async def budget(subject: Subject) -> list[Finding]:

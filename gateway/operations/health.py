@@ -7,7 +7,7 @@ from typing import Literal, Self
 from msgspec import Struct
 
 from gateway.call import Call
-from shared import __version__, backups, clock, leases, outbox, restores, workers
+from shared import __version__, backups, clock, leases, outbox, restores, worker_report, workers
 from shared.clock import DAY, MINUTE, SECOND, Instant, to_datetime
 from shared.errors import Refusal
 from shared.invocation import solar
@@ -19,12 +19,17 @@ from shared.tasks import dependencies, rows, runs, usage_limits
 from shared.tasks.model import Parking, Task
 from shared.tasks.states import Status
 from shared.telegram import link
+from shared.worker_report import WorkerReport
 from shared.workers import Worker
 
 _SILENCE = 3 * workers.HEARTBEAT
 _LOW_DISK_BYTES = 100 * MIB
 # A worker that has run this long has had time for the day's backup.
 _BACKUP_PATIENCE = 30 * MINUTE
+_STUCK = {
+    Parking.PRE_START: "a pre_start hook refuses task {}; see its history",
+    Parking.FAULT: "task {} is set aside, because the worker failed on it; see the worker's log",
+}
 
 
 class Component(Struct):
@@ -66,10 +71,12 @@ class Health(Struct, kw_only=True):
 def health(tx: Tx, call: Call) -> Health:
     counts, worker = rows.counts(tx, call.visible_workspace), workers.latest(tx)
     continuity, oldest = _continuity(tx, call.visible_workspace), _oldest_waiting(tx, call.visible_workspace)
+    report = worker_report.read(call.home) if call.worker_running else None
     components = [
         _storage(call, worker),
         _gateway(call),
         _worker(tx, call, worker),
+        *([_duties(report)] if report and report.failing else []),
         *([_machines(tx, call)] if tx.machine else []),
         _sandbox(worker),
         _providers(tx, call, worker),
@@ -139,6 +146,16 @@ def _worker(tx: Tx, call: Call, worker: Worker | None) -> Component:
     return Component("worker", "ok", detail)
 
 
+def _duties(report: WorkerReport) -> Component:
+    """Duties that fail for one cause, such as a mistake in the settings, are named together."""
+    by_cause: dict[str, list[str]] = {}
+    for name, failure in report.failing.items():
+        by_cause.setdefault(failure.cause, []).append(name)
+    since = clock.in_words(min(failure.since for failure in report.failing.values()))
+    causes = " ".join(f"{', '.join(names)}: {cause}" for cause, names in by_cause.items())
+    return Component("duties", "problem", f"failing since {since}, and tried again. {causes}")
+
+
 def _machines(tx: Tx, call: Call) -> Component:
     live = workers.live(tx, call.now)
     named = (f"{one.name} ({', '.join(labels)})" if (labels := one.machine.labels) else one.name for one in live)
@@ -167,10 +184,11 @@ def _providers(tx: Tx, call: Call, worker: Worker | None) -> Component:
 def _queue(tx: Tx, call: Call, oldest: Task | None, queued: int) -> Component:
     if restores.is_paused(tx):
         return Component("queue", "problem", f"paused by a restore; `{solar()} resume` lets tasks run again")
-    where = Filter().add("parked_until IS NOT NULL AND parked_for = ?", Parking.PRE_START)
+    where = Filter().add("parked_until IS NOT NULL").add_any("parked_for", tuple(_STUCK))
     where.add_unindexed("workspace", call.visible_workspace)
-    if stuck := rows.TASKS.first(tx, str(where), *where.parameters):
-        return Component("queue", "problem", f"a pre_start hook refuses task {stuck.id[:8]}; see its history")
+    if stuck := tx.rows(f"SELECT id, parked_for FROM tasks {where} LIMIT 1", *where.parameters):
+        ((task_id, reason),) = stuck
+        return Component("queue", "problem", _STUCK[reason].format(task_id[:8]))
     if stalled := dependencies.stalled(tx, call.visible_workspace):
         waiting, awaited = (task_id[:8] for task_id in stalled)
         return Component("queue", "problem", f"task {waiting} depends on task {awaited}, which is not queued")

@@ -67,7 +67,7 @@ class Table(Generic[R]):
         columns = ", ".join(record.__struct_fields__)
         self._name = name
         # Lax, because SQLite gives a boolean back as a number.
-        self._convert: Callable[[object], R] = partial(msgspec.convert, type=record, strict=False)
+        self._convert: Callable[[tuple[Any, ...]], R] = partial(msgspec.convert, type=record, strict=False)
         self._key = key
         self._select = f"SELECT {columns} FROM {name} "
         self._insert = f"INSERT INTO {name} ({columns}) VALUES ({', '.join('?' * len(record.__struct_fields__))})"

@@ -9,7 +9,7 @@ from shared.act import Act
 from shared.clock import SECOND, Instant
 from shared.config import Config
 from shared.store import Filter, Tx
-from shared.tasks import batches, funding, lifecycle, newer, placement, policy, readiness, rows, runs
+from shared.tasks import batches, faults, funding, lifecycle, newer, placement, policy, readiness, rows, runs
 from shared.tasks.model import Parking, Task
 from shared.tasks.pool import Blocker, Footprint, Pool
 from shared.tasks.runs import Claim, Lane
@@ -34,32 +34,40 @@ def claim(tx: Tx, owner: str, site: Site, now: Instant) -> list[tuple[Task, Clai
         if found.id in seen or pool.is_taken(found.workspace):
             continue
         seen.add(found.id)
-        if found.unknown_settings:
-            newer.set_aside(tx, found)
-            tx.wake(rows.QUEUE_TOPIC)
-            continue
-        act = Act.by_worker(now)
-        # What a gateway said of the risk was a forecast. This is the decision.
-        task = lifecycle.reassess(tx, found, site, act)
-        if task.waiting_since is not None:
-            audit.record_about(tx, task, "run.start", audit.REFUSED, "awaiting_approval", act)
-            tx.wake(rows.QUEUE_TOPIC)
-            continue
-        task, is_ready = readiness.judge(tx, task, owner, site.config, act)
-        if not is_ready:
-            tx.wake(rows.QUEUE_TOPIC)  # It has left the line, so another pass sees further down.
-        elif batches.needs_reviewers(task):
-            batches.fan_out(tx, task, site, act)
-        elif isinstance(offer := _offer(tx, task, site.config, now), funding.Shortage):
-            funding.wait_for_room(tx, task, offer, now)
-            tx.wake(rows.QUEUE_TOPIC)
-        elif _fits(tx, task, pool, now):
-            decision = "run_authorized" if task.is_authorized else "low_risk"
-            audit.record_about(tx, task, "run.start", decision, audit.OK, act)
-            claimed.append(runs.begin(tx, task, Lane.POOL, owner, offer, act))
+        with faults.Blame(found.id):
+            begun = _try_to_start(tx, found, pool, owner, site, now)
+        if begun is not None:
+            claimed.append(begun)
             if pool.is_full:
                 break
     return claimed
+
+
+def _try_to_start(tx: Tx, found: Task, pool: Pool, owner: str, site: Site, now: Instant) -> tuple[Task, Claim] | None:
+    if found.unknown_settings:
+        newer.set_aside(tx, found)
+        tx.wake(rows.QUEUE_TOPIC)
+        return None
+    act = Act.by_worker(now)
+    # What a gateway said of the risk was a forecast. This is the decision.
+    task = lifecycle.reassess(tx, found, site, act)
+    if task.waiting_since is not None:
+        audit.record_about(tx, task, "run.start", audit.REFUSED, "awaiting_approval", act)
+        tx.wake(rows.QUEUE_TOPIC)
+        return None
+    task, is_ready = readiness.judge(tx, task, owner, site.config, act)
+    if not is_ready:
+        tx.wake(rows.QUEUE_TOPIC)  # It has left the line, so another pass sees further down.
+    elif batches.needs_reviewers(task):
+        batches.fan_out(tx, task, site, act)
+    elif isinstance(offer := _offer(tx, task, site.config, now), funding.Shortage):
+        funding.wait_for_room(tx, task, offer, now)
+        tx.wake(rows.QUEUE_TOPIC)
+    elif _fits(tx, task, pool, now):
+        decision = "run_authorized" if task.is_authorized else "low_risk"
+        audit.record_about(tx, task, "run.start", decision, audit.OK, act)
+        return runs.begin(tx, task, Lane.POOL, owner, offer, act)
+    return None
 
 
 def blocker(tx: Tx, task: Task, config: Config, now: Instant) -> Blocker | None:
@@ -83,9 +91,11 @@ def _blocker_on(tx: Tx, machine: str, task: Task, now: Instant) -> Blocker | Non
 def reassess_waiting(tx: Tx, site: Site, now: Instant) -> None:
     """The sandbox or the settings changed: a task that waited for a person may no longer need one, or lack room."""
     where = placement.only_here(tx, site.config).add("waiting_since IS NOT NULL AND profile <> 'unrestricted'")
+    where.add("COALESCE(parked_for, '') <> ?", Parking.FAULT)
     for task in rows.TASKS.all(tx, str(where), *where.parameters):
         if not task.unknown_settings:
-            lifecycle.reassess(tx, task, site, Act.by_worker(now))
+            with faults.Blame(task.id):
+                lifecycle.reassess(tx, task, site, Act.by_worker(now))
     funding.reconsider(tx)
 
 

@@ -29,6 +29,7 @@ class Parking(StrEnum):
     BUDGET = "budget"
     LEDGER = "remote_ledger"
     NEWER_WORKER = "needs_newer_worker"
+    FAULT = "worker_fault"
 
 
 class Content(Struct, frozen=True):

@@ -1,6 +1,6 @@
 """Runs that have lost whoever was in charge of them."""
 
-from shared import leases
+from shared import ids, leases
 from shared.clock import Instant
 from shared.store import Tx
 from shared.tasks import rows, runs
@@ -24,6 +24,11 @@ def hand_back_if_unstarted(tx: Tx, run_id: str, now: Instant) -> bool:
         return False
     runs.hand_back(tx, run.claim, _UNSTARTED, {}, now)
     return True
+
+
+def disown(tx: Tx, run_id: str, now: Instant) -> None:
+    """Give an open run to an owner that never existed, so that recovery closes it as it would after a crash."""
+    tx.execute("UPDATE runs SET owner = ? WHERE id = ? AND ended_at IS NULL", ids.random_id(), run_id)
 
 
 def lapsed(tx: Tx, now: Instant) -> list[Run]:

@@ -18,6 +18,7 @@ _DETAILS = {
     Parking.SCHEDULE: "Its time has not come.",
     Parking.RETRY: "Its last run failed, and it has a retry left.",
     Parking.USAGE_LIMIT: "Its provider is at a usage limit.",
+    Parking.FAULT: "The worker failed on it, and its log says how.",
     Parking.NEWER_WORKER: "It has a setting that its worker does not know. Upgrade Solar there.",
 }
 _BATCH_SPENT = (

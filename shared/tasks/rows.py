@@ -1,14 +1,33 @@
 """Reading tasks, and the only two ways to write one: `add` and `move`."""
 
+from typing import Any
+
+import msgspec
+
 from shared.act import Act
 from shared.clock import Instant
 from shared.errors import Code, Refusal
 from shared.store import Filter, Table, Tx
-from shared.tasks import notices, states
+from shared.tasks import faults, notices, states
 from shared.tasks.model import Parking, Task, TaskEvent
 from shared.tasks.states import Event, Status
 
-TASKS = Table("tasks", Task, key=("id", "row_version"))
+
+class _Tasks(Table[Task]):
+    def __init__(self) -> None:
+        super().__init__("tasks", Task, key=("id", "row_version"))
+        self._convert = _convert
+
+
+def _convert(row: tuple[Any, ...]) -> Task:
+    try:
+        return msgspec.convert(row, Task, strict=False)
+    except msgspec.ValidationError:
+        with faults.Blame(task_id=row[0]):
+            raise
+
+
+TASKS = _Tasks()
 EVENTS = Table("task_events", TaskEvent, key=("task_id", "row_version"))
 
 # Rung when a claim might now succeed. A task's id is the topic for changes to that task.

@@ -7,8 +7,8 @@ from shared.act import Act
 from shared.clock import DAY, Instant
 from shared.config import Config
 from shared.store import Filter, Tx
-from shared.tasks import lifecycle, newer, occurrences, placement, rows, usage_limits
-from shared.tasks.model import Parking
+from shared.tasks import faults, lifecycle, newer, occurrences, placement, rows, usage_limits
+from shared.tasks.model import Parking, Task
 from shared.tasks.states import Event
 from shared.workers import Site
 
@@ -33,14 +33,8 @@ def fire(tx: Tx, site: Site, now: Instant) -> None:
     newer.take_up(tx, site.config)
     due = _timed_here(tx, site.config).add("waiting_expires_at <= ?", now)
     for task in rows.TASKS.all(tx, f"{due} LIMIT ?", *due.parameters, _DUE_PER_PASS):
-        act = Act.by_worker(now)
-        if task.unknown_settings:
-            newer.set_aside(tx, task)
-        elif task.risk == "low":
-            lifecycle.reassess(tx, task, site, act)  # It only lacked the day's allowance, and a new day has begun.
-        else:
-            lifecycle.end_wait(tx, task, site, act)
-            audit.record_about(tx, task, "run.start", audit.REFUSED, "approval_wait_expired", act)
+        with faults.Blame(task.id):
+            _end_wait(tx, task, site, Act.by_worker(now))
     rows.unpark(tx, "parked_until <= ?", now)
 
 
@@ -58,6 +52,16 @@ def rewind(tx: Tx, now: Instant) -> None:
             # As if it had just run, since it may have, at an occurrence that is no longer on record.
             changes |= occurrences.heading_for(schedule.first(now, now), now) | {"last_occurrence_at": None}
         rows.move(tx, task, Event.REASSESSED, Act.by_worker(now), note="The clock was set back.", **changes)
+
+
+def _end_wait(tx: Tx, task: Task, site: Site, act: Act) -> None:
+    if task.unknown_settings:
+        newer.set_aside(tx, task)
+    elif task.risk == "low":
+        lifecycle.reassess(tx, task, site, act)  # It only lacked the day's allowance, and a new day has begun.
+    else:
+        lifecycle.end_wait(tx, task, site, act)
+        audit.record_about(tx, task, "run.start", audit.REFUSED, "approval_wait_expired", act)
 
 
 def _timed_here(tx: Tx, config: Config) -> Filter:

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from shared import secrets
@@ -37,6 +39,17 @@ def test_a_file_saved_on_windows_reads_the_same(path):
 def test_a_mistake_is_named(path, content, named):
     path.write_bytes(content)
     with pytest.raises(Refusal, match=named):
+        ConfigFile(path).current()
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [lambda path: path.symlink_to(path), os.mkfifo, os.mkdir, lambda path: path.write_text("a = " + "[" * 5000)],
+    ids=["a link to itself", "a named pipe", "a folder", "endless nesting"],
+)
+def test_a_file_that_cannot_be_read_is_refused_by_name(path, spoil):
+    spoil(path)
+    with pytest.raises(Refusal, match=r"config\.toml"):
         ConfigFile(path).current()
 
 

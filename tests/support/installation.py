@@ -113,8 +113,12 @@ class Installation:
         return process.wait(PATIENCE_SECONDS), screen.decode()
 
     def worker(self, *arguments, **options):
+        return self.start_worker("worker", "run", *arguments, **options)
+
+    def start_worker(self, *arguments, **options):
+        """Run a command that becomes the worker, and wait until that is ready."""
         with (self.root / "worker.log").open("w") as log:
-            process = self.spawn("worker", "run", *arguments, stderr=log, **options)
+            process = self.spawn(*arguments, stderr=log, **options)
         eventually(lambda: "Worker ready" in self.worker_log() or process.poll() is not None)
         assert process.poll() is None, self.worker_log()
         return process

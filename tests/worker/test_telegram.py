@@ -1,6 +1,7 @@
 """The worker's side of Telegram, one step at a time, through the real library."""
 
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
 import anyio
 import pytest
@@ -15,6 +16,7 @@ from tests.support.bot_api import ANSWER_LOST, BLOCKED, BROKEN, CONFLICT, GROUP,
 from tests.support.in_process import say_yes
 from tests.support.raw_client import ref
 from worker.duties.telegram import Telegram
+from worker.telegram import letters
 from worker.telegram.delivery import Delivery
 from worker.telegram.line import Line, SettingsChanged
 from worker.telegram.replies import Replies
@@ -149,7 +151,8 @@ async def test_only_notices_from_after_the_set_up_are_sent(store, home, telegram
             await duty.run_once()
             raise SettingsChanged
 
-    duty = Telegram(store, home, deliver_once, lease_seconds=60)
+    loop = SimpleNamespace(keep_doing=deliver_once, forget=lambda *duties: None)
+    duty = Telegram(store, home, loop, lease_seconds=60)
     await store.write(lambda tx, now: outbox.post(tx, Kind.SPEND_ALERT, None, "old", now - SECOND))
     if worker_ran_before:
         await duty.run_once()
@@ -372,3 +375,15 @@ async def test_the_worker_leaves_the_updates_to_a_set_up_that_is_under_way(worke
     with locks.hold(home.telegram_setup_lock), anyio.fail_after(5):
         await worker.listen()
     assert telegram.calls == []
+
+
+async def test_a_notice_that_cannot_be_composed_holds_up_no_other(worker, store, telegram, monkeypatch):
+    def compose(tx, notice, *rest):
+        return letters.Letter([{"good": "good"}[notice.text]])
+
+    monkeypatch.setattr(letters, "compose", compose)
+    for words in ("bad", "good"):
+        await post(store, words)
+    await worker.deliver()
+    states = await store.read(lambda tx: tx.rows("SELECT text, state FROM outbox ORDER BY id"))
+    assert states == [("bad", "failed"), ("good", "delivered")]

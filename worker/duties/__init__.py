@@ -16,3 +16,7 @@ class Duty(Protocol):
 
     async def run_once(self) -> Instant | None:
         """Do what is due, and return when more will be, if that is known."""
+
+
+class Dismissed(Exception):
+    """A duty raises this to end its loop. After any other exception, it is tried again."""

@@ -1,6 +1,9 @@
-"""Claiming queued tasks, and starting a runner for each."""
+"""Claiming queued tasks, and seeing each run through to an ending."""
 
+import logging
+from collections.abc import Callable
 from contextlib import suppress
+from typing import TypeVar
 
 import anyio
 from anyio.abc import TaskGroup
@@ -14,9 +17,14 @@ from shared.tasks import admission, orphans, rows, runs
 from shared.tasks.model import Task
 from shared.tasks.runs import Claim
 from shared.workers import Site
+from worker.duties.isolation import write_around_faults
 from worker.duties.survey import Survey
-from worker.failure import NotNow
+from worker.failure import Failure, NotNow
 from worker.run.runner import Runner
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 # How a run fails that needed a shared database while that was away.
 _STORE_WAS_AWAY = (str(Code.STATE_UNAVAILABLE), str(Code.OUTCOME_UNKNOWN))
@@ -26,9 +34,7 @@ class Dispatch:
     topic = rows.QUEUE_TOPIC
     look_seconds = limits.LOOK_SECONDS
 
-    def __init__(
-        self, store: Store, home: Home, survey: Survey, owner: str, tasks: TaskGroup, runners: dict[str, Runner]
-    ) -> None:
+    def __init__(self, store: Store, home: Home, survey: Survey, owner: str, tasks: TaskGroup) -> None:
         self._store = store
         self._home = home
         self._survey = survey
@@ -37,20 +43,22 @@ class Dispatch:
         self._run_ended = anyio.Event()
         self._in_doubt = False
         self._is_leaving = False
-        self.runners = runners
+        # The ids of the runs that are claimed and not yet seen through, and the runners of those that have one.
+        self.under_way: set[str] = set()
+        self.runners: dict[str, Runner] = {}
 
     async def run_once(self) -> None:
         await self._pick_up_lost_claims()
         site = await self._survey.site()
         self._in_doubt = True
-        self._start(await self._store.write(admission.claim, self._owner, site), site)
+        self._start(await write_around_faults(self._store, admission.claim, self._owner, site), site)
         self._in_doubt = False
 
     async def drain(self) -> None:
         """Return once every run that this worker claimed has ended."""
-        with suppress(Refusal):
+        with suppress(Exception):  # The next worker's recovery finds those claims too.
             await self._pick_up_lost_claims()
-        while self.runners:
+        while self.under_way:
             self._run_ended = anyio.Event()
             await self._run_ended.wait()
 
@@ -62,38 +70,57 @@ class Dispatch:
     async def _pick_up_lost_claims(self) -> None:
         """A claim that was cancelled, or whose commit failed, may have been stored all the same."""
         if self._in_doubt:
-            self._start(await self._store.write(self._open_claims), await self._survey.site())
+            site = await self._survey.site()
+            self._start(await self._store.write(self._open_claims), site)
             self._in_doubt = False
 
     def _open_claims(self, tx: Tx, now: Instant) -> list[tuple[Task, Claim]]:
         unstarted = (run for run in runs.open_runs(tx) if run.owner == self._owner and run.pid is None)
-        return [(rows.get(tx, run.task_id), run.claim) for run in unstarted if run.id not in self.runners]
+        return [(rows.get(tx, run.task_id), run.claim) for run in unstarted if run.id not in self.under_way]
 
     def _start(self, claims: list[tuple[Task, Claim]], site: Site) -> None:
         for task, claim in claims:
-            self.runners[claim.run_id] = Runner(self._store, self._home, site, task, claim)
-            self._tasks.start_soon(self._run, claim.run_id)
+            self.under_way.add(claim.run_id)
+            self._tasks.start_soon(self._see_through, task, claim, site)
 
-    async def _run(self, run_id: str) -> None:
-        runner = self.runners[run_id]
+    async def _see_through(self, task: Task, claim: Claim, site: Site) -> None:
+        """A run whose runner raises is in an unknown state, as after a crash, so recovery is given the rest of it."""
         try:
-            if isinstance(failure := await runner.run(), NotNow):
-                if failure.code == "sandbox_unavailable":
-                    self._survey.doubt_sandbox()
-                await runner.hand_back(failure)
-            elif not (failure and failure.code in _STORE_WAS_AWAY and await self._goes_back_in_line(run_id)):
-                await runner.record(failure)
+            await self._run(task, claim, site)
+        except Exception:
+            log.exception("Task %s: its run failed unexpectedly, and is left to recovery.", task.id[:8])
+            await self._insist(orphans.disown, claim.run_id, despite=Exception)
         finally:
-            del self.runners[run_id]
+            self.runners.pop(claim.run_id, None)
+            self.under_way.remove(claim.run_id)
             self._run_ended.set()
 
-    async def _goes_back_in_line(self, run_id: str) -> bool:
-        """An outage is no reason to fail a task that has not begun. If this worker leaves first, recovery decides."""
-        while self._store.is_shared:
+    async def _run(self, task: Task, claim: Claim, site: Site) -> None:
+        if self._is_leaving:
+            return  # It has not begun, so the next worker's recovery puts it back in line.
+        runner = self.runners[claim.run_id] = Runner(self._store, self._home, site, task, claim)
+        failure = await runner.run()
+        if isinstance(failure, NotNow):
+            if failure.code == "sandbox_unavailable":
+                self._survey.doubt_sandbox()
+            await runner.hand_back(failure)
+        elif failure is None or not await self._goes_back_in_line(claim.run_id, failure):
+            await runner.record(failure)
+
+    async def _goes_back_in_line(self, run_id: str, failure: Failure) -> bool:
+        """An outage is no reason to fail a task that has not begun."""
+        if not (self._store.is_shared and failure.code in _STORE_WAS_AWAY):
+            return False
+        return await self._insist(orphans.hand_back_if_unstarted, run_id, despite=Refusal) is not False
+
+    async def _insist(
+        self, rule: Callable[[Tx, str, Instant], T], run_id: str, *, despite: type[Exception]
+    ) -> T | None:
+        """Write until the store takes it. If this worker leaves first, the next one's recovery decides."""
+        while True:
             with anyio.move_on_after(limits.LOOK_SECONDS) as pause:
-                with suppress(Refusal):
-                    return await self._store.write(orphans.hand_back_if_unstarted, run_id)
+                with suppress(despite):
+                    return await self._store.write(rule, run_id)
                 await anyio.sleep_until(pause.deadline)
             if self._is_leaving:
-                return True
-        return False
+                return None

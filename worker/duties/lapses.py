@@ -25,6 +25,15 @@ class Lapses:
     async def run_once(self) -> None:
         earlier, self._suspects = self._suspects, set()
         self._suspects = {run.id for run in await self._store.read(lambda tx: orphans.lapsed(tx, self._store.now()))}
-        if twice := earlier & self._suspects:
-            for run in await self._store.write(orphans.give_up, twice):
-                log.warning("Task %s: the lease of %s ran out, so its run is given up.", run.task_id[:8], run.machine)
+        errors = []
+        for run_id in earlier & self._suspects:
+            try:
+                await self._give_up(run_id)
+            except Exception as error:
+                errors.append(error)
+        if errors:
+            raise ExceptionGroup("Some runs could not be given up.", errors)
+
+    async def _give_up(self, run_id: str) -> None:
+        for run in await self._store.write(orphans.give_up, {run_id}):
+            log.warning("Task %s: the lease of %s ran out, so its run is given up.", run.task_id[:8], run.machine)

@@ -1,4 +1,4 @@
-"""Finding out what this machine can run and confine, and telling the gateways, with a heartbeat."""
+"""Finding out what this machine can run and confine, and telling the gateways."""
 
 import logging
 import os
@@ -15,6 +15,7 @@ from shared.store import Store, Tx
 from shared.tasks import admission
 from shared.values import as_json
 from shared.workers import Site
+from worker.duties.isolation import write_around_faults
 from worker.sandbox import probe
 from worker.scratch import Scratch
 
@@ -33,7 +34,7 @@ class Survey:
         self._home = home
         self._config = config
         self._owner = owner
-        self._started_at = self._beat_at = store.now()
+        self._started_at = store.now()
         self._site: Site | None = None
         self._stale_at = 0.0
         self._must_probe = True
@@ -41,9 +42,6 @@ class Survey:
 
     async def run_once(self) -> None:
         await self.site()
-        if abs(self._store.now() - self._beat_at) >= workers.HEARTBEAT:
-            await self._store.write(workers.beat, self._owner)
-            self._beat_at = self._store.now()
 
     def doubt_sandbox(self) -> None:
         self._must_probe, self._stale_at = True, 0
@@ -61,7 +59,7 @@ class Survey:
                     labels=config.worker_labels,
                 )
                 if (site := Site(machine, config)) != self._site:
-                    await self._store.write(self._publish, site)
+                    await write_around_faults(self._store, self._publish, site)
                     if problem:
                         log.warning("No sandbox works, so every task needs consent. %s", problem)
                 self._site, self._must_probe = site, problem is not None

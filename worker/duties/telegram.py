@@ -1,8 +1,6 @@
 """Keeping a line to Telegram open while it is set up. Until then, this costs one look at the secrets file."""
 
-from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from typing import Any
 
 import anyio
 
@@ -17,7 +15,7 @@ from shared.telegram.bot import connect
 from shared.telegram.settings import Settings
 from shared.telegram.trouble import Trouble
 from worker import leasing
-from worker.duties import Duty
+from worker.duties.loop import DutyLoop
 from worker.telegram.delivery import Delivery
 from worker.telegram.line import Line, SettingsChanged
 from worker.telegram.replies import Replies
@@ -27,12 +25,10 @@ class Telegram:
     topic = None
     look_seconds = limits.LOOK_SECONDS
 
-    def __init__(
-        self, store: Store, home: Home, keep_doing: Callable[[Duty], Coroutine[Any, Any, None]], lease_seconds: int
-    ) -> None:
+    def __init__(self, store: Store, home: Home, loop: DutyLoop, lease_seconds: int) -> None:
         self._store = store
         self._home = home
-        self._keep_doing = keep_doing
+        self._loop = loop
         self._lease_seconds = lease_seconds
 
     async def run_once(self) -> None:
@@ -74,12 +70,16 @@ class Telegram:
             raise Refusal(Code.TELEGRAM_FAILED, trouble.words) from None
 
     async def _serve(self, line: Line) -> None:
+        duties = Delivery(self._store, line), Replies(self._store, self._home, line)
+        self._loop.forget(self)  # This pass lasts as long as the line is open, so it is no longer failing.
         try:
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self._keep_doing, Delivery(self._store, line))
-                tasks.start_soon(self._keep_doing, Replies(self._store, self._home, line))
+                for duty in duties:
+                    tasks.start_soon(self._loop.keep_doing, duty)
                 while True:
                     await anyio.sleep(self.look_seconds)
                     line.require_unchanged()
         except* SettingsChanged:
             pass  # The next look is a few seconds off, by when an editor has finished saving.
+        finally:
+            self._loop.forget(*duties)

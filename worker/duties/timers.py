@@ -4,6 +4,7 @@ from shared import limits
 from shared.clock import Instant
 from shared.store import Store
 from shared.tasks import rows, timers
+from worker.duties.isolation import write_around_faults
 from worker.duties.survey import Survey
 
 
@@ -19,5 +20,5 @@ class Timers:
         site = await self._survey.site()
         due = await self._store.glance(timers.next_due, site.config)
         if due is not None and due <= self._store.now():
-            await self._store.write(timers.fire, site)
+            await write_around_faults(self._store, timers.fire, site)
         return due

@@ -1,7 +1,10 @@
 """Sending the outbox, in order and at least once, and editing the prompts that have ended."""
 
+import logging
+
 from shared import limits, outbox, restores
 from shared.clock import Instant
+from shared.errors import Refusal
 from shared.outbox import Notice
 from shared.store import Store, Tx
 from shared.telegram.trouble import Fate, Trouble
@@ -9,6 +12,8 @@ from worker.telegram import letters, prompts
 from worker.telegram.letters import Letter
 from worker.telegram.line import Line
 from worker.telegram.prompts import Ending, Prompt
+
+log = logging.getLogger(__name__)
 
 
 class Delivery:
@@ -33,7 +38,14 @@ class Delivery:
         return now
 
     async def _deliver(self, notice: Notice) -> None:
-        letter = await self._store.read(letters.compose, notice, bool(self._line.deciders), self._store.now())
+        try:
+            letter = await self._store.read(letters.compose, notice, bool(self._line.deciders), self._store.now())
+        except Refusal:
+            raise
+        except Exception:
+            log.exception("Notice %s could not be composed. It is given up, so that the others are sent.", notice.id)
+            await self._store.write(outbox.note_failure, notice, "The worker failed on it; see its log.", None)
+            return
         if letter is None:
             await self._store.write(outbox.skip, notice, "It was settled before it could be sent.")
             return

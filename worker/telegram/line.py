@@ -9,6 +9,7 @@ from shared.telegram import link, settings
 from shared.telegram.bot import Bot, Sender
 from shared.telegram.settings import Settings
 from shared.telegram.trouble import Trouble
+from worker.duties import Dismissed
 
 log = logging.getLogger(__name__)
 
@@ -17,7 +18,7 @@ _FIRST_PAUSE = 1 * SECOND
 _LONGEST_PAUSE = 1 * MINUTE
 
 
-class SettingsChanged(Exception):
+class SettingsChanged(Dismissed):
     pass
 
 

@@ -1,0 +1,19 @@
+"""Showing that the worker's event loop turns and that it can write to the store."""
+
+from shared import limits, workers
+from shared.store import Store
+
+
+class Heartbeat:
+    topic = None
+    look_seconds = limits.LOOK_SECONDS
+
+    def __init__(self, store: Store, owner: str) -> None:
+        self._store = store
+        self._owner = owner
+        self._beat_at = store.now()
+
+    async def run_once(self) -> None:
+        if abs(self._store.now() - self._beat_at) >= workers.HEARTBEAT:
+            await self._store.write(workers.beat, self._owner)
+            self._beat_at = self._store.now()

@@ -1,0 +1,44 @@
+"""Keeping the worker's report up to date."""
+
+import os
+import sys
+from contextlib import suppress
+
+import msgspec
+
+from shared import __version__, clock, text, worker_report
+from shared.home import Home
+from shared.worker_report import FailingDuty, WorkerReport
+
+
+class Reporter:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._report = WorkerReport(__version__, os.getpid(), text.storable(sys.prefix))
+        self._written: WorkerReport | None = None
+        self._update()
+
+    def note_failure(self, duty: str, cause: str) -> bool:
+        """Return whether the cause is new."""
+        earlier = self._report.failing.get(duty)
+        failure = FailingDuty(earlier.since if earlier else clock.now(), text.storable(cause))
+        self._update(failing=self._report.failing | {duty: failure})
+        return failure != earlier
+
+    def clear_failure(self, duty: str) -> bool:
+        """Return whether there was one."""
+        failing = dict(self._report.failing)
+        earlier = failing.pop(duty, None)
+        self._update(failing=failing)
+        return earlier is not None
+
+    def note_outdated(self) -> None:
+        self._update(is_outdated=True)
+
+    def _update(self, **changes: object) -> None:
+        """A write that fails, as on a full disk, is tried again after the next pass of any duty."""
+        self._report = msgspec.structs.replace(self._report, **changes)
+        if self._report != self._written:
+            with suppress(OSError):
+                worker_report.write(self._home, self._report)
+                self._written = self._report
