@@ -15,6 +15,7 @@ class Clients:
     def __init__(self, world):
         self._world, self._chance, self._invariants = world, world.chance, world.invariants
         self._sent, self._reservations = [], []
+        self.told_to_reconnect = set()
 
     def errand(self):
         """Something to do, given a gateway."""
@@ -95,7 +96,7 @@ class Clients:
             expected -= {task["task_id"] for task in page["tasks"]}
             if (cursor := page["next_cursor"]) is None:
                 break
-        require(not expected, 5, "paging lost a task")
+        require(not expected or gateway in self.told_to_reconnect, 5, "paging lost a task")
 
     async def _send(self, gateway, operation, arguments, operation_id=None):
         self._sent.append(call := (operation, arguments, operation_id or ids.ordered_id()))
@@ -107,6 +108,8 @@ class Clients:
         )
         envelope = (await gateway.call(request)).envelope
         self._invariants.on_reply(request, envelope)
+        if envelope.error and envelope.error.code == "restart_required":
+            self.told_to_reconnect.add(gateway)
         self._world.note(operation, envelope.error.code if envelope.error else "ok")
         return json.loads(bytes(envelope.data))
 

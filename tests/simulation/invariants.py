@@ -42,6 +42,7 @@ class Invariants:
         self.consented = set()
         self._tasks, self._holds, self._answers, self.effects = {}, set(), {}, []
         self.runs, self._events_seen, self._version = {}, 0, None
+        self._commits_at_shut_out = {}
 
     def on_reply(self, request, envelope):
         operation_id, code = request.operation_id, envelope.error and envelope.error.code
@@ -61,7 +62,13 @@ class Invariants:
                 most = {"task.archive": 2, "task.authorize_run": math.inf}.get(request.operation, 1)
                 require(0 < data["row_version"] - expected <= most, 3, f"{request.operation} changed an unseen version")
 
+    def shut_out(self, store):
+        """The format has changed, so the processes that use this store have lost the authority to write."""
+        self._commits_at_shut_out[store] = store.commits
+
     def check(self):
+        for store, commits in self._commits_at_shut_out.items():
+            require(store.commits == commits, 1, "a process wrote to a store whose format shuts it out")
         require(self.consented.issuperset(self.effects), 1, "a proposal was written with no consent")
         require(len(set(self.effects)) == len(self.effects), 2, "a proposal was written twice")
         if self._version == (version := self.sql("PRAGMA data_version")):

@@ -2,8 +2,9 @@ import pytest
 
 from gateway import paging
 from gateway.operations.tasks import changes
-from shared import journal
+from shared import journal, retention
 from shared.spend import totals
+from shared.store.schema import Schema
 from shared.tasks import aftermath, rows
 from tests.simulation.invariants import Broken
 from tests.simulation.world import World
@@ -20,11 +21,14 @@ def keeping_consent(tx, task, *rest):
 
 
 FAULTS = {
-    1: (aftermath, "_end_occurrence", keeping_consent),
-    2: (journal, "look_up", lambda tx, ticket, now: None),
-    3: (changes, "_at_version", lambda tx, ref, call: rows.get(tx, ref.task_id)),
-    4: (totals, "add_held", lambda tx, scopes, nanodollars, expires_at: None),
-    5: (
+    "consent outlives an unknown outcome": (1, aftermath, "_end_occurrence", keeping_consent),
+    "an older version is not shut out": (1, Schema, "admit", lambda self, tx, found: found),
+    "the journal is not read": (2, journal, "look_up", lambda tx, ticket, now: None),
+    "a wrong clock is trusted": (2, retention, "advance_trusted_time", lambda tx, now: now),
+    "versions are not compared": (3, changes, "_at_version", lambda tx, ref, call: rows.get(tx, ref.task_id)),
+    "holds are not counted": (4, totals, "add_held", lambda tx, scopes, nanodollars, expires_at: None),
+    "a cursor skips a row": (
+        5,
         paging,
         "page",
         lambda rows, limit, show, position: real_page(rows, limit, show, lambda row: position(rows[-1])),
@@ -32,10 +36,14 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize("seeds", [range(8), pytest.param(range(8, 150), marks=pytest.mark.full)])
-async def test_the_invariants_hold_through_crashes_lost_replies_and_jumps_of_the_clock(seeds):
+@pytest.mark.parametrize(
+    "seeds", [range(8), *(pytest.param(range(first, first + 70), marks=pytest.mark.full) for first in (8, 78))]
+)
+async def test_the_invariants_hold_through_crashes_lost_replies_upgrades_and_jumps_of_the_clock(seeds):
     happened = {step for seed in seeds for step in await World(seed).run()}
     assert {("run", "completed"), ("run", "lost"), ("task.update", "ok"), ("budget_confirm", "ok")} <= happened
+    assert {("upgrade", "additive"), ("upgrade", "shuts out"), ("worker", "restarted")} <= happened
+    assert {("clock", "was wrong"), ("clock", "jumped over a year")} <= happened
 
 
 async def test_a_seed_replays_its_history():
@@ -43,9 +51,10 @@ async def test_a_seed_replays_its_history():
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("invariant", FAULTS)
-async def test_breaking_an_invariant_is_caught(monkeypatch, invariant):
-    monkeypatch.setattr(*FAULTS[invariant])
+@pytest.mark.parametrize("fault", FAULTS)
+async def test_breaking_an_invariant_is_caught(monkeypatch, fault):
+    invariant, *replacement = FAULTS[fault]
+    monkeypatch.setattr(*replacement)
 
     async def search():
         for seed in range(200):

@@ -28,21 +28,21 @@ class Turns:
         self._yielded.set()
         await turn
 
-    async def step(self):
-        """Let one actor go on to its next wait."""
-        await self._settle()
-        if self.actors:
-            self._waiting.pop(self._chance.choice([*self.actors])).set_result(None)
-            await self._settle()
+    async def step(self, process=None):
+        """Let one actor, of that process or of any, go on to its next wait."""
+        await self.settle()
+        if actors := [actor for actor, its in self.actors.items() if process in (None, its)]:
+            self._waiting.pop(self._chance.choice(actors)).set_result(None)
+            await self.settle()
 
     async def kill(self, process=None):
-        await self._settle()
+        await self.settle()
         for actor in [actor for actor, its in self.actors.items() if process in (None, its)]:
             del self._waiting[actor]
             actor.cancel()
-            await self._settle()
+            await self.settle()
 
-    async def _settle(self):
+    async def settle(self):
         while len(self._waiting) < len(self.actors):
             self._yielded.clear()
             await self._yielded.wait()
@@ -61,6 +61,7 @@ class TakingTurns:
 
     def __init__(self, store, turns):
         self._store, self._turns = store, turns
+        self.commits = 0
 
     def __getattr__(self, name):
         return getattr(self._store, name)
@@ -70,6 +71,7 @@ class TakingTurns:
             return None
         await self._turns.wait()
         result = await self._store.write(rule, *arguments)
+        self.commits += 1
         await self._turns.wait()
         return result
 

@@ -1,6 +1,6 @@
 """What workers do, by the real rules and in the real order, with no process behind a run."""
 
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from shared import retention
@@ -20,7 +20,9 @@ _ENDINGS = [
 
 class Workers:
     def __init__(self, world):
-        self._world, self._chance, self._store = world, world.chance, world.store
+        self._world, self._chance = world, world.chance
+        # Each worker keeps the version that was installed when it started.
+        self._stores = {}
         self.alive = [self._new_owner(), self._new_owner()]
 
     def replace(self):
@@ -28,41 +30,58 @@ class Workers:
         self.alive.append(self._new_owner())
         return self.alive.pop(self._chance.randrange(2))
 
-    async def work(self, owner):
-        await self._recover()
-        await self._store.write(timers.fire, self._world.site)
-        if self._chance.random() < 0.1:
-            await self._store.write(retention.prune, 1, await self._store.write(retention.advance_trusted_time))
-        for task, claim in await self._store.write(admission.claim, owner, self._world.site):
-            self._world.turns.start(owner, partial(self._run_unless_lost, task, claim))
+    async def work(self, owner, keeps_house=False):
+        store = self._stores[owner]
+        with self._restarting_when_shut_out(owner):
+            await self._recover(store)
+            await store.write(timers.fire, self._world.site)
+            if keeps_house or self._chance.random() < 0.1:
+                await store.write(timers.rewind)
+                await store.write(retention.prune, 1, await store.write(retention.advance_trusted_time))
+            for task, claim in await store.write(admission.claim, owner, self._world.site):
+                self._world.turns.start(owner, partial(self._run_unless_lost, owner, task, claim))
 
-    async def _run_unless_lost(self, task, claim):
+    @contextmanager
+    def _restarting_when_shut_out(self, owner):
         try:
-            await self._run(task, claim)
+            yield
+        except Refusal as refusal:
+            if refusal.code is not Code.RESTART_REQUIRED:
+                raise
+            if owner in self.alive:
+                self.alive[self.alive.index(owner)] = self._new_owner()
+                self._world.note("worker", "restarted")
+
+    async def _run_unless_lost(self, owner, task, claim):
+        try:
+            with self._restarting_when_shut_out(owner):
+                await self._run(self._stores[owner], task, claim)
         except Refusal as refusal:
             # A run that has begun can always add its result.
             if refusal.code is not Code.CLAIM_LOST or claim.run_id in self._world.invariants.runs:
                 raise
 
-    async def _run(self, task, claim):
-        current = await self._store.write(runs.attach, claim, 1, None)
+    async def _run(self, store, task, claim):
+        current = await store.write(runs.attach, claim, 1, None)
         outcome, code = (
             (Outcome.CANCELLED, "cancelled") if current.cancel_requested_at else self._chance.choice(_ENDINGS)
         )
         calls = []
         for number in range(self._chance.randrange(3) if task.cap_nanodollars else 0):
             calls.append(ModelCall(str(number), "m", Tokens(input_tokens=self._chance.randrange(2_000_000))))
-            await self._store.write(metering.charge, claim.run_id, calls, False)
-        await self._store.write(runs.finish, claim, Ending(outcome, Report(error_code=code), "", None, calls))
+            await store.write(metering.charge, claim.run_id, calls, False)
+        await store.write(runs.finish, claim, Ending(outcome, Report(error_code=code), "", None, calls))
         self._world.note("run", outcome)
 
-    async def _recover(self):
-        for run in await self._store.read(runs.open_runs):
+    async def _recover(self, store):
+        for run in await store.read(runs.open_runs):
             # Another worker may have recovered it first.
             with suppress(Refusal):
-                if run.owner not in self.alive and not await self._store.write(orphans.hand_back_if_unstarted, run.id):
-                    await self._store.write(runs.finish, run.claim, recovery._LOST)
+                if run.owner not in self.alive and not await store.write(orphans.hand_back_if_unstarted, run.id):
+                    await store.write(runs.finish, run.claim, recovery._LOST)
                     self._world.note("run", "lost")
 
     def _new_owner(self):
-        return f"worker {next(self._world.serial)}"
+        owner = f"worker {next(self._world.serial)}"
+        self._stores[owner] = self._world.store
+        return owner

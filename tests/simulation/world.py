@@ -6,7 +6,7 @@ import random
 import sqlite3
 import tempfile
 import uuid
-from contextlib import closing
+from contextlib import AsyncExitStack, closing
 from functools import partial
 from pathlib import Path
 from unittest.mock import patch
@@ -22,13 +22,15 @@ from shared.store import open_store
 from tests.simulation.clients import Clients
 from tests.simulation.invariants import LIMIT_USD, Invariants
 from tests.simulation.turns import TakingTurns, Turns
+from tests.simulation.upgrades import upgrade
 from tests.simulation.workers import Workers
 
 STEPS = 300
 
 _GATEWAYS = 3
 _MOST_ACTORS = 4
-_JUMPS = (MINUTE, 6 * MINUTE, 6 * MINUTE, 2 * HOUR, DAY, 4 * DAY, -MINUTE, -10 * MINUTE)
+_JUMPS = (MINUTE, 6 * MINUTE, 6 * MINUTE, 2 * HOUR, DAY, 4 * DAY, 500 * DAY, -MINUTE, -10 * MINUTE)
+_WRONG_BY = 400 * DAY
 _START = 1_800_000_000 * SECOND
 
 
@@ -54,22 +56,21 @@ class World:
             tempfile.TemporaryDirectory() as folder,
             patch.multiple(ids, uuid4=self._uuid4, uuid7=self._uuid7),
             patch.object(pool.files, "replace", self._write_proposal),
+            patch("shared.clock.now", self.clock),
         ):
-            home = Home(Path(folder, "solar"))
-            async with open_store(home, self.clock) as store:
-                await self._set_up(Pipeline(home, store, Caller("cli", folder)))
-                with closing(sqlite3.connect(home.database)) as witness:
-                    self.invariants = Invariants(witness, self.clock)
-                    self.store = TakingTurns(store, self.turns)
-                    self.site = workers.Site(workers.assumed_machine(home), Config())
-                    gateways = [Pipeline(home, self.store, Caller("mcp", folder)) for _ in range(_GATEWAYS)]
-                    for gateway in gateways:
-                        gateway._is_nested = False  # These runs have no processes to descend from.
-                    try:
-                        await self._live(gateways, Clients(self), Workers(self))
-                    except Exception as error:
-                        failure = error  # Raised from here, it would come out wrapped in a group.
-                    await self.turns.kill()
+            self._home, self._folder = Home(Path(folder, "solar")), folder
+            async with AsyncExitStack() as stack:
+                store = await stack.enter_async_context(open_store(self._home, self.clock))
+                await self._set_up(Pipeline(self._home, store, Caller("cli", folder)))
+                witness = stack.enter_context(closing(sqlite3.connect(self._home.database)))
+                self.invariants = Invariants(witness, self.clock)
+                self.store = TakingTurns(store, self.turns)
+                self.site = workers.Site(workers.assumed_machine(self._home), Config())
+                try:
+                    await self._live(Clients(self), Workers(self), stack)
+                except Exception as error:
+                    failure = error  # Raised from here, it would come out wrapped in a group.
+                await self.turns.kill()
         if failure:
             raise failure
         return self.history
@@ -81,25 +82,63 @@ class World:
         ):
             assert (await owner.call(Request(operation=operation, arguments=arguments))).envelope.ok
 
-    async def _live(self, gateways, clients, workers):
+    async def _live(self, clients, workers, stack):
         chance, turns = self.chance, self.turns
-        for _ in range(STEPS):
+        gateways = [self._new_gateway() for _ in range(_GATEWAYS)]
+        upgrade_step = chance.randrange(STEPS // 4, 3 * STEPS // 4)
+        wrong_clock_step = chance.randrange(2 * STEPS)
+        for step in range(STEPS):
             self._now += chance.randrange(SECOND)
             roll = chance.random()
-            if roll < 0.02:
-                await turns.kill(chance.choice(gateways))
+            if step == upgrade_step:
+                await self._upgrade(stack)
+            elif step == wrong_clock_step:
+                await self._start_under_a_wrong_clock(workers)
+            elif roll < 0.02:
+                await turns.kill(lost := chance.choice(gateways))
+                gateways[gateways.index(lost)] = self._new_gateway()
             elif roll < 0.03:
                 lost = workers.replace()
                 if chance.random() < 0.7:
                     await turns.kill(lost)
             elif roll < 0.045:
-                self._now += chance.choice(_JUMPS)
+                self._now += (jump := chance.choice(_JUMPS))
+                self.note("clock", "jumped over a year" if jump > 365 * DAY else "jumped")
             elif roll < 0.11 and (owner := chance.choice(workers.alive)) not in turns.actors.values():
                 turns.start(owner, partial(workers.work, owner))
             elif roll < 0.5 and len(turns.actors) < _MOST_ACTORS:
                 turns.start(gateway := chance.choice(gateways), partial(clients.errand(), gateway))
             await turns.step()
             self.invariants.check()
+            gateways = [self._new_gateway() if one in clients.told_to_reconnect else one for one in gateways]
+
+    def _new_gateway(self):
+        """Like any process that starts, it is of the version that is installed now."""
+        gateway = Pipeline(self._home, self.store, Caller("mcp", self._folder))
+        gateway._is_nested = False  # These runs have no processes to descend from.
+        return gateway
+
+    async def _upgrade(self, stack):
+        is_additive = self.chance.random() < 0.5
+        await self.turns.settle()
+        store = await upgrade(self, self._home, stack, is_additive=is_additive)
+        if not is_additive:
+            self.invariants.shut_out(self.store)
+        self.store = TakingTurns(store, self.turns)
+        self.note("upgrade", "additive" if is_additive else "shuts out")
+
+    async def _start_under_a_wrong_clock(self, workers):
+        """One worker makes one pass while the clock is far ahead. Then the clock is put right."""
+        await self.turns.settle()
+        self._now += _WRONG_BY
+        workers.replace()
+        owner = workers.alive[-1]
+        self.turns.start(owner, partial(workers.work, owner, keeps_house=True))
+        while owner in self.turns.actors.values():
+            await self.turns.step(owner)
+            self.invariants.check()
+        self._now -= _WRONG_BY
+        self.note("clock", "was wrong")
 
     def _write_proposal(self, path, content):
         self.invariants.effects.append(f"{json.loads(content)['exclusive_wait_seconds']} seconds")
