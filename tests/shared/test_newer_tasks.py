@@ -2,18 +2,24 @@
 
 import json
 
+import httpx
 import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from shared.clock import DAY
+from shared.config import Config
+from shared.home import Home
 from shared.remote import Ledger
-from shared.tasks import admission, stored_spec
+from shared.store import open_store
+from shared.tasks import admission, stored_spec, timers
 from shared.tasks.endings import Outcome
 from shared.tasks.schedule import Schedule
 from shared.tasks.spec import AccessPolicy, Continuation, Dependency, Evidence, Review, Reviewer, Spec
 from shared.values import as_json
+from shared.workers import Site
+from tests.support.console import start_console
 from tests.support.in_process import say_yes
 from tests.support.raw_client import ref
 
@@ -148,3 +154,37 @@ async def test_a_run_of_it_that_a_newer_worker_began_holds_up_no_claim_and_can_b
     failed = await gateway.view(task)
     assert (failed["status"], failed["provider"]) == ("error", "oracle")
     assert await gateway.refusal("task.requeue", ref(failed)) == "task_too_new"
+
+
+@pytest.mark.only_on("postgresql")
+async def test_a_newer_worker_takes_it_out_of_reach_of_the_older_ones_with_its_label(gateway, tmp_path, url):
+    gateway.site = site = Site(gateway.site.machine, Config(worker_labels=("any",)))
+    task = await gateway.authorized(worker="any")
+    known = await make_newer(gateway, task)
+    assert await gateway.due() == []
+    await store_spec(gateway, task, known)
+    async with open_store(Home(tmp_path / "newer", url)) as newer:
+        await newer.write(timers.fire, site)
+        assert await gateway.due() == []
+        assert [claimed.id for claimed, _ in await newer.write(admission.claim, "newer", site)] == [task["task_id"]]
+
+
+def test_a_real_worker_parks_it_and_the_commands_and_the_console_still_show_it(solar):
+    client = solar.mcp()
+    newer, waiting = client.authorized("touch ran"), client.queue()
+    solar.sql("UPDATE tasks SET spec_json = json_set(spec_json, '$.provider', 'oracle', '$.colour', 'red')")
+    other = client.authorized()
+    solar.worker()
+    assert client.wait(other)["status"] == "completed"
+    status = client.view(newer, "status")
+    assert (status["blocked_by"], "provider, colour" in status["blocked_detail"]) == ("needs_newer_worker", True)
+    assert not (solar.workspace / "ran").exists()
+    for command in ("task list", f"task show {newer['task_id']}"):
+        assert newer["task_id"][:8] in solar.cli(*command.split()).stdout
+    _, sign_in = start_console(solar)
+    with httpx.Client(follow_redirects=True, trust_env=False) as browser:
+        overview = browser.get(sign_in)
+        paths = ["", "tasks", "approvals", f"approvals/{waiting['task_id']}", f"tasks/{newer['task_id']}"]
+        pages = [browser.get(overview.url.join(path)) for path in paths]
+    assert [page.status_code for page in pages] == [200] * len(paths)
+    assert "oracle" in pages[-1].text
