@@ -15,7 +15,7 @@ from shared.limits import MIB
 from shared.remote import ledger_outbox
 from shared.store import Filter, Tx
 from shared.store.schema import VERSION
-from shared.tasks import dependencies, rows, runs, usage_limits
+from shared.tasks import dependencies, newer, rows, runs, usage_limits
 from shared.tasks.model import Parking, Task
 from shared.tasks.states import Status
 from shared.telegram import link
@@ -189,6 +189,8 @@ def _queue(tx: Tx, call: Call, oldest: Task | None, queued: int) -> Component:
     if stuck := tx.rows(f"SELECT id, parked_for FROM tasks {where} LIMIT 1", *where.parameters):
         ((task_id, reason),) = stuck
         return Component("queue", "problem", _STUCK[reason].format(task_id[:8]))
+    if too_new := newer.first_set_aside(tx, call.visible_workspace):
+        return Component("queue", "problem", f"task {too_new.id[:8]} needs a worker of a newer version of Solar")
     if stalled := dependencies.stalled(tx, call.visible_workspace):
         waiting, awaited = (task_id[:8] for task_id in stalled)
         return Component("queue", "problem", f"task {waiting} depends on task {awaited}, which is not queued")

@@ -1,18 +1,26 @@
 """Queued tasks with a setting that a worker does not know. They wait, out of the line, for a worker that does."""
 
 from shared.config import Config
-from shared.store import Tx
+from shared.store import Filter, Tx
 from shared.tasks import placement, rows, states
 from shared.tasks.model import Parking, Task
+
+# It is spelled out, so that the partial index serves it.
+_SET_ASIDE = f"parked_for = '{Parking.NEWER_WORKER}'"
 
 
 def set_aside(tx: Tx, task: Task) -> None:
     rows.park(tx, task, Parking.NEWER_WORKER)
 
 
+def first_set_aside(tx: Tx, workspace: str | None) -> Task | None:
+    where = Filter().add(_SET_ASIDE).add_unindexed("workspace", workspace)
+    return rows.TASKS.first(tx, str(where), *where.parameters)
+
+
 def understood_here(tx: Tx, config: Config) -> list[Task]:
     """Those that an older worker set aside, and that this one could run."""
-    where = placement.only_here(tx, config).add(f"parked_for = '{Parking.NEWER_WORKER}'")
+    where = placement.only_here(tx, config).add(_SET_ASIDE)
     return [task for task in rows.TASKS.all(tx, str(where), *where.parameters) if not task.unknown_settings]
 
 

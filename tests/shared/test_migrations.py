@@ -1,7 +1,9 @@
 import hashlib
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import anyio
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -130,6 +132,18 @@ async def test_an_embedded_store_is_backed_up_once_and_migrated_at_its_first_use
             (1, VERSION + 1)
         ]
     assert (backup.stat().st_mode & 0o777, unfinished.exists()) == (0o600, False)
+
+
+def test_processes_that_start_together_migrate_once_and_take_one_backup(home):
+    upgrade(home, FAMILY)
+
+    async def use():
+        async with open_store(home) as later:
+            return await later.read(lambda tx: tx.value("SELECT size FROM parents"))
+
+    with migrations.added(FAMILY, "UPDATE parents SET size = size + 1"), ThreadPoolExecutor(8) as threads:
+        assert list(threads.map(anyio.run, [use] * 8)) == [2] * 8
+    assert len(list(home.backups.iterdir())) == 1
 
 
 async def test_a_store_that_cannot_be_backed_up_is_not_migrated(store, home):

@@ -179,7 +179,7 @@ def test_a_real_worker_parks_it_and_the_commands_and_the_console_still_show_it(s
     status = client.view(newer, "status")
     assert (status["blocked_by"], "provider, colour" in status["blocked_detail"]) == ("needs_newer_worker", True)
     assert not (solar.workspace / "ran").exists()
-    for command in ("task list", f"task show {newer['task_id']}"):
+    for command in ("task list", "status", f"task show {newer['task_id']}"):
         assert newer["task_id"][:8] in solar.cli(*command.split()).stdout
     _, sign_in = start_console(solar)
     with httpx.Client(follow_redirects=True, trust_env=False) as browser:
