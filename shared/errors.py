@@ -252,6 +252,7 @@ class Code(Enum):
     STORE_MOVED = "This store is now in PostgreSQL.", "Set SOLAR_DATABASE_URL in the secrets file, and start again."
     COPY_FAILED = "The store was not copied. Nothing was changed.", "Correct that, and run the command again."
     RESTART_REQUIRED = "Solar was upgraded while this process ran.", "Restart it; in a client, reconnect the server."
+    UPGRADE_UNUSABLE = "The Solar that is now installed cannot start a worker.", "Install it again."
     WORKER_ALREADY_RUNNING = "A worker already serves this store.", "One is enough. Stop it before starting another."
 
     # Skills and set-up

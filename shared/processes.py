@@ -1,10 +1,11 @@
-"""Telling which processes belong to a run, and ending them."""
+"""Telling which processes belong to a run, and suspending or ending them."""
 
 import os
 import signal
 import sys
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Self
@@ -19,6 +20,8 @@ RUN_VARIABLE = "SOLAR_RUN_ID"
 # SIGINT first: an agent CLI answers it by reporting what it has used.
 _GRACE_SECONDS = {signal.SIGINT: 2, signal.SIGTERM: 2, signal.SIGKILL: 5}
 _LOOK_SECONDS = 0.02
+# Only a process that this user may not signal can go on forking for so many.
+_MOST_ROUNDS = 20
 
 
 def start_time(pid: int) -> str | None:
@@ -82,22 +85,68 @@ class Tree(Struct, frozen=True):
         return self.pid if self.pid and self.start_time and start_time(self.pid) == self.start_time else None
 
     def _is_root(self, process: psutil.Process, session: int | None) -> bool:
-        with suppress(psutil.Error, OSError):
-            return os.getsid(process.pid) == session or process.environ().get(RUN_VARIABLE) == self.run_id
-        return False
+        return _belongs(process, sessions={session}, run_ids={self.run_id})
 
     def _members(self, session: int | None, known: set[psutil.Process]) -> set[psutil.Process]:
-        children: defaultdict[int, list[psutil.Process]] = defaultdict(list)
-        found: list[psutil.Process] = []
-        for pid in psutil.pids():
-            with suppress(psutil.Error):
-                process = psutil.Process(pid)
-                children[process.ppid()].append(process)
-                if process in known or self._is_root(process, session):
-                    found.append(process)
-        for process in found:  # The list grows as it is walked, down to the last descendant.
-            found += children.pop(process.pid, ())
-        return {process for process in found if process.pid != os.getpid() and _is_alive(process)}
+        return set(_with_descendants(lambda process: process in known or self._is_root(process, session)))
+
+
+@contextmanager
+def suspended(run_ids: Collection[str]) -> Iterator[None]:
+    """Stop the processes of these runs, which this process started, for as long as the block lasts.
+
+    A sandbox has sessions and a pid namespace of its own, but seen from outside its processes still descend from ours.
+    """
+    children = {child.pid for child in psutil.Process().children()}
+    seen: set[psutil.Process] = set()
+
+    def is_ours(process: psutil.Process) -> bool:
+        return process in seen or process.pid in children or _belongs(process, sessions=children, run_ids=run_ids)
+
+    # Parents stop first and go on last, so that no shell sees its child stopped and takes that for an exit.
+    with ExitStack() as resuming:
+        # Look again after each round, because a process may have forked before it stopped.
+        for _ in range(_MOST_ROUNDS):
+            found = [process for process in _with_descendants(is_ours) if process not in seen]
+            if not found:
+                break
+            seen.update(found)
+            for process in found:
+                with suppress(psutil.Error):
+                    if process.status() != psutil.STATUS_STOPPED:
+                        process.suspend()
+                        resuming.callback(_resume, process)
+        yield
+
+
+def _resume(process: psutil.Process) -> None:
+    with suppress(psutil.Error):
+        process.resume()
+
+
+def _belongs(process: psutil.Process, *, sessions: Collection[int | None], run_ids: Collection[str]) -> bool:
+    with suppress(psutil.Error, OSError):
+        return os.getsid(process.pid) in sessions or process.environ().get(RUN_VARIABLE) in run_ids
+    return False
+
+
+def _with_descendants(is_root: Callable[[psutil.Process], bool]) -> list[psutil.Process]:
+    """The living processes that are such a root or descend from one, but for this one. Parents come first."""
+    parents: dict[psutil.Process, int] = {}
+    roots: dict[int, psutil.Process] = {}
+    for pid in psutil.pids():
+        with suppress(psutil.Error):
+            process = psutil.Process(pid)
+            parents[process] = process.ppid()
+            if is_root(process):
+                roots[pid] = process
+    children: defaultdict[int, list[psutil.Process]] = defaultdict(list)
+    for process, parent in parents.items():
+        children[parent].append(process)
+    found = [process for process in roots.values() if parents[process] not in roots]
+    for process in found:  # The list grows as it is walked, down to the last descendant.
+        found += children.pop(process.pid, ())
+    return [process for process in dict.fromkeys(found) if process.pid != os.getpid() and _is_alive(process)]
 
 
 def _is_alive(process: psutil.Process) -> bool:

@@ -1,4 +1,4 @@
-"""Which signals ask a process to stop, and what Ctrl-C does to a command.
+"""Which signals ask a process to stop or to pause, and what Ctrl-C does to a command.
 
 Python turns Ctrl-C into an exception at whatever line is running, and prints a traceback if that line is in an import,
 a finalizer or the event loop. Any crash is safe here, so by default Ctrl-C simply ends a command, as SIGTERM does.
@@ -16,6 +16,20 @@ def stop_signals() -> list[signal.Signals]:
     """A hang-up is one of them, unless `nohup` has said otherwise."""
     under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
     return [signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])]
+
+
+def suspend_signals() -> list[signal.Signals]:
+    """Ctrl-Z, unless whoever started this process has it ignored."""
+    return [] if signal.getsignal(signal.SIGTSTP) == signal.SIG_IGN else [signal.SIGTSTP]
+
+
+def suspend_this_process() -> None:
+    """Do what Ctrl-Z does by default, and return after `fg`. With no shell to resume it, the kernel declines."""
+    handler = signal.signal(signal.SIGTSTP, signal.SIG_DFL)
+    try:
+        signal.raise_signal(signal.SIGTSTP)
+    finally:
+        signal.signal(signal.SIGTSTP, handler)
 
 
 @contextmanager

@@ -1,13 +1,17 @@
 """The child of `solar run`: it carries out the one claim that arrives on standard input.
 
-The end of that input means that the person pressed Ctrl-C, or that the command is gone. Either cancels the run.
+Further lines of that input pass on Ctrl-Z and `fg`. Its end means that the person pressed Ctrl-C, or that the command
+is gone. Either cancels the run.
 """
 
+import io
+import os
 import sys
 
 import anyio
 import msgspec
 
+from shared import processes, run_control
 from shared.concurrency import background
 from shared.config import ConfigFile
 from shared.home import Home
@@ -20,7 +24,9 @@ from worker.run.runner import Runner
 
 
 async def run(home: Home, echo: bool) -> None:
-    line = sys.stdin.buffer.readline()
+    # Unbuffered, so that no line lies in a buffer while we wait for the descriptor.
+    control = io.FileIO(sys.stdin.fileno(), closefd=False)
+    line = control.readline()
     if not line:
         return
     claim = msgspec.json.decode(line, type=Claim)
@@ -28,11 +34,19 @@ async def run(home: Home, echo: bool) -> None:
     async with open_store(home) as store, background() as tasks:
         owner = (await store.read(runs.held, claim)).owner
         runner = Runner(store, home, site, await store.read(runs.claimed_task, claim), claim, echo=echo)
-
-        async def cancel_when_input_ends() -> None:
-            await anyio.wait_readable(sys.stdin.fileno())
-            runner.cancel()
-
-        tasks.start_soon(cancel_when_input_ends)
+        tasks.start_soon(_obey, control, runner, claim.run_id)
         async with leasing.covering(store, owner, site.config.lease_seconds, {claim.run_id: runner}):
             await runner.record(await runner.run())
+
+
+async def _obey(control: io.FileIO, runner: Runner, run_id: str) -> None:
+    while True:
+        await anyio.wait_readable(control)
+        os.set_blocking(control.fileno(), True)  # The event loop has made it non-blocking.
+        if control.readline() != run_control.SUSPEND:
+            break
+        # This blocks the event loop on purpose, so that the run starts nothing until the command goes on.
+        with processes.suspended({run_id}):
+            if control.readline() != run_control.RESUME:
+                break
+    runner.cancel()

@@ -2,6 +2,8 @@
 
 import argparse
 import logging
+import os
+import signal
 import sys
 
 import msgspec
@@ -9,8 +11,6 @@ import uvloop
 
 from shared.errors import Refusal
 from shared.home import Home
-from worker import foreground, supervisor, trials
-from worker.duties import recovery
 from worker.failure import innermost
 
 
@@ -19,23 +19,53 @@ def main() -> int:
     parser.add_argument("mode", choices=("serve", "foreground", "recover", "try"))
     parser.add_argument("--drain-seconds", type=float, default=0)
     parser.add_argument("--echo", action="store_true")
+    # The worker of an earlier version asks this of the version that replaces it, so every later one must take it.
+    parser.add_argument("--check", action="store_true")
     options = parser.parse_args()
     level = logging.INFO if options.mode == "serve" else logging.WARNING
     logging.basicConfig(level=level, format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
     status = 0
     try:
-        home = Home.locate()
-        if options.mode == "serve":
-            uvloop.run(supervisor.serve(home, options.drain_seconds))
-        elif options.mode == "foreground":
-            uvloop.run(foreground.run(home, options.echo))
-        elif options.mode == "try":
-            sys.stdout.buffer.write(msgspec.json.encode(uvloop.run(trials.try_all(home))))
-        else:
-            uvloop.run(recovery.run_alone(home))
+        _run(options, Home.locate())
     except* Refusal as group:
         refusal = innermost(group)
         assert isinstance(refusal, Refusal)
         print(f"Error: {refusal}", file=sys.stderr)
         status = refusal.code.exit_status
     return status
+
+
+def _run(options: argparse.Namespace, home: Home) -> None:
+    """Each mode loads only its own modules."""
+    if options.mode == "serve":
+        _serve(options, home)
+    elif options.mode == "foreground":
+        from worker import foreground
+
+        uvloop.run(foreground.run(home, options.echo))
+    elif options.mode == "try":
+        from worker import trials
+
+        sys.stdout.buffer.write(msgspec.json.encode(uvloop.run(trials.try_all(home))))
+    else:
+        from worker.duties import recovery
+
+        uvloop.run(recovery.run_alone(home))
+
+
+def _serve(options: argparse.Namespace, home: Home) -> None:
+    from worker.sources import Sources
+
+    # The files are noted before most of them are imported, so that an upgrade during the start is noticed too.
+    sources = Sources()
+
+    from worker import supervisor
+    from worker.duties import upgrade
+
+    # Under `stty tostop`, a line of the log would suspend a worker in the background, and leave its runs going.
+    signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+    if options.check:
+        uvloop.run(supervisor.check(home))
+    elif uvloop.run(supervisor.serve(home, options.drain_seconds, sources)):
+        # In place of this process, so that it stays the same job to a service manager or a shell.
+        os.execv(sys.executable, upgrade.own_command())

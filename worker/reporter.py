@@ -1,7 +1,5 @@
 """Keeping the worker's report up to date."""
 
-import os
-import sys
 from contextlib import suppress
 
 import msgspec
@@ -14,7 +12,7 @@ from shared.worker_report import FailingDuty, WorkerReport
 class Reporter:
     def __init__(self, home: Home) -> None:
         self._home = home
-        self._report = WorkerReport(__version__, os.getpid(), text.storable(sys.prefix))
+        self._report = WorkerReport(__version__, worker_report.this_installation())
         self._written: WorkerReport | None = None
         self._update()
 
@@ -32,8 +30,11 @@ class Reporter:
         self._update(failing=failing)
         return earlier is not None
 
-    def note_outdated(self) -> None:
+    def note_outdated(self) -> bool:
+        """Return whether that is news."""
+        was_outdated = self._report.is_outdated
         self._update(is_outdated=True)
+        return not was_outdated
 
     def _update(self, **changes: object) -> None:
         """A write that fails, as on a full disk, is tried again after the next pass of any duty."""

@@ -7,13 +7,13 @@ from contextlib import AsyncExitStack
 
 import anyio
 
-from shared import clock, leases, locks, workers
+from shared import __version__, clock, leases, locks, workers
 from shared.clock import Instant
 from shared.concurrency import background
 from shared.config import ConfigFile
 from shared.errors import Code, Refusal
 from shared.home import Home
-from shared.signals import receiving, stop_signals
+from shared.signals import receiving, stop_signals, suspend_signals
 from shared.store import Store, open_store
 from worker import leasing
 from worker.duties import Duty
@@ -29,7 +29,10 @@ from worker.duties.recovery import Recovery
 from worker.duties.survey import Survey
 from worker.duties.telegram import Telegram
 from worker.duties.timers import Timers
+from worker.duties.upgrade import Upgrade
 from worker.reporter import Reporter
+from worker.sources import Sources
+from worker.suspension import suspend_with_runs
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +44,7 @@ class Supervisor:
     def __init__(self) -> None:
         self._stopping = anyio.Event()
         self._hurry = anyio.CancelScope()
+        self.was_signalled = False
         # Why the store no longer admits this version, if it does not.
         self.shut_out_by: Refusal | None = None
 
@@ -63,14 +67,20 @@ class Supervisor:
         async for _ in signals:
             if self._stopping.is_set():
                 self._hurry.cancel()
-            self._stopping.set()
+            self.was_signalled = True
+            self.stop()
 
-    def note_shut_out(self, refusal: Refusal) -> None:
-        self.shut_out_by = refusal
+    def stop(self) -> None:
         self._stopping.set()
 
+    def note_shut_out(self, refusal: Refusal) -> None:
+        """Its runs can no longer be metered or cancelled, so they get only as long as at any other stop."""
+        self.shut_out_by = refusal
+        self.stop()
 
-async def serve(home: Home, drain_seconds: float, now: Callable[[], Instant] = clock.now) -> None:
+
+async def serve(home: Home, drain_seconds: float, sources: Sources, now: Callable[[], Instant] = clock.now) -> bool:
+    """Work until there is a reason to stop. Returns whether an upgrade was the reason."""
     config = ConfigFile(home.config)
     supervisor = Supervisor()
     home.make()
@@ -78,17 +88,18 @@ async def serve(home: Home, drain_seconds: float, now: Callable[[], Instant] = c
         await _become_the_worker(home, stack)
         reporter = Reporter(home)
         owner = stack.enter_context(locks.ownership(home))
-        async with open_store(home, now) as store, background() as tasks:
+        # Signals are heard until the store is closed, so that none is lost to a restart.
+        async with background() as tasks, open_store(home, now) as store:
             settings = config.current()
             if store.is_shared:
                 await _join_the_others(store, home, owner, settings.lease_seconds)
             survey = Survey(store, home, config, owner)
             await _survey_first(survey)
             tasks.start_soon(supervisor.obey, stack.enter_context(receiving(*stop_signals())))
-            providers = ", ".join([*settings.installed_agents(), "shell"])
-            log.info("Worker ready for %s, with providers: %s.", home.root, providers)
             loop, runs = DutyLoop(store, reporter, supervisor.note_shut_out), anyio.create_task_group()
-            dispatch = Dispatch(store, home, survey, owner, runs)
+            dispatch = Dispatch(store, home, survey, owner, runs, sources)
+            suspensions = stack.enter_context(anyio.open_signal_receiver(*suspend_signals()))
+            tasks.start_soon(suspend_with_runs, suspensions, store, dispatch.under_way)
             duties: list[Duty] = [
                 survey,
                 Heartbeat(store, owner),
@@ -99,12 +110,27 @@ async def serve(home: Home, drain_seconds: float, now: Callable[[], Instant] = c
                 Housekeeping(store, home, config),
                 Lapses(store, settings.lease_seconds) if store.is_shared else DailyBackup(store, home, config),
                 Telegram(store, home, loop, settings.lease_seconds),
+                Upgrade(sources, dispatch, reporter, supervisor.stop),
             ]
+            providers = ", ".join([*settings.installed_agents(), "shell"])
+            log.info("Worker ready for %s, with Solar %s and providers: %s.", home.root, __version__, providers)
             async with leasing.covering(store, owner, settings.lease_seconds, dispatch.runners), runs:
                 await supervisor.run(loop, dispatch, duties, drain_seconds)
     log.info("Worker stopped.")
+    if sources.have_changed():
+        return not supervisor.was_signalled
     if supervisor.shut_out_by:
         raise supervisor.shut_out_by
+    return False
+
+
+async def check(home: Home) -> None:
+    """Refuse what would keep `serve` from starting, while another worker still runs."""
+    ConfigFile(home.config).current()
+    # An embedded store is migrated by whoever opens it, which is for the worker to do and not for its trial.
+    if home.is_shared:
+        async with open_store(home) as store:
+            await store.read(workers.latest)
 
 
 async def _survey_first(survey: Survey) -> None:

@@ -1,5 +1,8 @@
 """`solar run`: one task in the foreground, as the caller's own child."""
 
+import io
+import os
+import signal
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
@@ -7,7 +10,6 @@ from typing import Any
 import anyio
 import click
 import msgspec
-from anyio.abc import ByteSendStream
 
 from gateway.cli import fields, render, task_display
 from gateway.cli.options import Command
@@ -16,10 +18,10 @@ from gateway.operations.tasks.changes import Claimed
 from gateway.operations.tasks.content import NewTask
 from gateway.operations.tasks.reads import Waited
 from gateway.service.start_worker import worker_command
-from shared import locks
+from shared import locks, run_control
 from shared.concurrency import background
 from shared.errors import Exit
-from shared.signals import receiving, stop_signals
+from shared.signals import receiving, stop_signals, suspend_signals, suspend_this_process
 from shared.tasks.runs import Claim
 from shared.tasks.states import Status
 
@@ -43,16 +45,11 @@ async def run(session: Session, /, text: str, **given: Any) -> None:
         )
     command = worker_command("foreground", *([] if session.json else ["--echo"]))
     # The first signal cancels the run. Later ones change nothing, so that its ending is still stored and shown.
-    with receiving(*stop_signals()) as signals:
+    with receiving(*stop_signals(), *suspend_signals()) as signals:
         with locks.ownership(session.home) as owner:
             claimed = await session.call("task.run", Claimed, owner=owner, **given)
-            # In a session of its own, so that Ctrl-C comes to us alone.
-            runner = await anyio.open_process(command, stdout=None, stderr=None, start_new_session=True)
-            async with runner, background() as tasks:
-                assert runner.stdin is not None
-                tasks.start_soon(_hand_over, claimed.claim, runner.stdin, signals)
-                await runner.wait()
-        if runner.returncode != 0:
+            exit_status = await _follow(command, claimed.claim, signals)
+        if exit_status != 0:
             recover = worker_command("recover")
             await anyio.run_process(recover, stdout=None, stderr=None, check=False, start_new_session=True)
         waited = await session.call("task.wait", Waited, task_id=claimed.task_id, timeout_seconds=1)
@@ -61,13 +58,30 @@ async def run(session: Session, /, text: str, **given: Any) -> None:
         session.exit_status = Exit.FAILED
 
 
-async def _hand_over(claim: Claim, runner_input: ByteSendStream, signals: AsyncIterator[object]) -> None:
-    """Give the runner its claim. Closing its input cancels the run."""
+async def _follow(command: list[str], claim: Claim, signals: AsyncIterator[int]) -> int:
+    """Start the runner, and return its exit status."""
+    # The event loop's own pipes write later, and what is said at Ctrl-Z must be out before this process stops.
+    theirs, ours = os.pipe()
+    with io.FileIO(ours, "w") as control:
+        with io.FileIO(theirs) as runner_input:
+            # In a session of its own, so that Ctrl-C comes to us alone.
+            runner = await anyio.open_process(
+                command, stdin=runner_input, stdout=None, stderr=None, start_new_session=True
+            )
+        async with runner, background() as tasks:
+            tasks.start_soon(_hand_over, claim, control, signals)
+            return await runner.wait()
+
+
+async def _hand_over(claim: Claim, control: io.FileIO, signals: AsyncIterator[int]) -> None:
+    """Give the runner its claim, and pass on each Ctrl-Z. Closing its input cancels the run."""
     # A Ctrl-C that comes while the runner is being started can still reach it. Recovery then ends the run.
-    with suppress(anyio.BrokenResourceError):
-        async with runner_input:
-            await runner_input.send(msgspec.json.encode(claim) + b"\n")
-            await anext(signals)
+    with control, suppress(BrokenPipeError):
+        control.write(msgspec.json.encode(claim) + b"\n")
+        while await anext(signals) == signal.SIGTSTP:
+            control.write(run_control.SUSPEND)
+            suspend_this_process()
+            control.write(run_control.RESUME)
 
 
 def _show_ending(waited: Waited) -> None:

@@ -93,8 +93,11 @@ async def worker(subject: Subject) -> list[Finding]:
     if part.state == "problem" and not is_starting:
         return [problem("worker", part.detail, "Stop that process, and start the worker again.")]
     how = f"as {service.name}" if service.running else "started by hand"
-    detail = f"{'starting' if is_starting else part.detail}, {how}"
-    found = [warning("worker", detail, notes) if service.installed and notes else ok("worker", detail)]
+    detail = f"Solar {service.worker_version}, starting, {how}" if is_starting else f"{part.detail}, {how}"
+    if service.worker_is_behind:
+        found = [warning("worker", f"Solar {service.worker_version}, {how}", notes)]
+    else:
+        found = [warning("worker", detail, notes) if service.installed and notes else ok("worker", detail)]
     if "duties" in parts:
         found.append(problem("duties", parts["duties"].detail, "Correct that. The worker then goes on by itself."))
     return found

@@ -59,6 +59,8 @@ class Health(Struct, kw_only=True):
     status: Literal["healthy", "problems"]
     version: str
     worker_running: bool
+    # It differs from `version` for a time after an upgrade.
+    worker_version: str | None
     worker_heartbeat_at: datetime | None
     paused: bool
     counts: dict[Status, int]
@@ -75,7 +77,7 @@ def health(tx: Tx, call: Call) -> Health:
     components = [
         _storage(call, worker),
         _gateway(call),
-        _worker(tx, call, worker),
+        _worker(tx, call, worker, report),
         *([_duties(report)] if report and report.failing else []),
         *([_machines(tx, call)] if tx.machine else []),
         _sandbox(worker),
@@ -93,6 +95,7 @@ def health(tx: Tx, call: Call) -> Health:
         status="healthy" if all(component.state in ("ok", "idle") for component in components) else "problems",
         version=__version__,
         worker_running=call.worker_running,
+        worker_version=report.version if report else None,
         worker_heartbeat_at=to_datetime(worker.seen_at) if worker else None,
         paused=restores.is_paused(tx),
         counts=counts,
@@ -129,8 +132,8 @@ def _gateway(call: Call) -> Component:
     return Component("gateway", "ok", f"Solar {__version__}, workspace {call.caller.workspace}")
 
 
-def _worker(tx: Tx, call: Call, worker: Worker | None) -> Component:
-    if not call.worker_running:
+def _worker(tx: Tx, call: Call, worker: Worker | None, report: WorkerReport | None) -> Component:
+    if report is None:
         where = Filter().add("status = 'queued' AND runs_on = ?", tx.machine)
         where.add_unindexed("workspace", call.visible_workspace)
         queued = tx.value(f"SELECT 1 FROM tasks {where} LIMIT 1", *where.parameters)
@@ -140,9 +143,11 @@ def _worker(tx: Tx, call: Call, worker: Worker | None) -> Component:
     if worker is None:
         return Component("worker", "ok", "starting")
     silence = max(0, call.now - worker.seen_at)
-    detail = f"pid {worker.pid}, last heartbeat {silence // SECOND:,} s ago"
+    detail = f"Solar {report.version}, pid {worker.pid}, last heartbeat {silence // SECOND:,} s ago"
     if silence > _SILENCE:
         return Component("worker", "problem", f"{detail}: it is suspended, stuck, or cannot write to the store")
+    if report.standing:
+        return Component("worker", "degraded", f"{detail}. {report.standing}")
     return Component("worker", "ok", detail)
 
 

@@ -10,7 +10,7 @@ from msgspec import Struct
 from gateway.service import job, private
 from gateway.service.inspection import NATIVE, Status, installed_unit, manager_for, restart_owed, status
 from gateway.service.manager import Manager, State, System
-from shared import files, locks
+from shared import files, locks, worker_report
 from shared.config import ConfigFile
 from shared.errors import Code, Refusal
 from shared.home import Home
@@ -48,7 +48,7 @@ def unit(home: Home, system: System = NATIVE) -> Unit:
 
 
 def install(home: Home, system: System = NATIVE, *, dry_run: bool = False) -> Change:
-    """Make the service match this shell, and run. A worker is restarted only if what it would start with differs."""
+    """Make the service match this shell, and run. A worker is restarted only if it has to be."""
     manager = manager_for(home, system)
     wanted, variables = _prepare(manager)
     saved = private.read(home)
@@ -57,7 +57,8 @@ def install(home: Home, system: System = NATIVE, *, dry_run: bool = False) -> Ch
     steps: list[Step] = ["write"] if is_changed else []
     if is_changed or not state.enabled:
         steps.append("enable")
-    if must_start := is_changed or state.pid is None:
+    report = worker_report.read(home)
+    if must_start := is_changed or state.pid is None or (report.is_behind and not report.moves_by_itself):
         steps.append("start" if state.pid is None else "restart")
     if steps and not dry_run:
         home.make()
@@ -120,7 +121,12 @@ def _writing(manager: Manager) -> Iterator[None]:
 def _see_it_start(manager: Manager) -> None:
     """A manager calls a start done once it has forked, whatever becomes of the process."""
     deadline = time.monotonic() + _START_SECONDS
-    while not locks.is_held(manager.home.worker_lock) and time.monotonic() < deadline:
+    while not _has_started(manager.home) and time.monotonic() < deadline:
         if manager.state().failing:
             raise Refusal(Code.SERVICE_FAILED, f"It is installed, but the worker exited. To see why: `{manager.logs}`.")
         time.sleep(_LOOK_SECONDS)
+
+
+def _has_started(home: Home) -> bool:
+    """Until a new worker has written its report, the last one's is still there."""
+    return locks.is_held(home.worker_lock) and not worker_report.read(home).is_behind

@@ -10,7 +10,7 @@ from gateway.service.job import Job
 from gateway.service.launchd import Launchd
 from gateway.service.manager import Manager, State, System
 from gateway.service.systemd import Systemd
-from shared import locks
+from shared import __version__, locks, worker_report
 from shared.config import ConfigFile
 from shared.errors import Code, Refusal
 from shared.home import Home
@@ -34,6 +34,9 @@ class Status(Struct, frozen=True, kw_only=True):
     lingering: bool | None
     # Whether any worker serves the store: the service's, or one started by hand.
     worker_running: bool
+    # The version that this worker runs, and whether a newer one is installed.
+    worker_version: str | None
+    worker_is_behind: bool
     # The installed unit's variables, in which to try a provider as the worker would.
     environment: dict[str, str]
     notes: list[str]
@@ -80,6 +83,11 @@ def status(home: Home, system: System = NATIVE) -> Status:
     except Refusal as refusal:
         notes.append(f"{refusal.code.message} {refusal.hint}")
     worker_running = locks.is_held(home.worker_lock)
+    report = worker_report.read(home) if worker_running else None
+    if report and report.standing:
+        is_the_services = state and state.pid and not report.moves_by_itself
+        restart = f"The service runs Solar {report.version}. `{solar()} worker install` restarts it on {__version__}."
+        notes.append(restart if is_the_services else report.standing)
     lingering = manager.lingering() if state else None
     if state:
         notes += _advice(manager, state, bool(unit), worker_running)
@@ -96,9 +104,11 @@ def status(home: Home, system: System = NATIVE) -> Status:
         enabled=known.enabled,
         running=known.pid is not None,
         pid=known.pid,
-        out_of_date=bool(reasons),
+        out_of_date=bool(reasons or (known.pid and report and report.is_behind)),
         lingering=lingering,
         worker_running=worker_running,
+        worker_version=report.version if report else None,
+        worker_is_behind=bool(report and report.is_behind),
         environment=environment,
         notes=notes,
     )

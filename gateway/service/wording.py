@@ -16,7 +16,8 @@ _DONE = {
 
 def installed(change: Change, home: Home) -> str:
     assert change.unit is not None
-    said = _steps(change) or f"{change.status.name} is up to date and running.\n"
+    standing = "installed" if change.status.worker_is_behind else "up to date"
+    said = _steps(change) or f"{change.status.name} is {standing} and running.\n"
     if "write" in change.steps and (names := change.unit.private_variables):
         said += f"Kept out of the unit, in {private.path(home)}: {', '.join(names)}\n"
     if names := change.forgotten_variables:
@@ -26,7 +27,8 @@ def installed(change: Change, home: Home) -> str:
     if "write" in change.steps:
         said += f"\n{change.unit.content}"
     # Notes on the service as it stands would only repeat the steps, unless these cannot be taken.
-    return said if change.status.available else said + notes(change.status)
+    is_repetition = change.status.available and (change.steps or not change.status.worker_is_behind)
+    return said if is_repetition else said + notes(change.status)
 
 
 def uninstalled(change: Change) -> str:
@@ -46,6 +48,8 @@ def facts(found: Status) -> dict[str, str]:
     }
     if found.installed:
         said |= {"out of date": "yes" if found.out_of_date else "no", "file": found.path, "log": found.logs}
+    if found.worker_version:
+        said["version"] = f"the worker runs Solar {found.worker_version}"
     return said
 
 

@@ -35,6 +35,10 @@ class Store:
         self.skew: Callable[[], int] = driver.skew or (lambda: 0)
         self.now: Callable[[], Instant] = (lambda: now() + self.skew()) if self.is_shared else now
 
+    @property
+    def is_writing(self) -> bool:
+        return self._driver.writing.load > 0
+
     async def write(self, rule: Callable[[Tx, *Ts, Instant], T], *arguments: *Ts) -> T:
         """Run `rule(tx, *arguments, now)` under the write lock, and return its result once that is durable.
 

@@ -105,6 +105,9 @@ def finish(tx: Tx, claim: Claim, ending: Ending, now: Instant) -> None:
             RUNS.update(tx, run, report_json=as_json(report), **facts)
         RUNS.update(tx, run, left_behind=False)
         return
+    if run.pid is None and run.lane is Lane.POOL and ending.report.error_code == str(Code.RESTART_REQUIRED):
+        hand_back(tx, claim, "Solar was upgraded before this run had begun.", {}, now)
+        return
     # No agent is let go before its process is on record, so a run without one has used nothing.
     report = metering.settle(tx, run.id, ending.calls if run.pid else ending.calls or [], ending.report, now)
     RUNS.update(tx, run, ended_at=now, outcome=ending.outcome, report_json=as_json(report), **facts)

@@ -1,11 +1,16 @@
 import os
 import signal
+import threading
 from pathlib import Path
 
 import psutil
 import pytest
+from msgspec.structs import replace
 
+from gateway.service import wording
+from shared import __version__, worker_report
 from shared.errors import Code, Refusal
+from shared.home import Home
 from shared.store.schema import VERSION
 from tests.support.installation import eventually, is_alive
 
@@ -157,3 +162,34 @@ def test_lingering_is_named_until_it_is_on(service):
     assert "loginctl enable-linger" in service.install().status.notes[0]
     (service.manager / "linger").touch()
     assert (service.status().lingering, service.status().notes) == (True, [])
+
+
+@pytest.mark.full
+def test_a_service_of_the_released_version_is_out_of_date_and_install_restarts_it(service, solar, released):
+    installed = service.install().status
+    service.until_ready()
+    os.kill(installed.pid, signal.SIGTERM)
+    service.exit_code()
+    # The same unit, with a worker that was started before the upgrade.
+    for leftover in (*solar.home.glob("state.sqlite*"), solar.home / "worker.json"):
+        leftover.unlink()
+    old = released.at(solar).worker()
+    (pid_file := service.manager / f"{installed.name}.pid").write_text(str(old.pid))
+    threading.Thread(target=lambda: (old.wait(), pid_file.unlink()), daemon=True).start()
+
+    found = service.status()
+    assert (found.worker_version, found.out_of_date) == ("0.1.0", True)
+    assert "The service runs Solar 0.1.0" in found.notes[0]
+    change = service.install()
+    assert (change.steps, change.status.worker_version, change.status.out_of_date) == (["restart"], __version__, False)
+
+
+def test_a_service_that_is_moving_to_a_new_version_is_left_to_finish_its_runs(service, solar):
+    pid = service.install().status.pid
+    home = Home(solar.home)
+    service.until_ready()
+    worker_report.write(home, replace(worker_report.read(home), is_outdated=True))
+    change = service.install()
+    assert (change.steps, change.status.pid, change.status.out_of_date) == ([], pid, True)
+    said = wording.installed(change, home)
+    assert ("up to date" in said, "moves to the new version" in said) == (False, True)

@@ -14,6 +14,7 @@ from shared.tasks import result_upload
 from tests.support import postgres
 from tests.support.installation import eventually
 from worker import supervisor
+from worker.sources import Sources
 
 pytestmark = [pytest.mark.anyio, pytest.mark.only_on("postgresql")]
 
@@ -113,7 +114,7 @@ async def test_a_run_that_a_long_outage_kept_from_starting_goes_back_in_line(gat
     task = await gateway.authorized(instructions="echo ran >> runs")
     relay.lose, relay.at, relay.stays_down = "request", b"UPDATE runs SET pid", True
     async with anyio.create_task_group() as tasks:
-        tasks.start_soon(supervisor.serve, home, 0)
+        tasks.start_soon(supervisor.serve, home, 0, Sources())
         await anyio.to_thread.run_sync(eventually, lambda: relay.is_down)
         await anyio.sleep(1)
         relay.is_down = False
@@ -127,7 +128,7 @@ async def test_a_long_result_crosses_a_slow_link_once_and_holds_up_no_other_writ
     task = await gateway.authorized(instructions="head -c 9000000 /dev/zero | tr '\\0' x")
     relay.bytes_per_second, waits = 10_000_000 / 8, []
     async with open_store(Home(tmp_path / "other", url)) as other, anyio.create_task_group() as tasks:
-        tasks.start_soon(supervisor.serve, home, 0)
+        tasks.start_soon(supervisor.serve, home, 0, Sources())
         with anyio.fail_after(60):
             while not await other.read(lambda tx: tx.value("SELECT ended_at FROM runs")):
                 for store in (other, gateway.store):

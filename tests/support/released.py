@@ -22,20 +22,26 @@ class Released:
     def __init__(self, folder):
         sources, environment = folder / "sources", folder / "environment"
         _extract(sources)
-        venv.create(environment, symlinks=True)
-        # It borrows this environment's libraries. A folder that is named here has its own .pth files ignored,
-        # and so the editable install of the present version is not among them.
-        (packages,) = environment.glob("lib/python*/site-packages")
-        (packages / "released.pth").write_text(f"{sources}\n{sysconfig.get_path('purelib')}\n")
-        self.program = environment / "bin" / "solar"
-        self.program.write_text(f'#!/bin/sh\nexec "{environment}/bin/python" -I -m gateway "$@"\n')
-        self.program.chmod(0o755)
+        self.program = make_environment(environment, sources)
 
     def at(self, installation):
         """The same installation, with each command, worker and MCP server run by the released version."""
         old = copy.copy(installation)
         old.program = str(self.program)
         return old
+
+
+def make_environment(environment, sources):
+    """Make a virtual environment that runs these sources, and return its `solar` command."""
+    venv.create(environment, symlinks=True)
+    # It borrows this environment's libraries. A folder that is named here has its own .pth files ignored,
+    # and so the editable install of the present version is not among them.
+    (packages,) = environment.glob("lib/python*/site-packages")
+    (packages / "solar.pth").write_text(f"{sources}\n{sysconfig.get_path('purelib')}\n")
+    program = environment / "bin" / "solar"
+    program.write_text(f'#!/bin/sh\nexec "{environment}/bin/python" -I -m gateway "$@"\n')
+    program.chmod(0o755)
+    return program
 
 
 def _extract(folder):

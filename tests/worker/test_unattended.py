@@ -16,6 +16,7 @@ from tests.support.repositories import commit, write
 from worker import supervisor
 from worker.duties.backup import DailyBackup
 from worker.duties.housekeeping import Housekeeping
+from worker.sources import Sources
 
 pytestmark = pytest.mark.anyio
 
@@ -36,7 +37,7 @@ async def test_a_run_that_spans_a_sleep_finishes_and_what_fell_due_runs_once(gat
     running = await gateway.authorized(instructions="cat gate", timeout_seconds=60)
     daily = await gateway.authorized(instructions="echo ran >> runs", schedule={"cron": "@daily"})
     async with anyio.create_task_group() as tasks:
-        tasks.start_soon(supervisor.serve, home, 0, clock)
+        tasks.start_soon(supervisor.serve, home, 0, Sources(), clock)
         with await anyio.to_thread.run_sync(gate.open, "w") as to_run:
             clock.ahead = 3 * DAY
             # Nothing signals that a duty found nothing to do.

@@ -21,6 +21,7 @@ from worker.duties.isolation import write_around_faults
 from worker.duties.survey import Survey
 from worker.failure import Failure, NotNow
 from worker.run.runner import Runner
+from worker.sources import Sources
 
 log = logging.getLogger(__name__)
 
@@ -34,12 +35,15 @@ class Dispatch:
     topic = rows.QUEUE_TOPIC
     look_seconds = limits.LOOK_SECONDS
 
-    def __init__(self, store: Store, home: Home, survey: Survey, owner: str, tasks: TaskGroup) -> None:
+    def __init__(
+        self, store: Store, home: Home, survey: Survey, owner: str, tasks: TaskGroup, sources: Sources
+    ) -> None:
         self._store = store
         self._home = home
         self._survey = survey
         self._owner = owner
         self._tasks = tasks
+        self._sources = sources
         self._run_ended = anyio.Event()
         self._in_doubt = False
         self._is_leaving = False
@@ -49,6 +53,8 @@ class Dispatch:
 
     async def run_once(self) -> None:
         await self._pick_up_lost_claims()
+        if self._sources.have_changed():
+            return
         site = await self._survey.site()
         self._in_doubt = True
         self._start(await write_around_faults(self._store, admission.claim, self._owner, site), site)
@@ -108,10 +114,13 @@ class Dispatch:
             await runner.record(failure)
 
     async def _goes_back_in_line(self, run_id: str, failure: Failure) -> bool:
-        """An outage is no reason to fail a task that has not begun."""
-        if not (self._store.is_shared and failure.code in _STORE_WAS_AWAY):
-            return False
-        return await self._insist(orphans.hand_back_if_unstarted, run_id, despite=Refusal) is not False
+        """Neither an outage nor an upgrade is a reason to fail a task that has not begun."""
+        if self._store.is_shared and failure.code in _STORE_WAS_AWAY:
+            return await self._insist(orphans.hand_back_if_unstarted, run_id, despite=Refusal) is not False
+        if self._sources.have_changed():
+            with suppress(Refusal):
+                return await self._store.write(orphans.hand_back_if_unstarted, run_id)
+        return False
 
     async def _insist(
         self, rule: Callable[[Tx, str, Instant], T], run_id: str, *, despite: type[Exception]
