@@ -194,7 +194,7 @@ def _queue(tx: Tx, call: Call, oldest: Task | None, queued: int) -> Component:
     if stuck := tx.rows(f"SELECT id, parked_for FROM tasks {where} LIMIT 1", *where.parameters):
         ((task_id, reason),) = stuck
         return Component("queue", "problem", _STUCK[reason].format(task_id[:8]))
-    if too_new := newer.first_set_aside(tx, call.visible_workspace):
+    if too_new := newer.first_parked(tx, call.visible_workspace):
         return Component("queue", "problem", f"task {too_new.id[:8]} needs a worker of a newer version of Solar")
     if stalled := dependencies.stalled(tx, call.visible_workspace):
         waiting, awaited = (task_id[:8] for task_id in stalled)

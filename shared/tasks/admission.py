@@ -45,7 +45,7 @@ def claim(tx: Tx, owner: str, site: Site, now: Instant) -> list[tuple[Task, Clai
 
 def _try_to_start(tx: Tx, found: Task, pool: Pool, owner: str, site: Site, now: Instant) -> tuple[Task, Claim] | None:
     if found.unknown_settings:
-        newer.set_aside(tx, found)
+        newer.park(tx, found)
         tx.wake(rows.QUEUE_TOPIC)
         return None
     act = Act.by_worker(now)

@@ -6,26 +6,26 @@ from shared.tasks import placement, rows, states
 from shared.tasks.model import Parking, Task
 
 # It is spelled out, so that the partial index serves it.
-_SET_ASIDE = f"parked_for = '{Parking.NEWER_WORKER}'"
+_PARKED = f"parked_for = '{Parking.NEWER_WORKER}'"
 
 
-def set_aside(tx: Tx, task: Task) -> None:
+def park(tx: Tx, task: Task) -> None:
     rows.park(tx, task, Parking.NEWER_WORKER)
 
 
-def first_set_aside(tx: Tx, workspace: str | None) -> Task | None:
-    where = Filter().add(_SET_ASIDE).add_unindexed("workspace", workspace)
+def first_parked(tx: Tx, workspace: str | None) -> Task | None:
+    where = Filter().add(_PARKED).add_unindexed("workspace", workspace)
     return rows.TASKS.first(tx, str(where), *where.parameters)
 
 
 def understood_here(tx: Tx, config: Config) -> list[Task]:
-    """Those that an older worker set aside, and that this one could run."""
-    where = placement.only_here(tx, config).add(_SET_ASIDE)
+    """Those that an older worker parked, and that this one could run."""
+    where = placement.only_here(tx, config).add(_PARKED)
     return [task for task in rows.TASKS.all(tx, str(where), *where.parameters) if not task.unknown_settings]
 
 
 def take_up(tx: Tx, config: Config) -> None:
-    """Put those back in line for this machine alone, so that no older worker of their label sets them aside again."""
+    """Put those back in line for this machine alone, so that no older worker of their label parks them again."""
     for task in understood_here(tx, config):
         has_reviewers = any(child.status in states.UNDER_WAY for child in rows.subtasks(tx, task))
         rows.TASKS.update(tx, task, runs_on=tx.machine, parked_for=Parking.SUBTASKS if has_reviewers else None)

@@ -56,7 +56,7 @@ def rewind(tx: Tx, now: Instant) -> None:
 
 def _end_wait(tx: Tx, task: Task, site: Site, act: Act) -> None:
     if task.unknown_settings:
-        newer.set_aside(tx, task)
+        newer.park(tx, task)
     elif task.risk == "low":
         lifecycle.reassess(tx, task, site, act)  # It only lacked the day's allowance, and a new day has begun.
     else:
