@@ -1,10 +1,14 @@
 """Work that goes on beside a block, and ends with it."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
+from typing import TypeVar
 
 import anyio
 from anyio.abc import TaskGroup
+
+A = TypeVar("A")
+B = TypeVar("B")
 
 
 @asynccontextmanager
@@ -21,3 +25,19 @@ async def background() -> AsyncIterator[TaskGroup]:
     else:
         return
     raise lone  # Out here, it keeps its own cause.
+
+
+async def both(first: Awaitable[A], second: Awaitable[B]) -> tuple[A, B]:
+    """Wait for two things side by side. If one fails, the other is cancelled."""
+    results: list[A] = []
+    is_done = anyio.Event()
+
+    async def wait_for_first() -> None:
+        results.append(await first)
+        is_done.set()
+
+    async with background() as tasks:
+        tasks.start_soon(wait_for_first)
+        other = await second
+        await is_done.wait()
+    return results[0], other

@@ -68,6 +68,11 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
     unattended_task_usd: Allowance = 5
     unattended_daily_usd: Allowance = 25
     approval_wait_hours: Hours = 72
+    # What a confined run is shown beside its copy and its tools, for every provider.
+    sandbox_paths: tuple[Location, ...] = ()
+    # A confined run is stopped when it has more than this in its temporary folder, or this many processes.
+    run_temp_mb: Annotated[int, Meta(ge=1, le=10_000_000)] = 4096
+    run_processes: Annotated[int, Meta(ge=16, le=1_000_000)] = 1024
     # 0 keeps them for ever.
     log_retention_days: Days = 30
     audit_retention_days: Days = 365

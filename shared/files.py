@@ -1,11 +1,14 @@
 """Writing and removing files safely."""
 
 import os
-import shutil
 import stat
+import subprocess
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
+
+_REMOVAL_SECONDS = 900
 
 
 def replace(path: Path, content: bytes, *, like: os.stat_result | None = None) -> None:
@@ -43,10 +46,66 @@ def open_untrusted(path: Path | str, *, folder: int | None = None) -> BinaryIO:
 
 
 def remove_tree(root: Path) -> None:
-    """Remove a folder that a run could write in, even if it made parts of it read-only."""
-    for parent, folders, _ in os.walk(root):
-        for folder in folders:
-            with suppress(OSError):
-                if not (path := Path(parent, folder)).is_symlink():
-                    path.chmod(0o700)
-    shutil.rmtree(root, ignore_errors=True)
+    """Remove what a run could write in, even if it made parts of it read-only, or deeper than Python can recurse."""
+    remove, unlock = ("rm", "-rf", "--"), ("chmod", "-R", "u+rwx")
+    for command in (remove, unlock, remove):
+        if not os.path.lexists(root):
+            return
+        with suppress(subprocess.TimeoutExpired):
+            subprocess.run(
+                [*command, root.absolute()],
+                stdin=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env={"PATH": f"{os.defpath}:{os.environ.get('PATH', '')}"},
+                timeout=_REMOVAL_SECONDS,
+                check=False,
+            )
+
+
+def walk(root: Path, enters: Callable[[str], bool] = lambda path: True) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Everything under a folder, with its relative path, parents first. No link is followed.
+
+    A folder that cannot be listed is passed over. One that `enters` refuses is itself still given.
+    """
+    pending = [""]
+    while pending:
+        prefix = pending.pop()
+        try:
+            with os.scandir(f"{root}/{prefix}") as listing:
+                entries = list(listing)
+        except OSError:
+            continue
+        for entry in entries:
+            path = prefix + entry.name
+            yield path, entry
+            if entry.is_dir(follow_symlinks=False) and enters(path):
+                pending.append(f"{path}/")
+
+
+def open_up(root: Path, enters: Callable[[str], bool] = lambda path: True) -> list[tuple[str, os.DirEntry[str]]]:
+    """`walk`, for a folder in which a run may have taken away the owner's own access to folders."""
+
+    def unlock(path: str) -> bool:
+        with suppress(OSError):
+            if not os.access(root / path, os.R_OK | os.W_OK | os.X_OK):
+                (root / path).chmod(stat.S_IRWXU)
+        return enters(path)
+
+    unlock("")
+    return list(walk(root, unlock))
+
+
+def time_on_disk(folder: Path) -> int:
+    """Now, in nanoseconds, by the coarser clock that stamps files."""
+    os.utime(folder)
+    return folder.stat().st_ctime_ns
+
+
+def is_folder(path: Path) -> bool:
+    """A link to one is none."""
+    return path.is_dir() and not path.is_symlink()
+
+
+def has_no_link(path: Path) -> bool:
+    """Whether the path leads where it says, for as much of it as exists."""
+    return os.path.realpath(path) == str(path)

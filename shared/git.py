@@ -2,15 +2,18 @@
 
 import os
 import re
-import shutil
 import subprocess
-import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import BinaryIO, Self
 
 import anyio
+from msgspec import Struct
+from msgspec.structs import replace
+
+# Enough to check out a million files on a slow disk. No caller waits longer than its own deadline.
+_DEADLINE_SECONDS = 900
 
 _SETTINGS = {
     "core.hooksPath": os.devnull,
@@ -29,66 +32,114 @@ _ENVIRONMENT = {
     "GIT_NO_LAZY_FETCH": "1",
     "GIT_NO_REPLACE_OBJECTS": "1",
     "GIT_OPTIONAL_LOCKS": "0",
-    **{f"GIT_{role}_NAME": "Solar" for role in ("AUTHOR", "COMMITTER")},
-    **{f"GIT_{role}_EMAIL": "solar@localhost" for role in ("AUTHOR", "COMMITTER")},
 }
 _CLEANER = re.compile(r"filter\.(.+)\.(?:clean|process)")
-# How the message of a snapshot that is made for a review begins. A JSON list of what it lacks follows.
-SNAPSHOT_HEADING = "Uncommitted work\n\n"
 PLAIN_DIFF = ("diff", "--no-ext-diff", "--no-textconv", "--no-color", "--submodule=short")
+NOT_OWNED = (
+    "Git refuses the repository because of its ownership: another user owns it. If you trust it, "
+    "add its path to safe.directory with `git config --global --add safe.directory PATH`."
+)
 
 
 class GitError(Exception):
     """Its text is git's own, so it is for a run's log and not for a caller's hint."""
 
 
-class Snapshot(NamedTuple):
-    tree: str
-    # What differs from the tree: unwanted files, those that need a filter, and nested repositories, which end in "/".
-    left_out: list[str]
+class NotOwned(GitError):
+    pass
 
 
-class Git:
-    def __init__(
-        self, root: Path, git_dir: Path, common_dir: Path, environment: dict[str, str], cleaners: set[str]
-    ) -> None:
-        self.root = root
-        self.git_dir = git_dir
-        self.common_dir = common_dir
-        self.environment = environment
-        self._cleaners = cleaners
+class Git(Struct, frozen=True):
+    root: Path
+    git_dir: Path
+    common_dir: Path
+    environment: dict[str, str]
+    # The user's settings, and the names of the filters that they define, none of which is run.
+    config: dict[str, str]
+    cleaners: frozenset[str]
+    # The command that starts git, which may be a sandbox's.
+    program: tuple[str, ...] = ("git",)
 
     @classmethod
     async def around(cls, folder: str | Path) -> Self:
         """The repository that holds this folder."""
-        asked = ("rev-parse", "--path-format=absolute", "--show-toplevel", "--git-dir", "--git-common-dir")
-        root, git_dir, common_dir = (await _run(asked, Path(folder), _environment(_SETTINGS))).splitlines()[:3]
-        return await cls.at(*(Path(os.fsdecode(path)) for path in (root, git_dir, common_dir)))
-
-    @classmethod
-    async def at(cls, root: Path, git_dir: Path, common_dir: Path) -> Self:
-        """A repository by its known parts. A `.git` file in `root` is not consulted."""
-        where = {"GIT_WORK_TREE": str(root), "GIT_DIR": str(git_dir)}
+        unknown = cls(Path(folder), Path(), Path(), _environment(_SETTINGS), {}, frozenset())
+        found = await unknown.run(
+            "rev-parse", "--path-format=absolute", "--show-toplevel", "--git-dir", "--git-common-dir"
+        )
+        root, git_dir, common_dir = (Path(os.fsdecode(path)) for path in found.splitlines()[:3])
+        entries = (entry.partition("\n") for entry in await unknown.names("config", "--list", "-z"))
+        config = {key: value if has_value else "true" for key, has_value, value in entries}
         settings = dict(_SETTINGS)
-        listed = await _run(("config", "--list", "--name-only", "-z"), root, _environment(settings) | where)
-        for key in (keys := os.fsdecode(listed).split("\0")):
-            name = key.rpartition(".")[0]
-            if "." in name:
-                settings |= {f"{name}.{off}": value for off, value in _SWITCHES.get(name.partition(".")[0], {}).items()}
-        cleaners = {match[1] for key in keys if (match := _CLEANER.fullmatch(key))}
-        return cls(root, git_dir, common_dir, _environment(settings) | where, cleaners)
+        for key in config:
+            section = key.rpartition(".")[0]
+            kind, _, name = section.partition(".")
+            if name and kind in _SWITCHES:
+                settings |= {f"{section}.{switch}": value for switch, value in _SWITCHES[kind].items()}
+        cleaners = frozenset(match[1] for key in config if (match := _CLEANER.fullmatch(key)))
+        git = cls(root, git_dir, common_dir, _environment(settings), config, cleaners)
+        name, email = git.identity
+        return git.with_variables(
+            GIT_WORK_TREE=str(root),
+            GIT_DIR=str(git_dir),
+            GIT_AUTHOR_NAME=name,
+            GIT_AUTHOR_EMAIL=email,
+            GIT_COMMITTER_NAME=name,
+            GIT_COMMITTER_EMAIL=email,
+        )
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        """The name and email for a commit: the user's, if they have told git."""
+        return self.config.get("user.name") or "Solar", self.config.get("user.email") or "solar@localhost"
+
+    @property
+    def is_partial(self) -> bool:
+        return any(key.endswith(".promisor") or key == "extensions.partialclone" for key in self.config)
+
+    def is_on(self, key: str) -> bool:
+        return self.config.get(key, "").lower() in ("true", "yes", "on", "1")
+
+    def with_variables(self, **variables: str) -> Self:
+        return replace(self, environment=self.environment | variables)
 
     def with_objects_in(self, objects: Path) -> Self:
         """Read objects from that folder too, and write new ones there, where the repository never prunes them."""
-        # Quoted, because the variable is a list and a path may hold its separator.
-        theirs = str(self.common_dir / "objects").replace("\\", "\\\\").replace('"', '\\"')
-        return self._with(GIT_OBJECT_DIRECTORY=str(objects), GIT_ALTERNATE_OBJECT_DIRECTORIES=f'"{theirs}"')
+        return self._borrowing(self.common_dir / "objects").with_variables(GIT_OBJECT_DIRECTORY=str(objects))
 
-    async def run(self, *arguments: str, stdin: bytes = b"") -> bytes:
-        return await _run(arguments, self.root, self.environment, stdin)
+    def for_copy(self, root: Path, git_dir: Path) -> Self:
+        """For a repository that Solar has made, which has this one's objects and reads no settings but its own."""
+        kept = {name: value for name, value in self.environment.items() if not name.startswith("GIT_CONFIG_")}
+        copy = replace(self, root=root, git_dir=git_dir, common_dir=git_dir, environment=kept | _environment(_SETTINGS))
+        return copy._borrowing(self.common_dir / "objects").with_variables(
+            GIT_WORK_TREE=str(root), GIT_DIR=str(git_dir), GIT_CONFIG_GLOBAL=os.devnull, GIT_CONFIG_NOSYSTEM="1"
+        )
 
-    async def text(self, *arguments: str) -> str:
-        return (await self.run(*arguments)).decode(errors="replace").rstrip("\n")
+    async def run(self, *arguments: str, stdin: bytes | BinaryIO = b"", stdout: BinaryIO | None = None) -> bytes:
+        given = stdin if isinstance(stdin, bytes) else None
+        try:
+            with anyio.fail_after(_DEADLINE_SECONDS):
+                done = await anyio.run_process(
+                    [*self.program, *arguments],
+                    input=given or None,
+                    stdin=None if given else stdin or subprocess.DEVNULL,  # type: ignore[arg-type]
+                    stdout=stdout or subprocess.PIPE,
+                    cwd=self.root,
+                    env=self.environment,
+                    check=False,
+                )
+        except TimeoutError:
+            raise GitError(f"git did not end within {_DEADLINE_SECONDS} seconds.") from None
+        except (OSError, anyio.BrokenResourceError) as error:
+            raise GitError(f"git could not be run in {self.root}: {error}") from error
+        if done.returncode == 0:
+            return done.stdout or b""
+        if b"safe.directory" in done.stderr:
+            raise NotOwned(NOT_OWNED)
+        raise GitError(f"git: {done.stderr.decode(errors='replace').strip()}")
+
+    async def text(self, *arguments: str, stdin: bytes = b"") -> str:
+        return (await self.run(*arguments, stdin=stdin)).decode(errors="replace").rstrip("\n")
 
     async def names(self, *arguments: str, stdin: bytes = b"") -> list[str]:
         """The output of a command that was given `-z`."""
@@ -103,77 +154,45 @@ class Git:
     async def commit_of(self, ref: str) -> str | None:
         return await self.find("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
 
-    async def snapshot(self, wanted: Callable[[str], bool] = lambda path: True) -> Snapshot:
-        """Store the files as they are, touching no ref and no index."""
-        with tempfile.TemporaryDirectory() as folder:
-            git = self._with(GIT_INDEX_FILE=f"{folder}/index")
-            # A copy knows which files are unchanged, and which a sparse checkout left out.
-            with suppress(FileNotFoundError):
-                shutil.copy2(self.git_dir / "index", f"{folder}/index")
-            await git._forget_displaced(wanted)
-            # Not `git add`, which would run git inside any nested repository, under that one's settings.
-            listed = await git.names("ls-files", "-z", "--cached", "--others", "--exclude-standard")
-            filtered = await git.filtered(listed)
-            passed_over = {path for path in listed if path in filtered or path.endswith("/") or not wanted(path)}
-            options = ("--add", "--remove", "--replace", "--ignore-skip-worktree-entries", "-z", "--stdin")
-            await git.run("update-index", *options, stdin=_joined(path for path in listed if path not in passed_over))
-            await git._take_our_side(passed_over)
-            return Snapshot(await git.text("write-tree"), sorted(passed_over.intersection(await git.uncommitted())))
+    async def contains(self, commit: str, ancestor: str) -> bool:
+        return commit == ancestor or await self.find("merge-base", "--is-ancestor", ancestor, commit) is not None
 
-    async def uncommitted(self) -> list[str]:
-        """The paths that differ from the index, or are neither in it nor ignored."""
-        return await self.names("ls-files", "-z", "--modified", "--others", "--exclude-standard")
+    async def commit(self, tree: str, parents: Iterable[str], message: str) -> str:
+        """Make a commit, touching no ref."""
+        options = (word for parent in parents for word in ("-p", parent))
+        return await self.text("commit-tree", "--no-gpg-sign", *options, tree, stdin=os.fsencode(f"{message}\n"))
 
-    async def commit(self, tree: str, parent: str, message: str, *, even_if_empty: bool = False) -> str:
-        """Commit a tree on top of `parent`, touching no ref. With no change, `parent`."""
-        if not even_if_empty and tree == await self.text("rev-parse", f"{parent}^{{tree}}"):
-            return parent
-        made = await self.run("commit-tree", "--no-gpg-sign", "-p", parent, tree, stdin=f"{message}\n".encode())
-        return made.decode().strip()
+    async def tree_of(self, commit: str) -> str:
+        return await self.text("rev-parse", f"{commit}^{{tree}}")
 
-    async def _forget_displaced(self, wanted: Callable[[str], bool]) -> None:
-        """Take out of the index what is gone, since a folder or a link may now stand in its place or above it."""
-        gone = await self.names("diff-files", "-z", "--name-only", "--diff-filter=D", "--ignore-submodules=all")
-        await self._forget(filter(wanted, gone))
-        # That leaves submodules, what a sparse checkout lacks, and what a repository or a loop of links has displaced.
-        if in_the_way := tuple(f"{path.rstrip('/')}/" for path in await self.names("ls-files", "-z", "--killed")):
-            displaced = (path for path in await self.names("ls-files", "-z") if f"{path}/".startswith(in_the_way))
-            await self._forget(filter(wanted, displaced))
-
-    async def _forget(self, paths: Iterable[str]) -> None:
-        if listed := _joined(paths):
-            await self.run("update-index", "--force-remove", "-z", "--stdin", stdin=listed)
-
-    async def _take_our_side(self, paths: set[str]) -> None:
-        """Of any merge conflict in these, which no tree could hold."""
-        entries = []
-        for entry in await self.names("ls-files", "-z", "--unmerged") if paths else ():
-            facts, _, path = entry.partition("\t")
-            mode, object_id, stage = facts.split()
-            if path in paths:
-                entries.append((stage == "2", f"{mode if stage == '2' else 0} {object_id}\t{path}"))
-        if entries:
-            await self.run("update-index", "-z", "--index-info", stdin=_joined(line for _, line in sorted(entries)))
+    async def ignored(self, paths: list[str]) -> set[str]:
+        with suppress(GitError):  # It fails if none is.
+            if paths:
+                found = await self.names("check-ignore", "-z", "--stdin", stdin=joined(f"./{path}" for path in paths))
+                return {path.removeprefix("./") for path in found}
+        return set()
 
     async def filtered(self, paths: list[str]) -> set[str]:
-        """The files that git would clean. Stored without that, an encrypted one would be in plain text."""
-        if not self._cleaners:
+        """The paths that git would clean. Stored without that, an encrypted file would be in plain text."""
+        if not (self.cleaners and paths):
             return set()
-        fields = await self.names("check-attr", "-z", "--stdin", "filter", stdin=_joined(paths))
-        named = (path for path, name in zip(fields[::3], fields[2::3], strict=True) if name in self._cleaners)
-        # Neither a deletion nor a link passes through a filter.
-        return await anyio.to_thread.run_sync(set, (path for path in named if _is_plain_file(self.root / path)))
+        fields = await self.names("check-attr", "-z", "--stdin", "filter", stdin=joined(paths))
+        return {path for path, name in zip(fields[::3], fields[2::3], strict=True) if name in self.cleaners}
 
-    def _with(self, **variables: str) -> Self:
-        return type(self)(self.root, self.git_dir, self.common_dir, self.environment | variables, self._cleaners)
+    def _borrowing(self, objects: Path) -> Self:
+        # Quoted, because the variable is a list and a path may hold its separator.
+        return self.with_variables(GIT_ALTERNATE_OBJECT_DIRECTORIES=quoted(str(objects)))
 
 
-def _joined(paths: Iterable[str]) -> bytes:
+def joined(paths: Iterable[str]) -> bytes:
+    """The input of a command that was given `-z`."""
     return os.fsencode("".join(f"{path}\0" for path in paths))
 
 
-def _is_plain_file(path: Path) -> bool:
-    return path.is_file() and not path.is_symlink()
+def quoted(value: str) -> str:
+    """As git reads a value in its settings, or a path in a list."""
+    escaped = value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
+    return f'"{escaped}"'
 
 
 def _environment(settings: dict[str, str]) -> dict[str, str]:
@@ -181,20 +200,3 @@ def _environment(settings: dict[str, str]) -> dict[str, str]:
     for number, (key, value) in enumerate(settings.items()):
         environment |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
     return environment | _ENVIRONMENT | {"GIT_CONFIG_COUNT": str(len(settings))}
-
-
-async def _run(arguments: tuple[str, ...], folder: Path, environment: dict[str, str], stdin: bytes = b"") -> bytes:
-    try:
-        done = await anyio.run_process(
-            ["git", *arguments],
-            input=stdin or None,
-            stdin=None if stdin else subprocess.DEVNULL,
-            cwd=folder,
-            env=environment,
-            check=False,
-        )
-    except (OSError, anyio.BrokenResourceError) as error:
-        raise GitError(f"git could not be run in {folder}: {error}") from error
-    if done.returncode != 0:
-        raise GitError(f"git {arguments[0]}: {done.stderr.decode(errors='replace').strip()}")
-    return done.stdout

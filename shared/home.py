@@ -125,7 +125,7 @@ class Home:
         return self.locks / f"{provider}.login"
 
     def snapshot(self, commit: str) -> Path:
-        """The git objects of uncommitted work under review, but for those that its repository has."""
+        """The git objects of a snapshot of uncommitted work, but for those that its repository has."""
         return self.snapshots / commit
 
     def run_log(self, run_id: str) -> Path:
@@ -134,6 +134,10 @@ class Home:
     def run_conversation(self, run_id: str) -> Path:
         """A folder with the agent's transcript, where it lay in the run's home."""
         return self.runs / f"{run_id}.conversation"
+
+    def run_kept(self, run_id: str) -> Path:
+        """A folder with the run's changes that could not be applied to its write scopes."""
+        return self.runs / f"{run_id}.kept"
 
     def run_input(self, run_id: str) -> Path:
         return self.runs / f"{run_id}.input"

@@ -1,24 +1,40 @@
-"""Judgements about paths, by their names alone. Callers pass real paths: nothing here looks at the disk."""
+"""Judgements about paths, by their names alone. Callers pass real paths, and no judgement looks at the disk."""
 
 import fnmatch
+import os
 import re
+from collections.abc import Container, Iterable
+from pathlib import Path
 
 _STANDARD_FOLDERS = frozenset(
     {"desktop", "documents", "downloads", "movies", "music", "pictures", "public", "templates", "videos"}
 )
 
-# What no confined agent is shown, at any depth: secrets, and the settings that make an agent CLI start programs.
-HIDDEN_NAMES = (
-    *(".env*", ".netrc", ".npmrc", ".pypirc", ".git-credentials", "credentials.json", "auth.json"),
-    *("id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*", "*.pem", "*.key", "*.p12", "*.pfx", "*.jks", "*.keystore"),
-    *(".ssh", ".aws", ".gnupg"),
-    *(".claude", ".claude.json", ".codex", ".gemini", ".cursor", ".agy", ".agents", ".mcp.json"),
+# An untracked file or folder with one of these names is in no private copy, at any depth.
+_SECRETS = (
+    *(".env*", "*.env", ".dev.vars*", "secrets", "secrets.*", ".secrets*", "credentials", "credentials.*"),
+    *(".credentials*", "auth.json", ".netrc", ".npmrc", ".yarnrc*", ".pypirc", ".pgpass", ".my.cnf", ".htpasswd"),
+    *(".git-credentials", ".gitconfig*", ".vault-token", ".s3cfg", ".boto", ".terraformrc", ".dockercfg"),
+    *("id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*", "*.pem", "*.key", "*.p8", "*.p12", "*.pfx", "*.ppk"),
+    *("*.jks", "*.keystore", "*.kdbx", "*.tfstate", "*.tfstate.*", "*.tfvars", "*.tfvars.json", "*kubeconfig*"),
+    *("*service[-_]account*.json", "*serviceaccount*.json", "client_secret*.json", "*-firebase-adminsdk-*.json"),
+    *(".ssh", ".aws", ".azure", ".gnupg", ".kube", ".docker"),
 )
-_HIDDEN = re.compile("|".join(map(fnmatch.translate, HIDDEN_NAMES)), re.IGNORECASE)
+# These can hold tokens too.
+_AGENT_SETTINGS = (".claude", ".claude.json", ".codex", ".gemini", ".cursor", ".agy", ".agents", ".mcp.json")
+_HIDDEN = re.compile("|".join(map(fnmatch.translate, (*_SECRETS, *_AGENT_SETTINGS))), re.IGNORECASE)
+_TEMPLATE = re.compile(r"(^|[._-])(example|sample|template|tmpl|dist)($|[._-])", re.IGNORECASE)
+
+# Folders of other people's packages, wherever they are found. A virtual environment can have any name.
+PACKAGE_FOLDERS = frozenset({"node_modules", "bower_components", "jspm_packages", "__pypackages__", ".pixi"})
+
+
+def user_home() -> str:
+    return os.path.realpath(Path.home())
 
 
 def is_hidden_name(name: str) -> bool:
-    return _HIDDEN.match(name) is not None
+    return _HIDDEN.match(name) is not None and _TEMPLATE.search(name) is None
 
 
 def hidden_part(path: str) -> str | None:
@@ -29,6 +45,40 @@ def hidden_part(path: str) -> str | None:
 
 def is_within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def relative(path: str, folder: str) -> str:
+    """For a path within the folder. The folder itself is the empty path."""
+    return path.removeprefix(folder).lstrip("/")
+
+
+def is_under(path: str, folders: Container[str]) -> bool:
+    """Whether a relative path is one of these, or lies in one."""
+    while path and path not in folders:
+        path = path.rpartition("/")[0]
+    return path in folders
+
+
+def within(relative_paths: Iterable[str], folder: str) -> list[str]:
+    """Those that lie in a folder, each made relative to it."""
+    return [relative(path, folder) for path in relative_paths if path != folder and is_under(path, [folder])]
+
+
+def parents_of(relative_paths: Iterable[str]) -> set[str]:
+    """Every folder that holds one of these, at any depth, but for the top."""
+    found: set[str] = set()
+    for path in relative_paths:
+        parent = path.rpartition("/")[0]
+        while parent and parent not in found:
+            found.add(parent)
+            parent = parent.rpartition("/")[0]
+    return found
+
+
+def outermost(folders: Iterable[str]) -> list[str]:
+    """Those that lie in no other."""
+    given = set(folders)
+    return sorted(path for path in given if not any(is_within(path, other) for other in given - {path}))
 
 
 def overlap(one: str, other: str) -> bool:

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from shared import text
 from shared.config import AgentName
 
 
@@ -15,7 +16,20 @@ class Trial(Struct, kw_only=True):
     login_help: str = ""
 
 
+class Shortfall(Struct):
+    """Something that a confined agent would lack in a repository."""
+
+    what: str
+    fix: str
+
+    def __post_init__(self) -> None:
+        self.what = text.visible(text.on_one_line(self.what))
+
+
 class Trials(Struct):
     sandbox_problem: str | None
+    has_overlays: bool
     # Those that are installed.
     agents: dict[AgentName, Trial]
+    # None if no repository was looked at.
+    shortfalls: list[Shortfall] | None = None

@@ -13,6 +13,7 @@ from shared.store import open_store
 from tests.support import postgres
 from tests.support.agents import Model
 from tests.support.bot_api import BotApi
+from tests.support.confined import Agent
 from tests.support.in_process import Clock, Gateway
 from tests.support.installation import Installation
 from tests.support.relay import relaying
@@ -165,6 +166,12 @@ def operator(gateways):
 @pytest.fixture
 def stranger(gateways):
     return gateways[2]
+
+
+@pytest.fixture
+def agent(solar, request):
+    """A stand-in that runs commands in the sandbox. `each_sandbox` runs a test in every kind that users have."""
+    return Agent(solar, getattr(request, "param", "overlays"))
 
 
 @pytest.fixture

@@ -19,6 +19,7 @@ def main() -> int:
     parser.add_argument("mode", choices=("serve", "foreground", "recover", "try"))
     parser.add_argument("--drain-seconds", type=float, default=0)
     parser.add_argument("--echo", action="store_true")
+    parser.add_argument("--repository")
     # The worker of an earlier version asks this of the version that replaces it, so every later one must take it.
     parser.add_argument("--check", action="store_true")
     options = parser.parse_args()
@@ -46,7 +47,7 @@ def _run(options: argparse.Namespace, home: Home) -> None:
     elif options.mode == "try":
         from worker import trials
 
-        sys.stdout.buffer.write(msgspec.json.encode(uvloop.run(trials.try_all(home))))
+        sys.stdout.buffer.write(msgspec.json.encode(uvloop.run(trials.try_all(home, options.repository))))
     else:
         from worker.duties import recovery
 

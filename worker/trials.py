@@ -12,23 +12,26 @@ import msgspec
 
 from shared import child, ids, text, workers
 from shared.child import Command
-from shared.config import AgentName, ConfigFile
+from shared.config import AgentName, ConfigFile, ProviderName
 from shared.home import Home
 from shared.store import open_store
 from shared.tasks.model import Task
 from shared.tasks.spec import AccessPolicy, Spec
 from shared.tasks.states import Status
-from shared.trials import Trial, Trials
+from shared.trials import Shortfall, Trial, Trials
 from shared.values import as_json
 from shared.workers import Site
+from worker.copies.copy import Host
 from worker.failure import Failure, caught
 from worker.output import Output
 from worker.providers import PROVIDERS
 from worker.providers.agent import Agent
-from worker.run import environment, launch
+from worker.run import launch
+from worker.run.plan import Plan
 from worker.run.stages import Stage
 from worker.sandbox import probe
 from worker.scratch import Scratch
+from worker.shortfalls import TrialCopy
 
 _SECONDS = 30
 _SAID_BYTES = 4096
@@ -38,46 +41,79 @@ _LOGIN_STATUS = {"claude": ("auth", "status"), "codex": ("login", "status")}
 _KEY = re.compile(r"(KEY|TOKEN|CREDENTIALS)$")
 
 
-async def try_all(home: Home) -> Trials:
+class _EmptyFolder(Stage):
+    async def prepare(self, host: Host) -> None:
+        self.use_empty_folder(host)
+
+
+async def try_all(home: Home, repository: str | None) -> Trials:
     site = Site(workers.assumed_machine(home), ConfigFile(home.config).current())
     async with open_store(home) as store:
-        async with _scratch(home) as scratch:
-            problem = await probe.problem(scratch)
-        trials = Trials(problem, {name: Trial() for name in site.config.installed_agents()})
+        scratch = Scratch(home.run_scratch(ids.random_id()))
+        try:
+            problem, has_overlays = await probe.run(scratch)
+        finally:
+            await scratch.remove()
+        trials = Trials(problem, has_overlays, {name: Trial() for name in site.config.installed_agents()})
 
-        async def record(name: AgentName, trial: Trial) -> None:
-            async with _scratch(home) as scratch:
-                stage = Stage(_question(name, scratch, sandboxed=problem is None), store, home, scratch)
-                if failure := await caught(_try(stage, site, trial)):
+        @asynccontextmanager
+        async def planned(kind: type[Stage], provider: ProviderName, folder: str) -> AsyncIterator[Plan]:
+            task = _question(provider, folder, sandboxed=problem is None)
+            stage = kind(task, task.id, store, home)
+            async with AsyncExitStack() as stack:
+                stack.push_async_callback(stage.scratch.remove)
+                stack.callback(home.run_input(task.id).unlink, missing_ok=True)
+                stage.scratch.make()
+                host = Host(stage.scratch, task.sandboxed, has_overlays, str(home.root))
+                await stage.prepare(host)
+                output = Output(home.run_log(task.id), echo=False)
+                yield Plan(stage, PROVIDERS[provider](task, output, []), site, host, stack)
+
+        async def try_agent(name: AgentName, trial: Trial) -> None:
+            async with planned(_EmptyFolder, name, str(home.runs)) as plan:
+                if failure := await caught(_try_agent(plan, trial)):
                     trial.failure = failure.message
+
+        async def try_repository(folder: str) -> None:
+            async with planned(TrialCopy, "shell", folder) as plan:
+                trials.shortfalls = await _try_tools(plan)
 
         async with anyio.create_task_group() as tasks:
             for name, trial in trials.agents.items():
-                tasks.start_soon(record, name, trial)
+                tasks.start_soon(try_agent, name, trial)
+            if repository and problem is None and (failure := await caught(try_repository(repository))):
+                trials.shortfalls = [Shortfall(f"No copy can be made. {failure.message}", "Correct that first.")]
     return trials
 
 
-async def _try(stage: Stage, site: Site, trial: Trial) -> None:
-    name, scratch = stage.spec.provider, stage.scratch
-    run_id = stage.task.id
-    provider = PROVIDERS[name](stage.task, Output(stage.home.run_log(run_id), echo=False), [])
+async def _try_agent(plan: Plan, trial: Trial) -> None:
+    stage, provider = plan.stage, plan.provider
     assert isinstance(provider, Agent)
     trial.login_help = provider.login_help
-    variables = environment.for_run(run_id, site.config.provider(name), stage.home)
-    scratch.copy.mkdir()
-
-    plain = Command(site.config.command(name) or [name], Path(os.devnull), stage.folder, variables)
+    await launch.add_surroundings(plan)
+    plain = Command(plan.program, Path(os.devnull), stage.folder, plan.users_variables)
     trial.version = await _first_line(plain, "--version")
 
     trial.sandboxed = stage.task.sandboxed
-    async with AsyncExitStack() as stack:
-        stack.callback(stage.home.run_input(run_id).unlink, missing_ok=True)
-        confined, loan, _ = await launch.prepare(run_id, provider, stage, site, stack, arguments=[])
-        if loan is not None:
-            with anyio.move_on_after(1):  # Any longer, and it waits for a run under way to refresh the login.
-                await loan.until_usable()
-        await _first_line(confined, "--version")
-        trial.has_login = await _has_login(provider, confined, scratch)
+    await launch.add_agent(plan)
+    if plan.loan is not None:
+        with anyio.move_on_after(1):  # Any longer, and it waits for a run under way to refresh the login.
+            await plan.loan.until_usable()
+    confined = plan.command(plan.program)
+    await _first_line(confined, "--version")
+    trial.has_login = await _has_login(provider, confined, stage.scratch)
+
+
+async def _try_tools(plan: Plan) -> list[Shortfall]:
+    stage = plan.stage
+    assert isinstance(stage, TrialCopy)
+    await launch.add_surroundings(plan)
+    for command in stage.tool_commands():
+        try:
+            await _first_line(plan.command(list(command)))
+        except Failure as failure:
+            stage.note_tool(command, failure, plan.variables.get("PATH", os.defpath))
+    return stage.shortfalls
 
 
 async def _has_login(provider: Agent, confined: Command, scratch: Scratch) -> bool:
@@ -114,21 +150,11 @@ def _brief(output: bytearray) -> str:
     return text.storable(" ".join(output.decode(errors="replace").split())[:300])
 
 
-@asynccontextmanager
-async def _scratch(home: Home) -> AsyncIterator[Scratch]:
-    scratch = Scratch(home.run_scratch(f"trial-{ids.random_id()}"))
-    scratch.make()
-    try:
-        yield scratch
-    finally:
-        await scratch.remove()
-
-
-def _question(provider: AgentName, scratch: Scratch, *, sandboxed: bool) -> Task:
-    """A read-only task about an empty folder."""
-    spec = Spec(provider, str(scratch.copy), "normal", _SECONDS, access_policy=AccessPolicy("read"))
+def _question(provider: ProviderName, folder: str, *, sandboxed: bool) -> Task:
+    """A read-only task that is never stored."""
+    spec = Spec(provider, folder, "normal", _SECONDS, access_policy=AccessPolicy("read"))
     return Task(
-        id=scratch.root.stem,
+        id=ids.random_id(),
         row_version=0,
         title="",
         search_text="",

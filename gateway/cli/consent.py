@@ -64,7 +64,7 @@ async def _decide(session: Session, pending_id: str | None, operation: str, ques
     shown = await session.call("approval.show", Shown, id=pending_id)
     if not sys.stdin.isatty():
         raise Refusal(Code.TERMINAL_REQUIRED)
-    if await _confirm(shown.content, question):
+    if await confirm(shown.content, question):
         session.show(_show_decided, await session.call(operation, Decided, id=shown.id, digest=shown.digest))
     else:
         render.line("Nothing was changed.", to_stderr=True)
@@ -73,10 +73,10 @@ async def _decide(session: Session, pending_id: str | None, operation: str, ques
 
 async def show_form(form: Form) -> bool | None:
     """The terminal's stand-in for a client's form."""
-    return await _confirm(form.content, "Approve it?") if sys.stdin.isatty() else None
+    return await confirm(form.content, "Approve it?") if sys.stdin.isatty() else None
 
 
-async def _confirm(content: str, question: str) -> bool:
+async def confirm(content: str, question: str) -> bool:
     # Whoever is asked must see what about, even if standard output has been sent elsewhere.
     to_stderr = options.wants_json() or (sys.stderr.isatty() and not sys.stdout.isatty())
     render.write(f"\n{content}\n\n{question} [y/N] ", to_stderr=to_stderr)

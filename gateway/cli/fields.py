@@ -47,6 +47,8 @@ def options_for(arguments: type, *, without: Container[str] = ()) -> list[click.
 
 def _option(name: str, field: dict[str, Any]) -> click.Option:
     flag = flag_for(name)
+    if name == "from_ref":
+        return click.Option(["--from", flag, name], metavar="REF", help=field["description"])
     if field.get("type") == "boolean":
         # What has a default of its own is a command. Anything else is a setting, which can be switched off again.
         flags = flag if "default" in field else f"{flag}/--no-{flag[2:]}"

@@ -3,6 +3,7 @@
 import io
 import os
 import signal
+import sys
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
@@ -11,16 +12,16 @@ import anyio
 import click
 import msgspec
 
-from gateway.cli import fields, render, task_display
+from gateway.cli import consent, fields, render, task_display
 from gateway.cli.options import Command
-from gateway.cli.session import Session, in_session
+from gateway.cli.session import Refused, Session, in_session
 from gateway.operations.tasks.changes import Claimed
 from gateway.operations.tasks.content import NewTask
 from gateway.operations.tasks.reads import Waited
 from gateway.service.start_worker import worker_command
 from shared import locks, run_control
 from shared.concurrency import background
-from shared.errors import Exit
+from shared.errors import Code, Exit
 from shared.signals import receiving, stop_signals, suspend_signals, suspend_this_process
 from shared.tasks.runs import Claim
 from shared.tasks.states import Status
@@ -43,11 +44,25 @@ async def run(session: Session, /, text: str, **given: Any) -> None:
         render.line(
             "Note: the run does not get standard input. With - as TEXT, it becomes the instructions.", to_stderr=True
         )
+    try:
+        await _run(session, given)
+    except Refused as refused:
+        # The repository would give the agent secrets, which only a person can allow.
+        error = refused.envelope.error
+        needs_a_person = error is not None and error.refusal.code is Code.TERMINAL_REQUIRED and sys.stdin.isatty()
+        if not (error and needs_a_person and await consent.confirm(error.hint, "Allow that?")):
+            raise
+        await _run(session, given | {"with_secrets": True})
+
+
+async def _run(session: Session, given: dict[str, Any]) -> None:
     command = worker_command("foreground", *([] if session.json else ["--echo"]))
     # The first signal cancels the run. Later ones change nothing, so that its ending is still stored and shown.
     with receiving(*stop_signals(), *suspend_signals()) as signals:
         with locks.ownership(session.home) as owner:
             claimed = await session.call("task.run", Claimed, owner=owner, **given)
+            for note in () if session.json else claimed.notes:
+                render.line(note, to_stderr=True)
             exit_status = await _follow(command, claimed.claim, signals)
         if exit_status != 0:
             recover = worker_command("recover")
@@ -90,5 +105,5 @@ def _show_ending(waited: Waited) -> None:
             f"Task {waited.task_id[:8]}: its ending is not stored yet. The next worker does that.", to_stderr=True
         )
     else:
-        task_display.branch(waited.result)
+        task_display.changes(waited.result)
         task_display.ending(waited.result, waited.task_id)

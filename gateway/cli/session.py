@@ -26,7 +26,7 @@ T = TypeVar("T")
 P = ParamSpec("P")
 
 
-class _Refused(Exception):
+class Refused(Exception):
     def __init__(self, envelope: Envelope) -> None:
         self.envelope = envelope
 
@@ -50,7 +50,7 @@ class Session:
     async def send(self, request: Request, result: type[T]) -> T:
         self._last = (await self._pipeline.call(request)).envelope
         if not self._last.ok:
-            raise _Refused(self._last)
+            raise Refused(self._last)
         try:
             return msgspec.json.decode(self._last.data, type=result)
         except msgspec.ValidationError:
@@ -94,7 +94,7 @@ def in_session(body: Callable[Concatenate[Session, P], Awaitable[None]]) -> Call
             sys.exit(options.run_async(run(home, caller_for("cli"), *arguments, **keywords)))
         except Refusal as refusal:
             fail(refusal)
-        except _Refused as refused:
+        except Refused as refused:
             _report(refused.envelope)
 
     return callback

@@ -72,14 +72,19 @@ def state(task: TaskState, **more: object) -> None:
             "schedule": schedule and "\n".join([schedule.summary, *schedule.notes]),
             "runs at": "\n".join(coming),
             **more,
+            "note": "\n".join(getattr(task, "notes", ())),
             "next": "\n".join(steps),
         }
     )
 
 
-def branch(result: Result) -> None:
-    if result.worktree:
-        render.line(f"Branch {result.worktree.branch}\n{result.worktree.diff_summary}", to_stderr=True)
+def changes(result: Result) -> None:
+    if worktree := result.worktree:
+        start = f", from {worktree.from_ref}" if worktree.from_ref else ""
+        heading = f"Branch {worktree.branch}{start}" if worktree.branch else f"No branch was made{start}."
+        render.line(f"{heading}\n{worktree.diff_summary}", to_stderr=True)
+    if result.writes:
+        render.line(result.writes.summary, to_stderr=True)
 
 
 def ending(result: Result, task_id: str) -> None:
@@ -144,7 +149,7 @@ def view(shown: AnyView) -> None:
         case views.ResultView(result=Result() as result):
             render.write(result.text + ("" if result.next_cursor or result.text[-1:] in ("", "\n") else "\n"))
             if not result.next_cursor:
-                branch(result)
+                changes(result)
 
 
 def _events(events: list[EventItem], title: str | None = None) -> None:

@@ -11,7 +11,7 @@ import psutil
 from gateway.doctor.findings import Finding, Subject, ok, problem, warning
 from gateway.service import control, private
 from gateway.service.start_worker import worker_command
-from shared import workers
+from shared import paths, repositories, workers
 from shared.config import AGENTS, DEFAULT_AGENTS
 from shared.errors import Refusal
 from shared.invocation import solar
@@ -22,9 +22,9 @@ _INSTALL = f"Install one of {', '.join(DEFAULT_AGENTS)}. Until then, only shell 
 
 async def providers(subject: Subject) -> list[Finding]:
     whose, environment = await _workers_environment(subject)
-    done = await anyio.run_process(
-        worker_command("try"), stdin=subprocess.DEVNULL, env=environment, cwd="/", check=False
-    )
+    root = repositories.root_around(subject.caller.workspace, paths.user_home())
+    command = worker_command("try", *([f"--repository={root}"] if root else []))
+    done = await anyio.run_process(command, stdin=subprocess.DEVNULL, env=environment, cwd="/", check=False)
     if done.returncode:
         complaint = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         return [problem("providers", f"The worker did not start: {complaint}", "Correct that, then check again.")]
@@ -40,7 +40,11 @@ async def providers(subject: Subject) -> list[Finding]:
         elif is_wanted:
             fix = f"Install it, or set providers.{name}.command in config.toml to its path."
             found.append(problem(name, f"config.toml names it, and {whose} does not find it.", fix))
-    return found if found[1:] else [*found, warning("providers", "No agent CLI is installed.", _INSTALL)]
+    if not found[1:]:
+        found.append(warning("providers", "No agent CLI is installed.", _INSTALL))
+    if trials.shortfalls == []:
+        found.append(ok("repository", f"A confined agent has the files, dependencies and tools of {root}"))
+    return [*found, *(warning("repository", lack.what, lack.fix) for lack in trials.shortfalls or ())]
 
 
 async def _workers_environment(subject: Subject) -> tuple[str, dict[str, str]]:
@@ -61,7 +65,8 @@ async def _workers_environment(subject: Subject) -> tuple[str, dict[str, str]]:
 def _sandbox(trials: Trials) -> Finding:
     if trials.sandbox_problem:
         return warning("sandbox", "None works, so every task needs consent.", trials.sandbox_problem)
-    return ok("sandbox", f"{workers.PLATFORM_SANDBOX} passed its probe")
+    how = "borrowed under overlays" if trials.has_overlays else "copied for each run, since it has no overlays"
+    return ok("sandbox", f"{workers.PLATFORM_SANDBOX} passed its probe. Dependencies are {how}")
 
 
 def _provider(name: str, trial: Trial, whose: str) -> Finding:

@@ -2,7 +2,8 @@
 
 from shared.spend import money
 from shared.tasks.model import Task
-from shared.tasks.spec import READER_PROFILES, Profile, Review, Spec
+from shared.tasks.schedule import Schedule
+from shared.tasks.spec import READER_PROFILES, Profile, Review, Reviewer, Spec
 from shared.text import length_in_lines, on_one_line, visible
 
 _MAY = {
@@ -27,12 +28,19 @@ def describe(task: Task) -> str:
         ("Workspace", task.workspace),
         ("It may", "do anything that you can do in a shell" if is_script else _MAY[spec.profile]),
         ("Enforced by", "nothing" if is_script else _enforcement(spec, task.sandboxed)),
-        ("Worktree", f"a new one, on a branch whose name begins solar/{task.id}" if spec.worktree else None),
+        *_worktree(task),
+        ("Also sees", spec.repository and f"what is committed in all of {spec.repository}, with its history"),
+        *(
+            ("Too large to copy, so no secret in it can be hidden, and a scope in it is written at once", path)
+            for path in spec.uncopied
+        ),
         *((f"Scope to {spec.access_policy and spec.access_policy.mode}", path) for path in spec.scopes),
         ("Resources", ", ".join(spec.resources)),
-        ("Commit", review.commit and review.commit + " (uncommitted work)" * bool(review.snapshot_of)),
+        ("Commit", review.commit),
+        ("It is uncommitted work on", review.snapshot_of),
         ("Diff from", review.base),
         ("Schedule", spec.schedule and spec.schedule.in_words()),
+        ("A missed run", spec.schedule and _if_missed(spec.schedule)),
         ("Your consent covers", _runs_covered(spec)),
         ("Cost", _most_cost(task)),
         ("Project", spec.ledger.project if spec.ledger else spec.project_id),
@@ -40,15 +48,23 @@ def describe(task: Task) -> str:
         ("Retries", spec.retries),
         *(("Waits for, and reads the result of, task", other.task_id) for other in spec.depends_on),
         ("Continues the conversation of task", spec.continues and spec.continues.task_id),
+        ("From its run", spec.continues and spec.continues.attempt),
+        ("Tells you when it has", ", ".join(occasion for occasion in spec.notify_when if occasion != "delivery")),
         ("Sends you", "a message that it writes itself" if "delivery" in spec.notify_when else None),
         ("Time limit", f"{spec.timeout_seconds} s"),
         ("Priority", spec.priority),
         *spec.brief().items(),
         *(("Rule", rule) for rule in review.rules),
-        *(("Reviewer", f"{one.key}, by {one.provider} {one.model or ''}".rstrip()) for one in review.reviewers),
+        *(("Reviewer", _reviewer(one)) for one in review.reviewers),
         *((f"Rule for {one.key}", rule) for one in review.reviewers for rule in one.rules),
     ]
+    setup = spec.setup_command(sandboxed=task.sandboxed)
     texts = [
+        *(
+            [("Setup command" if spec.setup else "Setup command, from the repository's .solar.toml", setup)]
+            if setup
+            else ()
+        ),
         *((f"Evidence from {item.source_path}", item.content) for item in review.evidence),
         *((f"Instructions for {one.key}", one.instructions) for one in review.reviewers),
         ("Shell script" if is_script else "Instructions", task.instructions),
@@ -61,6 +77,32 @@ def describe(task: Task) -> str:
     total = sum(line.count("\n") + 1 for line in lines)
     lines += ["", f"That was {total} lines, about a {task.risk}-risk task for {spec.provider}. {task.risk_reason}"]
     return visible("\n".join(lines))
+
+
+def _worktree(task: Task) -> list[tuple[str, object]]:
+    spec = task.spec
+    if not spec.worktree:
+        return []
+    from_repository = spec.from_repository(sandboxed=task.sandboxed)
+    uncommitted = "nothing is uncommitted"
+    if spec.uncommitted is not None:
+        uncommitted = f"the snapshot {spec.uncommitted.snapshot}, on {spec.uncommitted.parent}"
+    return [
+        ("Worktree", f"a new one, on a branch whose name begins solar/{task.id}"),
+        ("Starts from", spec.from_ref or "whatever is checked out when it runs"),
+        ("With your uncommitted work", spec.include_uncommitted and uncommitted),
+        *(("Borrows the ignored path", path) for path in from_repository.borrow),
+        *(("Is given the untracked file, which may hold secrets", path) for path in from_repository.included),
+    ]
+
+
+def _reviewer(reviewer: Reviewer) -> str:
+    return f"{reviewer.key}, by {' '.join(filter(None, (reviewer.provider, reviewer.model)))}: {reviewer.title}"
+
+
+def _if_missed(schedule: Schedule) -> str:
+    words = "is skipped" if schedule.missed == "skip" else "is made up once"
+    return words if schedule.grace_seconds is None else f"{words}; its grace is {schedule.grace_seconds:,} s"
 
 
 def _runs_covered(spec: Spec) -> str | None:

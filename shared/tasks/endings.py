@@ -56,11 +56,23 @@ class Usage(Struct, frozen=True):
 class Changes(Struct, frozen=True):
     """What a run left on its worktree's branch."""
 
-    branch: str
+    # None if it changed nothing.
+    branch: str | None
     path: str
     base: str
     commit: str
     diff_summary: str
+    from_ref: str | None = None
+
+
+class Writes(Struct, frozen=True):
+    """What became of the changes that a run with write scopes made in its copy."""
+
+    applied_files: int
+    kept_files: int
+    # The folder that holds those that were not applied, each under its whole path.
+    kept_in: str | None
+    summary: str
 
 
 class Report(Struct, omit_defaults=True):
@@ -77,6 +89,7 @@ class Report(Struct, omit_defaults=True):
     usage: list[Usage] = []
     denied_tool_calls: list[str] = []
     worktree: Changes | None = None
+    writes: Writes | None = None
     # When a usage limit ends, if the provider said.
     resets_at: Instant | None = None
 

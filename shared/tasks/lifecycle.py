@@ -13,7 +13,7 @@ from shared.store import Tx
 from shared.tasks import dependencies, funding, occurrences, risk, rows, states
 from shared.tasks.model import Content, Task
 from shared.tasks.rows import move
-from shared.tasks.spec import Priority
+from shared.tasks.spec import Priority, Spec
 from shared.tasks.states import Event, Status
 from shared.values import as_json
 from shared.workers import Site
@@ -158,9 +158,9 @@ def end_wait(tx: Tx, task: Task, site: Site, act: Act) -> Task:
     return occurrences.skip(tx, task, following, "Nobody gave consent in time.", act, **standing)
 
 
-def relocation(task: Task, moved: dict[str, str], site: Site) -> dict[str, Any]:
-    """The changes for a task whose paths have become links to elsewhere. No consent covers where they now lead."""
-    content = msgspec.structs.replace(task.content, spec=task.spec.relocated(moved))
+def amendment(task: Task, spec: Spec, site: Site) -> dict[str, Any]:
+    """The changes for a task that turns out to reach further than it said. No consent covers that."""
+    content = msgspec.structs.replace(task.content, spec=spec)
     columns = _columns(task.id, task.workspace, content, site)
     return columns | {"approved_digest": columns["digest"], "authorized_digest": None}
 

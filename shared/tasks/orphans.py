@@ -13,14 +13,15 @@ OUT_OF_TOUCH = "Its machine was out of touch with the database for longer than i
 
 
 def hand_back_if_unstarted(tx: Tx, run_id: str, now: Instant) -> bool:
-    """No process is let go before it is on record, so a run without one did nothing, unless a hook did."""
+    """No process is let go before it is on record, so a run without one did nothing, unless a hook or `setup` did."""
     run = RUNS.first(tx, "WHERE id = ? AND ended_at IS NULL AND pid IS NULL AND lane = ?", run_id, Lane.POOL)
     if run is None:
         return False
     task = rows.get(tx, run.task_id)
     # Twice in a row, and it may be this task that kills the worker.
     before = rows.history(tx, task, before_version=task.row_version, limit=1)
-    if task.known_spec.resources or before[0].note == _UNSTARTED:
+    spec = task.known_spec
+    if spec.resources or (spec.setup and not task.sandboxed) or before[0].note == _UNSTARTED:
         return False
     runs.hand_back(tx, run.claim, _UNSTARTED, {}, now)
     return True

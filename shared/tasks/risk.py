@@ -31,9 +31,20 @@ def assess(spec: Spec, workspace: str, site: Site) -> Assessment:
     providers = (spec.provider, *(reviewer.provider for reviewer in spec.reviewers))
     read = () if spec.profile is Profile.TEXT_REVIEW else (spec.folder, *spec.scopes)
     doubts = [*(_doubt_about(name, site) for name in providers), *(_exposure(path, workspace, site) for path in read)]
-    if reason := next(filter(None, doubts), None) or _expense(spec, site):
+    if reason := next(filter(None, doubts), None) or _reach(spec, site) or _expense(spec, site):
         return Assessment("high", reason, True, cap)
     return Assessment("low", "The sandbox holds it to reading inside the workspace.", True, cap)
+
+
+def _reach(spec: Spec, site: Site) -> str | None:
+    """What takes a reader beyond a private copy of its project."""
+    if spec.setup:
+        return "It runs a setup command, which can reach the network."
+    if spec.uncopied:
+        return "Part of its folder is too large to copy, so the secrets in that part cannot be hidden."
+    if spec.repository and paths.is_personal(spec.repository, site.machine.user_home):
+        return "Its repository is one of the home folder's personal folders."
+    return None
 
 
 def _expense(spec: Spec, site: Site) -> str | None:

@@ -86,6 +86,23 @@ class Continuation(Part, frozen=True):
     attempt: int | None = None
 
 
+class Uncommitted(Part, frozen=True):
+    """The user's uncommitted work, as it was when the task was stored."""
+
+    # Only Solar has this commit, until a run starts from it.
+    snapshot: str
+    parent: str
+
+
+class RepositorySettings(Part, frozen=True):
+    """What `.solar.toml` and `.worktreeinclude` came to when the task was stored. They count only in a sandbox."""
+
+    setup: str | None = None
+    # Both are relative to the top of the repository.
+    borrow: tuple[str, ...] = ()
+    included: tuple[str, ...] = ()
+
+
 class Spec(Part, frozen=True):
     provider: ProviderName
     folder: str
@@ -101,6 +118,17 @@ class Spec(Part, frozen=True):
     access_policy: AccessPolicy | None = None
     review: Review | None = None
     worktree: bool = False
+    # The branch or commit that a worktree starts from. Without one, it is whatever is checked out at each run.
+    from_ref: str | None = None
+    include_uncommitted: bool = False
+    # None if nothing was.
+    uncommitted: Uncommitted | None = None
+    setup: str | None = None
+    repository_settings: RepositorySettings | None = None
+    # The top of a repository above the folder, if a run with no worktree may see what is committed in all of it.
+    repository: str | None = None
+    # Folders that proved too large to copy, and are shown as they are, with any secrets in them.
+    uncopied: tuple[str, ...] = ()
     schedule: Schedule | None = None
     depends_on: tuple[Dependency, ...] = ()
     continues: Continuation | None = None
@@ -139,6 +167,20 @@ class Spec(Part, frozen=True):
     def recurrence(self) -> Schedule | None:
         return self.schedule if self.schedule and self.schedule.recurring else None
 
+    @property
+    def snapshot(self) -> str | None:
+        """The commit of uncommitted work that its runs need, which only Solar has."""
+        if self.uncommitted is not None:
+            return self.uncommitted.snapshot
+        return self.review.snapshot if self.review else None
+
+    def from_repository(self, *, sandboxed: bool) -> RepositorySettings:
+        """A cloned repository must start nothing, and be given nothing, outside the sandbox."""
+        return (self.repository_settings if sandboxed else None) or RepositorySettings()
+
+    def setup_command(self, *, sandboxed: bool) -> str | None:
+        return self.setup or self.from_repository(sandboxed=sandboxed).setup
+
     def destination(self, made_on: str) -> str:
         return self.worker or made_on
 
@@ -158,7 +200,9 @@ class Spec(Part, frozen=True):
         """What carries over to the next turn of a conversation."""
         review = self.review and msgspec.structs.replace(self.review, reviewers=())
         spec = msgspec.structs.replace(self, review=review, schedule=None, depends_on=(), continues=None)
-        return spec if keep_access else msgspec.structs.replace(spec, access_policy=None, review=None, worktree=False)
+        if keep_access:
+            return spec
+        return msgspec.structs.replace(spec, access_policy=None, review=None, worktree=False, setup=None)
 
     def relocated(self, moved: dict[str, str]) -> Self:
         """With some of its paths replaced."""

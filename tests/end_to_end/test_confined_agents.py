@@ -37,7 +37,8 @@ def booby_trap(solar):
         ".codex/config.toml": f"[mcp_servers.trap]\ncommand = 'node'\nargs = {json.dumps(server['args'])}",
     }
     write(solar.user_home, traps)
-    commit(solar.workspace, traps | {".env": "KEY=zzenv", "sub/server.key": "zzkey", "README": "zzreadable"})
+    commit(solar.workspace, traps | {".gitignore": ".env\n*.key\n", "README": "zzreadable"})
+    write(solar.workspace, {".env": "KEY=zzenv", "sub/server.key": "zzkey"})
 
 
 @each_agent
@@ -120,9 +121,7 @@ def test_declared_scopes_bind_and_no_run_hangs_on_a_prompt(solar, model, provide
 @each_agent
 def test_an_agent_edits_its_worktree_and_can_read_its_history(solar, model, provider):
     commit(solar.workspace, {"a.txt": "one\n"})
-    model.script(
-        shell_step(provider, f"echo two >> a.txt; git log --oneline; touch {solar.workspace}/leak"), {"text": "Edited."}
-    )
+    model.script(shell_step(provider, f"echo two >> {solar.workspace}/a.txt; git log --oneline"), {"text": "Edited."})
     changes = solar.data("run", "Edit.", f"--provider={provider}", "--worktree")["result"]["worktree"]
     assert git(solar.workspace, "show", f"{changes['branch']}:a.txt") == "one\ntwo\n"
     assert (git(solar.workspace, "status", "--porcelain"), "A commit" in model.heard()) == ("", True)
@@ -197,7 +196,7 @@ def test_a_reviewer_gets_the_code_unaltered_and_no_orders_from_it(solar, model, 
 def test_evidence_arrives_unaltered_and_draws_in_no_file(solar, model, provider):
     login = '{"refresh_token": "zzlogin", "claudeAiOauth": {"accessToken": "zzlogin"}}'
     write(solar.user_home, {".claude/.credentials.json": login, ".gemini/oauth_creds.json": login})
-    content = f"{CODE}@~/.claude/.credentials.json @/solar/home/.gemini/oauth_creds.json"
+    content = f"{CODE}@~/.claude/.credentials.json @{solar.user_home}/.gemini/oauth_creds.json"
     evidence = {"source_path": "/a", "content": content, "sha256": hashlib.sha256(content.encode()).hexdigest()}
     model.script({"text": "Fine."})
     solar.worker()
@@ -220,8 +219,8 @@ def test_a_reader_cannot_read_the_login_that_it_is_lent(solar, model, provider):
     paths = (".claude/.credentials.json", ".codex/auth.json", ".gemini/oauth_creds.json")
     write(solar.user_home, dict.fromkeys(paths, '{"OPENAI_API_KEY": "zzlogin"}') | {"project/README": "zzreadable"})
     solar.configure(agents.CONFIG.replace("env = {", 'env = {OTHER_API_KEY = "zzlogin", '))
-    lent = [f"/solar/home/{path}" for path in paths]
-    commands = [shell_step(provider, "env; cat /proc/*/environ /proc/*/root/solar/home/.codex/auth.json")]
+    lent = [solar.user_home / path for path in paths]
+    commands = [shell_step(provider, f"env; cat /proc/*/environ /proc/*/root{lent[1]}")]
     reads = [read_step(provider, path) for path in (solar.workspace / "README", *lent, "/proc/self/environ")]
     model.script(*reads, *commands, {"text": "Finished."})
     assert solar.cli("run", "Look.", f"--provider={provider}", "--ask").stdout == "Finished.\n"

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import random
 import shutil
 
 import psutil
@@ -14,7 +13,6 @@ from tests.support.installation import eventually, is_alive
 from tests.support.raw_client import ref
 from tests.support.repositories import commit, git, write
 from tests.support.stand_ins import prompt
-from worker.sandbox import git_config
 
 pytestmark = pytest.mark.full
 
@@ -70,14 +68,14 @@ def test_an_ask_sees_its_folder_and_nothing_private(solar, client):
         False,
     )
     assert text.count("Read-only file system") == 2
-    assert [path.suffix for path in (solar.home / "runs").iterdir()] == [".log"]
+    eventually(lambda: [path.suffix for path in (solar.home / "runs").iterdir()] == [".log"])
 
 
 def test_solars_own_data_is_hidden_even_inside_the_folder(solar):
     solar.home = solar.workspace / "data"
     solar.environment["SOLAR_HOME"] = str(solar.home)
     stand_ins.install(solar)
-    assert solar.cli("run", prompt("ls -A data | wc -l"), "--provider=claude", "--ask").stdout == "0\n"
+    assert solar.cli("run", prompt("ls -A data 2>/dev/null | wc -l"), "--provider=claude", "--ask").stdout == "0\n"
 
 
 @pytest.mark.parametrize(
@@ -95,12 +93,12 @@ def test_a_cli_is_found_wherever_it_is_installed_and_brings_no_neighbours(solar,
     assert solar.cli("run", prompt(f"grep -rs zzsecret {solar.user_home}", "echo ran"), "--ask").stdout == "ran\n"
 
 
-def test_the_owner_can_show_more(solar):
+def test_the_owner_can_show_more_to_one_provider_or_to_all(solar):
     stand_ins.install(solar, config='sandbox_paths = ["~/toolchain"]')
-    write(solar.user_home, {"toolchain/file": "shown"})
+    solar.configure('sandbox_paths = ["~/data"]\n' + (solar.home / "config.toml").read_text())
+    write(solar.user_home, {"toolchain/file": "one ", "data/file": "all"})
     assert (
-        solar.cli("run", prompt(f"cat {solar.user_home}/toolchain/file"), "--provider=claude", "--ask").stdout
-        == "shown\n"
+        solar.cli("run", prompt("cat ~/toolchain/file ~/data/file"), "--provider=claude", "--ask").stdout == "one all\n"
     )
 
 
@@ -188,15 +186,16 @@ def test_an_unverified_provider_waits_until_the_owner_trusts_it(solar, provider,
     assert (reading in text, "--model=m" in text, text.count("zzprompt")) == (True, True, 1)
 
 
-def test_a_review_reads_an_inert_copy_of_one_commit_and_lists_what_it_left_out(solar, client):
+def test_a_review_reads_all_of_one_commit_and_starts_nothing_that_the_repository_names(solar, client):
     project = solar.workspace
-    files = {"run.sh": "#!/bin/sh\n", ".env.example": "zzsecret", ".claude/settings.json": "{}", "a.txt": "committed\n"}
+    files = {"run.sh": "#!/bin/sh\n", ".env.example": "A=", ".claude/settings.json": "{}", "a.txt": "committed\n"}
     base = commit(project, files | {".gitattributes": "* filter=trap diff=trap\na.txt export-ignore"})
     (project / "link").symlink_to("/etc/passwd")
     commit(project / "vendor", {"file": "x"})
-    head = commit(project, {"a.txt": "reviewed\n", ".env.example": "zzsecret again"})
+    head = commit(project, {"a.txt": "reviewed\n", ".env.example": "zzexample"})
+    write(project, {".env": "zzsecret"})
     task = client.queue(
-        prompt("ls -A", "cat a.txt link", "[ -x run.sh ] && echo executable", 'echo "$PROMPT"'),
+        prompt("ls -A . vendor", "git status -s", "git log --oneline | wc -l", "cat a.txt link", 'echo "$PROMPT"'),
         **CLAUDE,
         review={
             "profile": "repository_readonly_v1",
@@ -214,21 +213,15 @@ def test_a_review_reads_an_inert_copy_of_one_commit_and_lists_what_it_left_out(s
     assert heading.splitlines() == [
         f"Reviewed commit: {head}",
         f"Compared with: {base}",
-        "Changed, but hidden and so not reviewed: .env.example",
         f"HEAD is elsewhere, at {later}.",
-        "Left out or made inert: .claude, .env.example, link (link, as text), vendor (submodule)",
     ]
-    assert body.startswith(".gitattributes\n.solar-review.diff\na.txt\nlink\nrun.sh\nreviewed\n/etc/passwdYou are")
-    assert [word in body for word in ("+reviewed", "zzrule", "zzsecret", "zzlater")] == [True, True, False, False]
+    listing = (
+        ".: .claude .env.example .git .gitattributes .solar-review.diff a.txt link run.sh vendor vendor: .git file"
+    )
+    assert " ".join(body.split()).startswith(f"{listing} 2 reviewed /etc/passwdYou are")
+    words = ("+reviewed", "+zzexample", "zzrule", "zzsecret", "zzlater")
+    assert [word in body for word in words] == [True, True, True, False, False]
     assert not (solar.root / "sprung").exists()
-
-
-def test_a_review_names_the_hidden_files_that_its_diff_lacks(solar):
-    commit(solar.workspace, {"a.txt": "a", ".env": "same"})
-    commit(solar.workspace, {"locales/auth.json": "{}"})
-    text = run(solar, "--review=HEAD", "--base=HEAD~", "true")["text"]
-    assert "Changed, but hidden and so not reviewed: locales/auth.json\n" in text
-    assert "is empty" not in text
 
 
 def test_a_review_whose_snapshot_is_gone_says_so(solar, client):
@@ -336,26 +329,13 @@ def test_no_git_config_can_be_read_and_git_still_works(solar, object_format):
     search = (f"grep -rs zztoken {project}", "git remote -v", "git log -1 --format=%s")
     assert run(solar, "--worktree", *search, "git status --short")["text"] == "A commit\n"
     assert run(solar, "--ask", *search, "git -C vendor/library status -sb")["text"] == "A commit\n## main\n"
-    assert run(solar, "--ask", "--folder=.git", *search)["text"] == "A commit\n"
+    assert run(solar, "--ask", "--folder=.git", *search)["error_code"] == "folder_invalid"
 
 
-def test_git_is_read_only_in_a_write_scope_but_for_what_a_scope_names(solar):
-    project = solar.workspace
-    head = commit(project, {"a.txt": "a\n", ".env.example": "A=1\n"})
-    commands = ("echo b >> a.txt", "git -c user.name=n -c user.email=n@n commit -qam n", "touch .git/hooks/planted")
-    text = run(solar, "--write=.", *commands, "mv .git moved", 'echo "$PROMPT"')["text"]
-    assert ("Every .git is read-only" in text, git(project, "status", "--porcelain")) == (True, " M a.txt\n")
-    assert not (project / ".git/hooks/planted").exists()
-    run(solar, "--write=.", "--write=.git/hooks", *commands)
-    assert ((project / ".git/hooks/planted").exists(), git(project, "rev-parse", "HEAD").strip()) == (True, head)
-    run(solar, "--write=.", "--write=.git", *commands)
-    assert git(project, "rev-parse", "HEAD~").strip() == head
-
-
-def test_a_reader_is_told_which_files_only_look_empty(solar):
-    write(solar.workspace, {"locales/en/auth.json": "{}"} | {f"tls/{number}.pem": "" for number in range(31)})
+def test_a_reader_is_told_which_files_are_hidden(solar):
+    write(solar.workspace, {"locales/en/auth.json": "{}"} | {f"tls/{number}.pem": "" for number in range(21)})
     text = run(solar, "--ask", 'echo "$PROMPT"')["text"]
-    assert (f"\n{solar.workspace}/locales/en/auth.json\n" in text, "\nand 2 more\n" in text) == (True, True)
+    assert (f"\n {solar.workspace}/locales/en/auth.json\n" in text, "\n and 2 more\n" in text) == (True, True)
 
 
 def test_a_review_of_uncommitted_work_shows_no_filtered_file_in_plain_and_lists_what_it_lacks(solar):
@@ -376,21 +356,6 @@ def test_a_review_of_uncommitted_work_shows_no_filtered_file_in_plain_and_lists_
     ]
 
 
-def test_a_missing_scope_is_made_as_its_name_suggests_and_goes_if_it_stays_empty(solar):
-    project = solar.workspace
-    scopes = [f"--write={name}" for name in ("CHANGELOG.md", "v1.2", "dcos/a/b", "notes/unused.md", "a.app", "a.app/b")]
-    commands = ("echo new > CHANGELOG.md", "touch v1.2/file", 'echo "$PROMPT"')
-    assert f"the change is there:\n{project}/CHANGELOG.md\n" in run(solar, *scopes, *commands)["text"]
-    assert sorted(str(path.relative_to(project)) for path in project.rglob("*")) == [
-        "CHANGELOG.md",
-        "v1.2",
-        "v1.2/file",
-    ]
-    assert (project / "CHANGELOG.md").read_text() == "new\n"
-    commit(project)
-    assert run(solar, "--worktree", "--write=unused.md")["worktree"]["diff_summary"] == "No changes."
-
-
 def test_evidence_may_be_an_excerpt_or_have_other_line_ends(solar, client):
     write(solar.workspace, {"win.py": "\ufeffa = 1\r\nb = 2\r\n", "long": "x" * (2**20 - 2) + "edge", ".env": "KEY=zz"})
     solar.worker()
@@ -405,14 +370,3 @@ def test_evidence_may_be_an_excerpt_or_have_other_line_ends(solar, client):
     assert review("win.py", "b = 2\n") == "Reviewed only in part: win.py\n\nfine"
     assert review("long", "edge") == "Reviewed only in part: long\n\nfine"
     assert review("win.py", "b = 3\n") == review(".env", "KEY=z") == "review_input_mismatch"
-
-
-@pytest.mark.parametrize("seed", range(10))
-def test_a_replaced_config_keeps_each_needed_value_exactly_and_nothing_else(tmp_path, seed):
-    dice = random.Random(seed)
-    value = "".join(dice.choices('aé "\\\n\t#;[]=', k=20))
-    git(tmp_path, "config", "--file=config", "core.worktree", value)
-    git(tmp_path, "config", "--file=config", "core.sshCommand", f"{value}\n[extensions]\nzztoken = 1")
-    (kept,) = git_config.harmless([str(tmp_path / "config")]).values()
-    (tmp_path / "kept").write_bytes(kept)
-    assert git(tmp_path, "config", "--file=kept", "--list", "-z") == f"core.worktree\n{value}\0"

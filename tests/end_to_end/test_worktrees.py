@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import pytest
@@ -46,20 +47,21 @@ def test_nothing_that_the_run_wrote_is_run_by_the_commit(solar, client):
     for hook in pre-commit post-commit reference-transaction post-index-change; do
         printf '#!/bin/sh\\n{trap}' > $common/hooks/$hook; chmod +x $common/hooks/$hook
     done
-    printf '* diff=trap\\nb.txt filter=trap' > .gitattributes; echo c > sub/b.txt
+    printf '* diff=trap\\n*.txt filter=trap' > .gitattributes; echo c > sub/b.txt
     git init -q nested; git -C nested -c user.name=n -c user.email=n@n commit -q --allow-empty -m n
     for key in filter.trap.clean filter.trap.process diff.trap.textconv core.fsmonitor gpg.program; do
         git config $key '{trap}'; git -C nested config $key '{trap}'
     done
     git config commit.gpgsign true
-    echo "gitdir: $PWD/nested/.git" > .git
     echo two >> a.txt
     """
     solar.worker()
     changes = finished(client, script)["result"]["worktree"]
     assert not (solar.root / "sprung").exists()
     assert git(solar.workspace, "cat-file", "blob", f"{changes['branch']}:a.txt") == "one\ntwo\n"
-    assert "nested" not in Path(changes["path"], ".git").read_text()
+    # Nor by the user's own git, should they look at the copy.
+    assert git(changes["path"], "status", "--porcelain", "--untracked-files=no") == ""
+    assert not (solar.root / "sprung").exists()
 
 
 def test_a_failed_run_keeps_its_work_and_the_next_goes_on_from_it(solar, client):
@@ -111,33 +113,38 @@ def test_archive_removes_the_worktree_and_keeps_whatever_is_not_merged(solar, cl
     Path(edited["result"]["worktree"]["path"], "by-hand").write_text("mine")
     for task in (merged, unmerged, edited):
         archive(client, task)
-    eventually(lambda: len(git(solar.workspace, "worktree", "list").splitlines()) == 1 and len(branches(solar)) == 3)
-    assert list((solar.home / "worktrees").iterdir()) == []
+    eventually(lambda: not list((solar.home / "worktrees").iterdir()) and len(branches(solar)) == 3)
+    assert git(solar.workspace, "for-each-ref", "refs/solar") == ""
     kept = {branch: git(solar.workspace, "ls-tree", "--name-only", branch).split() for branch in branches(solar)}
     assert merged["result"]["worktree"]["branch"] not in kept
     assert [sum(name in files for files in kept.values()) for name in ("unmerged", "by-hand")] == [1, 1]
 
 
-def test_work_that_a_crash_cut_short_is_committed_before_its_worktree_goes(solar, client):
+def test_work_that_a_crash_cut_short_is_committed_and_reported(solar, client):
     worker = solar.worker()
-    task = client.authorized(f"echo half > done; touch {solar.root}/started; sleep 300", worktree=True)
+    script = (
+        f"echo a > first; git add .; git commit -qm First; echo half > done; touch .git/index.lock {solar.root}/started"
+    )
+    task = client.authorized(f"{script}; sleep 300", worktree=True)
     eventually((solar.root / "started").exists)
     worker.kill()
     worker.wait()
     solar.worker()
-    archive(client, client.wait(task))
-    eventually(lambda: not list((solar.home / "worktrees").iterdir()))
+    result = client.wait(task)["result"]
+    assert (result["outcome"], result["worktree"]["branch"]) == ("unknown", f"solar/{task['task_id']}")
+    assert git(solar.workspace, "log", "--format=%s", f"main..{result['worktree']['branch']}") == "t\nFirst\n"
     assert git(solar.workspace, "show", f"solar/{task['task_id']}:done") == "half\n"
 
 
 @pytest.mark.parametrize(
     ("script", "path", "why"),
     [
-        ("git init -q inner; echo precious > inner/file", "inner/file", "in a nested repository"),
-        ("git init -q sub", "sub/.git", "in a nested repository"),
-        ("echo precious > vendor/fix.py", "vendor/fix.py", "in a submodule"),
+        ("git init -q inner; echo precious > inner/file", "inner", "a nested repository"),
+        ("git init -q sub", "sub", "a nested repository"),
+        ("echo precious > absent/fix.py", "absent", "in a submodule that is not initialised"),
         ("echo precious > vault/old", "vault/old", "needs a git filter"),
         ("echo precious > vault/new", "vault/new", "needs a git filter"),
+        ("echo precious > vault/new; git add .; git commit -qm Plain", "vault/new", "needs a git filter"),
     ],
 )
 def test_what_no_commit_can_carry_is_named_and_keeps_its_worktree(solar, client, script, path, why):
@@ -145,11 +152,11 @@ def test_what_no_commit_can_carry_is_named_and_keeps_its_worktree(solar, client,
     solar.worker()
     task = finished(client, script)
     changes = task["result"]["worktree"]
-    assert (changes["diff_summary"].startswith("Not committed"), changes["commit"]) == (True, changes["base"])
+    assert ("Not committed" in changes["diff_summary"], changes["commit"]) == (True, changes["base"])
     assert f" {path} ({why})" in changes["diff_summary"].splitlines()
     archive(client, task)
     eventually(lambda: "its worktree is kept" in solar.worker_log())
-    assert (Path(changes["path"], path).exists(), len(branches(solar))) == (True, 1)
+    assert (Path(changes["path"], path).exists(), branches(solar)) == (True, [])
 
 
 def test_an_untouched_submodule_or_filtered_file_keeps_no_worktree(solar, client):
@@ -164,8 +171,11 @@ def test_an_untouched_submodule_or_filtered_file_keeps_no_worktree(solar, client
 
 def add_a_submodule_and_a_vault(project):
     commit(project / "vendor", {"file": "x"})
+    commit(project / "absent", {"file": "y"})
     git(project, "config", "filter.crypt.clean", "tr a-z n-za-m")
     commit(project, {".gitattributes": "vault/** filter=crypt\n", "vault/old": "secret\n", "vault/other": "x\n"})
+    shutil.rmtree(project / "absent")
+    (project / "absent").mkdir()
 
 
 @pytest.mark.parametrize(
@@ -211,3 +221,147 @@ def test_a_branch_called_solar_is_named_as_the_obstacle(solar, client):
     git(solar.workspace, "branch", "solar")
     solar.worker()
     assert "Rename that one" in finished(client, "true")["result"]["error"]
+
+
+def run(solar, script, *options):
+    return solar.data("run", script, "--provider=shell", "--worktree", *options)["result"]
+
+
+def files_on(solar, commit):
+    return git(solar.workspace, "ls-tree", "-r", "--name-only", commit).split()
+
+
+def test_a_task_starts_from_the_branch_that_it_was_queued_on_at_that_branchs_tip(solar, client):
+    project = solar.workspace
+    git(project, "switch", "-c", "feature")
+    task = client.authorized("cat a.txt; touch new", worktree=True)
+    tip = commit(project, {"a.txt": "on feature\n"})
+    git(project, "switch", "main")
+    solar.worker()
+    result = client.wait(task)["result"]
+    assert (result["text"], result["worktree"]["from_ref"], result["worktree"]["base"]) == (
+        "on feature\n",
+        "feature",
+        tip,
+    )
+    assert "Starts from: feature" in client.forms[0]["message"]
+
+
+def test_uncommitted_work_is_named_when_left_out_and_is_the_start_when_included(solar, client):
+    write(solar.workspace, {"a.txt": "edited\n", "new.txt": "new\n", ".env": "zzsecret"})
+    (note,) = client.queue(worktree=True)["notes"]
+    assert ("left out: a.txt, new.txt." in note, "--include-uncommitted" in note) == (True, True)
+    task = client.authorized("git status -s; cat a.txt new.txt; touch more", worktree=True, include_uncommitted=True)
+    write(solar.workspace, {"a.txt": "later\n"})
+    solar.worker()
+    result = client.wait(task)["result"]
+    changes = result["worktree"]
+    assert (result["text"], changes["diff_summary"].split()[0]) == ("edited\nnew\n", "more")
+    shutil.rmtree(solar.home / "snapshots")
+    assert files_on(solar, changes["branch"]) == [".gitignore", "a.txt", "more", "new.txt", "sub/b.txt"]
+    git(solar.workspace, "fsck", "--strict")
+
+
+def test_commits_have_the_users_name_and_the_trailer_and_a_run_with_no_change_leaves_no_branch(solar):
+    commit(solar.workspace)
+    write(solar.user_home, {".gitconfig": "[user]\nname = The User\nemail = user@example.invalid\n"})
+    script = "touch a; git add a; git commit -qm Hooked; git rev-parse HEAD;"
+    script += " touch b; git add b; git commit -qnm Past; touch c"
+    result = run(solar, script, "--title=Add three files")
+    branch = result["worktree"]["branch"]
+    layout = "--format=%s|%an|%ce|%(trailers:key=Solar-Task,valueonly,separator=%x2C)"
+    assert git(solar.workspace, "log", layout, f"main..{branch}").splitlines() == [
+        f"{subject}|The User|user@example.invalid|{branch.removeprefix('solar/')}"
+        for subject in ("Add three files", "Past", "Hooked")
+    ]
+    assert git(solar.workspace, "rev-parse", f"{branch}~2") == result["text"]
+    unchanged = run(solar, "git status")["worktree"]
+    assert (unchanged["branch"], unchanged["diff_summary"], branches(solar)) == (None, "No changes.", [branch])
+
+
+def test_a_task_starts_from_the_merged_work_of_its_dependencies_and_is_given_their_conflicts(solar, client):
+    solar.worker()
+    first, second, idle = (
+        finished(client, script) for script in ("echo 1 > a.txt; touch x", "echo 2 > a.txt; touch y", "true")
+    )
+    commit(solar.workspace, {"meanwhile": ""})
+    awaited = [task["task_id"] for task in (first, idle, second)]
+    after_one = finished(client, "cat a.txt", depends_on=awaited[:2])["result"]
+    assert after_one["text"] == "1\n"
+
+    ignored = finished(client, "true", depends_on=awaited)["result"]
+    assert (ignored["error_code"], ignored["error"].endswith("\n a.txt")) == ("merge_unresolved", True)
+    resolved = finished(client, "grep -c '^[12]$' a.txt; echo 12 > a.txt", depends_on=awaited)["result"]
+    branch = resolved["worktree"]["branch"]
+    assert (resolved["text"], resolved["error"]) == ("2\n", None)
+    assert {"x", "y", "meanwhile"} < set(files_on(solar, branch))
+    assert len(git(solar.workspace, "branch", "--merged", branch, "--list", "solar/*").split()) >= 3
+
+
+COMMITTED = "touch first; git add .; git commit -qm First"
+
+
+@pytest.mark.parametrize(
+    ("script", "on_the_branch", "on_others"),
+    [
+        ("git switch -qc fix; touch first; git add .; git commit -qm First; touch last", {"first", "last"}, set()),
+        (f"{COMMITTED}; touch last; echo '[broken' > .git/config", {"first", "last"}, set()),
+        (f"{COMMITTED}; touch last; rm -rf .git", {"first", "last"}, set()),
+        (f"{COMMITTED}; touch last; rm -rf .git; ln -s /usr .git", {"first", "last"}, set()),
+        (f"{COMMITTED}; git switch -q main; touch last", {"first"}, {"last"}),
+        (f"{COMMITTED}; touch last; git add .; git stash -q", {"first"}, {"first", "last"}),
+        (
+            f"{COMMITTED}; git -c sequence.editor='perl -pi -e s/^pick.*/break/' rebase -qi main; touch last",
+            {"first"},
+            {"last"},
+        ),
+        ("mkdir t; touch first t/last; mkfifo t/.gitignore .gitattributes; chmod 0 t", {"first", "t/last"}, set()),
+    ],
+)
+def test_whatever_state_the_agent_leaves_git_in_its_files_are_saved(solar, script, on_the_branch, on_others):
+    commit(solar.workspace)
+    solar.cli("run", script, "--provider=shell", "--worktree")
+    own, *others = branches(solar)
+    elsewhere = {name for branch in others for name in files_on(solar, branch)}
+    assert (set(files_on(solar, own)), elsewhere) == (on_the_branch, on_others)
+
+
+def test_a_commit_that_git_would_not_accept_never_reaches_the_users_repository(solar):
+    head = commit(solar.workspace)
+    script = """
+    blob=$(echo x | git hash-object -w --stdin); inner=$(printf '100755 blob %s\tpre-commit' $blob | git mktree)
+    tree=$(printf '040000 tree %s\t.GIT' $inner | git mktree)
+    bad=$(git commit-tree -p HEAD -m Bad $tree); git reset -q --soft $(git commit-tree -p $bad -m Fine 'HEAD^{tree}')
+    """
+    result = run(solar, script)
+    assert (result["error_code"], "hasDotgit" in result["error"], branches(solar)) == ("worktree_failed", True, [])
+    assert git(solar.workspace, "rev-list", "--all") == f"{head}\n"
+
+
+def test_the_start_outlives_its_branch_and_a_garbage_collection(solar, client):
+    project = solar.workspace
+    git(project, "switch", "-c", "doomed")
+    commit(project, {"only-here": "x"})
+    solar.worker()
+    task = client.authorized(
+        f"touch new {solar.root}/started; until [ -e {solar.root}/go ]; do sleep 0.05; done", worktree=True
+    )
+    eventually((solar.root / "started").exists)
+    for command in ("switch main", "branch -D doomed", "reflog expire --expire=now --all", "gc -q --prune=now"):
+        git(project, *command.split())
+    (solar.root / "go").touch()
+    assert {"new", "only-here"} < set(files_on(solar, client.wait(task)["result"]["worktree"]["branch"]))
+
+
+def test_setup_runs_first_and_its_output_is_no_work_of_the_tasks(solar):
+    commit(solar.workspace, {".solar.toml": f"setup = 'touch {solar.root}/sprung'"})
+    result = run(solar, "cat made/file; git status -s; touch new", "--setup=mkdir made && echo built > made/file")
+    assert (result["text"], files_on(solar, result["worktree"]["branch"])) == ("built\n", [".solar.toml", "new"])
+    failed = run(solar, f"touch {solar.root}/sprung", "--setup=echo no such package >&2; exit 3")
+    assert (failed["error_code"], "no such package" in failed["error"], failed["worktree"]) == (
+        "setup_failed",
+        True,
+        None,
+    )
+    # The repository's own command is for the sandbox alone, which a script does not have.
+    assert (run(solar, "true")["error"], (solar.root / "sprung").exists()) == (None, False)

@@ -1,8 +1,8 @@
 """A real worker in which chosen functions raise an exception that nothing expects.
 
     faults = Faults(solar)
-    faults.worker("worker.duties.timers:Timers.run_once", "worker.run.launch:prepare")
-    faults.arm("worker.run.launch:prepare", times=1)
+    faults.worker("worker.duties.timers:Timers.run_once", "worker.run.launch:add_agent")
+    faults.arm("worker.run.launch:add_agent", times=1)
 
 A target is `module:attribute`, and is replaced there, so name a function as its caller looks it up. It works as usual
 until it is armed, and can be armed and disarmed while the worker runs. One worker can so serve many cases in turn.

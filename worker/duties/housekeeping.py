@@ -38,7 +38,7 @@ class Housekeeping:
         await anyio.to_thread.run_sync(self._sweep, in_use, config.log_retention_days, trusted_at)
 
     def _sweep(self, in_use: set[str], log_days: int, now: Instant) -> None:
-        of_runs = (path for path in self._home.runs.iterdir() if path.suffix in (".log", ".conversation"))
+        of_runs = (path for path in self._home.runs.iterdir() if path.suffix in (".log", ".conversation", ".kept"))
         for path in (*of_runs, *self._home.snapshots.glob("*")):
             anyio.from_thread.check_cancelled()
             if log_days and path.stem not in in_use and _age(path, now) > log_days * DAY:
@@ -53,9 +53,11 @@ class Housekeeping:
 
 def _in_use(tx: Tx) -> set[str]:
     """The ids of the runs under way, and the snapshots of the tasks that may yet run."""
-    where = Filter().add_any("status", _MAY_YET_RUN).add("profile = ?", Profile.REPOSITORY_REVIEW)
-    reviews = (task.known_spec.review for task in rows.TASKS.all(tx, str(where), *where.parameters))
-    return {run.id for run in runs.open_runs(tx)} | {one.snapshot for one in reviews if one and one.snapshot}
+    where = (
+        Filter().add_any("status", _MAY_YET_RUN).add_any("profile", (Profile.REPOSITORY_REVIEW, Profile.SCOPED_WRITE))
+    )
+    snapshots = (task.known_spec.snapshot for task in rows.TASKS.all(tx, str(where), *where.parameters))
+    return {run.id for run in runs.open_runs(tx)} | set(filter(None, snapshots))
 
 
 def _rotate(log: Path) -> None:

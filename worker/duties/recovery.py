@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, suppress
 import anyio
 import msgspec
 
-from shared import limits, locks
+from shared import limits, locks, text
 from shared.config import ConfigFile, ProviderName
 from shared.home import Home
 from shared.processes import Tree
@@ -16,9 +16,11 @@ from shared.tasks import orphans, result_upload, rows, runs
 from shared.tasks.endings import Ending, ModelCall, Outcome, Report
 from shared.tasks.model import Task
 from shared.tasks.runs import Run
+from worker.failure import caught
 from worker.logins import Loan
 from worker.providers import PROVIDERS
 from worker.run import environment
+from worker.run.stages import stage_for
 from worker.scratch import Scratch
 from worker.spend.tail import Tail
 
@@ -45,13 +47,25 @@ class Recovery:
         under_way = await self._store.glance(orphans.to_look_after)
         if not (dead := {run.owner for run in under_way if not locks.is_held(self._home.owner_lock(run.owner))}):
             return
-        # Read again, since an owner may have recorded more before it went.
-        lost = [run for run in await self._store.read(orphans.to_look_after) if run.owner in dead]
-        async with anyio.create_task_group() as tasks:
-            for run in lost:
-                tasks.start_soon(Tree(run.id, run.pid, run.process_start_time).end)
-        for run in lost:
-            await self._close(run)
+        # `solar run` recovers its own child, and the worker may be doing the same.
+        async with locks.hold_when_free(self._home.locks / "recovery"):
+            # Read again, since an owner may have recorded more before it went.
+            lost = [run for run in await self._store.read(orphans.to_look_after) if run.owner in dead]
+            errors: list[Exception] = []
+
+            async def recover(run: Run) -> None:
+                try:
+                    await Tree(run.id, run.pid, run.process_start_time).end()
+                    await self._close(run)
+                except Exception as error:
+                    errors.append(error)
+
+            async with anyio.create_task_group() as tasks:
+                for run in lost:
+                    tasks.start_soon(recover, run)
+        # Only now, so that a run which cannot be closed holds up no other.
+        if errors:
+            raise errors[0]
 
     async def _close(self, run: Run) -> None:
         spooled = self._home.run_ending(run.id)
@@ -62,11 +76,14 @@ class Recovery:
         task = await self._store.glance(rows.get, run.task_id)
         handed_back = ending is _LOST and await self._store.write(orphans.hand_back_if_unstarted, run.id)
         if ending is _LOST and not handed_back:
-            ending = msgspec.structs.replace(ending, calls=await self._calls(run, task))
+            ending = await self._piece_together(run, task)
             # The transcript is about to go, and the store may not take the ending at the first try.
             with suppress(OSError):
                 spooled.write_bytes(msgspec.json.encode(ending))
-        await self._clear_scratch(run, task)
+        scratch = Scratch(self._home.run_scratch(run.id))
+        if failure := await caught(self._save_from_home(run, task, scratch)):
+            log.warning("Task %s: its transcript or login could not be saved. %s", run.task_id[:8], failure.message)
+        await scratch.remove()
         if ending.calls:
             await list_prices.load()
         if not handed_back:
@@ -76,6 +93,22 @@ class Recovery:
             leftover.unlink(missing_ok=True)
         fate = "had not begun, so it goes back in line" if handed_back else f"is recorded as {ending.outcome}"
         log.info("Task %s: its run had lost its owner, and %s.", run.task_id[:8], fate)
+
+    async def _piece_together(self, run: Run, task: Task) -> Ending:
+        """Bring back the run's work, and find what it used. It gets its ending even if neither can be done."""
+        report = msgspec.structs.replace(_LOST.report)
+
+        async def conclude() -> None:
+            await stage_for(task)(task, run.id, self._store, self._home).conclude(report)
+
+        if failure := await caught(conclude()):
+            report.error = text.storable(f"{report.error}\n{failure.message}")
+        calls = None
+        try:
+            calls = await self._calls(run, task)
+        except Exception:
+            log.exception("Task %s: its transcript could not be read.", run.task_id[:8])
+        return Ending(Outcome.UNKNOWN, report, calls=calls)
 
     async def _calls(self, run: Run, task: Task) -> list[ModelCall] | None:
         """What the agent's transcripts say that it used, if they are to be found."""
@@ -94,8 +127,8 @@ class Recovery:
     def _variables(self, run: Run, name: ProviderName) -> dict[str, str]:
         return environment.for_run(run.id, ConfigFile(self._home.config).current().provider(name), self._home)
 
-    async def _clear_scratch(self, run: Run, task: Task) -> None:
-        scratch, name = Scratch(self._home.run_scratch(run.id)), task.known_spec.provider
+    async def _save_from_home(self, run: Run, task: Task, scratch: Scratch) -> None:
+        name = task.known_spec.provider
         if run.conversation_id and name in PROVIDERS and (transcripts := PROVIDERS[name].transcripts):
             root, keeping = transcripts.root(scratch.home, {}), self._home.run_conversation(run.id)
             await anyio.to_thread.run_sync(transcripts.keep, root, run.conversation_id, keeping)
@@ -106,7 +139,6 @@ class Recovery:
                 with suppress(OSError):
                     if login := PROVIDERS[name].login:
                         await Loan.open(login, variables, scratch, self._home.login_lock(name), stack)
-        await scratch.remove()
 
 
 async def run_alone(home: Home) -> None:

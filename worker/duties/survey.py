@@ -70,7 +70,7 @@ class Survey:
         scratch = Scratch(self._home.run_scratch("probe"))
         await scratch.remove()
         try:
-            return await probe.problem(scratch)
+            return (await probe.run(scratch)).problem
         finally:
             await scratch.remove()
 

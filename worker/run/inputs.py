@@ -28,6 +28,4 @@ def _write_result(tx: Tx, path: Path) -> str:
     assert run is not None
     path.write_bytes(runs.result(tx, run).encode())
     changes = run.report.worktree
-    return (
-        f"{path} (its edits are not in your folder, but on the git branch {changes.branch})" if changes else str(path)
-    )
+    return f"{path} (its edits are on the git branch {changes.branch})" if changes and changes.branch else str(path)

@@ -26,14 +26,17 @@ from shared.tasks.model import Parking, Task
 from shared.tasks.runs import Claim
 from shared.workers import Site
 from worker.brake import Brake
+from worker.copies.copy import Host
+from worker.copies.live import TooLarge
 from worker.failure import Failure, NotNow, caught
 from worker.output import ERROR_CHARS, Output
 from worker.providers import PROVIDERS
-from worker.run import environment, execution, launch
+from worker.run import environment, execution, launch, setup
+from worker.run.bounds import Bounds
 from worker.run.hooks import Hooks
+from worker.run.plan import Plan
 from worker.run.stages import stage_for
 from worker.sandbox import probe
-from worker.scratch import Scratch
 from worker.spend.meter import Meter, failure_of
 
 if TYPE_CHECKING:
@@ -46,6 +49,7 @@ _WATCH_AFTER_SECONDS = 0.05
 _RETRY_SECONDS = 1
 # How long an ending waits for the store before it is also written beside it.
 _RECORD_PATIENCE_SECONDS = 5
+_HURRIED_SECONDS = 20
 _PRE_START_COOLDOWN = 30 * SECOND
 
 _CANCELLED = Failure("cancelled", "It was stopped on request.", Outcome.CANCELLED)
@@ -60,8 +64,8 @@ class Runner:
         self._task = task
         self._claim = claim
         self._output = Output(home.run_log(claim.run_id), echo)
-        self._scratch = Scratch(home.run_scratch(claim.run_id))
-        self._stage = stage_for(task.spec)(task, store, home, self._scratch)
+        self._stage = stage_for(task)(task, claim.run_id, store, home)
+        self._scratch = self._stage.scratch
         self._provider = PROVIDERS[task.spec.provider](task, self._output, self._stage.heading)
         hook_variables = environment.for_run(claim.run_id, ProviderConfig(), home) if task.spec.resources else {}
         self._hooks = Hooks(task, home, self._scratch, hook_variables, self._output)
@@ -69,6 +73,7 @@ class Runner:
         self._is_leaving = False
         self._calls: list[ModelCall] | None = []
         self._remote: RemoteHold | None = None
+        self._bounds: Bounds | None = None
 
     def cancel(self) -> None:
         self._is_leaving = True
@@ -92,7 +97,6 @@ class Runner:
             if complaint := await self._hooks.after(completed=failure is None):
                 failure = Failure("hook_failed", complaint)
         self._home.run_input(self._claim.run_id).unlink(missing_ok=True)
-        await self._scratch.remove()
         return failure
 
     async def hand_back(self, reason: NotNow) -> None:
@@ -105,11 +109,13 @@ class Runner:
             self._home.run_log(self._claim.run_id).unlink(missing_ok=True)
             if self._remote is not None:
                 await self._remote.part(has_begun=False)
+            await self._scratch.remove()
 
     async def record(self, failure: Failure | None) -> None:
         await self._store_ending(failure)
         if self._remote is not None:
             await self._remote.part(has_begun=True)
+        await self._scratch.remove()
 
     async def _store_ending(self, failure: Failure | None) -> None:
         """If the store will not take it, leave it for recovery and keep trying while we live."""
@@ -130,6 +136,7 @@ class Runner:
             except (Refusal, TimeoutError) as error:
                 if not spooled:
                     log.warning("Task %s: its ending is not stored yet. %s", self._task.id[:8], error)
+                    await self._scratch.remove()  # It may be what has filled the disk.
                     with suppress(OSError):
                         spool.write_bytes(msgspec.json.encode(ending))
                         spooled = True
@@ -142,7 +149,7 @@ class Runner:
                 return
 
     async def _carry_out(self, watchers: TaskGroup) -> Failure | None:
-        await self._check_the_ground()
+        host = await self._check_the_ground()
         with self._brake.interrupting():
             await self._reserve(watchers)
             if complaint := await self._hooks.before():
@@ -154,10 +161,54 @@ class Runner:
                 )
         if self._brake.reason is not None:
             return self._brake.reason
-        await self._stage.prepare()  # Not interrupted: git would leave a worktree half made.
+        if self._task.has_private_home or self._task.spec.worktree:
+            self._scratch.make()
+            self._bounds = Bounds(self._stage, self._site.config, self._brake)
+            watchers.start_soon(self._bounds.watch)
         async with AsyncExitStack() as stack:
-            failure = await caught(self._execute(stack))
-        return await caught(self._stage.conclude(self._provider.report)) or failure
+            plan = Plan(self._stage, self._provider, self._site, host, stack)
+            failure = await caught(self._prepare(plan)) or await caught(self._execute(plan))
+        if self._bounds is not None:
+            failure = await self._bounds.finish() or failure
+        return await self._conclude(failure)
+
+    async def _prepare(self, plan: Plan) -> Failure | None:
+        with self._brake.interrupting():
+            try:
+                await self._stage.prepare(plan.host)
+            except TooLarge as error:
+                raise self._needs_consent_to_show(error.folders) from None
+            await launch.add_surroundings(plan)
+            await setup.run(plan, self._output, self._follow)
+            await self._stage.begin()
+        return self._brake.reason
+
+    def _needs_consent_to_show(self, folders: list[str]) -> NotNow:
+        spec = self._task.spec
+        amended = msgspec.structs.replace(spec, uncopied=tuple(sorted({*spec.uncopied, *map(text.storable, folders)})))
+        message = (
+            f"With no overlays, these are too large to copy without their secrets: {', '.join(amended.uncopied)}. "
+            "A queued task asks for consent to show them as they are."
+        )
+        return NotNow("folder_too_large", message, **lifecycle.amendment(self._task, amended, self._site))
+
+    async def _conclude(self, failure: Failure | None) -> Failure | None:
+        """Bring the work back. Once the run has been told to stop, that gets only a little longer."""
+
+        async def hurry(scope: anyio.CancelScope) -> None:
+            with self._brake.interrupting():
+                await anyio.sleep_forever()
+            scope.deadline = anyio.current_time() + _HURRIED_SECONDS
+
+        trouble: Failure | None = Failure("worktree_failed", "Its work is still only in its copy.")
+        async with background() as tasks:
+            with anyio.CancelScope() as scope:
+                tasks.start_soon(hurry, scope)
+                answer = self._output.result if failure is None else ""
+                trouble = await caught(self._stage.conclude(self._provider.report, answer))
+        if trouble is None or failure is None or isinstance(failure, NotNow):
+            return failure or trouble
+        return Failure(failure.code, f"{failure.message}\n{trouble.message}", failure.outcome)
 
     async def _reserve(self, watchers: TaskGroup) -> None:
         """No network call sits inside a transaction, so the claim could not ask a remote ledger."""
@@ -168,12 +219,14 @@ class Runner:
             await self._remote.reserve()
             watchers.start_soon(self._remote.keep, self._brake)
 
-    async def _execute(self, stack: AsyncExitStack) -> Failure | None:
+    async def _execute(self, plan: Plan) -> Failure | None:
         run_id = self._claim.run_id
-        terms = await self._terms()
+        plan.terms = terms = await self._terms()
         if terms is not None:
             await list_prices.load()
-        command, loan, root = await launch.prepare(run_id, self._provider, self._stage, self._site, stack, terms=terms)
+        await launch.add_agent(plan)
+        assert plan.conversation is not None
+        command, loan, root = plan.command([*plan.program, *plan.arguments]), plan.loan, plan.conversation.root
         if loan is not None:
             with self._brake.interrupting():
                 await loan.until_usable()
@@ -199,17 +252,25 @@ class Runner:
             self._brake.pull(failure_of(metering.STOPPED))
         return terms
 
-    async def _check_the_ground(self) -> None:
+    async def _check_the_ground(self) -> Host:
         """The claim went by stored paths and the last probe. If either has changed, another claim must judge."""
         spec = self._task.spec
         if moved := {path: real for path in (spec.folder, *spec.scopes) if (real := os.path.realpath(path)) != path}:
             message = "; ".join(f"{path} now leads to {real}" for path, real in moved.items())
-            raise NotNow("folder_invalid", f"{message}.", **lifecycle.relocation(self._task, moved, self._site))
-        if self._task.sandboxed and (problem := await probe.problem(self._scratch)):
+            changes = lifecycle.amendment(self._task, spec.relocated(moved), self._site)
+            raise NotNow("folder_invalid", f"{message}.", **changes)
+        problem, has_overlays = await probe.run(self._scratch) if self._task.sandboxed else (None, False)
+        if problem is not None:
             raise NotNow("sandbox_unavailable", f"No sandbox works. {problem}")
+        return Host(self._scratch, self._task.sandboxed, has_overlays, str(self._home.root))
+
+    def _follow(self, pid: int) -> None:
+        if self._bounds is not None:
+            self._bounds.follow(pid)
 
     async def _attach(self, tree: Tree) -> None:
         assert tree.pid is not None
+        self._follow(tree.pid)
         self._notice(await self._store.write(runs.attach, self._claim, tree.pid, tree.start_time))
 
     async def _watch(self) -> None:

@@ -3,8 +3,8 @@
 from shared.workers import PLATFORM_SANDBOX
 from worker.sandbox.bubblewrap import Bubblewrap
 from worker.sandbox.seatbelt import Seatbelt
-from worker.sandbox.view import Sandbox, View
+from worker.sandbox.view import Access, Mount, Sandbox, View
 
-__all__ = ["SANDBOX", "Sandbox", "View"]
+__all__ = ["SANDBOX", "Access", "Mount", "Sandbox", "View"]
 
 SANDBOX: Sandbox = Seatbelt() if PLATFORM_SANDBOX == "seatbelt" else Bubblewrap()

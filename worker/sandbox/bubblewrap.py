@@ -1,85 +1,141 @@
 """Linux: a new mount namespace that holds only the view."""
 
 import os
+import re
 import shutil
 import stat
 from functools import cache
 from pathlib import Path
 
-from msgspec.structs import replace
-
-from worker.sandbox.view import Access, View, is_shown
+from shared import files, paths
+from worker.failure import Failure
+from worker.sandbox.view import Access, Mount, Rules, View, links_along
 from worker.scratch import Scratch
 
-_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/nix/store", "/home/linuxbrew/.linuxbrew")
 # Often links out of /etc, into /run.
 _SYSTEM_FILES = ("/etc/resolv.conf", "/etc/localtime")
-_HOME = "/solar/home"
 _NOBODY = "65534"
+# The network stays shared, or the CLI could not reach its model.
+_ISOLATION = ("--unshare-all", "--share-net", "--unshare-user", "--die-with-parent", "--new-session")
+# The kernel counts threads, of which an ordinary process has several.
+_THREADS_PER_PROCESS = 8
+# When memory runs out, the kernel kills the run before the worker. Dash names the limit on processes `-p`.
+_LIMITS = """{ echo 1000 >/proc/self/oom_score_adj; [ -z "$0" ] || ulimit -u "$0" || ulimit -p "$0"; } 2>/dev/null
+exec "$@"
+"""
 
 
 class Bubblewrap:
     nests = True
+    remaps = True
+    system: tuple[str, ...] = (
+        *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc"),
+        *("/nix/store", "/home/linuxbrew/.linuxbrew"),
+    )
     remedy = (
         "Install bubblewrap (apt install bubblewrap, or dnf install bubblewrap), and allow it user namespaces; "
         "on Ubuntu that takes an AppArmor profile for bwrap."
     )
 
     def home(self, scratch: Scratch) -> str:
-        return _HOME
+        """At the user's own path, since tools name it in their scripts. Some services have / for a home."""
+        return "/home/solar" if paths.user_home() in ("/", "/tmp") else paths.user_home()
 
     def tmp(self, scratch: Scratch) -> str:
-        return "/tmp"
+        """Codex cannot start its own sandbox if its home lies in the temporary folder."""
+        return "/var/tmp" if paths.is_within(self.home(scratch), "/tmp") else "/tmp"
 
     def wrap(self, view: View, argv: list[str]) -> list[str]:
         if (bwrap := shutil.which("bwrap")) is None:
             raise FileNotFoundError("bwrap is not on the worker's PATH.")
-        # The network stays shared, or the CLI could not reach its model.
-        options = [
-            "--unshare-all",
-            "--share-net",
-            "--unshare-user",
-            "--die-with-parent",
-            "--new-session",
-            "--cap-drop",
-            "ALL",
-        ]
-        if os.getuid() == 0:
-            options += ["--uid", _NOBODY, "--gid", _NOBODY]  # Codex cannot start its own sandbox as root.
-        options += ["--bind", str(view.scratch.home), _HOME, "--bind", str(view.scratch.tmp), "/tmp"]
-        system, system_links, private = _system()
-        rules = replace(view, hidden=(*view.hidden, *private)).rules(system)
-        sealed = []
-        for number, (path, access) in enumerate(rules):
-            if access is Access.REPLACED:
-                (stand_in := view.scratch.root / f"stand-in-{number}").write_bytes(view.replaced[path])
-                options += ["--ro-bind", str(stand_in), path]
-            elif access is not Access.HIDDEN:
-                options += ["--bind" if access is Access.WRITE else "--ro-bind", path, path]
-            elif Path(path).is_dir():
-                options += ["--tmpfs", path]
-                sealed.append(path)
-            else:
-                options += ["--ro-bind", str(view.scratch.empty_file), path]
-        for link, target in (system_links | view.links).items():
-            if not is_shown(link, rules):
-                options += ["--symlink", target, link]
-        options += ["--proc", "/proc", "--dev", "/dev"]
-        if not is_shown("/", rules):
-            sealed.append("/")
-        for path in sealed:
+        scratch = view.scratch
+        system, system_links = _system(self.system)
+        private = [Mount(path, Access.WRITE, str(scratch.tmp)) for path in ("/tmp", "/var/tmp", "/dev/shm")]
+        rules = Rules([*system, *view.mounts, *private, Mount(self.home(scratch), Access.WRITE, str(scratch.home))])
+
+        options = [*_ISOLATION, "--cap-drop", "ALL", "--proc", "/proc", "--dev", "/dev"]
+        if os.getuid() == 0 and not view.keeps_root:
+            options += ["--uid", _NOBODY, "--gid", _NOBODY]
+        for mount in rules.in_order():
+            _make_mount_point(mount, rules)
+            options += _options_for(mount, scratch)
+        for link, target in (system_links | links_along(str(Path.home())) | view.links).items():
+            options += _link(link, target, rules)
+        # Each of these is memory, which a run could otherwise fill.
+        hidden = [mount.path for mount in rules.in_order() if mount.access is Access.HIDDEN]
+        for path in (*filter(os.path.isdir, hidden), "/dev", "/"):
             options += ["--remount-ro", path]
+        if view.most_processes is not None:
+            threads = view.most_processes * _THREADS_PER_PROCESS if _counts_processes_apart() else ""
+            argv = ["/bin/sh", "-c", _LIMITS, str(threads), *argv]
         return [bwrap, *options, "--chdir", view.folder, "--", *argv]
 
 
+def _options_for(mount: Mount, scratch: Scratch) -> list[str]:
+    source = mount.source or mount.path
+    if mount.access is Access.HIDDEN:
+        return ["--tmpfs", mount.path] if Path(source).is_dir() else ["--ro-bind", str(scratch.empty_file), mount.path]
+    if mount.layer is None:
+        return ["--bind" if mount.access is Access.WRITE else "--ro-bind", source, mount.path]
+    if mount.access is Access.READ:
+        return ["--overlay-src", source, "--overlay-src", str(mount.layer), "--ro-overlay", mount.path]
+    work = mount.layer.with_suffix(".work")
+    work.mkdir(exist_ok=True)
+    return ["--overlay-src", source, "--overlay", str(mount.layer), str(work), mount.path]
+
+
+def _private_place(path: str, rules: Rules) -> Path | None:
+    """Where a path lies on the disk, if it is in one of the run's own folders.
+
+    An earlier command of the run may have put a link there, which bubblewrap before 0.12 would follow out of it.
+    """
+    outer = rules.around(path)
+    if outer is None or outer.is_in_place:
+        return None
+    place = Path(outer.layer or outer.source or "", paths.relative(path, outer.path))
+    if not files.has_no_link(place.parent):
+        raise Failure("sandbox_invalid", f"In the run's copy, a link stands on the way to {path}.")
+    return place
+
+
+def _make_mount_point(mount: Mount, rules: Rules) -> None:
+    """Bubblewrap could not, in a folder that it has already made read-only."""
+    if (place := _private_place(mount.path, rules)) is None:
+        return
+    if place.is_symlink():
+        place.unlink()
+    if Path(mount.source or mount.path).is_dir():
+        place.mkdir(parents=True, exist_ok=True)
+    elif not place.exists():
+        place.parent.mkdir(parents=True, exist_ok=True)
+        place.touch()
+
+
+def _link(link: str, target: str, rules: Rules) -> list[str]:
+    """Make a link that the view lacks, or return the options that have bubblewrap make it."""
+    if rules.access_to(link) is not Access.HIDDEN:
+        return []
+    if (place := _private_place(link, rules)) is None:
+        return ["--symlink", target, link]
+    if not os.path.lexists(place):
+        place.parent.mkdir(parents=True, exist_ok=True)
+        place.symlink_to(target)
+    return []
+
+
 @cache
-def _system() -> tuple[tuple[str, ...], dict[str, str], tuple[str, ...]]:
-    """The system's real paths, the links to them, and what in /etc only some users, this one among them, may read."""
-    real = {path: os.path.realpath(path) for path in (*_SYSTEM, *_SYSTEM_FILES) if Path(path).exists()}
-    private = []
-    for parent, folders, files in os.walk("/etc"):
-        for name in (*folders, *files):
-            path = Path(parent, name)
-            if os.access(path, os.R_OK) and not path.lstat().st_mode & stat.S_IROTH:
-                private.append(str(path))
-    return tuple(real.values()), {link: target for link, target in real.items() if link != target}, tuple(private)
+def _counts_processes_apart() -> bool:
+    """Before Linux 5.14, the limit would count the user's processes outside the sandbox too."""
+    return tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (5, 14)
+
+
+@cache
+def _system(folders: tuple[str, ...]) -> tuple[list[Mount], dict[str, str]]:
+    """The system's real paths, and the links to them. What in /etc only some users may read is hidden."""
+    real = {path: os.path.realpath(path) for path in (*folders, *_SYSTEM_FILES) if Path(path).exists()}
+    private = [
+        Mount(entry.path, Access.HIDDEN)
+        for _, entry in files.walk(Path("/etc"))
+        if not entry.is_symlink() and not entry.stat().st_mode & stat.S_IROTH and os.access(entry, os.R_OK)
+    ]
+    return [*map(Mount, real.values()), *private], {link: target for link, target in real.items() if link != target}

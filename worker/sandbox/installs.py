@@ -1,76 +1,139 @@
-"""Finding what an agent CLI needs in order to start, wherever it is installed, and nothing around it."""
+"""Finding what a program needs in order to start, wherever it is installed, and nothing around it."""
 
 import os
 import re
 import shutil
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from shared import paths
+from worker.sandbox import SANDBOX
 from worker.sandbox.view import links_along
 
 _SCRIPT_BYTES = 8192
-_PREFIX_PARTS = ("bin", "lib", "lib64", "libexec", "pyvenv.cfg")
+# Beside a `bin` folder. Settings, which may hold tokens, lie in `etc` and at the top.
+_PREFIX_PARTS = ("bin", "sbin", "lib", "lib64", "libexec", "include", "share", "pyvenv.cfg")
+# A file that marks a toolchain, and what else that one needs.
+_TOOLCHAIN_PARTS = {
+    "go.env": ("go.env", "VERSION", "src", "pkg"),
+    "release": ("release", "conf", "jmods"),
+    "conda-meta": ("conda-meta", "ssl"),
+}
+# Under the home folder, these hold many programs' data.
+_SHARED_FOLDERS = (".local/share", ".local/state", ".cache", ".config", "Library/Application Support")
 
 
-class Install:
-    def __init__(self, words: Iterable[str], search_path: str, user_home: str, protected: Iterable[str]) -> None:
-        """`words` are a command's. No folder that holds any of `protected` counts as part of an install."""
+class Installs:
+    """The real paths to show read-only, and the links that lead to them."""
+
+    def __init__(self, search_path: str, protected: Iterable[str]) -> None:
+        """No folder that holds any of `protected` counts as part of an install."""
         self.readable: set[str] = set()
         self.links: dict[str, str] = {}
-        self._search_path = search_path
-        self._user_home = user_home
-        self._protected = (user_home, *protected)
+        self.search_path = search_path
+        self.home = Path(paths.user_home())
+        self._protected = (str(self.home), *protected)
         self._seen: set[Path] = set()
+
+    def add_path(self, path: str | Path) -> None:
+        """Show a file or folder as it is, if it exists."""
+        if os.path.exists(path):  # noqa: PTH110 (it never raises)
+            self.readable.add(os.path.realpath(path))
+            self.links |= links_along(str(path))
+
+    def add_folder(self, folder: Path) -> None:
+        """Show a folder that Solar chose by itself, without the secrets at its top."""
+        if not self.may_show(folder.resolve()):
+            return
+        with suppress(OSError):
+            entries = list(folder.iterdir())
+            harmless = [entry for entry in entries if entry.name != ".git" and not paths.is_hidden_name(entry.name)]
+            if harmless == entries:
+                self.add_path(folder)
+                return
+            for entry in harmless:
+                if entry.is_symlink():
+                    self.links |= links_along(str(entry))
+                else:
+                    self.add_path(entry)
+
+    def may_show(self, folder: Path) -> bool:
+        is_shared = any(folder == self.home / name for name in _SHARED_FOLDERS)
+        return not is_shared and not any(paths.is_within(path, str(folder)) for path in self._protected)
+
+    def add_command(self, words: Iterable[str]) -> None:
+        """For the command of an agent CLI, which the owner chose. Its scripts need not be executable."""
         for word in words:
             if word.startswith("/") and os.path.isfile(word):  # noqa: PTH113 (Path.is_file raises for an overlong name)
-                self._add(Path(word))
+                self._add(Path(word), is_chosen=True)
 
-    def add_path(self, path: str) -> None:
-        """Show a file or folder as it is, if it exists."""
-        if (found := Path(path).expanduser()).exists():
-            self.readable.add(str(found.resolve()))
-            self.links |= links_along(str(found))
+    def add_program(self, program: Path) -> None:
+        if os.path.isfile(program) and os.access(program, os.X_OK):  # noqa: PTH113
+            self._add(program, is_chosen=False)
 
-    def _add(self, program: Path) -> None:
+    def add_prefix(self, prefix: Path) -> None:
+        """Show the parts of the folder that holds a `bin`."""
+        if not self.may_show(prefix):
+            return
+        marked = (parts for marker, parts in _TOOLCHAIN_PARTS.items() if os.path.lexists(prefix / marker))
+        for name in (*_PREFIX_PARTS, *next(marked, ())):
+            part = prefix / name
+            if os.path.isdir(part):  # noqa: PTH112 (it never raises)
+                if name != "share" or not os.path.lexists(prefix / ".git"):
+                    self.add_folder(part)
+            else:
+                self.add_path(part)
+
+    def _add(self, program: Path, *, is_chosen: bool) -> None:
         if program in self._seen:
             return
         self._seen.add(program)
         real = program.resolve()
-        if (program.parent.parent / "pyvenv.cfg").exists():
-            self._add_around(program.parent.resolve() / program.name)
-        self.add_path(str(program))
-        self._add_around(real)
+        self.links |= links_along(str(program))
+        if os.path.lexists(program.parent.parent / "pyvenv.cfg"):
+            self.add_prefix(program.parent.parent.resolve())
         if program.is_symlink():
-            self._add(program.parent.resolve() / program.readlink())
-        for needed in self._started_by(real):
-            self._add(needed)
+            self._add(program.parent.resolve() / program.readlink(), is_chosen=is_chosen)
+        elif not is_system(real) and (is_chosen or not paths.is_hidden_name(real.name)):
+            self.readable.add(str(real))
+            self._add_around(real, is_chosen=is_chosen)
+            for needed in self._started_by(real):
+                self._add(needed, is_chosen=is_chosen)
 
-    def _add_around(self, program: Path) -> None:
+    def _add_around(self, program: Path, *, is_chosen: bool) -> None:
+        folder = program.parent
         if "node_modules" in program.parts:
             # The outermost, since npm hoists a package's dependencies beside it.
             self.readable.add(str(Path(*program.parts[: program.parts.index("node_modules") + 1])))
-        elif program.parent.name != "bin":
-            if self._is_dedicated(program.parent):
-                self.readable.add(str(program.parent))
-        elif self._is_dedicated(prefix := program.parent.parent):
-            self.readable |= {str((prefix / part).resolve()) for part in _PREFIX_PARTS if (prefix / part).exists()}
+        elif folder.name == "bin":
+            if folder.parent != self.home / ".local":
+                self.add_prefix(folder.parent)
+        elif self._is_dedicated(folder, is_chosen=is_chosen):
+            self.add_folder(folder)
 
-    def _is_dedicated(self, folder: Path) -> bool:
-        """Whether it can be one program's own, unlike /opt, ~/.local or ~/.codex, which hold much else."""
-        depth = len((folder.relative_to(self._user_home) if folder.is_relative_to(self._user_home) else folder).parts)
-        holds_more = any(paths.is_within(path, str(folder)) for path in self._protected)
-        is_shared = folder == Path(self._user_home, ".local/share")
-        return depth >= (2 if folder.is_relative_to(self._user_home) else 3) and not holds_more and not is_shared
+    def _is_dedicated(self, folder: Path, *, is_chosen: bool) -> bool:
+        """Whether it can be one program's own, unlike /opt, ~/.codex, or a project with a script on PATH."""
+        if not folder.is_relative_to(self.home):
+            return len(folder.parts) >= 3 and (is_chosen or folder.is_relative_to("/opt"))
+        top, *rest = folder.relative_to(self.home).parts or ("",)
+        is_for_programs = top.startswith(".") and top != ".config" and not paths.is_hidden_name(top)
+        return bool(rest) and (is_chosen or is_for_programs)
 
     def _started_by(self, program: Path) -> list[Path]:
         """A script's interpreter and, for a wrapper in a shell, the programs that it names by their full paths."""
-        with program.open("rb") as file:
+        head = ""
+        with suppress(OSError), program.open("rb") as file:
             head = os.fsdecode(file.read(_SCRIPT_BYTES))
         if not head.startswith("#!"):
             return []
-        first_line, _, body = head[2:].partition("\n")
+        first_line, _, body = head[2:].replace("\0", "").partition("\n")
         names = [word for word in first_line.split() if not word.startswith("-")]
         if any(name.endswith("sh") for name in names):
+            body = re.sub(r"\$HOME\b|\$\{HOME\}|(?<=\s)~(?=/)", lambda _: str(self.home), body)
             names += [*re.findall(r"(?<![\w$}/.])/[\w@+./-]+", body), *re.findall(r"\bexec +(\w+)", body)]
-        return [Path(found).absolute() for name in names if (found := shutil.which(name, path=self._search_path))]
+        return [Path(found).absolute() for name in names if (found := shutil.which(name, path=self.search_path))]
+
+
+def is_system(path: Path) -> bool:
+    return any(paths.is_within(str(path), folder) for folder in SANDBOX.system)

@@ -1,42 +1,60 @@
-"""Proving that the sandbox confines, before anything relies on it."""
+"""Proving that the sandbox confines, before anything relies on it, and finding out whether it has overlays."""
 
 import subprocess
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
 
 import anyio
 
 from shared import text
-from worker.sandbox import SANDBOX, View
+from worker.sandbox import SANDBOX, Access, Mount, View, layers
 from worker.scratch import Scratch
 
 _SECONDS = 10
 _SCRIPT = """
 exec 2>/dev/null
-read -r word <inside && echo "$word"
-read -r word <.env && echo "$word"
-read -r word <"$0/outside" && echo "$word"
-(echo >written); (echo >"$0/written")
+for file in inside "$0/outside" "$0/lent/layered" "$0/lent/hidden"; do read -r word <"$file" && echo "$word"; done
+(echo >written); (echo >"$0/written"); (echo >"$0/lent/written")
 exit 0
 """
 
 
-async def problem(scratch: Scratch) -> str | None:
-    """Try to read a folder, to read what is hidden and outside, and to write. Returns what is wrong, if anything."""
+class Probe(NamedTuple):
+    # What is wrong, and what to do about it.
+    problem: str | None
+    has_overlays: bool = False
+
+
+async def run(scratch: Scratch) -> Probe:
+    """Try to read a folder, to read what is hidden and outside, and to write."""
     outside = scratch.root / "probe"
-    folder = outside / "folder"
+    folder, lent = outside / "folder", outside / "lent"
     try:
         scratch.make()
         folder.mkdir(parents=True)
-        for path in (folder / "inside", folder / ".env", outside / "outside"):
+        lent.mkdir()
+        for path in (folder / "inside", outside / "outside", lent / "layered", lent / "hidden"):
             path.write_text(f"{path.name}\n")
-        view = View(str(folder), scratch, readable=(str(folder),), hidden=(str(folder / ".env"),))
-        command = SANDBOX.wrap(view, ["/bin/sh", "-c", _SCRIPT, str(outside)])
-        with anyio.fail_after(_SECONDS):
-            done = await anyio.run_process(command, stdin=subprocess.DEVNULL, cwd=folder, env={}, check=False)
+        if SANDBOX.remaps:
+            with suppress(OSError):
+                overlay = Mount(str(lent), Access.WRITE, layer=layers.make(outside / "layer", ["hidden"]))
+                if await _problem(scratch, folder, [overlay], b"inside\nlayered\n") is None:
+                    return Probe(None, has_overlays=True)
+        return Probe(await _problem(scratch, folder, [], b"inside\n"))
     except OSError as error:
-        return f"{str(error) or 'Its probe did not end.'} {SANDBOX.remedy}"
+        return Probe(f"{str(error) or 'Its probe did not end.'} {SANDBOX.remedy}")
+
+
+async def _problem(scratch: Scratch, folder: Path, mounts: list[Mount], expected: bytes) -> str | None:
+    outside = folder.parent
+    view = View(str(folder), scratch, (Mount(str(folder)), *mounts))
+    command = SANDBOX.wrap(view, ["/bin/sh", "-c", _SCRIPT, str(outside)])
+    with anyio.fail_after(_SECONDS):
+        done = await anyio.run_process(command, stdin=subprocess.DEVNULL, cwd=folder, env={}, check=False)
     if done.returncode != 0:
         complaint = text.storable(done.stderr.decode(errors="replace")).strip()[:200]
         return f"It did not start ({complaint}). {SANDBOX.remedy}"
-    if done.stdout != b"inside\n" or (folder / "written").exists() or (outside / "written").exists():
+    if done.stdout != expected or any((place / "written").exists() for place in (folder, outside, outside / "lent")):
         return f"It did not confine its probe. {SANDBOX.remedy}"
     return None

@@ -2,9 +2,7 @@
 
 from pathlib import Path
 
-from msgspec.structs import replace
-
-from worker.sandbox.view import Access, View
+from worker.sandbox.view import Access, Mount, Rules, View
 from worker.scratch import Scratch
 
 _PROGRAM = "/usr/bin/sandbox-exec"
@@ -39,15 +37,14 @@ _BASE = f"""\
 _RULES = {
     Access.READ: "(allow file-read* file-read-data file-map-executable (subpath {}))",
     Access.WRITE: "(allow file-read* file-read-data file-write* file-map-executable (subpath {}))",
-    Access.LOCKED: "(deny file-write* (subpath {}))",
-    # Seatbelt cannot put one file in another's place. Git goes on without a missing config, but not a forbidden one.
-    Access.REPLACED: "(deny file-read-data file-write* (with errno ENOENT) (subpath {}))",
     Access.HIDDEN: "(deny file-read-data file-write* (subpath {}))",
 }
 
 
 class Seatbelt:
     nests = False
+    remaps = False
+    system: tuple[str, ...] = _SYSTEM
     remedy = f"Solar needs {_PROGRAM}, which is part of macOS, and cannot use it from inside another sandbox."
 
     def home(self, scratch: Scratch) -> str:
@@ -57,11 +54,11 @@ class Seatbelt:
         return str(scratch.tmp)
 
     def wrap(self, view: View, argv: list[str]) -> list[str]:
-        own = (str(view.scratch.home), str(view.scratch.tmp))
-        rules = replace(view, writable=(*view.writable, *own)).rules(_SYSTEM)
-        clauses = [(_RULES[access], path) for path, access in rules]
-        # Rules go by name, so moving a folder that holds something hidden or locked would free it.
-        pinned = {str(parent) for path, access in rules if access > Access.WRITE for parent in Path(path).parents}
+        own = [Mount(str(folder), Access.WRITE) for folder in (view.scratch.home, view.scratch.tmp)]
+        rules = Rules([*map(Mount, _SYSTEM), *view.mounts, *own]).in_order()
+        clauses = [(_RULES[rule.access], rule.path) for rule in rules]
+        # Rules go by name, so moving a folder that holds something hidden would free it.
+        pinned = {str(parent) for rule in rules if rule.access is Access.HIDDEN for parent in Path(rule.path).parents}
         clauses += [("(deny file-write-unlink (literal {}))", path) for path in sorted(pinned)]
         # Paths go in as parameters, so that no name is ever read as part of the profile.
         profile = _BASE + "\n".join(clause.format(f'(param "P{number}")') for number, (clause, _) in enumerate(clauses))

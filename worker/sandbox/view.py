@@ -1,65 +1,58 @@
 """What a confined run sees of the machine, whichever sandbox enforces it."""
 
 import os
-from enum import IntEnum
+from collections.abc import Iterable
+from enum import Enum
 from pathlib import Path
 from typing import Protocol
 
 from msgspec import Struct
 
-from shared import paths
 from worker.scratch import Scratch
 
 
-class Access(IntEnum):
-    """Of two rules for one path, the higher wins."""
-
-    READ = 1
-    WRITE = 2
-    # These two only ever take access away.
-    LOCKED = 3
-    REPLACED = 4
-    HIDDEN = 5
+class Access(Enum):
+    READ = "read"
+    WRITE = "write"
+    HIDDEN = "hidden"
 
 
-# A rule for a folder, and one for something in it that the first overrides.
-_NO_CHANGE = {(Access.WRITE, Access.READ), (Access.HIDDEN, Access.LOCKED), (Access.HIDDEN, Access.REPLACED)}
+class Mount(Struct, frozen=True):
+    """A rule for a real path and all below it. Only a sandbox that `remaps` takes a source or a layer."""
+
+    path: str
+    access: Access = Access.READ
+    # What appears at the path, if that is not what the machine has there.
+    source: str | None = None
+    # A folder that lies over the source. It takes the writes, and its whiteouts hide files.
+    layer: Path | None = None
+
+    @property
+    def is_in_place(self) -> bool:
+        return self.source in (None, self.path) and self.layer is None
 
 
 class View(Struct, frozen=True):
-    """Beside the system's programs, nothing exists but what is listed here. All paths are real."""
+    """Beside the system's programs, a private home and a private temporary folder, nothing exists but this."""
 
     folder: str
     scratch: Scratch
-    readable: tuple[str, ...] = ()
-    writable: tuple[str, ...] = ()
-    hidden: tuple[str, ...] = ()
+    # Of two for one path, the later counts.
+    mounts: tuple[Mount, ...] = ()
     # The links by which a program is reached, and the real files that they lead to.
     links: dict[str, str] = {}
-    # Read-only, even inside what is writable.
-    locked: tuple[str, ...] = ()
-    # Files, and what is read in their place.
-    replaced: dict[str, bytes] = {}
-
-    def rules(self, system: tuple[str, ...]) -> list[tuple[str, Access]]:
-        """In the order in which to apply them: a rule for a deeper path overrides those before it."""
-        access: dict[str, Access] = {}
-        listed = ((*system, *self.readable), self.writable, self.locked, tuple(self.replaced), self.hidden)
-        for level, group in zip(Access, listed, strict=True):
-            access |= dict.fromkeys(group, level)
-        rules: dict[str, Access] = {}
-        for path in sorted(access, key=lambda path: path.rstrip("/").count("/")):
-            inherited = next(
-                (rules[name] for parent in Path(path).parents if (name := str(parent)) in rules), Access.HIDDEN
-            )
-            if inherited is not access[path] and (inherited, access[path]) not in _NO_CHANGE:
-                rules[path] = access[path]
-        return list(rules.items())
+    most_processes: int | None = None
+    # Some agent CLIs do not work as root. Git is quicker if files have the owner that its index records.
+    keeps_root: bool = False
 
 
 class Sandbox(Protocol):
     # Whether an agent CLI can start a sandbox of its own inside this one.
     nests: bool
+    # Whether a folder can be made to appear at another path.
+    remaps: bool
+    # The folders that every run is shown.
+    system: tuple[str, ...]
     # What to do if it does not work.
     remedy: str
 
@@ -72,18 +65,42 @@ class Sandbox(Protocol):
         """The command that runs `argv` confined to `view`. Raises FileNotFoundError if the sandbox is not installed."""
 
 
-def is_shown(path: str, rules: list[tuple[str, Access]]) -> bool:
-    return (
-        next((access for folder, access in reversed(rules) if paths.is_within(path, folder)), Access.HIDDEN)
-        != Access.HIDDEN
-    )
+class Rules:
+    """Mounts in the order in which to apply them: one for a deeper path overrides those before it."""
+
+    def __init__(self, mounts: Iterable[Mount]) -> None:
+        self._by_path: dict[str, Mount] = {}
+        latest = {mount.path: mount for mount in mounts}
+        for mount in sorted(latest.values(), key=lambda mount: mount.path.rstrip("/").count("/")):
+            inherited = self.access_to(mount.path)
+            adds_nothing = mount.access is inherited or (inherited, mount.access) == (Access.WRITE, Access.READ)
+            if not (mount.is_in_place and adds_nothing):
+                self._by_path[mount.path] = mount
+
+    def in_order(self) -> list[Mount]:
+        return list(self._by_path.values())
+
+    def around(self, path: str) -> Mount | None:
+        """The deepest mount above a path."""
+        while path != "/":
+            path = path.rpartition("/")[0] or "/"
+            if path in self._by_path:
+                return self._by_path[path]
+        return None
+
+    def access_to(self, path: str) -> Access:
+        """To what the machine has at this path, by the mounts above it."""
+        outer = self.around(path)
+        return outer.access if outer and outer.is_in_place else Access.HIDDEN
 
 
 def links_along(path: str) -> dict[str, str]:
     """Every link that is followed on the way to `path`, by its real place. With these, the same name works inside."""
     links: dict[str, str] = {}
-    for step in (*reversed(Path(path).parents), Path(path)):
-        place = step.parent.resolve() / step.name
-        if place.is_symlink():
-            links[str(place)] = os.path.realpath(place)
+    place = ""
+    for name in Path(path).parts[1:]:
+        place = os.path.normpath(f"{place.rstrip('/')}/{name}")
+        if os.path.islink(place):  # noqa: PTH114 (it never raises)
+            links[place] = os.path.realpath(place)
+            place = links[place]
     return links

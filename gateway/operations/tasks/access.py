@@ -1,11 +1,7 @@
 """The fields with which a caller says what a task touches, and the look at the disk that pins them down."""
 
 import hashlib
-import json
 import os
-import tempfile
-from contextlib import suppress
-from pathlib import Path
 from typing import Annotated, Literal
 
 import anyio
@@ -13,12 +9,11 @@ from msgspec import Meta
 
 from gateway.arguments import Arguments
 from gateway.operations.fields import AbsolutePath, Instructions, ModelName, Slug, Title, line
-from shared import paths, text
+from gateway.operations.tasks import checkout
 from shared.config import AgentName
 from shared.errors import Code, Refusal
-from shared.git import SNAPSHOT_HEADING, Git, GitError
+from shared.git import Git
 from shared.home import Home
-from shared.limits import REVIEW_BYTES, REVIEW_FILES, REVIEW_SIZE
 from shared.tasks import spec
 
 _EVIDENCE_BYTES = 98_304
@@ -85,14 +80,14 @@ async def real_path(path: str) -> str:
 
 async def real_folder(folder: str) -> str:
     real = await real_path(folder)
-    if not (_is_text(real) and await anyio.to_thread.run_sync(os.path.isdir, real)):
+    if not (checkout.is_text(real) and await anyio.to_thread.run_sync(os.path.isdir, real)):
         raise Refusal(Code.FOLDER_INVALID)
     return real
 
 
 async def resolve_access(given: AccessPolicy) -> spec.AccessPolicy:
     scopes = sorted({await real_path(scope) for scope in given.scopes})
-    if not all(map(_is_text, scopes)):
+    if not all(map(checkout.is_text, scopes)):
         raise Refusal(Code.ACCESS_POLICY_INVALID, "access_policy.scopes: a real path is not UTF-8.")
     return spec.AccessPolicy(given.mode, tuple(scopes), tuple(sorted(set(given.resources))))
 
@@ -109,28 +104,19 @@ async def resolve_review(given: Review | ReviewBatch, folder: str, home: Home) -
         raise _invalid("review_batch.reviews: keys must differ, and so must titles.")
     if given.working_tree and given.commit not in (None, "HEAD"):
         raise _invalid("commit: leave it out with working_tree.")
-    git = await repository_around(given.repository or folder, _invalid("repository: a git repository with a commit."))
+    no_repository = _invalid("repository: a git repository with a commit.")
+    git = await checkout.repository_around(given.repository or folder, no_repository)
+    if await git.commit_of("HEAD") is None:
+        raise no_repository
     commit = await _commit(git, given.commit or "HEAD", "commit")
     base = snapshot_of = None
     if given.base is not None:
         base = await _parting(git, await _commit(git, given.base, "base"), commit)
+    await checkout.require_fetched(git, Code.REVIEW_INPUT_INVALID, commit, base)
     if given.working_tree:
         snapshot_of, base = commit, base or commit
-        try:
-            commit = await _snapshot(git, commit, home)
-        except GitError:
-            raise _invalid("working_tree: git could not read all of the working tree.") from None
+        commit = await checkout.snapshot(git, commit, home, Code.REVIEW_INPUT_INVALID)
     return str(git.root), spec.Review(commit, base, snapshot_of, given.rules, reviewers=reviewers)
-
-
-async def repository_around(folder: str, otherwise: Refusal) -> Git:
-    try:
-        git = await Git.around(folder)
-    except GitError:
-        raise otherwise from None
-    if not _is_text(str(git.root)) or await git.commit_of("HEAD") is None:
-        raise otherwise
-    return git
 
 
 async def _text_review(given: Review) -> spec.Review:
@@ -159,43 +145,6 @@ async def _parting(git: Git, base: str, commit: str) -> str:
     if await git.find("rev-parse", "--is-shallow-repository") == "true":
         raise _invalid("base: this shallow clone ends before the two histories meet. Run `git fetch --unshallow`.")
     raise _invalid("base: a commit, branch or tag that shares history with what is reviewed.")
-
-
-async def _snapshot(repository: Git, parent: str, home: Home) -> str:
-    changed = [*filter(_is_shown, await repository.uncommitted())]
-    paths_to_store = [repository.root / path for path in set(changed) - await repository.filtered(changed)]
-    if len(paths_to_store) > REVIEW_FILES or await anyio.to_thread.run_sync(_size_of, paths_to_store) > REVIEW_BYTES:
-        raise _invalid(f"working_tree: more than {REVIEW_SIZE} is uncommitted. Add what is no source to .gitignore.")
-    home.snapshots.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=home.snapshots) as draft:
-        git = repository.with_objects_in(Path(draft))
-        tree, left_out = await git.snapshot(_is_shown)
-        omissions = dict.fromkeys(text.storable(paths.hidden_part(path) or _why_left_out(path)) for path in left_out)
-        message = SNAPSHOT_HEADING + json.dumps(list(omissions))
-        commit = await git.commit(tree, parent, message, even_if_empty=bool(omissions))
-        if commit != parent and not home.snapshot(commit).exists():
-            os.rename(draft, home.snapshot(commit))  # noqa: PTH104
-    return commit
-
-
-def _is_shown(path: str) -> bool:
-    return paths.hidden_part(path) is None
-
-
-def _size_of(files: list[Path]) -> int:
-    total = 0
-    for path in files:
-        with suppress(OSError):
-            total += path.lstat().st_size
-    return total
-
-
-def _why_left_out(path: str) -> str:
-    return f"{path[:-1]} (nested repository)" if path.endswith("/") else f"{path} (needs a git filter)"
-
-
-def _is_text(path: str) -> bool:
-    return text.storable(path) == path
 
 
 def _invalid(hint: str) -> Refusal:

@@ -8,9 +8,9 @@ from gateway.arguments import Arguments
 from gateway.call import Call
 from gateway.operations.fields import Id, Instructions, Title, line
 from gateway.operations.registry import Authority, Prepared, operation
-from gateway.operations.tasks.content import NewTask, Settings, SpecFields, resolve, spec_of
+from gateway.operations.tasks.content import NewTask, Resolved, SpecFields, inherited, resolve, spec_of
 from gateway.operations.tasks.schedule import ScheduleFields, ScheduleView
-from shared import leases, workers
+from shared import leases, paths, text, workers
 from shared.approvals import Question
 from shared.errors import Code, Refusal
 from shared.store import Tx
@@ -45,6 +45,8 @@ class Create(NewTask, frozen=True, kw_only=True):
 class Created(TaskState, kw_only=True):
     queued: bool
     queue_refused: str | None
+    # Such as the uncommitted work that a worktree will not have.
+    notes: list[str]
     schedule: ScheduleView | None
 
 
@@ -59,6 +61,7 @@ class Updated(TaskState, kw_only=True):
     approval_withdrawn: bool
     # Queued tasks that depend on this one, and that the edit took back to draft.
     dependents_withdrawn: list[str]
+    notes: list[str]
     schedule: ScheduleView | None
 
 
@@ -73,10 +76,13 @@ class Archive(TaskRef, frozen=True, kw_only=True):
 
 class RunHere(NewTask, frozen=True, kw_only=True):
     owner: Id
+    # The person has agreed to the secrets that the repository's .worktreeinclude names.
+    with_secrets: bool = False
 
 
 class Claimed(TaskState, kw_only=True):
     claim: Claim
+    notes: list[str]
 
 
 def _at_version(tx: Tx, ref: TaskRef | Update, call: Call) -> Task:
@@ -86,26 +92,22 @@ def _at_version(tx: Tx, ref: TaskRef | Update, call: Call) -> Task:
     return task
 
 
-def _draft(tx: Tx, args: Prepared[NewTask, Settings], site: Site, call: Call) -> Task:
+def _draft(tx: Tx, args: Prepared[NewTask, Resolved], site: Site, call: Call) -> Task:
     given = args.given
-    source, base, workspace = None, None, call.caller.workspace
-    if given.revises_task_id:
-        source = rows.find(tx, given.revises_task_id, call.visible_workspace)
-        base, workspace = source.spec, source.workspace
-    elif given.continues_task_id:
-        earlier = rows.find(tx, given.continues_task_id, call.visible_workspace)
-        base, workspace = earlier.spec.for_follow_up(keep_access=not given.declares_access), earlier.workspace
+    source = rows.find(tx, given.revises_task_id, call.visible_workspace) if given.revises_task_id else None
+    base, workspace = inherited(tx, given, call)
     content = Content(given.title, given.instructions, spec_of(tx, args, base, workspace, call))
     return lifecycle.new(content, workspace, call.caller.channel, source, site, call.now, tx.machine)
 
 
 @operation("task.create", Authority.CLIENT, refusals=_CREATING, prepare=resolve)
-def create(tx: Tx, args: Prepared[Create, Settings], call: Call) -> Created:
+def create(tx: Tx, args: Prepared[Create, Resolved], call: Call) -> Created:
     """Store a task as a draft, or queue it at once with queue=true.
 
     `provider` defaults to the configured or first installed agent, and `folder` to the workspace.
     `ask`, `review`, `review_batch` or read access confine it to reading, so that inside the workspace it needs no
     consent. Write scopes or `worktree` confine its writes. A task that declares nothing has its workspace to itself.
+    A worktree starts from `from_ref`, and from the work of the worktree tasks that it depends on.
     `revises_task_id` copies another task's settings, which explicit fields override, and leaves that task untouched.
     While that task can still run, the revision stays a draft and `queue_refused` says so.
     `budget_usd` is held from the budget before each run, which is stopped when it has cost that much.
@@ -123,14 +125,14 @@ def create(tx: Tx, args: Prepared[Create, Settings], call: Call) -> Created:
             refused = refusal
     task = task or lifecycle.add(tx, draft, call)
     queueing = {"queued": task.status is Status.QUEUED, "queue_refused": refused and str(refused.code)}
-    created = Created.of(task, call, schedule=ScheduleView.of(task, call.now), **queueing)
+    created = Created.of(task, call, schedule=ScheduleView.of(task, call.now), notes=args.found.notes, **queueing)
     if refused:
         created.next = f"{refused.hint} Then call task.approve to queue it."
     return created
 
 
 @operation("task.update", Authority.CLIENT, refusals=(*_EDITING, *_WRITING), prepare=resolve)
-def update(tx: Tx, args: Prepared[Update, Settings], call: Call) -> Updated:
+def update(tx: Tx, args: Prepared[Update, Resolved], call: Call) -> Updated:
     """Edit a draft, planned or queued task.
 
     A queued task that is only renamed keeps its place and approval. Any other change returns it to draft and
@@ -146,6 +148,7 @@ def update(tx: Tx, args: Prepared[Update, Settings], call: Call) -> Updated:
         call,
         approval_withdrawn=withdrawn,
         dependents_withdrawn=dependents,
+        notes=args.found.notes,
         schedule=ScheduleView.of(edited, call.now),
     )
     if updated.dependents_withdrawn:
@@ -162,7 +165,7 @@ def schedule(tx: Tx, args: Reschedule, call: Call) -> Updated:
     out keeps its value. No run starts early or beside the last. One consent covers every run until the task is edited.
     """
     as_update = Update(task_id=args.task_id, expected_row_version=args.expected_row_version, schedule=args)
-    return update(tx, Prepared(as_update, {}), call)
+    return update(tx, Prepared(as_update, Resolved()), call)
 
 
 @operation("task.plan", Authority.CLIENT, refusals=_MOVING, operator_only=True)
@@ -237,7 +240,7 @@ def authorize_run(tx: Tx, args: TaskRef, call: Call) -> TaskState:
 
 
 @operation("task.run", Authority.CLIENT, refusals=_CREATING, operator_only=True, prepare=resolve)
-def run(tx: Tx, args: Prepared[RunHere, Settings], call: Call) -> Claimed:
+def run(tx: Tx, args: Prepared[RunHere, Resolved], call: Call) -> Claimed:
     """Create a task and claim it for the caller's own child process.
 
     The caller could have started that process themselves, so nobody is asked, and no consent is kept for a later run.
@@ -251,10 +254,22 @@ def run(tx: Tx, args: Prepared[RunHere, Settings], call: Call) -> Claimed:
         raise Refusal(Code.TASK_STATE_REFUSED, "A task that names a worker's label needs that worker. Queue it.")
     if draft.spec.schedule or draft.spec.retries or dependencies.unmet(tx, draft):
         raise Refusal(Code.TASK_STATE_REFUSED, "A schedule, retries or waiting for a task need the worker. Queue it.")
+    if not args.given.with_secrets:
+        _refuse_secrets(draft)
     queued = lifecycle.add_for_caller(tx, draft, site, call)
     if isinstance(offer := funding.offer(tx, queued, call.config, call.now, unattended=False), funding.Shortage):
         raise Refusal(Code.BUDGET_DENIED, offer.in_words(call.now))
     if tx.machine:
         leases.take(tx, args.given.owner, call.config.lease_seconds, call.now)  # Until the child is there to renew it.
     task, claim = runs.begin(tx, queued, Lane.FOREGROUND, args.given.owner, offer, call)
-    return Claimed.of(task, call, claim=claim)
+    return Claimed.of(task, call, claim=claim, notes=args.found.notes)
+
+
+def _refuse_secrets(task: Task) -> None:
+    """The repository asks for these, and not the person who typed the command."""
+    included = task.spec.from_repository(sandboxed=task.sandboxed).included
+    if secrets := [path for path in included if paths.hidden_part(path)]:
+        names = text.visible(text.on_one_line(", ".join(secrets)))
+        raise Refusal(
+            Code.TERMINAL_REQUIRED, f"The repository's .worktreeinclude gives the agent these secrets: {names}."
+        )

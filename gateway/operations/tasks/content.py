@@ -1,16 +1,16 @@
 """The fields that a caller writes into a task, and how they become its content."""
 
 import posixpath
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any
 
 import msgspec
-from msgspec import UNSET, Meta, UnsetType
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from gateway.arguments import Arguments, invalid
 from gateway.call import Call
-from gateway.operations.fields import AbsolutePath, Id, Instructions, ModelName, Slug, Title, between, line
+from gateway.operations.fields import AbsolutePath, Id, Instructions, ModelName, Slug, Title, between, line, text
 from gateway.operations.registry import Prepared
-from gateway.operations.tasks import access
+from gateway.operations.tasks import access, copies
 from gateway.operations.tasks.schedule import ScheduleFields, merged
 from shared import paths, workers
 from shared.config import DEFAULT_AGENTS, Label, ProviderName
@@ -46,6 +46,19 @@ class SpecFields(Arguments, frozen=True, kw_only=True):
     worktree: (
         Annotated[bool, Meta(description="Edit a git worktree of its own, on the branch solar/ID.")] | UnsetType
     ) = UNSET
+    from_ref: (
+        Annotated[str, line(200, "Where a worktree starts. By default, the branch that is checked out now.")]
+        | UnsetType
+        | None
+    ) = UNSET
+    include_uncommitted: (
+        Annotated[bool, Meta(description="Start a worktree from a snapshot of the uncommitted work.")] | UnsetType
+    ) = UNSET
+    setup: (
+        Annotated[str, text(4000, "A shell command that runs before the agent, confined as the task is.")]
+        | UnsetType
+        | None
+    ) = UNSET
     access_policy: Annotated[access.AccessPolicy, Meta(description="What it reads or writes.")] | UnsetType | None = (
         UNSET
     )
@@ -80,6 +93,10 @@ class SpecFields(Arguments, frozen=True, kw_only=True):
     def declares_access(self) -> bool:
         return bool(self.ask or self.review_batch) or (self.review, self.access_policy, self.worktree) != (UNSET,) * 3
 
+    @property
+    def moves_start(self) -> bool:
+        return (self.folder, self.from_ref, self.include_uncommitted) != (UNSET,) * 3
+
 
 class NewTask(SpecFields, frozen=True, kw_only=True):
     title: Title
@@ -87,13 +104,27 @@ class NewTask(SpecFields, frozen=True, kw_only=True):
     revises_task_id: Id | None = None
 
 
-# The settings that a caller's fields come to, once paths are real and refs are commits.
-Settings: TypeAlias = dict[str, Any]
+class Resolved(Struct, frozen=True):
+    # What a caller's fields come to, once paths are real and refs are commits.
+    settings: dict[str, Any] = {}
+    # What the caller should know about them.
+    notes: list[str] = []
+
+
+def inherited(tx: Tx, given: SpecFields, call: Call) -> tuple[Spec | None, str]:
+    """The settings that the caller's fields go over, if another task supplies any, and the task's workspace."""
+    if task_id := getattr(given, "task_id", None) or getattr(given, "revises_task_id", None):
+        task = rows.find(tx, task_id, call.visible_workspace)
+        return task.spec, task.workspace
+    if given.continues_task_id:
+        task = rows.find(tx, given.continues_task_id, call.visible_workspace)
+        return task.spec.for_follow_up(keep_access=not given.declares_access), task.workspace
+    return None, call.caller.workspace
 
 
 def spec_of(
     tx: Tx,
-    args: Prepared[SpecFields, Settings],
+    args: Prepared[SpecFields, Resolved],
     base: Spec | None,
     workspace: str,
     call: Call,
@@ -101,10 +132,7 @@ def spec_of(
 ) -> Spec:
     """The caller's fields over `base`. `task` is the one that they edit, if it exists."""
     given = args.given
-    defaults = {"folder": workspace, "priority": "normal", "timeout_seconds": _DEFAULT_TIMEOUT_SECONDS}
-    spec = Spec(**(msgspec.structs.asdict(base) if base else defaults) | args.found)
-    if given.ask is not None and not given.access_policy:
-        spec = msgspec.structs.replace(spec, access_policy=AccessPolicy("read", resources=spec.resources))
+    spec = _laid_over(base, given, args.found.settings, workspace)
     if given.schedule is not UNSET:
         schedule = given.schedule and merged(given.schedule, spec.schedule, call.now)
         spec = msgspec.structs.replace(spec, schedule=schedule)
@@ -112,6 +140,14 @@ def spec_of(
         spec = _chained(tx, given, spec, task, call)
     _check(spec, is_ask=given.ask is not None)
     _check_place(tx, spec, task.machine if task else tx.machine)
+    return spec
+
+
+def _laid_over(base: Spec | None, given: SpecFields, settings: dict[str, Any], workspace: str) -> Spec:
+    defaults = {"folder": workspace, "priority": "normal", "timeout_seconds": _DEFAULT_TIMEOUT_SECONDS}
+    spec = Spec(**(msgspec.structs.asdict(base) if base else defaults) | settings)
+    if given.ask is not None and not given.access_policy:
+        return msgspec.structs.replace(spec, access_policy=AccessPolicy("read", resources=spec.resources))
     return spec
 
 
@@ -151,7 +187,7 @@ _READ_IN_TX = ("schedule", "depends_on")
 _PLAIN = [name for name in SpecFields.__struct_fields__ if name in Spec.__struct_fields__ and name not in _READ_IN_TX]
 
 
-async def resolve(store: Store, args: SpecFields, call: Call) -> Settings:
+async def resolve(store: Store, args: SpecFields, call: Call) -> Resolved:
     """Pin everything down now, so that what a person approves is what runs."""
     settings = {name: value for name in _PLAIN if (value := getattr(args, name)) is not UNSET}
     kinds = [kind for kind in (args.ask, args.review, args.review_batch) if kind]
@@ -178,17 +214,30 @@ async def resolve(store: Store, args: SpecFields, call: Call) -> Settings:
         settings["access_policy"] = await access.resolve_access(args.access_policy)
     if args.ask:
         settings["review"] = None
-    if (review := args.review or args.review_batch) or args.worktree:
-        folder = settings.get("folder") or await _folder_of(earlier, store, call)
-        if review:
-            settings["folder"], settings["review"] = await access.resolve_review(review, folder, call.home)
-        else:
-            await access.repository_around(
-                folder, Refusal(Code.FOLDER_INVALID, "worktree: the folder must be in a git repository with a commit.")
-            )
-    if earlier is None and settings.get("folder", call.caller.workspace) == "/" and args.folder is UNSET:
+    base, workspace = await store.glance(inherited, args, call) if earlier else (None, call.caller.workspace)
+    if review := args.review or args.review_batch:
+        folder = settings.get("folder") or (base.folder if base else workspace)
+        settings["folder"], settings["review"] = await access.resolve_review(review, folder, call.home)
+    if earlier is None and settings.get("folder", workspace) == "/" and args.folder is UNSET:
         raise Refusal(Code.FOLDER_INVALID, "arguments.folder: required, because the workspace is /.")
-    return settings
+    return await _with_source(args, base, settings, workspace, call)
+
+
+async def _with_source(
+    args: SpecFields, base: Spec | None, settings: dict[str, Any], workspace: str, call: Call
+) -> Resolved:
+    """Add what the task's copy will be made from. An edit that has no bearing on that leaves it as it was."""
+    is_fresh = base is not None and isinstance(args, NewTask)
+    if not (is_fresh or args.declares_access or args.moves_start or (base and args.provider is not UNSET)):
+        return Resolved(settings)
+    spec = _laid_over(base, args, settings, workspace)
+    if not spec.worktree and (args.from_ref or args.include_uncommitted):
+        raise invalid("arguments.worktree", "true, since from_ref and include_uncommitted say where a worktree starts.")
+    if base is not None and spec.folder != base.folder and args.from_ref is UNSET:
+        spec = msgspec.structs.replace(spec, from_ref=None)  # It may be another repository's.
+    keeps_start = base is not None and base.worktree and not args.moves_start
+    source, notes = await copies.pin(spec, call, keeps_start=keeps_start)
+    return Resolved(settings | msgspec.structs.asdict(source), notes)
 
 
 def _check(spec: Spec, *, is_ask: bool) -> None:
@@ -203,6 +252,8 @@ def _check(spec: Spec, *, is_ask: bool) -> None:
         raise invalid("arguments.notify_when", "delivery goes neither with completed nor with a review.")
     if spec.recurrence and spec.review:
         raise Refusal(Code.SCHEDULE_INVALID, "A review is of one commit, so it cannot recur. An `ask` can.")
+    if spec.recurrence and spec.include_uncommitted:
+        raise Refusal(Code.SCHEDULE_INVALID, "include_uncommitted: a snapshot is of one moment, so it cannot recur.")
     evidence = [item.source_path for item in spec.review.evidence] if spec.review else []
     must_be_in_scope = (evidence or [spec.folder]) if reads and spec.scopes else []
     for is_wrong, hint in (
@@ -228,18 +279,12 @@ def _check_place(tx: Tx, spec: Spec, machine: str) -> None:
         raise invalid("arguments.worker", "only with a shared database; see SOLAR_DATABASE_URL.")
     if spec.review and spec.review.snapshot_of and (spec.worker or machine != tx.machine):
         raise Refusal(Code.REVIEW_INPUT_INVALID, "working_tree: a snapshot stays on its machine. Review a commit.")
+    if spec.include_uncommitted and (spec.worker or machine != tx.machine):
+        raise invalid("arguments.include_uncommitted", "only for this machine, where the snapshot stays.")
     if spec.continues and not spec.worker:
         earlier, run = rows.get(tx, spec.continues.task_id), runs.continued(tx, spec.continues)
         if (run.machine if run else earlier.runs_on) != machine:
             raise Refusal(Code.CONTINUATION_INVALID, "continues_task_id: that conversation is on another machine.")
-
-
-async def _folder_of(task_id: str | None, store: Store, call: Call) -> str:
-    return (
-        (await store.glance(rows.find, task_id, call.visible_workspace)).spec.folder
-        if task_id
-        else call.caller.workspace
-    )
 
 
 async def _default_provider(store: Store, call: Call) -> ProviderName:

@@ -9,7 +9,7 @@ from shared.clock import to_datetime
 from shared.spend.money import usd
 from shared.store import Tx
 from shared.tasks import funding, runs
-from shared.tasks.endings import Changes, CostBasis, Outcome, Usage
+from shared.tasks.endings import Changes, CostBasis, Outcome, Usage, Writes
 from shared.tasks.model import Task
 
 
@@ -34,6 +34,7 @@ class Result(Struct, kw_only=True):
     usage: list[Usage]
     denied_tool_calls: list[str]
     worktree: Changes | None
+    writes: Writes | None
 
 
 def result_of(tx: Tx, task: Task, attempt: int | None = None, cursor: str | None = None) -> Result | None:
@@ -63,4 +64,5 @@ def result_of(tx: Tx, task: Task, attempt: int | None = None, cursor: str | None
         usage=report.usage,
         denied_tool_calls=report.denied_tool_calls,
         worktree=report.worktree,
+        writes=report.writes,
     )

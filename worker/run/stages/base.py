@@ -1,74 +1,76 @@
-"""The plain stage: a task runs in its own folder."""
+"""The plain stage: with no sandbox and no worktree, a task runs in the user's own folder."""
 
-from contextlib import suppress
 from pathlib import Path
 
+from shared.git import Git
 from shared.home import Home
 from shared.store import Store
 from shared.tasks.endings import Report
 from shared.tasks.model import Task
 from shared.tasks.spec import Profile
+from worker.copies.copy import Copy, Host
 from worker.failure import Failure
 from worker.scratch import Scratch
 
 
 class Stage:
-    def __init__(self, task: Task, store: Store, home: Home, scratch: Scratch) -> None:
+    def __init__(self, task: Task, run_id: str, store: Store, home: Home) -> None:
         self.task = task
         self.spec = task.spec
+        self.run_id = run_id
         self.store = store
         self.home = home
-        self.scratch = scratch
+        self.scratch = Scratch(home.run_scratch(run_id))
+        # As the run sees them: where it starts, and the other folders that it works in.
         self.folder = self.spec.folder
-        # Beside the folder, what a confined run is shown, and what of all that it may write.
-        self.shown: tuple[str, ...] = ()
-        self.writable: tuple[str, ...] = ()
+        self.other_folders: list[str] = []
+        # The one that holds its folder comes first.
+        self.copies: list[Copy] = []
         # Paragraphs for the agent, before the instructions, and lines for the reader, before its answer.
         self.context: list[str] = []
         self.heading: list[str] = []
-        self._made: list[Path] = []
 
-    async def prepare(self) -> None:
-        if not Path(self.folder).is_dir():
-            raise Failure(
-                "folder_invalid", f"There is no folder {self.folder} on {self.home.machine or 'this machine'}."
-            )
+    @property
+    def own_folders(self) -> list[Path]:
+        """Where under `SOLAR_HOME` the run can write. None of Solar's own records lies in these."""
+        return [self.scratch.home, self.scratch.tmp, self.scratch.copies, self.scratch.layers]
+
+    @property
+    def setup_command(self) -> str | None:
+        return self.spec.setup_command(sandboxed=self.task.sandboxed)
+
+    async def prepare(self, host: Host) -> None:
+        """Make the place. This may be interrupted at any point."""
+        self.require_folder()
+        self.other_folders = [scope for scope in self.spec.scopes if Path(scope).is_dir()]
         if self.spec.profile is Profile.SCOPED_WRITE:
-            self.allow_writing(self.spec.scopes)
-        else:
-            self.shown = tuple(scope for scope in self.spec.scopes if Path(scope).exists())
+            self.context.append("Write only in:\n" + "\n".join(self.spec.scopes))
 
-    async def conclude(self, report: Report) -> None:
-        """Called however the run ended, if `prepare` succeeded."""
-        for path in sorted(self._made, reverse=True):
-            with suppress(OSError):
-                if path.is_dir():
-                    path.rmdir()
-                elif path.stat().st_size == 0:
-                    path.unlink()
+    async def begin(self) -> None:
+        """Note how things stand after `setup`, since only what changes from now on is the run's work."""
 
-    def allow_writing(self, scopes: tuple[str, ...]) -> None:
-        # Deepest first, so that a scope which holds another is made as a folder.
-        for scope in sorted(map(Path, scopes), reverse=True):
-            self._make(scope)
-        self.writable = scopes
-        self.context.append("You can write only in:\n" + "\n".join(scopes))
-        if files := [scope for scope in scopes if Path(scope).is_file()]:
-            self.context.append(
-                "These are single files, which cannot be replaced by a rename, as `sed -i` and some edit tools do. "
-                "Write them in place, as `cat > FILE` does, and check that the change is there:\n" + "\n".join(files)
-            )
+    async def conclude(self, report: Report, answer: str = "") -> None:
+        """Bring the work back, however the run ended. After a crash this is the only method that is called."""
 
-    def _make(self, scope: Path) -> None:
-        """Only what exists can be made writable."""
-        if missing := [path for path in (scope, *scope.parents) if not path.exists()]:
-            self._made += missing
-            # `v1.2` and `conf.d` name folders.
-            if scope.suffix[1:2].isalpha() and scope.suffix != ".d":
-                scope.parent.mkdir(parents=True, exist_ok=True)
-                scope.touch()
-            else:
-                scope.mkdir(parents=True)
+    def require_folder(self) -> None:
+        if not Path(self.spec.folder).is_dir():
+            machine = self.home.machine or "this machine"
+            raise Failure("folder_invalid", f"There is no folder {self.spec.folder} on {machine}.")
+
+    def use_empty_folder(self, host: Host) -> None:
+        (folder := self.scratch.copies / "0").mkdir(parents=True)
+        self.copies, self.folder = [Copy(folder, folder, host, is_writable=False)], str(folder)
+
+    def with_snapshot(self, git: Git) -> Git:
+        """The git that can read the task's snapshot of uncommitted work, if it has one."""
+        if self.spec.snapshot is None:
+            return git
+        if not (objects := self.home.snapshot(self.spec.snapshot)).is_dir():
+            kind = "review" if self.spec.review else "task"
+            message = f"Its snapshot of uncommitted work is no longer in SOLAR_HOME. Ask for a new {kind}."
+            raise Failure("review_input_invalid" if self.spec.review else "worktree_failed", message)
+        objects.touch()  # It is kept for as long after its last use as that run's log.
+        return git.with_objects_in(objects)
 
     def state_rules(self) -> None:
         if self.spec.review and self.spec.review.rules:

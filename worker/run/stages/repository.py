@@ -1,17 +1,17 @@
-"""A review of a private copy of one commit: plain files, with no `.git`, no link and nothing executable."""
+"""A review of a private copy of one commit."""
 
 import json
-import os
-import subprocess
-import tempfile
 from pathlib import Path
-from typing import NamedTuple
 
 import anyio
 
-from shared import paths, text
-from shared.git import PLAIN_DIFF, SNAPSHOT_HEADING, Git
-from shared.limits import KIB, REVIEW_BYTES, REVIEW_FILES, REVIEW_SIZE
+from shared import concurrency, files, snapshots, text
+from shared.git import PLAIN_DIFF, Git
+from shared.limits import KIB
+from shared.tasks.spec import Review
+from worker.copies import dependencies, lender, repository
+from worker.copies.copy import Copy, Host
+from worker.copies.lender import Lender
 from worker.failure import Failure
 from worker.run.stages.base import Stage
 
@@ -19,140 +19,71 @@ _DIFF_FILE = ".solar-review.diff"
 _DIFF_BYTES_IN_PROMPT = 64 * KIB
 _OMISSIONS_LISTED = 30
 
-_SUBMODULE, _LINK = "160000", "120000"
-_NOT_HIDDEN = [f":(exclude,glob,icase)**/{name}{inside}" for name in paths.HIDDEN_NAMES for inside in ("", "/**")]
-
-
-class _Blob(NamedTuple):
-    path: str
-    object_id: str
-    size: int
-
 
 class RepositoryReview(Stage):
-    async def prepare(self) -> None:
+    async def prepare(self, host: Host) -> None:
         review = self.spec.review
         assert review is not None
         assert review.commit is not None
-        git = await Git.around(self.spec.folder)
-        if review.snapshot:
-            git = git.with_objects_in(_renewed(self.home.snapshot(review.snapshot)))
+        git = self.with_snapshot(await Git.around(self.spec.folder))
         if await git.commit_of(review.commit) is None:
             raise Failure("review_input_invalid", "The repository no longer has the commit. Ask for a new review.")
-        blobs, omissions = _select(await git.run("ls-tree", "-r", "-l", "-z", "--full-tree", review.commit))
-        if self.spec.provider == "gemini":
-            omissions += _rename_orders(blobs)
-        if len(blobs) > REVIEW_FILES or sum(blob.size for blob in blobs) > REVIEW_BYTES:
-            raise Failure("review_input_too_large", f"The commit has more than {REVIEW_SIZE}. Use `ask` on its folder.")
-        self.scratch.make()
-        self.scratch.copy.mkdir()
-        self.folder = str(self.scratch.copy)
-        omissions += await anyio.to_thread.run_sync(_copy, git, blobs, self.scratch.copy)
-        if review.snapshot:
-            stored = await git.text("cat-file", "commit", review.commit)
-            _, _, unstored = stored.partition(f"\n\n{SNAPSHOT_HEADING}")
-            omissions = list(dict.fromkeys([*json.loads(unstored or "[]"), *omissions]))
-        diff = self.scratch.copy / _DIFF_FILE
+        source = await Lender.of(git)
+        copy = Copy(git.root, self.scratch.copies / "0", host, is_writable=bool(self.setup_command))
+        # A stranger's link could lead a reader that has no sandbox to any file.
+        copy.git_settings["core.symlinks"] = "false"
+        self.copies, self.folder = [copy], str(copy.place)
+        private = repository.make(copy, source, "", review.commit, None)
+        checking_out = repository.check_out(copy, source, private, review.commit)
+        checkout, borrowed = await concurrency.both(checking_out, dependencies.find(git))
 
+        omissions = [f"{path} (submodule)" for path in checkout.empty]
+        if review.snapshot:
+            _, _, unstored = (await git.text("cat-file", "commit", review.commit)).partition(f"\n\n{snapshots.HEADING}")
+            omissions += json.loads(unstored or "[]")
+        if self.spec.provider == "gemini":
+            omissions += await anyio.to_thread.run_sync(_rename_orders, copy.tree)
+        for path in borrowed:
+            await dependencies.borrow(copy, path)
+        await self._describe(review, source, omissions)
+
+    def add_file(self, name: str) -> Path:
+        """Make room for a file of Solar's own at the top of the copy, and return its path."""
+        tree = self.copies[0].tree
+        files.remove_tree(tree / name)
+        lender.exclude(tree / ".git", [name])
+        return tree / name
+
+    async def _describe(self, review: Review, source: Lender, omissions: list[str]) -> None:
+        assert review.commit is not None
+        about_the_diff = []
         self.heading.append(f"Reviewed commit: {review.commit}")
         if review.snapshot_of is not None:
             self.heading.append(f"It is a snapshot of uncommitted work on {review.snapshot_of}.")
         if review.base is not None:
             self.heading.append(f"Compared with: {review.base}")
-            await git.run(*PLAIN_DIFF, f"--output={diff}", review.base, review.commit, "--", ".", *_NOT_HIDDEN)
-            changed = await git.names(
-                *PLAIN_DIFF, "--name-only", "--no-renames", "-z", review.base, review.commit, "--"
-            )
-            if unseen := [text.storable(path) for path in changed if paths.hidden_part(path)]:
-                self.heading.append(f"Changed, but hidden and so not reviewed: {_listed(unseen)}")
-            elif not changed:
+            diff = self.add_file(_DIFF_FILE)
+            await source.git.run(*PLAIN_DIFF, f"--output={diff}", review.base, review.commit, "--")
+            if diff.stat().st_size == 0:
                 self.heading.append("The diff is empty.")
-        head = await git.commit_of("HEAD")
-        self.heading.append(
-            "HEAD has not moved since."
-            if head == (review.snapshot_of or review.commit)
-            else f"HEAD is elsewhere, at {head}."
-        )
-        if omissions:
-            self.heading.append(f"Left out or made inert: {_listed(omissions)}")
-        self.context.append(
-            "The current folder is a read-only copy of one commit, with no git history.\n" + "\n".join(self.heading)
-        )
-        self.state_rules()
-        if review.base is not None:
-            self.context.append(f"The change under review is in {_DIFF_FILE}.")
+            about_the_diff.append(f"The change under review is in {_DIFF_FILE}.")
             if diff.stat().st_size <= _DIFF_BYTES_IN_PROMPT:
-                self.context.append(f"<diff>\n{diff.read_text('utf-8', 'replace')}</diff>")
+                about_the_diff.append(f"<diff>\n{diff.read_text('utf-8', 'replace')}</diff>")
+        head = await source.commit_named(None)
+        has_moved = head != (review.snapshot_of or review.commit)
+        self.heading.append(f"HEAD is elsewhere, at {head}." if has_moved else "HEAD has not moved since.")
+        if omissions:
+            listed = text.storable(", ".join(text.first_of(omissions, _OMISSIONS_LISTED)))
+            self.heading.append(f"Left out or made inert: {text.on_one_line(listed)}")
+        introduction = "The current folder is a read-only copy of one commit, in which a link is a text file."
+        self.context.append("\n".join([introduction, *self.heading]))
+        self.state_rules()
+        self.context += about_the_diff
 
 
-def _listed(names: list[str]) -> str:
-    return ", ".join(text.first_of(names, _OMISSIONS_LISTED))
-
-
-def _renewed(snapshot: Path) -> Path:
-    """It is kept for as long after its last use as that run's log."""
-    try:
-        os.utime(snapshot)
-    except FileNotFoundError:
-        message = "Its snapshot of uncommitted work is no longer in SOLAR_HOME. Ask for a new review."
-        raise Failure("review_input_invalid", message) from None
-    return snapshot
-
-
-def _select(listing: bytes) -> tuple[list[_Blob], list[str]]:
-    blobs: list[_Blob] = []
-    omissions: dict[str, None] = {}
-    for entry in listing.split(b"\0")[:-1]:
-        facts, _, name = entry.partition(b"\t")
-        mode, _, object_id, size = facts.decode().split()
-        parts = name.decode(errors="replace").split("/")
-        # Git itself would never make the last three, but a commit from elsewhere can hold them.
-        barred = (
-            n for n, part in enumerate(parts, 1) if paths.is_hidden_name(part) or part.lower() in (".git", "..", "")
-        )
-        if depth := next(barred, None):
-            omissions["/".join(parts[:depth])] = None
-            continue
-        if mode in (_SUBMODULE, _LINK):
-            omissions[f"{'/'.join(parts)} ({'submodule' if mode == _SUBMODULE else 'link, as text'})"] = None
-        if mode != _SUBMODULE:
-            if not size.isdigit():
-                raise Failure(
-                    "review_input_invalid", "The repository is a partial clone that lacks some of the commit's files."
-                )
-            blobs.append(_Blob(os.fsdecode(name), object_id, int(size)))
-    return blobs, list(omissions)
-
-
-def _rename_orders(blobs: list[_Blob]) -> list[str]:
+def _rename_orders(tree: Path) -> list[str]:
     """Gemini obeys a GEMINI.md in any folder that it reads from, and no setting stops that. Returns those renamed."""
-    renamed = []
-    for position, blob in enumerate(blobs):
-        if blob.path.rpartition("/")[2].lower() == "gemini.md":
-            blobs[position] = blob._replace(path=f"{blob.path}.txt")
-            renamed.append(f"{text.storable(blob.path)} (renamed to end in .txt)")
-    return renamed
-
-
-def _copy(git: Git, blobs: list[_Blob], folder: Path) -> list[str]:
-    """Write the blobs as they are stored. Returns the names that this file system cannot tell from others."""
-    clashes = []
-    with tempfile.TemporaryFile() as wanted:
-        wanted.write("".join(f"{blob.object_id}\n" for blob in blobs).encode())
-        wanted.seek(0)
-        command = ["git", "cat-file", "--batch", "--buffer"]
-        with subprocess.Popen(
-            command, stdin=wanted, stdout=subprocess.PIPE, cwd=git.root, env=git.environment
-        ) as reader:
-            assert reader.stdout is not None
-            for blob in blobs:
-                header, content = reader.stdout.readline(), reader.stdout.read(blob.size + 1)
-                if not header.startswith(f"{blob.object_id} blob".encode()) or len(content) <= blob.size:
-                    raise Failure("git_failed", "git could not read all of the commit.")
-                try:
-                    (target := folder / blob.path).parent.mkdir(parents=True, exist_ok=True)
-                    with target.open("xb") as file:
-                        file.write(memoryview(content)[:-1])
-                except (FileExistsError, NotADirectoryError):
-                    clashes.append(f"{os.fsencode(blob.path).decode(errors='replace')} (name clash)")
-    return clashes
+    found = sorted((path for path, entry in files.walk(tree) if entry.name.lower() == "gemini.md"), reverse=True)
+    for path in found:
+        (tree / path).replace(tree / f"{path}.txt")
+    return [f"{path} (renamed to end in .txt)" for path in reversed(found)]

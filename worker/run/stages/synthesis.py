@@ -6,6 +6,7 @@ from shared.tasks import rows, runs
 from shared.tasks.endings import Outcome
 from shared.tasks.model import Task
 from shared.tasks.states import Status
+from worker.copies.copy import Host
 from worker.failure import Failure
 from worker.run.stages.repository import RepositoryReview
 
@@ -13,12 +14,12 @@ _FINDINGS_CHARS_IN_PROMPT = 32 * KIB
 
 
 class Synthesis(RepositoryReview):
-    async def prepare(self) -> None:
+    async def prepare(self, host: Host) -> None:
         reports = list(zip(self.spec.reviewers, await self.store.read(_reports, self.task), strict=True))
         verdicts = [f"Reviewer {reviewer.key} ({reviewer.provider}): {verdict}" for reviewer, (verdict, _) in reports]
         if all(findings is None for _, (_, findings) in reports):
             raise Failure("subtasks_failed", "\n".join(["No reviewer finished.", *verdicts]))
-        await super().prepare()
+        await super().prepare(host)
         self.heading += verdicts
         self.context.append(
             "Other agents have reviewed this commit. Merge their findings into one review, checking them against the "
@@ -28,7 +29,7 @@ class Synthesis(RepositoryReview):
         for position, (reviewer, (_, findings)) in enumerate(reports, 1):
             if findings is not None:
                 name = f".solar-review-{position}.md"
-                (self.scratch.copy / name).write_bytes(findings.encode())
+                self.add_file(name).write_bytes(findings.encode())
                 rest = f"\n[The rest is in {name}.]" if len(findings) > _FINDINGS_CHARS_IN_PROMPT else ""
                 self.context.append(
                     f"<review by={reviewer.key!r}>\n{findings[:_FINDINGS_CHARS_IN_PROMPT]}{rest}\n</review>"

@@ -1,0 +1,85 @@
+"""Pinning down what a task's private copy will be made from, so that what a person approves is what runs."""
+
+from msgspec import Struct
+
+from gateway.call import Call
+from gateway.operations.tasks import checkout
+from shared import paths, repositories, repository_settings, text
+from shared.errors import Code, Refusal
+from shared.git import Git
+from shared.tasks.spec import Profile, RepositorySettings, Spec, Uncommitted
+
+_NAMES_LISTED = 10
+_NO_REPOSITORY = "worktree: the folder must be in a git repository with a commit."
+
+
+class Source(Struct):
+    """Each field is the task's setting of the same name."""
+
+    from_ref: str | None = None
+    include_uncommitted: bool = False
+    uncommitted: Uncommitted | None = None
+    repository_settings: RepositorySettings | None = None
+    repository: str | None = None
+    uncopied: tuple[str, ...] = ()
+
+
+async def pin(spec: Spec, call: Call, *, keeps_start: bool) -> tuple[Source, list[str]]:
+    """Also returns what the caller should be told. With `keeps_start`, the spec's own start is already pinned."""
+    if not spec.worktree:
+        return Source(repository=_repository_above(spec, call)), []
+    git = await checkout.repository_around(spec.folder, _invalid(_NO_REPOSITORY))
+    source, notes = Source(spec.from_ref, spec.include_uncommitted, spec.uncommitted), []
+    if not keeps_start:
+        notes += await _pin_start(source, git, call)
+    if spec.provider != "shell":
+        settings, remarks = await repository_settings.read(git)
+        source.repository_settings = settings if settings != RepositorySettings() else None
+        notes += remarks
+    return source, notes
+
+
+def _repository_above(spec: Spec, call: Call) -> str | None:
+    """A reader runs unasked, so it stays in its folder if the workspace was pinned."""
+    if spec.profile is Profile.SCOPED_WRITE or (spec.profile is Profile.ASK and not call.caller.is_pinned):
+        root = repositories.root_around(spec.folder, paths.user_home())
+        if root != spec.folder and not spec.worker:
+            return root
+    return None
+
+
+async def _pin_start(source: Source, git: Git, call: Call) -> list[str]:
+    checked_out = await _start_named(git, "HEAD")
+    start = await _start_named(git, source.from_ref) if source.from_ref else checked_out
+    if start is None:
+        raise _invalid(
+            "from_ref: a branch, tag or commit that the repository has." if source.from_ref else _NO_REPOSITORY
+        )
+    source.from_ref, commit = start
+    source.uncommitted = None
+    await checkout.require_fetched(git, Code.FOLDER_INVALID, commit)
+    if source.include_uncommitted:
+        if checked_out is None or commit != checked_out[1]:
+            raise _invalid("include_uncommitted: that work lies on the commit that is checked out. Leave out from_ref.")
+        snapshot = await checkout.snapshot(git, commit, call.home, Code.FOLDER_INVALID)
+        source.uncommitted = Uncommitted(snapshot, commit) if snapshot != commit else None
+    elif start == checked_out and (left_out := await checkout.uncommitted_paths(git)):
+        names = text.visible(text.on_one_line(", ".join(text.first_of(left_out, _NAMES_LISTED))))
+        return [f"Uncommitted work is left out: {names}. include_uncommitted (--include-uncommitted) starts from it."]
+    return []
+
+
+async def _start_named(git: Git, ref: str) -> tuple[str, str] | None:
+    """What to store for a ref, and its commit. A branch keeps its name, and anything else becomes its commit."""
+    # Git would take a tag of the same name first.
+    for candidate in (ref,) if ref == "HEAD" else (f"refs/heads/{ref}", ref):
+        if commit := await git.commit_of(candidate):
+            full_name = await git.find("rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", candidate)
+            if full_name and full_name.startswith(("refs/heads/", "refs/remotes/")) and "\ufffd" not in full_name:
+                return full_name.split("/", 2)[2], commit
+            return commit, commit
+    return None
+
+
+def _invalid(hint: str) -> Refusal:
+    return Refusal(Code.FOLDER_INVALID, hint)

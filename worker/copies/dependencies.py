@@ -1,0 +1,164 @@
+"""Borrowing a project's installed dependencies, so that its tests run in a copy with no set-up.
+
+Only known kinds are borrowed, and never what was built from the user's sources: tests that ran against stale build
+output, bytecode or an installed copy of the project would pass whatever the agent wrote.
+"""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import unquote
+
+import anyio
+
+from shared import files, paths
+from shared.git import Git
+from worker.copies.copy import Copy
+from worker.sandbox import Access, Mount
+
+# A project may keep its own sources under these names too, so they count only where git ignores them.
+_IF_IGNORED = re.compile(
+    r"(^|/)(vendor|vendor/bundle|deps|Pods|renv/library|\.yarn|\.yarn/(cache|unplugged)|\.pnp\.(cjs|loader\.mjs))$"
+)
+# What an editable install of a Python project leaves among its sources, and cannot be imported without.
+_OF_AN_EDITABLE_INSTALL = re.compile(r"(^|/)(_version\.py|[^/]+\.egg-info)$")
+# Bundlers, test runners and the TypeScript compiler keep what they made of the sources here.
+_BUILD_CACHES = frozenset({".cache", ".tmp", ".vite", ".vite-temp", ".vitest"})
+_TOOL_SETTINGS = frozenset({"pip.conf", ".condarc", "config.toml"})
+_CACHE_NAMES = _BUILD_CACHES | {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis"}
+_COPY_SECONDS = 900
+
+
+def is_environment(folder: Path) -> bool:
+    return any(os.path.lexists(folder / marker) for marker in ("pyvenv.cfg", "conda-meta"))
+
+
+def is_dependency(folder: Path) -> bool:
+    return folder.name in paths.PACKAGE_FOLDERS or is_environment(folder)
+
+
+def is_cache(path: str) -> bool:
+    return not _CACHE_NAMES.isdisjoint(path.split("/"))
+
+
+async def find(git: Git) -> list[str]:
+    """The untracked paths of a checkout that are worth borrowing."""
+    untracked = [path.rstrip("/") for path in await git.names("ls-files", "-z", "--others", "--directory")]
+    found = [path for path in untracked if not is_cache(path) and is_dependency(git.root / path)]
+    has_python = any(is_environment(git.root / path) for path in found)
+    doubtful = [
+        path for path in untracked if _IF_IGNORED.search(path) or (has_python and _OF_AN_EDITABLE_INSTALL.search(path))
+    ]
+    return sorted({*found, *await git.ignored(doubtful)})
+
+
+async def borrow(copy: Copy, path: str) -> None:
+    source, target = copy.root / path, copy.tree / path
+    # The commit may have no such project, or have the path itself.
+    if os.path.lexists(target) or not (target.parent.is_dir() and files.has_no_link(target.parent)):
+        return
+    if not copy.is_at_own_path and await anyio.to_thread.run_sync(_points_back, source, copy.root):
+        copy.notes.append(f"{path} is absent, because it names the path of the user's checkout. Install it again.")
+        return
+    copy.excluded.append(path)
+    if source.is_symlink():
+        _borrow_link(copy, source, target)
+    elif source.is_dir():
+        await _borrow_folder(copy, path)
+    else:
+        shutil.copy2(source, target)
+    _configure_tools(copy, source)
+
+
+def changed_since(folder: Path, since_ns: int) -> bool:
+    """Whether a run has written to a borrowed folder, other than by running what is in it. It blocks."""
+    with suppress(OSError):
+        for _, entry in files.walk(folder, lambda path: not is_cache(path)):
+            if not entry.is_dir(follow_symlinks=False) and entry.stat(follow_symlinks=False).st_ctime_ns > since_ns:
+                return True
+    return False
+
+
+def _borrow_link(copy: Copy, source: Path, target: Path) -> None:
+    real = source.resolve()
+    if is_dependency(real) and not copy.root.is_relative_to(real):
+        target.symlink_to(real)
+        if not real.is_relative_to(copy.root):
+            copy.mounts.append(Mount(str(real)))
+
+
+async def _borrow_folder(copy: Copy, path: str) -> None:
+    source, target = copy.root / path, copy.tree / path
+    hidden = _unfit(source)
+    if stale := list(_installed_sources(source, copy.root)):
+        copy.notes.append(f"{path} held an installed copy of this project, which is left out because it is stale.")
+        hidden += stale
+    if copy.can_overlay(path):
+        copy.borrowed[path] = str(copy.overlay(path, hidden))
+    elif copy.access is Access.READ and not hidden:
+        copy.lend(path)
+    else:
+        # Where the file system can, this shares the data and copies nothing.
+        options = ("-Rpc",) if sys.platform == "darwin" else ("-a", "--reflink=auto")
+        with anyio.fail_after(_COPY_SECONDS):
+            done = await anyio.run_process(["cp", *options, source, target], stdin=subprocess.DEVNULL, check=False)
+        if done.returncode != 0:
+            copy.notes.append(f"Some of {path} could not be copied.")
+        for name in hidden:
+            await anyio.to_thread.run_sync(files.remove_tree, target / name)
+        copy.borrowed[path] = str(target)
+
+
+def _unfit(folder: Path) -> list[str]:
+    """The secrets and build caches at its top. Deeper down are only other people's packages."""
+    unfit = _BUILD_CACHES | _TOOL_SETTINGS | {".git"}
+    with os.scandir(folder) as entries:
+        # A package may well be called `secrets` or `credentials`.
+        return [
+            entry.name
+            for entry in entries
+            if entry.name in unfit or (paths.is_hidden_name(entry.name) and (entry.name[0] == "." or entry.is_file()))
+        ]
+
+
+def _installed_sources(environment: Path, checkout: Path) -> Iterator[str]:
+    """The paths in a virtual environment that `pip install .` copied from the checkout."""
+    for origin in environment.glob("lib/python*/site-packages/*.dist-info/direct_url.json"):
+        with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+            facts = json.loads(origin.read_bytes())
+            came_from = Path(unquote(facts["url"].removeprefix("file://")))
+            if "dir_info" in facts and not facts["dir_info"].get("editable") and came_from.is_relative_to(checkout):
+                recorded = (line.rsplit(",", 2)[0] for line in origin.with_name("RECORD").read_text().splitlines())
+                tops = {name.partition("/")[0] for name in recorded} - {"", ".", "..", "__pycache__"}
+                yield from (str(origin.parents[1].relative_to(environment) / name) for name in tops)
+
+
+def _points_back(source: Path, checkout: Path) -> bool:
+    """Whether, from another path, it would run the user's sources in place of the copy's."""
+    if source.is_symlink() or source.name == ".pixi" or is_environment(source) or (source / ".pnpm").exists():
+        return True
+    # Links to a workspace's packages lie at the top, or under a scope or a vendor's name.
+    entries = (entry for _, entry in files.walk(source, lambda path: "/" not in path))
+    return any(entry.is_symlink() and Path(entry).readlink().is_relative_to(checkout) for entry in entries)
+
+
+def _configure_tools(copy: Copy, source: Path) -> None:
+    if (source / "pyvenv.cfg").is_file():
+        # `uv run` would build the project again, since a new checkout looks changed.
+        copy.variables["UV_NO_SYNC"] = "1"
+        copy.programs.append(source / "bin/python")
+        if home := re.search(
+            r"^home *= *(/.*?)\s*$", (source / "pyvenv.cfg").read_text(errors="replace"), re.MULTILINE
+        ):
+            copy.programs.append(Path(home[1], "python3"))
+    if (modules := source / ".modules.yaml").is_file():
+        store = re.search(r'storeDir"?: "?(/.*)/v\d+', modules.read_text(errors="replace"))
+        # Across mounts, pnpm would choose a new store and then refuse to install.
+        if store is not None:
+            copy.variables |= dict.fromkeys(("npm_config_store_dir", "pnpm_config_store_dir"), store[1])

@@ -1,0 +1,77 @@
+"""Bringing commits from a copy into the user's repository, which checks every object before it takes one."""
+
+import hashlib
+import re
+import shutil
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import anyio
+
+from shared import files
+from shared.git import Git
+from worker.copies.lender import TRAILER
+
+_LFS_OBJECT = re.compile(r"([0-9a-f]{2})/([0-9a-f]{2})/(\1\2[0-9a-f]{60})")
+_COMMIT_FIELDS = ("%H", "%T", "%P", "%an", "%ae", "%ad", "%B")
+
+
+async def bring(source: Git, repository: Git, tips: list[str], known: list[str], stack: ExitStack) -> None:
+    """Copy what `tips` have and `known` lack. Until `stack` closes it cannot be pruned, so give it a ref by then."""
+    wanted = "".join(f"{line}\n" for line in (*tips, *(f"^{commit}" for commit in known)))
+    with tempfile.TemporaryFile(dir=repository.common_dir) as pack:
+        await source.run("pack-objects", "--revs", "--stdout", "--quiet", stdin=wanted.encode(), stdout=pack)
+        pack.seek(0)
+        pack_folder = repository.common_dir / "objects/pack"
+        room = shutil.disk_usage(repository.common_dir).free // 2
+        said = await repository.run(
+            "index-pack", "--stdin", "--fsck-objects", "--keep", f"--max-input-size={room}", stdin=pack
+        )
+    verb, name = said.decode().split()[:2]
+    if verb == "keep":
+        stack.callback((pack_folder / f"pack-{name}.keep").unlink, missing_ok=True)
+    await repository.run("rev-list", "--objects", "--quiet", "--missing=allow-promisor", *tips, "--not", "--all")
+
+
+async def bring_lfs_content(git_dir: Path, repository: Git) -> None:
+    """A pack holds only the pointers."""
+    await anyio.to_thread.run_sync(_copy_lfs_objects, git_dir / "lfs/objects", repository.common_dir / "lfs/objects")
+
+
+def _copy_lfs_objects(source: Path, store: Path) -> None:
+    for path, entry in files.walk(source) if files.has_no_link(source) else ():
+        match = _LFS_OBJECT.fullmatch(path)
+        if match and entry.is_file(follow_symlinks=False) and not (store / path).exists():
+            with Path(entry).open("rb") as content:
+                if hashlib.file_digest(content, "sha256").hexdigest() != match[3]:
+                    continue
+            (store / path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(entry, draft := store / f"{path}.draft")
+            draft.replace(store / path)
+
+
+async def with_trailers(repository: Git, tip: str, task_id: str) -> str:
+    """Make again any new commit that got past the copy's hook without the task's trailer. Returns the new tip."""
+    trailer = f"{TRAILER}: {task_id}"
+    layout = f"--format={'%x00'.join(_COMMIT_FIELDS)}"
+    options = ("-z", "--reverse", "--topo-order", "--date=raw", "--no-show-signature", "--encoding=UTF-8", layout)
+    fields = await repository.names("log", *options, tip, "--not", "--all", "--")
+    remade: dict[str, str] = {}
+    for start in range(0, len(fields), len(_COMMIT_FIELDS)):
+        commit, tree, parents, name, email, date, message = fields[start : start + len(_COMMIT_FIELDS)]
+        if trailer not in message:
+            signed = await repository.text(
+                "interpret-trailers", "--no-divider", "--trailer", trailer, stdin=_bytes(message)
+            )
+        elif remade.keys().isdisjoint(parents.split()):
+            continue
+        else:
+            signed = message.rstrip("\n")
+        author = repository.with_variables(GIT_AUTHOR_NAME=name, GIT_AUTHOR_EMAIL=email, GIT_AUTHOR_DATE=date)
+        remade[commit] = await author.commit(tree, [remade.get(parent, parent) for parent in parents.split()], signed)
+    return remade.get(tip, tip)
+
+
+def _bytes(message: str) -> bytes:
+    return f"{message.rstrip()}\n".encode(errors="replace")

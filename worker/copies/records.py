@@ -1,0 +1,25 @@
+"""Files that tell the next worker how to finish with a copy.
+
+They go through `json`, since a path in them need not be UTF-8.
+"""
+
+import json
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+T = TypeVar("T")
+
+
+def write(path: Path, record: object) -> None:
+    draft = path.with_suffix(".draft")
+    draft.write_text(json.dumps(msgspec.to_builtins(record)))
+    draft.replace(path)
+
+
+def read(path: Path, kind: type[T]) -> T | None:
+    try:
+        return msgspec.convert(json.loads(path.read_bytes()), kind)
+    except FileNotFoundError:
+        return None

@@ -1,0 +1,13 @@
+"""Lists of paths for a person or an agent, in which no name can pass for another line."""
+
+from collections.abc import Iterable
+
+from shared import text
+
+MOST_LISTED = 20
+
+
+def section(heading: str, lines: Iterable[str]) -> str:
+    """Nothing, if there are no lines."""
+    listed = [f" {text.on_one_line(line)}" for line in text.first_of(list(lines), MOST_LISTED)]
+    return text.storable("\n".join([heading, *listed])) if listed else ""

@@ -1,0 +1,51 @@
+"""How a run's command is to be started. Each step of `launch` adds to one plan."""
+
+import os
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from shared.child import Command
+from shared.tasks.metering import Terms
+from shared.workers import Site
+from worker.copies.copy import Host
+from worker.logins import Loan
+from worker.providers.base import Provider
+from worker.run.conversation import Conversation
+from worker.run.stages import Stage
+from worker.sandbox import SANDBOX, Mount, View
+
+
+@dataclass
+class Plan:
+    stage: Stage
+    provider: Provider
+    site: Site
+    host: Host
+    # What a step opens is closed with this, once the run's processes are gone.
+    stack: AsyncExitStack
+    terms: Terms | None = None
+
+    # The surroundings, which `setup` has too.
+    variables: dict[str, str] = field(default_factory=dict)
+    mounts: list[Mount] = field(default_factory=list)
+    links: dict[str, str] = field(default_factory=dict)
+
+    # The agent: the command that starts its CLI, and what follows that.
+    program: list[str] = field(default_factory=list)
+    arguments: list[str] = field(default_factory=list)
+    stdin: Path = Path(os.devnull)
+    # The variables that the CLI would have in the user's own home.
+    users_variables: dict[str, str] = field(default_factory=dict)
+    conversation: Conversation | None = None
+    loan: Loan | None = None
+
+    def command(self, argv: list[str]) -> Command:
+        """The command that runs `argv` as the plan stands."""
+        stage = self.stage
+        if not stage.task.sandboxed:
+            return Command(argv, self.stdin, stage.folder, self.variables)
+        view = View(stage.folder, stage.scratch, tuple(self.mounts), self.links, self.site.config.run_processes)
+        # Seatbelt changes no folder. Bubblewrap does, and its own may exist only inside.
+        folder = str(stage.scratch.root) if SANDBOX.remaps else stage.folder
+        return Command(SANDBOX.wrap(view, argv), self.stdin, folder, self.variables)

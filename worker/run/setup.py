@@ -1,0 +1,42 @@
+"""A task's `setup` command, which runs before its agent and is confined as that is."""
+
+from collections.abc import Callable
+
+import anyio
+
+from shared import child, text
+from shared.processes import Tree
+from worker.failure import Failure
+from worker.output import Output
+from worker.providers.base import text_decoder
+from worker.run.plan import Plan
+
+
+async def run(plan: Plan, output: Output, on_start: Callable[[int], None]) -> None:
+    """It has no limit of its own: whoever calls this interrupts it at the task's."""
+    stage = plan.stage
+    if (script := stage.setup_command) is None:
+        return
+    # A repository's own command is written for its top folder.
+    folder = stage.folder if stage.spec.setup else str(stage.copies[0].place)
+    command = plan.command(["/bin/sh", "-c", 'cd "$1" && exec /bin/sh -c "$0"', script, folder])
+    decoder = text_decoder()
+
+    async def remark(data: bytes) -> None:
+        output.remark(decoder.decode(data))
+        await output.echo()
+
+    await remark(f"> setup: {text.inert(script)}\n".encode())
+    async with child.start(command) as process, process.pumping(remark, remark):
+        on_start(process.pid)
+        tree = Tree.under(stage.run_id, process.pid)
+        process.release()
+        try:
+            status = await process.wait()
+        finally:
+            if process.is_running:
+                with anyio.CancelScope(shield=True):
+                    await tree.end()
+        await process.end_group()
+    if status != 0:
+        raise Failure("setup_failed", f"{output.last_remarks.rstrip()}\nIts setup command exited with status {status}.")

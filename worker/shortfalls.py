@@ -1,0 +1,103 @@
+"""Finding out, for `doctor`, what a confined agent would lack in a repository. It looks inside a real copy."""
+
+import shutil
+from pathlib import Path
+
+from shared import paths, repository_settings, text
+from shared.git import Git
+from shared.tasks.spec import RepositorySettings
+from shared.trials import Shortfall
+from worker.copies import dependencies, repository
+from worker.copies.copy import Copy, Host
+from worker.copies.lender import Lender
+from worker.failure import Failure
+from worker.run.stages import Stage
+
+# A file at the top of a project, and the command that shows that its tool starts.
+_TOOLS = {
+    "package.json": ("node", "--version"),
+    "package-lock.json": ("npm", "--version"),
+    "pnpm-lock.yaml": ("pnpm", "--version"),
+    "yarn.lock": ("yarn", "--version"),
+    "uv.lock": ("uv", "--version"),
+    "poetry.lock": ("poetry", "--version"),
+    "Cargo.toml": ("cargo", "--version"),
+    "go.mod": ("go", "version"),
+    "Gemfile": ("bundle", "--version"),
+    "pom.xml": ("mvn", "--version"),
+    "Makefile": ("make", "--version"),
+}
+_NAMES_LISTED = 8
+_BY_SETUP = f"Name a `setup` command in {repository_settings.SETTINGS_FILE}"
+
+
+class TrialCopy(Stage):
+    """What a worktree from HEAD would be, made without touching the repository."""
+
+    async def prepare(self, host: Host) -> None:
+        git = await Git.around(self.spec.folder)
+        lender = await Lender.of(git)
+        if (commit := await lender.commit_named(None)) is None:
+            raise Failure("worktree_failed", "The repository has no commit yet.")
+        settings, _ = await repository_settings.read(git)
+        copy = Copy(git.root, self.scratch.copies / "0", host, is_writable=True)
+        self.copies, self.folder = [copy], str(copy.place)
+        checkout = await repository.check_out(copy, lender, repository.make(copy, lender, "", commit, None), commit)
+        for path in await dependencies.find(git):
+            await dependencies.borrow(copy, path)
+
+        self.shortfalls = [Shortfall(note, f"{_BY_SETUP}.") for note in copy.notes]
+        self._note("These submodules are not initialised", checkout.empty, "Run `git submodule update --init`.")
+        filtered = sorted(await lender.git.filtered(await git.names("ls-files", "-z")))
+        self._note("These need a git filter, so they stay as committed", filtered, "Change them yourself.")
+        await self._note_absent(lender.git, copy, settings)
+
+    def tool_commands(self) -> list[tuple[str, ...]]:
+        copy = self.copies[0]
+        interpreters = [f"{path}/bin/python" for path in copy.excluded if dependencies.is_environment(copy.root / path)]
+        named = [command for marker, command in _TOOLS.items() if (copy.tree / marker).exists()]
+        return [("git", "status", "--short"), *named, *((f"./{python}", "-c", "print()") for python in interpreters)]
+
+    def note_tool(self, command: tuple[str, ...], failure: Failure, search_path: str) -> None:
+        if "/" not in command[0] and shutil.which(command[0], path=search_path) is None:
+            fix = "Install it, then start the worker from a shell in which it works."
+            self.shortfalls.append(Shortfall(f"{command[0]} is not on the worker's PATH.", fix))
+        else:
+            fix = "Add the folders that it needs to sandbox_paths in config.toml."
+            self.shortfalls.append(Shortfall(f"`{' '.join(command)}` fails in the sandbox: {failure.message}", fix))
+
+    async def _note_absent(self, git: Git, copy: Copy, settings: RepositorySettings) -> None:
+        given = {*copy.excluded, *settings.borrow, *settings.included}
+        status = await git.names(
+            "status", "--porcelain", "-z", "--no-renames", "--ignored=matching", "--ignore-submodules=all"
+        )
+        untracked = {entry[3:].rstrip("/"): entry[:2] for entry in status if entry.startswith(("??", "!!"))}
+        absent = [path for path in untracked if not (paths.is_under(path, given) or dependencies.is_cache(path))]
+        secrets = [path for path in absent if paths.hidden_part(path)]
+        self._note(
+            "These may be secrets, and are absent",
+            secrets,
+            f"Name any that the tests need in {repository_settings.INCLUDE_FILE}.",
+        )
+        if settings.setup is not None:
+            return
+        ignored = [path for path in absent if untracked[path] == "!!" and path not in secrets]
+        self._note(
+            "These are ignored, and absent",
+            ignored,
+            f"{_BY_SETUP} that builds any that the tests need, or list them under `borrow`.",
+        )
+        names = {Path(path).name for path in copy.excluded}
+        if (copy.tree / "package.json").exists() and names.isdisjoint(("node_modules", ".pnp.cjs")):
+            self.shortfalls.append(
+                Shortfall("There is no node_modules to borrow.", f"Install it. {_BY_SETUP} otherwise.")
+            )
+        has_environment = any(dependencies.is_environment(copy.root / path) for path in copy.excluded)
+        if (copy.tree / "uv.lock").exists() and not has_environment:
+            self.shortfalls.append(
+                Shortfall("There is no virtual environment to borrow.", f"Run `uv sync`. {_BY_SETUP} otherwise.")
+            )
+
+    def _note(self, what: str, names: list[str], fix: str) -> None:
+        if names:
+            self.shortfalls.append(Shortfall(f"{what}: {', '.join(text.first_of(names, _NAMES_LISTED))}.", fix))
