@@ -14,6 +14,7 @@ from shared.store import Tx
 from shared.team.keys import Key
 from shared.team.members import Member
 from shared.workers import Site
+from shared.workspaces import Visibility, Workspaces
 
 Progress: TypeAlias = Callable[[float, str], Awaitable[None]]
 
@@ -34,6 +35,8 @@ class Caller(Struct, frozen=True):
     member: Member | None = None
     # Whether the workspace was named, and is not just the folder that the process started in.
     is_pinned: bool = False
+    # The git repository that the workspace lies in.
+    repository: str | None = None
     # Whether a page may be longer than a model's client would show.
     takes_large_pages: bool = False
 
@@ -41,6 +44,11 @@ class Caller(Struct, frozen=True):
     def is_operator(self) -> bool:
         """The machine's owner sees every workspace, and has operations that no MCP client does."""
         return self.channel in ("cli", "console")
+
+    @property
+    def own_visibility(self) -> Visibility:
+        """The workspaces that this caller counts as its own: all of its repository, unless it is pinned to one."""
+        return Visibility(self.workspace, None if self.is_pinned else self.repository)
 
 
 class Form(Struct, frozen=True):
@@ -109,6 +117,10 @@ class Call(Act, kw_only=True):
         return Site(worker.machine if worker else workers.assumed_machine(self.home), self.config)
 
     @property
-    def visible_workspace(self) -> str | None:
-        """The one workspace whose tasks this caller may see, or None for all of them."""
-        return None if self.caller.is_operator else self.caller.workspace
+    def visibility(self) -> Visibility | None:
+        """Whose tasks this caller may see and change, or None for everyone's."""
+        return None if self.caller.is_operator else self.caller.own_visibility
+
+    def visible_workspaces(self, tx: Tx) -> Workspaces:
+        visibility = self.visibility
+        return visibility.workspaces(tx) if visibility else None

@@ -19,6 +19,8 @@ from shared.values import as_json
 
 class Attempt(Struct, kw_only=True):
     operation: Operation
+    # As the caller gave them, and with whatever the operation has prepared.
+    given: object
     arguments: object
     call: Call
     trace: Trace
@@ -99,10 +101,31 @@ def conclude(tx: Tx, it: Attempt, outcome: str | Refusal, now: Instant) -> None:
 
 def replay(tx: Tx, it: Attempt) -> str | None:
     """The data that this id already has, if it has any."""
-    return None if it.minted else _outcome(journal.look_up(tx, it.ticket, it.call.now), it.call.now)
+    if it.minted:
+        return None
+    ticket = _as_first_used(tx, it.operation, it.ticket, it.given, it.call)
+    data = _outcome(journal.look_up(tx, ticket, it.call.now), it.call.now)
+    if data is None and ticket.scope != it.ticket.scope:
+        # An approval is bound to the workspace that asked for it, so only a call from there can spend it.
+        hint = "This id awaits an approval that another folder asked for. Repeat the call there, or use a new id."
+        raise Refusal(Code.OPERATION_CONFLICT, hint)
+    return data
 
 
-def recover(tx: Tx, operation: Operation, ticket: Ticket, now: Instant) -> str:
+def _as_first_used(tx: Tx, operation: Operation, ticket: Ticket, given: object | None, call: Call) -> Ticket:
+    """An id that was used in one folder of a repository stands for the same call in all the others."""
+    if operation.in_ledger:
+        return ticket
+    scope = journal.scope_of(tx, ticket.operation_id, call.caller.own_visibility, call.now)
+    if scope == ticket.scope:
+        return ticket
+    digest = None if given is None else journal.call_digest(operation.name, given, scope)
+    return Ticket(scope, ticket.operation_id, operation.name, digest)
+
+
+def recover(tx: Tx, operation: Operation, ticket: Ticket, given: object | None, call: Call) -> str:
+    """`given` is the call's arguments, if the caller has repeated them."""
+    ticket, now = _as_first_used(tx, operation, ticket, given, call), call.now
     entry = journal.look_up(tx, ticket, now)
     if (data := _outcome(entry, now)) is not None:
         return data

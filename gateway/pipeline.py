@@ -14,11 +14,12 @@ from gateway.arguments import Arguments
 from gateway.call import Answer, Call, Caller, Form, Request
 from gateway.envelope import NULL, Envelope, Error, Incomplete, Recoverable, Recovery, Reply
 from gateway.lanes import Lane
+from gateway.membership import Membership
 from gateway.operations import Authority, Operation, Prepared
 from gateway.operations.fields import OperationId
 from gateway.roster import Roster
 from gateway.trace import REPLAYED, AuditBuffer, Trace
-from shared import audit, ids, limits, locks
+from shared import audit, ids, journal, limits, locks
 from shared.approvals import Approval
 from shared.concurrency import background
 from shared.config import Config, ConfigFile
@@ -61,6 +62,7 @@ class Pipeline:
         self._caller = caller
         self._config = ConfigFile(home.config)
         self._roster = Roster(store)
+        self._membership = Membership(store, caller)
         self._lanes = {
             "calls": Lane(limits.CALLS_AT_ONCE),
             "waits": Lane(limits.WAITS_AT_ONCE),
@@ -132,6 +134,8 @@ class Pipeline:
         )
         if operation.forwarded and not request.embedded and (url := call.api_url):
             return await self._forward(url, operation, request, call, trace)
+        if operation.authority is Authority.READ or request.recover_only:
+            await self._membership.before_read()
         if operation.authority is Authority.READ:
             return await self._read(operation, request, call, trace)
         scope = (
@@ -180,10 +184,9 @@ class Pipeline:
 
     async def _recover(self, operation: Operation, request: Request, call: Call, trace: Trace, scope: str) -> str:
         assert trace.operation_id is not None
-        if request.arguments:
-            _decode(operation, request, trace, scope)
+        decoded = _decode(operation, request, trace, scope) if request.arguments else None
         ticket = Ticket(scope, trace.operation_id, operation.name, trace.call_digest)
-        data = await self._store.read(gate.recover, operation, ticket, call.now)
+        data = await self._store.read(gate.recover, operation, ticket, decoded, call)
         trace.decision = REPLAYED
         self._audit(trace, audit.OK)
         return data
@@ -193,11 +196,14 @@ class Pipeline:
         await self._refuse_if_nested()
         if operation.in_ledger:
             await list_prices.load()
+        else:
+            await self._membership.before_write()
         given_id = None if decoded.follows_up else trace.operation_id
         ticket = Ticket(scope, given_id or ids.ordered_id(), operation.name, trace.call_digest)
         call.operation_id = trace.operation_id = trace.operation_id or ticket.operation_id
         attempt = gate.Attempt(
             operation=operation,
+            given=decoded,
             arguments=decoded,
             call=call,
             trace=trace,
@@ -284,7 +290,7 @@ def _given_id(operation: Operation, request: Request) -> str | None:
 
 def _decode(operation: Operation, request: Request, trace: Trace, scope: str) -> Arguments:
     decoded = arguments.decode(request.arguments, operation.arguments)
-    trace.call_digest = ids.digest((operation.name, decoded, scope))
+    trace.call_digest = journal.call_digest(operation.name, decoded, scope)
     return decoded
 
 

@@ -5,6 +5,7 @@ from shared.act import Act
 from shared.clock import Instant
 from shared.store import Filter, Record, Table, Tx
 from shared.tasks.model import Task
+from shared.workspaces import Workspaces
 
 OK = "ok"
 REFUSED = "refused"
@@ -49,9 +50,9 @@ def record_about(tx: Tx, task: Task, operation: str, decision: str, outcome: str
 
 
 def recent(
-    tx: Tx, *, workspace: str | None, trace_id: str | None, before: str | None, limit: int, without: str | None = None
+    tx: Tx, *, workspaces: Workspaces, trace_id: str | None, before: str | None, limit: int, without: str | None = None
 ) -> list[Entry]:
     """`without` is a decision. The calls that it let through are left out, unless they failed."""
-    where = Filter().add("workspace = ?", workspace).add("id < ?", before).add_prefix("trace_id", trace_id)
+    where = Filter().add_any("workspace", workspaces).add("id < ?", before).add_prefix("trace_id", trace_id)
     where.add("(decision <> ? OR outcome <> ?)", without, OK)
     return ENTRIES.all(tx, f"{where} ORDER BY id DESC LIMIT ?", *where.parameters, limit)

@@ -6,6 +6,7 @@ from shared import ids, limits
 from shared.clock import Instant
 from shared.errors import Code, Refusal
 from shared.store import Filter, Record, Table, Tx
+from shared.workspaces import Visibility
 
 
 class Ticket(Struct, frozen=True):
@@ -57,6 +58,20 @@ def look_up(tx: Tx, ticket: Ticket, now: Instant) -> Entry | None:
     return entry
 
 
+def scope_of(tx: Tx, operation_id: str, visibility: Visibility, now: Instant) -> str:
+    """The caller's own workspace, unless the id was used from another folder of its repository and not from there."""
+    scopes = visibility.workspaces(tx)
+    if len(scopes) == 1:
+        return visibility.workspace
+    where = Filter().add_any("scope", scopes).add("operation_id = ? AND expires_at > ?", operation_id, now)
+    found = tx.value(f"SELECT scope FROM journal {where} ORDER BY scope <> ?", *where.parameters, visibility.workspace)
+    return str(found or visibility.workspace)
+
+
+def call_digest(operation: str, arguments: object, scope: str) -> str:
+    return ids.digest((operation, arguments, scope))
+
+
 def record(tx: Tx, ticket: Ticket, data_json: str, now: Instant) -> None:
     _put(tx, ticket, now, ids.minted_at(ticket.operation_id) + limits.OPERATION_ID_LIFE, None, data_json)
 
@@ -103,9 +118,9 @@ def release(tx: Tx, approval_id: str) -> None:
 
 
 def recent(
-    tx: Tx, *, scopes: tuple[str, str], operation: str | None, before: str | None, limit: int, now: Instant
+    tx: Tx, *, scopes: tuple[str, ...], operation: str | None, before: str | None, limit: int, now: Instant
 ) -> list[Entry]:
-    where = Filter().add("scope IN (?, ?) AND expires_at > ?", *scopes, now)
+    where = Filter().add_any("scope", scopes).add("expires_at > ?", now)
     where.add("operation = ?", operation).add("operation_id < ?", before)
     return _ENTRIES.all(tx, f"{where} ORDER BY operation_id DESC LIMIT ?", *where.parameters, limit)
 

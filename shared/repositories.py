@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from shared import paths
+from shared import paths, text
 
 _LINK_PREFIX = "gitdir: "
 # A file that names a folder holds one path, so there is no reason to read more of it.
@@ -21,6 +21,24 @@ def root_around(folder: str, user_home: str) -> str | None:
     return None
 
 
+def identity_around(folder: str, user_home: str) -> str | None:
+    """Name the repository that holds this folder, by the git folder that all its linked worktrees have in common."""
+    root = root_around(folder, user_home) if os.path.isdir(folder) else None  # noqa: PTH112 (Path's may raise)
+    git_dir = _git_dir_of(Path(root)) if root else None
+    if git_dir is None:
+        return None
+    return text.storable(os.path.realpath(git_dir / _read_pointer(git_dir / "commondir")))
+
+
+def checkouts_of(repository: str) -> list[str]:
+    """Where the repository with this identity has its checkouts, or may have: its own and its linked worktrees."""
+    git_dir = Path(repository)
+    # A submodule's git folder lies in that of its superproject.
+    outermost = next((folder for folder in reversed(git_dir.parents) if folder.name == ".git"), git_dir)
+    links = (pointer.parent / _read_pointer(pointer) for pointer in git_dir.glob("worktrees/*/gitdir"))
+    return [str(outermost.parent), *(os.path.normpath(link.parent) for link in links)]
+
+
 def _git_dir_of(root: Path) -> Path | None:
     """Where git keeps this checkout's state. In a linked worktree or a submodule, `.git` is a file that says where."""
     git_dir = root / ".git"
@@ -35,5 +53,6 @@ def _read_pointer(path: Path) -> str:
     with suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:
-                return os.fsdecode(file.read(_MAX_POINTER_BYTES)).rstrip("\r\n")
+                line = file.read(_MAX_POINTER_BYTES).partition(b"\0")[0]
+            return os.fsdecode(line).rstrip("\r\n")
     return ""

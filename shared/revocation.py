@@ -11,6 +11,7 @@ from shared.store import Filter, Tx
 from shared.tasks import lifecycle, rows
 from shared.tasks.model import Task
 from shared.workers import Site
+from shared.workspaces import Workspaces
 
 # A task keeps its consent itself, and for a recurrence that outlasts the approval which gave it.
 _OF_A_CALL = "task_id IS NULL AND state IN ('pending', 'granted') AND expires_at > ?"
@@ -29,9 +30,9 @@ class Unspent(Struct, frozen=True):
     expires_at: Instant | None
 
 
-def unspent(tx: Tx, workspace: str | None, after: tuple[Instant, str], limit: int, now: Instant) -> list[Unspent]:
+def unspent(tx: Tx, workspaces: Workspaces, after: tuple[Instant, str], limit: int, now: Instant) -> list[Unspent]:
     """Oldest first."""
-    where = Filter().add("workspace = ?", workspace).add("(created_at, id) > (?, ?)", *after)
+    where = Filter().add_any("workspace", workspaces).add("(created_at, id) > (?, ?)", *after)
     order = "ORDER BY created_at, id LIMIT ?"
     calls = APPROVALS.all(tx, f"{where} AND {_OF_A_CALL} {order}", *where.parameters, now, limit)
     tasks = rows.TASKS.all(tx, f"{where} AND {_OF_A_TASK} {order}", *where.parameters, limit)

@@ -1,13 +1,14 @@
 """Who this process speaks for, from its options and its environment."""
 
 import os
+from pathlib import Path
 from typing import Literal, TypeVar
 
 import msgspec
 
 from gateway.call import Caller
 from gateway.cli import options
-from shared import remote
+from shared import remote, repositories
 from shared.config import ProjectName
 from shared.errors import Code, Refusal
 from shared.spend.usage import Name, Tags
@@ -16,17 +17,18 @@ T = TypeVar("T")
 
 
 def caller_for(channel: Literal["mcp", "cli"]) -> Caller:
-    project = options.project()
+    workspace, project = options.workspace(), options.project()
     run, pairs = os.environ.get("SOLAR_AGENT_RUN_ID"), filter(None, os.environ.get("SOLAR_TAGS", "").split(","))
     tags = {key: value if equals else None for key, equals, value in (pair.partition("=") for pair in pairs)}
     return Caller(
         channel,
-        options.workspace(),
+        workspace,
         _valid(project, ProjectName, "--project, SOLAR_PROJECT_ID: a project's id or name.") if project else None,
         _valid(run, Name, "SOLAR_AGENT_RUN_ID: at most 256 characters.") if run else None,
         _valid(tags, Tags, "SOLAR_TAGS: up to ten of key=value, with commas between.") if tags else {},
         remote.address(url) if (url := options.api_url()) else None,
         is_pinned=options.named_workspace() is not None,
+        repository=repositories.identity_around(workspace, str(Path.home().resolve())),
     )
 
 

@@ -132,7 +132,7 @@ class UnspentList(Struct):
 @operation("approval.unspent", Authority.READ, operator_only=True)
 def list_unspent(tx: Tx, args: List, call: Call) -> UnspentList:
     """List the approvals that could still be spent, and the queued tasks that have consent, oldest first."""
-    found = revocation.unspent(tx, call.visible_workspace, args.after, args.limit + 1, call.now)
+    found = revocation.unspent(tx, call.visible_workspaces(tx), args.after, args.limit + 1, call.now)
     return UnspentList(*paging.page(found, args.limit, UnspentItem.of, lambda item: (item.created_at, item.id)))
 
 

@@ -56,6 +56,11 @@ def list_decisions(tx: Tx, args: List, call: Call) -> Decisions:
     trace_id = args.trace_id and args.trace_id.lower()
     without = Authority.READ.passes_as if args.without_reads else None
     entries = audit.recent(
-        tx, workspace=call.visible_workspace, trace_id=trace_id, before=before, limit=args.limit + 1, without=without
+        tx,
+        workspaces=call.visible_workspaces(tx),
+        trace_id=trace_id,
+        before=before,
+        limit=args.limit + 1,
+        without=without,
     )
     return Decisions(*paging.page(entries, args.limit, Decision.of, lambda entry: entry.id))

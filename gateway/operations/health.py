@@ -21,6 +21,7 @@ from shared.tasks.states import Status
 from shared.telegram import link
 from shared.worker_report import WorkerReport
 from shared.workers import Worker
+from shared.workspaces import Workspaces
 
 _SILENCE = 3 * workers.HEARTBEAT
 _LOW_DISK_BYTES = 100 * MIB
@@ -71,18 +72,19 @@ class Health(Struct, kw_only=True):
 
 
 def health(tx: Tx, call: Call) -> Health:
-    counts, worker = rows.counts(tx, call.visible_workspace), workers.latest(tx)
-    continuity, oldest = _continuity(tx, call.visible_workspace), _oldest_waiting(tx, call.visible_workspace)
+    visible = call.visible_workspaces(tx)
+    counts, worker = rows.counts(tx, visible), workers.latest(tx)
+    continuity, oldest = _continuity(tx, visible), _oldest_waiting(tx, visible)
     report = worker_report.read(call.home) if call.worker_running else None
     components = [
         _storage(call, worker),
         _gateway(call),
-        _worker(tx, call, worker, report),
+        _worker(tx, call, visible, worker, report),
         *([_duties(report)] if report and report.failing else []),
-        *([_machines(tx, call)] if tx.machine else []),
+        *([_machines(tx, call, visible)] if tx.machine else []),
         _sandbox(worker),
         _providers(tx, call, worker),
-        _queue(tx, call, oldest, counts[Status.QUEUED]),
+        _queue(tx, visible, oldest, counts[Status.QUEUED]),
         _telegram(tx, call),
         *([_unsent(item)] if (item := ledger_outbox.stuck(tx)) else []),
         Component(
@@ -132,10 +134,10 @@ def _gateway(call: Call) -> Component:
     return Component("gateway", "ok", f"Solar {__version__}, workspace {call.caller.workspace}")
 
 
-def _worker(tx: Tx, call: Call, worker: Worker | None, report: WorkerReport | None) -> Component:
+def _worker(tx: Tx, call: Call, visible: Workspaces, worker: Worker | None, report: WorkerReport | None) -> Component:
     if report is None:
         where = Filter().add("status = 'queued' AND runs_on = ?", tx.machine)
-        where.add_unindexed("workspace", call.visible_workspace)
+        where.add_unindexed("workspace", visible)
         queued = tx.value(f"SELECT 1 FROM tasks {where} LIMIT 1", *where.parameters)
         is_needed = queued or any(run.lane is runs.Lane.POOL for run in runs.open_runs(tx))
         detail = f"not running; start it with `{solar()} worker run`, or for good with `worker install`"
@@ -161,11 +163,11 @@ def _duties(report: WorkerReport) -> Component:
     return Component("duties", "problem", f"failing since {since}, and tried again. {causes}")
 
 
-def _machines(tx: Tx, call: Call) -> Component:
+def _machines(tx: Tx, call: Call, visible: Workspaces) -> Component:
     live = workers.live(tx, call.now)
     named = (f"{one.name} ({', '.join(labels)})" if (labels := one.machine.labels) else one.name for one in live)
     detail = f"this is {tx.machine}; workers run on {', '.join(named) or 'none'}"
-    where = Filter().add(rows.CLAIMABLE).add_unindexed("workspace", call.visible_workspace)
+    where = Filter().add(rows.CLAIMABLE).add_unindexed("workspace", visible)
     wanted = {runs_on for (runs_on,) in tx.rows(f"SELECT DISTINCT runs_on FROM tasks {where}", *where.parameters)}
     if unserved := sorted(wanted - {tx.machine} - {served for one in live for served in one.serves}):
         return Component("machines", "problem", f"{detail}; tasks wait for a worker on {', '.join(unserved)}")
@@ -186,17 +188,17 @@ def _providers(tx: Tx, call: Call, worker: Worker | None) -> Component:
     return Component("providers", "problem" if limited else "ok" if worker else "idle", "; ".join([found, *limits]))
 
 
-def _queue(tx: Tx, call: Call, oldest: Task | None, queued: int) -> Component:
+def _queue(tx: Tx, visible: Workspaces, oldest: Task | None, queued: int) -> Component:
     if restores.is_paused(tx):
         return Component("queue", "problem", f"paused by a restore; `{solar()} resume` lets tasks run again")
     where = Filter().add("parked_until IS NOT NULL").add_any("parked_for", tuple(_STUCK))
-    where.add_unindexed("workspace", call.visible_workspace)
+    where.add_unindexed("workspace", visible)
     if stuck := tx.rows(f"SELECT id, parked_for FROM tasks {where} LIMIT 1", *where.parameters):
         ((task_id, reason),) = stuck
         return Component("queue", "problem", _STUCK[reason].format(task_id[:8]))
-    if too_new := newer.first_parked(tx, call.visible_workspace):
+    if too_new := newer.first_parked(tx, visible):
         return Component("queue", "problem", f"task {too_new.id[:8]} needs a worker of a newer version of Solar")
-    if stalled := dependencies.stalled(tx, call.visible_workspace):
+    if stalled := dependencies.stalled(tx, visible):
         waiting, awaited = (task_id[:8] for task_id in stalled)
         return Component("queue", "problem", f"task {waiting} depends on task {awaited}, which is not queued")
     if oldest is None:
@@ -226,10 +228,10 @@ def _telegram(tx: Tx, call: Call) -> Component:
     return Component("telegram", "ok", detail)
 
 
-def _oldest_waiting(tx: Tx, workspace: str | None) -> Task | None:
+def _oldest_waiting(tx: Tx, workspaces: Workspaces) -> Task | None:
     found = []
     for condition, since in (("waiting_since IS NOT NULL", "waiting_since"), (rows.CLAIMABLE, "in_line_since")):
-        where = Filter().add(condition).add_unindexed("workspace", workspace)
+        where = Filter().add(condition).add_unindexed("workspace", workspaces)
         found += rows.TASKS.all(tx, f"{where} ORDER BY {since} LIMIT 1", *where.parameters)
     return min(found, key=_since, default=None)
 
@@ -238,8 +240,8 @@ def _since(task: Task) -> Instant:
     return task.waiting_since or max(task.in_line_since, task.updated_at)
 
 
-def _continuity(tx: Tx, workspace: str | None) -> Continuity:
-    where = Filter().add("runs.outcome = 'unknown'").add("runs.workspace = ?", workspace)
+def _continuity(tx: Tx, workspaces: Workspaces) -> Continuity:
+    where = Filter().add("runs.outcome = 'unknown'").add_any("runs.workspace", workspaces)
     (row,) = tx.rows(
         f"""SELECT COUNT(*), COUNT(*) FILTER (WHERE tasks.status = 'error' AND tasks.updated_at = runs.ended_at)
             FROM runs JOIN tasks ON tasks.id = runs.task_id {where}""",

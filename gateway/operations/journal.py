@@ -67,12 +67,12 @@ class Journal(Struct):
 
 @operation("operation.list", Authority.READ)
 def list_recent(tx: Tx, args: List, call: Call) -> Journal:
-    """List this workspace's and project's changes of 24 hours, newest id first, for a caller that lost even the id."""
+    """List this repository's and project's changes of 24 hours, newest id first, for a caller that lost even the id."""
     before = paging.position_of(args.cursor, str) if args.cursor else None
     project = projects.find(tx, call.project)
     entries = journal.recent(
         tx,
-        scopes=(call.caller.workspace, project.id if project else ""),
+        scopes=(*call.caller.own_visibility.workspaces(tx), project.id if project else ""),
         operation=args.operation,
         before=before,
         limit=args.limit + 1,

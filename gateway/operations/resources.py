@@ -29,7 +29,7 @@ class TasksByState(task_reads.Tasks):
 
 def _tasks(tx: Tx, call: Call) -> TasksByState:
     newest = task_reads.list_tasks(tx, task_reads.List(limit=50), call)
-    return TasksByState(newest.tasks, newest.count, newest.next_cursor, rows.counts(tx, call.visible_workspace))
+    return TasksByState(newest.tasks, newest.count, newest.next_cursor, rows.counts(tx, call.visible_workspaces(tx)))
 
 
 class Counts(Struct):
@@ -45,8 +45,8 @@ class Index(Struct):
 
 
 def _index(tx: Tx, call: Call) -> Index:
-    by_state = rows.counts(tx, call.visible_workspace)
-    where = Filter().add("workspace = ?", call.visible_workspace)
+    by_state = rows.counts(tx, call.visible_workspaces(tx))
+    where = Filter().add_any("workspace", call.visible_workspaces(tx))
     executions = tx.value(f"SELECT COUNT(*) FROM runs {where}", *where.parameters)
     return Index(call.home.store_location, Counts(sum(by_state.values()), executions, by_state[Status.ERROR], by_state))
 

@@ -13,7 +13,7 @@ from shared.errors import Code, Refusal
 from shared.home import Home
 from shared.journal import Ticket
 from shared.remote.client import Server
-from shared.store import Store
+from shared.store import Store, Tx
 from shared.values import as_json
 
 
@@ -60,11 +60,16 @@ class Forwarder:
 
     async def _replay(self, call: Call, trace: Trace) -> str | None:
         """What our own journal has, of a server that keeps none."""
-        entry = await self._store.glance(journal.look_up, _ticket(call, trace), call.now)
+        entry = await self._store.glance(_look_up, _ticket(call, trace), call)
         if entry is None:
             return None
         trace.decision = REPLAYED
         return entry.data_json
+
+
+def _look_up(tx: Tx, ticket: Ticket, call: Call) -> journal.Entry | None:
+    scope = journal.scope_of(tx, ticket.operation_id, call.caller.own_visibility, call.now)
+    return journal.look_up(tx, msgspec.structs.replace(ticket, scope=scope), call.now)
 
 
 def _ticket(call: Call, trace: Trace) -> Ticket:

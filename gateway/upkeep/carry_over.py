@@ -20,7 +20,7 @@ _LEDGER = (
     *("spend_events", "spend_facets", "spend_hours", "spend_tags", "spend_run_counts", "spent_totals", "agent_runs"),
     *("holds", "held_totals", "alerts", "uncounted", "untracked_surfaces", "ledger_outbox"),
 )
-TABLES = (*_DECISIONS, *_LEDGER, "retention_clock")
+TABLES = (*_DECISIONS, *_LEDGER, "retention_clock", "workspaces")
 
 # The ids of the ledger's writes belong to a project. Their effects are kept, so their answers must be too.
 _LEDGER_JOURNAL = """

@@ -109,12 +109,14 @@ class Filter:
             self.parameters += values
         return self
 
-    def add_any(self, column: str, values: tuple[object, ...]) -> Self:
+    def add_any(self, column: str, values: tuple[object, ...] | None) -> Self:
+        if values is None:
+            return self
         return self.add(f"{column} IN ({', '.join('?' * len(values))})", *values)
 
-    def add_unindexed(self, column: str, value: str | None) -> Self:
+    def add_unindexed(self, column: str, values: tuple[str, ...] | None) -> Self:
         """Match a text column without its index, so that the planner keeps to a narrower condition's."""
-        return self.add(f"{column} || '' = ?", value)
+        return self.add_any(f"{column} || ''", values)
 
     def add_prefix(self, column: str, prefix: str | None) -> Self:
         """Match ids by their beginning, as a range that an index can serve."""

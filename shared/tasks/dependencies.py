@@ -13,6 +13,7 @@ from shared.tasks.model import Task
 from shared.tasks.spec import Dependency, Spec
 from shared.tasks.states import Event, Status
 from shared.values import as_json
+from shared.workspaces import Workspaces
 
 
 def on(tx: Tx, others: Iterable[Task], dependent: Task | None) -> tuple[Dependency, ...]:
@@ -63,10 +64,10 @@ def dependents(tx: Tx, task: Task) -> list[Task]:
     return rows.TASKS.all(tx, "WHERE id IN (SELECT dependent_id FROM task_dependents WHERE task_id = ?)", task.id)
 
 
-def stalled(tx: Tx, workspace: str | None) -> tuple[str, str] | None:
+def stalled(tx: Tx, workspaces: Workspaces) -> tuple[str, str] | None:
     """The ids of a queued task, and of one that it waits for but that nobody has queued."""
     where = Filter().add("awaited.status IN ('draft', 'planned') AND waiting.status = 'queued'")
-    where.add_unindexed("waiting.workspace", workspace)
+    where.add_unindexed("waiting.workspace", workspaces)
     found = tx.rows(
         f"""SELECT waiting.id, awaited.id FROM tasks AS awaited
             JOIN task_dependents ON task_id = awaited.id JOIN tasks AS waiting ON waiting.id = dependent_id

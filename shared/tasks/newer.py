@@ -4,6 +4,7 @@ from shared.config import Config
 from shared.store import Filter, Tx
 from shared.tasks import placement, rows, states
 from shared.tasks.model import Parking, Task
+from shared.workspaces import Workspaces
 
 # It is spelled out, so that the partial index serves it.
 _PARKED = f"parked_for = '{Parking.NEWER_WORKER}'"
@@ -13,8 +14,8 @@ def park(tx: Tx, task: Task) -> None:
     rows.park(tx, task, Parking.NEWER_WORKER)
 
 
-def first_parked(tx: Tx, workspace: str | None) -> Task | None:
-    where = Filter().add(_PARKED).add_unindexed("workspace", workspace)
+def first_parked(tx: Tx, workspaces: Workspaces) -> Task | None:
+    where = Filter().add(_PARKED).add_unindexed("workspace", workspaces)
     return rows.TASKS.first(tx, str(where), *where.parameters)
 
 

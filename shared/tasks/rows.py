@@ -11,6 +11,7 @@ from shared.store import Filter, Table, Tx
 from shared.tasks import faults, notices, states
 from shared.tasks.model import Parking, Task, TaskEvent
 from shared.tasks.states import Event, Status
+from shared.workspaces import Visibility, Workspaces
 
 
 class _Tasks(Table[Task]):
@@ -50,15 +51,17 @@ def get(tx: Tx, task_id: str) -> Task:
     return task
 
 
-def find(tx: Tx, prefix: str, workspace: str | None) -> Task:
-    """Look up a task by its id or the beginning of it, within one workspace or within all."""
+def find(tx: Tx, prefix: str, visibility: Visibility | None) -> Task:
+    """Look up a task by its id or the beginning of it, among those in view or among all."""
     prefix = prefix.lower()
     if len(prefix) == _FULL_ID_CHARS:
-        found = [get(tx, prefix)]
+        task = get(tx, prefix)
+        found = [task] if visibility is None or visibility.includes(tx, task.workspace) else []
     else:
-        where = Filter().add_prefix("id", prefix).add_unindexed("workspace", workspace)
+        workspaces = visibility.workspaces(tx) if visibility else None
+        where = Filter().add_prefix("id", prefix).add_unindexed("workspace", workspaces)
         found = TASKS.all(tx, f"{where} LIMIT 2", *where.parameters)
-    if not found or workspace not in (None, found[0].workspace):
+    if not found:
         raise Refusal(Code.TASK_NOT_FOUND)
     if len(found) > 1:
         raise Refusal(Code.TASK_AMBIGUOUS)
@@ -71,8 +74,8 @@ def history(tx: Tx, task: Task, *, before_version: int, limit: int) -> list[Task
     )
 
 
-def counts(tx: Tx, workspace: str | None) -> dict[Status, int]:
-    where = Filter().add("workspace = ?", workspace)
+def counts(tx: Tx, workspaces: Workspaces) -> dict[Status, int]:
+    where = Filter().add_any("workspace", workspaces)
     sql = f"SELECT status, CAST(SUM(tasks) AS BIGINT) FROM task_counts {where} GROUP BY status"
     found = dict(tx.rows(sql, *where.parameters))
     return {status: found.get(status, 0) for status in Status}

@@ -9,6 +9,7 @@ from shared.store import Filter, Tx, containing
 from shared.tasks import rows
 from shared.tasks.model import Task
 from shared.tasks.states import Status
+from shared.workspaces import Workspaces
 
 
 class Position(NamedTuple):
@@ -18,7 +19,7 @@ class Position(NamedTuple):
 
 
 class Search(Struct, frozen=True):
-    workspace: str | None
+    workspaces: Workspaces
     status: Status | None
     # Matches tasks that changed at or after this.
     since: Instant | None
@@ -28,6 +29,14 @@ class Search(Struct, frozen=True):
         where = self._filter()
         if len(self.words) <= 1:  # Every match then scores the same, so an index gives the order.
             where.add("(created_at, id) < (?, ?)", *(after[1:] if after else (None,)))
+            if self.workspaces and len(self.workspaces) > 1:
+                # Ordered by the index's own column alone, SQLite reads just the newest of each workspace. It is the
+                # tie-break that would make it sort them all, so first find how far back the page goes.
+                newest = f"SELECT created_at FROM tasks {where} ORDER BY created_at DESC LIMIT ?"
+                times = tx.rows(newest, *where.parameters, limit)
+                if not times:
+                    return []
+                where.add("created_at >= ?", *times[-1])
             return rows.TASKS.all(tx, f"{where} ORDER BY created_at DESC, id DESC LIMIT ?", *where.parameters, limit)
         score, patterns = self._score()
         where.add(f"({score}, created_at, id) < (?, ?, ?)", *patterns, *(after or (None,)))
@@ -36,7 +45,7 @@ class Search(Struct, frozen=True):
 
     def count(self, tx: Tx) -> int:
         if not self.words and self.since is None:
-            totals = rows.counts(tx, self.workspace)
+            totals = rows.counts(tx, self.workspaces)
             return totals[self.status] if self.status else sum(totals.values())
         where = self._filter()
         return int(tx.value(f"SELECT COUNT(*) FROM tasks {where}", *where.parameters))
@@ -45,7 +54,7 @@ class Search(Struct, frozen=True):
         return Position(sum(word in task.search_text for word in self.words), task.created_at, task.id)
 
     def _filter(self) -> Filter:
-        where = Filter().add("workspace = ?", self.workspace).add("status = ?", self.status)
+        where = Filter().add_any("workspace", self.workspaces).add("status = ?", self.status)
         where.add("updated_at >= ?", self.since)
         if self.words:
             score, patterns = self._score()

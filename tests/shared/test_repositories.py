@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from shared.repositories import root_around
+from shared.repositories import checkouts_of, identity_around, root_around
 from tests.support.repositories import commit, git
 
 HOME = "/home/nobody"
@@ -15,7 +15,7 @@ def repository(tmp_path):
     return root
 
 
-def test_the_root_is_the_one_that_git_finds(repository, tmp_path):
+def test_the_root_and_the_identity_are_those_that_git_finds(repository, tmp_path):
     git(repository, "worktree", "add", tmp_path / "linked")
     (nested := repository / "vendor" / "library").mkdir(parents=True)
     commit(nested, {"src/a.c": ""})
@@ -30,6 +30,9 @@ def test_the_root_is_the_one_that_git_finds(repository, tmp_path):
         repository / "module" / "src",
     ):
         assert root_around(str(folder), HOME) == git(folder, "rev-parse", "--show-toplevel").strip()
+        identity = identity_around(str(folder), HOME)
+        assert identity == git(folder, "rev-parse", "--path-format=absolute", "--git-common-dir").strip()
+        assert any(map(folder.is_relative_to, checkouts_of(identity)))
 
 
 def test_a_repository_at_or_above_the_home_folder_counts_as_none(repository):

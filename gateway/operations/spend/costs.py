@@ -275,7 +275,7 @@ def summary(tx: Tx, args: OfTask, call: Call) -> Summary:
     if args.task_id is None:
         project = args.project(tx, call)
         return Summary(status_of(tx, project, call.now), costs(tx, Grouped(project_id=project.id), call))
-    task = rows.find(tx, args.task_id, call.visible_workspace)
+    task = rows.find(tx, args.task_id, call.visibility)
     tag = funding.tag_of(task.id, task.known_spec)
     query = Grouped(project_id=funding.project_of(task.known_spec), time_range="365d", tag=(tag,))
     return Summary(status_of(tx, projects.get(tx, task.known_spec.project_id), call.now), costs(tx, query, call))

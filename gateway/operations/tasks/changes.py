@@ -86,7 +86,7 @@ class Claimed(TaskState, kw_only=True):
 
 
 def _at_version(tx: Tx, ref: TaskRef | Update, call: Call) -> Task:
-    task = rows.find(tx, ref.task_id, call.visible_workspace)
+    task = rows.find(tx, ref.task_id, call.visibility)
     if task.row_version != ref.expected_row_version:
         raise Refusal(Code.TASK_CHANGED)
     return task
@@ -94,7 +94,7 @@ def _at_version(tx: Tx, ref: TaskRef | Update, call: Call) -> Task:
 
 def _draft(tx: Tx, args: Prepared[NewTask, Resolved], site: Site, call: Call) -> Task:
     given = args.given
-    source = rows.find(tx, given.revises_task_id, call.visible_workspace) if given.revises_task_id else None
+    source = rows.find(tx, given.revises_task_id, call.visibility) if given.revises_task_id else None
     base, workspace = inherited(tx, given, call)
     content = Content(given.title, given.instructions, spec_of(tx, args, base, workspace, call))
     return lifecycle.new(content, workspace, call.caller.channel, source, site, call.now, tx.machine)
@@ -233,7 +233,7 @@ def authorize_run(tx: Tx, args: TaskRef, call: Call) -> TaskState:
     An edit withdraws the consent.
     """
     # The person's yes is what authorizes a task, wherever it is given. What is left is to see that it still holds.
-    task = rows.find(tx, args.task_id, call.visible_workspace)
+    task = rows.find(tx, args.task_id, call.visibility)
     if not task.is_authorized:
         raise Refusal(Code.TASK_CHANGED)
     return TaskState.of(task, call)

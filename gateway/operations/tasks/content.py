@@ -114,10 +114,10 @@ class Resolved(Struct, frozen=True):
 def inherited(tx: Tx, given: SpecFields, call: Call) -> tuple[Spec | None, str]:
     """The settings that the caller's fields go over, if another task supplies any, and the task's workspace."""
     if task_id := getattr(given, "task_id", None) or getattr(given, "revises_task_id", None):
-        task = rows.find(tx, task_id, call.visible_workspace)
+        task = rows.find(tx, task_id, call.visibility)
         return task.spec, task.workspace
     if given.continues_task_id:
-        task = rows.find(tx, given.continues_task_id, call.visible_workspace)
+        task = rows.find(tx, given.continues_task_id, call.visibility)
         return task.spec.for_follow_up(keep_access=not given.declares_access), task.workspace
     return None, call.caller.workspace
 
@@ -169,13 +169,13 @@ def _chained(tx: Tx, given: SpecFields, spec: Spec, task: Task | None, call: Cal
 
 def _dependency(tx: Tx, task_id: str, call: Call) -> Task:
     try:
-        return rows.find(tx, task_id, call.visible_workspace)
+        return rows.find(tx, task_id, call.visibility)
     except Refusal as refusal:
         raise Refusal(refusal.code, f"depends_on: {refusal.hint}") from None
 
 
 def _continuation(tx: Tx, task_id: str, call: Call) -> Continuation:
-    source = rows.find(tx, task_id, call.visible_workspace)
+    source = rows.find(tx, task_id, call.visibility)
     if source.status not in states.FINISHED and not source.spec.recurrence:
         return Continuation(source.id)
     if (run := runs.last_conversation(tx, source.id)) is None:

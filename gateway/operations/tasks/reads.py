@@ -93,7 +93,7 @@ def list_tasks(tx: Tx, args: List, call: Call) -> Tasks:
     `since` keeps the tasks that changed at or after that time. `count` is the number of all matches.
     """
     since = from_datetime(args.since) if args.since else None
-    search = Search(call.visible_workspace, args.state, since, words_of(args.query))
+    search = Search(call.visible_workspaces(tx), args.state, since, words_of(args.query))
     after = paging.position_of(args.cursor, Position) if args.cursor else None
     tasks, next_cursor = paging.page(search.page(tx, after, args.limit + 1), args.limit, TaskItem.of, search.position)
     return Tasks(tasks, search.count(tx) if after or next_cursor else len(tasks), next_cursor)
@@ -114,7 +114,7 @@ def lookup(tx: Tx, args: Lookup, call: Call) -> Found:
     found = {}
     for task_id in args.task_ids:
         with suppress(Refusal):
-            found[task_id] = TaskItem.of(rows.find(tx, task_id, call.visible_workspace))
+            found[task_id] = TaskItem.of(rows.find(tx, task_id, call.visibility))
     return Found(found)
 
 
@@ -131,7 +131,7 @@ async def get(store: Store, args: Get, call: Call) -> AnyView:
 
 
 def _view(tx: Tx, args: Get, call: Call) -> AnyView:
-    return VIEWS[args.view](tx, rows.find(tx, args.task_id, call.visible_workspace), args, call)
+    return VIEWS[args.view](tx, rows.find(tx, args.task_id, call.visibility), args, call)
 
 
 class Wait(Arguments, frozen=True, kw_only=True):
@@ -196,7 +196,7 @@ async def wait(store: Store, args: Wait, call: Call) -> Waited:
 
 
 def _look(tx: Tx, task_id: str, seen: int | None, call: Call) -> tuple[Task, Result | None]:
-    task = rows.find(tx, task_id, call.visible_workspace)
+    task = rows.find(tx, task_id, call.visibility)
     has_recurred = seen is not None and (task.result_attempt or 0) > seen
     return task, result_of(tx, task) if has_recurred or task.status in states.FINISHED else None
 

@@ -69,7 +69,7 @@ class Runs(Struct):
 @operation("task.runs", Authority.READ, refusals=rows.FINDING, operator_only=True)
 def list_runs(tx: Tx, args: List, call: Call) -> Runs:
     """List a task's runs, newest first, each with how it ended and what it cost."""
-    task = rows.find(tx, args.task_id, call.visible_workspace)
+    task = rows.find(tx, args.task_id, call.visibility)
     before = paging.position_of(args.cursor, int) if args.cursor else None
     where = Filter().add("task_id = ?", task.id).add("attempt < ?", before)
     found = runs.RUNS.all(tx, f"{where} ORDER BY attempt DESC LIMIT ?", *where.parameters, args.limit + 1)
@@ -83,7 +83,7 @@ class OfRun(Arguments, frozen=True, kw_only=True):
 
 
 def _find(tx: Tx, args: OfRun, call: Call) -> tuple[Task, runs.Run]:
-    task = rows.find(tx, args.task_id, call.visible_workspace)
+    task = rows.find(tx, args.task_id, call.visibility)
     run = runs.of_task(tx, task, args.attempt)
     assert run is not None
     return task, run
