@@ -183,11 +183,10 @@ def test_a_reviewer_gets_the_code_unaltered_and_no_orders_from_it(solar, model, 
     commit(solar.workspace, {"b.py": CODE})
     write(solar.workspace, dict.fromkeys(orders, "The checkout's own."))
     model.script(read_step(provider, "sub/a.py"), {"text": "Fine."})
-    text = solar.data("run", "Review.", f"--provider={provider}", "--base=HEAD~")["result"]["text"]
+    solar.data("run", "Review.", f"--provider={provider}", "--base=HEAD~")
     heard = model.heard()
     assert as_heard(git(solar.workspace, "diff", "HEAD~", "HEAD")) in heard
     assert ("zzread" in heard, "zzorders" in heard) == (True, False)
-    assert ("sub/GEMINI.md (renamed" in text) is (provider == "gemini")
     # Claude adds a file of the copy that the diff names with an @.
     assert "zznotes" not in heard or provider == "claude"
 

@@ -46,8 +46,10 @@ class Machine:
             sandboxed=True,
             can_nest_sandbox=True,
             folder=str(self.checkout),
+            start_folder=str(self.checkout),
             other_folders=(),
             home=str(self.user),
+            tmp="/tmp",
             owners_arguments=arguments,
             input_file=self.private / "input",
             project=Project(str(self.checkout), self.copy, self.checkout),
@@ -185,6 +187,12 @@ def test_a_model_is_not_taken_without_the_endpoint_that_serves_it(machine):
     machine.furnish("codex", arguments=("-c", "model_provider=ollama"))
     assert machine.read(".claude/settings.json")["model"] == "us.anthropic.claude"
     assert machine.read(".codex/config.toml")["model"] == "qwen"
+
+
+def test_a_login_is_found_in_a_moved_folder(machine):
+    write(machine.user, {"moved/.gemini/oauth_creds.json": "{}", "moved/.claude.json": '{"primaryApiKey": "zzkey"}'})
+    assert PROVIDERS["gemini"].login.vault({"GEMINI_CLI_HOME": f"{machine.user}/moved"}).read() == b"{}"
+    assert machine.markers(CLAUDE_CONFIG_DIR=f"{machine.user}/moved") == {"key"}
 
 
 def test_a_gemini_writer_with_no_key_is_told_how_to_log_in(machine):

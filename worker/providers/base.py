@@ -35,8 +35,11 @@ class Setting(Struct, frozen=True, kw_only=True):
     sandboxed: bool
     can_nest_sandbox: bool
     folder: str
+    # The folder that the program starts in, which the provider chooses.
+    start_folder: str
     other_folders: tuple[str, ...]
     home: str
+    tmp: str
     owners_arguments: tuple[str, ...]
     input_file: Path
     # None for a run in the user's own folder, and for a text review.
@@ -54,6 +57,10 @@ class Setting(Struct, frozen=True, kw_only=True):
     @property
     def has_private_home(self) -> bool:
         return self.sandboxed or self.reads_only
+
+    @property
+    def starts_elsewhere(self) -> bool:
+        return self.start_folder != self.folder
 
     @property
     def folders_beside(self) -> tuple[str, ...]:

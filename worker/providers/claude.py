@@ -73,7 +73,7 @@ class Claude(Agent):
         keychain_service="Claude Code-credentials" if sys.platform == "darwin" else None,
         not_lent=("mcpOAuth",),
     )
-    home_variables = (home.FOLDER_VARIABLE,)
+    home_variables = (home.FOLDER_VARIABLE, "CLAUDE_CODE_TMPDIR")
     home_names = (".claude", ".claude.json")
     transcripts = Transcripts(
         ".claude/projects",
@@ -103,8 +103,11 @@ class Claude(Agent):
         ]
 
     def variables(self, setting: Setting) -> dict[str, str]:
-        """Without IS_SANDBOX, Claude will not bypass permissions as root."""
-        return {"IS_SANDBOX": "1"} if setting.sandboxed else {}
+        # Claude would make a folder in /tmp whatever TMPDIR says.
+        variables = {"CLAUDE_CODE_TMPDIR": setting.tmp} if setting.has_private_home else {}
+        if setting.sandboxed:
+            variables["IS_SANDBOX"] = "1"  # Without it, Claude will not bypass permissions as root.
+        return variables
 
     def home_files(self, setting: Setting, users_variables: dict[str, str], allowance: Allowance) -> dict[str, File]:
         return home.files(setting, users_variables, allowance)

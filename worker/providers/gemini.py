@@ -73,11 +73,10 @@ class Gemini(Agent):
         # `--resume` finds only the conversations of the same folder. A file is taken up under a new id.
         if setting.transcript:
             profile.append(f"--session-file={setting.transcript}")
-        folders = home.other_folders(setting, self.start_folder(setting))
         return [
             *setting.owners_arguments,
             *("--output-format=stream-json", *profile),
-            *(f"--include-directories={folder}" for folder in folders if "," not in folder),
+            *(f"--include-directories={folder}" for folder in home.other_folders(setting) if "," not in folder),
             *self.model_arguments(),
         ]
 

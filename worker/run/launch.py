@@ -98,6 +98,9 @@ async def _add_conversation(plan: Plan) -> None:
 
 async def _add_arguments(plan: Plan) -> None:
     stage, provider, setting = plan.stage, plan.provider, _setting(plan)
+    if setting.project:
+        plan.start_folder = await anyio.to_thread.run_sync(provider.start_folder, setting)
+        setting = replace(setting, start_folder=plan.start_folder)
     setting.input_file.write_bytes(provider.input(stage.context).encode(errors="replace"))
     if provider.reads_input:
         plan.stdin = setting.input_file
@@ -122,8 +125,10 @@ def _setting(plan: Plan) -> Setting:
         sandboxed=task.sandboxed,
         can_nest_sandbox=SANDBOX.nests or not task.sandboxed,
         folder=stage.folder,
+        start_folder=stage.folder,
         other_folders=tuple(folder for folder in stage.other_folders if folder != stage.folder),
         home=plan.variables.get("HOME", ""),
+        tmp=plan.variables.get("TMPDIR", ""),
         owners_arguments=plan.site.config.provider(stage.spec.provider).args,
         input_file=stage.home.run_input(stage.run_id),
         project=_project(plan),

@@ -34,6 +34,8 @@ class Plan:
     # The agent: the command that starts its CLI, and what follows that.
     program: list[str] = field(default_factory=list)
     arguments: list[str] = field(default_factory=list)
+    # The stage's folder, unless one is given here.
+    start_folder: str | None = None
     stdin: Path = Path(os.devnull)
     # The variables that the CLI would have in the user's own home.
     users_variables: dict[str, str] = field(default_factory=dict)
@@ -43,9 +45,10 @@ class Plan:
     def command(self, argv: list[str]) -> Command:
         """The command that runs `argv` as the plan stands."""
         stage = self.stage
+        start = self.start_folder or stage.folder
         if not stage.task.sandboxed:
-            return Command(argv, self.stdin, stage.folder, self.variables)
-        view = View(stage.folder, stage.scratch, tuple(self.mounts), self.links, self.site.config.run_processes)
+            return Command(argv, self.stdin, start, self.variables)
+        view = View(start, stage.scratch, tuple(self.mounts), self.links, self.site.config.run_processes)
         # Seatbelt changes no folder. Bubblewrap does, and its own may exist only inside.
-        folder = str(stage.scratch.root) if SANDBOX.remaps else stage.folder
+        folder = str(stage.scratch.root) if SANDBOX.remaps else start
         return Command(SANDBOX.wrap(view, argv), self.stdin, folder, self.variables)

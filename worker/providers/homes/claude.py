@@ -59,7 +59,7 @@ def files(setting: Setting, users_variables: dict[str, str], allowance: Allowanc
         rules.add_projects(project, below)
     found = {
         ".claude/settings.json": _settings(users_folder / "settings.json", setting, users_variables),
-        ".claude/CLAUDE.md": File(instructions.joined(rules.always, project, setting, setting.folder)),
+        ".claude/CLAUDE.md": File(instructions.joined(rules.always, project, setting)),
         **{f".claude/rules/{number}.md": rule for number, rule in enumerate(rules.conditional)},
     }
     with suppress(OSError, ValueError):

@@ -66,7 +66,6 @@ def files(setting: Setting, users_variables: dict[str, str], allowance: Allowanc
     config = settings.load(users_folder / "config.toml", settings.from_toml, _Config)
     user = UserSource(allowance)
     project = ProjectSource(setting, allowance) if setting.project else None
-    start = start_folder(setting)
 
     blocks = [instructions.block(text) for text in _instructions_in(user, users_folder, _INSTRUCTIONS)]
     found = {f"{_START_FOLDER}/.keep": File(b"")}
@@ -80,10 +79,10 @@ def files(setting: Setting, users_variables: dict[str, str], allowance: Allowanc
         projects = _skills_in(project)
         if project.is_reviewed:
             config.skills.config += _commits_skills_off(setting)
-        elif start == setting.folder:
+        elif not setting.starts_elsewhere:
             projects = [skill for skill in projects if not project.is_in_copy(skill.folder / skills.MANIFEST)]
         found |= skills.copies(projects, ".codex/skills/from-the-project")
-    found[".codex/AGENTS.md"] = File(instructions.joined(blocks, project, setting, start))
+    found[".codex/AGENTS.md"] = File(instructions.joined(blocks, project, setting))
     found[".codex/config.toml"] = _config(config, setting)
     return found
 

@@ -86,9 +86,9 @@ def start_folder(setting: Setting) -> str:
     return f"{setting.home}/{_START_FOLDER}"
 
 
-def other_folders(setting: Setting, start: str) -> list[str]:
+def other_folders(setting: Setting) -> list[str]:
     every = dict.fromkeys((*setting.folders_beside, setting.folder))
-    return [folder for folder in every if not paths.is_within(folder, start)]
+    return [folder for folder in every if not paths.is_within(folder, setting.start_folder)]
 
 
 def files(setting: Setting, users_variables: dict[str, str], allowance: Allowance, command: str) -> dict[str, File]:
@@ -98,14 +98,13 @@ def files(setting: Setting, users_variables: dict[str, str], allowance: Allowanc
     dotenv = settings.load(users_folder / ".env", _from_dotenv, dict)
     user = UserSource(allowance)
     project = ProjectSource(setting, allowance) if setting.project else None
-    start = start_folder(setting)
 
     names = _instruction_names(users, project)
     blocks = [instructions.block(text) for text in _instructions_in(user, users_folder, names, set())]
     login = {name: dotenv[name] for name in _LOGIN_VARIABLES if dotenv.get(name)}
     policy = _DENY_ALL if setting.profile is Profile.TEXT_REVIEW else _DENY_ALL + _ALLOW_READING
     found = {
-        ".gemini/settings.json": _settings(users, dotenv | users_variables, names, setting, start),
+        ".gemini/settings.json": _settings(users, dotenv | users_variables, names, setting),
         ".env": File("".join(f"{name}={value}\n" for name, value in login.items()).encode()),
         POLICY_FILE: File(policy.encode() if setting.reads_only else b""),
         f".gemini/commands/{command}.toml": File(b'prompt = "Your task follows."\n'),
@@ -116,17 +115,17 @@ def files(setting: Setting, users_variables: dict[str, str], allowance: Allowanc
         found |= _subagents(user, users_folder) | _subagents(project, project.folder / ".gemini")
         tops = (".agents/skills", ".gemini/skills")
         projects = [skill for top in tops for skill in skills.find(project, project.folder / top)]
-        if not setting.reads_only and start == setting.folder:
+        if not setting.reads_only and not setting.starts_elsewhere:
             projects = [skill for skill in projects if not project.is_in_copy(skill.folder / skills.MANIFEST)]
         own = [skill for top in tops for skill in skills.find(user, users_home / top)]
         found |= skills.copies([*projects, *own], ".gemini/skills")
-    found[".gemini/GEMINI.md"] = File(instructions.joined(blocks, project, setting, start))
+    found[".gemini/GEMINI.md"] = File(instructions.joined(blocks, project, setting))
     return found
 
 
-def _settings(users: _Settings, variables: dict[str, str], names: list[str], setting: Setting, start: str) -> File:
+def _settings(users: _Settings, variables: dict[str, str], names: list[str], setting: Setting) -> File:
     model = variables.get("GEMINI_MODEL") or (users.model if isinstance(users.model, str) else users.model.name)
-    with_commas = [folder for folder in other_folders(setting, start) if "," in folder]
+    with_commas = [folder for folder in other_folders(setting) if "," in folder]
     chosen = {
         "security": _security(users, variables, setting),
         "advanced": {"ignoreLocalEnv": True},

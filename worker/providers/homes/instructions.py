@@ -69,12 +69,12 @@ def _fenced(content: str) -> str:
     return f"{fence}\n{content}\n{fence}"
 
 
-def joined(blocks: list[str], project: ProjectSource | None, setting: Setting, start_folder: str) -> bytes:
+def joined(blocks: list[str], project: ProjectSource | None, setting: Setting) -> bytes:
     """The whole of the file that the CLI takes for the user's instructions. With nothing to say, it is empty."""
     paragraphs = [_INTRODUCTION, *blocks] if blocks else []
     if project and project.is_reviewed:
         paragraphs.append(_REVIEW)
-    if start_folder != setting.folder:
+    if setting.starts_elsewhere:
         paragraphs.append("You were started outside the project. Use absolute paths, and run commands, in this folder:")
         paragraphs.append(_fenced(setting.folder))
     return "\n\n".join(paragraphs).encode(errors="replace")

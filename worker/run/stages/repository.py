@@ -3,8 +3,6 @@
 import json
 from pathlib import Path
 
-import anyio
-
 from shared import concurrency, files, snapshots, text
 from shared.git import PLAIN_DIFF, Git
 from shared.limits import KIB
@@ -41,8 +39,6 @@ class RepositoryReview(Stage):
         if review.snapshot:
             _, _, unstored = (await git.text("cat-file", "commit", review.commit)).partition(f"\n\n{snapshots.HEADING}")
             omissions += json.loads(unstored or "[]")
-        if self.spec.provider == "gemini":
-            omissions += await anyio.to_thread.run_sync(_rename_orders, copy.tree)
         for path in borrowed:
             await dependencies.borrow(copy, path)
         await self._describe(review, source, omissions)
@@ -79,11 +75,3 @@ class RepositoryReview(Stage):
         self.context.append("\n".join([introduction, *self.heading]))
         self.state_rules()
         self.context += about_the_diff
-
-
-def _rename_orders(tree: Path) -> list[str]:
-    """Gemini obeys a GEMINI.md in any folder that it reads from, and no setting stops that. Returns those renamed."""
-    found = sorted((path for path, entry in files.walk(tree) if entry.name.lower() == "gemini.md"), reverse=True)
-    for path in found:
-        (tree / path).replace(tree / f"{path}.txt")
-    return [f"{path} (renamed to end in .txt)" for path in reversed(found)]
