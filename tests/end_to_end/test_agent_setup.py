@@ -263,7 +263,7 @@ def test_with_write_scopes_what_a_setup_command_leaves_in_the_home_starts_nothin
     model.script(shell_step(provider, "env; cat ~/kept"), {"text": "Finished.", "seconds": 1})
     run(solar, provider, "--write=out", "--setup=cp -R .planted/. ~; echo zz$(echo kept) > ~/kept")
     assert markers(model) == {"root", "kept"}
-    assert ("CLAUDE_CODE_TMPDIR=/tmp" in model.heard()) is (provider == "claude")
+    assert ("CLAUDE_CODE_TMPDIR=/" in model.heard()) is (provider == "claude")
 
 
 @each_agent

@@ -62,12 +62,6 @@ class Setting(Struct, frozen=True, kw_only=True):
     def starts_elsewhere(self) -> bool:
         return self.start_folder != self.folder
 
-    @property
-    def folders_beside(self) -> tuple[str, ...]:
-        """Every other folder that the program works in, the rest of the project included."""
-        folders = (self.project.root, *self.other_folders) if self.project else self.other_folders
-        return tuple(folder for folder in dict.fromkeys(folders) if folder != self.folder)
-
 
 class Provider(ABC):
     # Whether the input file is the program's standard input.

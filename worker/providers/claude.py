@@ -96,7 +96,7 @@ class Claude(Agent):
         return [
             *setting.owners_arguments,
             *("--print", "--output-format=stream-json", "--verbose", *_profile(setting)),
-            *(f"--add-dir={folder}" for folder in setting.folders_beside),
+            *(f"--add-dir={folder}" for folder in setting.other_folders),
             *self.model_arguments(),
             *([f"--max-budget-usd={money.usd(self._cap):.9f}"] if self._cap else []),
             *([f"--resume={setting.conversation_id}"] if setting.conversation_id else []),

@@ -143,6 +143,7 @@ def _project(plan: Plan) -> Project | None:
     if not stage.task.has_private_home or (stage.spec.review and not stage.spec.review.commit):
         return None
     if not stage.copies:
-        return Project(stage.folder, Path(stage.folder), Path(stage.folder))
+        root = stage.spec.repository or stage.folder
+        return Project(root, Path(root), Path(root))
     copy = stage.copies[0]
     return Project(str(copy.place / copy.top), copy.tree / copy.top, copy.root / copy.top)

@@ -87,7 +87,7 @@ def start_folder(setting: Setting) -> str:
 
 
 def other_folders(setting: Setting) -> list[str]:
-    every = dict.fromkeys((*setting.folders_beside, setting.folder))
+    every = dict.fromkeys((*setting.other_folders, setting.folder))
     return [folder for folder in every if not paths.is_within(folder, setting.start_folder)]
 
 
