@@ -156,3 +156,14 @@ def test_a_run_that_breaks_off_in_the_middle_leaves_no_process(solar, faults, cl
     faults.arm(target)
     assert client.wait(task)["result"]["outcome"] == "unknown"
     assert not is_alive((solar.workspace / "pid").read_text())
+
+
+@pytest.mark.full
+@pytest.mark.only_on("postgresql")
+def test_a_renewal_of_the_lease_that_raises_costs_no_run(solar, faults, url):
+    solar.share(url, "lease_seconds = 8")
+    worker, client = faults.worker(target := "shared.leases:take"), solar.mcp()
+    task = start_a_run(solar, client)
+    faults.arm(target, times=1)
+    eventually(lambda: "Looking after a lease failed" in solar.worker_log())
+    assert (result_of(solar, client, task), worker.poll()) == ("kept\n", None)

@@ -15,6 +15,17 @@ pytestmark = pytest.mark.full
 
 UNTIL_GO = "touch started; until [ -e go ]; do sleep 0.05; done; echo kept"
 NEWER = "9.0.0"
+REPLACED_AS_IT_IS_IMPORTED = """
+import os
+os.remove(__file__)
+open(__file__, "w").close()
+raise ImportError
+"""
+IMPORTS_IT_BEFORE_A_START = """
+def start(command, start=start):
+    import worker.late
+    return start(command)
+"""
 
 
 @pytest.fixture
@@ -146,15 +157,9 @@ def test_a_task_that_the_released_worker_claimed_just_before_the_migration_goes_
 
 
 def test_a_claimed_task_that_fails_on_the_replaced_files_goes_back_in_line(solar, installed, client):
-    # This stands for a module that is imported only once a task has been claimed, and just then is being replaced.
-    write(
-        installed.sources,
-        {"worker/late.py": "import os\nos.remove(__file__)\nopen(__file__, 'w').close()\nraise ImportError\n"},
-    )
-    with (installed.sources / "worker" / "run" / "launch.py").open("a") as launch:
-        launch.write(
-            "\n_prepare = prepare\ndef prepare(*a, **k):\n    import worker.late\n    return _prepare(*a, **k)\n"
-        )
+    write(installed.sources, {"worker/late.py": REPLACED_AS_IT_IS_IMPORTED})
+    with (installed.sources / "shared" / "child.py").open("a") as child:
+        child.write(IMPORTS_IT_BEFORE_A_START)
     solar.worker()
     waited = client.wait(client.authorized())
     assert (waited["status"], waited["result"]["attempt"], starts(solar)) == ("completed", 1, 2)

@@ -7,6 +7,7 @@ from shared.remote import Ledger, ledger_outbox
 from shared.tasks import admission, lifecycle, timers
 from worker.duties.charges import Charges
 from worker.duties.isolation import write_around_faults
+from worker.duties.lapses import Lapses
 from worker.spend.remote_ledger import RemoteLedger
 
 pytestmark = pytest.mark.anyio
@@ -85,3 +86,14 @@ async def test_one_runs_charges_hold_up_no_others(store, home, clock, monkeypatc
     clock.ahead = HOUR
     assert await Charges(store, home).run_once() > store.now()
     assert await store.read(lambda tx: tx.rows("SELECT run_id FROM ledger_outbox")) == [("bad",)]
+
+
+async def test_one_lapsed_run_that_cannot_be_closed_holds_up_no_other(gateway, stranger, store):
+    (bad, _), (good, _) = await gateway.active(), await stranger.active()
+    await store.write(lambda tx, now: tx.execute("UPDATE runs SET machine = 'another', pid = 1"))
+    await change(gateway, bad, "risk = 'unheard of'")
+    duty = Lapses(store, lease_seconds=60)
+    await duty.run_once()
+    with pytest.raises(ExceptionGroup):
+        await duty.run_once()
+    assert (await stranger.view(good))["status"] == "error"
