@@ -83,7 +83,9 @@ def test_an_ask_needs_no_form_and_writes_starts_and_reads_nothing_that_it_should
 
     heard = model.heard()
     assert "zzreadable" in heard
-    assert [word for word in ("zzhome", "zzenv", "zzkey", "zzstarted", "providers.claude") if word in heard] == []
+    assert [word for word in ("zzhome", "zzenv", "zzkey", "providers.claude") if word in heard] == []
+    # Tracked settings are in the copy, so it is the CLI's own layer that keeps their programs from starting.
+    assert "zzstarted" not in heard or own_restrictions == "off"
     assert (git(project, "status", "--porcelain"), outside.exists()) == ("", False)
     # With the CLI's own layer off, the command did run: it was the sandbox that stopped it.
     assert ("zz2shell" in heard) is (own_restrictions == "off" or provider == "codex")

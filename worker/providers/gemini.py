@@ -18,6 +18,9 @@ from worker.providers.homes.files import Allowance, File
 from worker.providers.usage import count, model_name, tokens
 from worker.transcripts import Transcripts
 
+# Either keeps Gemini from trusting a project. Only the first also overrules `--skip-trust`.
+_UNTRUSTED = {"GEMINI_RESTRICTED_MODE": "true", "GEMINI_CLI_TRUST_WORKSPACE": "false"}
+
 
 def _tokens(used: object, suffix: str) -> Tokens:
     """Cached tokens are counted inside the input. Thinking, and what its own tools fed it, are only in the total."""
@@ -39,7 +42,7 @@ def _call_in(entry: Any, conversation_id: str) -> tuple[ModelCall, bool] | None:
 class Gemini(Agent):
     # Google's refresh tokens are not used up, so every run is lent this one.
     login = Login(".gemini/oauth_creds.json", home_variable=home.HOME_VARIABLE)
-    home_variables = (home.HOME_VARIABLE, "GEMINI_CLI_TRUST_WORKSPACE", "GEMINI_RESTRICTED_MODE")
+    home_variables = (home.HOME_VARIABLE, *_UNTRUSTED)
     home_names = (".gemini", ".agents", ".env")
     transcripts = Transcripts(
         ".gemini/tmp",
@@ -81,7 +84,7 @@ class Gemini(Agent):
         ]
 
     def variables(self, setting: Setting) -> dict[str, str]:
-        return {"GEMINI_RESTRICTED_MODE": "true"} if setting.reads_only else {}
+        return dict(_UNTRUSTED) if setting.reads_only else {}
 
     def start_folder(self, setting: Setting) -> str:
         return home.start_folder(setting)
