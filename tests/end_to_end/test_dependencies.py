@@ -174,6 +174,14 @@ def test_tools_in_the_home_folder_run_and_no_credentials_come_with_them(solar, a
     )
 
 
+def test_a_login_shell_keeps_the_users_path(solar, agent):
+    folder = solar.user_home / "Jo's $tools"
+    write(folder, {"mine": "#!/bin/sh\necho mine\n"})
+    solar.environment["PATH"] += f":{folder}"
+    commit(solar.workspace)
+    assert agent.says("bash -lc mine", **WORKTREE) == "mine\n"
+
+
 def test_doctor_says_what_a_confined_agent_would_lack(solar, agent):
     project = solar.workspace
     with_an_environment(solar)

@@ -40,7 +40,7 @@ def add(plan: Plan) -> None:
     plan.links |= {link: target for link, target in (found.links | chosen.links).items() if is_outside(link)}
     if stage.spec.profile not in READER_PROFILES or stage.setup_command:
         plan.mounts += tools.caches(found.home, stage.scratch.layers if plan.host.has_overlays else None)
-    for name, content in tools.settings_files(found.home).items():
+    for name, content in (tools.settings_files(found.home) | tools.profiles(search_path)).items():
         (stage.scratch.home / name).parent.mkdir(parents=True, exist_ok=True)
         (stage.scratch.home / name).write_text(content)
     if not SANDBOX.remaps:

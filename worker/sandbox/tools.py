@@ -5,6 +5,7 @@ Everything here blocks.
 """
 
 import os
+import shlex
 import tomllib
 from contextlib import suppress
 from pathlib import Path
@@ -79,6 +80,11 @@ def settings_files(home: Path) -> dict[str, str]:
 
                 found[name] = tomlkit.dumps(kept)
     return found
+
+
+def profiles(search_path: str) -> dict[str, str]:
+    """Codex runs commands in a login shell, and there the system's profile replaces PATH. These put it back."""
+    return dict.fromkeys((".profile", ".zprofile"), f"export PATH={shlex.quote(search_path)}\n")
 
 
 def caches(home: Path, layer_folder: Path | None) -> list[Mount]:
