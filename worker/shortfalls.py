@@ -1,5 +1,7 @@
 """Finding out, for `doctor`, what a confined agent would lack in a repository. It looks inside a real copy."""
 
+import os
+import re
 import shutil
 from pathlib import Path
 
@@ -20,13 +22,15 @@ _TOOLS = {
     "pnpm-lock.yaml": ("pnpm", "--version"),
     "yarn.lock": ("yarn", "--version"),
     "uv.lock": ("uv", "--version"),
-    "poetry.lock": ("poetry", "--version"),
+    "poetry.lock": ("poetry", "run", "python", "--version"),
     "Cargo.toml": ("cargo", "--version"),
     "go.mod": ("go", "version"),
     "Gemfile": ("bundle", "--version"),
     "pom.xml": ("mvn", "--version"),
     "Makefile": ("make", "--version"),
 }
+# What editors, coverage tools and test runners leave behind.
+_LEFTOVERS = re.compile(r"\.(DS_Store|idea|vscode|claude|coverage|tox|nox|eslintcache)|htmlcov|coverage|.*\.(log|swp)")
 _NAMES_LISTED = 8
 _BY_SETUP = f"Name a `setup` command in {repository_settings.SETTINGS_FILE}"
 
@@ -46,11 +50,16 @@ class TrialCopy(Stage):
         for path in await dependencies.find(git):
             await dependencies.borrow(copy, path)
 
-        self.shortfalls = [Shortfall(note, f"{_BY_SETUP}.") for note in copy.notes]
+        self._found: list[Shortfall] = []
         self._note("These submodules are not initialised", checkout.empty, "Run `git submodule update --init`.")
         filtered = sorted(await lender.git.filtered(await git.names("ls-files", "-z")))
         self._note("These need a git filter, so they stay as committed", filtered, "Change them yourself.")
         await self._note_absent(lender.git, copy, settings)
+
+    @property
+    def shortfalls(self) -> list[Shortfall]:
+        fix = f"{_BY_SETUP} that installs it, as an editable install or a link if it is the project itself."
+        return [*(Shortfall(note, fix) for note in self.copies[0].notes), *self._found]
 
     def tool_commands(self) -> list[tuple[str, ...]]:
         copy = self.copies[0]
@@ -61,10 +70,10 @@ class TrialCopy(Stage):
     def note_tool(self, command: tuple[str, ...], failure: Failure, search_path: str) -> None:
         if "/" not in command[0] and shutil.which(command[0], path=search_path) is None:
             fix = "Install it, then start the worker from a shell in which it works."
-            self.shortfalls.append(Shortfall(f"{command[0]} is not on the worker's PATH.", fix))
+            self._found.append(Shortfall(f"{command[0]} is not on the worker's PATH.", fix))
         else:
             fix = "Add the folders that it needs to sandbox_paths in config.toml."
-            self.shortfalls.append(Shortfall(f"`{' '.join(command)}` fails in the sandbox: {failure.message}", fix))
+            self._found.append(Shortfall(f"`{' '.join(command)}` fails in the sandbox: {failure.message}", fix))
 
     async def _note_absent(self, git: Git, copy: Copy, settings: RepositorySettings) -> None:
         given = {*copy.excluded, *settings.borrow, *settings.included}
@@ -81,23 +90,31 @@ class TrialCopy(Stage):
         )
         if settings.setup is not None:
             return
-        ignored = [path for path in absent if untracked[path] == "!!" and path not in secrets]
+        ignored = [
+            path
+            for path in absent
+            if untracked[path] == "!!" and path not in secrets and not _is_unneeded(copy.root / path)
+        ]
         self._note(
             "These are ignored, and absent",
             ignored,
-            f"{_BY_SETUP} that builds any that the tests need, or list them under `borrow`.",
+            f"{_BY_SETUP} that builds any that the tests need. What is not built from the sources can be listed under "
+            "`borrow` instead.",
         )
         names = {Path(path).name for path in copy.excluded}
         if (copy.tree / "package.json").exists() and names.isdisjoint(("node_modules", ".pnp.cjs")):
-            self.shortfalls.append(
-                Shortfall("There is no node_modules to borrow.", f"Install it. {_BY_SETUP} otherwise.")
-            )
+            self._found.append(Shortfall("There is no node_modules to borrow.", f"Install it. {_BY_SETUP} otherwise."))
         has_environment = any(dependencies.is_environment(copy.root / path) for path in copy.excluded)
         if (copy.tree / "uv.lock").exists() and not has_environment:
-            self.shortfalls.append(
+            self._found.append(
                 Shortfall("There is no virtual environment to borrow.", f"Run `uv sync`. {_BY_SETUP} otherwise.")
             )
 
     def _note(self, what: str, names: list[str], fix: str) -> None:
         if names:
-            self.shortfalls.append(Shortfall(f"{what}: {', '.join(text.first_of(names, _NAMES_LISTED))}.", fix))
+            self._found.append(Shortfall(f"{what}: {', '.join(text.first_of(names, _NAMES_LISTED))}.", fix))
+
+
+def _is_unneeded(path: Path) -> bool:
+    """A folder with the tag, such as cargo's `target`, is one that its tool makes again."""
+    return _LEFTOVERS.fullmatch(path.name) is not None or os.path.lexists(path / "CACHEDIR.TAG")

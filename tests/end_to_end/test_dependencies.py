@@ -95,8 +95,8 @@ def test_bytecode_never_stands_in_for_a_source_of_the_same_size_and_time(solar, 
     assert agent.says(wrong, TEST, **WORKTREE if access == "worktree" else scopes(project)) == "13\n"
 
 
-def test_an_installed_copy_of_the_project_is_left_out(solar, agent):
-    packages = with_an_environment(solar)
+def install_a_copy(solar, packages):
+    """As `pip install .` does."""
     origin = {"url": solar.workspace.as_uri(), "dir_info": {}}
     write(
         packages,
@@ -106,7 +106,63 @@ def test_an_installed_copy_of_the_project_is_left_out(solar, agent):
             "calc-1.dist-info/RECORD": "calc.py,,\n",
         },
     )
+
+
+def test_an_installed_copy_of_the_project_is_left_out(solar, agent):
+    install_a_copy(solar, with_an_environment(solar))
     assert agent.says("echo 'answer = 13' > src/calc.py", TEST, **WORKTREE) == "13\n"
+
+
+@pytest.mark.parametrize(
+    "place", ["conda/envs/calc", ".pyenv/versions/3", ".cache/pypoetry/virtualenvs/calc", "linked"]
+)
+def test_an_installed_copy_is_left_out_of_an_environment_outside_the_checkout(solar, agent, place):
+    home, prefix = solar.user_home, solar.user_home / place
+    commit(solar.workspace, {".gitignore": ".venv\n"})
+    subprocess.run(["/usr/bin/python3", "-m", "venv", "--without-pip", prefix], check=True)
+    (packages,) = prefix.glob("lib/python*/site-packages")
+    install_a_copy(solar, packages)
+    write(home, {packages / "other.py": "other\n", ".pyenv/shims/shim": "#!/bin/sh\n", prefix / "pip.conf": "zzsecret"})
+    if place == "linked":
+        (solar.workspace / ".venv").symlink_to(prefix)
+    solar.environment["PATH"] += f":{home}/conda/envs/calc/bin:{home}/.pyenv/shims"
+    said = agent.says(f"cat {packages}/*.py; cat .venv/pip.conf 2>/dev/null", 'echo "$PROMPT"', **WORKTREE)
+    assert (said.startswith("other\n"), "zzsecret" in said, f"{prefix} holds an installed copy" in said) == (
+        True,
+        False,
+        True,
+    )
+    assert f"{prefix} holds an installed copy" in solar.cli("doctor").stdout
+
+
+@on_linux
+def test_a_package_of_the_project_that_pnpm_or_yarn_copied_is_left_out(solar, agent):
+    wanted = {"@a/copied": "file:lib", "linked": "file:lib", "packed": "file:packed.tgz", "far": "file:../far"}
+    manifest = json.dumps({"devDependencies": wanted})
+    commit(solar.workspace, {"package.json": manifest, "lib/a.js": "", "packed.tgz": "", ".gitignore": "node_modules"})
+    (solar.user_home / "far").mkdir()
+    stale = [".pnpm/@a+lib@file+lib", ".pnpm/file+lib", "@a/copied"]
+    kept = [".pnpm/far@file+..+far", ".pnpm/packed@file+packed.tgz", ".pnpm/peer@1_lib@file+lib", "far", "packed"]
+    write(solar.workspace / "node_modules", {f"{folder}/a.js": "" for folder in (*stale, *kept)})
+    (solar.workspace / "node_modules/linked").symlink_to("../lib")
+    said = agent.says("cd node_modules; find -L . -name a.js -printf '%P\\n'", **WORKTREE)
+    assert sorted(said.split()) == sorted(f"{folder}/a.js" for folder in (*kept, "linked"))
+
+
+def test_a_generated_version_is_borrowed_wherever_the_project_is_installed(solar, agent):
+    commit(solar.workspace, {"src/calc/__init__.py": "", ".gitignore": "_version.py\n"})
+    write(solar.workspace, {"src/calc/_version.py": "version = '1.2'\n"})
+    assert agent.says("cat src/calc/_version.py; git status -s", **WORKTREE) == "version = '1.2'\n"
+
+
+@on_linux
+def test_what_setup_or_pnpm_itself_changes_is_not_reported_as_the_agents_work(solar, agent):
+    commit(solar.workspace, {".gitignore": "node_modules\n"})
+    write(solar.workspace, {"node_modules/old/a.js": "", "node_modules/other/a.js": ""})
+    fields = WORKTREE | {"setup": "rm -r node_modules/old"}
+    summary = agent.run("touch node_modules/.pnpm-workspace-state-v1.json", **fields)["worktree"]["diff_summary"]
+    assert "borrowed" not in summary
+    assert "borrowed" in agent.run("touch node_modules/new", **fields)["worktree"]["diff_summary"]
 
 
 @pytest.mark.parametrize("access", ["worktree", "scopes"])
@@ -192,7 +248,8 @@ def test_doctor_says_what_a_confined_agent_would_lack(solar, agent):
 
     assert [state for state, _ in findings()] == ["ok"]
     commit(project, {"Makefile": "", "go.mod": ""})
-    write(project, {"dist/a.js": "", ".env": ""})
+    write(project, {"dist/a.js": "", ".env": "", "target/CACHEDIR.TAG": "", ".coverage": ""})
+    write(project, {".git/info/exclude": "target\n.coverage\n"})
     write(solar.user_home, {"bin/make": "#!/bin/sh\ncat ~/.makerc\n", ".makerc": ""})
     solar.environment["PATH"] = f"{solar.user_home}/bin:{solar.environment['PATH']}"
     details = "\n".join(detail for _, detail in findings())

@@ -4,21 +4,20 @@ Only known kinds are borrowed, and never what was built from the user's sources:
 output, bytecode or an installed copy of the project would pass whatever the agent wrote.
 """
 
-import json
 import os
 import re
 import shutil
+import stat
 import subprocess
 import sys
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import unquote
 
 import anyio
 
 from shared import files, paths
 from shared.git import Git
+from worker.copies import stale
 from worker.copies.copy import Copy
 from worker.sandbox import Access, Mount
 
@@ -32,6 +31,8 @@ _OF_AN_EDITABLE_INSTALL = re.compile(r"(^|/)(_version\.py|[^/]+\.egg-info)$")
 _BUILD_CACHES = frozenset({".cache", ".tmp", ".vite", ".vite-temp", ".vitest"})
 _TOOL_SETTINGS = frozenset({"pip.conf", ".condarc", "config.toml"})
 _CACHE_NAMES = _BUILD_CACHES | {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis"}
+# Pnpm rewrites this before it runs a script in a new checkout.
+_PNPM_STATE = re.compile(r"\.pnpm-workspace-state")
 _COPY_SECONDS = 900
 
 
@@ -51,10 +52,7 @@ async def find(git: Git) -> list[str]:
     """The untracked paths of a checkout that are worth borrowing."""
     untracked = [path.rstrip("/") for path in await git.names("ls-files", "-z", "--others", "--directory")]
     found = [path for path in untracked if not is_cache(path) and is_dependency(git.root / path)]
-    has_python = any(is_environment(git.root / path) for path in found)
-    doubtful = [
-        path for path in untracked if _IF_IGNORED.search(path) or (has_python and _OF_AN_EDITABLE_INSTALL.search(path))
-    ]
+    doubtful = [path for path in untracked if _IF_IGNORED.search(path) or _OF_AN_EDITABLE_INSTALL.search(path)]
     return sorted({*found, *await git.ignored(doubtful)})
 
 
@@ -80,7 +78,10 @@ def changed_since(folder: Path, since_ns: int) -> bool:
     """Whether a run has written to a borrowed folder, other than by running what is in it. It blocks."""
     with suppress(OSError):
         for _, entry in files.walk(folder, lambda path: not is_cache(path)):
-            if not entry.is_dir(follow_symlinks=False) and entry.stat(follow_symlinks=False).st_ctime_ns > since_ns:
+            status = entry.stat(follow_symlinks=False)
+            # An overlay's whiteouts are links to one inode, which changes again whenever the overlay is unmounted.
+            changed_ns = status.st_mtime_ns if stat.S_ISCHR(status.st_mode) else status.st_ctime_ns
+            if changed_ns > since_ns and not stat.S_ISDIR(status.st_mode) and not _PNPM_STATE.match(entry.name):
                 return True
     return False
 
@@ -90,15 +91,17 @@ def _borrow_link(copy: Copy, source: Path, target: Path) -> None:
     if is_dependency(real) and not copy.root.is_relative_to(real):
         target.symlink_to(real)
         if not real.is_relative_to(copy.root):
+            unfit = (real / name for name in _unfit(real))
             copy.mounts.append(Mount(str(real)))
+            copy.mounts += [Mount(str(path), Access.HIDDEN) for path in unfit if not path.is_symlink()]
 
 
 async def _borrow_folder(copy: Copy, path: str) -> None:
     source, target = copy.root / path, copy.tree / path
     hidden = _unfit(source)
-    if stale := list(_installed_sources(source, copy.root)):
-        copy.notes.append(f"{path} held an installed copy of this project, which is left out because it is stale.")
-        hidden += stale
+    if installed := stale.within(source, copy.root):
+        copy.notes.append(stale.note(path))
+        hidden += installed
     if copy.can_overlay(path):
         copy.borrowed[path] = str(copy.overlay(path, hidden))
     elif copy.access is Access.READ and not hidden:
@@ -127,18 +130,6 @@ def _unfit(folder: Path) -> list[str]:
         ]
 
 
-def _installed_sources(environment: Path, checkout: Path) -> Iterator[str]:
-    """The paths in a virtual environment that `pip install .` copied from the checkout."""
-    for origin in environment.glob("lib/python*/site-packages/*.dist-info/direct_url.json"):
-        with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
-            facts = json.loads(origin.read_bytes())
-            came_from = Path(unquote(facts["url"].removeprefix("file://")))
-            if "dir_info" in facts and not facts["dir_info"].get("editable") and came_from.is_relative_to(checkout):
-                recorded = (line.rsplit(",", 2)[0] for line in origin.with_name("RECORD").read_text().splitlines())
-                tops = {name.partition("/")[0] for name in recorded} - {"", ".", "..", "__pycache__"}
-                yield from (str(origin.parents[1].relative_to(environment) / name) for name in tops)
-
-
 def _points_back(source: Path, checkout: Path) -> bool:
     """Whether, from another path, it would run the user's sources in place of the copy's."""
     if source.is_symlink() or source.name == ".pixi" or is_environment(source) or (source / ".pnpm").exists():
@@ -149,10 +140,11 @@ def _points_back(source: Path, checkout: Path) -> bool:
 
 
 def _configure_tools(copy: Copy, source: Path) -> None:
+    if is_environment(source):
+        copy.programs.append(source / "bin/python")
     if (source / "pyvenv.cfg").is_file():
         # `uv run` would build the project again, since a new checkout looks changed.
         copy.variables["UV_NO_SYNC"] = "1"
-        copy.programs.append(source / "bin/python")
         if home := re.search(
             r"^home *= *(/.*?)\s*$", (source / "pyvenv.cfg").read_text(errors="replace"), re.MULTILINE
         ):

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from shared import paths
 from shared.tasks.spec import READER_PROFILES, Profile
+from worker.copies import stale
+from worker.copies.copy import Copy
 from worker.run import environment
 from worker.run.plan import Plan
 from worker.sandbox import SANDBOX, Access, Mount, tools
@@ -38,6 +40,9 @@ def add(plan: Plan) -> None:
     hidden = [Mount(path, Access.HIDDEN) for path in (plan.host.solar_home, *checkouts)]
     plan.mounts = [*map(Mount, sorted(readable)), *hidden, *plan.mounts]
     plan.links |= {link: target for link, target in (found.links | chosen.links).items() if is_outside(link)}
+    for copy in (copy for copy in stage.copies if copy.access is Access.WRITE):
+        for prefix in sorted(prefix for prefix in tools.prefixes(found) if is_outside(str(prefix))):
+            _hide_installed_copy(plan, copy, prefix)
     if stage.spec.profile not in READER_PROFILES or stage.setup_command:
         plan.mounts += tools.caches(found.home, stage.scratch.layers if plan.host.has_overlays else None)
     for name, content in (tools.settings_files(found.home) | tools.profiles(search_path)).items():
@@ -45,6 +50,13 @@ def add(plan: Plan) -> None:
         (stage.scratch.home / name).write_text(content)
     if not SANDBOX.remaps:
         _link_into_home(plan, found.home)
+
+
+def _hide_installed_copy(plan: Plan, copy: Copy, prefix: Path) -> None:
+    if installed := stale.within(prefix, copy.root):
+        plan.mounts += [Mount(str(prefix / name), Access.HIDDEN) for name in installed]
+        copy.notes.append(stale.note(prefix))
+        plan.stage.context.append(stale.note(prefix))
 
 
 def _copies_lack(plan: Plan, path: str) -> bool:

@@ -31,6 +31,8 @@ class Installs:
         """No folder that holds any of `protected` counts as part of an install."""
         self.readable: set[str] = set()
         self.links: dict[str, str] = {}
+        # The real folders that hold a `bin`, and whose parts are shown.
+        self.prefixes: set[Path] = set()
         self.search_path = search_path
         self.home = Path(paths.user_home())
         self._protected = (str(self.home), *protected)
@@ -76,6 +78,7 @@ class Installs:
         """Show the parts of the folder that holds a `bin`."""
         if not self.may_show(prefix):
             return
+        self.prefixes.add(prefix.resolve())
         marked = (parts for marker, parts in _TOOLCHAIN_PARTS.items() if os.path.lexists(prefix / marker))
         for name in (*_PREFIX_PARTS, *next(marked, ())):
             part = prefix / name

@@ -17,11 +17,18 @@ from worker.sandbox.view import Access, Mount
 
 # All of these are relative to the home folder.
 _MANAGED = (
-    *(".volta/tools", ".local/share/fnm", ".sdkman/candidates"),
+    *(".volta/tools", ".local/share/fnm", ".sdkman/candidates", ".pyenv/versions"),
     *(".rustup/toolchains", ".rustup/settings.toml", ".local/share/uv/python", ".local/share/uv/tools"),
     *(".local/share/mise", ".local/state/mise", ".asdf/installs", ".asdf/plugins", ".local/lib"),
+    *(".local/share/pnpm/.tools", ".local/share/pnpm/package-manager-store"),
     *(".tool-versions", ".python-version", ".node-version", ".nvmrc", ".ruby-version"),
     *(".cache/pypoetry/virtualenvs", ".local/share/virtualenvs", ".cache/ms-playwright", ".cache/node/corepack"),
+)
+# Where those managers keep a Python or a virtual environment.
+_PYTHONS = (
+    *(".local", ".local/share/uv/python/*", ".local/share/uv/tools/*", ".local/share/mise/installs/python/*"),
+    *(".asdf/installs/python/*", ".cache/pypoetry/virtualenvs/*", ".local/share/virtualenvs/*"),
+    ".pyenv/versions/*",
 )
 # A file of settings, and the tables of it that a build needs. The others can hold tokens.
 _SETTINGS = {
@@ -33,6 +40,7 @@ _READABLE_CACHES = (".cargo/registry", ".cargo/git", "go/pkg/mod", ".m2/reposito
 _CACHES = (
     *(".cache/uv", ".cache/pip", ".cache/go-build", ".cache/yarn", ".yarn/berry/cache", ".npm/_cacache"),
     *(".local/share/pnpm/store", ".bun/install/cache", ".gradle/caches", ".gradle/wrapper", ".nuget/packages"),
+    ".cache/pnpm",
 )
 
 
@@ -47,6 +55,12 @@ def add_to(installs: Installs) -> None:
             installs.add_folder(path)
         else:
             installs.add_path(path)
+
+
+def prefixes(installs: Installs) -> set[Path]:
+    """Every place in view into which a Python package may have been installed."""
+    managed = (prefix.resolve() for pattern in _PYTHONS for prefix in installs.home.glob(pattern))
+    return {Path("/usr/local"), *installs.prefixes, *managed}
 
 
 def _add_search_folder(installs: Installs, folder: Path) -> None:
