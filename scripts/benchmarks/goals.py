@@ -22,7 +22,7 @@ class Goal:
         target = verdict = ""
         if self.ratio is not None:
             is_rate = self.unit.endswith("/s")
-            target = f"{'>=' if is_rate else '<='} {self.ratio:g}"
+            target = f"{'>=' if is_rate else '<='} {self.ratio:.3g}"
             verdict = "met" if (ratio >= self.ratio if is_rate else ratio <= self.ratio) else "MISSED"
         if self.margin is not None:
             target, verdict = f"+{self.margin:g} {self.unit}", "met" if ours - theirs < self.margin else "MISSED"

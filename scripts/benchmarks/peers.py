@@ -35,6 +35,14 @@ def python(*requirements: str) -> str:
     return str(interpreter)
 
 
+@cache
+def node_program(package: str, name: str) -> str:
+    folder = _VENVS / name
+    npm = ["npm", "install", "--no-audit", "--no-fund", "--no-package-lock", "--loglevel=error"]
+    subprocess.run([*npm, "--prefix", folder, package], stdout=sys.stderr, check=True)
+    return str(folder / "node_modules" / ".bin" / name)
+
+
 @contextmanager
 def start(command: list[str], home: str, **options: Any) -> Iterator[subprocess.Popen[bytes]]:
     """A peer's process, in an environment built from nothing. It can reach Unix sockets, and no host."""

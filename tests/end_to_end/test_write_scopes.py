@@ -20,7 +20,7 @@ def test_changes_inside_the_scopes_are_applied_and_the_rest_is_kept_and_named(so
     (project / "src/a.py").chmod(0o600)
     commands = (
         "sed -i s/a/edited/ src/a.py; sed -i s/n/edited/ NOTES.md; git mv src/old src/new; chmod +x src/run",
-        "mkdir src/empty src/__pycache__; touch src/__pycache__/a.pyc; ln -s a.py src/link; echo edited > README",
+        "mkdir src/empty src/__pycache__; touch src/__pycache__/a.pyc; ln -s a.py src/link; ln -s ~/notes.md src/out; echo edited > README",
         "git commit -qam Edit; touch .git/hooks/planted; git init -q src/inner",
     )
     writes = agent.run(*commands, **scopes(project / "src", project / "NOTES.md"))["writes"]

@@ -33,6 +33,7 @@ class Baseline(Struct):
 
     root: str
     tree: str
+    top: str
     scopes: list[str]
     # The files in the scopes that the run can see, as they were in the user's folder.
     theirs: dict[str, Signature]
@@ -54,10 +55,18 @@ class Baseline(Struct):
             if paths.is_under(path, scopes)
         }
         ours, folders = _survey(copy.tree, copy.borrowed)
-        hidden = sorted(listing.hidden)
-        began_ns = files.time_on_disk(copy.host.scratch.root)
         return cls(
-            str(copy.root), str(copy.tree), scopes, theirs, ours, folders, hidden, live.layers, copy.borrowed, began_ns
+            root=str(copy.root),
+            tree=str(copy.tree),
+            top=copy.top,
+            scopes=scopes,
+            theirs=theirs,
+            ours=ours,
+            folders=folders,
+            hidden=sorted(listing.hidden),
+            layers=live.layers,
+            borrowed=copy.borrowed,
+            began_ns=files.time_on_disk(copy.host.scratch.root),
         )
 
 
@@ -122,7 +131,7 @@ class _Application:
         try:
             if _is_same(source, target):
                 return
-            if obstacle := self._obstacle(path) or self._conflict(path):
+            if obstacle := self._obstacle(path) or self._conflict(path) or self._leads_out(source, target):
                 self._keep(path, source, obstacle)
                 return
             if source is None:
@@ -153,6 +162,13 @@ class _Application:
         if seen is None:
             return "the run could not see your file"
         return None if found == seen else "you changed it meanwhile"
+
+    def _leads_out(self, source: Path | None, target: Path) -> str | None:
+        """A later run would take such a link for the user's own, and might be shown what it leads to."""
+        if source is None or not source.is_symlink():
+            return None
+        destination = os.path.realpath(target.parent / source.readlink())
+        return None if paths.is_within(destination, str(self._root / self._baseline.top)) else "a link that leads out"
 
     def _in_scope(self, folders: list[str]) -> Iterator[Path]:
         return (self._root / folder for folder in folders if not self._obstacle(folder))

@@ -51,6 +51,8 @@ class Bubblewrap:
         scratch = view.scratch
         system, system_links = _system(self.system)
         private = [Mount(path, Access.WRITE, str(scratch.tmp)) for path in ("/tmp", "/var/tmp", "/dev/shm")]
+        # What was in /etc when it was listed may have been a temporary file.
+        system = [mount for mount in system if os.path.lexists(mount.path)]
         rules = Rules([*system, *view.mounts, *private, Mount(self.home(scratch), Access.WRITE, str(scratch.home))])
 
         options = [*_ISOLATION, "--cap-drop", "ALL", "--proc", "/proc", "--dev", "/dev"]
