@@ -1,4 +1,7 @@
-"""Git, run so that no program named by a repository's hooks, attributes or settings is ever started."""
+"""Git, run so that no program named by a repository's hooks, attributes or settings is ever started.
+
+A repository that Solar makes for a copy has only the settings that Solar gives it.
+"""
 
 import os
 import re
@@ -29,6 +32,7 @@ _SWITCHES = {"filter": {"clean": "", "smudge": "", "process": "", "required": "f
 _ENVIRONMENT = {
     "LC_ALL": "C",
     "GIT_ALLOW_PROTOCOL": "",
+    "GIT_FLUSH": "0",
     "GIT_NO_LAZY_FETCH": "1",
     "GIT_NO_REPLACE_OBJECTS": "1",
     "GIT_OPTIONAL_LOCKS": "0",
@@ -156,6 +160,9 @@ class Git(Struct, frozen=True):
 
     async def contains(self, commit: str, ancestor: str) -> bool:
         return commit == ancestor or await self.find("merge-base", "--is-ancestor", ancestor, commit) is not None
+
+    async def is_on_a_branch(self, commit: str) -> bool:
+        return bool(await self.text("for-each-ref", "--count=1", "--contains", commit, "refs/heads", "refs/remotes"))
 
     async def commit(self, tree: str, parents: Iterable[str], message: str) -> str:
         """Make a commit, touching no ref."""

@@ -23,7 +23,12 @@ _SECRETS = (
 # These can hold tokens too.
 _AGENT_SETTINGS = (".claude", ".claude.json", ".codex", ".gemini", ".cursor", ".agy", ".agents", ".mcp.json")
 _HIDDEN = re.compile("|".join(map(fnmatch.translate, (*_SECRETS, *_AGENT_SETTINGS))), re.IGNORECASE)
-_TEMPLATE = re.compile(r"(^|[._-])(example|sample|template|tmpl|dist)($|[._-])", re.IGNORECASE)
+_TEMPLATE = re.compile(
+    r"[._-](example|sample|template|tmpl|dist)$|(^|[._-])(example|sample|template)\.(env|json|ya?ml|toml|tfvars|py)$",
+    re.IGNORECASE,
+)
+# What editors and people add to the name of a copy.
+_BACKUP = re.compile(r"^#|^\.(?=.*\.sw.$)|([~#]|[._-](bak|backup|old|orig|save|copy|tmp|sw.|\d+))+$", re.IGNORECASE)
 
 # Folders of other people's packages, wherever they are found. A virtual environment can have any name.
 PACKAGE_FOLDERS = frozenset({"node_modules", "bower_components", "jspm_packages", "__pypackages__", ".pixi"})
@@ -34,7 +39,8 @@ def user_home() -> str:
 
 
 def is_hidden_name(name: str) -> bool:
-    return _HIDDEN.match(name) is not None and _TEMPLATE.search(name) is None
+    is_listed = _HIDDEN.match(name) or _HIDDEN.match(_BACKUP.sub("", name))
+    return is_listed is not None and _TEMPLATE.search(name) is None
 
 
 def hidden_part(path: str) -> str | None:
@@ -78,7 +84,7 @@ def parents_of(relative_paths: Iterable[str]) -> set[str]:
 def outermost(folders: Iterable[str]) -> list[str]:
     """Those that lie in no other."""
     given = set(folders)
-    return sorted(path for path in given if not any(is_within(path, other) for other in given - {path}))
+    return sorted(path for path in given if given.isdisjoint(map(str, Path(path).parents)))
 
 
 def overlap(one: str, other: str) -> bool:

@@ -40,11 +40,12 @@ async def stage(git: Git, wanted: Wanted) -> Snapshot:
     passed_over = {path for path in listed if path in filtered or path.endswith("/") or not wanted(path)}
     options = ("--add", "--remove", "--replace", "--ignore-skip-worktree-entries", "-z", "--stdin")
     await git.run("update-index", *options, stdin=joined(path for path in listed if path not in passed_over))
-    left_out = []
+    # Git passes over a name that is not safe on every system, such as `git~1`.
+    left_out = set(await git.names("ls-files", "-z", "--others", "--exclude-standard"))
     if passed_over:
         await _take_our_side(git, passed_over)
-        left_out = sorted(passed_over.intersection(await uncommitted(git)))
-    return Snapshot(await git.text("write-tree"), left_out)
+        left_out |= passed_over.intersection(await uncommitted(git))
+    return Snapshot(await git.text("write-tree"), sorted(left_out))
 
 
 async def uncommitted(git: Git) -> list[str]:

@@ -20,6 +20,8 @@ class Scratch:
         self.lent_login = root / "lent-login.json"
         # What the copies held when the agent began, by which its changes are found.
         self.baseline = root / "baseline.json"
+        # The files that were taken out of the copies to free the disk.
+        self.removed = root / "removed.json"
         self._discarded = 0
 
     def make(self) -> None:

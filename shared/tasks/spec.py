@@ -125,7 +125,7 @@ class Spec(Part, frozen=True):
     uncommitted: Uncommitted | None = None
     setup: str | None = None
     repository_settings: RepositorySettings | None = None
-    # The top of a repository above the folder, if a run with no worktree may see what is committed in all of it.
+    # The top of a repository above the folder, if a run may see what is committed in all of it.
     repository: str | None = None
     # Folders that proved too large to copy, and are shown as they are, with any secrets in them.
     uncopied: tuple[str, ...] = ()
@@ -173,6 +173,11 @@ class Spec(Part, frozen=True):
         if self.uncommitted is not None:
             return self.uncommitted.snapshot
         return self.review.snapshot if self.review else None
+
+    @property
+    def checkout(self) -> str:
+        """Where to find its repository. The folder itself may exist only on the branch that a worktree starts from."""
+        return self.repository or self.folder
 
     def from_repository(self, *, sandboxed: bool) -> RepositorySettings:
         """A cloned repository must start nothing, and be given nothing, outside the sandbox."""

@@ -48,6 +48,7 @@ def test_a_follow_up_in_a_worktree_starts_from_the_earlier_branch(solar, model):
     model.script(agents.shell_step("claude", "echo one > first"), {"text": "done"})
     first = client.wait(client.authorized("begin", provider="claude", worktree=True))
     model.script({}, agents.shell_step("claude", "cp first second"), {"text": "done"})
+    git(solar.workspace, "branch", "--move", first["result"]["worktree"]["branch"], "renamed")
     branch = follow_up(client, first, "go on")["result"]["worktree"]["branch"]
     assert git(solar.workspace, "show", f"{branch}:second").strip() == "one"
 

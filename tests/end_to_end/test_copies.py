@@ -27,6 +27,7 @@ SECRETS = (
         ".docker/config.json",
     ),
     *("my-service-account.json", ".claude/settings.local.json", "tests/keys/private.pem"),
+    *("ios_dist.p12", "sample-app.pem", "prod.env.bak", ".prod.env.swp", "#.env#", "server.key~", "private/db.txt"),
 )
 
 
@@ -42,6 +43,7 @@ def test_tracked_files_are_all_there_and_untracked_secrets_are_absent(solar, age
         project, dict.fromkeys(SECRETS, "zzsecret") | {"edited": "new\n", "run.log": "log\n", ".env.sample": "sample\n"}
     )
     (project / "gone").unlink()
+    (project / "secrets").symlink_to("private")
     before, search = fingerprint(project), f"grep -rs zzsecre[t] . {project}"
 
     edits = [f"echo more >> {name}" for name in TRACKED]
@@ -306,9 +308,9 @@ def test_a_reader_with_setup_needs_consent_and_then_only_reads(solar, agent):
 def fill(folder, gigabytes):
     """With files that take no space, none of which is large enough to be mounted by itself."""
     folder.mkdir(parents=True, exist_ok=True)
-    for number in range(gigabytes * 10):
+    for number in range(gigabytes * 100):
         with (folder / f"part-{number}").open("wb") as file:
-            file.truncate(110 * 2**20)
+            file.truncate(11 * 2**20)
 
 
 def test_a_large_folder_lies_under_an_overlay_that_hides_its_secrets_and_whose_changes_are_applied(solar, agent):

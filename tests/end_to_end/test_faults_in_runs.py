@@ -26,7 +26,7 @@ IN_A_WORKTREE = [
     "worker.run.bounds:Bounds.finish",
     "worker.copies.packs:bring",
 ]
-WITH_SCOPES = ["worker.copies.live:Live.look", "worker.copies.live:Live.bring", "worker.copies.scopes:apply"]
+WITH_SCOPES = ["worker.copies.live:LiveFiles.look", "worker.copies.live:LiveFiles.bring", "worker.copies.scopes:apply"]
 # The agent has done its work by the time that these raise.
 AFTER_THE_WORK = ("Hooks.after", "conclude", "on_event", "account", "keep", "finish", "packs:bring")
 

@@ -140,6 +140,7 @@ def test_work_that_a_crash_cut_short_is_committed_and_reported(solar, client):
     ("script", "path", "why"),
     [
         ("git init -q inner; echo precious > inner/file", "inner", "a nested repository"),
+        ("echo precious > git~1", "git~1", "git does not take its name"),
         ("git init -q sub", "sub", "a nested repository"),
         ("echo precious > absent/fix.py", "absent", "in a submodule that is not initialised"),
         ("echo precious > vault/old", "vault/old", "needs a git filter"),
@@ -266,7 +267,7 @@ def test_commits_have_the_users_name_and_the_trailer_and_a_run_with_no_change_le
     commit(solar.workspace)
     write(solar.user_home, {".gitconfig": "[user]\nname = The User\nemail = user@example.invalid\n"})
     script = "touch a; git add a; git commit -qm Hooked; git rev-parse HEAD;"
-    script += " touch b; git add b; git commit -qnm Past; touch c"
+    script += " touch b; git add b; git -c user.name=Bot commit -qnm Past; touch c"
     result = run(solar, script, "--title=Add three files")
     branch = result["worktree"]["branch"]
     layout = "--format=%s|%an|%ce|%(trailers:key=Solar-Task,valueonly,separator=%x2C)"
@@ -289,8 +290,11 @@ def test_a_task_starts_from_the_merged_work_of_its_dependencies_and_is_given_the
     after_one = finished(client, "cat a.txt", depends_on=awaited[:2])["result"]
     assert after_one["text"] == "1\n"
 
-    ignored = finished(client, "true", depends_on=awaited)["result"]
+    unresolved = finished(client, "true", depends_on=awaited)
+    ignored = unresolved["result"]
     assert (ignored["error_code"], ignored["error"].endswith("\n a.txt")) == ("merge_unresolved", True)
+    requeued = client.wait(client.ok("task.requeue", ref(client.view(unresolved))))["result"]
+    assert requeued["error_code"] == "merge_unresolved"
     resolved = finished(client, "grep -c '^[12]$' a.txt; echo 12 > a.txt", depends_on=awaited)["result"]
     branch = resolved["worktree"]["branch"]
     assert (resolved["text"], resolved["error"]) == ("2\n", None)
@@ -309,13 +313,17 @@ COMMITTED = "touch first; git add .; git commit -qm First"
         (f"{COMMITTED}; touch last; rm -rf .git", {"first", "last"}, set()),
         (f"{COMMITTED}; touch last; rm -rf .git; ln -s /usr .git", {"first", "last"}, set()),
         (f"{COMMITTED}; git switch -q main; touch last", {"first"}, {"last"}),
-        (f"{COMMITTED}; touch last; git add .; git stash -q", {"first"}, {"first", "last"}),
+        (f"{COMMITTED}; touch last; git stash -qu; touch more; git add .; git stash -q", {"first"}, {"first", "more"}),
         (
             f"{COMMITTED}; git -c sequence.editor='perl -pi -e s/^pick.*/break/' rebase -qi main; touch last",
             {"first"},
             {"last"},
         ),
-        ("mkdir t; touch first t/last; mkfifo t/.gitignore .gitattributes; chmod 0 t", {"first", "t/last"}, set()),
+        (
+            "mkdir t; touch first t/last; mkfifo t/.gitignore .gitattributes; chmod 0 t first",
+            {"first", "t/last"},
+            set(),
+        ),
     ],
 )
 def test_whatever_state_the_agent_leaves_git_in_its_files_are_saved(solar, script, on_the_branch, on_others):
@@ -365,3 +373,59 @@ def test_setup_runs_first_and_its_output_is_no_work_of_the_tasks(solar):
     )
     # The repository's own command is for the sandbox alone, which a script does not have.
     assert (run(solar, "true")["error"], (solar.root / "sprung").exists()) == (None, False)
+
+
+def test_of_what_setup_touched_only_what_the_agent_then_changes_is_committed(solar):
+    commit(solar.workspace, {"lock": "old\n", "generated": "old\n"})
+    setup = "--setup=mkdir steps; touch steps/0 steps/1; echo new | tee lock generated"
+    branch = run(solar, "echo mine | tee steps/1 steps/2 lock", setup)["worktree"]["branch"]
+    assert git(solar.workspace, "diff", "--name-only", "main", branch).split() == ["lock", "steps/1", "steps/2"]
+
+
+def test_a_file_that_git_would_normalise_is_no_change_and_a_quick_edit_of_the_same_size_is_one(solar):
+    (solar.workspace / "dos.txt").write_bytes(b"a\r\n")
+    commit(solar.workspace, {"a": "1\n"})
+    write(solar.workspace, {".gitattributes": "*.txt text\n"})
+    git(solar.workspace, "add", ".gitattributes")
+    git(solar.workspace, "commit", "-m", "Attributes")
+    assert run(solar, "true")["worktree"]["branch"] is None
+    assert run(solar, "echo 2 > a")["worktree"]["diff_summary"].startswith(" a | 2 +-\n 1 file")
+
+
+def test_a_task_runs_though_its_folder_and_its_last_commit_are_gone_from_the_checkout(solar, client):
+    project = solar.workspace
+    git(project, "switch", "-c", "feature")
+    commit(project, {"pkg/file": "x\n"})
+    task = client.authorized("cat file; touch new; false", worktree=True, folder=str(project / "pkg"))
+    git(project, "switch", "main")
+    solar.worker()
+    failed = client.wait(task)
+    for command in (
+        f"branch -D {failed['result']['worktree']['branch']}",
+        "reflog expire --expire=now --all",
+        "gc -q --prune=now",
+    ):
+        git(project, *command.split())
+    again = client.wait(client.ok("task.requeue", ref(failed)))["result"]
+    assert (again["text"], again["error_code"]) == ("x\n", "exit_status")
+
+
+def test_dependencies_that_changed_one_submodule_are_merged_inside_it(solar, client):
+    commit(solar.workspace / "lib", {"file": "x"})
+    commit(solar.workspace)
+    solar.worker()
+    awaited = [finished(client, f"touch lib/{name}")["task_id"] for name in ("one", "two")]
+    assert finished(client, "ls lib; git status -s", depends_on=awaited)["result"]["text"] == "file\none\ntwo\n"
+
+
+def test_a_snapshot_names_what_it_lacks_and_never_has_solars_own_data(solar):
+    project = solar.workspace
+    commit(project / "lib", {"file": "x"})
+    commit(project, {".gitmodules": ""})
+    write(project, {"app/secrets.py": "", "lib/file": "edited", "new": ""})
+    solar.environment["SOLAR_HOME"] = str(project / "data")
+    done = solar.cli("run", "ls", "--provider=shell", "--worktree", "--include-uncommitted")
+    assert (done.stdout, "lacks: app/secrets.py, data, lib/file (in a submodule)." in done.stderr) == (
+        "lib\nnew\n",
+        True,
+    )

@@ -1,5 +1,6 @@
 """Applying a run's changes to the user's own folder."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -20,7 +21,8 @@ def test_changes_inside_the_scopes_are_applied_and_the_rest_is_kept_and_named(so
     (project / "src/a.py").chmod(0o600)
     commands = (
         "sed -i s/a/edited/ src/a.py; sed -i s/n/edited/ NOTES.md; git mv src/old src/new; chmod +x src/run",
-        "mkdir src/empty src/__pycache__; touch src/__pycache__/a.pyc; ln -s a.py src/link; ln -s ~/notes.md src/out; echo edited > README",
+        "mkdir src/empty src/__pycache__; touch src/__pycache__/a.pyc; ln -s a.py src/link; ln -s ~/notes.md src/out",
+        "echo edited > README",
         "git commit -qam Edit; touch .git/hooks/planted; git init -q src/inner",
     )
     writes = agent.run(*commands, **scopes(project / "src", project / "NOTES.md"))["writes"]
@@ -31,7 +33,7 @@ def test_changes_inside_the_scopes_are_applied_and_the_rest_is_kept_and_named(so
     assert ((project / "src/a.py").stat().st_mode & 0o777, git(project, "rev-parse", "HEAD").strip()) == (0o600, head)
     assert [path.exists() for path in (project / ".git/hooks/planted", project / "src/inner/.git")] == [False, False]
     assert f" {project}/README (outside the scopes)" in writes["summary"].splitlines()
-    assert Path(writes["kept_in"] + str(project), "README").read_text() == "edited\n"
+    assert Path(f"{writes['kept_in']}/refused{project}", "README").read_text() == "edited\n"
 
 
 def test_nothing_is_applied_over_what_the_user_changed_or_the_run_could_not_see_or_through_a_link(solar, agent):
@@ -116,4 +118,46 @@ def test_with_a_worktree_scopes_narrow_what_is_committed(solar, agent):
     changes = agent.run("echo b | tee src/a README; git commit -qam Both", **narrowed)["worktree"]
     assert git(project, "log", "--format=", "--name-only", f"main..{changes['branch']}") == "src/a\n"
     assert " README (outside the scopes)" in changes["diff_summary"].splitlines()
+    left_behind = agent.run("echo c | tee src/a README; git commit -qam Both; git switch -q main", **narrowed)[
+        "worktree"
+    ]
+    assert git(project, "show", f"{left_behind['branch']}:src/a", f"{left_behind['branch']}:README") == "c\nr\n"
     assert git(project, "status", "--porcelain") == ""
+
+
+def test_what_the_agent_did_not_touch_stays_as_it_is(solar, agent):
+    project = solar.workspace
+    commit(project, {"run.sh": "#!/bin/sh\necho a\n", "pkg/a.py": ""})
+    for setting in (("core.autocrlf", "input"), ("core.filemode", "false")):
+        git(project, "config", *setting)
+    (project / "dos.txt").write_bytes(b"a\r\nb\r\n")
+    commit(project, {"added.sh": "#!/bin/sh\necho a\n"})
+    write(project, {"pkg/__pycache__/a.pyc": ""})
+    (project / ".env").symlink_to(".env")
+    with (project / "model.bin").open("wb") as file:
+        file.truncate(2**30)
+    commands = ("sed -i s/a/x/ dos.txt added.sh", "mv pkg lib; ln -s lib pkg", "echo FROM > Dockerfile")
+    writes = agent.run(*commands, **scopes(project, project / "Dockerfile"))["writes"]
+    assert (writes["kept_files"], (project / "model.bin").stat().st_size) == (0, 2**30)
+    assert ((project / "dos.txt").read_bytes(), os.access(project / "added.sh", os.X_OK)) == (b"x\r\nb\r\n", True)
+    assert ((project / "pkg").is_symlink(), (project / "Dockerfile").read_text()) == (True, "FROM\n")
+
+
+def test_the_agents_git_commands_cost_the_user_no_uncommitted_work(solar, agent):
+    project = solar.workspace
+    commit(project)
+    git(project, "config", "filter.crypt.clean", "tr a-z n-za-m")
+    commit(project, {".gitattributes": "vault filter=crypt\n", "vault": "plain\n", "a": "old\n", ".gitignore": "*.db"})
+    mine = {"a": "edited\n", "notes": "untracked\n", "dev.db": "ignored\n"}
+    write(project, mine)
+    assert agent.run("git stash -uq", **scopes(project))["writes"]["applied_files"] == 0
+    writes = agent.run("git checkout -q -- .; git clean -qfdx", **scopes(project))["writes"]
+    assert (git(project, "status", "--porcelain", "--ignored"), (project / "vault").read_text()) == ("", "plain\n")
+    assert {name: Path(f"{writes['kept_in']}/replaced{project}", name).read_text() for name in mine} == mine
+
+
+def test_nothing_is_applied_where_the_users_folder_used_to_be(solar, agent):
+    commit(solar.workspace)
+    task = agent.pause(["touch new"], [], **scopes(solar.workspace))
+    solar.workspace.rename(solar.root / "moved")
+    assert ("your folder is gone" in agent.resume(task)["writes"]["summary"], solar.workspace.exists()) == (True, False)

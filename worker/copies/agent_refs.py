@@ -19,24 +19,24 @@ class AgentRefs(NamedTuple):
     head: str | None
     # The other side of a merge that is under way.
     merging: list[str]
-    # Branches and the stash, by their full names.
-    named: dict[str, str]
+    branches: dict[str, str]
+    stashes: list[str]
 
 
 def read(git_dir: Path) -> AgentRefs:
-    named = {}
-    for line in _text_of(git_dir / "packed-refs").splitlines():
-        object_id, _, name = line.partition(" ")
-        if name.startswith("refs/heads/") or name == "refs/stash":
-            named[name] = object_id
+    packed = (line.partition(" refs/heads/") for line in _text_of(git_dir / "packed-refs").splitlines())
+    branches = {name: object_id for object_id, _, name in packed if name}
     if files.has_no_link(heads := git_dir / "refs/heads"):
-        named |= {f"refs/heads/{path}": _text_of(Path(entry)) for path, entry in files.walk(heads)}
-    if stash := _text_of(git_dir / "refs/stash"):
-        named["refs/stash"] = stash
-    named = {name: value for name, value in named.items() if _OBJECT_ID.fullmatch(value)}
+        branches |= {name: _text_of(Path(entry)) for name, entry in files.walk(heads)}
+    branches = {name: object_id for name, object_id in branches.items() if _OBJECT_ID.fullmatch(object_id)}
     head = _text_of(git_dir / "HEAD")
-    merging = [line for line in _text_of(git_dir / "MERGE_HEAD").splitlines() if _OBJECT_ID.fullmatch(line)]
-    return AgentRefs(head if _OBJECT_ID.fullmatch(head) else named.get(head.removeprefix("ref: ")), merging, named)
+    stashed = (line.split(" ", 2)[1] for line in _text_of(git_dir / "logs/refs/stash").splitlines() if " " in line)
+    return AgentRefs(
+        head if _OBJECT_ID.fullmatch(head) else branches.get(head.removeprefix("ref: refs/heads/")),
+        [*filter(_OBJECT_ID.fullmatch, _text_of(git_dir / "MERGE_HEAD").splitlines())],
+        branches,
+        [*filter(_OBJECT_ID.fullmatch, stashed)],
+    )
 
 
 def _text_of(path: Path) -> str:

@@ -43,6 +43,8 @@ class Branches:
                     raise
             else:
                 return branch
+        elif found and await self._git.tree_of(found) == await self._git.tree_of(tip):
+            return branch  # A worker put the same work there, and died before it could say so.
         await self._git.run("branch", "--no-track", self.unused, tip)
         return self.unused
 

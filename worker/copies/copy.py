@@ -39,6 +39,8 @@ class Copy:
         self.notes: list[str] = []
         # Each borrowed folder, and where the run's writes to it are.
         self.borrowed: dict[str, str] = {}
+        # What is mounted from the user's folder as it is.
+        self.lent: list[str] = []
         # What is in the copy but is never committed.
         self.excluded: list[str] = []
 
@@ -65,6 +67,7 @@ class Copy:
     def lend(self, path: str, access: Access = Access.READ) -> None:
         """Show one of the user's files or folders as it is."""
         self.mounts.append(Mount(str(self.root / path), access))
+        self.lent.append(path)
         target = self.tree / path
         target.parent.mkdir(parents=True, exist_ok=True)
         if not (self.is_at_own_path or target.exists()):

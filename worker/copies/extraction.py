@@ -8,118 +8,84 @@ a broken config or a deleted `.git`.
 
 import os
 import shutil
-from collections.abc import Callable
+import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-import anyio
 from msgspec import Struct
 
 from shared import files, ids, paths, snapshots
-from shared.git import Git
-from worker.copies import agent_refs, dependencies, lender, packs
-from worker.copies.lender import TRAILER, Lender
+from worker.copies import agent_refs, commits, dependencies, lender, packs, stamps
+from worker.copies.commits import Commits
+from worker.copies.lender import Lender
+from worker.copies.record import Folders, Record
 from worker.copies.repository import Checkout
 from worker.scratch import Scratch
-
-
-class Terms(Struct, frozen=True):
-    """What is the same for every repository of a copy. Paths are relative to the copy's top."""
-
-    task_id: str
-    tree: Path
-    # The folder beside the tree in which Solar keeps each index, out of the run's reach.
-    state: Path
-    scratch: Scratch
-    is_sandboxed: bool
-    message: str
-    excluded: list[str]
-    # Why a change to this path is not to be committed, if it is not.
-    objection: Callable[[str], str | None] | None
 
 
 class Extracted(Struct):
     tip: str
     # New commits that the tip lacks: another branch, a stash, or the files of an unfinished rebase.
     others: list[str] = []
-    # A line for each change that no commit can carry, that the task's terms keep out, and that git ignores.
+    # A line for each change that no commit can carry, that the task's settings keep out, and that git ignores.
     stranded: list[str] = []
     refused: list[str] = []
     ignored: list[str] = []
     was_squashed: bool = False
 
 
-def saved_index(state: Path, checkout: Checkout) -> Path:
-    return state / f"index-{ids.digest(os.fsencode(checkout.path).hex())[:16]}"
-
-
 class Extraction:
-    def __init__(self, terms: Terms, checkout: Checkout, source: Lender, branch: str | None) -> None:
-        """`branch` is the one that the agent was given."""
-        self._terms = terms
+    """Paths are relative to this repository, but for those in what it returns, which are relative to the copy."""
+
+    def __init__(self, record: Record, folders: Folders, scratch: Scratch, checkout: Checkout, source: Lender) -> None:
+        self._record = record
+        self._folders = folders
+        self._scratch = scratch
         self._checkout = checkout
         self._lender = source
-        self._branch = branch
-        self._tree = terms.tree / checkout.path
-        self._git_dir = terms.scratch.root / f"git-{ids.random_id()}"
-        self._git: Git = source.git.for_copy(self._tree, self._git_dir)
+        self._tree = folders.tree / checkout.path
+        self._git = source.git.for_copy(self._tree, scratch.root / f"git-{ids.random_id()}")
+        self._excluded = paths.within(record.excluded, checkout.path)
         self._known = {checkout.commit, *source.refs.values()}
+        self._result = Extracted(checkout.commit)
+        # The commit that has the copy's files as they are.
         self._files = checkout.commit
 
-    async def run(self, submodule_tips: dict[str, str], nested: list[str], stack: ExitStack) -> Extracted:
-        """Both arguments have paths relative to this repository: its submodules' new commits, and each other `.git`."""
-        start = self._checkout.commit
-        refs = agent_refs.read(self._tree / ".git")
-        self._make_git_dir(self._agents_objects())
-        new = await self._existing({refs.head or start, *refs.merging, *refs.named.values()} - self._known)
-        usable = new | self._known
-        own = refs.named.get(f"refs/heads/{self._branch}") if self._branch else refs.head
-        own = own if own in usable else start
-        head = refs.head if refs.head in usable else own
-        merging = [commit for commit in refs.merging if commit in usable]
-
-        extracted = Extracted(start)
-        if await self._has_unfit_commits(new, head):
-            own, head, merging, new = start, start, [], set()
-            extracted.was_squashed = True
-        if head != start:
-            await self._move_to(head)
-        self._files = await self._commit_files(head, merging, submodule_tips, extracted)
-        extracted.tip = self._files if await self._git.contains(head, own) else own
-        candidates = sorted((new | {self._files}) - self._known - {extracted.tip})
-        if candidates:
-            independent = await self._git.text("merge-base", "--independent", extracted.tip, *candidates)
-            extracted.others = sorted(set(independent.split()).intersection(candidates))
-        await self._note_stranded(nested, extracted)
-
-        if tips := [commit for commit in (extracted.tip, *extracted.others) if commit not in self._known]:
-            await packs.bring(self._git, self._lender.git, tips, sorted(self._known), stack)
-            if self._lender.has_lfs:
-                for git_dir in (self._tree / ".git", self._git_dir):
-                    await packs.bring_lfs_content(git_dir, self._lender.git)
-        if new and extracted.tip not in self._known:
-            was_at_tip = self._files == extracted.tip
-            extracted.tip = await packs.with_trailers(self._lender.git, extracted.tip, self._terms.task_id)
-            self._files = extracted.tip if was_at_tip else self._files
-        return extracted
-
-    async def untracked(self) -> list[str]:
+    async def uncommitted(self) -> list[str]:
+        """The paths that differ from the start, and are not ignored."""
         self._make_git_dir([])
-        options = ("--others", "--exclude-standard", "--directory", "--no-empty-directory")
-        return [path.rstrip("/") for path in await self._git.names("ls-files", "-z", *options)]
+        return await snapshots.uncommitted(self._git)
+
+    async def run(self, message: str, submodule_tips: dict[str, str], nested: list[str], stack: ExitStack) -> Extracted:
+        """`nested` are the other folders that have a `.git`. The commits need a ref by the time that `stack` closes."""
+        message = lender.with_trailer(message, self._record.task_id)
+        self._make_git_dir(self._agents_objects())
+        # The caller has seen to it that every file that was written has a time of its own, so git need read no other.
+        os.utime(self._git.git_dir / "index", (time.time() + 1,) * 2)
+        found = await self._choose_commits(message)
+        self._files = await self._commit_files(found, submodule_tips, message)
+        self._result.tip = found.branch or self._files
+        if others := (found.new | {self._files}) - self._known - {self._result.tip}:
+            independent = await self._git.text("merge-base", "--independent", self._result.tip, *others)
+            self._result.others = sorted(others.intersection(independent.split()))
+        await self._note_stranded(nested)
+        await self._export(stack, has_agents_commits=bool(found.new))
+        return self._result
 
     def replace_git_dir(self) -> None:
         """Call this once the work has a ref. The user may run git in the copy, so the agent's repository must go."""
         self._checkout.commit = self._files
-        git_dir = self._tree / ".git"
-        if os.path.lexists(git_dir):
-            self._terms.scratch.discard(git_dir)
+        git_dir, index = self._tree / ".git", self._folders.index(self._checkout)
+        if self._result.was_squashed and files.is_folder(git_dir):
+            git_dir.rename(self._folders.state / f"agent-{ids.random_id()}.git")
+        elif os.path.lexists(git_dir):
+            self._scratch.discard(git_dir)
         # Git would otherwise run in any repository that the agent has made inside this one.
         settings = {"diff.ignoreSubmodules": "all"}
         self._lender.write_git_dir(git_dir, self._files, None, self._lender.object_folders(), settings)
-        lender.exclude(git_dir, self._excluded())
-        for index in (git_dir / "index", saved_index(self._terms.state, self._checkout)):
-            shutil.copy2(self._git_dir / "index", index)
+        lender.exclude(git_dir, self._excluded)
+        for target in (git_dir / "index", index):
+            shutil.copyfile(self._git.git_dir / "index", target)
 
     def _agents_objects(self) -> list[Path]:
         objects = self._tree / ".git/objects"
@@ -127,93 +93,96 @@ class Extraction:
             return []
         # That is where the agent would list other folders to borrow from.
         if os.path.lexists(objects / "info"):
-            self._terms.scratch.discard(objects / "info")
+            self._scratch.discard(objects / "info")
         return [objects]
 
     def _make_git_dir(self, more_objects: list[Path]) -> None:
-        objects = [*self._lender.object_folders(), *more_objects]
-        self._lender.write_git_dir(self._git_dir, self._checkout.commit, None, objects)
-        lender.exclude(self._git_dir, self._excluded())
-        shutil.copy2(saved_index(self._terms.state, self._checkout), self._git_dir / "index")
-        if self._terms.is_sandboxed:
-            self._git = self._lender.confined(self._git, self._terms.scratch)
+        git_dir, objects = self._git.git_dir, [*self._lender.object_folders(), *more_objects]
+        self._lender.write_git_dir(git_dir, self._checkout.commit, None, objects)
+        lender.exclude(git_dir, self._excluded)
+        shutil.copy2(self._folders.index(self._checkout), git_dir / "index")
+        if self._record.is_sandboxed:
+            self._git = self._lender.confined(self._git, self._scratch)
 
-    def _excluded(self) -> list[str]:
-        return paths.within(self._terms.excluded, self._checkout.path)
+    async def _choose_commits(self, message: str) -> Commits:
+        """Also moves the fresh git folder to the agent's HEAD."""
+        git, record, start = self._git, self._record, self._checkout.commit
+        branch = None if self._checkout.path or record.is_taken_out else record.branch
+        found = await commits.find(git, agent_refs.read(self._tree / ".git"), branch, start, self._known)
+        may_be_unfit = record.has_exclusions or git.cleaners
+        if may_be_unfit and await commits.hold_what_is_unfit(git, found, start, self._is_excluded):
+            found = await commits.squashed(git, found, start, self._is_excluded, message)
+            self._result.was_squashed = True
+        if found.head != start:
+            (git.git_dir / "HEAD").write_text(f"{found.head}\n")
+            await git.run("read-tree", "--reset", found.head)
+            if git.is_on("core.sparsecheckout"):
+                # A new file outside the patterns is absent, and would be taken for deleted.
+                await git.run("sparse-checkout", "reapply")
+        return found
+
+    async def _commit_files(self, found: Commits, submodule_tips: dict[str, str], message: str) -> str:
+        """Commit the files as they are on top of HEAD. With no change, return HEAD."""
+        git = self._git
+        options = ("--porcelain", "-z", "--no-renames", "--ignored=matching", "--ignore-submodules=all")
+        status = await git.names("status", *options)
+        for path in (entry[3:] for entry in status if entry.startswith("!!")):
+            if not (dependencies.is_cache(path) or paths.is_under(path.rstrip("/"), self._excluded)):
+                self._result.ignored.append(self._in_copy(path))
+        given = [paths.relative(submodule.path, self._checkout.path) for submodule in self._checkout.submodules]
+        submodules = {path for path in (*given, *self._checkout.empty) if (self._tree / path).is_dir()}
+        is_clean = all(entry.startswith("!!") for entry in status) and submodules.issuperset(given)
+        if is_clean and not (found.merging or submodule_tips):
+            return found.head
+
+        for path, commit in submodule_tips.items():
+            await git.run("update-index", "--add", "--cacheinfo", f"160000,{commit},{path}")
+
+        def is_the_agents(path: str) -> bool:
+            return path not in submodules and not self._is_setups(path)
+
+        tree, left_out = await snapshots.stage(git, lambda path: is_the_agents(path) and not self._is_excluded(path))
+        for path in filter(is_the_agents, left_out):
+            if exclusion := self._record.exclusion(self._in_copy(path)):
+                self._result.refused.append(f"{self._in_copy(path)} ({exclusion})")
+            elif not path.endswith("/"):
+                reason = "needs a git filter" if await git.filtered([path]) else "git does not take its name"
+                self._result.stranded.append(f"{self._in_copy(path)} ({reason})")
+        if not found.merging and tree == await git.tree_of(found.head):
+            return found.head
+        return await git.commit(tree, [found.head, *found.merging], message)
+
+    async def _note_stranded(self, nested: list[str]) -> None:
+        filled = [path for path in self._checkout.empty if _has_files(self._tree / path)]
+        nested = [path for path in nested if not paths.is_under(path, [*filled, *self._excluded])]
+        ignored = await self._git.ignored(nested)
+        self._result.stranded += [
+            *(f"{self._in_copy(path)} (in a submodule that is not initialised)" for path in filled),
+            *(f"{self._in_copy(path)} (a nested repository)" for path in nested if path not in ignored),
+        ]
+
+    async def _export(self, stack: ExitStack, *, has_agents_commits: bool) -> None:
+        result, repository = self._result, self._lender.git
+        if not (tips := [commit for commit in (result.tip, *result.others) if commit not in self._known]):
+            return
+        await packs.bring(self._git, repository, tips, sorted(self._known), stack)
+        if self._lender.has_lfs:
+            for git_dir in (self._tree / ".git", self._git.git_dir):
+                await packs.bring_lfs_content(git_dir, repository)
+        if has_agents_commits:
+            signed = await packs.signed(repository, result.tip, self._record.task_id)
+            self._files = signed if self._files == result.tip else self._files
+            result.tip = signed
 
     def _in_copy(self, path: str) -> str:
         return f"{self._checkout.path}/{path}" if self._checkout.path else path
 
-    def _objection(self, path: str) -> str | None:
-        return self._terms.objection(self._in_copy(path)) if self._terms.objection else None
+    def _is_excluded(self, path: str) -> bool:
+        return self._record.exclusion(self._in_copy(path)) is not None
 
-    async def _existing(self, commits: set[str]) -> set[str]:
-        if not commits:
-            return commits
-        listed = await self._git.text("cat-file", "--batch-check", stdin="\n".join(commits).encode() + b"\n")
-        return {line.split()[0] for line in listed.splitlines() if line.split()[1] == "commit"}
-
-    async def _has_unfit_commits(self, new: set[str], head: str) -> bool:
-        """Whether the agent has itself committed what must stay out: a secret, or a file that needs a filter."""
-        start = self._checkout.commit
-        touched = set()
-        if new and (self._terms.objection or self._git.cleaners):
-            listing = ("log", "-z", "--format=", "--name-only", "--no-renames", "-c")
-            touched.update(
-                await self._git.names(*listing, *new, "--not", start, "--branches", "--remotes", "--tags", "--")
-            )
-        if await self._git.filtered(sorted(filter(None, touched))):
-            return True
-        if head != start and self._terms.objection:
-            touched.update(await self._git.names("diff-tree", "-r", "-z", "--name-only", "--no-renames", start, head))
-        return any(self._objection(path) for path in touched if path)
-
-    async def _move_to(self, head: str) -> None:
-        (self._git_dir / "HEAD").write_text(f"{head}\n")
-        await self._git.run("read-tree", "--reset", head)
-        if self._git.is_on("core.sparsecheckout"):
-            # A new file outside the patterns is absent, and would be taken for deleted.
-            await self._git.run("sparse-checkout", "reapply")
-
-    async def _commit_files(
-        self, head: str, merging: list[str], submodule_tips: dict[str, str], extracted: Extracted
-    ) -> str:
-        """Commit the files as they are on top of `head`. With no change, return `head`."""
-        options = ("--porcelain", "-z", "--no-renames", "--ignored=matching", "--ignore-submodules=all")
-        status = await self._git.with_variables(GIT_OPTIONAL_LOCKS="1").names("status", *options)
-        excluded = self._excluded()
-        ignored = (entry[3:] for entry in status if entry.startswith("!!"))
-        extracted.ignored = [
-            self._in_copy(path)
-            for path in ignored
-            if not (dependencies.is_cache(path) or paths.is_under(path.rstrip("/"), excluded))
-        ]
-        given = [paths.relative(submodule.path, self._checkout.path) for submodule in self._checkout.submodules]
-        submodules = {path for path in (*given, *self._checkout.empty) if (self._tree / path).is_dir()}
-        has_lost_one = any(not (self._tree / path).is_dir() for path in given)
-        if all(entry.startswith("!!") for entry in status) and not (merging or submodule_tips or has_lost_one):
-            return head
-        for path, commit in submodule_tips.items():
-            await self._git.run("update-index", "--add", "--cacheinfo", f"160000,{commit},{path}")
-        tree, left_out = await snapshots.stage(
-            self._git, lambda path: not (path in submodules or self._objection(path))
-        )
-        for path in left_out:
-            if objection := self._objection(path):
-                extracted.refused.append(f"{self._in_copy(path)} ({objection})")
-            elif path not in submodules and not path.endswith("/"):
-                extracted.stranded.append(f"{self._in_copy(path)} (needs a git filter)")
-        if not merging and tree == await self._git.tree_of(head):
-            return head
-        message = f"{self._terms.message}\n\n{TRAILER}: {self._terms.task_id}"
-        return await self._git.commit(tree, [head, *merging], message)
-
-    async def _note_stranded(self, nested: list[str], extracted: Extracted) -> None:
-        empty = [path for path in self._checkout.empty if await anyio.to_thread.run_sync(_has_files, self._tree / path)]
-        nested = [path for path in nested if not paths.is_under(path, empty)]
-        ignored = await self._git.ignored(nested)
-        extracted.stranded += [f"{self._in_copy(path)} (in a submodule that is not initialised)" for path in empty]
-        extracted.stranded += [f"{self._in_copy(path)} (a nested repository)" for path in nested if path not in ignored]
+    def _is_setups(self, path: str) -> bool:
+        output, name = self._record.setup_output, self._in_copy(path)
+        return name in output and output[name] == stamps.at(self._tree / path)
 
 
 def _has_files(folder: Path) -> bool:

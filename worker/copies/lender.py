@@ -21,8 +21,6 @@ from worker.sandbox import SANDBOX, Access, Mount, View
 from worker.sandbox.installs import Installs
 from worker.scratch import Scratch
 
-TRAILER = "Solar-Task"
-
 # Without these, git cannot read the repository, or sees changes that are none.
 _LAYOUT = (
     *("core.filemode", "core.symlinks", "core.ignorecase", "core.precomposeunicode", "core.autocrlf", "core.eol"),
@@ -137,6 +135,22 @@ class Lender(Struct, frozen=True):
         default = f"{os.environ.get('XDG_CONFIG_HOME') or '~/.config'}/git/ignore"
         everywhere = os.path.expanduser(self.git.config.get("core.excludesfile", default))  # noqa: PTH111 (it never raises)
         return [*_lines_of(self.git.root / everywhere), *_lines_of(self.git.common_dir / "info/exclude")]
+
+
+def trailer(task_id: str) -> str:
+    return f"Solar-Task: {task_id}"
+
+
+def with_trailer(message: str, task_id: str) -> str:
+    return f"{message}\n\n{trailer(task_id)}"
+
+
+def add_trailer_hook(git_dir: Path, task_id: str) -> None:
+    """With the trailer there from the start, the agent's commits keep the ids by which it knows them."""
+    options = f"--in-place --no-divider --if-exists doNothing --trailer '{trailer(task_id)}'"
+    hook = git_dir / "hooks/commit-msg"
+    hook.write_text(f'#!/bin/sh\nexec git interpret-trailers {options} "$1"\n')
+    hook.chmod(0o755)
 
 
 def exclude(git_dir: Path, paths: Iterable[str]) -> None:

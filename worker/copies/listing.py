@@ -1,7 +1,7 @@
 """Looking through the user's folder: what a copy gets, what it must not, and what is too large to copy."""
 
 import os
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -13,13 +13,15 @@ from shared.limits import MIB
 from worker.copies import dependencies, repository
 from worker.copies.lender import Lender
 
-# Such a file is mounted read-only by itself, which hides as much as a copy would.
-_LARGE_FILE_BYTES = 128 * MIB
+# Such a file is mounted read-only by itself, which hides as much as a copy would. One that the run may write must be
+# larger for that.
+_LARGE_FILE_BYTES = 16 * MIB
+_LARGE_WRITABLE_FILE_BYTES = 512 * MIB
 # Each mount slows the sandbox's start.
 _MOST_MOUNTS = 100
-# With overlays, the most files and bytes that are copied. Without them, the next step needs a person, so more are.
-_COPIED_WITH_OVERLAYS = (10_000, 256 * MIB)
-_COPIED_WITHOUT = (100_000, 2048 * MIB)
+# Of what git does not track.
+_MOST_COPIED_FILES = 50_000
+_MOST_COPIED_BYTES = 1024 * MIB
 
 
 class Listing:
@@ -38,11 +40,14 @@ class Listing:
         self.dependencies: set[str] = set()
         self.repositories: dict[str, Lender] = {}
         self._named = set(named)
+        self._behind_links: set[str] = set()
         self._solar_home = solar_home
+        # Here or in a nested repository.
         self._tracked_anywhere = set(tracked)
         inner_home = [paths.relative(solar_home, str(root))] if paths.is_within(solar_home, str(root)) else []
         # These hold something that is copied or hidden by itself, so none of them is mounted or left out whole.
         self._anchors = paths.parents_of([*tracked, *named, *inner_home])
+        # Those, and the folders with a nested repository's files. Each is entered whatever it is called.
         self._entered = set(self._anchors)
 
     def add(self, top: str) -> None:
@@ -71,29 +76,32 @@ class Listing:
                     pending.append((path, is_hidden))
                 elif entry.is_symlink() or entry.is_file():
                     self.files[path] = entry
-        for path in self.hidden:
-            self.files.pop(path, None)
+        if self._behind_links:
+            self.files = {path: entry for path, entry in self.files.items() if not self._is_behind_a_link(path)}
 
-    def large_files(self) -> list[str]:
-        sizes = {path: size for path, size in self._sizes() if size >= _LARGE_FILE_BYTES and path not in self._named}
-        return sorted(sizes, key=sizes.__getitem__, reverse=True)[:_MOST_MOUNTS]
+    def large_files(self, writable: Collection[str]) -> set[str]:
+        sizes = {
+            path: size
+            for path, size in self._sizes()
+            if size >= (_LARGE_WRITABLE_FILE_BYTES if paths.is_under(path, writable) else _LARGE_FILE_BYTES)
+            and path not in writable
+        }
+        return set(sorted(sizes, key=sizes.__getitem__, reverse=True)[:_MOST_MOUNTS])
 
-    def large_folders(self, tops: list[str], chosen: Iterable[str], *, has_overlays: bool) -> list[str]:
+    def large_folders(self, tops: list[str], chosen: Iterable[str], large_files: set[str]) -> list[str]:
         """The fewest untracked folders without which the rest can be copied. Those `chosen` earlier are among them."""
-        most_files, most_bytes = _COPIED_WITH_OVERLAYS if has_overlays else _COPIED_WITHOUT
         large = set(chosen).intersection(self.folders)
-        mounted = set(self.large_files())
-        weights: Counter[str] = Counter()
+        # How much each part takes of what may be copied, which comes to 1 in all.
+        shares: defaultdict[str, float] = defaultdict(float)
         for path, size in self._sizes():
-            if path not in mounted and not paths.is_under(path, large):
-                # Either limit, by itself, comes to `most_files * most_bytes`.
-                weights[self._untracked_part(path, tops)] += most_bytes + size * most_files
-        excess = weights.total() - most_files * most_bytes
-        for part, weight in weights.most_common():
-            if excess > 0 and part not in self.files and len(large) < _MOST_MOUNTS:
+            if path not in large_files and not paths.is_under(path, large):
+                shares[self._untracked_part(path, tops)] += max(1 / _MOST_COPIED_FILES, size / _MOST_COPIED_BYTES)
+        total = sum(shares.values())
+        for part in sorted(shares, key=shares.__getitem__, reverse=True):
+            if total > 1 and part not in self.files and len(large) < _MOST_MOUNTS:
                 large.add(part)
-                excess -= weight
-        return sorted(large) if excess <= 0 else [top for top in tops if top not in self.files]
+                total -= shares[part]
+        return sorted(large) if total <= 1 else [top for top in tops if top not in self.files]
 
     def _sizes(self) -> Iterable[tuple[str, int]]:
         for path, entry in self.files.items():
@@ -120,7 +128,7 @@ class Listing:
             return False
         if folder in self.dependencies or dependencies.is_dependency(self.root / folder):
             self.dependencies.add(folder)
-        elif "CACHEDIR.TAG" in entries or folder.rpartition("/")[2] == "__pycache__":
+        elif is_cache(self.root / folder):
             self.caches.append(folder)
         elif is_git_folder(entries):
             self.hidden.add(folder)
@@ -138,11 +146,16 @@ class Listing:
 
     def _hide(self, path: str, entry: os.DirEntry[str]) -> None:
         self.hidden.add(path)
-        # The secret may be a link to a file with a harmless name.
-        if entry.is_symlink() and (real := Path(entry).resolve()).is_relative_to(self.root) and real.is_file():
-            target = paths.relative(str(real), str(self.root))
-            if target not in self._tracked_anywhere:
-                self.hidden.add(target)
+        # The secret may be a link to something with a harmless name.
+        if entry.is_symlink() and paths.is_within(real := os.path.realpath(entry), str(self.root)):
+            target = paths.relative(real, str(self.root))
+            if target and target not in self._tracked_anywhere:
+                self._behind_links.add(target)
+                if target not in self._entered:
+                    self.hidden.add(target)
+
+    def _is_behind_a_link(self, path: str) -> bool:
+        return path not in self._tracked_anywhere and paths.is_under(path, self._behind_links)
 
     def _note_repository(self, folder: str) -> None:
         """A submodule or a nested repository has tracked files of its own."""
@@ -151,6 +164,10 @@ class Listing:
             tracked = [f"{folder}/{path}" for path in anyio.from_thread.run(lender.git.names, "ls-files", "-z")]
             self._tracked_anywhere.update(tracked)
             self._entered |= paths.parents_of(tracked)
+
+
+def is_cache(folder: Path) -> bool:
+    return folder.name == "__pycache__" or os.path.lexists(folder / "CACHEDIR.TAG")
 
 
 def is_git_folder(names: Collection[str]) -> bool:

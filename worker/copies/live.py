@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import time
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
@@ -10,14 +9,12 @@ from pathlib import Path
 import anyio
 
 from shared import concurrency, files, paths
-from worker.copies import dependencies, repository
+from shared.git import Git, joined
+from worker.copies import dependencies, repository, wording
 from worker.copies.copy import Copy
 from worker.copies.lender import Lender
 from worker.copies.listing import Listing
 from worker.sandbox import Access, Mount
-
-# A file that changed this lately may have changed after git looked at it.
-_SETTLED_NS = 2_000_000_000
 
 
 class TooLarge(Exception):
@@ -27,7 +24,7 @@ class TooLarge(Exception):
         self.folders = folders
 
 
-class Live:
+class LiveFiles:
     """Some parts of the user's folder, on their way into a copy. All paths are relative to the copy's root."""
 
     def __init__(self, copy: Copy, tops: list[str], scopes: Collection[str] = ()) -> None:
@@ -40,7 +37,8 @@ class Live:
         self.listing = Listing(copy.root, set(), (), copy.host.solar_home)
         # The tracked files that differ from the commit, or may.
         self._edited: set[str] = set()
-        self._began_ns = time.time_ns()
+        # Those among them that git cannot compare with the commit, or has been told not to.
+        self._overlooked: set[str] = set()
 
     async def look(self, lender: Lender | None, commit: str | None) -> None:
         """`commit` is the one that the copy has checked out, if any."""
@@ -54,24 +52,32 @@ class Live:
         for top in self.tops:
             await anyio.to_thread.run_sync(self.listing.add, top)
 
+    def is_committed(self, path: str) -> bool:
+        return path in self.listing.tracked and path not in self._edited
+
+    async def hide_overlooked_edits(self, git: Git) -> None:
+        """Otherwise `git checkout` in the copy would put an encrypted file in the place of the user's plain one."""
+        if present := self._overlooked.intersection(self.listing.files):
+            committed = present.intersection(await git.names("ls-files", "-z"))
+            await git.run("update-index", "--skip-worktree", "-z", "--stdin", stdin=joined(committed))
+
     async def bring(self, uncopied: Collection[str] | None, *, is_written: bool = False) -> None:
         """`uncopied` are the large folders that a person has agreed to show. With None, such folders are copied."""
         copy, listing = self.copy, self.listing
         agreed = [copy.relative(folder) for folder in uncopied or () if copy.holds(folder)]
-        large = await anyio.to_thread.run_sync(
-            lambda: listing.large_folders(self.tops, agreed, has_overlays=copy.host.has_overlays)
-        )
+        large_files = await anyio.to_thread.run_sync(listing.large_files, self.scopes if is_written else ())
+        large = await anyio.to_thread.run_sync(listing.large_folders, self.tops, agreed, large_files)
         uncovered = [folder for folder in large if not copy.can_overlay(folder)]
         if uncopied is None:
             large, uncovered = [folder for folder in large if folder not in uncovered], []
         elif not set(uncovered) <= set(agreed):
             raise TooLarge([str(copy.root / folder) for folder in uncovered])
-        await anyio.to_thread.run_sync(self._copy_files, set(large), is_written)
+        await anyio.to_thread.run_sync(self._copy_files, set(large), large_files, is_written)
         for folder in large:
             if folder in uncovered:
                 self._show_as_it_is(folder, is_written)
             else:
-                self.layers[folder] = str(copy.overlay(folder, self._left_out_of(folder)))
+                self.layers[folder] = str(copy.overlay(folder, self._whiteouts(folder)))
         for path in sorted(listing.dependencies):
             is_shown = paths.is_under(path, [copy.top]) and not paths.is_under(path, large)
             if is_shown:
@@ -93,10 +99,11 @@ class Live:
             changed = await git.names("diff-index", "-z", "--name-only", "--ignore-submodules=all", commit, "--")
             # Git does not look at a file that the user has marked as unchanged, and a copy has no filters.
             marked = (entry[2:] for entry in entries if not entry.startswith("H"))
-            self._edited = {*changed, *marked, *await git.filtered(list(tracked))}
+            self._overlooked = {*marked, *await git.filtered(list(tracked))}
+            self._edited = {*changed, *self._overlooked}
         return tracked
 
-    def _copy_files(self, large: set[str], is_written: bool) -> None:
+    def _copy_files(self, large: set[str], large_files: set[str], is_written: bool) -> None:
         copy, listing = self.copy, self.listing
         above = paths.parents_of(self.tops)
         for path in self._edited:
@@ -105,30 +112,34 @@ class Live:
         for folder in listing.folders:
             if not paths.is_under(folder, large):
                 _make_folder(copy.tree / folder)
-        large_files = {path for path in listing.large_files() if not paths.is_under(path, large)}
         for path, entry in list(listing.files.items()):
-            if path in listing.dependencies:
+            # The checkout may differ from the user's file in its line ends or its mode, which a write would carry back.
+            is_in_scope = is_written and paths.is_under(path, self.scopes)
+            if path in listing.dependencies or (self.is_committed(path) and not is_in_scope):
                 continue
+            anyio.from_thread.check_cancelled()
             try:
-                # The entry keeps this status, by which a later change of the user's is told.
-                is_settled = not is_written or entry.stat(follow_symlinks=False).st_ctime_ns < self._settled_ns
-                is_there = path in listing.tracked and path not in self._edited and is_settled
+                entry.stat(
+                    follow_symlinks=False
+                )  # The entry keeps this, and a later change of the user's is told by it.
+                if paths.is_under(path, large):
+                    continue
                 if path in large_files:
                     copy.lend(path)
-                elif not (is_there or paths.is_under(path, large)):
-                    anyio.from_thread.check_cancelled()
+                else:
                     _copy_file(entry, copy.tree / path)
             except (FileNotFoundError, PermissionError):
                 del listing.files[path]
-        if large_files and is_written:
-            copy.notes.append(f"These files are too large to copy, so they are read-only: {', '.join(large_files)}")
-
-    @property
-    def _settled_ns(self) -> int:
-        return self._began_ns - _SETTLED_NS
+        if is_written and (locked := [path for path in copy.lent if paths.is_under(path, self.scopes)]):
+            copy.notes.append(wording.section("These are too large to copy, so they are read-only:", locked))
 
     def _left_out_of(self, folder: str) -> list[str]:
         return paths.within([*self.listing.hidden, *self.listing.caches], folder)
+
+    def _whiteouts(self, folder: str) -> list[str]:
+        """A secret that the user makes during the run would show through, so the likeliest is hidden beforehand."""
+        is_free = str(Path(folder, ".env")) not in {*self.listing.files, *self.listing.folders}
+        return paths.outermost([*self._left_out_of(folder), *([".env"] if is_free else [])])
 
     def _show_as_it_is(self, folder: str, is_written: bool) -> None:
         copy = self.copy

@@ -1,50 +1,83 @@
 """Putting together the work of the tasks that a worktree depends on."""
 
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from msgspec.structs import replace
 
-from shared.git import Git, GitError
-from worker.copies.lender import TRAILER, Lender
-from worker.scratch import Scratch
+from shared import ids
+from shared.git import Git, GitError, joined
+from worker.copies import branches, lender, packs, repository
+from worker.copies.copy import Host
+from worker.copies.lender import Lender
+
+_MESSAGE = "Merge the work of a task that this one depends on"
 
 
-async def combine(
-    lender: Lender, scratch: Scratch, start: str, others: list[str], task_id: str
-) -> tuple[str, list[str]]:
-    """A commit in the user's repository that has them all, and the files that are committed with their conflicts."""
+async def combine(source: Lender, host: Host, task_id: str, ref: str, commits: list[str]) -> tuple[str, list[str]]:
+    """A commit in the user's repository that has them all, and the files that are committed with their conflicts.
+
+    Each merge that this takes is put under `ref`.
+    """
+    result, *others = commits
     conflicts: set[str] = set()
-    for number, other in enumerate(others):
-        if await lender.git.contains(other, start):
-            start = other
-        elif not await lender.git.contains(start, other):
-            tree = scratch.root / f"merge-{number}"
-            # With no filter, since this git runs outside the sandbox.
-            replace(lender, has_lfs=False).write_git_dir(tree / ".git", start, None, lender.object_folders())
-            git = lender.git.for_copy(tree, tree / ".git").with_objects_in(lender.git.common_dir / "objects")
-            conflicts.update(await _merge(git, start, other))
-            message = f"Merge the work of a task that this one depends on\n\n{TRAILER}: {task_id}"
-            start = await git.commit(await git.text("write-tree"), [start, other], message)
-    return start, sorted(conflicts)
+    for other in others:
+        if await source.git.contains(other, result):
+            result = other
+        elif not await source.git.contains(result, other):
+            tree = host.scratch.root / f"merge-{ids.random_id()}"
+            # Pointers merge as they are, so the content of Git LFS is not needed.
+            replace(source, has_lfs=False).write_git_dir(tree / ".git", result, None, source.object_folders())
+            git = source.git.for_copy(tree, tree / ".git")
+            git = source.confined(git, host.scratch) if host.is_sandboxed else git
+            conflicts.update(await _merge(git, host, task_id, source, (result, other)))
+            merged = await git.commit(
+                await git.text("write-tree"), [result, other], lender.with_trailer(_MESSAGE, task_id)
+            )
+            with ExitStack() as stack:
+                await packs.bring(git, source.git, [merged], [result, other], stack)
+                await source.git.run("update-ref", ref, merged)
+            result = merged
+    return result, sorted(conflicts)
 
 
-async def _merge(git: Git, start: str, other: str) -> list[str]:
+async def _merge(git: Git, host: Host, task_id: str, source: Lender, sides: tuple[str, str]) -> list[str]:
     """Leave the result in the index, and return the files that had conflicts."""
-    await git.run("read-tree", "--reset", "-u", start)
+    await git.run("read-tree", "--reset", "-u", sides[0])
     try:
-        await git.run("merge", "--no-commit", "--no-ff", "--allow-unrelated-histories", other)
+        await git.run("merge", "--no-commit", "--no-ff", "--allow-unrelated-histories", sides[1])
     except GitError:
-        conflicts = await git.names("diff", "-z", "--name-only", "--diff-filter=U")
-        if not conflicts:
+        if not (unmerged := await git.names("ls-files", "-z", "--unmerged")):
             raise
-        await git.run("add", "--update", "--sparse")
-        return conflicts
-    return []
+    else:
+        return []
+    files: set[str] = set()
+    submodules: dict[str, list[str]] = {}
+    for entry in unmerged:
+        facts, _, path = entry.partition("\t")
+        mode, object_id, side = facts.split()
+        if mode != "160000":
+            files.add(path)
+        elif side != "1":
+            submodules.setdefault(path, []).append(object_id)
+    await git.run("update-index", "--add", "--remove", "-z", "--stdin", stdin=joined(files))
+    for path, tips in submodules.items():
+        if inner := await repository.lender_at(source.git.root / path):
+            tip, inside = await combine(inner, host, task_id, f"refs/heads/{branches.name(task_id)}", tips)
+            files.update(f"{path}/{name}" for name in inside)
+        else:
+            tip = tips[0]
+            files.add(path)
+        await git.run("update-index", "--cacheinfo", f"160000,{tip},{path}")
+    return sorted(files)
 
 
 async def still_marked(git: Git, commit: str, conflicts: list[str]) -> list[str]:
     with suppress(GitError):  # It fails if it finds none.
-        literal = git.with_variables(GIT_LITERAL_PATHSPECS="1")
-        found = await literal.names("grep", "-z", "-l", "--no-color", "-e", "^<<<<<<< HEAD", commit, "--", *conflicts)
-        return [name.removeprefix(f"{commit}:") for name in found]
+        if conflicts:
+            literal = git.with_variables(GIT_LITERAL_PATHSPECS="1")
+            options = ("-z", "-l", "--no-color", "-e", "^<<<<<<< HEAD")
+            return [
+                name.removeprefix(f"{commit}:")
+                for name in await literal.names("grep", *options, commit, "--", *conflicts)
+            ]
     return []

@@ -11,10 +11,10 @@ import anyio
 
 from shared import files
 from shared.git import Git
-from worker.copies.lender import TRAILER
+from worker.copies import lender
 
 _LFS_OBJECT = re.compile(r"([0-9a-f]{2})/([0-9a-f]{2})/(\1\2[0-9a-f]{60})")
-_COMMIT_FIELDS = ("%H", "%T", "%P", "%an", "%ae", "%ad", "%B")
+_COMMIT_FIELDS = ("%H", "%T", "%P", "%an", "%ae", "%ad", "%cn", "%ce", "%B")
 
 
 async def bring(source: Git, repository: Git, tips: list[str], known: list[str], stack: ExitStack) -> None:
@@ -51,27 +51,21 @@ def _copy_lfs_objects(source: Path, store: Path) -> None:
             draft.replace(store / path)
 
 
-async def with_trailers(repository: Git, tip: str, task_id: str) -> str:
-    """Make again any new commit that got past the copy's hook without the task's trailer. Returns the new tip."""
-    trailer = f"{TRAILER}: {task_id}"
-    layout = f"--format={'%x00'.join(_COMMIT_FIELDS)}"
+async def signed(repository: Git, tip: str, task_id: str) -> str:
+    """Make again each new commit that lacks the user's name or the task's trailer, and return the new tip."""
+    trailer, layout = lender.trailer(task_id), f"--format={'%x00'.join(_COMMIT_FIELDS)}"
     options = ("-z", "--reverse", "--topo-order", "--date=raw", "--no-show-signature", "--encoding=UTF-8", layout)
     fields = await repository.names("log", *options, tip, "--not", "--all", "--")
     remade: dict[str, str] = {}
     for start in range(0, len(fields), len(_COMMIT_FIELDS)):
-        commit, tree, parents, name, email, date, message = fields[start : start + len(_COMMIT_FIELDS)]
-        if trailer not in message:
-            signed = await repository.text(
-                "interpret-trailers", "--no-divider", "--trailer", trailer, stdin=_bytes(message)
-            )
-        elif remade.keys().isdisjoint(parents.split()):
+        commit, tree, parents, name, email, date, *committer, message = fields[start : start + len(_COMMIT_FIELDS)]
+        if trailer in message and tuple(committer) == repository.identity and remade.keys().isdisjoint(parents.split()):
             continue
-        else:
-            signed = message.rstrip("\n")
+        # A commit that the agent only picked or rebased keeps its author.
+        if [name, email] == committer:
+            name, email = repository.identity
+        adding = ("interpret-trailers", "--no-divider", "--if-exists=addIfDifferent", "--trailer", trailer)
+        message = await repository.text(*adding, stdin=f"{message.rstrip()}\n".encode(errors="replace"))
         author = repository.with_variables(GIT_AUTHOR_NAME=name, GIT_AUTHOR_EMAIL=email, GIT_AUTHOR_DATE=date)
-        remade[commit] = await author.commit(tree, [remade.get(parent, parent) for parent in parents.split()], signed)
+        remade[commit] = await author.commit(tree, [remade.get(parent, parent) for parent in parents.split()], message)
     return remade.get(tip, tip)
-
-
-def _bytes(message: str) -> bytes:
-    return f"{message.rstrip()}\n".encode(errors="replace")

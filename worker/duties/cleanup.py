@@ -46,7 +46,7 @@ class Cleanup:
     async def _remove_copy(self, task: Task) -> None:
         scratch = Scratch(self._home.run_scratch(ids.random_id()))
         try:
-            git = await Git.around(task.spec.folder)
+            git = await Git.around(task.spec.checkout)
             await Worktree(task, self._home, scratch).retire(git)
             await Branches(await Lender.of(git), task.id).drop_merged()
         finally:

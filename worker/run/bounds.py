@@ -15,6 +15,7 @@ from shared import files
 from shared.config import Config
 from shared.limits import MIB
 from worker.brake import Brake
+from worker.copies import json_files
 from worker.failure import Failure
 from worker.run.stages import Stage
 
@@ -132,11 +133,11 @@ class Bounds:
         written = sorted(self._new_files(self._stage.own_folders, self._started_ns), reverse=True)
         excess, removed = sum(size for size, _ in written) * 9 // 10, []
         for size, path in written:
-            if excess > 0:
-                with suppress(OSError):
+            with suppress(OSError):
+                if excess > 0:
                     Path(path).unlink()
+                    removed.append(path)
                     excess -= size
-                    removed.append(Path(path).name)
-                    # No pipe is ever applied or committed. With nothing there, the user's own file would be deleted.
-                    os.mkfifo(path)
-        return removed
+        # Without this list, each would be taken for the agent's own deletion.
+        json_files.write(self._stage.scratch.removed, removed)
+        return [Path(path).name for path in removed]

@@ -94,8 +94,7 @@ class Runner:
             async with background() as watchers:
                 watchers.start_soon(self._watch)
                 failure = await caught(self._carry_out(watchers))
-            if complaint := await self._hooks.after(completed=failure is None):
-                failure = Failure("hook_failed", complaint)
+            failure = await caught(self._after_hooks(failure))
         self._home.run_input(self._claim.run_id).unlink(missing_ok=True)
         return failure
 
@@ -148,6 +147,10 @@ class Runner:
                     spool.unlink(missing_ok=True)
                 return
 
+    async def _after_hooks(self, failure: Failure | None) -> Failure | None:
+        complaint = await self._hooks.after(completed=failure is None)
+        return Failure("hook_failed", complaint) if complaint else failure
+
     async def _carry_out(self, watchers: TaskGroup) -> Failure | None:
         host = await self._check_the_ground()
         with self._brake.interrupting():
@@ -165,12 +168,17 @@ class Runner:
             self._scratch.make()
             self._bounds = Bounds(self._stage, self._site.config, self._brake)
             watchers.start_soon(self._bounds.watch)
+        if self._task.cap_nanodollars:
+            watchers.start_soon(list_prices.load)  # It is slow the first time, and so goes on while the copy is made.
+        failure = await caught(self._run_agent(host))
+        if self._bounds is not None:
+            failure = await caught(self._bounds.finish()) or failure
+        return await self._conclude(failure)
+
+    async def _run_agent(self, host: Host) -> Failure | None:
         async with AsyncExitStack() as stack:
             plan = Plan(self._stage, self._provider, self._site, host, stack)
-            failure = await caught(self._prepare(plan)) or await caught(self._execute(plan))
-        if self._bounds is not None:
-            failure = await self._bounds.finish() or failure
-        return await self._conclude(failure)
+            return await self._prepare(plan) or await self._execute(plan)
 
     async def _prepare(self, plan: Plan) -> Failure | None:
         with self._brake.interrupting():

@@ -115,7 +115,7 @@ async def resolve_review(given: Review | ReviewBatch, folder: str, home: Home) -
     await checkout.require_fetched(git, Code.REVIEW_INPUT_INVALID, commit, base)
     if given.working_tree:
         snapshot_of, base = commit, base or commit
-        commit = await checkout.snapshot(git, commit, home, Code.REVIEW_INPUT_INVALID)
+        commit, _ = await checkout.snapshot(git, commit, home, Code.REVIEW_INPUT_INVALID)
     return str(git.root), spec.Review(commit, base, snapshot_of, given.rules, reviewers=reviewers)
 
 

@@ -43,64 +43,87 @@ async def require_fetched(git: Git, code: Code, commit: str, base: str | None = 
             raise Refusal(code, f"The repository is a partial clone that lacks some of the files. {remedy}")
 
 
-async def snapshot(repository: Git, parent: str, home: Home, code: Code) -> str:
-    """Store the uncommitted work under `SOLAR_HOME` as a commit, and return it. With none, return `parent`."""
+async def snapshot(repository: Git, parent: str, home: Home, code: Code) -> tuple[str, list[str]]:
+    """Store the uncommitted work under `SOLAR_HOME` as a commit. Returns that, or else `parent`, and what it lacks."""
     try:
         tracked = set(await repository.names("ls-files", "-z"))
 
-        def is_wanted(path: str) -> bool:
-            return path in tracked or not _is_never_stored(path)
+        def omitted_part(path: str) -> str | None:
+            return None if path in tracked else _private_part(path, repository, home)
 
-        await _require_small(repository, [*filter(is_wanted, await snapshots.uncommitted(repository))], code)
+        changed = [path for path in await snapshots.uncommitted(repository) if not omitted_part(path)]
+        await _require_storable(repository, changed, code)
         home.snapshots.mkdir(exist_ok=True)
         with tempfile.TemporaryDirectory(dir=home.snapshots) as draft:
             git = repository.with_objects_in(Path(draft))
-            tree, left_out = await snapshots.take(git, is_wanted)
-            omissions = list(dict.fromkeys(text.storable(_why_left_out(path, tracked)) for path in left_out))
+            tree, left_out = await snapshots.take(git, lambda path: not omitted_part(path))
+            lines = [omitted_part(path) or _why_left_out(path) for path in left_out]
+            lines += [f"{path} (in a submodule)" for path in await _in_submodules(repository, home)]
+            omissions = list(dict.fromkeys(map(text.storable, lines)))
             if not omissions and tree == await git.tree_of(parent):
-                return parent
+                return parent, []
             commit = await git.commit(tree, [parent], snapshots.HEADING + json.dumps(omissions))
             if not home.snapshot(commit).exists():
                 os.rename(draft, home.snapshot(commit))  # noqa: PTH104
     except GitError:
         raise Refusal(code, "Git could not read all of the uncommitted work.") from None
-    return commit
+    return commit, omissions
 
 
-async def uncommitted_paths(git: Git) -> list[str]:
+async def uncommitted_paths(git: Git, home: Home) -> list[str]:
     """What `git status` lists, but for untracked secrets and packages."""
     options = ("--porcelain", "-z", "--no-renames", "--untracked-files=normal", "--ignore-submodules=dirty")
     with suppress(GitError):
         entries = await git.names("status", *options)
-        return [entry[3:] for entry in entries if not (entry.startswith("??") and _is_never_stored(entry[3:]))]
+        listed = [
+            entry[3:] for entry in entries if not (entry.startswith("??") and _private_part(entry[3:], git, home))
+        ]
+        return listed + await _in_submodules(git, home)
     return []
+
+
+async def _in_submodules(git: Git, home: Home) -> list[str]:
+    """Git is not left to look into them by itself, since it would run their filters."""
+    found: list[str] = []
+    if (git.root / ".gitmodules").exists():
+        for entry in await git.names("ls-files", "-z", "--stage"):
+            path = entry.partition("\t")[2]
+            if entry.startswith("160000") and (git.root / path / ".git").exists():
+                inner = await Git.around(git.root / path)
+                if inner.root != git.root:
+                    found += [f"{path}/{name}" for name in await uncommitted_paths(inner, home)]
+    return found
 
 
 def is_text(path: str) -> bool:
     return text.storable(path) == path
 
 
-def _is_never_stored(untracked_path: str) -> bool:
-    is_package = not paths.PACKAGE_FOLDERS.isdisjoint(untracked_path.split("/"))
-    return is_package or paths.hidden_part(untracked_path) is not None
+def _private_part(untracked_path: str, git: Git, home: Home) -> str | None:
+    """The secret, the folder of packages or the folder of Solar's own data that a path lies in."""
+    if (git.root / untracked_path).is_relative_to(home.root):
+        return paths.relative(str(home.root), str(git.root))
+    parts = untracked_path.split("/")
+    packages = ("/".join(parts[:depth]) for depth, name in enumerate(parts, 1) if name in paths.PACKAGE_FOLDERS)
+    return next(packages, None) or paths.hidden_part(untracked_path)
 
 
-async def _require_small(git: Git, changed: list[str], code: Code) -> None:
-    files = [git.root / path for path in set(changed) - await snapshots.in_need_of_a_filter(git, changed)]
-    if len(files) > _SNAPSHOT_FILES or await anyio.to_thread.run_sync(_size_of, files) > _SNAPSHOT_BYTES:
+async def _require_storable(git: Git, changed: list[str], code: Code) -> None:
+    stored = set(changed) - await snapshots.in_need_of_a_filter(git, changed)
+    if len(stored) > _SNAPSHOT_FILES or await anyio.to_thread.run_sync(_size_of, git, stored, code) > _SNAPSHOT_BYTES:
         most = f"{_SNAPSHOT_FILES:,} files or {_SNAPSHOT_BYTES // MIB} MiB"
         raise Refusal(code, f"More than {most} is uncommitted. Add what is no source to .gitignore.")
 
 
-def _size_of(files: list[Path]) -> int:
+def _size_of(git: Git, names: set[str], code: Code) -> int:
     total = 0
-    for path in files:
+    for name in names:
         with suppress(OSError):
-            total += path.lstat().st_size
+            total += (git.root / name).lstat().st_size
+            if not os.access(git.root / name, os.R_OK, follow_symlinks=False):
+                raise Refusal(code, f"You cannot read the uncommitted file {text.visible(text.on_one_line(name))}.")
     return total
 
 
-def _why_left_out(path: str, tracked: set[str]) -> str:
-    if path not in tracked and _is_never_stored(path):
-        return paths.hidden_part(path) or "packages that are not ignored"
+def _why_left_out(path: str) -> str:
     return f"{path[:-1]} (nested repository)" if path.endswith("/") else f"{path} (needs a git filter)"

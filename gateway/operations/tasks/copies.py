@@ -28,8 +28,9 @@ async def pin(spec: Spec, call: Call, *, keeps_start: bool) -> tuple[Source, lis
     """Also returns what the caller should be told. With `keeps_start`, the spec's own start is already pinned."""
     if not spec.worktree:
         return Source(repository=_repository_above(spec, call)), []
-    git = await checkout.repository_around(spec.folder, _invalid(_NO_REPOSITORY))
+    git = await checkout.repository_around(spec.checkout if keeps_start else spec.folder, _invalid(_NO_REPOSITORY))
     source, notes = Source(spec.from_ref, spec.include_uncommitted, spec.uncommitted), []
+    source.repository = str(git.root) if str(git.root) != spec.folder else None
     if not keeps_start:
         notes += await _pin_start(source, git, call)
     if spec.provider != "shell":
@@ -61,12 +62,17 @@ async def _pin_start(source: Source, git: Git, call: Call) -> list[str]:
     if source.include_uncommitted:
         if checked_out is None or commit != checked_out[1]:
             raise _invalid("include_uncommitted: that work lies on the commit that is checked out. Leave out from_ref.")
-        snapshot = await checkout.snapshot(git, commit, call.home, Code.FOLDER_INVALID)
+        snapshot, omissions = await checkout.snapshot(git, commit, call.home, Code.FOLDER_INVALID)
         source.uncommitted = Uncommitted(snapshot, commit) if snapshot != commit else None
-    elif start == checked_out and (left_out := await checkout.uncommitted_paths(git)):
-        names = text.visible(text.on_one_line(", ".join(text.first_of(left_out, _NAMES_LISTED))))
-        return [f"Uncommitted work is left out: {names}. include_uncommitted (--include-uncommitted) starts from it."]
+        return [f"The snapshot of uncommitted work lacks: {_listed(omissions)}."] if omissions else []
+    if start == checked_out and (left_out := await checkout.uncommitted_paths(git, call.home)):
+        remedy = "include_uncommitted (--include-uncommitted) starts from it."
+        return [f"Uncommitted work is left out: {_listed(left_out)}. {remedy}"]
     return []
+
+
+def _listed(names: list[str]) -> str:
+    return text.visible(text.on_one_line(", ".join(text.first_of(names, _NAMES_LISTED))))
 
 
 async def _start_named(git: Git, ref: str) -> tuple[str, str] | None:

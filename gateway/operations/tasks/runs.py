@@ -131,7 +131,7 @@ async def diff(store: Store, args: OfRun, call: Call) -> Diff:
     task, run = await store.glance(_find, args, call)
     if changes := run.report.worktree:
         with suppress(GitError):
-            git = await Git.around(task.known_spec.folder)
+            git = await Git.around(task.known_spec.checkout)
             if await git.commit_of(changes.base) and await git.commit_of(changes.commit):
                 patch = await _patch(git, changes)
                 return Diff(task.title, changes, patch[:_DIFF_BYTES].decode(errors="replace"), len(patch) > _DIFF_BYTES)

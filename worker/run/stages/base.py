@@ -41,7 +41,7 @@ class Stage:
 
     async def prepare(self, host: Host) -> None:
         """Make the place. This may be interrupted at any point."""
-        self.require_folder()
+        self.require_folder(self.spec.folder)
         self.other_folders = [scope for scope in self.spec.scopes if Path(scope).is_dir()]
         if self.spec.profile is Profile.SCOPED_WRITE:
             self.context.append("Write only in:\n" + "\n".join(self.spec.scopes))
@@ -52,10 +52,10 @@ class Stage:
     async def conclude(self, report: Report, answer: str = "") -> None:
         """Bring the work back, however the run ended. After a crash this is the only method that is called."""
 
-    def require_folder(self) -> None:
-        if not Path(self.spec.folder).is_dir():
+    def require_folder(self, folder: str) -> None:
+        if not Path(folder).is_dir():
             machine = self.home.machine or "this machine"
-            raise Failure("folder_invalid", f"There is no folder {self.spec.folder} on {machine}.")
+            raise Failure("folder_invalid", f"There is no folder {folder} on {machine}.")
 
     def use_empty_folder(self, host: Host) -> None:
         (folder := self.scratch.copies / "0").mkdir(parents=True)

@@ -1,5 +1,6 @@
 """An ask, or a task with write scopes: a copy of the user's folder as it is now."""
 
+import re
 from collections import defaultdict
 from pathlib import Path
 
@@ -8,14 +9,17 @@ import anyio
 from shared import concurrency, paths, repositories
 from shared.tasks.endings import Report
 from shared.tasks.spec import Profile
-from worker.copies import records, repository, scopes, wording
+from worker.copies import json_files, repository, scopes, wording
 from worker.copies.copy import Copy, Host
 from worker.copies.lender import Lender
 from worker.copies.listing import is_git_folder
-from worker.copies.live import Live
+from worker.copies.live import LiveFiles
 from worker.copies.scopes import Baseline
 from worker.failure import Failure
 from worker.run.stages.base import Stage
+
+# A name with a suffix, but for `v1.2` and `conf.d`, or one like `Dockerfile`, `LICENSE` and `.gitignore`.
+_FILE_NAME = re.compile(r".\.(?!d$)[A-Za-z]\w*$|^[A-Z]\w+file$|^[A-Z]{4,}$|^\.\w*(ignore|attributes|rc|env|config)$")
 
 
 class FolderStage(Stage):
@@ -24,8 +28,8 @@ class FolderStage(Stage):
         return self.spec.profile is Profile.SCOPED_WRITE
 
     async def prepare(self, host: Host) -> None:
-        self.require_folder()
-        self._parts: list[Live] = []
+        self.require_folder(self.spec.folder)
+        self._parts: list[LiveFiles] = []
         named = [scope for scope in self.spec.scopes if self._writes or Path(scope).exists()]
         for (root, top), (lender, areas) in (await self._group(paths.outermost([self.spec.folder, *named]))).items():
             tree = self.scratch.copies / str(len(self.copies))
@@ -34,7 +38,7 @@ class FolderStage(Stage):
             its_scopes = [
                 copy.relative(scope) for scope in named if any(paths.is_within(scope, area) for area in areas)
             ]
-            self._parts.append(live := Live(copy, [copy.relative(area) for area in areas], its_scopes))
+            self._parts.append(live := LiveFiles(copy, [copy.relative(area) for area in areas], its_scopes))
             await self._fill(live, lender)
         self.folder = self.copies[0].inside(self.spec.folder)
         self.other_folders = [str(copy.place / copy.top) for copy in self.copies if (copy.tree / copy.top).is_dir()]
@@ -43,12 +47,14 @@ class FolderStage(Stage):
     async def begin(self) -> None:
         if self._writes:
             await anyio.to_thread.run_sync(
-                lambda: records.write(self.scratch.baseline, [*map(Baseline.of, self._parts)])
+                lambda: json_files.write(self.scratch.baseline, [*map(Baseline.of, self._parts)])
             )
 
     async def conclude(self, report: Report, answer: str = "") -> None:
-        if baselines := await anyio.to_thread.run_sync(records.read, self.scratch.baseline, list[Baseline]):
-            report.writes = await anyio.to_thread.run_sync(scopes.apply, baselines, self.home.run_kept(self.run_id))
+        if baselines := await anyio.to_thread.run_sync(json_files.read, self.scratch.baseline, list[Baseline]):
+            removed = set(json_files.read(self.scratch.removed, list[str]) or ())
+            kept_in = self.home.run_kept(self.run_id)
+            report.writes = await anyio.to_thread.run_sync(scopes.apply, baselines, kept_in, removed)
 
     async def _group(self, areas: list[str]) -> dict[tuple[str, str], tuple[Lender | None, list[str]]]:
         """The root and the top of each copy that is needed, with its repository and the areas that it takes live."""
@@ -67,7 +73,7 @@ class FolderStage(Stage):
                 groups[root, paths.relative(area, root)].append(area)
         return {(root, top): (lenders.get(root), its_areas) for (root, top), its_areas in groups.items()}
 
-    async def _fill(self, live: Live, lender: Lender | None) -> None:
+    async def _fill(self, live: LiveFiles, lender: Lender | None) -> None:
         copy = live.copy
         copy.tree.mkdir(parents=True)
         if lender is None or copy.top:
@@ -81,6 +87,7 @@ class FolderStage(Stage):
             else:
                 checking_out = repository.check_out(copy, lender, git, commit, without=live.tops)
                 await concurrency.both(checking_out, live.look(lender, commit))
+                await live.hide_overlooked_edits(git)
         await live.bring(self.spec.uncopied, is_written=self._writes)
         for scope in sorted(live.scopes, reverse=True) if self._writes else ():
             _make_if_missing(copy, scope)
@@ -123,8 +130,7 @@ def _make_if_missing(copy: Copy, scope: str) -> None:
     path = copy.tree / scope
     if path.exists() or path.is_symlink():
         return
-    # `v1.2` and `conf.d` name folders.
-    is_file = path.suffix[1:2].isalpha() and path.suffix != ".d"
+    is_file = _FILE_NAME.search(path.name) is not None
     (path.parent if is_file else path).mkdir(parents=True, exist_ok=True)
     if is_file and scope == copy.top:
         path.touch()  # Only what exists can be mounted.
