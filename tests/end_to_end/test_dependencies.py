@@ -261,3 +261,14 @@ def test_doctor_says_what_a_confined_agent_would_lack(solar, agent):
     )
     assert [words in details for words in expected] == [True] * 4, details
     assert git(project, "for-each-ref", "--format=%(refname)") == "refs/heads/main\n"
+
+
+@on_linux
+def test_a_cloned_dependency_has_its_files_and_not_its_git_config(solar, agent):
+    project = solar.workspace
+    commit(project, {".gitignore": "vendor\n"})
+    commit(project / "vendor/acme/lib", {"lib.php": "code\n"})
+    git(project / "vendor/acme/lib", "remote", "add", "origin", "https://u:zzsecret@example.invalid/r.git")
+    write(project, {"vendor/acme/.env": "zzsecret"})
+    for access in (WORKTREE, {"ask": {}}):
+        assert agent.says("grep -rs zzsecre[t] .", "cat vendor/acme/lib/lib.php", **access) == "code\n"

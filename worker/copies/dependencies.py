@@ -64,6 +64,9 @@ async def borrow(copy: Copy, path: str) -> None:
     if not copy.is_at_own_path and await anyio.to_thread.run_sync(_points_back, source, copy.root):
         copy.notes.append(f"{path} is absent, because it names the path of the user's checkout. Install it again.")
         return
+    if not os.access(source, os.R_OK):
+        copy.notes.append(f"{path} is absent, because it cannot be read.")
+        return
     copy.excluded.append(path)
     if source.is_symlink():
         _borrow_link(copy, source, target)
@@ -87,7 +90,7 @@ def changed_since(folder: Path, since_ns: int) -> bool:
 
 
 def _borrow_link(copy: Copy, source: Path, target: Path) -> None:
-    real = source.resolve()
+    real = Path(os.path.realpath(source))
     if is_dependency(real) and not copy.root.is_relative_to(real):
         target.symlink_to(real)
         if not real.is_relative_to(copy.root):
@@ -98,7 +101,7 @@ def _borrow_link(copy: Copy, source: Path, target: Path) -> None:
 
 async def _borrow_folder(copy: Copy, path: str) -> None:
     source, target = copy.root / path, copy.tree / path
-    hidden = _unfit(source)
+    hidden = await anyio.to_thread.run_sync(_unfit, source)
     if installed := stale.within(source, copy.root):
         copy.notes.append(stale.note(path))
         hidden += installed
@@ -119,15 +122,21 @@ async def _borrow_folder(copy: Copy, path: str) -> None:
 
 
 def _unfit(folder: Path) -> list[str]:
-    """The secrets and build caches at its top. Deeper down are only other people's packages."""
+    """The secrets and build caches at its top, and the git folders and variables of packages that were cloned."""
     unfit = _BUILD_CACHES | _TOOL_SETTINGS | {".git"}
     with os.scandir(folder) as entries:
         # A package may well be called `secrets` or `credentials`.
-        return [
+        found = [
             entry.name
             for entry in entries
             if entry.name in unfit or (paths.is_hidden_name(entry.name) and (entry.name[0] == "." or entry.is_file()))
         ]
+    # A package manager for Node unpacks, and never clones.
+    if folder.name not in paths.PACKAGE_FOLDERS:
+        packages = "src/" if is_environment(folder) else ""
+        patterns = (f"{packages}{depth}{name}" for depth in ("*/", "*/*/") for name in (".git/config", ".env"))
+        found += [str(path.relative_to(folder)) for pattern in patterns for path in folder.glob(pattern)]
+    return paths.outermost(path for path in found if files.has_no_link((folder / path).parent))
 
 
 def _points_back(source: Path, checkout: Path) -> bool:
