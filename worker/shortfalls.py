@@ -59,7 +59,8 @@ class TrialCopy(Stage):
     @property
     def shortfalls(self) -> list[Shortfall]:
         fix = f"{_BY_SETUP} that installs it, as an editable install or a link if it is the project itself."
-        return [*(Shortfall(note, fix) for note in self.copies[0].notes), *self._found]
+        notes = (note for note in self.copies[0].notes if note != dependencies.UV_ADVICE)
+        return [*(Shortfall(note, fix) for note in notes), *self._found]
 
     def tool_commands(self) -> list[tuple[str, ...]]:
         copy = self.copies[0]

@@ -163,6 +163,7 @@ def test_what_setup_or_pnpm_itself_changes_is_not_reported_as_the_agents_work(so
     summary = agent.run("touch node_modules/.pnpm-workspace-state-v1.json", **fields)["worktree"]["diff_summary"]
     assert "borrowed" not in summary
     assert "borrowed" in agent.run("touch node_modules/new", **fields)["worktree"]["diff_summary"]
+    assert list(solar.home.glob("worktrees/*/layers/*.work")) == []
 
 
 @pytest.mark.parametrize("access", ["worktree", "scopes"])
@@ -228,6 +229,13 @@ def test_tools_in_the_home_folder_run_and_no_credentials_come_with_them(solar, a
         "plain\nlinked\nmanaged\ndeploy\ncargo\ncrate\n1\n",
         False,
     )
+
+
+def test_an_agent_is_told_how_to_have_uv_install_a_new_dependency(solar, agent):
+    with_an_environment(solar)
+    commit(solar.workspace, {"uv.lock": ""})
+    assert "Run `uv sync` after changing dependencies." in agent.says('echo "$PROMPT"', **WORKTREE)
+    assert "UV_NO_SYNC" not in solar.cli("doctor").stdout
 
 
 def test_a_login_shell_keeps_the_users_path(solar, agent):

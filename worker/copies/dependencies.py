@@ -33,6 +33,7 @@ _TOOL_SETTINGS = frozenset({"pip.conf", ".condarc", "config.toml"})
 _CACHE_NAMES = _BUILD_CACHES | {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis"}
 # Pnpm rewrites this before it runs a script in a new checkout.
 _PNPM_STATE = re.compile(r"\.pnpm-workspace-state")
+UV_ADVICE = "UV_NO_SYNC is set, so `uv run` and `uv add` install nothing. Run `uv sync` after changing dependencies."
 _COPY_SECONDS = 900
 
 
@@ -154,6 +155,9 @@ def _configure_tools(copy: Copy, source: Path) -> None:
     if (source / "pyvenv.cfg").is_file():
         # `uv run` would build the project again, since a new checkout looks changed.
         copy.variables["UV_NO_SYNC"] = "1"
+        is_of_uv = (source.parent / "uv.lock").exists()
+        if is_of_uv and copy.access is Access.WRITE and UV_ADVICE not in copy.notes:
+            copy.notes.append(UV_ADVICE)
         if home := re.search(
             r"^home *= *(/.*?)\s*$", (source / "pyvenv.cfg").read_text(errors="replace"), re.MULTILINE
         ):

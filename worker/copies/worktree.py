@@ -136,6 +136,9 @@ class Worktree:
         for path, holder in holders.items():
             if not any(paths.overlap(path, other) for other in changed) and holder.exists():
                 self._scratch.discard(holder)
+        # An overlay's work folder holds one of mode 000, which would stop `du` and backup programs.
+        for work in list(self.folders.layers.glob("*.work")):
+            self._scratch.discard(work)
         return [f"{path} (in {holders[path]})" for path in changed]
 
     async def _summary(
