@@ -36,7 +36,7 @@ class Finished(Struct):
 
     @classmethod
     def of(cls, tx: Tx, run: runs.Run) -> Self:
-        title, report = rows.get(tx, run.task_id).title, run.report
+        title, report = rows.get(tx, run.task_id).title, run.known_report
         ended_at, cost_usd = to_datetime(run.ended_at), usd(report.cost_nanodollars)
         return cls(run.task_id, title, run.outcome, report.error_code, ended_at, run.attempt, cost_usd)
 

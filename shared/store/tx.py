@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 import msgspec
@@ -61,13 +60,22 @@ R = TypeVar("R", bound=Record)
 
 
 class Table(Generic[R]):
-    """Moves records of one type in and out of one table."""
+    """Moves records of one type in and out of one table.
 
-    def __init__(self, name: str, record: type[R], key: tuple[str, ...] = ("id",)) -> None:
+    A row that does not fit the record raises, unless there is a `salvage` to make a record of it.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        record: type[R],
+        key: tuple[str, ...] = ("id",),
+        salvage: Callable[[tuple[Any, ...]], R] | None = None,
+    ) -> None:
         columns = ", ".join(record.__struct_fields__)
         self._name = name
-        # Lax, because SQLite gives a boolean back as a number.
-        self._convert: Callable[[tuple[Any, ...]], R] = partial(msgspec.convert, type=record, strict=False)
+        self._record = record
+        self._salvage = salvage
         self._key = key
         self._select = f"SELECT {columns} FROM {name} "
         self._insert = f"INSERT INTO {name} ({columns}) VALUES ({', '.join('?' * len(record.__struct_fields__))})"
@@ -94,6 +102,15 @@ class Table(Generic[R]):
         if tx.execute(f"UPDATE {self._name} SET {assignments} WHERE {match}", *changes.values(), *key) != 1:
             raise LookupError(f"a rule tried to update a stale row of {self._name}")
         return msgspec.structs.replace(record, **changes)
+
+    def _convert(self, row: tuple[Any, ...]) -> R:
+        try:
+            # Lax, because SQLite gives a boolean back as a number.
+            return msgspec.convert(row, self._record, strict=False)
+        except msgspec.ValidationError:
+            if self._salvage is None:
+                raise
+            return self._salvage(row)
 
 
 class Filter:

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 from functools import cached_property
-from typing import Literal, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 from msgspec import Struct
 
@@ -10,6 +10,7 @@ from shared import ids
 from shared.clock import Instant
 from shared.errors import Code, Refusal
 from shared.store import Record
+from shared.store.salvage import salvage
 from shared.tasks import stored_spec
 from shared.tasks.spec import READER_PROFILES, Profile, Spec
 from shared.tasks.states import Event, Status
@@ -145,6 +146,31 @@ class Task(Record, frozen=True, kw_only=True, dict=True):
     @property
     def content(self) -> Content:
         return Content(self.title, self.instructions, self.spec)
+
+
+# What a column is taken to hold when it cannot be read.
+_STAND_INS = {
+    "status": Status.ERROR,
+    "last_event": Event.CREATED,
+    "profile": "unrestricted",
+    "risk": "high",
+    "parked_for": Parking.NEWER_WORKER,
+}
+
+
+class SalvagedTask(Task, frozen=True, kw_only=True):
+    """A task with columns that cannot be read. They count as unknown settings, so it is shown but never started."""
+
+    unreadable_columns: tuple[str, ...]
+
+    @classmethod
+    def from_row(cls, row: tuple[Any, ...]) -> Self:
+        values, unreadable = salvage(Task, row, _STAND_INS)
+        return cls(**values, unreadable_columns=unreadable)
+
+    @property
+    def unknown_settings(self) -> tuple[str, ...]:
+        return self.unreadable_columns + self._stored_spec.unknown
 
 
 class TaskEvent(Record, frozen=True):

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from shared.clock import Instant
-from shared.config import ProviderName
+from shared.errors import Code, Refusal
 from shared.store import Tx
 from shared.values import as_json
 
@@ -21,15 +21,23 @@ class Policy(Struct, frozen=True, forbid_unknown_fields=True):
     schema_version: Literal[1] = 1
     revision: Annotated[int, Meta(ge=0, le=1_000_000)] = 0
     global_capacity: Capacity = 3
-    provider_capacity: dict[ProviderName, Capacity] = {}
+    # Providers and profiles are plain names here, because a newer version may have applied some that this one lacks.
+    provider_capacity: dict[str, Capacity] = {}
     exclusive_wait_seconds: ExclusiveWait = 60
     # A reader whose profile is not here runs alone.
-    enabled_reader_profiles: tuple[ReaderProfile, ...] = get_args(ReaderProfile)
+    enabled_reader_profiles: tuple[str, ...] = get_args(ReaderProfile)
 
 
 def applied(tx: Tx) -> Policy:
     stored = tx.value("SELECT policy_json FROM pool_policies ORDER BY revision DESC LIMIT 1")
-    return Policy() if stored is None else msgspec.json.decode(stored, type=Policy)
+    if stored is None:
+        return Policy()
+    try:
+        return msgspec.json.decode(stored, type=Policy)
+    except msgspec.ValidationError as error:
+        # An unknown field may be a limit, so no task starts without it.
+        hint = f"The applied policy needs a newer version of Solar. {error}."
+        raise Refusal(Code.POLICY_INVALID, hint) from error
 
 
 def apply(tx: Tx, policy: Policy, now: Instant) -> None:

@@ -56,7 +56,9 @@ def blocker(tx: Tx, task: Task, now: Instant) -> Blocker | None:
         return Blocker("paused", f"Solar was restored from a backup, and waits for `{solar()} resume`.")
     if task.unknown_settings:
         names = ", ".join(task.unknown_settings)
-        return Blocker(Parking.NEWER_WORKER, f"It needs a newer version of Solar, which knows its settings: {names}.")
+        return Blocker(
+            Parking.NEWER_WORKER, f"It needs a newer version of Solar, or a repair. This one cannot read: {names}."
+        )
     other = dependencies.unmet(tx, task)
     if task.waiting_since is not None and not (other and other.status in states.FINISHED):
         return Blocker("awaiting_approval", f"It needs a person's consent. {task.risk_reason}")

@@ -1,34 +1,15 @@
 """Reading tasks, and the only two ways to write one: `add` and `move`."""
 
-from typing import Any
-
-import msgspec
-
 from shared.act import Act
 from shared.clock import Instant
 from shared.errors import Code, Refusal
 from shared.store import Filter, Table, Tx
-from shared.tasks import faults, notices, states
-from shared.tasks.model import Parking, Task, TaskEvent
+from shared.tasks import notices, states
+from shared.tasks.model import Parking, SalvagedTask, Task, TaskEvent
 from shared.tasks.states import Event, Status
 from shared.workspaces import Visibility, Workspaces
 
-
-class _Tasks(Table[Task]):
-    def __init__(self) -> None:
-        super().__init__("tasks", Task, key=("id", "row_version"))
-        self._convert = _convert
-
-
-def _convert(row: tuple[Any, ...]) -> Task:
-    try:
-        return msgspec.convert(row, Task, strict=False)
-    except msgspec.ValidationError:
-        with faults.Blame(task_id=row[0]):
-            raise
-
-
-TASKS = _Tasks()
+TASKS = Table("tasks", Task, key=("id", "row_version"), salvage=SalvagedTask.from_row)
 EVENTS = Table("task_events", TaskEvent, key=("task_id", "row_version"))
 
 # Rung when a claim might now succeed. A task's id is the topic for changes to that task.
@@ -89,6 +70,8 @@ def add(tx: Tx, task: Task, act: Act) -> Task:
 
 def move(tx: Tx, task: Task, event: Event, act: Act, *, note: str | None = None, **changes: object) -> Task:
     """Take a task through one row of the transition table, to its next version."""
+    if isinstance(task, SalvagedTask) and "status" in task.unreadable_columns:
+        raise Refusal(Code.TASK_TOO_NEW, "Its status cannot be read, so this version can only show it.")
     status = states.after(event, task.status)
     if status is not Status.QUEUED:
         changes |= _OUT_OF_LINE

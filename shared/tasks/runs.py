@@ -1,6 +1,7 @@
 """Runs: each attempt at a task is its own row, so its bookkeeping never changes the task's version."""
 
 from enum import StrEnum
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -10,6 +11,7 @@ from shared.act import Act
 from shared.clock import Instant
 from shared.errors import Code, Refusal
 from shared.store import Filter, Record, Table, Tx
+from shared.store.salvage import salvage
 from shared.tasks import aftermath, dependencies, funding, metering, result_upload, rows, usage_limits
 from shared.tasks.endings import Checkpoint, Ending, Outcome, Report
 from shared.tasks.model import Task
@@ -59,8 +61,22 @@ class Run(Record, frozen=True):
     def report(self) -> Report:
         return msgspec.json.decode(self.report_json or "{}", type=Report)
 
+    @property
+    def known_report(self) -> Report:
+        """The report, or a note that it cannot be read. It serves to show a run, never to build on its work."""
+        try:
+            return self.report
+        except msgspec.DecodeError:
+            error = "The report of this run is damaged, or only a newer version of Solar can read it."
+            return Report(error_code="report_unreadable", error=error)
 
-RUNS = Table("runs", Run)
+
+def _salvage_run(row: tuple[Any, ...]) -> Run:
+    values, _ = salvage(Run, row, {"lane": Lane.POOL, "outcome": Outcome.UNKNOWN, "report_json": "unreadable"})
+    return Run(**values)
+
+
+RUNS = Table("runs", Run, salvage=_salvage_run)
 
 
 def begin(tx: Tx, task: Task, lane: Lane, owner: str, grant: funding.Grant | None, act: Act) -> tuple[Task, Claim]:
@@ -99,7 +115,7 @@ def finish(tx: Tx, claim: Claim, ending: Ending, now: Instant) -> None:
     result_upload.store_rest(tx, run.id, ending.result)
     if run.ended_at is not None:
         if ending.outcome is not Outcome.UNKNOWN or (run.left_behind and ending.calls is not None):
-            verdict = {"error_code": run.report.error_code, "error": run.report.error}
+            verdict = {"error_code": run.known_report.error_code, "error": run.known_report.error}
             report = msgspec.structs.replace(ending.report, **verdict)
             report = metering.settle(tx, run.id, ending.calls, report, now)
             RUNS.update(tx, run, report_json=as_json(report), **facts)

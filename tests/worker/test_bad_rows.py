@@ -1,10 +1,17 @@
 """One task or charge that makes a duty raise costs only itself."""
 
+import json
+
+import httpx
 import pytest
 
 from shared.clock import DAY, HOUR
+from shared.errors import Refusal
 from shared.remote import Ledger, ledger_outbox
 from shared.tasks import admission, lifecycle, timers
+from tests.support.console import start_console
+from tests.support.in_process import say_yes
+from tests.support.raw_client import ref
 from worker.duties.charges import Charges
 from worker.duties.isolation import write_around_faults
 from worker.duties.lapses import Lapses
@@ -28,18 +35,87 @@ async def queue_health(gateway):
     return next(part for part in health["contents"]["components"] if part["component"] == "queue")
 
 
-async def test_a_row_that_cannot_be_read_is_set_aside_and_tried_again_later(gateway, clock):
+@pytest.mark.parametrize("column", ["risk", "profile", "last_event"])
+async def test_a_row_that_cannot_be_read_is_shown_and_waits_until_it_can(gateway, operator, column):
     bad, good = await gateway.authorized(), await gateway.authorized()
-    await change(gateway, bad, "risk = 'unheard of'")
+    ((sound,),) = await gateway.sql(f"SELECT {column} FROM tasks WHERE id = ?", bad["task_id"])
+    await change(gateway, bad, f"{column} = 'unheard of'")
     assert await claim(gateway) == [good["task_id"]]
     queue = await queue_health(gateway)
     assert (queue["state"], bad["task_id"][:8] in queue["detail"]) == ("problem", True)
+    assert len((await gateway.ok("task.list"))["tasks"]) == 2
+    await operator.ok("status")
+    assert column in (await gateway.view(bad, "status"))["blocked_detail"]
 
-    await change(gateway, bad, "risk = 'high'")
-    assert (await gateway.view(bad, "status"))["blocked_by"] == "worker_fault"
-    clock.ahead = HOUR
+    await change(gateway, bad, f"{column} = '{sound}'")
     await gateway.tick()
     assert (await queue_health(gateway))["state"] == "ok"
+
+
+async def test_a_row_that_cannot_be_read_gets_no_consent_but_can_be_cancelled(gateway):
+    bad = await gateway.create(queue=True)
+    await change(gateway, bad, "risk = 'unheard of'")
+    assert await gateway.refusal("task.authorize_run", ref(bad), show_form=say_yes) == "task_too_new"
+    assert (await gateway.ok("task.cancel", ref(bad)))["status"] == "cancelled"
+
+
+async def test_a_task_whose_status_cannot_be_read_is_listed_and_never_moved(gateway):
+    bad = await gateway.create()
+    await change(gateway, bad, "status = 'unheard of'")
+    assert len((await gateway.ok("task.list"))["tasks"]) == 1
+    assert await gateway.refusal("task.archive", ref(bad) | {"reason": "r"}) == "task_too_new"
+
+
+@pytest.mark.parametrize("damage", ["UPDATE tasks SET risk = 'unheard of'", "UPDATE runs SET lane = 'unheard of'"])
+async def test_an_active_task_that_cannot_be_read_holds_up_no_claim_and_keeps_its_result(gateway, stranger, damage):
+    bad, running = await gateway.active()
+    await gateway.store.write(lambda tx, now: tx.execute(damage))
+    good = await stranger.authorized()
+    assert await claim(gateway) == [good["task_id"]]
+    await gateway.finish(running, result="kept")
+    assert (await gateway.view(bad, "result"))["result"]["text"] == "kept"
+
+
+def test_the_commands_and_the_console_show_damaged_tasks_and_runs(solar):
+    task_ids = [solar.data("run", f"echo answer-{n}", "--provider=shell")["task_id"] for n in range(3)]
+    solar.sql("UPDATE tasks SET risk = 'unheard of', created_at = 'never' WHERE id = ?", task_ids[0])
+    solar.sql("UPDATE runs SET report_json = '{' WHERE task_id = ?", task_ids[1])
+    solar.sql("UPDATE runs SET outcome = 'unheard of' WHERE task_id = ?", task_ids[2])
+    assert len(solar.data("task", "list")["tasks"]) == 3
+    assert "report_unreadable" in solar.cli("--json", "status").stdout
+    assert "answer-1" in solar.cli("task", "show", task_ids[1], "--view=result").stdout
+
+    _, url = start_console(solar)
+    with httpx.Client(follow_redirects=True, trust_env=False) as browser:
+        home = browser.get(url)
+        pages = ["tasks", *(f"tasks/{task_id}" for task_id in task_ids)]
+        assert [browser.get(home.url.join(page)).status_code for page in pages] == [200] * 4
+        assert all(task_id in home.text for task_id in task_ids)
+
+
+async def store_policy(gateway, **fields):
+    insert = "INSERT INTO pool_policies (revision, applied_at, policy_json) VALUES (1, 0, ?)"
+    await gateway.store.write(lambda tx, now: tx.execute(insert, json.dumps({"revision": 1} | fields)))
+
+
+async def test_a_policy_with_names_of_a_newer_version_still_holds_and_keeps_them(gateway, stranger, home):
+    newer = {"provider_capacity": {"oracle": 2, "shell": 1}, "enabled_reader_profiles": ["oracle_v1"]}
+    await store_policy(gateway, **newer)
+    first, _ = await gateway.authorized(), await stranger.authorized()
+    assert await claim(gateway) == [first["task_id"]]
+
+    proposed = await gateway.ok("async_execution.propose", {"global_capacity": 2}, show_form=say_yes)
+    proposal = {name: proposed[name] for name in ("revision", "proposal_digest")}
+    applied = await gateway.ok("async_execution.apply", proposal, show_form=say_yes)
+    assert {name: applied[name] for name in newer} == newer
+
+
+async def test_no_task_starts_without_a_field_of_the_policy_and_the_refusal_names_it(gateway):
+    await gateway.authorized()
+    await store_policy(gateway, quiet_hours=[1, 2])
+    with pytest.raises(Refusal) as refused:
+        await claim(gateway)
+    assert "quiet_hours" in refused.value.hint
 
 
 async def test_a_schedule_whose_zone_is_gone_holds_up_no_other_task(gateway, clock):
@@ -91,7 +167,7 @@ async def test_one_runs_charges_hold_up_no_others(store, home, clock, monkeypatc
 async def test_one_lapsed_run_that_cannot_be_closed_holds_up_no_other(gateway, stranger, store):
     (bad, _), (good, _) = await gateway.active(), await stranger.active()
     await store.write(lambda tx, now: tx.execute("UPDATE runs SET machine = 'another', pid = 1"))
-    await change(gateway, bad, "risk = 'unheard of'")
+    await change(gateway, bad, "status = 'unheard of'")
     duty = Lapses(store, lease_seconds=60)
     await duty.run_once()
     with pytest.raises(ExceptionGroup):

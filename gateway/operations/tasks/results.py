@@ -45,7 +45,7 @@ def result_of(tx: Tx, task: Task, attempt: int | None = None, cursor: str | None
     if run is None or run.outcome is None or run.ended_at is None:
         return None
     page, next_cursor = paging.text_page(runs.result_chunks(tx, run, start, paging.CHUNKS_PER_PAGE + 1), run.attempt)
-    report = run.report
+    report = run.known_report
     return Result(
         text=page,
         next_cursor=next_cursor,

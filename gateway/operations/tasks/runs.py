@@ -51,7 +51,7 @@ class RunSummary(Struct):
 
     @classmethod
     def of(cls, tx: Tx, run: runs.Run) -> Self:
-        report = run.report
+        report = run.known_report
         terms = None if run.ended_at else metering.terms(tx, run.id)
         cost_usd = usd(terms.spent if terms else report.cost_nanodollars)
         said = report.error or "".join(chunk for _, chunk in runs.result_chunks(tx, run, 0, 1))
@@ -129,7 +129,7 @@ class Diff(Struct):
 async def diff(store: Store, args: OfRun, call: Call) -> Diff:
     """Read what a run left on its worktree's branch, as a patch."""
     task, run = await store.glance(_find, args, call)
-    if changes := run.report.worktree:
+    if changes := run.known_report.worktree:
         with suppress(GitError):
             git = await Git.around(task.known_spec.checkout)
             if await git.commit_of(changes.base) and await git.commit_of(changes.commit):

@@ -282,7 +282,7 @@ def _error(tx: Tx, task: Task, args: Get, call: Call) -> ErrorView:
     is_to_be_tried_again = task.status is Status.QUEUED and (task.retries_used or task.deferrals)
     run = runs.of_task(tx, task, args.attempt) if args.attempt or is_to_be_tried_again else runs.current(tx, task)
     errors = []
-    if run and (report := run.report).error_code:
+    if run and (report := run.known_report).error_code:
         at = to_datetime(run.ended_at)
         errors.append(ErrorItem(run.attempt, at, run.outcome, report.error_code, report.error, report.exit_code))
     return ErrorView.of(task, call, errors=errors)
