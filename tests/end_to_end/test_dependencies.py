@@ -213,6 +213,7 @@ def test_tools_in_the_home_folder_run_and_no_credentials_come_with_them(solar, a
             ".local/share/uv/credentials/a",
         ),
         *(".cache/huggingface/token", ".local/bin/.env", "work/other/notes", ".local/state/history"),
+        *(".pyenv/versions/3.12/pip.conf", ".pyenv/versions/conda/.condarc", ".asdf/installs/nodejs/22/etc/npmrc"),
     )
     write(home, tools | dict.fromkeys(credentials, "zzsecret"))
     (home / ".local/bin/linked").symlink_to("../share/apps/linked/bin/linked")

@@ -38,10 +38,11 @@ def add(plan: Plan) -> None:
     # Nothing may bring the user's own sources, or what was built from them, back into a copy.
     readable = {*filter(is_outside, found.readable), *(path for path in chosen.readable if _copies_lack(plan, path))}
     hidden = [Mount(path, Access.HIDDEN) for path in (plan.host.solar_home, *checkouts)]
-    plan.mounts = [*map(Mount, sorted(readable)), *hidden, *plan.mounts]
+    prefixes = {prefix for prefix in tools.prefixes(found) if is_outside(str(prefix))}
+    plan.mounts = [*tools.hidden_settings(prefixes), *map(Mount, sorted(readable)), *hidden, *plan.mounts]
     plan.links |= {link: target for link, target in (found.links | chosen.links).items() if is_outside(link)}
     for copy in (copy for copy in stage.copies if copy.access is Access.WRITE):
-        for prefix in sorted(prefix for prefix in tools.prefixes(found) if is_outside(str(prefix))):
+        for prefix in (Path("/usr/local"), *sorted(prefixes)):
             _hide_installed_copy(plan, copy, prefix)
     if stage.spec.profile not in READER_PROFILES or stage.setup_command:
         plan.mounts += tools.caches(found.home, stage.scratch.layers if plan.host.has_overlays else None)

@@ -24,12 +24,14 @@ _MANAGED = (
     *(".tool-versions", ".python-version", ".node-version", ".nvmrc", ".ruby-version"),
     *(".cache/pypoetry/virtualenvs", ".local/share/virtualenvs", ".cache/ms-playwright", ".cache/node/corepack"),
 )
-# Where those managers keep a Python or a virtual environment.
-_PYTHONS = (
-    *(".local", ".local/share/uv/python/*", ".local/share/uv/tools/*", ".local/share/mise/installs/python/*"),
-    *(".asdf/installs/python/*", ".cache/pypoetry/virtualenvs/*", ".local/share/virtualenvs/*"),
-    ".pyenv/versions/*",
+# Where those managers keep an interpreter or a virtual environment.
+_PREFIXES = (
+    *(".local", ".local/share/uv/python/*", ".local/share/uv/tools/*", ".local/share/mise/installs/*/*"),
+    *(".asdf/installs/*/*", ".pyenv/versions/*", ".cache/pypoetry/virtualenvs/*", ".local/share/virtualenvs/*"),
+    *(".volta/tools/image/node/*", ".local/share/fnm/node-versions/*/installation"),
 )
+# In such a place, these can hold a registry's token.
+_PREFIX_SETTINGS = ("pip.conf", ".condarc", "etc/npmrc")
 # A file of settings, and the tables of it that a build needs. The others can hold tokens.
 _SETTINGS = {
     ".cargo/config.toml": ("source",),
@@ -58,9 +60,14 @@ def add_to(installs: Installs) -> None:
 
 
 def prefixes(installs: Installs) -> set[Path]:
-    """Every place in view into which a Python package may have been installed."""
-    managed = (prefix.resolve() for pattern in _PYTHONS for prefix in installs.home.glob(pattern))
-    return {Path("/usr/local"), *installs.prefixes, *managed}
+    """Every place in view into which packages may have been installed, other than the system's."""
+    return installs.prefixes | {prefix.resolve() for pattern in _PREFIXES for prefix in installs.home.glob(pattern)}
+
+
+def hidden_settings(prefixes: set[Path]) -> list[Mount]:
+    """A version manager's folder is shown whole, with the settings of each version in it."""
+    found = (prefix / name for prefix in sorted(prefixes) for name in _PREFIX_SETTINGS)
+    return [Mount(os.path.realpath(path), Access.HIDDEN) for path in found if os.path.isfile(path)]  # noqa: PTH113
 
 
 def _add_search_folder(installs: Installs, folder: Path) -> None:
