@@ -54,9 +54,10 @@ def _borrowed_path(given: str) -> str:
 
 async def _included(git: Git) -> tuple[str, ...]:
     """The untracked files that the patterns match, if they are ignored or have a secret's name."""
-    if not _text_of(git.root, INCLUDE_FILE).strip():
+    lines = (line.rstrip() for line in _text_of(git.root, INCLUDE_FILE).splitlines())
+    if not (patterns := [f"--exclude={line}" for line in lines if line and not line.startswith("#")]):
         return ()
-    options = ("-z", "--others", "--ignored", f"--exclude-from={INCLUDE_FILE}")
+    options = ("-z", "--others", "--ignored", *patterns)
     matches = [path for path in await git.names("ls-files", *options, "--", *_PACKAGES) if not path.endswith("/")]
     ignored = await git.ignored(matches)
     included = sorted(path for path in matches if path in ignored or paths.hidden_part(path))
@@ -80,6 +81,8 @@ def _text_of(root: Path, name: str) -> str:
         raise _invalid(name, "save it as UTF-8.") from None
     except OSError as error:
         raise _invalid(name, f"{error.strerror}.") from None
+    if "\0" in content:
+        raise _invalid(name, "save it as UTF-8.")
     return content
 
 

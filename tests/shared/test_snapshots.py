@@ -1,30 +1,13 @@
 import random
-import shutil
 import subprocess
 
 import pytest
 
 from shared import snapshots
 from shared.git import Git
-from tests.support.repositories import commit, git
+from tests.support.repositories import commit, git, rearrange
 
 pytestmark = pytest.mark.anyio
-
-
-def rearrange(folder, dice, depth=2):
-    """Each name is left as it is, removed, or made a file, a link or a folder."""
-    for path in (folder / name for name in "abc"):
-        kind = dice.choice(("same", "gone", "file", "link", *["folder"] * depth))
-        is_folder = path.is_dir() and not path.is_symlink()
-        if kind != "same" and not (is_folder and kind == "folder"):
-            shutil.rmtree(path) if is_folder else path.unlink(missing_ok=True)
-        if kind == "file":
-            path.write_text(str(dice.random()))
-        elif kind == "link":
-            path.symlink_to(dice.choice("abc"))
-        elif kind == "folder":
-            path.mkdir(exist_ok=True)
-            rearrange(path, dice, depth - 1)
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 
 
@@ -23,3 +24,19 @@ def commit(folder, files=None):
     for arguments in (("init", "--initial-branch=main"), ("add", "."), ("commit", "--allow-empty", "-m", "A commit")):
         git(folder, *arguments)
     return git(folder, "rev-parse", "HEAD").strip()
+
+
+def rearrange(folder, dice, depth=2):
+    """Each name is left as it is, removed, or made a file, a link or a folder."""
+    for path in (folder / name for name in "abc"):
+        kind = dice.choice(("same", "gone", "file", "link", *["folder"] * depth))
+        is_folder = path.is_dir() and not path.is_symlink()
+        if kind != "same" and not (is_folder and kind == "folder"):
+            shutil.rmtree(path) if is_folder else path.unlink(missing_ok=True)
+        if kind == "file":
+            path.write_text(str(dice.random()))
+        elif kind == "link":
+            path.symlink_to(dice.choice("abc"))
+        elif kind == "folder":
+            path.mkdir(exist_ok=True)
+            rearrange(path, dice, depth - 1)
