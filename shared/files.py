@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-_REMOVAL_SECONDS = 900
+from shared.limits import HELPER_SECONDS
 
 
 def replace(path: Path, content: bytes, *, like: os.stat_result | None = None) -> None:
@@ -57,7 +57,7 @@ def remove_tree(root: Path) -> None:
                 stdin=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 env={"PATH": f"{os.defpath}:{os.environ.get('PATH', '')}"},
-                timeout=_REMOVAL_SECONDS,
+                timeout=HELPER_SECONDS,
                 check=False,
             )
 

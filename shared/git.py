@@ -15,8 +15,7 @@ import anyio
 from msgspec import Struct
 from msgspec.structs import replace
 
-# Enough to check out a million files on a slow disk. No caller waits longer than its own deadline.
-_DEADLINE_SECONDS = 900
+from shared.limits import HELPER_SECONDS
 
 _SETTINGS = {
     "core.hooksPath": os.devnull,
@@ -122,7 +121,7 @@ class Git(Struct, frozen=True):
     async def run(self, *arguments: str, stdin: bytes | BinaryIO = b"", stdout: BinaryIO | None = None) -> bytes:
         given = stdin if isinstance(stdin, bytes) else None
         try:
-            with anyio.fail_after(_DEADLINE_SECONDS):
+            with anyio.fail_after(HELPER_SECONDS):
                 done = await anyio.run_process(
                     [*self.program, *arguments],
                     input=given or None,
@@ -133,7 +132,7 @@ class Git(Struct, frozen=True):
                     check=False,
                 )
         except TimeoutError:
-            raise GitError(f"git did not end within {_DEADLINE_SECONDS} seconds.") from None
+            raise GitError(f"git did not end within {HELPER_SECONDS} seconds.") from None
         except (OSError, anyio.BrokenResourceError) as error:
             raise GitError(f"git could not be run in {self.root}: {error}") from error
         if done.returncode == 0:

@@ -8,6 +8,8 @@ MIB = 1024 * KIB
 CALL_SECONDS = 30
 WAIT_SECONDS = 90
 FORM_SECONDS = 120
+# For a program that Solar starts for its own work. It is enough to check out a million files on a slow disk.
+HELPER_SECONDS = 900
 
 CALLS_AT_ONCE = 64
 # Each wait holds a socket, and macOS starts a process with 256 descriptors.

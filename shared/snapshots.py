@@ -35,7 +35,13 @@ async def take(git: Git, wanted: Wanted = lambda path: True) -> Snapshot:
 async def stage(git: Git, wanted: Wanted) -> Snapshot:
     """Bring the repository's own index up to date with its files."""
     await _forget_displaced(git, wanted)
-    listed = await git.names("ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    return await stage_only(
+        git, await git.names("ls-files", "-z", "--cached", "--others", "--exclude-standard"), wanted
+    )
+
+
+async def stage_only(git: Git, listed: list[str], wanted: Wanted) -> Snapshot:
+    """`stage`, for when these are all the paths that have changed, and none of the index's is gone."""
     filtered = await in_need_of_a_filter(git, listed)
     passed_over = {path for path in listed if path in filtered or path.endswith("/") or not wanted(path)}
     options = ("--add", "--remove", "--replace", "--ignore-skip-worktree-entries", "-z", "--stdin")

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -18,7 +19,7 @@ from gateway.upkeep import migrate as migrating
 from gateway.upkeep import restore as restoring
 from gateway.upkeep.move import Moved, move
 from gateway.upkeep.restore import Restored
-from shared import backups, clock, locks
+from shared import backups, clock, limits, locks
 from shared.errors import Code, Refusal
 from shared.home import Home
 from shared.invocation import solar
@@ -82,7 +83,10 @@ def restore(path: Path | None, loaded: bool) -> None:
             raise Refusal(Code.BACKUP_INVALID, f"There is no such file. The worker's backups are in {home.backups}.")
         # What a dead worker left running is known only to the store that is about to be replaced.
         if home.database.exists() and not locks.is_held(home.worker_lock):
-            subprocess.run(worker_command("recover"), capture_output=True, check=False)
+            with suppress(subprocess.TimeoutExpired):
+                subprocess.run(
+                    worker_command("recover"), capture_output=True, timeout=limits.HELPER_SECONDS, check=False
+                )
         return restoring.restore(home, path)
 
     session.answer(act, _show_restored)

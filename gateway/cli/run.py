@@ -5,12 +5,13 @@ import os
 import signal
 import sys
 from collections.abc import AsyncIterator
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import anyio
 import click
 import msgspec
+from anyio.abc import Process
 
 from gateway.cli import consent, fields, render, task_display
 from gateway.cli.options import Command
@@ -19,7 +20,7 @@ from gateway.operations.tasks.changes import Claimed
 from gateway.operations.tasks.content import NewTask
 from gateway.operations.tasks.reads import Waited
 from gateway.service.start_worker import worker_command
-from shared import locks, run_control
+from shared import limits, locks, run_control
 from shared.concurrency import background
 from shared.errors import Code, Exit
 from shared.signals import receiving, stop_signals, suspend_signals, suspend_this_process
@@ -60,32 +61,34 @@ async def _run(session: Session, given: dict[str, Any]) -> None:
     # The first signal cancels the run. Later ones change nothing, so that its ending is still stored and shown.
     with receiving(*stop_signals(), *suspend_signals()) as signals:
         with locks.ownership(session.home) as owner:
-            claimed = await session.call("task.run", Claimed, owner=owner, **given)
-            for note in () if session.json else claimed.notes:
-                render.line(note, to_stderr=True)
-            exit_status = await _follow(command, claimed.claim, signals)
+            # The runner loads its modules while the task is being stored.
+            async with _started(command) as (runner, control), background() as tasks:
+                claimed = await session.call("task.run", Claimed, owner=owner, **given)
+                for note in () if session.json else claimed.notes:
+                    render.line(note, to_stderr=True)
+                tasks.start_soon(_hand_over, claimed.claim, control, signals)
+                exit_status = await runner.wait()
         if exit_status != 0:
             recover = worker_command("recover")
-            await anyio.run_process(recover, stdout=None, stderr=None, check=False, start_new_session=True)
+            with anyio.move_on_after(limits.HELPER_SECONDS):
+                await anyio.run_process(recover, stdout=None, stderr=None, check=False, start_new_session=True)
         waited = await session.call("task.wait", Waited, task_id=claimed.task_id, timeout_seconds=1)
         session.show(_show_ending, waited)
     if waited.status is not Status.COMPLETED:
         session.exit_status = Exit.FAILED
 
 
-async def _follow(command: list[str], claim: Claim, signals: AsyncIterator[int]) -> int:
-    """Start the runner, and return its exit status."""
+@asynccontextmanager
+async def _started(command: list[str]) -> AsyncIterator[tuple[Process, io.FileIO]]:
+    """The runner, and its input. It ends by itself if that closes before it has been given a claim."""
     # The event loop's own pipes write later, and what is said at Ctrl-Z must be out before this process stops.
     theirs, ours = os.pipe()
-    with io.FileIO(ours, "w") as control:
-        with io.FileIO(theirs) as runner_input:
-            # In a session of its own, so that Ctrl-C comes to us alone.
-            runner = await anyio.open_process(
-                command, stdin=runner_input, stdout=None, stderr=None, start_new_session=True
-            )
-        async with runner, background() as tasks:
-            tasks.start_soon(_hand_over, claim, control, signals)
-            return await runner.wait()
+    with io.FileIO(theirs) as runner_input:
+        # In a session of its own, so that Ctrl-C comes to us alone.
+        runner = await anyio.open_process(command, stdin=runner_input, stdout=None, stderr=None, start_new_session=True)
+    async with runner:
+        with io.FileIO(ours, "w") as control:
+            yield runner, control
 
 
 async def _hand_over(claim: Claim, control: io.FileIO, signals: AsyncIterator[int]) -> None:

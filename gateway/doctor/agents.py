@@ -11,7 +11,7 @@ import psutil
 from gateway.doctor.findings import Finding, Subject, ok, problem, warning
 from gateway.service import control, private
 from gateway.service.start_worker import worker_command
-from shared import paths, repositories, workers
+from shared import limits, paths, repositories, workers
 from shared.config import AGENTS, DEFAULT_AGENTS
 from shared.errors import Refusal
 from shared.invocation import solar
@@ -24,7 +24,10 @@ async def providers(subject: Subject) -> list[Finding]:
     whose, environment = await _workers_environment(subject)
     root = repositories.root_around(subject.caller.workspace, paths.user_home())
     command = worker_command("try", *([f"--repository={root}"] if root else []))
-    done = await anyio.run_process(command, stdin=subprocess.DEVNULL, env=environment, cwd="/", check=False)
+    with anyio.move_on_after(limits.HELPER_SECONDS) as deadline:
+        done = await anyio.run_process(command, stdin=subprocess.DEVNULL, env=environment, cwd="/", check=False)
+    if deadline.cancelled_caught:
+        return [problem("providers", "Trying them did not end.", "Check for a disk or a mount that does not answer.")]
     if done.returncode:
         complaint = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         return [problem("providers", f"The worker did not start: {complaint}", "Correct that, then check again.")]

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import anyio
 
-from shared import files, paths
+from shared import files, limits, paths
 from shared.git import Git
 from worker.copies import stale
 from worker.copies.copy import Copy
@@ -34,7 +34,6 @@ _CACHE_NAMES = _BUILD_CACHES | {"__pycache__", ".pytest_cache", ".mypy_cache", "
 # Pnpm rewrites this before it runs a script in a new checkout.
 _PNPM_STATE = re.compile(r"\.pnpm-workspace-state")
 UV_ADVICE = "UV_NO_SYNC is set, so `uv run` and `uv add` install nothing. Run `uv sync` after changing dependencies."
-_COPY_SECONDS = 900
 
 
 def is_environment(folder: Path) -> bool:
@@ -113,7 +112,7 @@ async def _borrow_folder(copy: Copy, path: str) -> None:
     else:
         # Where the file system can, this shares the data and copies nothing.
         options = ("-Rpc",) if sys.platform == "darwin" else ("-a", "--reflink=auto")
-        with anyio.fail_after(_COPY_SECONDS):
+        with anyio.fail_after(limits.HELPER_SECONDS):
             done = await anyio.run_process(["cp", *options, source, target], stdin=subprocess.DEVNULL, check=False)
         if done.returncode != 0:
             copy.notes.append(f"Some of {path} could not be copied.")

@@ -124,15 +124,16 @@ class Extraction:
     async def _commit_files(self, found: Commits, submodule_tips: dict[str, str], message: str) -> str:
         """Commit the files as they are on top of HEAD. With no change, return HEAD."""
         git = self._git
-        options = ("--porcelain", "-z", "--no-renames", "--ignored=matching", "--ignore-submodules=all")
+        options = ("--porcelain", "-z", "--no-renames", "--ignored=matching", "-uall", "--ignore-submodules=all")
         status = await git.names("status", *options)
         for path in (entry[3:] for entry in status if entry.startswith("!!")):
             if not (dependencies.is_cache(path) or paths.is_under(path.rstrip("/"), self._excluded)):
                 self._result.ignored.append(self._in_copy(path))
         given = [paths.relative(submodule.path, self._checkout.path) for submodule in self._checkout.submodules]
         submodules = {path for path in (*given, *self._checkout.empty) if (self._tree / path).is_dir()}
-        is_clean = all(entry.startswith("!!") for entry in status) and submodules.issuperset(given)
-        if is_clean and not (found.merging or submodule_tips):
+        changed = {entry[3:]: entry[:2] for entry in status if not entry.startswith("!!")}
+        has_lost_a_submodule = not submodules.issuperset(given)
+        if not (changed or has_lost_a_submodule or found.merging or submodule_tips):
             return found.head
 
         for path, commit in submodule_tips.items():
@@ -141,7 +142,13 @@ class Extraction:
         def is_the_agents(path: str) -> bool:
             return path not in submodules and not self._is_setups(path)
 
-        tree, left_out = await snapshots.stage(git, lambda path: is_the_agents(path) and not self._is_excluded(path))
+        def is_wanted(path: str) -> bool:
+            return is_the_agents(path) and not self._is_excluded(path)
+
+        if set(changed.values()) <= {" M", "??"} and not (given or self._checkout.empty):
+            tree, left_out = await snapshots.stage_only(git, list(changed), is_wanted)
+        else:
+            tree, left_out = await snapshots.stage(git, is_wanted)
         for path in filter(is_the_agents, left_out):
             if exclusion := self._record.exclusion(self._in_copy(path)):
                 self._result.refused.append(f"{self._in_copy(path)} ({exclusion})")

@@ -62,7 +62,10 @@ class Sandbox(Protocol):
     def tmp(self, scratch: Scratch) -> str: ...
 
     def wrap(self, view: View, argv: list[str]) -> list[str]:
-        """The command that runs `argv` confined to `view`. Raises FileNotFoundError if the sandbox is not installed."""
+        """The command that runs `argv` confined to `view`. Raises FileNotFoundError if the sandbox is not installed.
+
+        It also makes whatever mount points and links the view needs in the run's own folders.
+        """
 
 
 class Rules:

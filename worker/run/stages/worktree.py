@@ -53,6 +53,9 @@ class WorktreeStage(Stage):
         for submodule in record.checkout.with_submodules()[1:]:
             if inner := await repository.lender_at(git.root / submodule.path):
                 borrowed += [f"{submodule.path}/{path}" for path in await dependencies.find(inner.git)]
+        if self.spec.repository is None:
+            # Its folder is the top, or version 0.1.0 stored it, whose consent covers no untracked file outside that.
+            borrowed = [path for path in borrowed if paths.is_under(path, [copy.relative(self.spec.folder)])]
         await self._add_untracked(copy, borrowed)
         folder = copy.tree / copy.relative(self.spec.folder)
         if not all(files.has_no_link(path) for path in (folder, *(copy.tree / scope for scope in record.scopes))):
