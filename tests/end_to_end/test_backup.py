@@ -8,6 +8,8 @@ from shared import ids
 from tests.support.installation import eventually, is_alive
 from tests.support.raw_client import ref
 
+pytestmark = pytest.mark.full
+
 
 def stop(worker):
     worker.terminate()

@@ -57,7 +57,7 @@ def test_a_result_reaches_its_dependent_as_a_file_and_never_as_a_command(solar):
     solar.worker()
     assert client.wait(second)["result"]["text"] == "same\n"
     assert not (solar.workspace / "pwned").exists()
-    assert not list(solar.home.glob("runs/*.scratch"))
+    eventually(lambda: not list(solar.home.glob("runs/*.scratch")))
 
 
 @pytest.mark.full

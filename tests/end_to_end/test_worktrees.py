@@ -136,6 +136,7 @@ def test_work_that_a_crash_cut_short_is_committed_and_reported(solar, client):
     assert git(solar.workspace, "show", f"solar/{task['task_id']}:done") == "half\n"
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("script", "path", "why"),
     [
@@ -305,6 +306,7 @@ def test_a_task_starts_from_the_merged_work_of_its_dependencies_and_is_given_the
 COMMITTED = "touch first; git add .; git commit -qm First"
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("script", "on_the_branch", "on_others"),
     [

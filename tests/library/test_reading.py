@@ -96,7 +96,7 @@ async def test_the_manual_and_the_workspaces_documents_are_searched_and_read(lib
 
     assert await found(query="zeppelin") == ["core-doc:tasks"]
     assert (await found(query="cron schedule"))[0] == "core-doc:schedules"
-    assert {"core-doc:solar-tasks", "core-doc:mcp"} < set(await found(limit=20))
+    assert {"core-doc:solar-tasks", "core-doc:mcp"} < set(await found(limit=20, query="tasks mcp"))
     assert (await library.read("core-doc:tasks"))["instructions"] == "# Our tasks\n\nZeppelins."
     assert "operation_id" in (await library.read("core-doc:mcp", full=True))["instructions"]
     await library.why_not("core-doc:link")

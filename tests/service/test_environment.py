@@ -9,6 +9,8 @@ import pytest
 from shared.errors import Code, Refusal
 from tests.support.repositories import write
 
+pytestmark = pytest.mark.full
+
 PROXY = "http://name:made-up-password@127.0.0.1:9"
 # This `node` answers as an agent would, so the answer proves which one the `env` line found.
 NODE = """#!/bin/sh\ncat >/dev/null\necho '{"type": "result", "is_error": false, "result": "from my node"}'\n"""

@@ -14,6 +14,8 @@ from shared.home import Home
 from shared.store.schema import VERSION
 from tests.support.installation import eventually, is_alive
 
+pytestmark = pytest.mark.full
+
 
 def refusal_of(call, *arguments):
     with pytest.raises(Refusal) as raised:
@@ -164,7 +166,6 @@ def test_lingering_is_named_until_it_is_on(service):
     assert (service.status().lingering, service.status().notes) == (True, [])
 
 
-@pytest.mark.full
 def test_a_service_of_the_released_version_is_out_of_date_and_install_restarts_it(service, solar, released):
     installed = service.install().status
     service.until_ready()

@@ -164,16 +164,15 @@ class Runner:
                 )
         if self._brake.reason is not None:
             return self._brake.reason
-        if self._task.has_private_home or self._task.spec.worktree:
-            self._scratch.make()
-            self._bounds = Bounds(self._stage, self._site.config, self._brake)
-            watchers.start_soon(self._bounds.watch)
         if self._task.cap_nanodollars:
             watchers.start_soon(list_prices.load)  # It is slow the first time, and so goes on while the copy is made.
+        if not (self._task.has_private_home or self._task.spec.worktree):
+            return await self._run_agent(host)
+        self._scratch.make()
+        self._bounds = Bounds(self._stage, self._site.config, self._brake)
+        watchers.start_soon(self._bounds.watch)
         failure = await caught(self._run_agent(host))
-        if self._bounds is not None:
-            failure = await caught(self._bounds.finish()) or failure
-        return await self._conclude(failure)
+        return await self._conclude(await caught(self._bounds.finish()) or failure)
 
     async def _run_agent(self, host: Host) -> Failure | None:
         async with AsyncExitStack() as stack:

@@ -13,7 +13,6 @@ from pathlib import Path, PurePath
 from typing import Any
 
 import msgspec
-from dotenv import dotenv_values
 from msgspec import Struct
 
 from shared import paths
@@ -155,6 +154,8 @@ def _security(users: _Settings, variables: dict[str, str], setting: Setting) -> 
 
 
 def _from_dotenv(content: str, kind: type[dict[str, str]]) -> dict[str, str]:
+    from dotenv import dotenv_values
+
     return {
         name: value for name, value in dotenv_values(stream=io.StringIO(content), interpolate=False).items() if value
     }
