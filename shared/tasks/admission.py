@@ -151,6 +151,8 @@ def _heads(tx: Tx, runs_on: str) -> Iterator[Task]:
     clauses = f"WHERE {rows.CLAIMABLE} AND runs_on = ? AND workspace > ? ORDER BY workspace, urgency, in_line_since"
     while task := rows.TASKS.first(tx, clauses, runs_on, workspace):
         yield task
+        if not task.workspace:
+            return  # It is not text, and so could not be read. Such values sort last.
         workspace = task.workspace
 
 

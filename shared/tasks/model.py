@@ -155,6 +155,10 @@ _STAND_INS = {
     "profile": "unrestricted",
     "risk": "high",
     "parked_for": Parking.NEWER_WORKER,
+    # A query takes a task with anything in these columns to be waiting, so they must not read as None.
+    "waiting_since": 1,
+    "waiting_expires_at": 1,
+    "parked_until": 1,
 }
 
 

@@ -34,9 +34,9 @@ def applied(tx: Tx) -> Policy:
         return Policy()
     try:
         return msgspec.json.decode(stored, type=Policy)
-    except msgspec.ValidationError as error:
+    except msgspec.DecodeError as error:
         # An unknown field may be a limit, so no task starts without it.
-        hint = f"The applied policy needs a newer version of Solar. {error}."
+        hint = f"The applied policy is damaged, or needs a newer version of Solar. {error}."
         raise Refusal(Code.POLICY_INVALID, hint) from error
 
 

@@ -1,6 +1,7 @@
 """One task or charge that makes a duty raise costs only itself."""
 
 import json
+import sqlite3
 
 import httpx
 import pytest
@@ -9,6 +10,7 @@ from shared.clock import DAY, HOUR
 from shared.errors import Refusal
 from shared.remote import Ledger, ledger_outbox
 from shared.tasks import admission, lifecycle, timers
+from shared.tasks.model import Task
 from tests.support.console import start_console
 from tests.support.in_process import say_yes
 from tests.support.raw_client import ref
@@ -24,9 +26,9 @@ async def claim(gateway):
     return [task.id for task, _ in await write_around_faults(gateway.store, admission.claim, "owner", gateway.site)]
 
 
-async def change(gateway, task, assignment):
+async def change(gateway, task, assignment, *values):
     await gateway.store.write(
-        lambda tx, now: tx.execute(f"UPDATE tasks SET {assignment} WHERE id = ?", task["task_id"])
+        lambda tx, now: tx.execute(f"UPDATE tasks SET {assignment} WHERE id = ?", *values, task["task_id"])
     )
 
 
@@ -74,6 +76,28 @@ async def test_an_active_task_that_cannot_be_read_holds_up_no_claim_and_keeps_it
     assert await claim(gateway) == [good["task_id"]]
     await gateway.finish(running, result="kept")
     assert (await gateway.view(bad, "result"))["result"]["text"] == "kept"
+
+
+@pytest.mark.only_on("sqlite")
+@pytest.mark.parametrize("made", ["authorized", "active"])
+async def test_junk_in_any_column_of_a_task_breaks_no_list_and_no_claim(gateway, stranger, operator, made):
+    await getattr(gateway, made)()
+    (bad,) = (await gateway.ok("task.list"))["tasks"]
+    for column in Task.__struct_fields__:
+        ((sound,),) = await gateway.sql(f"SELECT {column} FROM tasks WHERE id = ?", bad["task_id"])
+        try:
+            await change(gateway, bad, f"{column} = x'ff'")
+        except (Refusal, sqlite3.IntegrityError):
+            continue  # A constraint keeps this column sound.
+        good = await stranger.authorized()
+        ((task, running),) = await write_around_faults(gateway.store, admission.claim, "owner", gateway.site)
+        assert task.id == good["task_id"], column
+        await gateway.tick()
+        for operation in ("task.list", "status", "approval.list"):
+            assert (await operator.call(operation))["ok"], (column, operation)
+        await gateway.finish(running)
+        await change(gateway, bad, f"{column} = ?", sound)
+        await change(gateway, bad, "parked_for = NULL, parked_until = NULL")
 
 
 def test_the_commands_and_the_console_show_damaged_tasks_and_runs(solar):
