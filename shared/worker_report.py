@@ -64,7 +64,7 @@ def write(home: Home, report: WorkerReport) -> None:
 
 
 def read(home: Home) -> WorkerReport:
-    """The report of the last worker that started, which may have stopped since."""
+    """The report of the worker that runs, or of the last one if that was killed."""
     try:
         return msgspec.json.decode(home.worker_report.read_bytes(), type=WorkerReport)
     except (OSError, msgspec.DecodeError):

@@ -36,6 +36,11 @@ class Reporter:
         self._update(is_outdated=True)
         return not was_outdated
 
+    def withdraw(self) -> None:
+        """The next worker may be of 0.1.0, which writes no report and would be judged by this one."""
+        with suppress(OSError):
+            self._home.worker_report.unlink()
+
     def _update(self, **changes: object) -> None:
         """A write that fails, as on a full disk, is tried again after the next pass of any duty."""
         self._report = msgspec.structs.replace(self._report, **changes)

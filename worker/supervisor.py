@@ -87,6 +87,7 @@ async def serve(home: Home, drain_seconds: float, sources: Sources, now: Callabl
     async with AsyncExitStack() as stack:
         await _become_the_worker(home, stack)
         reporter = Reporter(home)
+        stack.callback(reporter.withdraw)
         owner = stack.enter_context(locks.ownership(home))
         # Signals are heard until the store is closed, so that none is lost to a restart.
         async with background() as tasks, open_store(home, now) as store:

@@ -128,5 +128,5 @@ def _see_it_start(manager: Manager) -> None:
 
 
 def _has_started(home: Home) -> bool:
-    """Until a new worker has written its report, the last one's is still there."""
+    """A worker that is behind may still hold the lock, and a new one writes its report only after taking it."""
     return locks.is_held(home.worker_lock) and not worker_report.read(home).is_behind

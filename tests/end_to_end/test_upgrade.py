@@ -288,6 +288,14 @@ def test_the_backup_that_an_upgrade_takes_is_the_way_back(old, new):
     assert old.cli("task", "wait", task["task_id"]).stdout == "kept\n"
 
 
+def test_after_going_back_the_released_worker_is_not_taken_for_this_version(old, new):
+    stop(new.worker())
+    for file in new.home.glob("state.sqlite*"):
+        file.unlink()
+    old.worker()
+    assert new.data("worker", "status")["worker_version"] == release.VERSION
+
+
 @on_postgresql
 def test_the_dump_that_a_migration_takes_restores(old, new, url):
     task = old.mcp().authorized()

@@ -172,7 +172,7 @@ def test_a_service_of_the_released_version_is_out_of_date_and_install_restarts_i
     os.kill(installed.pid, signal.SIGTERM)
     service.exit_code()
     # The same unit, with a worker that was started before the upgrade.
-    for leftover in (*solar.home.glob("state.sqlite*"), solar.home / "worker.json"):
+    for leftover in solar.home.glob("state.sqlite*"):
         leftover.unlink()
     old = released.at(solar).worker()
     (pid_file := service.manager / f"{installed.name}.pid").write_text(str(old.pid))
