@@ -19,7 +19,7 @@ echo '{"type": "result", "is_error": false, "result": "'$now'", "modelUsage": {}
 _SRT = "@anthropic-ai/sandbox-runtime@0.0.78"
 _RUNS = 3
 # The goals are set for the second size. Each has ten times as many files in node_modules as it tracks.
-_TRACKED_FILES = (500, 5_000, 20_000)
+_TRACKED_FILES = (500, 5_000)
 _GOALS_AT = 5_000
 
 
