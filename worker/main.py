@@ -1,6 +1,7 @@
 """The worker's modes, and its exit status."""
 
 import argparse
+import gc
 import logging
 import os
 import signal
@@ -41,9 +42,12 @@ def _run(options: argparse.Namespace, home: Home) -> None:
     if options.mode == "serve":
         _serve(options, home)
     elif options.mode == "foreground":
+        # Someone waits for this process. Its imports make many objects and free few, and at its exit none need be.
+        gc.set_threshold(200_000)
         from worker import foreground
 
         uvloop.run(foreground.run(home, options.echo))
+        gc.freeze()
     elif options.mode == "try":
         from worker import trials
 

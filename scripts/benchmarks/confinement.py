@@ -28,6 +28,7 @@ def measure(goals: Goals) -> None:
         with scratch() as environment:
             _furnish(environment, files)
             with worker(environment), connect([SOLAR, "mcp"], environment, ERAS[-1]) as (client, _):
+                _claim_to_start(client, ask={})  # A worker loads the prices at its first run.
                 for number in range(_RUNS):
                     _compare(goals, client, environment, files, number)
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import anyio
 
-from shared import files, paths, text
+from shared import concurrency, files, paths, text
 from shared.git import PLAIN_DIFF, Git
 from shared.home import Home
 from shared.tasks.endings import Changes
@@ -68,8 +68,7 @@ class Worktree:
 
     async def take_out(self, record: Record, message: str) -> Changes:
         """Put the run's work on its branch."""
-        scan = await anyio.to_thread.run_sync(self._scan, record)
-        git = await Git.around(record.root)
+        scan, git = await concurrency.both(anyio.to_thread.run_sync(self._scan, record), Git.around(record.root))
         taking_out = TakingOut(record, self.folders, self._scratch, message, scan.repositories)
         self._scratch.make()
         extracted, branch = await taking_out.run(await Lender.of(git))
