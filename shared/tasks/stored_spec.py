@@ -6,6 +6,7 @@ any depth, and an unknown value such as a provider, whichever types later versio
 
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -25,6 +26,8 @@ class StoredSpec(Struct, frozen=True):
     unknown: tuple[str, ...] = ()
 
 
+# Each change to a task makes a new record of it, which would read the same settings again.
+@lru_cache(maxsize=32)
 def read(spec_json: str) -> StoredSpec:
     with suppress(msgspec.DecodeError):
         spec = _decode(spec_json)

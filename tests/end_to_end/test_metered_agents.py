@@ -17,8 +17,8 @@ each_agent = pytest.mark.parametrize("provider", ["claude", "codex", "gemini"])
 
 
 def endless(provider):
-    """Gemini ends a run that repeats one step."""
-    return [agents.shell_step(provider, f"sleep 0.2; echo {number}") for number in range(200)]
+    """Gemini ends a run that repeats one step. Each leaves time to stop the agent, even on a busy machine."""
+    return [agents.shell_step(provider, f"sleep 0.6; echo {number}") for number in range(200)]
 
 
 def three_calls_then_a_long_command(provider):
