@@ -119,9 +119,8 @@ class LiveFiles:
                 continue
             anyio.from_thread.check_cancelled()
             try:
-                entry.stat(
-                    follow_symlinks=False
-                )  # The entry keeps this, and a later change of the user's is told by it.
+                # The entry keeps this, and a later change of the user's is told by it.
+                entry.stat(follow_symlinks=False)
                 if paths.is_under(path, large):
                     continue
                 if path in large_files:

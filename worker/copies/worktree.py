@@ -69,16 +69,13 @@ class Worktree:
     async def take_out(self, record: Record, message: str) -> Changes:
         """Put the run's work on its branch."""
         scan, git = await concurrency.both(anyio.to_thread.run_sync(self._scan, record), Git.around(record.root))
-        taking_out = TakingOut(record, self.folders, self._scratch, message, scan.repositories)
-        self._scratch.make()
-        extracted, branch = await taking_out.run(await Lender.of(git))
+        extracted, branch, side_branches = await self._put_on_branches(record, git, message, scan)
         for path in scan.written.intersection(record.excluded).difference(record.borrowed):
             if (self.tree / path).is_file():
                 extracted.refused.append(f"{path} ({record.exclusion(path) or 'only borrowed'})")
         changed = await anyio.to_thread.run_sync(self._drop_unchanged_dependencies, record)
-        summary = await self._summary(git, record.base, extracted, taking_out.side_branches, changed)
+        summary = await self._summary(git, record.base, extracted, side_branches, changed)
         record.changes = Changes(branch, str(self.tree), record.base, extracted.tip, summary, record.from_ref)
-        record.is_taken_out, record.has_stranded = True, bool(extracted.stranded)
         self.save(record)
         await git.find("update-ref", "-d", self.pin)
         return record.changes
@@ -100,14 +97,21 @@ class Worktree:
         scan = await anyio.to_thread.run_sync(self._scan, record)
         if record.is_taken_out and not (scan.written or record.has_stranded):
             return
-        self._scratch.make()
-        taking_out = TakingOut(record, self.folders, self._scratch, self._task.title, scan.repositories)
-        extracted, _ = await taking_out.run(await Lender.of(git))
-        record.is_taken_out, record.has_stranded = True, bool(extracted.stranded)
+        extracted, _, _ = await self._put_on_branches(record, git, self._task.title, scan)
         self.save(record)
         if extracted.stranded:
             heading = f"{self.tree} holds what Solar cannot commit. Save that, then remove the folder:"
             raise Failure("worktree_failed", wording.section(heading, extracted.stranded))
+
+    async def _put_on_branches(
+        self, record: Record, git: Git, message: str, scan: _Scan
+    ) -> tuple[Extracted, str | None, list[str]]:
+        """Also returns the branch that has the work, and a line for each other branch. The caller saves the record."""
+        self._scratch.make()
+        taking_out = TakingOut(record, self.folders, self._scratch, message, scan.repositories)
+        extracted, branch = await taking_out.run(await Lender.of(git))
+        record.is_taken_out, record.has_stranded = True, bool(extracted.stranded)
+        return extracted, branch, taking_out.side_branches
 
     def _scan(self, record: Record) -> _Scan:
         """Look through the copy, and put right whatever would mislead git or hold it up. It blocks."""
