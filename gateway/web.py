@@ -20,8 +20,8 @@ from anyio.abc import TaskGroup
 from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from shared.concurrency import background
-from shared.limits import KIB
+from shared.base.concurrency import background
+from shared.base.limits import KIB
 
 log = logging.getLogger(__name__)
 

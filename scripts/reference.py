@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from gateway import operations
-from gateway.arguments import schema_of
-from gateway.call import Caller
+from gateway.calls.arguments import schema_of
+from gateway.calls.call import Caller
 from gateway.mcp import renamed
 from gateway.operations import Operation
-from shared.errors import Code
+from shared.base.errors import Code
 
 DOCS = Path(__file__).parents[1] / "docs"
 

@@ -6,9 +6,9 @@ import anyio
 import pytest
 from hypothesis import HealthCheck, settings
 
-from gateway.call import Caller
-from gateway.pipeline import serve_pipeline
-from shared.home import Home
+from gateway.calls.call import Caller
+from gateway.pipeline.pipeline import serve_pipeline
+from shared.installation.home import Home
 from shared.store import open_store
 from tests.support import postgres
 from tests.support.agents import Model
@@ -16,8 +16,11 @@ from tests.support.bot_api import BotApi
 from tests.support.confined import Agent
 from tests.support.in_process import Clock, Gateway
 from tests.support.installation import Installation
+from tests.support.ledger import Ledger
 from tests.support.relay import relaying
 from tests.support.released import Released
+
+pytest_plugins = ["tests.support.remote_ledger"]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -177,3 +180,12 @@ def agent(solar, request):
 @pytest.fixture
 def model(solar):
     return Model(solar)
+
+
+@pytest.fixture
+async def ledger(gateway, operator, clock):
+    """At noon on Wednesday 10 March 2027. `cheap` costs $1 in and $2 out by the million, and `dear` ten times that."""
+    clock.set("2027-03-10T12:00:00Z")
+    await operator.ok("prices.set", {"provider": "acme", "model": "cheap", "input": 1, "output": 2})
+    await operator.ok("prices.set", {"provider": "zenith", "model": "dear", "input": 10, "output": 20})
+    return Ledger(gateway, operator, clock)

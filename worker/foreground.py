@@ -11,15 +11,15 @@ import sys
 import anyio
 import msgspec
 
-from shared import processes, run_control
-from shared.concurrency import background
-from shared.config import ConfigFile
-from shared.home import Home
+from shared.base.concurrency import background
+from shared.installation.config import ConfigFile
+from shared.installation.home import Home
+from shared.processes import process_tree, run_control
+from shared.records.workers import RunSite, assumed_machine
 from shared.store import open_store
-from shared.tasks import runs
-from shared.tasks.runs import Claim
-from shared.workers import Site, assumed_machine
-from worker import leasing
+from shared.tasks.runs import runs
+from shared.tasks.runs.runs import Claim
+from worker.lifecycle import leasing
 from worker.run.runner import Runner
 
 
@@ -30,7 +30,7 @@ async def run(home: Home, echo: bool) -> None:
     if not line:
         return
     claim = msgspec.json.decode(line, type=Claim)
-    site = Site(assumed_machine(home), ConfigFile(home.config).current())
+    site = RunSite(assumed_machine(home), ConfigFile(home.config).current())
     async with open_store(home) as store, background() as tasks:
         owner = (await store.read(runs.held, claim)).owner
         runner = Runner(store, home, site, await store.read(runs.claimed_task, claim), claim, echo=echo)
@@ -46,7 +46,7 @@ async def _obey(control: io.FileIO, runner: Runner, run_id: str) -> None:
         if control.readline() != run_control.SUSPEND:
             break
         # This blocks the event loop on purpose, so that the run starts nothing until the command goes on.
-        with processes.suspended({run_id}):
+        with process_tree.suspended({run_id}):
             if control.readline() != run_control.RESUME:
                 break
     runner.cancel()

@@ -10,9 +10,9 @@ import sys
 import msgspec
 import uvloop
 
-from shared.errors import Refusal
-from shared.home import Home
-from worker.failure import innermost
+from shared.base.errors import Refusal
+from shared.installation.home import Home
+from worker.base.failure import innermost
 
 
 def main() -> int:
@@ -49,9 +49,9 @@ def _run(options: argparse.Namespace, home: Home) -> None:
         uvloop.run(foreground.run(home, options.echo))
         gc.freeze()
     elif options.mode == "try":
-        from worker import trials
+        from worker.doctor import provider_trials
 
-        sys.stdout.buffer.write(msgspec.json.encode(uvloop.run(trials.try_all(home, options.repository))))
+        sys.stdout.buffer.write(msgspec.json.encode(uvloop.run(provider_trials.try_all(home, options.repository))))
     else:
         from worker.duties import recovery
 
@@ -59,10 +59,10 @@ def _run(options: argparse.Namespace, home: Home) -> None:
 
 
 def _serve(options: argparse.Namespace, home: Home) -> None:
-    from worker.sources import Sources
+    from worker.lifecycle.installed_files import InstalledFiles
 
     # The files are noted before most of them are imported, so that an upgrade during the start is noticed too.
-    sources = Sources()
+    sources = InstalledFiles()
 
     from worker import supervisor
     from worker.duties import upgrade

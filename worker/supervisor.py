@@ -7,16 +7,17 @@ from contextlib import AsyncExitStack
 
 import anyio
 
-from shared import __version__, clock, leases, locks, workers
-from shared.clock import Instant
-from shared.concurrency import background
-from shared.config import ConfigFile
-from shared.errors import Code, Refusal
-from shared.home import Home
-from shared.signals import receiving, stop_signals, suspend_signals
-from shared.store import Store, open_store
-from worker import leasing
-from worker.duties import Duty
+from shared import __version__
+from shared.base import clock
+from shared.base.clock import Instant
+from shared.base.concurrency import background
+from shared.base.errors import Code, Refusal
+from shared.installation.config import ConfigFile
+from shared.installation.home import Home
+from shared.processes import locks
+from shared.processes.signals import receiving, stop_signals, suspend_signals
+from shared.records import workers
+from shared.store import Store, leases, open_store
 from worker.duties.backup import DailyBackup
 from worker.duties.charges import Charges
 from worker.duties.cleanup import Cleanup
@@ -24,15 +25,16 @@ from worker.duties.dispatch import Dispatch
 from worker.duties.heartbeat import Heartbeat
 from worker.duties.housekeeping import Housekeeping
 from worker.duties.lapses import Lapses
-from worker.duties.loop import DutyLoop
 from worker.duties.recovery import Recovery
 from worker.duties.survey import Survey
 from worker.duties.telegram import Telegram
 from worker.duties.timers import Timers
 from worker.duties.upgrade import Upgrade
-from worker.reporter import Reporter
-from worker.sources import Sources
-from worker.suspension import suspend_with_runs
+from worker.lifecycle import leasing
+from worker.lifecycle.duty_loop import Duty, DutyLoop
+from worker.lifecycle.installed_files import InstalledFiles
+from worker.lifecycle.reporter import Reporter
+from worker.lifecycle.suspension import suspend_with_runs
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +81,9 @@ class Supervisor:
         self.stop()
 
 
-async def serve(home: Home, drain_seconds: float, sources: Sources, now: Callable[[], Instant] = clock.now) -> bool:
+async def serve(
+    home: Home, drain_seconds: float, sources: InstalledFiles, now: Callable[[], Instant] = clock.now
+) -> bool:
     """Work until there is a reason to stop. Returns whether an upgrade was the reason."""
     config = ConfigFile(home.config)
     supervisor = Supervisor()

@@ -6,26 +6,27 @@ from itertools import takewhile
 
 from msgspec import Struct
 
+from gateway.actions.mandate_terms import LOOKING, MandateTerms
 from gateway.actions.mandates import Mandate
-from gateway.actions.skills import Skill
-from gateway.actions.terms import LOOKING, Terms
-from shared import clock, ids, outbox, restores
-from shared.clock import DAY, SECOND, Instant
-from shared.invocation import solar
+from gateway.actions.skills import ActionSkill
+from shared.base import clock, ids
+from shared.base.clock import DAY, SECOND, Instant
+from shared.installation.invocation import solar
+from shared.records import outbox, restores
 from shared.store import Record, Table, Tx
 
 RUN_SECONDS = 600
 FAILURES_TO_STOP = 3
 
 
-class Outcome(StrEnum):
+class ActionOutcome(StrEnum):
     SUCCEEDED = "succeeded"
     FAILED = "failed"
     # It failed, and the owner has since resumed the mandate.
     EXCUSED = "excused"
 
 
-class Run(Record, frozen=True):
+class ActionRun(Record, frozen=True):
     id: str
     workspace: str
     mandate: str
@@ -35,10 +36,10 @@ class Run(Record, frozen=True):
     started_at: Instant
     # With no outcome by then, it was cancelled or its gateway died, and it counts as failed.
     deadline_at: Instant
-    outcome: Outcome | None = None
+    outcome: ActionOutcome | None = None
 
 
-class Usage(Struct, frozen=True):
+class MandateUsage(Struct, frozen=True):
     runs_today: int
     # Of the actions that only look, and of the others.
     last_look_at: Instant | None
@@ -54,13 +55,13 @@ class Usage(Struct, frozen=True):
         return max(filter(None, (self.last_look_at, self.last_change_at)), default=None)
 
 
-_RUNS = Table("action_runs", Run)
+_RUNS = Table("action_runs", ActionRun)
 _UNDER = "workspace = ? AND mandate = ?"
 _ENDED = f"{_UNDER} AND (outcome IS NOT NULL OR deadline_at <= ?)"
 _LOOKS, _CHANGES = "is_look = TRUE", "is_look = FALSE"
 
 
-def usage(tx: Tx, workspace: str, mandate: str, now: Instant) -> Usage:
+def usage(tx: Tx, workspace: str, mandate: str, now: Instant) -> MandateUsage:
     """A look neither uses up another action's turn, nor makes up for its failure."""
     key = workspace, mandate
 
@@ -72,9 +73,9 @@ def usage(tx: Tx, workspace: str, mandate: str, now: Instant) -> Usage:
         latest = _RUNS.all(
             tx, f"WHERE {_ENDED} AND {kind} ORDER BY started_at DESC LIMIT ?", *key, now, FAILURES_TO_STOP
         )
-        return len([*takewhile(lambda run: run.outcome in (None, Outcome.FAILED), latest)])
+        return len([*takewhile(lambda run: run.outcome in (None, ActionOutcome.FAILED), latest)])
 
-    return Usage(
+    return MandateUsage(
         tx.value(f"SELECT COUNT(*) FROM action_runs WHERE {_UNDER} AND started_at >= ?", *key, now - now % DAY),
         last_start(_LOOKS),
         last_start(_CHANGES),
@@ -82,16 +83,16 @@ def usage(tx: Tx, workspace: str, mandate: str, now: Instant) -> Usage:
     )
 
 
-def belongs_elsewhere(tx: Tx, name: str, skill: Skill, workspace: str) -> bool:
+def belongs_elsewhere(tx: Tx, name: str, skill: ActionSkill, workspace: str) -> bool:
     """Any folder can hold a mandate, and a script at a relative path. So a skill that names none keeps to its first."""
     first = None if skill.workspace else _RUNS.first(tx, "WHERE skill = ? ORDER BY id", name)
     return first is not None and first.workspace != workspace
 
 
-def obstacle(tx: Tx, mandate: Mandate, used: Usage, now: Instant, action: str | None = None) -> str | None:
+def obstacle(tx: Tx, mandate: Mandate, used: MandateUsage, now: Instant, action: str | None = None) -> str | None:
     """Why the mandate does not allow that action now, if it does not. With none named, what it is written for."""
     terms = mandate.terms
-    if not isinstance(terms, Terms):
+    if not isinstance(terms, MandateTerms):
         return terms
     if terms.mode in ("paused", "revoked"):
         return f"it is {terms.mode}."
@@ -114,24 +115,31 @@ def obstacle(tx: Tx, mandate: Mandate, used: Usage, now: Instant, action: str | 
     return None
 
 
-def begin(tx: Tx, workspace: str, mandate: str, skill: str, action: str, now: Instant) -> Run:
-    run = Run(ids.ordered_id(), workspace, mandate, skill, action, action in LOOKING, now, now + RUN_SECONDS * SECOND)
+def begin(tx: Tx, workspace: str, mandate: str, skill: str, action: str, now: Instant) -> ActionRun:
+    run = ActionRun(
+        ids.ordered_id(), workspace, mandate, skill, action, action in LOOKING, now, now + RUN_SECONDS * SECOND
+    )
     _RUNS.insert(tx, run)
     return run
 
 
-def end(tx: Tx, run: Run, succeeded: bool, now: Instant) -> None:
+def end(tx: Tx, run: ActionRun, succeeded: bool, now: Instant) -> None:
     # A run that ends at its deadline must not already count as lost.
     was_stopped = usage(tx, run.workspace, run.mandate, min(now, run.deadline_at - 1)).is_stopped
-    outcome = Outcome.SUCCEEDED if succeeded else Outcome.FAILED
+    outcome = ActionOutcome.SUCCEEDED if succeeded else ActionOutcome.FAILED
     tx.execute("UPDATE action_runs SET outcome = ? WHERE id = ?", outcome, run.id)
     if not was_stopped and usage(tx, run.workspace, run.mandate, now).is_stopped:
         words = f'Mandate "{run.mandate}" in {run.workspace} has stopped: {FAILURES_TO_STOP} runs in a row failed.'
-        outbox.post(tx, outbox.Kind.MANDATE_STOPPED, None, words, now)
+        outbox.post(tx, outbox.NoticeKind.MANDATE_STOPPED, None, words, now)
 
 
 def excuse(tx: Tx, workspace: str, mandate: str, now: Instant) -> None:
     failed = f"{_ENDED} AND (outcome IS NULL OR outcome = ?)"
     tx.execute(
-        f"UPDATE action_runs SET outcome = ? WHERE {failed}", Outcome.EXCUSED, workspace, mandate, now, Outcome.FAILED
+        f"UPDATE action_runs SET outcome = ? WHERE {failed}",
+        ActionOutcome.EXCUSED,
+        workspace,
+        mandate,
+        now,
+        ActionOutcome.FAILED,
     )

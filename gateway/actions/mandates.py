@@ -7,10 +7,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from gateway.actions.terms import Terms
-from shared import text
-from shared.errors import Code, Refusal
-from shared.limits import KIB
+from gateway.actions.mandate_terms import MandateTerms
+from shared.base import text
+from shared.base.errors import Code, Refusal
+from shared.base.limits import KIB
 
 _FILE_BYTES = 64 * KIB
 _WORD_CHARS = 200
@@ -25,7 +25,7 @@ class Mandate(Struct, frozen=True):
     valid_from: str | None
     expires_at: str | None
     # Or why there are none.
-    terms: Terms | str
+    terms: MandateTerms | str
 
     def is_called(self, name: str) -> bool:
         return name in (self.name, Path(self.file).stem)
@@ -59,10 +59,10 @@ def find(mandates: list[Mandate], name: str) -> Mandate:
 
 def _read(path: Path) -> Mandate:
     document: object = None
-    terms: Terms | str
+    terms: MandateTerms | str
     try:
         document = _load(path)
-        terms = Terms.of(document)
+        terms = MandateTerms.of(document)
     except OSError as error:
         terms = f"{error.strerror}."
     except ValueError as error:

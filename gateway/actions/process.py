@@ -7,17 +7,18 @@ from pathlib import Path
 import anyio
 from msgspec import Struct
 
-from shared import child, processes, variables
-from shared.child import Child, Command
-from shared.limits import KIB
-from shared.processes import Tree
+from shared.base.limits import KIB
+from shared.installation import variables
+from shared.processes import child, process_tree
+from shared.processes.child import Child, ChildCommand
+from shared.processes.process_tree import ProcessTree
 
 _KEPT_BYTES = 64 * KIB
 # A gateway that is told to exit has two seconds in all.
 _GRACE_SECONDS = 0.5
 
 
-class Tail:
+class OutputTail:
     """The end of one output."""
 
     def __init__(self) -> None:
@@ -35,10 +36,10 @@ class Ended(Struct, frozen=True):
 
 
 async def run(run_id: str, argv: list[str], folder: str, seconds: float) -> Ended:
-    command = Command(argv, Path(os.devnull), folder, variables.inherited() | {processes.RUN_VARIABLE: run_id})
-    stdout, stderr, exit_code = Tail(), Tail(), None
+    command = ChildCommand(argv, Path(os.devnull), folder, variables.inherited() | {process_tree.RUN_VARIABLE: run_id})
+    stdout, stderr, exit_code = OutputTail(), OutputTail(), None
     async with child.start(command) as process, process.pumping(stdout.add, stderr.add):
-        tree = Tree.under(run_id, process.pid)
+        tree = ProcessTree.under(run_id, process.pid)
         process.release()
         try:
             with anyio.move_on_after(seconds):
@@ -51,7 +52,7 @@ async def run(run_id: str, argv: list[str], folder: str, seconds: float) -> Ende
     return Ended(exit_code, stdout.content, stderr.content)
 
 
-async def _stop(process: Child, tree: Tree) -> None:
+async def _stop(process: Child, tree: ProcessTree) -> None:
     # The second round is for whatever left the group, and outlived a first process that would not go when asked.
     for _ in range(2):
         with anyio.move_on_after(_GRACE_SECONDS, shield=True):

@@ -7,15 +7,15 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from shared.config import Word
-from shared.errors import Code, Refusal
-from shared.limits import MIB
+from shared.base.errors import Code, Refusal
+from shared.base.limits import MIB
+from shared.installation.config import Word
 
 _FILE_BYTES = 1 * MIB
 _Folder = Annotated[str, Meta(pattern=r"^(/|~/)[^\x00]*$")]
 
 
-class Skill(Struct, frozen=True, forbid_unknown_fields=True):
+class ActionSkill(Struct, frozen=True, forbid_unknown_fields=True):
     actions: tuple[str, ...]
     command: Annotated[tuple[Word, ...], Meta(min_length=1)]
     mandate: str | None = None
@@ -33,7 +33,7 @@ class Skill(Struct, frozen=True, forbid_unknown_fields=True):
         return [os.path.expanduser(program), *rest, action]  # noqa: PTH111 (Path would drop a leading ./)
 
 
-def registered(path: Path, workspace: str) -> dict[str, Skill]:
+def registered(path: Path, workspace: str) -> dict[str, ActionSkill]:
     """It blocks."""
     try:
         if path.stat().st_size > _FILE_BYTES:
@@ -53,8 +53,8 @@ def elsewhere_in_words(path: Path) -> str:
     return f"first ran in another workspace. To use it here, give this one as its workspace in {path}."
 
 
-def _skill(entry: object, place: str) -> Skill:
+def _skill(entry: object, place: str) -> ActionSkill:
     try:
-        return msgspec.convert(entry, Skill)
+        return msgspec.convert(entry, ActionSkill)
     except msgspec.ValidationError as error:
         raise Refusal(Code.CONFIG_INVALID, f"{place}: {error}.") from error

@@ -5,13 +5,13 @@ from typing import Any
 import click
 
 from gateway.cli import fields, render
-from gateway.cli.options import Command, Group
-from gateway.cli.session import Session, in_session
-from gateway.operations.spend.account_alert import State
+from gateway.cli.options import SolarCommand, SolarGroup
+from gateway.cli.session import CliSession, in_session
+from gateway.operations.spend.account_alert import AccountAlertState
 from gateway.operations.spend.limits import RuleChange
 
 
-@click.group("account-alert", cls=Group, invoke_without_command=True)
+@click.group("account-alert", cls=SolarGroup, invoke_without_command=True)
 @click.pass_context
 def account_alert(context: click.Context) -> None:
     """Show or change the alert on what all projects together spend in a month."""
@@ -21,26 +21,28 @@ def account_alert(context: click.Context) -> None:
 
 @account_alert.command()
 @in_session
-async def show(session: Session) -> None:
+async def show(session: CliSession) -> None:
     """Show the alert, and what this month has cost."""
-    session.show(_show, await session.call("get_account_alert", State, with_last_fired=True))
+    session.show(_show, await session.call("get_account_alert", AccountAlertState, with_last_fired=True))
 
 
 @account_alert.command("set")
 @click.argument("spend_threshold_usd", metavar="USD", type=fields.DOLLARS)
 @in_session
-async def set_alert(session: Session, /, **given: Any) -> None:
+async def set_alert(session: CliSession, /, **given: Any) -> None:
     """Alert once a month, when all projects together have spent this much."""
-    session.show(_show, await session.call("budget.account_alert.set", State, **given))
+    session.show(_show, await session.call("budget.account_alert.set", AccountAlertState, **given))
 
 
-def _changing(action: str, summary: str) -> Command:
+def _changing(action: str, summary: str) -> SolarCommand:
     @in_session
-    async def change(session: Session, /, **given: Any) -> None:
-        session.show(_show, await session.call("budget.account_alert.change", State, action=action, **given))
+    async def change(session: CliSession, /, **given: Any) -> None:
+        session.show(
+            _show, await session.call("budget.account_alert.change", AccountAlertState, action=action, **given)
+        )
 
     hours = fields.options_for(RuleChange, without=("action",)) if action == "snooze" else []
-    return Command(action, callback=change, params=hours, help=summary)
+    return SolarCommand(action, callback=change, params=hours, help=summary)
 
 
 for _action in (
@@ -53,7 +55,7 @@ for _action in (
     account_alert.add_command(_changing(*_action))
 
 
-def _show(state: State) -> None:
+def _show(state: AccountAlertState) -> None:
     alert = "not set"
     if state.spend_threshold_usd is not None:
         alert = f"at {render.usd(state.spend_threshold_usd)} a month, {'on' if state.enabled else 'paused'}"

@@ -8,23 +8,24 @@ from pathlib import Path
 import click
 from msgspec import Struct
 
-from gateway.call import Request
+from gateway.calls.call import Request
 from gateway.cli import consent, options, render, session
 from gateway.cli.nesting import refuse_in_a_run
-from gateway.cli.options import Command
-from gateway.cli.session import Session, in_session
-from gateway.operations.resume import Resumed
+from gateway.cli.options import SolarCommand
+from gateway.cli.session import CliSession, in_session
+from gateway.operations.resume import WorkResumed
 from gateway.service.start_worker import worker_command
 from gateway.upkeep import migrate as migrating
 from gateway.upkeep import restore as restoring
 from gateway.upkeep.move import Moved, move
 from gateway.upkeep.restore import Restored
-from shared import backups, clock, limits, locks
-from shared.errors import Code, Refusal
-from shared.home import Home
-from shared.invocation import solar
-from shared.store import copies
-from shared.store.schema import Upgrade
+from shared.base import clock, limits
+from shared.base.errors import Code, Refusal
+from shared.installation.home import Home
+from shared.installation.invocation import solar
+from shared.processes import locks
+from shared.store import backups, file_copies
+from shared.store.schema import MigrationResult
 
 _AS_IN_THE_BACKUP = (
     "as in the backup, so what was spent since is not counted. "
@@ -37,7 +38,7 @@ class BackedUp(Struct):
     size_bytes: int
 
 
-@click.command(cls=Command)
+@click.command(cls=SolarCommand)
 @click.argument("path", required=False, type=click.Path())
 def backup(path: str | None) -> None:
     """Copy the store while it is in use, to the file or folder PATH; by default, to SOLAR_HOME/backups.
@@ -45,7 +46,7 @@ def backup(path: str | None) -> None:
     The copy has tasks, results and the audit. It has no settings, secrets, logs or worktrees.
     """
 
-    def act(home: Home) -> BackedUp:
+    def context(home: Home) -> BackedUp:
         if home.is_shared:
             raise Refusal(Code.BACKUP_FAILED, "The store is in PostgreSQL. Back it up with `pg_dump --schema=solar`.")
         home.make()  # It refuses a file that PostgreSQL has taken the place of.
@@ -53,14 +54,14 @@ def backup(path: str | None) -> None:
             raise Refusal(Code.BACKUP_FAILED, f"There is nothing in {home.root} to back up yet.")
         target = Path(path or home.backups)
         if not path or path.endswith("/") or target.is_dir():
-            target = copies.dated_path(target, "manual", clock.now())
+            target = file_copies.dated_path(target, "manual", clock.now())
         backups.take(home, target)
         return BackedUp(str(target.absolute()), target.stat().st_size)
 
-    session.answer(act, lambda done: render.line(done.path))
+    session.answer(context, lambda done: render.line(done.path))
 
 
-@click.command(cls=Command)
+@click.command(cls=SolarCommand)
 @click.argument("path", required=False, type=click.Path(path_type=Path))
 @click.option("--loaded", is_flag=True, help="In place of PATH: PostgreSQL's own tools have put a backup back.")
 def restore(path: Path | None, loaded: bool) -> None:
@@ -72,7 +73,7 @@ def restore(path: Path | None, loaded: bool) -> None:
     if loaded == (path is not None):
         raise click.UsageError("Give either PATH or --loaded.")
 
-    def act(home: Home) -> Restored:
+    def context(home: Home) -> Restored:
         if loaded != home.is_shared:
             shared = "The store is in PostgreSQL. Load a dump with `pg_restore`, then run `restore --loaded`."
             raise click.UsageError(shared if home.is_shared else "--loaded is for PostgreSQL. Give a PATH.")
@@ -89,7 +90,7 @@ def restore(path: Path | None, loaded: bool) -> None:
                 )
         return restoring.restore(home, path)
 
-    session.answer(act, _show_restored)
+    session.answer(context, _show_restored)
 
 
 def _show_restored(done: Restored) -> None:
@@ -107,17 +108,17 @@ def _show_restored(done: Restored) -> None:
     )
 
 
-@click.command(cls=Command)
+@click.command(cls=SolarCommand)
 @in_session
-async def resume(session: Session) -> None:
+async def resume(session: CliSession) -> None:
     """Let tasks run again after a restore, or try a provider before its usage limit is due to reset."""
     if not sys.stdin.isatty():
         raise Refusal(Code.TERMINAL_REQUIRED)
-    resumed = await session.send(Request(operation="resume", show_form=consent.show_form), Resumed)
+    resumed = await session.send(Request(operation="resume", show_form=consent.show_form), WorkResumed)
     session.show(lambda _: render.line("Resumed."), resumed)
 
 
-@click.command(cls=Command)
+@click.command(cls=SolarCommand)
 @click.option("--no-backup", is_flag=True, help="Take no backup first, because you have made one.")
 @click.option("--force", is_flag=True, help="On PostgreSQL: go on though it stops runs that are under way.")
 def migrate(no_backup: bool, force: bool) -> None:
@@ -128,7 +129,7 @@ def migrate(no_backup: bool, force: bool) -> None:
     session.answer(lambda home: migrating.migrate(home, with_backup=not no_backup, force=force), _show_upgrade)
 
 
-def _show_upgrade(done: Upgrade) -> None:
+def _show_upgrade(done: MigrationResult) -> None:
     if done.from_format == done.to_format:
         render.line(f"The store is in format {done.to_format}, and needs no migration.")
         return
@@ -137,7 +138,7 @@ def _show_upgrade(done: Upgrade) -> None:
         render.line(f"The backup is {done.backup}.")
 
 
-@click.command(cls=Command)
+@click.command(cls=SolarCommand)
 def copy_store() -> None:
     """Copy state.sqlite into the unused PostgreSQL database at SOLAR_DATABASE_URL, and check counts and totals.
 

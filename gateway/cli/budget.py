@@ -5,27 +5,27 @@ from typing import Any, get_args
 import click
 import msgspec
 
-from gateway import arguments
-from gateway.call import Request
+from gateway.calls import arguments
+from gateway.calls.call import Request
 from gateway.cli import fields, render
 from gateway.cli.account_alert import account_alert
-from gateway.cli.options import Command, Group
-from gateway.cli.session import Session, in_session
+from gateway.cli.options import SolarCommand, SolarGroup
+from gateway.cli.session import CliSession, in_session
 from gateway.operations.spend import alerts, limits, runs, stops
 from gateway.operations.spend.account import Projects
-from gateway.operations.spend.budget import Rules, Status
+from gateway.operations.spend.budget import BudgetStatus, RuleList
 from gateway.operations.spend.checking import Check, Checked
-from gateway.operations.spend.reporting import Confirm, Confirmed, Record, Recording, Release, Released
-from shared.errors import Exit
-from shared.spend.rules import Condition, Kind
-from shared.values import present
+from gateway.operations.spend.reporting import Confirm, Confirmed, RecordCall, Recording, Release, Released
+from shared.base.errors import Exit
+from shared.base.values import present
+from shared.spend.rules import Condition, RuleCondition
 
 _ALIKE = {"token_normalize_func": lambda word: word.replace("_", "-")}
 # What every rule has, and what `show_rules` puts in a column of its own.
 _NOT_CONDITION = ("type", "rule_key", "paused", "snoozed_until", "channel_ids", "routing", "current_usage")
 
 
-@click.group(cls=Group, invoke_without_command=True, context_settings=_ALIKE)
+@click.group(cls=SolarGroup, invoke_without_command=True, context_settings=_ALIKE)
 @click.pass_context
 def budget(context: click.Context) -> None:
     """Show how the budget stands, or change it. --project chooses which."""
@@ -35,12 +35,12 @@ def budget(context: click.Context) -> None:
 
 @budget.command()
 @in_session
-async def status(session: Session) -> None:
+async def status(session: CliSession) -> None:
     """Show the limit, what is spent and held, and the rules."""
-    session.show(_show_status, await session.call("budget_status", Status))
+    session.show(_show_status, await session.call("budget_status", BudgetStatus))
 
 
-def _show_status(found: Status) -> None:
+def _show_status(found: BudgetStatus) -> None:
     second = found.sub_period and f"{render.usd(found.sub_usage)} of {render.usd(found.sub_limit)} {found.sub_period}"
     render.fields(
         {
@@ -60,7 +60,7 @@ def _show_status(found: Status) -> None:
 @budget.command("set", params=fields.options_for(limits.SetBudget, without=("limit_usd",)))
 @click.argument("limit_usd", metavar="USD", type=fields.DOLLARS)
 @in_session
-async def set_budget(session: Session, /, **given: Any) -> None:
+async def set_budget(session: CliSession, /, **given: Any) -> None:
     """Limit what the project may spend in a period. With --project and a new name, it makes that project."""
     changed = await session.call("budget.set", limits.BudgetSet, **given)
     if changed.project_created:
@@ -70,7 +70,7 @@ async def set_budget(session: Session, /, **given: Any) -> None:
 
 @budget.command("projects")
 @in_session
-async def list_projects(session: Session) -> None:
+async def list_projects(session: CliSession) -> None:
     """List the projects."""
 
     def show(found: Projects) -> None:
@@ -83,16 +83,16 @@ async def list_projects(session: Session) -> None:
     session.show(show, await session.call("list_projects", Projects))
 
 
-@budget.group(cls=Group, context_settings=_ALIKE)
+@budget.group(cls=SolarGroup, context_settings=_ALIKE)
 def rule() -> None:
     """Alerts, and caps by model, provider, tag and run."""
 
 
 @rule.command("list")
 @in_session
-async def list_rules(session: Session) -> None:
+async def list_rules(session: CliSession) -> None:
     """List the project's rules."""
-    session.show(lambda found: _show_rules(found.rules), await session.call("list_budget_rules", Rules))
+    session.show(lambda found: _show_rules(found.rules), await session.call("list_budget_rules", RuleList))
 
 
 def _show_rules(found: list[dict[str, Any]], title: str | None = None) -> None:
@@ -109,36 +109,38 @@ def _show_rules(found: list[dict[str, Any]], title: str | None = None) -> None:
     render.table(("key", "state", "used", "condition"), map(row, found), title=title)
 
 
-@rule.group(cls=Group, context_settings=_ALIKE)
+@rule.group(cls=SolarGroup, context_settings=_ALIKE)
 def add() -> None:
     """Add a rule. Each alerts once in a period."""
 
 
-def _adding(kind: type[Kind]) -> Command:
+def _adding(kind: type[RuleCondition]) -> SolarCommand:
     name = str(kind.__struct_config__.tag)
 
     @in_session
-    async def add_rule(session: Session, /, **given: Any) -> None:
+    async def add_rule(session: CliSession, /, **given: Any) -> None:
         # Decoded here, so that a mistake is named by its option.
         condition = arguments.decode(present(given), kind)
         added = await session.call("budget.rule.add", dict[str, Any], condition=msgspec.to_builtins(condition))
         session.show(_show_rules, [added])
 
-    return Command(
+    return SolarCommand(
         name.replace("_", "-"), callback=add_rule, params=fields.options_for(kind, without=("type",)), help=kind.__doc__
     )
 
 
-def _changing(action: str, summary: str) -> Command:
+def _changing(action: str, summary: str) -> SolarCommand:
     @in_session
-    async def change(session: Session, /, **given: Any) -> None:
+    async def change(session: CliSession, /, **given: Any) -> None:
         changed = await session.call("budget.rule.change", dict[str, Any], action=action, **given)
         session.show(
             (lambda _: render.line(f"Removed {changed['rule_key']}.")) if action == "remove" else _show_rules, [changed]
         )
 
     hours = fields.options_for(limits.ChangeRule, without=("rule_key", "action")) if action == "snooze" else []
-    return Command(action, callback=change, params=[click.Argument(["rule_key"], metavar="KEY"), *hours], help=summary)
+    return SolarCommand(
+        action, callback=change, params=[click.Argument(["rule_key"], metavar="KEY"), *hours], help=summary
+    )
 
 
 for _kind in get_args(Condition):
@@ -156,9 +158,9 @@ for _action in (
 budget.add_command(account_alert)
 
 
-@budget.command("alerts", params=fields.options_for(alerts.ListEvents, without=("project_id", "scope")))
+@budget.command("alerts", params=fields.options_for(alerts.ListAlertEvents, without=("project_id", "scope")))
 @in_session
-async def list_alerts(session: Session, /, **given: Any) -> None:
+async def list_alerts(session: CliSession, /, **given: Any) -> None:
     """List the project's alerts, or with --account the account's, newest first."""
 
     def show(found: alerts.Alerts) -> None:
@@ -171,12 +173,12 @@ async def list_alerts(session: Session, /, **given: Any) -> None:
     session.show(show, await session.call("list_alert_events", alerts.Alerts, **given))
 
 
-@budget.command("runs", params=fields.options_for(runs.List, without=("project_id",)))
+@budget.command("runs", params=fields.options_for(runs.ListAgentRuns, without=("project_id",)))
 @in_session
-async def list_runs(session: Session, /, **given: Any) -> None:
+async def list_runs(session: CliSession, /, **given: Any) -> None:
     """List the agent runs, with what each has cost."""
 
-    def show(found: runs.Runs) -> None:
+    def show(found: runs.AgentRunPage) -> None:
         rows = (
             (
                 run.id[:12],
@@ -191,13 +193,13 @@ async def list_runs(session: Session, /, **given: Any) -> None:
         render.table(("id", "last seen", "calls", "cost", "", "name"), rows)
         render.more(found.next_cursor)
 
-    session.show(show, await session.call("list_agent_runs", runs.Runs, **given))
+    session.show(show, await session.call("list_agent_runs", runs.AgentRunPage, **given))
 
 
 @budget.command("stop-run")
 @click.argument("run", metavar="ID")
 @in_session
-async def stop_run(session: Session, run: str) -> None:
+async def stop_run(session: CliSession, run: str) -> None:
     """Stop an agent run for good: its later checks are denied. ID may also be that of a running task."""
     stopped = await session.call("budget.stop_run", stops.Stopped, run=run)
     session.show(
@@ -209,7 +211,7 @@ async def stop_run(session: Session, run: str) -> None:
 @budget.command("withdraw-estimate")
 @click.argument("run", metavar="ID")
 @in_session
-async def withdraw_estimate(session: Session, run: str) -> None:
+async def withdraw_estimate(session: CliSession, run: str) -> None:
     """Take back what a run, or a task's latest, was charged for leaving no usage."""
     done = await session.call("budget.withdraw_estimate", stops.Withdrawn, run=run)
     session.show(lambda _: render.line(f"{render.usd(done.withdrawn_usd)} is withdrawn from {done.run_name}."), done)
@@ -217,7 +219,7 @@ async def withdraw_estimate(session: Session, run: str) -> None:
 
 def _guardrail(name: str, operation: str, kind: type, result: type, summary: str) -> None:
     @in_session
-    async def send(session: Session, /, operation_id: str | None, **given: Any) -> None:
+    async def send(session: CliSession, /, operation_id: str | None, **given: Any) -> None:
         request = Request(
             operation=operation,
             arguments=present(given),
@@ -234,10 +236,10 @@ def _guardrail(name: str, operation: str, kind: type, result: type, summary: str
             session.exit_status = Exit.DENIED
 
     params = [*fields.options_for(kind, without=("record_only",)), fields.OPERATION_ID]
-    budget.add_command(Command(name, callback=send, params=params, help=summary))
+    budget.add_command(SolarCommand(name, callback=send, params=params, help=summary))
 
 
 _guardrail("check", "budget_check", Check, Checked, "Hold the price of a call. A denial exits with status 4.")
 _guardrail("confirm", "budget_confirm", Confirm, Confirmed, "Swap a hold for what its call used.")
 _guardrail("release", "budget_release", Release, Released, "Free the hold of a call that will not be made.")
-_guardrail("record", "record_call", Record, Recording, "Report a call that was made with no check.")
+_guardrail("record", "record_call", RecordCall, Recording, "Report a call that was made with no check.")

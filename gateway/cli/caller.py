@@ -6,11 +6,12 @@ from typing import Literal, TypeVar
 
 import msgspec
 
-from gateway.call import Caller
+from gateway.calls.call import Caller
 from gateway.cli import options
-from shared import remote, repositories
-from shared.config import ProjectName
-from shared.errors import Code, Refusal
+from shared.base.errors import Code, Refusal
+from shared.git import repositories
+from shared.installation.config import ProjectName
+from shared.spend import remote
 from shared.spend.usage import Name, Tags
 
 T = TypeVar("T")

@@ -7,13 +7,13 @@ from msgspec import Struct
 
 from gateway.cli import options, render, session
 from gateway.cli.nesting import refuse_in_a_run
-from gateway.cli.options import Command
-from gateway.clients import known, registration, wording
-from gateway.clients.known import CLIENTS, Client
-from gateway.clients.registration import Change
-from gateway.clients.syntax import Uneditable
-from shared.errors import Code, Refusal
-from shared.home import Home
+from gateway.cli.options import SolarCommand
+from gateway.setup.clients import known, registration, wording
+from gateway.setup.clients.known import CLIENTS, Client
+from gateway.setup.clients.registration import RegistrationChange
+from gateway.setup.clients.syntax import Uneditable
+from shared.base.errors import Code, Refusal
+from shared.installation.home import Home
 
 
 class Snippet(Struct):
@@ -26,9 +26,9 @@ class Snippets(Struct):
     clients: list[Snippet]
 
 
-class Changes(Struct):
+class RegistrationChanges(Struct):
     dry_run: bool
-    clients: list[Change]
+    clients: list[RegistrationChange]
 
     def refusal(self) -> Refusal | None:
         return Refusal(Code.REGISTRATION_FAILED) if any(change.problem for change in self.clients) else None
@@ -56,13 +56,13 @@ clients_option = click.option(
 )
 
 
-@click.command("print", cls=Command)
+@click.command("print", cls=SolarCommand)
 @clients_option
 @click.option("--dry-run", is_flag=True, hidden=True, expose_value=False)
 def print_entries(clients: list[Client] | None) -> None:
     """Print the entry that `install` would write, for every client or those named."""
 
-    def act(home: Home) -> Snippets:
+    def work(home: Home) -> Snippets:
         workspace = pinned_workspace()
         try:
             return Snippets(
@@ -80,10 +80,10 @@ def print_entries(clients: list[Client] | None) -> None:
             render.line(f"# {one.client}: {one.path}", to_stderr=len(found.clients) == 1)
             render.write(one.content)
 
-    session.answer(act, show)
+    session.answer(work, show)
 
 
-@click.command(cls=Command)
+@click.command(cls=SolarCommand)
 @clients_option
 @options.dry_run
 def install(clients: list[Client] | None, dry_run: bool) -> None:
@@ -98,7 +98,7 @@ def install(clients: list[Client] | None, dry_run: bool) -> None:
     )
 
 
-@click.command(cls=Command)
+@click.command(cls=SolarCommand)
 @clients_option
 @options.dry_run
 def uninstall(clients: list[Client] | None, dry_run: bool) -> None:
@@ -110,13 +110,13 @@ def uninstall(clients: list[Client] | None, dry_run: bool) -> None:
     )
 
 
-def _edit(clients: list[Client], change: Callable[[Client, Home], Change], dry_run: bool) -> None:
-    def act(home: Home) -> Changes:
+def _edit(clients: list[Client], change: Callable[[Client, Home], RegistrationChange], dry_run: bool) -> None:
+    def work(home: Home) -> RegistrationChanges:
         if not dry_run:
             refuse_in_a_run(home, needs_store=False)
-        return Changes(dry_run, [change(client, home) for client in clients])
+        return RegistrationChanges(dry_run, [change(client, home) for client in clients])
 
-    session.answer(act, Changes.show, Changes.refusal)
+    session.answer(work, RegistrationChanges.show, RegistrationChanges.refusal)
 
 
 COMMANDS = {command.name: command for command in (print_entries, install, uninstall)}

@@ -8,20 +8,28 @@ from typing import Any
 import anyio
 import click
 
-from gateway.call import Form
+from gateway.calls.call import Form
 from gateway.cli import fields, options, render
-from gateway.cli.options import Command
-from gateway.cli.session import Session, in_session
+from gateway.cli.options import SolarCommand
+from gateway.cli.session import CliSession, in_session
 from gateway.cli.task_display import for_whom
-from gateway.operations.approvals import Decided, List, PendingItem, PendingList, Revoked, Shown, UnspentList
-from shared.errors import Code, Exit, Refusal
-from shared.invocation import solar
+from gateway.operations.approvals import (
+    ApprovalDecision,
+    ApprovalDetail,
+    ListApprovals,
+    PendingItem,
+    PendingList,
+    Revoked,
+    UnspentList,
+)
+from shared.base.errors import Code, Exit, Refusal
+from shared.installation.invocation import solar
 
 
-@click.command(cls=Command)
+@click.command(cls=SolarCommand)
 @click.argument("pending_id", metavar="[ID]", required=False)
 @in_session
-async def approve(session: Session, pending_id: str | None) -> None:
+async def approve(session: CliSession, pending_id: str | None) -> None:
     """Read the whole of what waits under ID, a task's or an approval's, and say whether it may go ahead.
 
     With no ID, list what waits. The question is always asked, and only on a terminal.
@@ -29,30 +37,30 @@ async def approve(session: Session, pending_id: str | None) -> None:
     await _decide(session, pending_id, "approval.grant", "Approve it?")
 
 
-@click.command(cls=Command)
+@click.command(cls=SolarCommand)
 @click.argument("pending_id", metavar="[ID]", required=False)
 @in_session
-async def deny(session: Session, pending_id: str | None) -> None:
+async def deny(session: CliSession, pending_id: str | None) -> None:
     """Refuse what waits under ID. A task goes back to draft. With no ID, list what waits."""
     await _decide(session, pending_id, "approval.deny", "Deny it?")
 
 
-@click.command(cls=Command, params=fields.options_for(List))
+@click.command(cls=SolarCommand, params=fields.options_for(ListApprovals))
 @in_session
-async def approvals(session: Session, /, **given: Any) -> None:
+async def approvals(session: CliSession, /, **given: Any) -> None:
     """List the approvals that could still be spent, and the queued tasks that you have allowed to run."""
     session.show(_show_unspent, await session.call("approval.unspent", UnspentList, **given))
 
 
-@click.command(cls=Command)
+@click.command(cls=SolarCommand)
 @click.argument("approval_id", metavar="ID")
 @in_session
-async def revoke(session: Session, approval_id: str) -> None:
+async def revoke(session: CliSession, approval_id: str) -> None:
     """Take back an approval that `approvals` lists. A task waits for consent again."""
     session.show(_show_revoked, await session.call("approval.revoke", Revoked, id=approval_id))
 
 
-async def _decide(session: Session, pending_id: str | None, operation: str, question: str) -> None:
+async def _decide(session: CliSession, pending_id: str | None, operation: str, question: str) -> None:
     if pending_id is None:
         listing = await session.call("approval.list", PendingList)
         session.show(_show_pending, listing)
@@ -61,11 +69,11 @@ async def _decide(session: Session, pending_id: str | None, operation: str, ques
             return
         pending_id = listing.pending[0].id
         termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed ahead cannot have been about it.
-    shown = await session.call("approval.show", Shown, id=pending_id)
+    shown = await session.call("approval.show", ApprovalDetail, id=pending_id)
     if not sys.stdin.isatty():
         raise Refusal(Code.TERMINAL_REQUIRED)
     if await confirm(shown.content, question):
-        session.show(_show_decided, await session.call(operation, Decided, id=shown.id, digest=shown.digest))
+        session.show(_show_decided, await session.call(operation, ApprovalDecision, id=shown.id, digest=shown.digest))
     else:
         render.line("Nothing was changed.", to_stderr=True)
         session.exit_status = Exit.DENIED
@@ -98,7 +106,7 @@ def _show_pending(listing: PendingList) -> None:
     render.line(f"\nDecide with `{solar()} approve ID` or `{solar()} deny ID`.{more}")
 
 
-def _show_decided(decided: Decided) -> None:
+def _show_decided(decided: ApprovalDecision) -> None:
     if decided.task is None:
         render.line("Approved. The caller has 15 minutes to repeat its call." if decided.approved else "Denied.")
     elif not decided.approved:

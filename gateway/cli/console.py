@@ -10,12 +10,12 @@ from msgspec.structs import replace
 
 from gateway.cli import nesting, options, render
 from gateway.cli.caller import caller_for
-from gateway.cli.options import Command
+from gateway.cli.options import SolarCommand
 from gateway.cli.session import answer, fail
 from gateway.console import server
-from gateway.console.access import ADDRESS, Access
-from shared.errors import Code, Refusal
-from shared.home import Home
+from gateway.console.access import ADDRESS, ConsoleAccess
+from shared.base.errors import Code, Refusal
+from shared.installation.home import Home
 
 
 class Started(Struct):
@@ -23,7 +23,7 @@ class Started(Struct):
     read_only: bool
 
 
-@click.command(cls=Command)
+@click.command(cls=SolarCommand)
 @click.option("--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="Default: any that is free.")
 def console(port: int) -> None:
     """Serve the web console on this machine, and print a link that signs one browser in.
@@ -36,7 +36,7 @@ def console(port: int) -> None:
         # Whoever reads the link can approve, so it must go to the terminal too, and not into a program's pipe.
         can_act = not _is_in_a_run(home) and sys.stdin.isatty() and sys.stdout.isatty()
         with _listen(port) as listener:
-            access = Access(listener.getsockname()[1], can_act=can_act)
+            access = ConsoleAccess(listener.getsockname()[1], can_act=can_act)
             started = Started(access.sign_in_url, not can_act)
             options.run_async(server.serve(home, caller, listener, access, lambda: answer(lambda _: started, _show)))
     except Refusal as refusal:

@@ -8,15 +8,15 @@ from typing import Any
 
 import click
 
-from gateway.call import Request
+from gateway.calls.call import Request
 from gateway.cli import fields, options, render
-from gateway.cli.options import Command
-from gateway.cli.session import Session, in_session
-from gateway.operations.spend.costs import Costs, Group, Grouped, Totals
+from gateway.cli.options import SolarCommand
+from gateway.cli.session import CliSession, in_session
+from gateway.operations.spend.costs import CostGroup, Costs, Grouped, Totals
 from gateway.operations.tasks.views import ConfigView
-from shared.invocation import solar
+from shared.base.values import present
+from shared.installation.invocation import solar
 from shared.tasks import funding
-from shared.values import present
 
 _BAR_COLUMNS = 40
 _EIGHTHS = " ▏▎▍▌▋▊▉"
@@ -24,14 +24,14 @@ _EIGHTHS = " ▏▎▍▌▋▊▉"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
-@click.command(cls=Command, params=fields.options_for(Grouped, without=("project_id", "tag", "time_range")))
+@click.command(cls=SolarCommand, params=fields.options_for(Grouped, without=("project_id", "tag", "time_range")))
 @click.option(
     "--range", "--time-range", "time_range", type=click.Choice(["7d", "30d", "90d", "365d"]), help="7d by default."
 )
 @click.option("--tag", multiple=True, metavar="KEY=VALUE", help="Only calls with this tag. It can be repeated.")
 @click.option("--task", metavar="ID", help="Only this task's calls, and by default over a year.")
 @in_session
-async def costs(session: Session, /, task: str | None, tag: tuple[str, ...], **given: Any) -> None:
+async def costs(session: CliSession, /, task: str | None, tag: tuple[str, ...], **given: Any) -> None:
     """Show what was spent, at list prices. --group-by day draws a chart, and --format csv prints CSV.
 
     --from and --to take a date or a time, in UTC unless it names a zone.
@@ -56,7 +56,7 @@ def _moment(typed: str) -> str:
     return typed
 
 
-def _name(group: Group) -> str:
+def _name(group: CostGroup) -> str:
     return group.agent_run_name or group.project_name or ("(none)" if group.group_key is None else group.group_key)
 
 
@@ -86,7 +86,7 @@ def _show(report: Costs) -> None:
     render.line("\n".join(["", *notes]))
 
 
-def _chart(groups: list[Group]) -> None:
+def _chart(groups: list[CostGroup]) -> None:
     costs = {date.fromisoformat(group.group_key or ""): group.total_cost for group in groups}
     first, dearest = min(costs), max(costs.values()) or 1
     rows = []

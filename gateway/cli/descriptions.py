@@ -9,13 +9,13 @@ import click
 import msgspec
 
 from gateway.cli import options, render
-from gateway.cli.options import Command
-from shared import remote
-from shared.errors import Refusal
-from shared.home import Home
+from gateway.cli.options import SolarCommand
+from shared.base.errors import Refusal
+from shared.installation.home import Home
+from shared.spend import remote
 
 
-@click.command("mcp-config", cls=Command)
+@click.command("mcp-config", cls=SolarCommand)
 @click.option("--executable", metavar="PATH", help="The solar command to start. By default, this one.")
 @click.option("--profile", type=click.Choice(options.PROFILES), default="read", show_default=True)
 def mcp_config(executable: str | None, profile: str) -> None:
@@ -42,11 +42,11 @@ def _address(url: str) -> str:
         raise click.BadParameter(refusal.hint, param_hint="--api-url") from None
 
 
-@click.command("agent-context", cls=Command)
+@click.command("agent-context", cls=SolarCommand)
 def agent_context() -> None:
     """Print how an agent should use the budget, as Markdown. The tools are described in the same words."""
     from gateway import operations
-    from gateway.call import Caller
+    from gateway.calls.call import Caller
     from gateway.operations.spend.tools import ADVICE, WRITERS
 
     described = ("budget_status", *sorted(WRITERS), "budget_release")

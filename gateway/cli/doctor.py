@@ -6,14 +6,14 @@ import click
 
 from gateway.cli import options, render, session
 from gateway.cli.caller import caller_for
-from gateway.cli.options import Command
-from gateway.doctor import checks, server
-from gateway.doctor.checks import Report
-from shared.errors import Code, Refusal
-from shared.home import Home
+from gateway.cli.options import SolarCommand
+from gateway.setup.doctor import checks, server
+from gateway.setup.doctor.checks import DoctorReport
+from shared.base.errors import Code, Refusal
+from shared.installation.home import Home
 
 
-@click.command(cls=Command)
+@click.command(cls=SolarCommand)
 @click.option("--mcp", is_flag=True, help="Also start the server as a client would, list its tools and read.")
 @click.option("--executable", metavar="PATH", help="With --mcp: the `solar` to start. Default: this one.")
 @click.option(
@@ -30,15 +30,15 @@ def doctor(mcp: bool, executable: str | None, profile: str | None) -> None:
     session.answer(lambda home: examine(home, *further), show, refusal)
 
 
-def examine(home: Home, *further: checks.Check) -> Report:
+def examine(home: Home, *further: checks.Check) -> DoctorReport:
     return options.run_async(checks.examine(home, caller_for("cli"), [*checks.CHECKS, *further]))
 
 
-def refusal(report: Report) -> Refusal | None:
+def refusal(report: DoctorReport) -> Refusal | None:
     return None if report.status == "ok" else Refusal(Code.CHECKS_FAILED)
 
 
-def show(report: Report) -> None:
+def show(report: DoctorReport) -> None:
     rows = [
         (found.check, found.state, f"{found.detail}\nFix: {found.fix}" if found.fix else found.detail)
         for found in report.checks

@@ -12,10 +12,10 @@ from typing import Any
 
 import click
 
-from gateway.arguments import schema_of
+from gateway.calls.arguments import schema_of
 from gateway.cli.options import flag_for
 from gateway.operations.tasks.zones import zone_named
-from shared.spend.money import MOST_USD
+from shared.base.money import MOST_USD
 
 _METAVARS = {"integer": "N", "object": "JSON", "array": "JSON"}
 _TITLE_CHARS = 80

@@ -11,18 +11,19 @@ import click
 from msgspec import Struct
 
 from gateway.cli import options, render
-from gateway.cli.options import Command
+from gateway.cli.options import SolarCommand
 from gateway.cli.session import answer
-from shared import limits, remote
-from shared.config import ConfigFile
-from shared.errors import Code, Refusal
-from shared.home import Home
-from shared.remote import credentials
-from shared.remote.client import Exchange, Server
-from shared.remote.credentials import Credential, Kind, Source
-from shared.remote.routes import JOIN, SIGN_IN, SIGN_OUT
-from shared.team.members import SHORTEST_PASSWORD
-from shared.variables import API_KEY
+from shared.base import limits
+from shared.base.errors import Code, Refusal
+from shared.installation.config import ConfigFile
+from shared.installation.home import Home
+from shared.installation.variables import API_KEY
+from shared.spend import remote
+from shared.spend.remote import credentials
+from shared.spend.remote.client import Exchange, LedgerClient
+from shared.spend.remote.credentials import Credential, Kind, Source
+from shared.spend.remote.routes import JOIN, SIGN_IN, SIGN_OUT
+from shared.spend.team.members import SHORTEST_PASSWORD
 
 T = TypeVar("T")
 
@@ -41,7 +42,7 @@ class Stored(Struct):
     masked_by: str | None
 
 
-@click.command(cls=Command, context_settings={"allow_extra_args": True})
+@click.command(cls=SolarCommand, context_settings={"allow_extra_args": True})
 @click.option("--email", help="Sign in with this address, and its password.")
 @click.option("--join", is_flag=True, help="Accept an invitation's token, and choose a password.")
 @click.option("--name", help="With --join: your name, for the team's list.")
@@ -56,7 +57,7 @@ def login(email: str | None, join: bool, name: str | None, key: bool) -> None:
     if bool(email) + join + key > 1:
         raise click.UsageError("Give one of --email, --join and --key.")
 
-    def act(home: Home) -> Stored:
+    def context(home: Home) -> Stored:
         url, kind = _url(home), "key" if key else "login"
         home.make()
         if key:
@@ -71,7 +72,7 @@ def login(email: str | None, join: bool, name: str | None, key: bool) -> None:
         masked_by = API_KEY if API_KEY in os.environ else "the stored key" if has_key else None
         return Stored(url, stored.kind, stored.source, masked_by)
 
-    answer(act, _show)
+    answer(context, _show)
 
 
 def _show(stored: Stored) -> None:
@@ -110,11 +111,11 @@ class Forgotten(Struct):
     had_login: bool = False
 
 
-@click.command(cls=Command)
+@click.command(cls=SolarCommand)
 def logout() -> None:
     """Forget the stored key and login for the server at --api-url. The login is ended there too, if it can be."""
 
-    def act(home: Home) -> Forgotten:
+    def context(home: Home) -> Forgotten:
         forgotten = Forgotten(_url(home))
         with suppress(Refusal):
             if found := credentials.stored(home, forgotten.api_url, ("login",)):
@@ -124,7 +125,7 @@ def logout() -> None:
         credentials.forget(home, forgotten.api_url)
         return forgotten
 
-    answer(act, _show_forgotten)
+    answer(context, _show_forgotten)
 
 
 def _show_forgotten(forgotten: Forgotten) -> None:
@@ -141,7 +142,7 @@ def _url(home: Home) -> str:
 
 def _with_server(home: Home, url: str, credential: Credential | None, talk: Callable[[Exchange], Awaitable[T]]) -> T:
     async def run() -> T:
-        async with aclosing(Server(home, url)) as server:
+        async with aclosing(LedgerClient(home, url)) as server:
             with anyio.move_on_after(limits.CALL_SECONDS):
                 return await talk(Exchange(server, credential))
             raise Refusal(Code.OPERATION_DEADLINE, "The server did not answer.")

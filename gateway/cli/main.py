@@ -8,9 +8,9 @@ from typing import Any
 
 import click
 
-from gateway.cli.options import Command, Group
+from gateway.cli.options import SolarCommand, SolarGroup
 from shared import __version__
-from shared.errors import Code, Refusal
+from shared.base.errors import Code, Refusal
 
 # name: (module, summary). The summaries are here so that `--help` loads nothing.
 _COMMANDS = {
@@ -48,14 +48,14 @@ _COMMANDS = {
 }
 
 
-class _Solar(Group):
+class _Solar(SolarGroup):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: Command = getattr(
+        command: SolarCommand = getattr(
             importlib.import_module(f"gateway.cli.{_COMMANDS[cmd_name][0]}"), cmd_name.replace("-", "_")
         )
         return command

@@ -4,22 +4,22 @@ import sys
 
 import click
 
-from gateway.call import Request
+from gateway.calls.call import Request
 from gateway.cli import consent, render
-from gateway.cli.options import Group
-from gateway.cli.session import Session, in_session
-from gateway.operations.mandates import Delegations, Resumed
-from shared.errors import Code, Refusal
+from gateway.cli.options import SolarGroup
+from gateway.cli.session import CliSession, in_session
+from gateway.operations.mandates import Delegations, MandateResumed
+from shared.base.errors import Code, Refusal
 
 
-@click.group(cls=Group)
+@click.group(cls=SolarGroup)
 def mandate() -> None:
     """Show the written mandates, or resume one that failures stopped."""
 
 
 @mandate.command("list")
 @in_session
-async def list_mandates(session: Session) -> None:
+async def list_mandates(session: CliSession) -> None:
     """Show each mandate in this workspace's sun/delegations, and the skills that are registered."""
     session.show(_show, await session.call("mandate.list", Delegations))
 
@@ -27,12 +27,12 @@ async def list_mandates(session: Session) -> None:
 @mandate.command()
 @click.argument("name")
 @in_session
-async def resume(session: Session, name: str) -> None:
+async def resume(session: CliSession, name: str) -> None:
     """Let the mandate NAME be used again after three failures in a row. It asks, and only on a terminal."""
     if not sys.stdin.isatty():
         raise Refusal(Code.TERMINAL_REQUIRED)
     request = Request(operation="mandate.resume", arguments={"name": name}, show_form=consent.show_form)
-    session.show(lambda _: render.line("Resumed."), await session.send(request, Resumed))
+    session.show(lambda _: render.line("Resumed."), await session.send(request, MandateResumed))
 
 
 def _show(found: Delegations) -> None:

@@ -6,12 +6,12 @@ import click
 
 from gateway.cli import options
 from gateway.cli.caller import caller_for
-from gateway.cli.options import Group
-from shared.errors import Refusal
-from shared.home import Home
+from gateway.cli.options import SolarGroup
+from shared.base.errors import Refusal
+from shared.installation.home import Home
 
 
-class _Mcp(Group):
+class _Mcp(SolarGroup):
     """The commands that register a client are loaded only when asked for, and never by the server."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:

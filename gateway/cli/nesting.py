@@ -2,10 +2,10 @@
 
 import os
 
-from gateway import gate
 from gateway.cli import options
-from shared.errors import Code, Refusal
-from shared.home import Home
+from gateway.pipeline import gate
+from shared.base.errors import Code, Refusal
+from shared.installation.home import Home
 from shared.store import open_store
 
 

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 import click
 
-from shared.errors import Code, Refusal
-from shared.signals import ctrl_c_ends_the_process
-from shared.variables import API_URL
+from shared.base.errors import Code, Refusal
+from shared.installation.variables import API_URL
+from shared.processes.signals import ctrl_c_ends_the_process
 
 T = TypeVar("T")
 
@@ -55,7 +55,7 @@ def _common() -> list[click.Option]:
     ]
 
 
-class Command(click.Command):
+class SolarCommand(click.Command):
     def __init__(self, *arguments: Any, **settings: Any) -> None:
         super().__init__(*arguments, **settings)
         self.params += _common()
@@ -66,8 +66,8 @@ class Command(click.Command):
         return super().invoke(ctx)
 
 
-class Group(Command, click.Group):
-    command_class = Command
+class SolarGroup(SolarCommand, click.Group):
+    command_class = SolarCommand
 
 
 dry_run = click.option("--dry-run", is_flag=True, help="Say what would be done, and change nothing.")

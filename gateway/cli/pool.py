@@ -5,20 +5,20 @@ from typing import Any
 
 import click
 
-from gateway.arguments import decode
-from gateway.call import Request
+from gateway.calls.arguments import decode
+from gateway.calls.call import Request
 from gateway.cli import consent, fields, render
-from gateway.cli.options import Command
-from gateway.cli.session import Session, in_session
+from gateway.cli.options import SolarCommand
+from gateway.cli.session import CliSession, in_session
 from gateway.operations.pool import Propose, Proposed
-from shared.errors import Code, Refusal
-from shared.tasks.policy import Policy
-from shared.values import present
+from shared.base.errors import Code, Refusal
+from shared.base.values import present
+from shared.tasks.queueing.policy import Policy
 
 
-@click.command(cls=Command, params=fields.options_for(Propose))
+@click.command(cls=SolarCommand, params=fields.options_for(Propose))
 @in_session
-async def pool(session: Session, /, **given: Any) -> None:
+async def pool(session: CliSession, /, **given: Any) -> None:
     """Show the pool's policy. With options, propose a new one and apply it; you are asked about each step."""
     arguments: dict[str, object] = present(given)
     if arguments:

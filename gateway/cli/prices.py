@@ -5,15 +5,15 @@ from typing import Any
 import click
 
 from gateway.cli import fields, render
-from gateway.cli.options import Group
-from gateway.cli.session import Session, in_session
+from gateway.cli.options import SolarGroup
+from gateway.cli.session import CliSession, in_session
 from gateway.operations.spend.own_prices import Price, PriceKey, Prices, SetPrice
 from gateway.operations.spend.pricing import ListModels, PricedModels
 
 _model = click.argument("model")
 
 
-@click.group(cls=Group)
+@click.group(cls=SolarGroup)
 def prices() -> None:
     """List prices, and your own, which come first. A token's price is in dollars for a million."""
 
@@ -21,14 +21,14 @@ def prices() -> None:
 @prices.command("set", params=fields.options_for(SetPrice, without=("model",)))
 @_model
 @in_session
-async def set_price(session: Session, /, **given: Any) -> None:
+async def set_price(session: CliSession, /, **given: Any) -> None:
     """Price a model. It holds for every project, from now on."""
     session.show(_show, Prices([await session.call("prices.set", Price, **given)]))
 
 
 @prices.command("list")
 @in_session
-async def list_prices(session: Session) -> None:
+async def list_prices(session: CliSession) -> None:
     """List your own prices."""
     session.show(_show, await session.call("prices.list", Prices))
 
@@ -36,7 +36,7 @@ async def list_prices(session: Session) -> None:
 @prices.command(params=fields.options_for(PriceKey, without=("model",)))
 @_model
 @in_session
-async def remove(session: Session, /, **given: Any) -> None:
+async def remove(session: CliSession, /, **given: Any) -> None:
     """Remove one of your own prices."""
     session.show(_show, await session.call("prices.remove", Prices, **given))
 
@@ -44,7 +44,7 @@ async def remove(session: Session, /, **given: Any) -> None:
 @prices.command(params=fields.options_for(ListModels, without=("project_id", "query")))
 @click.argument("query", metavar="[TEXT]", required=False)
 @in_session
-async def search(session: Session, /, **given: Any) -> None:
+async def search(session: CliSession, /, **given: Any) -> None:
     """List the priced models whose name has TEXT in it."""
 
     def show(found: PricedModels) -> None:

@@ -9,8 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from gateway.cli import options
-from shared import text
-from shared.spend import money
+from shared.base import money, text
 
 _COLOURS = {
     "green": ("completed", "ok", "healthy"),

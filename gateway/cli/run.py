@@ -14,27 +14,28 @@ import msgspec
 from anyio.abc import Process
 
 from gateway.cli import consent, fields, render, task_display
-from gateway.cli.options import Command
-from gateway.cli.session import Refused, Session, in_session
+from gateway.cli.options import SolarCommand
+from gateway.cli.session import CliSession, CommandRefused, in_session
 from gateway.operations.tasks.changes import Claimed
 from gateway.operations.tasks.content import NewTask
 from gateway.operations.tasks.reads import Waited
 from gateway.service.start_worker import worker_command
-from shared import limits, locks, run_control
-from shared.concurrency import background
-from shared.errors import Code, Exit
-from shared.signals import receiving, stop_signals, suspend_signals, suspend_this_process
-from shared.tasks.runs import Claim
+from shared.base import limits
+from shared.base.concurrency import background
+from shared.base.errors import Code, Exit
+from shared.processes import locks, run_control
+from shared.processes.signals import receiving, stop_signals, suspend_signals, suspend_this_process
+from shared.tasks.runs.runs import Claim
 from shared.tasks.states import Status
 
 # These mean something only to the worker.
 _NOT_OFFERED = ("priority", "review_batch", "schedule", "retries", "notify_when", "worker")
 
 
-@click.command(cls=Command, params=fields.task_options(NewTask, without=("instructions", *_NOT_OFFERED)))
+@click.command(cls=SolarCommand, params=fields.task_options(NewTask, without=("instructions", *_NOT_OFFERED)))
 @click.argument("text")
 @in_session
-async def run(session: Session, /, text: str, **given: Any) -> None:
+async def run(session: CliSession, /, text: str, **given: Any) -> None:
     """Run one task now, and print its output as it comes. Ctrl-C cancels it.
 
     TEXT is the prompt, or with --provider shell the script; - reads it from standard input.
@@ -47,7 +48,7 @@ async def run(session: Session, /, text: str, **given: Any) -> None:
         )
     try:
         await _run(session, given)
-    except Refused as refused:
+    except CommandRefused as refused:
         # The repository would give the agent secrets, which only a person can allow.
         error = refused.envelope.error
         needs_a_person = error is not None and error.refusal.code is Code.TERMINAL_REQUIRED and sys.stdin.isatty()
@@ -56,7 +57,7 @@ async def run(session: Session, /, text: str, **given: Any) -> None:
         await _run(session, given | {"with_secrets": True})
 
 
-async def _run(session: Session, given: dict[str, Any]) -> None:
+async def _run(session: CliSession, given: dict[str, Any]) -> None:
     command = worker_command("foreground", *([] if session.json else ["--echo"]))
     # The first signal cancels the run. Later ones change nothing, so that its ending is still stored and shown.
     with receiving(*stop_signals(), *suspend_signals()) as signals:

@@ -3,14 +3,14 @@
 import click
 
 from gateway.cli import options
-from gateway.cli.options import Command
-from shared.home import Home
-from shared.remote import is_loopback
+from gateway.cli.options import SolarCommand
+from shared.installation.home import Home
+from shared.spend.remote import is_loopback
 
 _FILE = click.Path(exists=True, dir_okay=False)
 
 
-@click.command(cls=Command)
+@click.command(cls=SolarCommand)
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8787, show_default=True, help="0 takes any free one.")
 @click.option("--tls-cert", type=_FILE, help="Serve https, with this certificate chain in PEM.")
@@ -22,7 +22,7 @@ def serve(host: str, port: int, tls_cert: str | None, tls_key: str | None, behin
         raise click.UsageError("--tls-key goes with --tls-cert.")
     if not (is_loopback(host) or tls_cert or behind_proxy):
         raise click.UsageError("Keys would cross the network in the clear. Give --tls-cert, or --behind-proxy.")
-    from gateway.http import server
+    from gateway.server import listener
 
     options.log_to_stderr()
-    options.run_async(server.serve(Home.locate(), server.Place(host, port, tls_cert, tls_key), click.echo))
+    options.run_async(listener.serve(Home.locate(), listener.Place(host, port, tls_cert, tls_key), click.echo))

@@ -10,23 +10,23 @@ from typing import Any, Concatenate, NoReturn, ParamSpec, TypeVar
 import click
 import msgspec
 
-from gateway.call import Caller, Request
+from gateway.calls.call import Caller, Request
+from gateway.calls.envelope import NULL, Envelope, Error
 from gateway.cli import options
 from gateway.cli.caller import caller_for
-from gateway.envelope import NULL, Envelope, Error
-from gateway.pipeline import Pipeline, open_pipeline
-from shared import ids, text
-from shared.config import ConfigFile
-from shared.errors import Code, Refusal
-from shared.home import Home
-from shared.signals import ctrl_c_unwinds
-from shared.values import present
+from gateway.pipeline.pipeline import Pipeline, open_pipeline
+from shared.base import ids, text
+from shared.base.errors import Code, Refusal
+from shared.base.values import present
+from shared.installation.config import ConfigFile
+from shared.installation.home import Home
+from shared.processes.signals import ctrl_c_unwinds
 
 T = TypeVar("T")
 P = ParamSpec("P")
 
 
-class Refused(Exception):
+class CommandRefused(Exception):
     def __init__(self, envelope: Envelope) -> None:
         self.envelope = envelope
 
@@ -35,7 +35,7 @@ class _Foreign(Exception):
     """A result from a server that lacks what the command would show. It has been printed as it is."""
 
 
-class Session:
+class CliSession:
     def __init__(self, home: Home, pipeline: Pipeline) -> None:
         self.home = home
         self.json = options.wants_json()
@@ -50,7 +50,7 @@ class Session:
     async def send(self, request: Request, result: type[T]) -> T:
         self._last = (await self._pipeline.call(request)).envelope
         if not self._last.ok:
-            raise Refused(self._last)
+            raise CommandRefused(self._last)
         try:
             return msgspec.json.decode(self._last.data, type=result)
         except msgspec.ValidationError:
@@ -74,12 +74,12 @@ class Session:
             render(data)
 
 
-def in_session(body: Callable[Concatenate[Session, P], Awaitable[None]]) -> Callable[P, None]:
+def in_session(body: Callable[Concatenate[CliSession, P], Awaitable[None]]) -> Callable[P, None]:
     """Make an async function into a command's callback."""
 
     async def run(home: Home, caller: Caller, *arguments: Any, **keywords: Any) -> int:
         async with open_pipeline(home, caller) as pipeline:
-            session = Session(home, pipeline)
+            session = CliSession(home, pipeline)
             with suppress(_Foreign):
                 await body(session, *arguments, **keywords)
             return session.exit_status
@@ -94,14 +94,14 @@ def in_session(body: Callable[Concatenate[Session, P], Awaitable[None]]) -> Call
             sys.exit(options.run_async(run(home, caller_for("cli"), *arguments, **keywords)))
         except Refusal as refusal:
             fail(refusal)
-        except Refused as refused:
+        except CommandRefused as refused:
             _report(refused.envelope)
 
     return callback
 
 
 def answer(
-    act: Callable[[Home], T], show: Callable[[T], None], judge: Callable[[T], Refusal | None] | None = None
+    context: Callable[[Home], T], show: Callable[[T], None], judge: Callable[[T], Refusal | None] | None = None
 ) -> None:
     """For a command that is no operation, because it must work with a store that is missing or damaged.
 
@@ -109,7 +109,7 @@ def answer(
     """
     try:
         with ctrl_c_unwinds():
-            data = act(Home.locate())
+            data = context(Home.locate())
         encoded = msgspec.Raw(msgspec.json.encode(data))
     except UnicodeEncodeError:
         fail(Refusal(Code.SERVICE_VALUE_INVALID, "A path, such as that of HOME, is not UTF-8."))

@@ -4,27 +4,27 @@ from functools import partial
 
 import click
 
+from gateway.calls.envelope import Error
 from gateway.cli import doctor, options, render, session
-from gateway.cli.clients import Changes, clients_option, pinned_workspace
+from gateway.cli.clients import RegistrationChanges, clients_option, pinned_workspace
 from gateway.cli.nesting import refuse_in_a_run
-from gateway.cli.options import Command
-from gateway.clients import known, registration
-from gateway.clients.known import Client
-from gateway.doctor import server
-from gateway.doctor.checks import Report
-from gateway.envelope import Error
-from gateway.service import control, wording
-from shared.config import ConfigFile
-from shared.errors import Code, Refusal
-from shared.home import Home
+from gateway.cli.options import SolarCommand
+from gateway.setup.clients import known, registration
+from gateway.setup.clients.known import Client
+from gateway.setup.doctor import server
+from gateway.setup.doctor.checks import DoctorReport
+from gateway.setup.service import control, wording
+from shared.base.errors import Code, Refusal
+from shared.installation.config import ConfigFile
+from shared.installation.home import Home
 
 
-class Setup(Changes):
+class Setup(RegistrationChanges):
     # One of these two.
-    service: control.Change | None = None
+    service: control.ServiceChange | None = None
     service_error: Error | None = None
     # A dry run has none.
-    doctor: Report | None = None
+    doctor: DoctorReport | None = None
 
     def refusal(self) -> Refusal | None:
         # Where there is no manager, there is nothing that a second try could do better.
@@ -44,7 +44,7 @@ class Setup(Changes):
             doctor.show(self.doctor)
 
 
-@click.command(cls=Command)
+@click.command(cls=SolarCommand)
 @clients_option
 @options.dry_run
 def setup(clients: list[Client] | None, dry_run: bool) -> None:
@@ -53,7 +53,7 @@ def setup(clients: list[Client] | None, dry_run: bool) -> None:
     It is safe to repeat: what is already right is left as it is.
     """
 
-    def act(home: Home) -> Setup:
+    def context(home: Home) -> Setup:
         ConfigFile(home.config).current()
         workspace = pinned_workspace()
         if not dry_run:
@@ -68,4 +68,4 @@ def setup(clients: list[Client] | None, dry_run: bool) -> None:
             done.doctor = doctor.examine(home, server.mcp)
         return done
 
-    session.answer(act, Setup.show, Setup.refusal)
+    session.answer(context, Setup.show, Setup.refusal)

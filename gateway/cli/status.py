@@ -5,21 +5,21 @@ from typing import Any
 import click
 
 from gateway.cli import consent, fields, render, task_display
-from gateway.cli.options import Command
-from gateway.cli.session import Session, in_session
-from gateway.operations.audit import Decisions, List
-from gateway.operations.status import Overview
-from shared.invocation import solar
+from gateway.cli.options import SolarCommand
+from gateway.cli.session import CliSession, in_session
+from gateway.operations.audit import AuditPage, ListAudit
+from gateway.operations.status import StatusOverview
+from shared.installation.invocation import solar
 
 
-@click.command(cls=Command)
+@click.command(cls=SolarCommand)
 @in_session
-async def status(session: Session) -> None:
+async def status(session: CliSession) -> None:
     """Show health, what waits for you, what runs and what finished lately."""
-    session.show(_show_overview, await session.call("status", Overview))
+    session.show(_show_overview, await session.call("status", StatusOverview))
 
 
-def _show_overview(overview: Overview) -> None:
+def _show_overview(overview: StatusOverview) -> None:
     health = overview.health
     counts = ", ".join(f"{count} {state}" for state, count in health.counts.items() if count) or "none yet"
     components = [(part.component, part.state, part.detail) for part in health.components]
@@ -36,14 +36,14 @@ def _show_overview(overview: Overview) -> None:
         render.table(("id", "outcome", "ended", "title"), rows, title="Finished lately")
 
 
-@click.command(cls=Command, params=fields.options_for(List))
+@click.command(cls=SolarCommand, params=fields.options_for(ListAudit))
 @in_session
-async def audit(session: Session, /, **given: Any) -> None:
+async def audit(session: CliSession, /, **given: Any) -> None:
     """List what was allowed and refused, and how it turned out, newest first."""
-    session.show(_show_decisions, await session.call("audit.list", Decisions, **given))
+    session.show(_show_decisions, await session.call("audit.list", AuditPage, **given))
 
 
-def _show_decisions(found: Decisions) -> None:
+def _show_decisions(found: AuditPage) -> None:
     if not found.decisions:
         render.line("Nothing is recorded.")
         return

@@ -6,16 +6,16 @@ import anyio
 import click
 
 from gateway import operations
-from gateway.call import Request
+from gateway.calls.call import Request
 from gateway.cli import consent, fields, render, task_display
-from gateway.cli.options import Command, Group
-from gateway.cli.session import Session, in_session
+from gateway.cli.options import SolarCommand, SolarGroup
+from gateway.cli.session import CliSession, in_session
 from gateway.operations import Operation
-from gateway.operations.tasks.changes import Create, Created, Reschedule, Update
-from gateway.operations.tasks.reads import List, Tasks, Waited
-from gateway.operations.tasks.views import AnyView, DetailView, Get, LogView, ResultView
-from shared import limits
-from shared.errors import Exit
+from gateway.operations.tasks.changes import Created, CreateTask, Reschedule, UpdateTask
+from gateway.operations.tasks.reads import ListTasks, TaskPage, Waited
+from gateway.operations.tasks.views import AnyView, DetailView, GetTask, LogView, ResultView
+from shared.base import limits
+from shared.base.errors import Exit
 from shared.tasks.states import UNDER_WAY, Status
 from shared.tasks.summary import TaskState
 
@@ -25,23 +25,23 @@ _ANY_VIEW = cast("type[AnyView]", AnyView)
 _task_id = click.argument("task_id", metavar="ID")
 
 
-@click.group(cls=Group, context_settings={"token_normalize_func": lambda word: word.replace("_", "-")})
+@click.group(cls=SolarGroup, context_settings={"token_normalize_func": lambda word: word.replace("_", "-")})
 def task() -> None:
     """Create, read and change tasks. An ID may be any unique beginning of one."""
 
 
-@task.command("list", params=fields.options_for(List))
+@task.command("list", params=fields.options_for(ListTasks))
 @in_session
-async def list_tasks(session: Session, /, **given: Any) -> None:
+async def list_tasks(session: CliSession, /, **given: Any) -> None:
     """List the tasks of every workspace, newest first."""
     given["limit"] = given["limit"] or 20
-    session.show(task_display.listing, await session.call("task.list", Tasks, **given))
+    session.show(task_display.listing, await session.call("task.list", TaskPage, **given))
 
 
-@task.command(params=fields.options_for(Get, without=("task_id",)))
+@task.command(params=fields.options_for(GetTask, without=("task_id",)))
 @_task_id
 @in_session
-async def show(session: Session, /, task_id: str, **given: Any) -> None:
+async def show(session: CliSession, /, task_id: str, **given: Any) -> None:
     """Show a task with its instructions and result, or one view of it."""
     shown = await _show_view(session, task_id, **given)
     if isinstance(shown, DetailView) and given["view"] is None and not session.json:
@@ -55,7 +55,7 @@ async def show(session: Session, /, task_id: str, **given: Any) -> None:
             await _show_view(session, shown.task_id, view="error")
 
 
-async def _show_view(session: Session, /, task_id: str, **given: Any) -> AnyView:
+async def _show_view(session: CliSession, /, task_id: str, **given: Any) -> AnyView:
     """Show every page of a view. With --json, the first alone: its envelope has the cursor."""
     while True:
         shown = await session.call("task.get", _ANY_VIEW, task_id=task_id, **given)
@@ -70,7 +70,7 @@ async def _show_view(session: Session, /, task_id: str, **given: Any) -> AnyView
 @click.option("--follow", "-f", is_flag=True, help="Keep printing until the run ends.")
 @click.option("--attempt", metavar="N", help="Which run; the latest by default.")
 @in_session
-async def logs(session: Session, task_id: str, follow: bool, attempt: str | None) -> None:
+async def logs(session: CliSession, task_id: str, follow: bool, attempt: str | None) -> None:
     """Print what a run has written so far."""
     if not follow:
         await _show_view(session, task_id, view="log", attempt=attempt)
@@ -94,7 +94,7 @@ async def logs(session: Session, task_id: str, follow: bool, attempt: str | None
 @_task_id
 @click.option("--timeout-seconds", type=click.IntRange(min=1), help="Give up after this long; by default, never.")
 @in_session
-async def wait(session: Session, task_id: str, timeout_seconds: int | None) -> None:
+async def wait(session: CliSession, task_id: str, timeout_seconds: int | None) -> None:
     """Wait for a task to finish, and print its result. The exit status is 0 only if it completed."""
     left = timeout_seconds or float("inf")
     seen = None
@@ -113,10 +113,10 @@ async def wait(session: Session, task_id: str, timeout_seconds: int | None) -> N
         session.exit_status = Exit.FAILED
 
 
-@task.command(params=[*fields.task_options(Create), fields.OPERATION_ID])
+@task.command(params=[*fields.task_options(CreateTask), fields.OPERATION_ID])
 @click.argument("text", required=False)
 @in_session
-async def create(session: Session, /, text: str | None, operation_id: str | None, **given: Any) -> None:
+async def create(session: CliSession, /, text: str | None, operation_id: str | None, **given: Any) -> None:
     """Store a task as a draft, or queue it with --queue. TEXT is its instructions; - reads them from standard input."""
     created = await session.send(_request("task.create", fields.new_task(given, text), operation_id), Created)
     session.show(task_display.state, created)
@@ -131,9 +131,9 @@ def _request(operation: str, given: dict[str, Any], operation_id: str | None) ->
     return Request(operation=operation, arguments=arguments, operation_id=operation_id, show_form=consent.show_form)
 
 
-def _verb(operation: Operation) -> Command:
+def _verb(operation: Operation) -> SolarCommand:
     @in_session
-    async def change(session: Session, /, operation_id: str | None, **given: Any) -> None:
+    async def change(session: CliSession, /, operation_id: str | None, **given: Any) -> None:
         if given["expected_row_version"] is None:
             if operation_id is not None:
                 raise click.UsageError(
@@ -141,19 +141,19 @@ def _verb(operation: Operation) -> Command:
                 )
             current = await session.call("task.get", TaskState, task_id=given["task_id"])
             given |= {"task_id": current.task_id, "expected_row_version": current.row_version}
-        if operation.arguments is Update:
+        if operation.arguments is UpdateTask:
             given = fields.task_arguments(given)
         elif operation.arguments is Reschedule:
             given = fields.schedule_arguments(given)
         changed = await session.send(_request(operation.name, given, operation_id), operation.result)
         session.show(task_display.state, changed)
 
-    options = (fields.task_options if operation.arguments is Update else fields.options_for)(
+    options = (fields.task_options if operation.arguments is UpdateTask else fields.options_for)(
         operation.arguments, without=("task_id",)
     )
     name = operation.name.removeprefix("task.").replace("_", "-")
     params = [click.Argument(["task_id"], metavar="ID"), *options, fields.OPERATION_ID]
-    return Command(name, callback=change, params=params, help=operation.description)
+    return SolarCommand(name, callback=change, params=params, help=operation.description)
 
 
 for _operation in operations.on_tasks():

@@ -6,11 +6,11 @@ import msgspec
 
 from gateway.cli import render
 from gateway.operations.tasks import views
-from gateway.operations.tasks.reads import TaskItem, Tasks
+from gateway.operations.tasks.reads import TaskItem, TaskPage
 from gateway.operations.tasks.results import Result
 from gateway.operations.tasks.schedule import ScheduleView
-from gateway.operations.tasks.views import AnyView, EventItem
-from shared.invocation import solar
+from gateway.operations.tasks.views import AnyView, TaskEventItem
+from shared.installation.invocation import solar
 from shared.tasks.endings import CostBasis
 from shared.tasks.states import Status
 from shared.tasks.summary import TaskState
@@ -44,7 +44,7 @@ def task_table(tasks: list[TaskItem], title: str | None = None) -> None:
     render.table(("id", "status", "provider", "updated", "title"), rows, title=title)
 
 
-def listing(found: Tasks) -> None:
+def listing(found: TaskPage) -> None:
     if not found.tasks:
         render.line("No tasks found.")
         return
@@ -152,6 +152,6 @@ def view(shown: AnyView) -> None:
                 changes(result)
 
 
-def _events(events: list[EventItem], title: str | None = None) -> None:
+def _events(events: list[TaskEventItem], title: str | None = None) -> None:
     rows = ((event.row_version, event.at, event.event, event.to_status, event.actor, event.note) for event in events)
     render.table(("version", "at", "event", "status", "by", "note"), rows, title=title)

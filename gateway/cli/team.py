@@ -5,16 +5,16 @@ from typing import get_args
 import click
 
 from gateway.cli import render
-from gateway.cli.options import Group
-from gateway.cli.session import Session, in_session
-from gateway.operations.spend.team import Invitation, Invitations, Member, Members, Removed
-from shared.team import digest_of, new_secret
-from shared.team.members import Role
+from gateway.cli.options import SolarGroup
+from gateway.cli.session import CliSession, in_session
+from gateway.operations.spend.team import InvitationItem, Invitations, MemberItem, Members, Removed
+from shared.spend.team import digest_of, new_secret
+from shared.spend.team.members import Role
 
 _ROLE = click.Choice(get_args(Role))
 
 
-@click.group(cls=Group, invoke_without_command=True)
+@click.group(cls=SolarGroup, invoke_without_command=True)
 @click.pass_context
 def team(context: click.Context) -> None:
     """The people who can sign in to `solar serve`."""
@@ -24,7 +24,7 @@ def team(context: click.Context) -> None:
 
 @team.command("list")
 @in_session
-async def list_members(session: Session) -> None:
+async def list_members(session: CliSession) -> None:
     """List the members."""
     session.show(_show, await session.call("list_team_members", Members))
 
@@ -36,7 +36,7 @@ def _show(found: Members) -> None:
 
 @team.command()
 @in_session
-async def invites(session: Session) -> None:
+async def invites(session: CliSession) -> None:
     """List the invitations that nobody has accepted."""
 
     def show(found: Invitations) -> None:
@@ -50,10 +50,10 @@ async def invites(session: Session) -> None:
 @click.argument("email")
 @click.option("--role", type=_ROLE, default="member", show_default=True)
 @in_session
-async def invite(session: Session, email: str, role: Role) -> None:
+async def invite(session: CliSession, email: str, role: Role) -> None:
     """Print a token with which one person can join, within seven days. Solar sends no email: pass it on yourself."""
     token = new_secret("si_")
-    made = await session.call("team.invite", Invitation, email=email.strip(), role=role, digest=digest_of(token))
+    made = await session.call("team.invite", InvitationItem, email=email.strip(), role=role, digest=digest_of(token))
     session.reveal("token", token, f"With this, {made.invited_email} can join once: solar --api-url URL login --join")
 
 
@@ -61,15 +61,15 @@ async def invite(session: Session, email: str, role: Role) -> None:
 @click.argument("email")
 @click.argument("role", type=_ROLE)
 @in_session
-async def set_role(session: Session, email: str, role: Role) -> None:
+async def set_role(session: CliSession, email: str, role: Role) -> None:
     """Change a member's role."""
-    session.show(_show, Members([await session.call("team.set_role", Member, email=email.strip(), role=role)]))
+    session.show(_show, Members([await session.call("team.set_role", MemberItem, email=email.strip(), role=role)]))
 
 
 @team.command()
 @click.argument("email")
 @in_session
-async def remove(session: Session, email: str) -> None:
+async def remove(session: CliSession, email: str) -> None:
     """Remove a member, or withdraw an invitation."""
     removed = await session.call("team.remove", Removed, email=email.strip())
     session.show(lambda _: render.line(f"Removed {removed.email}. Rotate any key that they know."), removed)

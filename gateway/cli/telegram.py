@@ -9,15 +9,16 @@ from msgspec import Struct
 
 from gateway.cli import options, render, session
 from gateway.cli.nesting import refuse_in_a_run
-from gateway.cli.options import Group
-from shared import locks, secrets
-from shared.errors import Code, Refusal
-from shared.home import Home
-from shared.invocation import solar
-from shared.telegram import link, settings
-from shared.telegram.bot import Bot, Said, Sender, connect
+from gateway.cli.options import SolarGroup
+from shared.base.errors import Code, Refusal
+from shared.installation import secrets
+from shared.installation.home import Home
+from shared.installation.invocation import solar
+from shared.processes import locks
+from shared.telegram import connection_state, settings
+from shared.telegram.bot import Bot, IncomingMessage, Sender, connect
+from shared.telegram.failures import TelegramFailure
 from shared.telegram.settings import Settings
-from shared.telegram.trouble import Trouble
 
 _PAIRING_SECONDS = 300
 _POLL_SECONDS = 5
@@ -33,7 +34,7 @@ class Connected(Struct):
     detail: str
 
 
-@click.group(cls=Group)
+@click.group(cls=SolarGroup)
 def telegram() -> None:
     """Get notices, and give consent, on your phone."""
 
@@ -47,7 +48,7 @@ def setup(chat_id: str | None, server: str | None) -> None:
     Make the bot with @BotFather first. The token is read without echo, or from standard input if that is no terminal.
     """
 
-    def act(home: Home) -> Connected:
+    def context(home: Home) -> Connected:
         refuse_in_a_run(home, needs_store=True)
         home.make()
         stored = secrets.read(home.secrets)
@@ -55,10 +56,10 @@ def setup(chat_id: str | None, server: str | None) -> None:
         given |= {settings.API_URL: server} if server else {}
         try:
             return options.run_async(_connect(home, Settings.of(stored | given, "Nothing was saved"), given))
-        except Trouble as trouble:
+        except TelegramFailure as trouble:
             raise Refusal(Code.TELEGRAM_FAILED, f"{trouble.words} Nothing was saved.") from None
 
-    session.answer(act, _show)
+    session.answer(context, _show)
 
 
 def _ask_for_token() -> str:
@@ -79,7 +80,7 @@ async def _connect(home: Home, found: Settings, values: dict[str, str]) -> Conne
                 values[settings.ALLOWED_USERS] = ",".join(map(str, sorted({*found.allowed_user_ids, owner.user_id})))
         await bot.send(values[settings.CHAT], _GREETING)
     secrets.update(home.secrets, {key: value.strip() for key, value in values.items()})
-    return Connected(f"@{name}", values[settings.CHAT], str(home.secrets), link.check(home).detail)
+    return Connected(f"@{name}", values[settings.CHAT], str(home.secrets), connection_state.check(home).detail)
 
 
 async def _pair(bot: Bot, name: str) -> Sender:
@@ -92,9 +93,9 @@ async def _pair(bot: Bot, name: str) -> Sender:
         while True:
             try:
                 for news in await bot.poll(_POLL_SECONDS):
-                    if isinstance(news, Said) and code in news.words:
+                    if isinstance(news, IncomingMessage) and code in news.words:
                         return news.sender
-            except Trouble as trouble:
+            except TelegramFailure as trouble:
                 if (failures := failures + 1) > _POLLS_THAT_MAY_FAIL:
                     raise
                 await anyio.sleep(trouble.retry_after_seconds)

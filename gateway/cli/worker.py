@@ -8,16 +8,16 @@ import click
 
 from gateway.cli import options, render, session
 from gateway.cli.nesting import refuse_in_a_run
-from gateway.cli.options import Group
-from gateway.service import control, wording
-from gateway.service.control import Change, Status, Unit
-from gateway.service.inspection import NATIVE
-from gateway.service.manager import System
+from gateway.cli.options import SolarGroup
 from gateway.service.start_worker import DRAIN_SECONDS, worker_command
-from shared.home import Home
+from gateway.setup.service import control, wording
+from gateway.setup.service.control import ServiceChange, ServiceStatus, Unit
+from gateway.setup.service.inspection import NATIVE
+from gateway.setup.service.manager import System
+from shared.installation.home import Home
 
 
-@click.group(cls=Group)
+@click.group(cls=SolarGroup)
 def worker() -> None:
     """Run queued tasks in the background."""
 
@@ -43,12 +43,12 @@ def install(dry_run: bool) -> None:
     It gets this shell's PATH and proxy settings, so repeat this when they change. The worker is restarted only then.
     """
 
-    def act(home: Home) -> Change:
+    def context(home: Home) -> ServiceChange:
         if not dry_run:
             refuse_in_a_run(home, needs_store=True)
         return control.install(home, dry_run=dry_run)
 
-    session.answer(act, lambda change: render.write(wording.installed(change, Home.locate())))
+    session.answer(context, lambda change: render.write(wording.installed(change, Home.locate())))
 
 
 @worker.command()
@@ -56,12 +56,12 @@ def install(dry_run: bool) -> None:
 def uninstall(dry_run: bool) -> None:
     """Stop and remove the service. Tasks and settings stay."""
 
-    def act(home: Home) -> Change:
+    def context(home: Home) -> ServiceChange:
         if not dry_run:
             refuse_in_a_run(home, needs_store=False)  # A broken store is no reason to keep its service.
         return control.uninstall(home, dry_run=dry_run)
 
-    session.answer(act, lambda change: render.write(wording.uninstalled(change)))
+    session.answer(context, lambda change: render.write(wording.uninstalled(change)))
 
 
 @worker.command()
@@ -77,7 +77,7 @@ def print_unit(system: System) -> None:
     session.answer(lambda home: control.unit(home, system), _show_unit)
 
 
-def _show_status(found: Status) -> None:
+def _show_status(found: ServiceStatus) -> None:
     render.fields(wording.facts(found))
     render.write(wording.notes(found))
 

@@ -31,7 +31,7 @@ _HEADERS = {
 }
 
 
-class Access:
+class ConsoleAccess:
     """The secrets of one console. They live in memory, so stopping it signs its browser out."""
 
     def __init__(self, port: int, *, can_act: bool) -> None:
@@ -76,7 +76,7 @@ def _matches(given: str | None, secret: str | None) -> bool:
     return given is not None and secret is not None and secrets.compare_digest(given.encode(), secret.encode())
 
 
-def guard(app: ASGIApp, access: Access) -> ASGIApp:
+def guard(app: ASGIApp, access: ConsoleAccess) -> ASGIApp:
     """Around the whole application, so that no route can forget it and every answer has the headers."""
 
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:

@@ -10,22 +10,22 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from gateway.console.access import STATIC, Access, guard
+from gateway.console.access import STATIC, ConsoleAccess, guard
+from gateway.console.page_request import PageRequest
 from gateway.console.pages import approvals, audit, overview, spend, task, tasks
-from gateway.console.problems import NO_SUCH_PAGE, Refused
-from gateway.console.visit import Visit
-from gateway.pipeline import Pipeline
-from shared import clock
-from shared.clock import Instant, to_datetime
-from shared.limits import KIB
+from gateway.console.problems import NO_SUCH_PAGE, PageRefused
+from gateway.pipeline.pipeline import Pipeline
+from shared.base import clock
+from shared.base.clock import Instant, to_datetime
+from shared.base.limits import KIB
 
-Page = Callable[[Visit], Awaitable[Response]]
+Page = Callable[[PageRequest], Awaitable[Response]]
 
 _FORM_BYTES = 16 * KIB
 
 
-async def _no_such_page(visit: Visit) -> Response:
-    return visit.problem(NO_SUCH_PAGE)
+async def _no_such_page(page_request: PageRequest) -> Response:
+    return page_request.problem(NO_SUCH_PAGE)
 
 
 _PAGES: list[tuple[str, str, Page]] = [
@@ -48,14 +48,14 @@ _PAGES: list[tuple[str, str, Page]] = [
 ]
 
 
-def build(pipeline: Pipeline, access: Access, now: Callable[[], Instant] = clock.now) -> ASGIApp:
+def build(pipeline: Pipeline, access: ConsoleAccess, now: Callable[[], Instant] = clock.now) -> ASGIApp:
     def route(method: str, path: str, page: Page) -> Route:
         async def endpoint(request: Request) -> Response:
-            visit = Visit(request, pipeline, access, to_datetime(now()))
+            page_request = PageRequest(request, pipeline, access, to_datetime(now()))
             try:
-                return await page(visit)
-            except Refused as refused:
-                return visit.problem(refused.problem)
+                return await page(page_request)
+            except PageRefused as refused:
+                return page_request.problem(refused.problem)
 
         return Route(access.root + path, endpoint, methods=[method])
 

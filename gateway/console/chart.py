@@ -6,8 +6,8 @@ from typing import Self
 
 from msgspec import Struct
 
-from gateway.operations.spend.analysis import Forecast
-from gateway.operations.spend.budget import Status
+from gateway.operations.spend.analysis import CostForecast
+from gateway.operations.spend.budget import BudgetStatus
 from gateway.operations.spend.costs import Costs
 from shared.spend.periods import Period
 
@@ -33,7 +33,7 @@ class Chart(Struct, frozen=True):
     grid_usd: list[float]
 
     @classmethod
-    def of(cls, first: date, today: date, days: Costs, budget: Status, forecast: Forecast) -> Self:
+    def of(cls, first: date, today: date, days: Costs, budget: BudgetStatus, forecast: CostForecast) -> Self:
         spent = {group.group_key: group.total_cost for group in days.groups}
         last = today + timedelta(0 if forecast.insufficient_data else forecast.days_remaining)
         count = (last - first).days + 1

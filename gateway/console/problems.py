@@ -4,8 +4,8 @@ from http import HTTPStatus
 
 from msgspec import Struct
 
-from gateway.envelope import Error
-from shared.errors import Code, Exit
+from gateway.calls.envelope import Error
+from shared.base.errors import Code, Exit
 
 
 class Problem(Struct, frozen=True):
@@ -66,7 +66,7 @@ _STATUSES = {
 }
 
 
-class Refused(Exception):
+class PageRefused(Exception):
     """A call that a page needs gave it nothing to show."""
 
     def __init__(self, problem: Problem) -> None:

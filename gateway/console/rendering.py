@@ -8,9 +8,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.responses import HTMLResponse, Response
 
 from gateway.console.problems import Problem
-from shared import text
-from shared.invocation import solar
-from shared.spend import money
+from shared.base import money, text
+from shared.installation.invocation import solar
 
 _UNITS = ((timedelta(days=1), "d"), (timedelta(hours=1), "h"), (timedelta(minutes=1), "min"))
 

@@ -4,17 +4,19 @@ import socket
 from collections.abc import Callable
 
 from gateway import web
-from gateway.call import Caller
-from gateway.console.access import Access
+from gateway.calls.call import Caller
+from gateway.console.access import ConsoleAccess
 from gateway.console.app import build
-from gateway.pipeline import open_pipeline
-from shared.home import Home
-from shared.signals import receiving, stop_signals
+from gateway.pipeline.pipeline import open_pipeline
+from shared.installation.home import Home
+from shared.processes.signals import receiving, stop_signals
 
 _DRAIN_SECONDS = 2
 
 
-async def serve(home: Home, caller: Caller, listener: socket.socket, access: Access, ready: Callable[[], None]) -> None:
+async def serve(
+    home: Home, caller: Caller, listener: socket.socket, access: ConsoleAccess, ready: Callable[[], None]
+) -> None:
     with receiving(*stop_signals()) as signals:
         ready()
         async with open_pipeline(home, caller) as pipeline:

@@ -11,8 +11,8 @@ from itertools import islice
 
 from msgspec import Struct
 
-from shared import text
-from shared.limits import MIB
+from shared.base import text
+from shared.base.limits import MIB
 
 FILE_BYTES = 1 * MIB
 _OPENING_CHARS = 300

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gateway.library import document, words
-from gateway.library.model import Entry
-from gateway.library.sources import Source
+from gateway.library.model import LibraryEntry
+from gateway.library.sources import LibrarySource
 
 # Part of the file's name. Raise it when the schema, or what is made of a file, changes.
 FORMAT = 1
@@ -36,18 +36,18 @@ _LOCK_SECONDS = 5
 _SETTLING_NANOSECONDS = 2_000_000_000
 
 
-class Index:
+class SearchIndex:
     def __init__(self, path: Path | None) -> None:
         """With no path, it is in memory. One thread may use it at a time."""
         self._connection = sqlite3.connect(
             path or ":memory:", timeout=_LOCK_SECONDS, isolation_level=None, check_same_thread=False
         )
         self._version: tuple[int, int] | None = None
-        self._entries: dict[int, Entry] = {}
+        self._entries: dict[int, LibraryEntry] = {}
         # Not at exit, when an abandoned search may still be using it.
         weakref.finalize(self, self._connection.close).atexit = False
 
-    def update(self, sources: dict[str, Source]) -> None:
+    def update(self, sources: dict[str, LibrarySource]) -> None:
         """Read what is new or has changed, and forget what is gone."""
         if self._version is None:
             self._connection.executescript(f"PRAGMA page_size = {_PAGE_BYTES}; BEGIN IMMEDIATE; {_SCHEMA}; COMMIT")
@@ -68,7 +68,7 @@ class Index:
                     self._put(source, stamps[source.id] if is_settled else None, number, revision)
 
     @contextmanager
-    def snapshot(self) -> Iterator[dict[int, Entry]]:
+    def snapshot(self) -> Iterator[dict[int, LibraryEntry]]:
         """The entries by number, as `scores` sees them in this block. It is the same object until they change."""
         with self._transaction("DEFERRED"):
             version = self._connection.execute("PRAGMA data_version").fetchone()[0], self._connection.total_changes
@@ -76,7 +76,7 @@ class Index:
                 rows = self._connection.execute(
                     "SELECT number, id, type, namespace, description, revision FROM files WHERE revision IS NOT NULL"
                 )
-                self._entries, self._version = {row[0]: Entry(*row[1:]) for row in rows}, version
+                self._entries, self._version = {row[0]: LibraryEntry(*row[1:]) for row in rows}, version
             yield self._entries
 
     def scores(self, query: str) -> dict[int, float]:
@@ -102,7 +102,7 @@ class Index:
         beyond = "SELECT 1 FROM texts WHERE texts MATCH ? LIMIT 1 OFFSET ?"
         return not self._connection.execute(beyond, (term, _COMMON)).fetchall()
 
-    def _put(self, source: Source, stamp: str | None, number: int | None, known_revision: str | None) -> None:
+    def _put(self, source: LibrarySource, stamp: str | None, number: int | None, known_revision: str | None) -> None:
         try:
             found = document.load(source.path)
         except document.Unreadable:
@@ -137,6 +137,6 @@ class Index:
             yield
 
 
-def _stamp(source: Source) -> str:
+def _stamp(source: LibrarySource) -> str:
     status = source.status
     return f"{source.namespace} {status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, TypeAlias
 
 from msgspec import Meta, Struct
 
-from gateway.arguments import Arguments
+from gateway.calls.arguments import Arguments
 
 OPERATION_PREFIX = "operation:"
 DOC_PREFIX = "core-doc:"
@@ -14,7 +14,7 @@ Kind: TypeAlias = Literal["skill", "doc"]
 Method: TypeAlias = Literal["words", "words_and_meaning"]
 
 
-class Read(Arguments, frozen=True, kw_only=True):
+class ReadDocument(Arguments, frozen=True, kw_only=True):
     id: Annotated[str, Meta(max_length=ID_CHARS, description="From solar_search, or operation:NAME.")]
     revision: str | None = None
     reference: str | None = None
@@ -23,7 +23,7 @@ class Read(Arguments, frozen=True, kw_only=True):
     cursor: Annotated[str, Meta(description="A previous page's next_cursor.")] | None = None
 
 
-class Entry(Struct, frozen=True):
+class LibraryEntry(Struct, frozen=True):
     id: str
     type: Kind
     namespace: str
@@ -43,7 +43,7 @@ class Passage(Struct, frozen=True):
     text: str
 
 
-class Reading(Entry, frozen=True, kw_only=True):
+class Reading(LibraryEntry, frozen=True, kw_only=True):
     # Of the file that was read: the skill's own, or a reference.
     unit_revision: str
     # Where the skill's scripts are, for a client that may run them with its own tools.
@@ -54,7 +54,7 @@ class Reading(Entry, frozen=True, kw_only=True):
     governance: list[str]
 
 
-class Text(Reading, frozen=True, kw_only=True):
+class DocumentText(Reading, frozen=True, kw_only=True):
     instructions: str
     next_cursor: str | None
 

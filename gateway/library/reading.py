@@ -7,27 +7,27 @@ from collections import Counter
 import msgspec
 from msgspec.structs import asdict
 
-from gateway import paging, sections
-from gateway.library import document, sources
+from gateway.calls import paging
+from gateway.library import document, sections, sources
 from gateway.library.document import Document
 from gateway.library.model import (
     DOC_PREFIX,
     ID_CHARS,
+    DocumentText,
     Heading,
     Kind,
     Outline,
     Passage,
-    Read,
+    ReadDocument,
     Reading,
-    Text,
     shortened,
 )
-from gateway.library.sources import Listing, Source
-from gateway.sections import Section
-from shared import ids, paths, text
-from shared.config import SkillsConfig
-from shared.errors import Code, Refusal
-from shared.limits import PAGE_BYTES
+from gateway.library.sections import Section
+from gateway.library.sources import LibrarySource, SourceListing
+from shared.base import ids, paths, text
+from shared.base.errors import Code, Refusal
+from shared.base.limits import PAGE_BYTES
+from shared.installation.config import SkillsConfig
 
 UNIT_BYTES = 60_000
 _WHOLE_BYTES = 4096
@@ -47,9 +47,9 @@ _USAGE = "Call again with section set to a title, or with full=true. Follow gove
 _UNKNOWN = "id: solar_search with scope=capabilities or docs gives the ids. An operation's is operation:NAME."
 
 
-def read(wanted: Read, workspace: str, settings: SkillsConfig) -> Text | Outline:
+def read(wanted: ReadDocument, workspace: str, settings: SkillsConfig) -> DocumentText | Outline:
     kind: Kind = "doc" if wanted.id.startswith(DOC_PREFIX) else "skill"
-    source = Listing(kind, workspace, settings).sources.get(wanted.id)
+    source = SourceListing(kind, workspace, settings).sources.get(wanted.id)
     if source is None or (main := _load(source.path)).is_hidden:
         raise _refused(_UNKNOWN)
     if wanted.revision not in (None, main.revision):
@@ -88,7 +88,7 @@ def read(wanted: Read, workspace: str, settings: SkillsConfig) -> Text | Outline
     return _text(about, whole, wanted)
 
 
-def _text(about: Reading, content: str, wanted: Read) -> Text:
+def _text(about: Reading, content: str, wanted: ReadDocument) -> DocumentText:
     if len(content.encode()) > UNIT_BYTES:
         hint = f"It is over {UNIT_BYTES:,} bytes, and is never cut. Ask for a smaller section, or read it from disk."
         raise _refused(hint)
@@ -97,7 +97,7 @@ def _text(about: Reading, content: str, wanted: Read) -> Text:
     if named != name:
         raise _refused("cursor: it is of another text, or the file changed between two pages. Read it from the first.")
     page, next_cursor = paging.text_page(list(enumerate(text.chunks(content)))[start:], name)
-    return Text(**asdict(about), instructions=page, next_cursor=next_cursor)
+    return DocumentText(**asdict(about), instructions=page, next_cursor=next_cursor)
 
 
 def _outline(about: Reading, unit: Document) -> Outline:
@@ -131,7 +131,7 @@ def _sections(unit: Document) -> dict[str, Section]:
     return found
 
 
-def _references(source: Source) -> dict[str, str]:
+def _references(source: LibrarySource) -> dict[str, str]:
     """The real paths of a skill's other Markdown files, by their paths within it. None lies outside it."""
     if source.kind != "skill":
         return {}
@@ -148,7 +148,7 @@ def _references(source: Source) -> dict[str, str]:
     return found
 
 
-def _governance(source: Source, workspace: str) -> list[str]:
+def _governance(source: LibrarySource, workspace: str) -> list[str]:
     candidates = ("AGENTS.md", "core/AGENTS.md", f"planets/{source.namespace}/AGENTS.md")
     return [path for name in candidates if os.path.isfile(path := os.path.join(workspace, name))]
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from gateway.library.model import DOC_PREFIX, ID_CHARS, OPERATION_PREFIX, Kind
-from shared import paths
-from shared.config import SkillsConfig
+from shared.base import paths
+from shared.installation.config import SkillsConfig
 
 SKILL_FILE = "SKILL.md"
 
@@ -22,7 +22,7 @@ _IN_USER_HOME = (".claude/skills", ".codex/skills", ".agents/skills")
 _NOT_ENTERED = frozenset({".git", ".venv", "__pycache__", "node_modules", "site-packages", "venv"})
 
 
-class Source(Struct, frozen=True):
+class LibrarySource(Struct, frozen=True):
     id: str
     kind: Kind
     namespace: str
@@ -40,11 +40,11 @@ class Skipped(Struct, frozen=True):
     reason: str
 
 
-class Listing:
+class SourceListing:
     """The files of one kind by id, and those that were passed over."""
 
     def __init__(self, kind: Kind, workspace: str, settings: SkillsConfig) -> None:
-        self.sources: dict[str, Source] = {}
+        self.sources: dict[str, LibrarySource] = {}
         self.skipped: list[Skipped] = []
         self._excluded = re.compile("|".join(map(fnmatch.translate, settings.exclude)) or "(?!)")
         if kind == "skill":
@@ -91,7 +91,7 @@ class Listing:
                 if skill_id.startswith((DOC_PREFIX, OPERATION_PREFIX)):
                     self._skip(path, "Its id would start with a prefix that is Solar's own. Rename the folder.")
                 else:
-                    self._add(Source(skill_id, "skill", namespace, path, status))
+                    self._add(LibrarySource(skill_id, "skill", namespace, path, status))
 
     def _explain_absence(self, folder: str) -> None:
         names = {name.casefold(): name for name in self._names_in(folder)}
@@ -127,9 +127,9 @@ class Listing:
                 except OSError as error:
                     self._skip(path, f"{error.strerror}.")
                 else:
-                    self._add(Source(DOC_PREFIX + stem, "doc", namespace, path, status))
+                    self._add(LibrarySource(DOC_PREFIX + stem, "doc", namespace, path, status))
 
-    def _add(self, source: Source) -> None:
+    def _add(self, source: LibrarySource) -> None:
         if not stat.S_ISREG(source.status.st_mode):
             self._skip(source.path, "It is not a plain file. Put one in its place.")
         elif len(source.id) > ID_CHARS or not source.id.isprintable():

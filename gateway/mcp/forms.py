@@ -10,7 +10,7 @@ from mcp import MCPError, types
 from mcp.server import ServerRequestContext
 from mcp.shared.message import ServerMessageMetadata
 
-from gateway.call import Answer, Form
+from gateway.calls.call import Form, FormAnswer
 
 _KEY = "consent"
 _SCHEMA = {
@@ -48,10 +48,10 @@ def input_required(form: Form) -> dict[str, Any]:
     return result.model_dump(by_alias=True, mode="json", exclude_none=True)
 
 
-def answer_in(params: types.CallToolRequestParams) -> Answer | None:
+def answer_in(params: types.CallToolRequestParams) -> FormAnswer | None:
     if params.request_state is None:
         return None
-    return Answer(params.request_state, _is_consent((params.input_responses or {}).get(_KEY)))
+    return FormAnswer(params.request_state, _is_consent((params.input_responses or {}).get(_KEY)))
 
 
 def _request(form: Form) -> types.ElicitRequest:

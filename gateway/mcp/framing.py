@@ -8,8 +8,8 @@ from typing import Any, Literal
 import msgspec
 from mcp import types
 
-from shared import limits
-from shared.lines import TooLong
+from shared.base import limits
+from shared.base.lines import TooLong
 
 
 class Rejected(Exception):

@@ -7,8 +7,9 @@ from typing import Any
 from mcp import types
 from msgspec import Struct
 
-from gateway import arguments, operations
-from gateway.call import Caller, Request
+from gateway import operations
+from gateway.calls import arguments
+from gateway.calls.call import Caller, Request
 from gateway.mcp import renamed, tools
 from gateway.mcp.renamed import Replacement
 from gateway.operations import Authority, Operation
@@ -16,7 +17,7 @@ from gateway.operations import Authority, Operation
 _BESIDE = ("operation_id", "recover_only")
 
 
-class Profile(Struct, frozen=True):
+class ToolProfile(Struct, frozen=True):
     instructions: str
     definitions: Callable[[], list[types.Tool]]
     routes: dict[str, Callable[[dict[str, Any]], Request]]
@@ -24,9 +25,11 @@ class Profile(Struct, frozen=True):
     has_resources: bool = False
 
 
-def named(name: str, caller: Caller) -> Profile:
+def named(name: str, caller: Caller) -> ToolProfile:
     if name == "agent":
-        return Profile(tools.INSTRUCTIONS, tools.definitions, tools.ROUTES, renamed.REPLACEMENTS, has_resources=True)
+        return ToolProfile(
+            tools.INSTRUCTIONS, tools.definitions, tools.ROUTES, renamed.REPLACEMENTS, has_resources=True
+        )
     from gateway.operations.spend.tools import ADVICE, READS, WRITERS
 
     offered = [
@@ -40,14 +43,14 @@ def named(name: str, caller: Caller) -> Profile:
         if name == "guardrails"
         else "Solar's budgets and costs, in US dollars at list prices. These tools only read."
     )
-    return Profile(instructions, lambda: [*map(_definition, offered)], routes)
+    return ToolProfile(instructions, lambda: [*map(_definition, offered)], routes)
 
 
 def _request(found: Operation, given: dict[str, Any]) -> Request:
     if found.authority is Authority.READ:
         return Request(operation=found.name, arguments=given)
     beside = {name: given.pop(name) for name in _BESIDE if name in given}
-    args = arguments.decode(beside | {"operation": found.name}, tools.Execute, root="")
+    args = arguments.decode(beside | {"operation": found.name}, tools.ExecuteToolArguments, root="")
     return Request(
         operation=found.name, arguments=given, operation_id=args.operation_id, recover_only=bool(args.recover_only)
     )
@@ -56,7 +59,7 @@ def _request(found: Operation, given: dict[str, Any]) -> Request:
 def _definition(found: Operation) -> types.Tool:
     schema, reads = arguments.schema_of(found.arguments), found.authority is Authority.READ
     if not reads:
-        beside = {name: arguments.schema_of(tools.Execute)["properties"][name] for name in _BESIDE}
+        beside = {name: arguments.schema_of(tools.ExecuteToolArguments)["properties"][name] for name in _BESIDE}
         beside["operation_id"] = beside["operation_id"] | {
             "description": "A UUIDv7. With it, a repeated call has no second effect."
         }

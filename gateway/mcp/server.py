@@ -11,19 +11,19 @@ from mcp.server.caching import CacheHint
 from mcp.server.context import CallNext, HandlerResult
 from mcp.types.version import HANDSHAKE_PROTOCOL_VERSIONS
 
-from gateway.call import Answer, Caller, Request
-from gateway.envelope import Reply
+from gateway.calls.call import Caller, FormAnswer, Request
+from gateway.calls.envelope import Reply
 from gateway.mcp import forms, profiles, renamed, stdio
-from gateway.mcp.profiles import Profile
+from gateway.mcp.profiles import ToolProfile
 from gateway.operations import catalog
 from gateway.operations.resources import RESOURCES
-from gateway.pipeline import Pipeline, open_pipeline
+from gateway.pipeline.pipeline import Pipeline, open_pipeline
 from shared import __version__
-from shared.concurrency import background
-from shared.errors import Code, Refusal
-from shared.home import Home
-from shared.signals import receiving
-from shared.values import as_json
+from shared.base.concurrency import background
+from shared.base.errors import Code, Refusal
+from shared.base.values import as_json
+from shared.installation.home import Home
+from shared.processes.signals import receiving
 
 Context: TypeAlias = ServerRequestContext[Any]
 
@@ -34,7 +34,7 @@ _RESOURCE_NOT_FOUND = -32002
 
 
 class Handlers:
-    def __init__(self, pipeline: Pipeline, profile: Profile) -> None:
+    def __init__(self, pipeline: Pipeline, profile: ToolProfile) -> None:
         self._pipeline = pipeline
         self._profile = profile
 
@@ -83,7 +83,9 @@ class Handlers:
             contents=[types.TextResourceContents(uri=params.uri, mime_type=_JSON, text=text)]
         )
 
-    async def _call(self, context: Context, name: str, given: dict[str, Any], answer: Answer | None) -> dict[str, Any]:
+    async def _call(
+        self, context: Context, name: str, given: dict[str, Any], answer: FormAnswer | None
+    ) -> dict[str, Any]:
         reply = await self._reply(context, name, given, answer)
         if reply.form is not None and forms.are_supported(context):
             return forms.input_required(reply.form) | _STAMP
@@ -96,7 +98,7 @@ class Handlers:
         }
         return result if _has_handshake(context) else result | {"resultType": "complete"} | _STAMP
 
-    async def _reply(self, context: Context, name: str, given: dict[str, Any], answer: Answer | None) -> Reply:
+    async def _reply(self, context: Context, name: str, given: dict[str, Any], answer: FormAnswer | None) -> Reply:
         if replacement := self._profile.renamed.get(name):
             refusal = Refusal(Code.TOOL_RENAMED, renamed.hint(replacement))
             return self._pipeline.refuse(name, refusal, renamed.Renamed(name, replacement))
@@ -121,7 +123,7 @@ def _has_handshake(context: Context) -> bool:
     return context.protocol_version in HANDSHAKE_PROTOCOL_VERSIONS
 
 
-def _server(pipeline: Pipeline, profile: Profile) -> Server[Any]:
+def _server(pipeline: Pipeline, profile: ToolProfile) -> Server[Any]:
     handlers = Handlers(pipeline, profile)
     resources: dict[str, Any] = {
         "on_list_resources": handlers.list_resources,

@@ -12,8 +12,8 @@ from mcp import types
 from mcp.shared.message import SessionMessage
 
 from gateway.mcp import framing
-from shared.limits import KIB, MIB, REQUEST_BYTES
-from shared.lines import Lines, TooLong
+from shared.base.limits import KIB, MIB, REQUEST_BYTES
+from shared.base.lines import Lines, TooLong
 
 _READ_BYTES = 64 * KIB
 # A client that sends but does not read is not read from either, once this much waits for it.

@@ -6,14 +6,14 @@ from typing import Annotated, Any, Literal
 from mcp import types
 from msgspec import Meta
 
-from gateway import arguments
-from gateway.arguments import Arguments
-from gateway.call import Request
-from gateway.library.model import Read
+from gateway.calls import arguments
+from gateway.calls.arguments import Arguments
+from gateway.calls.call import Request
+from gateway.library.model import ReadDocument
 from gateway.operations.fields import Cursor, Moment, OperationId, PageLimit, Query, between, line
 from gateway.operations.tasks.views import ViewName
-from shared import limits
-from shared.config import AGENTS
+from shared.base import limits
+from shared.installation.config import AGENTS
 from shared.tasks.states import Status
 
 INSTRUCTIONS = """\
@@ -25,7 +25,7 @@ Each answer's `next` or `hint` names the next step. Report success only from a r
 If a reply is lost, look in operation.list before repeating a change."""
 
 
-class Search(Arguments, frozen=True, kw_only=True):
+class SearchToolArguments(Arguments, frozen=True, kw_only=True):
     scope: Literal["tasks", "operations", "resources", "capabilities", "docs", "spend"]
     query: Query | None = None
     preferred_namespace: str | None = None
@@ -41,7 +41,7 @@ class Search(Arguments, frozen=True, kw_only=True):
     cursor: Cursor | None = None
 
 
-class Execute(Arguments, frozen=True, kw_only=True):
+class ExecuteToolArguments(Arguments, frozen=True, kw_only=True):
     operation: Annotated[str, Meta(description="Its name, such as task.create.")]
     arguments: Annotated[dict[str, Any], Meta(description="The operation's own arguments.")] | None = None
     operation_id: OperationId | None = None
@@ -50,7 +50,7 @@ class Execute(Arguments, frozen=True, kw_only=True):
 
 
 def _search(given: dict[str, Any]) -> Request:
-    args = arguments.decode(given, Search, root="")
+    args = arguments.decode(given, SearchToolArguments, root="")
     # Each operation's own closed schema refuses the keys that its scope does not use.
     rest = {name: getattr(args, name) for name in given if name != "scope" and getattr(args, name) is not None}
     if args.scope == "operations":
@@ -84,7 +84,7 @@ def _docs(given: dict[str, Any]) -> Request:
 
 
 def _execute(given: dict[str, Any]) -> Request:
-    args = arguments.decode(given, Execute, root="")
+    args = arguments.decode(given, ExecuteToolArguments, root="")
     if misplaced := {"operation_id", "recover_only", "approval_id"} & (args.arguments or {}).keys():
         raise arguments.invalid(min(misplaced), "it goes beside arguments, not inside them.")
     return Request(
@@ -147,7 +147,7 @@ def definitions() -> list[types.Tool]:
         )
 
     return [
-        tool("solar_search", "Search Solar", _SEARCH, Search, reads=True),
-        tool("solar_docs", "Read Solar's docs", _DOCS, Read, reads=True),
-        tool("solar_execute", "Run a Solar operation", _EXECUTE, Execute, reads=False),
+        tool("solar_search", "Search Solar", _SEARCH, SearchToolArguments, reads=True),
+        tool("solar_docs", "Read Solar's docs", _DOCS, ReadDocument, reads=True),
+        tool("solar_execute", "Run a Solar operation", _EXECUTE, ExecuteToolArguments, reads=False),
     ]

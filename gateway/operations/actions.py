@@ -8,14 +8,14 @@ from msgspec import Meta, Struct
 
 from gateway.actions import history, mandates, skills
 from gateway.actions.mandates import Mandate
-from gateway.actions.skills import Skill
-from gateway.arguments import Arguments
-from gateway.call import Call
+from gateway.actions.skills import ActionSkill
+from gateway.calls.arguments import Arguments
+from gateway.calls.call import Call
 from gateway.operations.fields import Slug
 from gateway.operations.registry import Authority, Prepared, operation
-from shared import files
-from shared.clock import Instant
-from shared.errors import Code, Refusal
+from shared.base import files
+from shared.base.clock import Instant
+from shared.base.errors import Code, Refusal
 from shared.store import Store, Tx
 
 _STDOUT_CHARS = 2000
@@ -23,24 +23,24 @@ _STDERR_CHARS = 1000
 _NO_SUCH_PROGRAM = 127
 
 
-class Run(Arguments, frozen=True, kw_only=True):
+class RunAction(Arguments, frozen=True, kw_only=True):
     skill: Slug
     action: Slug
     mandate: Slug | None = None
     automated: Annotated[bool, Meta(description="It changes nothing: every run counts against the limits.")] = False
 
 
-class Grounds(Struct, frozen=True):
-    skill: Skill
+class ActionGrounds(Struct, frozen=True):
+    skill: ActionSkill
     mandate: Mandate
 
 
-class Plan(Struct, frozen=True):
-    run: history.Run
+class ActionPlan(Struct, frozen=True):
+    run: history.ActionRun
     argv: list[str]
 
 
-class Ran(Struct):
+class ActionResult(Struct):
     exit_code: int
     # The end of each.
     stdout: str
@@ -48,7 +48,7 @@ class Ran(Struct):
     truncated: bool
 
 
-def _grounds(args: Run, call: Call) -> Grounds:
+def _grounds(args: RunAction, call: Call) -> ActionGrounds:
     skill = skills.registered(call.home.action_skills, call.caller.workspace).get(args.skill)
     if skill is None:
         raise Refusal(Code.SKILL_NOT_REGISTERED)
@@ -58,14 +58,16 @@ def _grounds(args: Run, call: Call) -> Grounds:
         raise Refusal(Code.MANDATE_DENIED, f"{call.home.action_skills} registers no mandate for this skill.")
     if args.mandate not in (None, skill.mandate):
         raise Refusal(Code.MANDATE_MISMATCH)
-    return Grounds(skill, mandates.find(mandates.read_all(mandates.folder_of(call.caller.workspace)), skill.mandate))
+    return ActionGrounds(
+        skill, mandates.find(mandates.read_all(mandates.folder_of(call.caller.workspace)), skill.mandate)
+    )
 
 
-async def _find_grounds(store: Store, args: Run, call: Call) -> Grounds:
+async def _find_grounds(store: Store, args: RunAction, call: Call) -> ActionGrounds:
     return await anyio.to_thread.run_sync(_grounds, args, call)
 
 
-async def _carry_out(plan: Plan, call: Call) -> Ran:
+async def _carry_out(plan: ActionPlan, call: Call) -> ActionResult:
     from gateway.actions import process
 
     try:
@@ -75,7 +77,7 @@ async def _carry_out(plan: Plan, call: Call) -> Ran:
     if ended.exit_code == 0:
         stdout, stderr = (output.decode(errors="replace") for output in (ended.stdout, ended.stderr))
         truncated = len(stdout) > _STDOUT_CHARS or len(stderr) > _STDERR_CHARS
-        return Ran(0, stdout[-_STDOUT_CHARS:], stderr[-_STDERR_CHARS:], truncated)
+        return ActionResult(0, stdout[-_STDOUT_CHARS:], stderr[-_STDERR_CHARS:], truncated)
     if ended.exit_code is None:
         hint = f"It was stopped after {history.RUN_SECONDS} seconds."
     elif ended.exit_code < 0:
@@ -92,7 +94,7 @@ async def _carry_out(plan: Plan, call: Call) -> Ran:
     raise Refusal(Code.OPERATION_DEADLINE if ended.exit_code is None else Code.ACTION_FAILED, hint)
 
 
-def _count(tx: Tx, plan: Plan, succeeded: bool, now: Instant) -> None:
+def _count(tx: Tx, plan: ActionPlan, succeeded: bool, now: Instant) -> None:
     history.end(tx, plan.run, succeeded, now)
 
 
@@ -111,7 +113,7 @@ def _count(tx: Tx, plan: Plan, succeeded: bool, now: Instant) -> None:
     effect=_carry_out,
     conclusion=_count,
 )
-def run(tx: Tx, args: Prepared[Run, Grounds], call: Call) -> Plan:
+def run(tx: Tx, args: Prepared[RunAction, ActionGrounds], call: Call) -> ActionPlan:
     """Run one action of a skill that the owner registered, if its written mandate allows that now.
 
     solar://delegations lists the skills and how their mandates stand. It takes no other arguments, and up to 600 s.
@@ -123,4 +125,4 @@ def run(tx: Tx, args: Prepared[Run, Grounds], call: Call) -> Plan:
     if obstacle := history.obstacle(tx, mandate, used, call.now, action):
         raise Refusal(Code.MANDATE_DENIED, f"{mandate.file}: {obstacle}")
     begun = history.begin(tx, workspace, mandate.name, args.given.skill, action, call.now)
-    return Plan(begun, args.found.skill.argv(action))
+    return ActionPlan(begun, args.found.skill.argv(action))

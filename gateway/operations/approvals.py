@@ -5,15 +5,15 @@ from typing import Self
 
 from msgspec import Struct
 
-from gateway import paging
-from gateway.arguments import Arguments
-from gateway.call import Call
+from gateway.calls import paging
+from gateway.calls.arguments import Arguments
+from gateway.calls.call import Call
 from gateway.operations.fields import Cursor, Id, PageLimit
 from gateway.operations.registry import Authority, operation
-from shared import approvals, revocation
-from shared.clock import to_datetime
-from shared.errors import Code
-from shared.spend.money import usd
+from shared.base.clock import to_datetime
+from shared.base.errors import Code
+from shared.base.money import usd
+from shared.consent import approvals, revocation
 from shared.store import Tx
 from shared.tasks.model import Risk, Task
 from shared.tasks.summary import TaskState
@@ -21,7 +21,7 @@ from shared.tasks.summary import TaskState
 _FINDING = (Code.NOTHING_PENDING, Code.TASK_AMBIGUOUS, Code.TASK_CHANGED, Code.TASK_STATE_REFUSED)
 
 
-class List(Arguments, frozen=True, kw_only=True):
+class ListApprovals(Arguments, frozen=True, kw_only=True):
     limit: PageLimit = 50
     cursor: Cursor | None = None
 
@@ -65,17 +65,17 @@ class PendingList(Struct):
 
 
 @operation("approval.list", Authority.READ, operator_only=True)
-def list_pending(tx: Tx, args: List, call: Call) -> PendingList:
+def list_pending(tx: Tx, args: ListApprovals, call: Call) -> PendingList:
     """List the tasks and calls that wait for a person, oldest first."""
     found = approvals.pending(tx, args.after, args.limit + 1, call.now)
     return PendingList(*paging.page(found, args.limit, PendingItem.of, lambda item: (item.since, item.id)))
 
 
-class Show(Arguments, frozen=True, kw_only=True):
+class ShowApproval(Arguments, frozen=True, kw_only=True):
     id: Id
 
 
-class Shown(Struct):
+class ApprovalDetail(Struct):
     id: str
     digest: str
     content: str
@@ -83,32 +83,32 @@ class Shown(Struct):
 
 
 @operation("approval.show", Authority.READ, refusals=_FINDING, operator_only=True)
-def show(tx: Tx, args: Show, call: Call) -> Shown:
+def show(tx: Tx, args: ShowApproval, call: Call) -> ApprovalDetail:
     """Read the whole of what waits under a task's id or an approval's."""
     item = approvals.find_pending(tx, args.id, call.now)
-    return Shown(item.id, item.digest, item.content, PendingItem.of(item))
+    return ApprovalDetail(item.id, item.digest, item.content, PendingItem.of(item))
 
 
-class Decide(Show, frozen=True, kw_only=True):
+class DecideApproval(ShowApproval, frozen=True, kw_only=True):
     digest: Id
 
 
-class Decided(Struct):
+class ApprovalDecision(Struct):
     id: str
     approved: bool
     task: TaskState | None
 
 
 @operation("approval.grant", Authority.CLIENT, refusals=_FINDING, operator_only=True)
-def grant(tx: Tx, args: Decide, call: Call) -> Decided:
+def grant(tx: Tx, args: DecideApproval, call: Call) -> ApprovalDecision:
     """Record a person's yes to the content with this digest. A waiting task then starts."""
-    return Decided(args.id, True, approvals.decide(tx, args.id, args.digest, True, call))
+    return ApprovalDecision(args.id, True, approvals.decide(tx, args.id, args.digest, True, call))
 
 
 @operation("approval.deny", Authority.CLIENT, refusals=_FINDING, operator_only=True)
-def deny(tx: Tx, args: Decide, call: Call) -> Decided:
+def deny(tx: Tx, args: DecideApproval, call: Call) -> ApprovalDecision:
     """Record a person's no to the content with this digest. A waiting task returns to draft."""
-    return Decided(args.id, False, approvals.decide(tx, args.id, args.digest, False, call))
+    return ApprovalDecision(args.id, False, approvals.decide(tx, args.id, args.digest, False, call))
 
 
 class UnspentItem(Struct):
@@ -130,7 +130,7 @@ class UnspentList(Struct):
 
 
 @operation("approval.unspent", Authority.READ, operator_only=True)
-def list_unspent(tx: Tx, args: List, call: Call) -> UnspentList:
+def list_unspent(tx: Tx, args: ListApprovals, call: Call) -> UnspentList:
     """List the approvals that could still be spent, and the queued tasks that have consent, oldest first."""
     found = revocation.unspent(tx, call.visible_workspaces(tx), args.after, args.limit + 1, call.now)
     return UnspentList(*paging.page(found, args.limit, UnspentItem.of, lambda item: (item.created_at, item.id)))
@@ -144,7 +144,7 @@ class Revoked(Struct):
 @operation(
     "approval.revoke", Authority.CLIENT, refusals=(Code.NOTHING_TO_REVOKE, Code.TASK_AMBIGUOUS), operator_only=True
 )
-def revoke(tx: Tx, args: Show, call: Call) -> Revoked:
+def revoke(tx: Tx, args: ShowApproval, call: Call) -> Revoked:
     """Take back an approval that has not been spent. A queued task then waits for consent again."""
     revoked = revocation.revoke(tx, args.id, call.site(tx), call)
     if isinstance(revoked, Task):

@@ -6,24 +6,24 @@ from typing import Annotated, Self
 import msgspec
 from msgspec import Meta, Struct
 
-from gateway import paging
-from gateway.arguments import Arguments
-from gateway.call import Call
+from gateway.calls import paging
+from gateway.calls.arguments import Arguments
+from gateway.calls.call import Call
 from gateway.operations.fields import Cursor, Id, PageLimit
 from gateway.operations.registry import Authority, operation
-from shared import audit
-from shared.clock import to_datetime
+from shared.base.clock import to_datetime
+from shared.records import audit
 from shared.store import Tx
 
 
-class List(Arguments, frozen=True, kw_only=True):
+class ListAudit(Arguments, frozen=True, kw_only=True):
     trace_id: Id | None = None
     without_reads: Annotated[bool, Meta(description="Leave out the reads that succeeded.")] = False
     limit: PageLimit = 20
     cursor: Cursor | None = None
 
 
-class Decision(Struct):
+class AuditItem(Struct):
     at: datetime
     trace_id: str
     workspace: str
@@ -39,18 +39,18 @@ class Decision(Struct):
     task_digest: str | None
 
     @classmethod
-    def of(cls, entry: audit.Entry) -> Self:
+    def of(cls, entry: audit.AuditEntry) -> Self:
         derived = {"at": to_datetime(entry.at), "allowed": entry.decision != audit.REFUSED}
         return msgspec.convert(msgspec.structs.asdict(entry) | derived, cls)
 
 
-class Decisions(Struct):
-    decisions: list[Decision]
+class AuditPage(Struct):
+    decisions: list[AuditItem]
     next_cursor: str | None
 
 
 @operation("audit.list", Authority.READ, reads_audit=True)
-def list_decisions(tx: Tx, args: List, call: Call) -> Decisions:
+def list_decisions(tx: Tx, args: ListAudit, call: Call) -> AuditPage:
     """List what was allowed and refused, and how it turned out, newest first."""
     before = paging.position_of(args.cursor, str) if args.cursor else None
     trace_id = args.trace_id and args.trace_id.lower()
@@ -63,4 +63,4 @@ def list_decisions(tx: Tx, args: List, call: Call) -> Decisions:
         limit=args.limit + 1,
         without=without,
     )
-    return Decisions(*paging.page(entries, args.limit, Decision.of, lambda entry: entry.id))
+    return AuditPage(*paging.page(entries, args.limit, AuditItem.of, lambda entry: entry.id))

@@ -8,16 +8,25 @@ import anyio
 import msgspec
 from msgspec import Struct
 
-from gateway import paging
-from gateway.arguments import Arguments, invalid, schema_of
-from gateway.call import Call
-from gateway.library.model import OPERATION_PREFIX, Entry, Kind, Method, Outline, Read, Text, shortened
+from gateway.calls import paging
+from gateway.calls.arguments import Arguments, invalid, schema_of
+from gateway.calls.call import Call
+from gateway.library.model import (
+    OPERATION_PREFIX,
+    DocumentText,
+    Kind,
+    LibraryEntry,
+    Method,
+    Outline,
+    ReadDocument,
+    shortened,
+)
 from gateway.operations import registry
 from gateway.operations.fields import Cursor, PageLimit, Query, line
 from gateway.operations.registry import Authority, Operation, operation
-from shared.config import ConfigFile
-from shared.errors import Code, Refusal
-from shared.home import Home
+from shared.base.errors import Code, Refusal
+from shared.installation.config import ConfigFile
+from shared.installation.home import Home
 from shared.store import Store
 
 _DESCRIPTION_CHARS = 120
@@ -27,7 +36,7 @@ _MOST_DOCS = 20
 _WARM_UP_SECONDS = 1
 
 
-class Search(Arguments, frozen=True, kw_only=True):
+class SearchOperations(Arguments, frozen=True, kw_only=True):
     query: Query = ""
     limit: PageLimit = 50
     cursor: Cursor | None = None
@@ -39,13 +48,13 @@ class OperationItem(Struct):
     summary: str
 
 
-class Operations(Struct):
+class OperationPage(Struct):
     operations: list[OperationItem]
     next_cursor: str | None
 
 
 @operation("operation.search", Authority.READ)
-async def search(store: Store, args: Search, call: Call) -> Operations:
+async def search(store: Store, args: SearchOperations, call: Call) -> OperationPage:
     """List the operations, or those whose name or summary has words of the query."""
     wanted = _words(args.query)
     scored = [
@@ -53,7 +62,7 @@ async def search(store: Store, args: Search, call: Call) -> Operations:
     ]
     ranked = [found for score, found in sorted(scored, key=lambda pair: -pair[0]) if score or not wanted]
     start = paging.position_of(args.cursor, int) if args.cursor else 0
-    return Operations(*paging.page(ranked[start:], args.limit, _item, lambda found: ranked.index(found) + 1))
+    return OperationPage(*paging.page(ranked[start:], args.limit, _item, lambda found: ranked.index(found) + 1))
 
 
 def _words(text: str) -> set[str]:
@@ -77,8 +86,8 @@ class SearchSkills(Arguments, frozen=True, kw_only=True):
     cursor: Cursor | None = None
 
 
-class Results(Struct):
-    results: list[Entry]
+class SearchResults(Struct):
+    results: list[LibraryEntry]
     ranked_by: Method
     # Whether more was asked for than a page holds, and whether more matched.
     limit_capped: bool
@@ -87,33 +96,33 @@ class Results(Struct):
 
 
 @operation("capability.search", Authority.READ)
-async def search_skills(store: Store, args: SearchSkills, call: Call) -> Results:
+async def search_skills(store: Store, args: SearchSkills, call: Call) -> SearchResults:
     """Find skills by what you want done, or by id. solar_docs reads one."""
     return await _results("skill", args, args.preferred_namespace, _MOST_SKILLS, call)
 
 
 @operation("docs.search", Authority.READ)
-async def search_docs(store: Store, args: SearchDocs, call: Call) -> Results:
+async def search_docs(store: Store, args: SearchDocs, call: Call) -> SearchResults:
     """Find pages of Solar's manual and of the workspace's core/docs."""
     return await _results("doc", args, None, _MOST_DOCS, call)
 
 
 async def _results(
     kind: Kind, args: SearchSkills | SearchDocs, preferred: str | None, most: int, call: Call
-) -> Results:
-    from gateway.library.shelf import shelf_of
+) -> SearchResults:
+    from gateway.library.search import search_for
 
     start = paging.position_of(args.cursor, int) if args.cursor else 0
-    shelf, limit = shelf_of(call.home, call.caller.workspace, kind), min(args.limit, most)
+    shelf, limit = search_for(call.home, call.caller.workspace, kind), min(args.limit, most)
     found = await anyio.to_thread.run_sync(
         shelf.search, args.query, preferred, call.config.skills, abandon_on_cancel=True
     )
     numbered = list(enumerate(found.entries[start : start + limit + 1], start + 1))
     results, next_cursor = paging.page(numbered, limit, lambda pair: _brief(pair[1]), lambda pair: pair[0])
-    return Results(results, found.method, args.limit > most, next_cursor is not None, next_cursor)
+    return SearchResults(results, found.method, args.limit > most, next_cursor is not None, next_cursor)
 
 
-def _brief(entry: Entry) -> Entry:
+def _brief(entry: LibraryEntry) -> LibraryEntry:
     return msgspec.structs.replace(entry, description=shortened(entry.description, _DESCRIPTION_CHARS))
 
 
@@ -122,9 +131,9 @@ async def warm_up(home: Home, workspace: str) -> None:
     await anyio.sleep(_WARM_UP_SECONDS)
     with suppress(Refusal):
         if (settings := ConfigFile(home.config).current().skills).semantic:
-            from gateway.library.shelf import shelf_of
+            from gateway.library.search import search_for
 
-            shelf = shelf_of(home, workspace, "skill")
+            shelf = search_for(home, workspace, "skill")
             await anyio.to_thread.run_sync(shelf.search, "", None, settings, abandon_on_cancel=True)
 
 
@@ -143,7 +152,7 @@ class Contract(Struct):
 
 
 @operation("docs.read", Authority.READ, refusals=(Code.UNKNOWN_OPERATION, Code.DOCS_REFUSED))
-async def read(store: Store, args: Read, call: Call) -> Contract | Text | Outline:
+async def read(store: Store, args: ReadDocument, call: Call) -> Contract | DocumentText | Outline:
     """Read a skill, one of its references, a document, or an operation's contract. It runs nothing.
 
     A long text comes as an outline: then ask for one `section` by its title, or for the `full` text. With `revision`,
@@ -165,7 +174,7 @@ async def read(store: Store, args: Read, call: Call) -> Contract | Text | Outlin
     return contract_of(found)
 
 
-async def _read_text(args: Read, call: Call) -> Text | Outline:
+async def _read_text(args: ReadDocument, call: Call) -> DocumentText | Outline:
     from gateway.library import reading
 
     if args.full and args.section is not None:

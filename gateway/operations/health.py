@@ -6,22 +6,27 @@ from typing import Literal, Self
 
 from msgspec import Struct
 
-from gateway.call import Call
-from shared import __version__, backups, clock, leases, outbox, restores, worker_report, workers
-from shared.clock import DAY, MINUTE, SECOND, Instant, to_datetime
-from shared.errors import Refusal
-from shared.invocation import solar
-from shared.limits import MIB
-from shared.remote import ledger_outbox
-from shared.store import Filter, Tx
+from gateway.calls.call import Call
+from shared import __version__
+from shared.base import clock
+from shared.base.clock import DAY, MINUTE, SECOND, Instant, to_datetime
+from shared.base.errors import Refusal
+from shared.base.limits import MIB
+from shared.installation import worker_report
+from shared.installation.invocation import solar
+from shared.installation.worker_report import WorkerReport
+from shared.records import outbox, restores, workers
+from shared.records.workers import Worker
+from shared.records.workspaces import Workspaces
+from shared.spend.remote import ledger_outbox
+from shared.store import Filter, Tx, backups, leases
 from shared.store.schema import VERSION
-from shared.tasks import dependencies, newer, rows, runs, usage_limits
+from shared.tasks import dependencies, rows
 from shared.tasks.model import Parking, Task
+from shared.tasks.queueing import newer_specs
+from shared.tasks.runs import runs, usage_limits
 from shared.tasks.states import Status
-from shared.telegram import link
-from shared.worker_report import WorkerReport
-from shared.workers import Worker
-from shared.workspaces import Workspaces
+from shared.telegram import connection_state
 
 _SILENCE = 3 * workers.HEARTBEAT
 _LOW_DISK_BYTES = 100 * MIB
@@ -124,7 +129,7 @@ def _storage(call: Call, worker: Worker | None) -> Component:
     return Component("storage", "problem" if is_overdue or free_bytes < _LOW_DISK_BYTES else "ok", detail)
 
 
-def _unsent(item: ledger_outbox.Item) -> Component:
+def _unsent(item: ledger_outbox.LedgerMessage) -> Component:
     return Component("ledger", "problem", f"{item.trouble} {item.last_error}")
 
 
@@ -139,7 +144,7 @@ def _worker(tx: Tx, call: Call, visible: Workspaces, worker: Worker | None, repo
         where = Filter().add("status = 'queued' AND runs_on = ?", tx.machine)
         where.add_unindexed("workspace", visible)
         queued = tx.value(f"SELECT 1 FROM tasks {where} LIMIT 1", *where.parameters)
-        is_needed = queued or any(run.lane is runs.Lane.POOL for run in runs.open_runs(tx))
+        is_needed = queued or any(run.lane is runs.RunMode.POOL for run in runs.open_runs(tx))
         detail = f"not running; start it with `{solar()} worker run`, or for good with `worker install`"
         return Component("worker", "problem" if is_needed else "idle", detail)
     if worker is None:
@@ -196,7 +201,7 @@ def _queue(tx: Tx, visible: Workspaces, oldest: Task | None, queued: int) -> Com
     if stuck := tx.rows(f"SELECT id, parked_for FROM tasks {where} LIMIT 1", *where.parameters):
         ((task_id, reason),) = stuck
         return Component("queue", "problem", _STUCK[reason].format(task_id[:8]))
-    if too_new := newer.first_parked(tx, visible):
+    if too_new := newer_specs.first_parked(tx, visible):
         return Component("queue", "problem", f"task {too_new.id[:8]} needs a worker of a newer version of Solar")
     if stalled := dependencies.stalled(tx, visible):
         waiting, awaited = (task_id[:8] for task_id in stalled)
@@ -211,16 +216,16 @@ def _queue(tx: Tx, visible: Workspaces, oldest: Task | None, queued: int) -> Com
 
 
 def _telegram(tx: Tx, call: Call) -> Component:
-    found, elsewhere = link.check(call.home), leases.other_holder(tx, leases.TELEGRAM)
+    found, elsewhere = connection_state.check(call.home), leases.other_holder(tx, leases.TELEGRAM)
     if elsewhere and found.state != "problem":
-        found = link.Finding("ok", f"notices go out from {elsewhere}")
+        found = connection_state.ConnectionCheck("ok", f"notices go out from {elsewhere}")
     if found.state != "ok":
         return Component("telegram", found.state, found.detail)
     backlog = outbox.backlog(tx, call.now)
     detail = f"{found.detail}; {backlog:,} to send" if backlog else found.detail
     if not call.has_worker(elsewhere or tx.machine):
         return Component("telegram", "idle", f"{detail}; that needs a running worker")
-    contact = link.current(tx)
+    contact = connection_state.current(tx)
     problems = {"Sending": contact.sending_problem, "Polling": contact.polling_problem} if contact else {}
     troubles = [f"{direction}: {problem}" for direction, problem in problems.items() if problem]
     if troubles:

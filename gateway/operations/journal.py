@@ -6,35 +6,36 @@ from typing import Annotated, Literal, Self
 import msgspec
 from msgspec import Raw, Struct
 
-from gateway import paging
-from gateway.arguments import Arguments
-from gateway.call import Call
+from gateway.calls import paging
+from gateway.calls.arguments import Arguments
+from gateway.calls.call import Call
 from gateway.operations.fields import Cursor, PageLimit, Slug, between
 from gateway.operations.registry import Authority, operation
-from shared import ids, journal, limits
-from shared.clock import to_datetime
+from shared.base import ids, limits
+from shared.base.clock import to_datetime
+from shared.records import journal
 from shared.spend import projects
 from shared.store import Store, Tx
 
 
-class New(Arguments, frozen=True, kw_only=True):
+class NewOperationIds(Arguments, frozen=True, kw_only=True):
     count: Annotated[int, between(1, 100, "How many.")] = 1
 
 
-class Minted(Struct):
+class OperationIds(Struct):
     operation_id: str
     operation_ids: list[str]
     expires_at: datetime
 
 
 @operation("operation.new", Authority.READ)
-async def new(store: Store, args: New, call: Call) -> Minted:
+async def new(store: Store, args: NewOperationIds, call: Call) -> OperationIds:
     """Get fresh operation ids. Send one with a change, and repeating that call can have no second effect."""
     minted = [ids.ordered_id() for _ in range(args.count)]
-    return Minted(minted[0], minted, to_datetime(ids.minted_at(minted[0]) + limits.OPERATION_ID_LIFE))
+    return OperationIds(minted[0], minted, to_datetime(ids.minted_at(minted[0]) + limits.OPERATION_ID_LIFE))
 
 
-class List(Arguments, frozen=True, kw_only=True):
+class ListJournal(Arguments, frozen=True, kw_only=True):
     operation: Slug | None = None
     limit: PageLimit = 20
     cursor: Cursor | None = None
@@ -52,7 +53,7 @@ class JournalItem(Struct):
     data: Raw
 
     @classmethod
-    def of(cls, entry: journal.Entry) -> Self:
+    def of(cls, entry: journal.JournalEntry) -> Self:
         state: EntryState = "awaiting_approval"
         if entry.data_json or entry.owner:
             state = "committed" if entry.data_json else "failed" if entry.refusal_code else "started"
@@ -60,13 +61,13 @@ class JournalItem(Struct):
         return cls(entry.operation_id, entry.operation, state, to_datetime(entry.recorded_at), entry.approval_id, data)
 
 
-class Journal(Struct):
+class JournalPage(Struct):
     operations: list[JournalItem]
     next_cursor: str | None
 
 
 @operation("operation.list", Authority.READ)
-def list_recent(tx: Tx, args: List, call: Call) -> Journal:
+def list_recent(tx: Tx, args: ListJournal, call: Call) -> JournalPage:
     """List this repository's and project's changes of 24 hours, newest id first, for a caller that lost even the id."""
     before = paging.position_of(args.cursor, str) if args.cursor else None
     project = projects.find(tx, call.project)
@@ -78,4 +79,4 @@ def list_recent(tx: Tx, args: List, call: Call) -> Journal:
         limit=args.limit + 1,
         now=call.now,
     )
-    return Journal(*paging.page(entries, args.limit, JournalItem.of, lambda entry: entry.operation_id))
+    return JournalPage(*paging.page(entries, args.limit, JournalItem.of, lambda entry: entry.operation_id))

@@ -7,20 +7,20 @@ import anyio
 from msgspec import Struct
 
 from gateway.actions import history, mandates, skills
+from gateway.actions.mandate_terms import MandateTerms
 from gateway.actions.mandates import Mandate
-from gateway.actions.terms import Terms
-from gateway.arguments import Arguments
-from gateway.call import Call
+from gateway.calls.arguments import Arguments
+from gateway.calls.call import Call
 from gateway.operations.fields import line
 from gateway.operations.registry import Authority, Prepared, operation
-from shared.approvals import Question
-from shared.clock import to_datetime
-from shared.errors import Code, Refusal
+from shared.base.clock import to_datetime
+from shared.base.errors import Code, Refusal
+from shared.base.text import visible
+from shared.consent.approvals import Question
 from shared.store import Store, Tx
-from shared.text import visible
 
 
-class Standing(Struct):
+class MandateStanding(Struct):
     file: str
     name: str
     mode: str | None
@@ -45,7 +45,7 @@ class SkillItem(Struct):
 class Delegations(Struct):
     root: str
     readable: bool = True
-    mandates: list[Standing] = []
+    mandates: list[MandateStanding] = []
     skills: list[SkillItem] = []
     # Why the folder or the list of skills could not be read, or a skill does not work here.
     problems: list[str] = []
@@ -74,11 +74,11 @@ def list_mandates(tx: Tx, args: Arguments, call: Call) -> Delegations:
     return listing
 
 
-def _standing(tx: Tx, mandate: Mandate, call: Call) -> Standing:
+def _standing(tx: Tx, mandate: Mandate, call: Call) -> MandateStanding:
     used = history.usage(tx, call.caller.workspace, mandate.name, call.now)
     obstacle = history.obstacle(tx, mandate, used, call.now)
-    terms = mandate.terms if isinstance(mandate.terms, Terms) else None
-    return Standing(
+    terms = mandate.terms if isinstance(mandate.terms, MandateTerms) else None
+    return MandateStanding(
         file=mandate.file,
         name=mandate.name,
         mode=terms.mode if terms else mandate.mode,
@@ -93,21 +93,21 @@ def _standing(tx: Tx, mandate: Mandate, call: Call) -> Standing:
     )
 
 
-class Resume(Arguments, frozen=True, kw_only=True):
+class ResumeMandate(Arguments, frozen=True, kw_only=True):
     name: Annotated[str, line(200, "The mandate's name.")]
 
 
-class Resumed(Struct):
+class MandateResumed(Struct):
     name: str
 
 
-async def _find_name(store: Store, args: Resume, call: Call) -> str:
+async def _find_name(store: Store, args: ResumeMandate, call: Call) -> str:
     """Its runs are counted under its own name, though it may be asked for by its file's."""
     found = await anyio.to_thread.run_sync(mandates.read_all, mandates.folder_of(call.caller.workspace))
     return next((mandate.name for mandate in found if mandate.is_called(args.name)), args.name)
 
 
-def _may_it_go_on(tx: Tx, args: Prepared[Resume, str], call: Call) -> Question:
+def _may_it_go_on(tx: Tx, args: Prepared[ResumeMandate, str], call: Call) -> Question:
     if not history.usage(tx, call.caller.workspace, args.found, call.now).is_stopped:
         raise Refusal(Code.MANDATE_NOT_STOPPED)
     return Question(visible(f"Resume the mandate {args.found} in {call.caller.workspace}? Its last runs all failed."))
@@ -121,7 +121,7 @@ def _may_it_go_on(tx: Tx, args: Prepared[Resume, str], call: Call) -> Question:
     prepare=_find_name,
     question=_may_it_go_on,
 )
-def resume(tx: Tx, args: Prepared[Resume, str], call: Call) -> Resumed:
+def resume(tx: Tx, args: Prepared[ResumeMandate, str], call: Call) -> MandateResumed:
     """Let a mandate be used again after three failures in a row."""
     history.excuse(tx, call.caller.workspace, args.found, call.now)
-    return Resumed(args.found)
+    return MandateResumed(args.found)

@@ -7,18 +7,19 @@ import anyio
 import msgspec
 from msgspec import Meta, Struct
 
-from gateway.arguments import Arguments
-from gateway.call import Call
+from gateway.calls.arguments import Arguments
+from gateway.calls.call import Call
 from gateway.operations.fields import Slug, between
 from gateway.operations.registry import Authority, Prepared, operation
-from shared import files, ids
-from shared.approvals import Question
-from shared.config import AGENTS
-from shared.errors import Code, Refusal
-from shared.limits import KIB
+from shared.base import files, ids
+from shared.base.errors import Code, Refusal
+from shared.base.limits import KIB
+from shared.consent.approvals import Question
+from shared.installation.config import AGENTS
 from shared.store import Store, Tx
-from shared.tasks import policy, rows
-from shared.tasks.policy import Capacity, ExclusiveWait, Policy, ReaderProfile
+from shared.tasks import rows
+from shared.tasks.queueing import policy
+from shared.tasks.queueing.policy import Capacity, ExclusiveWait, Policy, ReaderProfile
 
 _PROPOSAL_BYTES = 64 * KIB
 _LIMITS = 'The most runs at once for each provider, such as [{"provider": "claude", "limit": 2}].'

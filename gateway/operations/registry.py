@@ -8,13 +8,13 @@ from typing import Any, Generic, Literal, TypeVar, get_args
 
 from msgspec import Struct
 
-from gateway.arguments import Arguments
-from gateway.call import Call, Caller
-from gateway.envelope import Recoverable
-from shared import limits
-from shared.approvals import Question
-from shared.clock import Instant
-from shared.errors import Code
+from gateway.calls.arguments import Arguments
+from gateway.calls.call import Call, Caller
+from gateway.calls.envelope import Recoverable
+from shared.base import limits
+from shared.base.clock import Instant
+from shared.base.errors import Code
+from shared.consent.approvals import Question
 from shared.store import Store, Tx
 
 Handler = TypeVar("Handler", bound=Callable[[Any, Any, Call], Any])

@@ -5,13 +5,13 @@ from typing import Annotated
 
 from msgspec import Struct
 
-from gateway.arguments import Arguments
-from gateway.call import Call
+from gateway.calls.arguments import Arguments
+from gateway.calls.call import Call
 from gateway.operations import approvals, audit, health, mandates
 from gateway.operations.fields import line
 from gateway.operations.registry import Authority, operation
 from gateway.operations.tasks import reads as task_reads
-from shared.errors import Code, Refusal
+from shared.base.errors import Code, Refusal
 from shared.store import Filter, Store, Tx
 from shared.tasks import rows
 from shared.tasks.states import Status
@@ -23,12 +23,12 @@ class Resource(Struct, frozen=True):
     description: str
 
 
-class TasksByState(task_reads.Tasks):
+class TasksByState(task_reads.TaskPage):
     by_state: dict[Status, int]
 
 
 def _tasks(tx: Tx, call: Call) -> TasksByState:
-    newest = task_reads.list_tasks(tx, task_reads.List(limit=50), call)
+    newest = task_reads.list_tasks(tx, task_reads.ListTasks(limit=50), call)
     return TasksByState(newest.tasks, newest.count, newest.next_cursor, rows.counts(tx, call.visible_workspaces(tx)))
 
 
@@ -39,30 +39,32 @@ class Counts(Struct):
     task_states: dict[Status, int]
 
 
-class Index(Struct):
+class ResourceIndex(Struct):
     path: str
     counts: Counts
 
 
-def _index(tx: Tx, call: Call) -> Index:
+def _index(tx: Tx, call: Call) -> ResourceIndex:
     by_state = rows.counts(tx, call.visible_workspaces(tx))
     where = Filter().add_any("workspace", call.visible_workspaces(tx))
     executions = tx.value(f"SELECT COUNT(*) FROM runs {where}", *where.parameters)
-    return Index(call.home.store_location, Counts(sum(by_state.values()), executions, by_state[Status.ERROR], by_state))
+    return ResourceIndex(
+        call.home.store_location, Counts(sum(by_state.values()), executions, by_state[Status.ERROR], by_state)
+    )
 
 
 def _delegations(tx: Tx, call: Call) -> mandates.Delegations:
     return mandates.list_mandates(tx, Arguments(), call)
 
 
-class Gate(audit.Decisions):
+class Gate(audit.AuditPage):
     path: str
     unspent_approvals: list[approvals.UnspentItem]
 
 
 def _gate(tx: Tx, call: Call) -> Gate:
-    lately = audit.list_decisions(tx, audit.List(), call)
-    unspent = approvals.list_unspent(tx, approvals.List(limit=20), call).approvals
+    lately = audit.list_decisions(tx, audit.ListAudit(), call)
+    unspent = approvals.list_unspent(tx, approvals.ListApprovals(limit=20), call).approvals
     return Gate(lately.decisions, lately.next_cursor, call.home.store_location, unspent)
 
 
@@ -86,7 +88,7 @@ async def list_resources(store: Store, args: Arguments, call: Call) -> Resources
     return Resources(RESOURCES)
 
 
-class Read(Arguments, frozen=True, kw_only=True):
+class ReadResource(Arguments, frozen=True, kw_only=True):
     uri: Annotated[str, line(100, "Such as solar://health")]
 
 
@@ -96,7 +98,7 @@ class Contents(Struct):
 
 
 @operation("resource.read", Authority.READ, refusals=(Code.UNKNOWN_RESOURCE,), reads_audit=True)
-def read(tx: Tx, args: Read, call: Call) -> Contents:
+def read(tx: Tx, args: ReadResource, call: Call) -> Contents:
     """Read one solar:// resource."""
     for resource, reader in _READERS.items():
         if resource.uri == args.uri:

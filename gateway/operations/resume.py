@@ -2,19 +2,21 @@
 
 from msgspec import Struct
 
-from gateway.arguments import Arguments
-from gateway.call import Call
+from gateway.calls.arguments import Arguments
+from gateway.calls.call import Call
 from gateway.operations.registry import Authority, operation
-from shared import clock, outbox, restores, text
-from shared.approvals import Question
-from shared.errors import Code, Refusal
+from shared.base import clock, text
+from shared.base.errors import Code, Refusal
+from shared.consent.approvals import Question
+from shared.records import outbox, restores
 from shared.store import Tx
-from shared.tasks import rows, usage_limits
+from shared.tasks import rows
+from shared.tasks.runs import usage_limits
 
 _LISTED = 50
 
 
-class Resumed(Struct):
+class WorkResumed(Struct):
     was_paused: bool
     providers: list[str]
 
@@ -34,9 +36,9 @@ def _may_it_go_on(tx: Tx, args: Arguments, call: Call) -> Question:
 
 
 @operation("resume", Authority.PERSON, refusals=(Code.NOTHING_PAUSED,), operator_only=True, question=_may_it_go_on)
-def resume(tx: Tx, args: Arguments, call: Call) -> Resumed:
+def resume(tx: Tx, args: Arguments, call: Call) -> WorkResumed:
     """End the pause that follows a restore, and stop waiting for any usage limit."""
-    resumed = Resumed(restores.is_paused(tx), list(usage_limits.in_force(tx, call.now)))
+    resumed = WorkResumed(restores.is_paused(tx), list(usage_limits.in_force(tx, call.now)))
     restores.resume(tx, call.now)
     usage_limits.lift_all(tx)
     tx.wake(rows.QUEUE_TOPIC)

@@ -5,19 +5,20 @@ from typing import Self
 
 from msgspec import Struct
 
-from gateway.arguments import Arguments
-from gateway.call import Call
+from gateway.calls.arguments import Arguments
+from gateway.calls.call import Call
 from gateway.operations import approvals
 from gateway.operations.approvals import PendingItem
 from gateway.operations.health import Health, health
 from gateway.operations.registry import Authority, operation
 from gateway.operations.tasks.reads import TaskItem
-from shared.clock import to_datetime
-from shared.spend.money import usd
+from shared.base.clock import to_datetime
+from shared.base.money import usd
 from shared.store import Tx
-from shared.tasks import rows, runs
+from shared.tasks import rows
 from shared.tasks.endings import Outcome
-from shared.tasks.search import Search
+from shared.tasks.runs import runs
+from shared.tasks.search import TaskSearch
 from shared.tasks.states import Status
 
 _SHOWN = 10
@@ -41,7 +42,7 @@ class Finished(Struct):
         return cls(run.task_id, title, run.outcome, report.error_code, ended_at, run.attempt, cost_usd)
 
 
-class Overview(Struct):
+class StatusOverview(Struct):
     health: Health
     waiting: list[PendingItem]
     running: list[TaskItem]
@@ -52,12 +53,12 @@ class Overview(Struct):
 
 
 @operation("status", Authority.READ, operator_only=True)
-def status(tx: Tx, args: Arguments, call: Call) -> Overview:
+def status(tx: Tx, args: Arguments, call: Call) -> StatusOverview:
     """Show health, what waits for a person, what runs and what finished lately."""
-    waiting = approvals.list_pending(tx, approvals.List(limit=_SHOWN), call).pending
-    running = Search(None, Status.ACTIVE, None, ()).page(tx, None, _SHOWN)
+    waiting = approvals.list_pending(tx, approvals.ListApprovals(limit=_SHOWN), call).pending
+    running = TaskSearch(None, Status.ACTIVE, None, ()).page(tx, None, _SHOWN)
     upcoming = rows.TASKS.all(tx, "WHERE parked_until IS NOT NULL ORDER BY parked_until LIMIT ?", _SHOWN)
-    return Overview(
+    return StatusOverview(
         health(tx, call),
         waiting,
         [*map(TaskItem.of, running)],

@@ -5,24 +5,24 @@ from typing import Annotated, Literal
 import anyio
 from msgspec import Meta, Struct
 
-from gateway.arguments import Arguments, invalid
-from gateway.call import Call
+from gateway.calls.arguments import Arguments, invalid
+from gateway.calls.call import Call
 from gateway.operations import fields
 from gateway.operations.registry import Authority, Prepared, operation
-from shared.approvals import Question
-from shared.errors import Code, Refusal
+from shared.base.errors import Code, Refusal
+from shared.base.text import length_in_lines, on_one_line, visible
+from shared.consent.approvals import Question
 from shared.store import Store, Tx
-from shared.telegram import bot, parts, settings
+from shared.telegram import bot, message_parts, settings
+from shared.telegram.failures import FailureKind, TelegramFailure
 from shared.telegram.settings import Settings
-from shared.telegram.trouble import Fate, Trouble
-from shared.text import length_in_lines, on_one_line, visible
 
 _CHAT = "Text such as '123456' or '@channel'. solar://health names the configured chat."
 
 
 class Send(Arguments, frozen=True, kw_only=True):
     chat_id: Annotated[str, Meta(pattern=rf"^({settings.CHAT_PATTERN})$(?!\n)", description=_CHAT)]
-    text: Annotated[str, fields.text(parts.MESSAGE_UNITS, "The final text. An emoji counts as two.")]
+    text: Annotated[str, fields.text(message_parts.MESSAGE_UNITS, "The final text. An emoji counts as two.")]
     parse_mode: Literal["Markdown", "MarkdownV2", "HTML"] | None = None
 
 
@@ -33,8 +33,8 @@ class Sent(Struct):
 
 
 async def _find_settings(store: Store, args: Send, call: Call) -> Settings:
-    if parts.units(args.text) > parts.MESSAGE_UNITS:
-        raise invalid("arguments.text", f"at most {parts.MESSAGE_UNITS} UTF-16 units; an emoji counts as two.")
+    if message_parts.units(args.text) > message_parts.MESSAGE_UNITS:
+        raise invalid("arguments.text", f"at most {message_parts.MESSAGE_UNITS} UTF-16 units; an emoji counts as two.")
     found = await anyio.to_thread.run_sync(settings.load, call.home)
     if found is None:
         raise Refusal(Code.TELEGRAM_NOT_CONFIGURED, f"In the user's terminal, {settings.how_to_set_up()}.")
@@ -62,8 +62,8 @@ async def _send(plan: Prepared[Send, Settings], call: Call) -> Sent:
     try:
         async with bot.connect(plan.found) as telegram:
             message_id = await telegram.send(message.chat_id, message.text, parse_mode=message.parse_mode)
-    except Trouble as trouble:
-        if trouble.fate is Fate.UNKNOWN:
+    except TelegramFailure as trouble:
+        if trouble.fate is FailureKind.UNKNOWN:
             hint = f"{trouble.words} It may have arrived, so it is not sent again. Ask the user to look at the chat."
             raise Refusal(Code.OUTCOME_UNKNOWN, hint) from None
         hint = f"{trouble.words} Nothing was sent. Another try needs a new operation_id and new consent."

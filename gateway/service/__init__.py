@@ -1,1 +1,1 @@
-"""The worker as a systemd user unit or a launchd agent. `control` is the way in."""
+"""The program that systemd or launchd starts. Installed units name its module, so this folder must not move."""

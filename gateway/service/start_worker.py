@@ -3,9 +3,9 @@
 import os
 import sys
 
-from gateway.service import private
-from shared.errors import Refusal
-from shared.home import Home
+from gateway.service import secret_variables
+from shared.base.errors import Refusal
+from shared.installation.home import Home
 
 DRAIN_SECONDS = 20
 
@@ -17,7 +17,7 @@ def worker_command(*arguments: str) -> list[str]:
 
 def main() -> None:
     try:
-        environment = os.environ | private.read(Home.locate())
+        environment = os.environ | secret_variables.read(Home.locate())
     except Refusal as refusal:
         sys.exit(f"Error: {refusal}")
     # In place of this process, so that the service manager's signals reach the worker and its exit status comes back.

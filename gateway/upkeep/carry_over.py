@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
-from shared import clock
-from shared.errors import Refusal
+from shared.base import clock
+from shared.base.errors import Refusal
 from shared.spend import agent_runs, events
-from shared.spend.events import Event
+from shared.spend.events import CostEvent
 from shared.spend.projects import DEFAULT_ID
-from shared.store import Tx, copies, file_format
+from shared.store import Tx, file_copies, file_format
 from shared.store.schema import Schema
-from shared.tasks import metering, runs
-from shared.tasks.endings import Ending, Outcome, Report
+from shared.tasks.endings import Ending, Outcome, RunReport
+from shared.tasks.runs import metering, runs
 
 _DECISIONS = (
     *("projects", "spend_rules", "account_alerts", "prices", "spend_changes", "pool_policies", "action_runs"),
@@ -34,7 +34,7 @@ _NOT_IN_LATER = """
 
 def carry_over(replaced: Path, backup: Path) -> bool:
     """Give the backup the decisions and the ledger of `replaced`, if that is what became of it. It blocks."""
-    with copies.draft_of(replaced, backup) as later, copies.connect(backup) as connection:
+    with file_copies.draft_of(replaced, backup) as later, file_copies.connect(backup) as connection:
         try:
             _bring_up_to_date(later)
         except Refusal:
@@ -58,13 +58,13 @@ def carry_over(replaced: Path, backup: Path) -> bool:
 
 def _bring_up_to_date(later: Path) -> None:
     """Give it the backup's format, and close its open runs, whose holds nothing else would ever close."""
-    with copies.connect(later) as connection:
+    with file_copies.connect(later) as connection:
         file_format.unmark(connection)
         file_format.migrate(connection, Schema())
         tx = Tx(connection)
         tx.execute("BEGIN")
         for run in runs.open_runs(tx):
-            runs.finish(tx, run.claim, Ending(Outcome.UNKNOWN, Report()), clock.now())
+            runs.finish(tx, run.claim, Ending(Outcome.UNKNOWN, RunReport()), clock.now())
         tx.execute("COMMIT")
 
 
@@ -75,12 +75,12 @@ def _has_followed(tx: Tx) -> bool:
     return len(began) == 1 and not unknown
 
 
-def _is_superseded(tx: Tx, event: Event) -> bool:
+def _is_superseded(tx: Tx, event: CostEvent) -> bool:
     """It stood in for the cost of a run of which the replaced store has its own account."""
     return metering.is_guess(event) and agent_runs.get(tx, event.project_id, event.run_id) is not None
 
 
-def _charge_again(tx: Tx, event: Event) -> None:
+def _charge_again(tx: Tx, event: CostEvent) -> None:
     events.add(
         tx,
         event.project_id,

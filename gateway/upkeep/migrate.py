@@ -2,14 +2,14 @@
 
 import sqlite3
 
-from shared.home import Home
-from shared.store import copies, file_format
+from shared.installation.home import Home
+from shared.store import file_copies, file_format
 from shared.store.embedded import explain
-from shared.store.schema import Schema, Upgrade
+from shared.store.schema import MigrationResult, Schema
 from shared.store.store import require_psycopg
 
 
-def migrate(home: Home, *, with_backup: bool, force: bool) -> Upgrade:
+def migrate(home: Home, *, with_backup: bool, force: bool) -> MigrationResult:
     """It blocks."""
     home.make()
     if home.is_shared:
@@ -18,7 +18,7 @@ def migrate(home: Home, *, with_backup: bool, force: bool) -> Upgrade:
 
         return migrating.migrate(home, with_backup=with_backup, force=force)
     try:
-        with copies.connect(home.database) as file:
+        with file_copies.connect(home.database) as file:
             file.execute("PRAGMA fullfsync = ON")
             return file_format.migrate(file, Schema(), home if with_backup else None)
     except sqlite3.Error as error:

@@ -5,15 +5,16 @@ from contextlib import ExitStack
 
 from msgspec import Struct
 
-from shared import backups, clock, locks
-from shared.errors import Code, Refusal
-from shared.home import Home
-from shared.store import copies, file_format
-from shared.store.copies import TableSummary
+from shared.base import clock
+from shared.base.errors import Code, Refusal
+from shared.installation.home import Home
+from shared.installation.variables import DATABASE_URL
+from shared.processes import locks
+from shared.store import backups, file_copies, file_format
+from shared.store.file_copies import TableSummary
 from shared.store.file_format import MOVED
 from shared.store.schema import Schema
 from shared.store.store import require_psycopg
-from shared.variables import DATABASE_URL
 
 
 class Moved(Struct):
@@ -32,12 +33,12 @@ def move(home: Home) -> Moved:
     from shared.store.postgres import loading
 
     home.make()
-    backup = copies.dated_path(home.backups, "moved", clock.now())
+    backup = file_copies.dated_path(home.backups, "moved", clock.now())
     with ExitStack() as stack:
         if not locks.shut_out_work(home, stack):
             raise Refusal(Code.COPY_FAILED, Code.STORE_IN_USE.hint)
         try:
-            source = stack.enter_context(copies.connect(home.database))
+            source = stack.enter_context(file_copies.connect(home.database))
             if file_format.stored(source) == MOVED:
                 raise Refusal(Code.COPY_FAILED, f"{home.database} has been copied already.")
             file_format.migrate(source, Schema(), home)

@@ -8,24 +8,28 @@ import anyio
 from msgspec import Struct
 
 from gateway.upkeep.carry_over import carry_over
-from shared import approvals, audit, clock, ids, limits, locks, restores, workers
-from shared.act import Act
-from shared.clock import SECOND, Instant
-from shared.config import ConfigFile
-from shared.errors import Code, Refusal
-from shared.home import Home
-from shared.store import Store, Tx, copies, file_format, open_store
+from shared.base import clock, ids, limits
+from shared.base.clock import SECOND, Instant
+from shared.base.errors import Code, Refusal
+from shared.consent import approvals
+from shared.installation.config import ConfigFile
+from shared.installation.home import Home
+from shared.processes import locks
+from shared.records import audit, restores, workers
+from shared.records.context import RuleContext
+from shared.records.workers import RunSite
+from shared.store import Store, Tx, file_copies, file_format, open_store
 from shared.store.schema import Schema
-from shared.tasks import lifecycle, occurrences, rows, runs
-from shared.tasks.endings import Ending, Outcome, Report
+from shared.tasks import lifecycle, occurrences, rows
+from shared.tasks.endings import Ending, Outcome, RunReport
+from shared.tasks.runs import runs
 from shared.tasks.states import Event
-from shared.workers import Site
 
 _NEXT_BEAT_WITHIN = workers.HEARTBEAT + 2 * limits.LOOK_SECONDS * SECOND
 _MAY_HAVE_RUN = "It may have run since the backup."
 _UNKNOWN = Ending(
     Outcome.UNKNOWN,
-    Report(error_code="restored", error="It was running when the backup was taken, so its outcome is unknown."),
+    RunReport(error_code="restored", error="It was running when the backup was taken, so its outcome is unknown."),
 )
 
 
@@ -47,7 +51,7 @@ def restore(home: Home, backup: Path) -> Restored:
         if not locks.shut_out_work(home, stack):
             raise Refusal(Code.STORE_IN_USE)
         try:
-            draft = stack.enter_context(copies.draft_of(backup, home.database))
+            draft = stack.enter_context(file_copies.draft_of(backup, home.database))
             restored = _make_safe(draft, site)
         except sqlite3.Error as error:
             raise Refusal(Code.BACKUP_INVALID, f"{backup}: {error}.") from error
@@ -77,12 +81,12 @@ async def _has_a_worker(store: Store) -> bool:
         await anyio.sleep(0.25)
 
 
-def _site(home: Home) -> Site:
-    return Site(workers.assumed_machine(home), ConfigFile(home.config).current())
+def _site(home: Home) -> RunSite:
+    return RunSite(workers.assumed_machine(home), ConfigFile(home.config).current())
 
 
-def _make_safe(draft: Path, site: Site) -> Restored:
-    with copies.connect(draft) as connection:
+def _make_safe(draft: Path, site: RunSite) -> Restored:
+    with file_copies.connect(draft) as connection:
         file_format.require_known(connection)
         if file_format.migrate(connection, Schema()).from_format == 0:
             raise Refusal(Code.BACKUP_INVALID, "It is empty, or another program's database.")
@@ -92,9 +96,9 @@ def _make_safe(draft: Path, site: Site) -> Restored:
     return restored
 
 
-def _distrust(tx: Tx, site: Site, now: Instant) -> Restored:
+def _distrust(tx: Tx, site: RunSite, now: Instant) -> Restored:
     """Whatever was about to happen when the backup was taken may have happened since."""
-    act = Act(now=now, actor="cli:restore", trace_id=ids.ordered_id())
+    context = RuleContext(now=now, actor="cli:restore", trace_id=ids.ordered_id())
     interrupted = runs.RUNS.all(tx, "WHERE ended_at IS NULL")
     for run in interrupted:
         runs.finish(tx, run.claim, _UNKNOWN, now)
@@ -103,13 +107,13 @@ def _distrust(tx: Tx, site: Site, now: Instant) -> Restored:
         if task.unknown_settings:
             # This version cannot tell whether it recurs. The worker that can will ask for consent again.
             if task.authorized_digest is not None:
-                rows.move(tx, task, Event.REASSESSED, act, note=_MAY_HAVE_RUN, authorized_digest=None)
+                rows.move(tx, task, Event.REASSESSED, context, note=_MAY_HAVE_RUN, authorized_digest=None)
                 voided += 1
         elif (schedule := task.spec.recurrence) and task.occurrence_at is not None and task.occurrence_at <= now:
             following = schedule.next_after(now, task.occurrence_at)
-            occurrences.skip(tx, task, following, _MAY_HAVE_RUN, act)
+            occurrences.skip(tx, task, following, _MAY_HAVE_RUN, context)
         elif schedule is None and task.authorized_digest is not None:
-            lifecycle.withdraw_consent(tx, task, _MAY_HAVE_RUN, site, act)
+            lifecycle.withdraw_consent(tx, task, _MAY_HAVE_RUN, site, context)
             voided += 1
     voided += tx.execute(
         "UPDATE tasks SET authorized_digest = NULL WHERE status = 'error' AND authorized_digest IS NOT NULL"
@@ -118,7 +122,7 @@ def _distrust(tx: Tx, site: Site, now: Instant) -> Restored:
     tx.execute("DELETE FROM leases")
     restores.note(tx, now)
     audit.ENTRIES.insert(
-        tx, audit.Entry(ids.ordered_id(), now, act.trace_id, "", "cli", "restore", "operator", audit.OK)
+        tx, audit.AuditEntry(ids.ordered_id(), now, context.trace_id, "", "cli", "restore", "operator", audit.OK)
     )
     return Restored(sum(rows.counts(tx, None).values()), len(interrupted), voided)
 
@@ -127,19 +131,19 @@ def _swap(home: Home, draft: Path, restored: Restored) -> None:
     home.backups.mkdir(mode=0o700, exist_ok=True)
     try:
         # Through SQLite and not by a rename, so that gateways which have the store open see the change.
-        with copies.overwriting(home.database, draft) as current:
+        with file_copies.overwriting(home.database, draft) as current:
             file_format.require_known(current)
             if file_format.stored(current) != 0:
-                previous = copies.dated_path(home.backups, "replaced", clock.now())
-                with copies.draft_of(home.database, previous) as copy:
-                    copies.publish(copy, previous)
+                previous = file_copies.dated_path(home.backups, "replaced", clock.now())
+                with file_copies.draft_of(home.database, previous) as copy:
+                    file_copies.publish(copy, previous)
                 restored.previous, restored.kept_limits_and_keys = str(previous), carry_over(previous, draft)
     except sqlite3.Error as error:
-        if not copies.is_damaged(error):
+        if not file_copies.is_damaged(error):
             raise
-        previous = copies.dated_path(home.backups, "damaged", clock.now())
+        previous = file_copies.dated_path(home.backups, "damaged", clock.now())
         for ending in ("-wal", "-shm", ""):
             if (part := Path(f"{home.database}{ending}")).exists():
                 part.replace(f"{previous}{ending}")
-        copies.publish(draft, home.database)
+        file_copies.publish(draft, home.database)
         restored.previous = str(previous)

@@ -10,22 +10,24 @@ from functools import cache
 from pathlib import Path
 
 from benchmarks.client import scratch
-from shared import clock, ids
-from shared.act import Act
-from shared.clock import DAY
-from shared.config import Config
+from shared.base import clock, ids
+from shared.base.clock import DAY
+from shared.installation.config import Config
+from shared.records.context import RuleContext
+from shared.records.workers import Machine, RunSite
 from shared.spend import charges, projects
 from shared.spend.usage import Receipt
 from shared.store import Tx, file_format
 from shared.store.schema import Schema
-from shared.tasks import admission, lifecycle, runs
-from shared.tasks.endings import Ending, Outcome, Report
+from shared.tasks import lifecycle
+from shared.tasks.endings import Ending, Outcome, RunReport
 from shared.tasks.model import Content
+from shared.tasks.queueing import admission
+from shared.tasks.runs import runs
 from shared.tasks.spec import AccessPolicy, Spec
-from shared.workers import Machine, Site
 
 MILLION = 1_000_000
-SITE = Site(Machine("/home/user", "/data/solar"), Config(unattended_daily_usd=1e6))
+SITE = RunSite(Machine("/home/user", "/data/solar"), Config(unattended_daily_usd=1e6))
 
 _EVENTS_PER_TASK = 10
 _MODELS = [
@@ -97,11 +99,11 @@ def queue(tx: Tx, now: int) -> str:
     workspace = str(_folder() / "workspace")
     content = Content("A task", "Look.", Spec("claude", workspace, "normal", 60, access_policy=AccessPolicy("read")))
     draft = lifecycle.new(content, workspace, "cli", None, SITE, now)
-    return lifecycle.add_queued(tx, draft, SITE, Act(now=now, actor="bench", trace_id=ids.ordered_id())).id
+    return lifecycle.add_queued(tx, draft, SITE, RuleContext(now=now, actor="bench", trace_id=ids.ordered_id())).id
 
 
 def _finished_task(tx: Tx, now: int) -> str:
     task_id = queue(tx, now)
     for _, claim in admission.claim(tx, "bench", SITE, now):
-        runs.finish(tx, claim, Ending(Outcome.COMPLETED, Report()), now)
+        runs.finish(tx, claim, Ending(Outcome.COMPLETED, RunReport()), now)
     return task_id

@@ -14,8 +14,8 @@ import httpx
 
 from benchmarks import history
 from benchmarks.client import ERAS, SOLAR, Client, connect, worker
-from shared.remote import routes
-from shared.remote.route import Route
+from shared.spend.remote import routes
+from shared.spend.remote.route import Route
 
 CHAT_ID = "1"
 MANDATE = "bench"

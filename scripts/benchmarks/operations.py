@@ -9,9 +9,9 @@ from benchmarks import samples
 from benchmarks.client import execute
 from benchmarks.goals import table
 from benchmarks.installation import Installation, installed
-from gateway.call import Caller
+from gateway.calls.call import Caller
 from gateway.operations import registry
-from shared.remote.routes import ROUTES
+from shared.spend.remote.routes import ROUTES
 
 _USUAL_EVENTS = 10_000
 _CALLS = 7

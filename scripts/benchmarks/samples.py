@@ -9,8 +9,9 @@ from typing import Any
 from benchmarks import history
 from benchmarks.client import create, execute, wait
 from benchmarks.installation import CHAT_ID, MANDATE, Installation
-from shared import clock, ids, restores
-from shared.remote.routes import ROUTES
+from shared.base import clock, ids
+from shared.records import restores
+from shared.spend.remote.routes import ROUTES
 from shared.store import Tx
 
 Arguments = dict[str, Any]
@@ -83,12 +84,12 @@ def _stoppable(site: Installation) -> Arguments:
     return {"run": run}
 
 
-def _wish(site: Installation) -> Arguments:
+def _hold_request(site: Installation) -> Arguments:
     return {"wish": _MODEL | {"run_id": ids.random_id(), "name": "A run", "tags": {}, "nanodollars": 10**9}}
 
 
 def _held_run(site: Installation, **more: object) -> Arguments:
-    site.send(ROUTES["ledger.hold_run"], wished := _wish(site))
+    site.send(ROUTES["ledger.hold_run"], wished := _hold_request(site))
     return {"run_id": wished["wish"]["run_id"], **more}
 
 
@@ -149,7 +150,7 @@ _ARGUMENTS: dict[str, Arguments | Callable[[Installation], Arguments]] = {
     "key.revoke": lambda site: _made(site, "key.create", "key_id"),
     "key.rotate": lambda site: _made(site, "key.create", "key_id") | _secret(site),
     "ledger.end_run": _held_run,
-    "ledger.hold_run": _wish,
+    "ledger.hold_run": _hold_request,
     "ledger.ingest": _receipts,
     "ledger.latest_alerts": {"rules": [{"rule_key": "budget_threshold-100"}]},
     "list_tag_values": {"key": "task"},

@@ -12,10 +12,11 @@ import msgspec
 from benchmarks import history
 from benchmarks.client import ERAS, SOLAR, STOCK_ECHO, connect, create, execute, scratch, search
 from benchmarks.goals import Goals
-from shared import clock
+from shared.base import clock
 from shared.store import Tx
-from shared.tasks import admission, runs
-from shared.tasks.endings import Ending, Outcome, Report
+from shared.tasks.endings import Ending, Outcome, RunReport
+from shared.tasks.queueing import admission
+from shared.tasks.runs import runs
 
 _CHECK = {
     "provider": "openai",
@@ -113,6 +114,6 @@ def _claim_milliseconds(connection: sqlite3.Connection) -> float:
     started = time.perf_counter()
     ((_, claim),) = admission.claim(tx, "bench", history.SITE, now)
     elapsed = time.perf_counter() - started
-    runs.finish(tx, claim, Ending(Outcome.COMPLETED, Report()), now)
+    runs.finish(tx, claim, Ending(Outcome.COMPLETED, RunReport()), now)
     connection.execute("COMMIT")
     return elapsed * 1000

@@ -1,6 +1,6 @@
 """The one alert on what all projects together spend in a calendar month. It notifies, and denies nothing."""
 
-from shared.clock import Instant
+from shared.base.clock import Instant
 from shared.store import Record, Table, Tx
 
 # It stands for both a rule's key and its type in the history of alerts.

@@ -3,8 +3,8 @@
 import hashlib
 import re
 
-from shared.clock import Instant
-from shared.errors import Code, Refusal
+from shared.base.clock import Instant
+from shared.base.errors import Code, Refusal
 from shared.store import Filter, Record, Table, Tx
 
 # Calls that name no run are gathered in one for each caller and day.

@@ -2,15 +2,16 @@
 
 from typing import Literal, NamedTuple, TypeAlias
 
-from shared import ids, outbox
-from shared.clock import MINUTE, Instant
-from shared.spend import account_alert, agent_runs, caps, money, totals, trends
-from shared.spend.caps import Cap, Rulebook, Standing
+from shared.base import ids, money
+from shared.base.clock import MINUTE, Instant
+from shared.records import outbox
+from shared.spend import account_alert, agent_runs, caps, totals, trends
+from shared.spend.caps import Cap, CapStanding, Rulebook
 from shared.spend.periods import Period
 from shared.spend.projects import Project
 from shared.spend.rules import DailyAnomaly, ForecastOverrun, Rule, RunawayRun, Threshold, UnitCostAnomaly
 from shared.spend.selection import Selection
-from shared.spend.totals import Subject
+from shared.spend.totals import Spender
 from shared.store import Filter, Record, Table, Tx
 
 EventType: TypeAlias = Literal["fired", "snoozed", "unsnoozed", "paused", "resumed"]
@@ -51,7 +52,7 @@ class _Finding(NamedTuple):
     words: str
 
 
-def after_charge(tx: Tx, book: Rulebook, subject: Subject, now: Instant) -> None:
+def after_charge(tx: Tx, book: Rulebook, subject: Spender, now: Instant) -> None:
     project, scopes = book.project, subject.scopes()
     for rule in (rule for rule in book.rules if not rule.is_muted(now)):
         is_threshold = isinstance(rule.condition, Threshold)
@@ -78,7 +79,7 @@ def _judge_account(tx: Tx, now: Instant) -> None:
         _fire(tx, None, account_alert.KEY, account_alert.KEY, occasion, _in_money(spent, threshold, words), now)
 
 
-def after_denial(tx: Tx, book: Rulebook, standing: Standing, what: str, now: Instant) -> None:
+def after_denial(tx: Tx, book: Rulebook, standing: CapStanding, what: str, now: Instant) -> None:
     """A hard limit turns work away before it is reached, so that is when its owner needs to hear."""
     project, cap = book.project, standing.cap
     rule = book.rule_behind(cap)
@@ -179,6 +180,6 @@ def _fire(
     tx: Tx, project: Project | None, rule_key: str, rule_type: str, occasion: _Occasion, finding: _Finding, now: Instant
 ) -> None:
     project_id, whose = (project.id, f"Project {project.name}") if project else (None, "All projects")
-    notice_id = outbox.post(tx, outbox.Kind.SPEND_ALERT, None, f"{whose}: {finding.words}", now)
+    notice_id = outbox.post(tx, outbox.NoticeKind.SPEND_ALERT, None, f"{whose}: {finding.words}", now)
     facts = (*occasion, finding.value, finding.threshold, notice_id)
     ALERTS.insert(tx, Alert(ids.ordered_id(), project_id, rule_key, rule_type, "fired", now, finding.words, *facts))

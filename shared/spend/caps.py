@@ -4,12 +4,13 @@ from typing import Self
 
 from msgspec import Struct
 
-from shared.clock import Instant
-from shared.spend import agent_runs, money, rules, totals
+from shared.base import money
+from shared.base.clock import Instant
+from shared.spend import agent_runs, rules, totals
 from shared.spend.periods import Period
 from shared.spend.projects import Project
 from shared.spend.rules import Rule, RunawayRun, ScopedBudget
-from shared.spend.totals import Scope, Subject
+from shared.spend.totals import Scope, Spender
 from shared.store import Tx
 
 # In place of a rule's key, for a project's own two limits.
@@ -38,11 +39,13 @@ class Cap(Struct, frozen=True):
     def resets_at(self, now: Instant) -> Instant | None:
         return self.period.end(now) if self.period else None
 
-    def standing(self, tx: Tx, now: Instant) -> "Standing":
-        return Standing(self, *totals.spent_and_held(tx, self.scope, self.period.start(now) if self.period else 0, now))
+    def standing(self, tx: Tx, now: Instant) -> "CapStanding":
+        return CapStanding(
+            self, *totals.spent_and_held(tx, self.scope, self.period.start(now) if self.period else 0, now)
+        )
 
 
-class Standing(Struct, frozen=True):
+class CapStanding(Struct, frozen=True):
     cap: Cap
     spent: int
     held: int
@@ -66,14 +69,14 @@ class Rulebook(Struct, frozen=True):
     def of(cls, tx: Tx, project: Project) -> Self:
         return cls(project, rules.of(tx, project.id))
 
-    def caps_over(self, subject: Subject) -> list[Cap]:
+    def caps_over(self, subject: Spender) -> list[Cap]:
         """In the order of their judging: the project's first, a run's last, and the lowest first among equals."""
         run, scopes = subject.run, subject.scopes()
         found = (of_rule(self.project, rule, run) for rule in self.rules if not rule.paused)
         over = (cap for cap in found if cap and cap.scope in scopes)
         return [*of_project(self.project), *sorted(over, key=lambda cap: (cap.period is None, cap.limit))]
 
-    def hard_caps(self, subject: Subject) -> list[Cap]:
+    def hard_caps(self, subject: Spender) -> list[Cap]:
         return [cap for cap in self.caps_over(subject) if cap.is_hard]
 
     def rule_behind(self, cap: Cap) -> Rule | None:

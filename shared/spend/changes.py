@@ -1,12 +1,12 @@
 """The history of what the owner changed: limits, rules, prices and stopped runs."""
 
-from shared import ids
-from shared.clock import Instant
+from shared.base import ids
+from shared.base.clock import Instant
+from shared.base.values import as_json
 from shared.store import Record, Table, Tx
-from shared.values import as_json
 
 
-class Change(Record, frozen=True):
+class OwnerChange(Record, frozen=True):
     id: str
     at: Instant
     actor: str
@@ -16,10 +16,12 @@ class Change(Record, frozen=True):
     detail_json: str
 
 
-CHANGES = Table("spend_changes", Change)
+CHANGES = Table("spend_changes", OwnerChange)
 
 
 def note(tx: Tx, action: str, target_id: str, detail: object, actor: str, now: Instant) -> None:
     """`action` is the kind of target, a dot, and what was done to it."""
     detail_json = as_json(detail)
-    CHANGES.insert(tx, Change(ids.ordered_id(), now, actor, action, action.partition(".")[0], target_id, detail_json))
+    CHANGES.insert(
+        tx, OwnerChange(ids.ordered_id(), now, actor, action, action.partition(".")[0], target_id, detail_json)
+    )

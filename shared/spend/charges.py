@@ -3,19 +3,20 @@
 import msgspec
 from msgspec import Struct
 
-from shared.clock import Instant
-from shared.errors import Code, Refusal
-from shared.spend import alerts, events, holds, prices
+from shared.base.clock import Instant
+from shared.base.errors import Code, Refusal
+from shared.spend import alerts, events, holds
 from shared.spend.caps import Rulebook
-from shared.spend.events import DENIED, Event
+from shared.spend.events import DENIED, CostEvent
 from shared.spend.holds import Hold
+from shared.spend.pricing import prices
 from shared.spend.projects import Project
 from shared.spend.usage import Receipt
 from shared.store import Tx
 
 
 class Charge(Struct, frozen=True):
-    event: Event
+    event: CostEvent
     is_new: bool
 
 
@@ -69,7 +70,7 @@ def confirm(tx: Tx, project: Project, hold: Hold, receipt: Receipt, now: Instant
     return record(tx, project, receipt, now, estimate=hold.estimate, is_provisional=is_provisional)
 
 
-def _same_call(tx: Tx, project: Project, receipt: Receipt, is_provisional: bool) -> Event | None:
+def _same_call(tx: Tx, project: Project, receipt: Receipt, is_provisional: bool) -> CostEvent | None:
     attempts = events.of_call(tx, project.id, receipt.call_id)
     same = (event for event in attempts if event.attempt_index == receipt.attempt_index)
     # What is provisional may not know which attempt it was, only that it was the one that was served.
@@ -81,7 +82,7 @@ def _same_call(tx: Tx, project: Project, receipt: Receipt, is_provisional: bool)
     return next(same, None) or next(served, None)
 
 
-def _fills_in(tx: Tx, later: Receipt, earlier: Event, now: Instant) -> bool:
+def _fills_in(tx: Tx, later: Receipt, earlier: CostEvent, now: Instant) -> bool:
     """The first report lacked what the price goes by, and this one has it."""
     if earlier.cost or DENIED in (earlier.status, later.status):
         return False
@@ -89,7 +90,7 @@ def _fills_in(tx: Tx, later: Receipt, earlier: Event, now: Instant) -> bool:
     return (first.tokens, first.media_usage) != (later.tokens, later.media_usage) and bool(price_of(tx, later, now))
 
 
-def _attribute(tx: Tx, project: Project, charged: Event, later: Receipt, now: Instant) -> Event:
+def _attribute(tx: Tx, project: Project, charged: CostEvent, later: Receipt, now: Instant) -> CostEvent:
     """Say whose a call was. What it used and cost stays as it was first reported."""
     first = charged.receipt
     usage = ("provider", "model", "input_tokens", "output_tokens", "token_details", "media_usage")

@@ -3,14 +3,15 @@
 import msgspec
 from msgspec import Struct
 
-from shared import clock, ids
-from shared.clock import Instant
-from shared.invocation import solar
-from shared.spend import agent_runs, alerts, holds, money, prices
-from shared.spend.caps import Cap, Rulebook, Standing
+from shared.base import clock, ids, money
+from shared.base.clock import Instant
+from shared.installation.invocation import solar
+from shared.spend import agent_runs, alerts, holds
+from shared.spend.caps import Cap, CapStanding, Rulebook
 from shared.spend.holds import Hold
+from shared.spend.pricing import prices
 from shared.spend.projects import Project
-from shared.spend.totals import Subject
+from shared.spend.totals import Spender
 from shared.spend.usage import Media, Tokens
 from shared.store import Tx
 
@@ -44,9 +45,9 @@ class Denial(Struct, frozen=True):
     resets_at: Instant | None = None
 
 
-class Decision(Struct, frozen=True):
+class BudgetDecision(Struct, frozen=True):
     # Of the project's own limit, with this hold.
-    standing: Standing
+    standing: CapStanding
     quote: Quote | None
     outcome: Hold | Denial
 
@@ -60,7 +61,7 @@ def quote(tx: Tx, provider: str, model: str, intent: Intent, now: Instant) -> Qu
     return None if total is None else Quote(total, rates.cost(given, intent.media) or 0, rates.is_free)
 
 
-def check(tx: Tx, project: Project, subject: Subject, intent: Intent, now: Instant) -> Decision:
+def check(tx: Tx, project: Project, subject: Spender, intent: Intent, now: Instant) -> BudgetDecision:
     assert subject.model is not None
     price = quote(tx, subject.provider, subject.model, intent, now)
     book = Rulebook.of(tx, project)
@@ -75,9 +76,9 @@ def check(tx: Tx, project: Project, subject: Subject, intent: Intent, now: Insta
     else:
         denial = _shortage(tx, book, standings, price, now)
     if denial := denial or too_fast(tx, book, [found.cap for found in standings], now):
-        return Decision(standing, price, denial)
+        return BudgetDecision(standing, price, denial)
     hold = holds.open_for(tx, ids.ordered_id(), subject, price.total if price else None, holds.expiry(now))
-    return Decision(Standing(main, standing.spent, standing.held + hold.nanodollars), price, hold)
+    return BudgetDecision(CapStanding(main, standing.spent, standing.held + hold.nanodollars), price, hold)
 
 
 def too_fast(tx: Tx, book: Rulebook, hard: list[Cap], now: Instant) -> Denial | None:
@@ -88,7 +89,7 @@ def too_fast(tx: Tx, book: Rulebook, hard: list[Cap], now: Instant) -> Denial | 
     return None
 
 
-def lack_of_room(standing: Standing, needed: int, now: Instant) -> Denial:
+def lack_of_room(standing: CapStanding, needed: int, now: Instant) -> Denial:
     cap, resets_at = standing.cap, standing.cap.resets_at(now)
     hint = f"{cap.name} has {money.in_words(standing.room)} left, and this needs {money.in_words(needed)}."
     hint += f" Holds take {money.in_words(standing.held)} of it for now." if standing.held else ""
@@ -99,7 +100,7 @@ def lack_of_room(standing: Standing, needed: int, now: Instant) -> Denial:
     return Denial(cap.label, "over_limit", hint, cap.rule_key, standing.usage + needed - cap.limit, resets_at)
 
 
-def _shortage(tx: Tx, book: Rulebook, standings: list[Standing], price: Quote, now: Instant) -> Denial | None:
+def _shortage(tx: Tx, book: Rulebook, standings: list[CapStanding], price: Quote, now: Instant) -> Denial | None:
     # An estimate of nothing must not get a paid call past a limit that is used up.
     needed = 0 if price.is_free else max(price.total, 1)
     for standing in standings:

@@ -4,15 +4,16 @@ from typing import NamedTuple
 
 import msgspec
 
-from shared import ids
-from shared.clock import HOUR, Instant, from_datetime
-from shared.spend import agent_runs, prices, run_counts, totals
+from shared.base import ids
+from shared.base.clock import HOUR, Instant, from_datetime
+from shared.base.values import as_json
+from shared.spend import agent_runs, run_counts, totals
 from shared.spend.agent_runs import AgentRun
 from shared.spend.periods import date_of
-from shared.spend.totals import Subject
+from shared.spend.pricing import prices
+from shared.spend.totals import Spender
 from shared.spend.usage import CallStatus, Receipt
 from shared.store import Record, Table, Tx
-from shared.values import as_json
 
 DENIED: CallStatus = "budget_denied"
 # In the hourly totals, the facet whose value is a tag's key: all the calls that had it.
@@ -49,7 +50,7 @@ class Sums(NamedTuple):
     checked_cost: int = 0
 
 
-class Event(Record, frozen=True):
+class CostEvent(Record, frozen=True):
     id: str
     project_id: str
     call_id: str
@@ -99,7 +100,7 @@ class Event(Record, frozen=True):
         return self.checked_estimate if self.checked_calls else None
 
 
-EVENTS = Table("spend_events", Event)
+EVENTS = Table("spend_events", CostEvent)
 
 _HOUR_KEY = ", ".join(("project_id", "facet", "value", "at", *DIMENSIONS))
 _ADD_TO_HOUR = f"""
@@ -118,15 +119,15 @@ _ADD_TO_TAG = """
         cost = tag.cost + excluded.cost"""
 
 
-def subject_of(project_id: str, receipt: Receipt, *, unattended: bool = False) -> Subject:
-    return Subject(project_id, receipt.provider, receipt.model, receipt.agent_run_id, receipt.tags or {}, unattended)
+def subject_of(project_id: str, receipt: Receipt, *, unattended: bool = False) -> Spender:
+    return Spender(project_id, receipt.provider, receipt.model, receipt.agent_run_id, receipt.tags or {}, unattended)
 
 
 def time_of(receipt: Receipt, now: Instant) -> Instant:
     return max(0, min(from_datetime(receipt.timestamp), now))
 
 
-def of_call(tx: Tx, project_id: str, call_id: str) -> list[Event]:
+def of_call(tx: Tx, project_id: str, call_id: str) -> list[CostEvent]:
     """One for each attempt."""
     return EVENTS.all(tx, "WHERE project_id = ? AND call_id = ?", project_id, call_id)
 
@@ -141,7 +142,7 @@ def add(
     estimate: int | None = None,
     unattended: bool = False,
     is_provisional: bool = False,
-) -> Event:
+) -> CostEvent:
     """Store and charge a call. For one that was denied, `price` is what it would have cost."""
     at = time_of(receipt, charged_at)
     given_id = receipt.agent_run_id or f"{agent_runs.AUTOMATIC}{receipt.sdk_instance_id}-{date_of(at)}"
@@ -149,7 +150,7 @@ def add(
     is_denied = receipt.status == DENIED
     cost = 0 if is_denied else price or 0
     is_checked = estimate is not None and price is not None
-    event = Event(
+    event = CostEvent(
         id=ids.ordered_id(),
         project_id=project_id,
         call_id=receipt.call_id,
@@ -185,18 +186,18 @@ def add(
     return event
 
 
-def withdraw(tx: Tx, event: Event) -> None:
+def withdraw(tx: Tx, event: CostEvent) -> None:
     """Take back an event, for a truer account of the same usage to be put in its place."""
     _count(tx, event, event.receipt, agent_runs.find(tx, event.project_id, event.run_id), -1)
     tx.execute("DELETE FROM spend_facets WHERE event_id = ?", event.id)
     tx.execute("DELETE FROM spend_events WHERE id = ?", event.id)
 
 
-def _facets(event: Event, receipt: Receipt) -> list[tuple[str, str]]:
+def _facets(event: CostEvent, receipt: Receipt) -> list[tuple[str, str]]:
     return [(totals.RUN, event.run_id), *((totals.TAG + key, value) for key, value in (receipt.tags or {}).items())]
 
 
-def _count(tx: Tx, event: Event, receipt: Receipt, run: AgentRun, sign: int) -> None:
+def _count(tx: Tx, event: CostEvent, receipt: Receipt, run: AgentRun, sign: int) -> None:
     sums = Sums(*(sign * getattr(event, name) for name in Sums._fields))
     hour = event.at - event.at % HOUR
     rest = (hour, *(getattr(event, name) for name in DIMENSIONS), *sums)

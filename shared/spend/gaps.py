@@ -2,10 +2,10 @@
 
 import msgspec
 
-from shared.clock import Instant
+from shared.base.clock import Instant
+from shared.base.values import as_json
 from shared.spend.usage import Label, Name, Provider, Reported
 from shared.store import Tx
-from shared.values import as_json
 
 
 class Surface(Reported, frozen=True, kw_only=True, omit_defaults=False):

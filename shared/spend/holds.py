@@ -2,11 +2,11 @@
 
 import msgspec
 
-from shared.clock import SECOND, Instant
+from shared.base.clock import SECOND, Instant
+from shared.base.values import as_json
 from shared.spend import totals
-from shared.spend.totals import Subject
+from shared.spend.totals import Spender
 from shared.store import Record, Table, Tx
-from shared.values import as_json
 
 LIFE = 300 * SECOND
 # A task's hold is closed by the end of its run, and by nothing else.
@@ -26,8 +26,8 @@ class Hold(Record, frozen=True):
     attempt_index: int | None = None
 
     @property
-    def subject(self) -> Subject:
-        return msgspec.json.decode(self.subject_json, type=Subject)
+    def subject(self) -> Spender:
+        return msgspec.json.decode(self.subject_json, type=Spender)
 
 
 HOLDS = Table("holds", Hold)
@@ -38,7 +38,7 @@ def expiry(now: Instant) -> Instant:
     return now - now % SECOND + LIFE
 
 
-def open_for(tx: Tx, hold_id: str, subject: Subject, estimate: int | None, expires_at: Instant) -> Hold:
+def open_for(tx: Tx, hold_id: str, subject: Spender, estimate: int | None, expires_at: Instant) -> Hold:
     hold = Hold(hold_id, subject.project_id, expires_at, estimate, estimate or 0, as_json(subject))
     HOLDS.insert(tx, hold)
     totals.add_held(tx, subject.scopes(), hold.nanodollars, expires_at)

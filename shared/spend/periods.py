@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from shared.clock import DAY, Instant, to_datetime
+from shared.base.clock import DAY, Instant, to_datetime
 
 # The epoch was a Thursday.
 _EPOCH_WEEKDAY = 3

@@ -3,8 +3,8 @@
 import re
 import secrets
 
-from shared.clock import Instant
-from shared.errors import Code, Refusal
+from shared.base.clock import Instant
+from shared.base.errors import Code, Refusal
 from shared.spend import rules
 from shared.spend.periods import Period
 from shared.spend.rules import Mode

@@ -5,13 +5,13 @@ from typing import Annotated, Literal, TypeAlias
 import msgspec
 from msgspec import Meta, Struct
 
-from shared import ids
-from shared.clock import Instant
-from shared.errors import Code, Refusal
-from shared.spend.money import Usd
+from shared.base import ids
+from shared.base.clock import Instant
+from shared.base.errors import Code, Refusal
+from shared.base.money import Usd
+from shared.base.values import as_json
 from shared.spend.usage import Model, TagValue
 from shared.store import Record, Table, Tx
-from shared.values import as_json
 
 MOST_RULES = 50
 
@@ -19,7 +19,7 @@ Mode: TypeAlias = Literal["alert_only", "hard_deny"]
 LookbackDays: TypeAlias = Annotated[int, Meta(ge=3, le=30, description="How many earlier days to compare with.")]
 
 
-class Kind(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag_field="type"):
+class RuleCondition(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag_field="type"):
     @property
     def type(self) -> str:
         return str(self.__struct_config__.tag)
@@ -33,7 +33,7 @@ class Kind(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag_fi
         return self
 
 
-class Threshold(Kind, frozen=True, kw_only=True, tag="budget_threshold"):
+class Threshold(RuleCondition, frozen=True, kw_only=True, tag="budget_threshold"):
     """Alert at a share of the project's limit."""
 
     percent: Annotated[int, Meta(ge=1, le=100)]
@@ -43,14 +43,14 @@ class Threshold(Kind, frozen=True, kw_only=True, tag="budget_threshold"):
         return f"{self.type}-{self.percent}"
 
 
-class ForecastOverrun(Kind, frozen=True, kw_only=True, tag="forecast_overrun"):
+class ForecastOverrun(RuleCondition, frozen=True, kw_only=True, tag="forecast_overrun"):
     """Alert when the month is heading past an amount."""
 
     spend_threshold_usd: Usd
     period: Literal["month"] = "month"
 
 
-class RunawayRun(Kind, frozen=True, kw_only=True, tag="runaway_run"):
+class RunawayRun(RuleCondition, frozen=True, kw_only=True, tag="runaway_run"):
     """Limit what any one run may cost, and how many calls it may make in some minutes."""
 
     spend_threshold_usd: Usd
@@ -62,7 +62,7 @@ class RunawayRun(Kind, frozen=True, kw_only=True, tag="runaway_run"):
         return self.spend_threshold_usd, self.call_threshold, self.window_minutes
 
 
-class Anomaly(Kind, frozen=True, kw_only=True):
+class Anomaly(RuleCondition, frozen=True, kw_only=True):
     multiplier: Annotated[float, Meta(gt=1, le=100, description="Above 1, and at most 100.")]
     lookback_days: LookbackDays = 7
 
@@ -75,7 +75,7 @@ class UnitCostAnomaly(Anomaly, frozen=True, kw_only=True, tag="unit_cost_anomaly
     """Alert when a call has, over 24 hours, cost several times what one usually does."""
 
 
-class ScopedBudget(Kind, frozen=True, kw_only=True, tag="scoped_budget"):
+class ScopedBudget(RuleCondition, frozen=True, kw_only=True, tag="scoped_budget"):
     """Limit one model, provider or tag in each of the project's periods, or one run for its life."""
 
     scope: Literal["model", "provider", "agent_run", "tag"]

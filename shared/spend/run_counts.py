@@ -7,7 +7,7 @@ one whose previous hour lies before the window. Adding up those counts gives eac
 Only runs that a caller named are counted, and a denied call is no call.
 """
 
-from shared.clock import HOUR, Instant
+from shared.base.clock import HOUR, Instant
 from shared.spend import agent_runs, totals
 from shared.spend.agent_runs import AgentRun
 from shared.store import Tx

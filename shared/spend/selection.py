@@ -9,9 +9,9 @@ from typing import Any, Self
 import msgspec
 from msgspec import Struct
 
-from shared.clock import DAY, HOUR, Instant
+from shared.base.clock import DAY, HOUR, Instant
 from shared.spend import events, totals
-from shared.spend.events import ANY_VALUE_OF, DENIED, EVENTS, Event, Sums
+from shared.spend.events import ANY_VALUE_OF, DENIED, EVENTS, CostEvent, Sums
 from shared.store import Filter, Tx
 
 # Beside the dimensions, what can be grouped by. A facet is a run, or one key of a tag.
@@ -77,7 +77,7 @@ class Selection(Struct, frozen=True):
         )
         return {row[: len(keys)]: Sums(*row[len(keys) :]) for row in found}
 
-    def newest(self, tx: Tx, before: tuple[Instant, str] | None, limit: int) -> list[Event]:
+    def newest(self, tx: Tx, before: tuple[Instant, str] | None, limit: int) -> list[CostEvent]:
         source, parameters = self._events(self.start, min(self.end, before[0] + 1) if before else self.end, None)
         at, event_id = ("f0.at", "f0.event_id") if self.facets else ("e.at", "e.id")
         if before:

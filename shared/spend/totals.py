@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from shared.clock import Instant
-from shared.remote import Ledger
+from shared.base.clock import Instant
 from shared.spend import agent_runs
 from shared.spend.periods import Period
-from shared.spend.rates import Rates
+from shared.spend.pricing.rates import Rates
+from shared.spend.remote import Ledger
 from shared.spend.usage import names_of
 from shared.store import Tx
 
@@ -34,7 +34,7 @@ class Scope(NamedTuple):
 UNATTENDED = Scope("", "unattended")
 
 
-class Subject(Struct, frozen=True, omit_defaults=True):
+class Spender(Struct, frozen=True, omit_defaults=True):
     """Whose money a call is."""
 
     project_id: str

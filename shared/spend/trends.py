@@ -5,7 +5,7 @@ import statistics
 
 from msgspec import Struct
 
-from shared.clock import DAY, HOUR, Instant
+from shared.base.clock import DAY, HOUR, Instant
 from shared.spend.periods import Period
 from shared.spend.selection import BY_DAY, Selection
 from shared.store import Tx

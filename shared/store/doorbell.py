@@ -17,7 +17,7 @@ import anyio
 _TOPIC_CHARS = 8
 
 
-class Bell:
+class SocketBell:
     def __init__(self, listener: socket.socket | None) -> None:
         self._listener = listener
 
@@ -32,7 +32,7 @@ class Bell:
                 self._listener.recv(1)
 
 
-class Doorbell:
+class SocketDoorbell:
     def __init__(self, folder: Path) -> None:
         self._folder = os.open(folder, os.O_RDONLY)
         # A socket's path is limited to about 100 bytes. Linux can name any folder in fewer, through a descriptor.
@@ -51,17 +51,17 @@ class Doorbell:
                     self._send(name)
 
     @contextmanager
-    def listen(self, topic: str) -> Iterator[Bell]:
+    def listen(self, topic: str) -> Iterator[SocketBell]:
         name = f"{topic[:_TOPIC_CHARS]}.{os.urandom(4).hex()}"
         with ExitStack() as stack:
             try:
                 listener = stack.enter_context(_datagram_socket())
                 listener.bind(f"{self._path}/{name}")
             except OSError:
-                bell = Bell(None)
+                bell = SocketBell(None)
             else:
                 stack.callback(self._remove, name)
-                bell = Bell(listener)
+                bell = SocketBell(listener)
             yield bell
 
     def _send(self, name: str) -> None:

@@ -51,7 +51,7 @@ class Session(Protocol):
     def tidy(self) -> None:
         """Remove what the driver keeps for itself, and needs no longer."""
 
-    def is_passing(self, error: Exception) -> bool:
+    def is_transient(self, error: Exception) -> bool:
         """Whether nothing was committed, and the same transaction is worth trying again."""
 
     def explain(self, error: Exception) -> Exception:

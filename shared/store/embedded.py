@@ -10,10 +10,10 @@ from typing import TypeVar
 import aiosqlite
 import anyio
 
-from shared.errors import Code, Refusal
-from shared.home import Home
-from shared.store import copies, file_format
-from shared.store.doorbell import Doorbell
+from shared.base.errors import Code, Refusal
+from shared.installation.home import Home
+from shared.store import file_copies, file_format
+from shared.store.doorbell import SocketDoorbell
 from shared.store.driver import READERS, ConstraintFailed, Driver, NotMigrated
 from shared.store.schema import Schema
 from shared.store.tx import Tx
@@ -45,7 +45,7 @@ _PRAGMAS = (
 class _Session:
     skew = 0
 
-    def __init__(self, home: Home, schema: Schema, doorbell: Doorbell, connection: sqlite3.Connection) -> None:
+    def __init__(self, home: Home, schema: Schema, doorbell: SocketDoorbell, connection: sqlite3.Connection) -> None:
         self._home = home
         self._schema = schema
         self._doorbell = doorbell
@@ -84,7 +84,7 @@ class _Session:
         except sqlite3.IntegrityError as error:
             raise ConstraintFailed(str(error)) from error
         except sqlite3.Error as error:
-            raise Refusal(Code.OUTCOME_UNKNOWN, _COMMIT_HINTS.get(copies.primary_code(error))) from error
+            raise Refusal(Code.OUTCOME_UNKNOWN, _COMMIT_HINTS.get(file_copies.primary_code(error))) from error
         self._doorbell.ring(topics)
 
     def end(self) -> None:
@@ -94,8 +94,8 @@ class _Session:
         """Empty the write-ahead log into the database."""
         self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").close()
 
-    def is_passing(self, error: Exception) -> bool:
-        return copies.primary_code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL)
+    def is_transient(self, error: Exception) -> bool:
+        return file_copies.primary_code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL)
 
     def explain(self, error: Exception) -> Exception:
         return explain(error)
@@ -126,7 +126,7 @@ class _Connection(aiosqlite.Connection):
 @asynccontextmanager
 async def open_driver(home: Home) -> AsyncIterator[Driver]:
     async with AsyncExitStack() as stack:
-        doorbell = stack.enter_context(closing(Doorbell(home.bells)))
+        doorbell = stack.enter_context(closing(SocketDoorbell(home.bells)))
         session_on = partial(_Session, home, Schema(), doorbell)
         writing, *reading = [
             await stack.enter_async_context(_opened(_Connection(home.database, session_on))) for _ in range(1 + READERS)
@@ -152,11 +152,11 @@ async def _opened(connection: _Connection) -> AsyncIterator[_Connection]:
 
 def explain(error: Exception) -> Exception:
     """Turn trouble with the file into a refusal. Anything else is a rule's own exception, and stays as it is."""
-    match copies.primary_code(error):
+    match file_copies.primary_code(error):
         case sqlite3.SQLITE_FULL:
             return Refusal(Code.STORAGE_FULL)
         case sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_NOTADB:
-            return copies.damaged_store()
+            return file_copies.damaged_store()
         case sqlite3.SQLITE_IOERR | sqlite3.SQLITE_CANTOPEN | sqlite3.SQLITE_READONLY | sqlite3.SQLITE_PERM:
             return Refusal(Code.STATE_UNAVAILABLE)
     return error

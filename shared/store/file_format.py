@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from shared import clock
-from shared.errors import Code, Refusal
-from shared.home import Home
-from shared.store import copies, sql_text
-from shared.store.schema import Migration, Schema, Upgrade
+from shared.base import clock
+from shared.base.errors import Code, Refusal
+from shared.installation.home import Home
+from shared.store import file_copies, sql_text
+from shared.store.schema import Migration, MigrationResult, Schema
 from shared.store.tx import Tx
 
 # In place of a format, in a file that was copied to PostgreSQL. Its queued tasks must not run from both.
@@ -48,21 +48,21 @@ def unmark(file: sqlite3.Connection) -> None:
         file.execute(f"PRAGMA user_version = {before}")
 
 
-def migrate(file: sqlite3.Connection, schema: Schema, home: Home | None = None) -> Upgrade:
+def migrate(file: sqlite3.Connection, schema: Schema, home: Home | None = None) -> MigrationResult:
     """Run the missing migrations in a transaction of their own. With `home`, this is its store, and is backed up."""
     with _without_foreign_keys(file), ExitStack() as stack:
         file.execute("BEGIN IMMEDIATE")
         stack.callback(file.rollback)
         found = admitted(file, schema)
         if found >= schema.version:
-            return Upgrade(found, found)
+            return MigrationResult(found, found)
         with ExitStack() as until_checked:
             backup = until_checked.enter_context(_backed_up(home)) if home and found else None
             for migration in schema.steps_from(Tx(file), found):
                 _apply(file, migration)
         file.execute(f"PRAGMA user_version = {schema.version}")
         file.execute("COMMIT")
-    return Upgrade(found, schema.version, str(backup) if backup else None)
+    return MigrationResult(found, schema.version, str(backup) if backup else None)
 
 
 def _records_formats(file: sqlite3.Connection) -> bool:
@@ -83,17 +83,17 @@ def _without_foreign_keys(file: sqlite3.Connection) -> Iterator[None]:
 @contextmanager
 def _backed_up(home: Home) -> Iterator[Path]:
     """Copy the store now, and keep the copy if the block succeeds. A migration that keeps failing fills no disk."""
-    target = copies.dated_path(home.backups, _BACKUP_KIND, clock.now())
+    target = file_copies.dated_path(home.backups, _BACKUP_KIND, clock.now())
     with ExitStack() as stack:
-        with copies.refusing_failure(target):
+        with file_copies.refusing_failure(target):
             home.backups.mkdir(mode=0o700, exist_ok=True)
             # The write lock is held, so these were left by a process that was killed.
             for unfinished in home.backups.glob(f".{_BACKUP_KIND}-*"):
                 shutil.rmtree(unfinished)
-            draft = stack.enter_context(copies.draft_of(home.database, target))
+            draft = stack.enter_context(file_copies.draft_of(home.database, target))
         yield target
-        with copies.refusing_failure(target):
-            copies.publish(draft, target)
+        with file_copies.refusing_failure(target):
+            file_copies.publish(draft, target)
 
 
 def _apply(file: sqlite3.Connection, migration: Migration) -> None:
@@ -103,7 +103,7 @@ def _apply(file: sqlite3.Connection, migration: Migration) -> None:
             file.execute(statement).close()
         dangling = _dangling_references(file) - dangling_before
     except sqlite3.Error as error:
-        if copies.primary_code(error) in (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT):
+        if file_copies.primary_code(error) in (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT):
             raise migration.failure(error) from error
         raise
     if dangling:

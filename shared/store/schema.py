@@ -14,8 +14,8 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from shared import clock
-from shared.errors import Code, Refusal
+from shared.base import clock
+from shared.base.errors import Code, Refusal
 from shared.store import sql_text
 from shared.store.tx import Tx
 
@@ -46,7 +46,7 @@ class Migration(Struct, frozen=True):
         return Refusal(Code.MIGRATION_FAILED, f"Migration {self.number}: {cause}. {Code.MIGRATION_FAILED.hint}")
 
 
-class Upgrade(Struct, frozen=True):
+class MigrationResult(Struct, frozen=True):
     """What `solar migrate` did. Both formats are the same if there was nothing to do."""
 
     from_format: int

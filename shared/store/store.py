@@ -7,11 +7,11 @@ from typing import TypeVar, TypeVarTuple
 
 import anyio
 
-from shared import clock
-from shared.clock import Instant
-from shared.concurrency import background
-from shared.errors import Code, Refusal
-from shared.home import Home
+from shared.base import clock
+from shared.base.clock import Instant
+from shared.base.concurrency import background
+from shared.base.errors import Code, Refusal
+from shared.installation.home import Home
 from shared.store import embedded
 from shared.store.driver import RETRY_SECONDS, Driver, NotMigrated, Session
 from shared.store.tx import Tx
@@ -58,7 +58,7 @@ class Store:
         """
         await self._beside_the_writer(_append, rule, arguments)
 
-    async def glance(self, query: Callable[[Tx, *Ts], T], *arguments: *Ts) -> T:
+    async def read_inline(self, query: Callable[[Tx, *Ts], T], *arguments: *Ts) -> T:
         """`read`, for a query that fetches a few rows by key and does no other I/O.
 
         On SQLite it runs on the event loop, because it is over in a fraction of the time that waking a thread takes.
@@ -115,7 +115,7 @@ def _tidy(session: Session) -> None:
 
 
 def _meaning(session: Session, error: Exception) -> Exception:
-    return _TryAgain() if session.is_passing(error) else session.explain(error)
+    return _TryAgain() if session.is_transient(error) else session.explain(error)
 
 
 @asynccontextmanager

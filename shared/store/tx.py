@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import astuple
 
 
-class Cursor(Protocol):
+class SqlCursor(Protocol):
     @property
     def rowcount(self) -> int: ...
 
@@ -18,7 +18,7 @@ class Cursor(Protocol):
 class Statements(Protocol):
     """The part of an SQLite connection that rules use, and that another driver supplies too."""
 
-    def execute(self, sql: str, parameters: tuple[Any, ...], /) -> Cursor: ...
+    def execute(self, sql: str, parameters: tuple[Any, ...], /) -> SqlCursor: ...
 
     def executemany(self, sql: str, rows: Iterable[tuple[Any, ...]], /) -> object: ...
 

@@ -8,7 +8,7 @@ from typing import Any, NoReturn, TypeVar
 
 import anyio
 
-from shared.clock import Instant
+from shared.base.clock import Instant
 from shared.store.driver import RETRY_SECONDS, Connection, ConstraintFailed, Session
 from shared.store.tx import Tx
 
@@ -93,7 +93,7 @@ class Writer:
             if has_suspects:
                 for job in batch:
                     job.runs_alone = True
-            if has_suspects or session.is_passing(error):
+            if has_suspects or session.is_transient(error):
                 self._jobs.extendleft(reversed(batch))
                 while self._jobs and self._jobs[0].caller.cancelled():
                     self._jobs.popleft()

@@ -5,15 +5,15 @@ from graphlib import TopologicalSorter
 
 import msgspec
 
-from shared.act import Act
-from shared.errors import Code, Refusal
+from shared.base.errors import Code, Refusal
+from shared.base.values import as_json
+from shared.records.context import RuleContext
+from shared.records.workspaces import Workspaces
 from shared.store import Filter, Tx
 from shared.tasks import rows, states
 from shared.tasks.model import Task
 from shared.tasks.spec import Dependency, Spec
 from shared.tasks.states import Event, Status
-from shared.values import as_json
-from shared.workspaces import Workspaces
 
 
 def on(tx: Tx, others: Iterable[Task], dependent: Task | None) -> tuple[Dependency, ...]:
@@ -34,7 +34,7 @@ def link(tx: Tx, task: Task, before: Spec | None = None) -> None:
         tx.execute("INSERT INTO task_dependents (task_id, dependent_id) VALUES (?, ?)", new.task_id, task.id)
 
 
-def pass_on_edit(tx: Tx, edited: Task, act: Act) -> list[str]:
+def pass_on_edit(tx: Tx, edited: Task, context: RuleContext) -> list[str]:
     """Give everything downstream its new digest, so that no consent outlives a change to what it rests on.
 
     Returns the ids of those that were queued.
@@ -47,7 +47,9 @@ def pass_on_edit(tx: Tx, edited: Task, act: Act) -> list[str]:
             content = msgspec.structs.replace(task.content, spec=msgspec.structs.replace(task.spec, depends_on=pins))
             digests[task.id] = content.digest(task.workspace)
             spec_json, note = as_json(content.spec), f"Task {edited.id[:8]} was edited."
-            rows.move(tx, task, Event.DEPENDENCY_EDITED, act, note=note, digest=digests[task.id], spec_json=spec_json)
+            rows.move(
+                tx, task, Event.DEPENDENCY_EDITED, context, note=note, digest=digests[task.id], spec_json=spec_json
+            )
             if task.status is Status.QUEUED:
                 withdrawn.append(task.id)
     return withdrawn

@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from shared.clock import Instant
+from shared.base.clock import Instant
 from shared.spend.usage import Tokens
 
 USAGE_LIMIT = "provider_usage_limit"
@@ -43,7 +43,7 @@ class ModelCall(Struct, frozen=True):
     is_total: bool = False
 
 
-class Usage(Struct, frozen=True):
+class ModelUsage(Struct, frozen=True):
     """Tokens of one model, each counted in exactly one bucket."""
 
     model: str | None
@@ -53,7 +53,7 @@ class Usage(Struct, frozen=True):
     output_tokens: int
 
 
-class Changes(Struct, frozen=True):
+class BranchChanges(Struct, frozen=True):
     """What a run left on its worktree's branch."""
 
     # None if it changed nothing.
@@ -75,7 +75,7 @@ class Writes(Struct, frozen=True):
     summary: str
 
 
-class Report(Struct, omit_defaults=True):
+class RunReport(Struct, omit_defaults=True):
     """What is known about a run that has ended, beside its result."""
 
     exit_code: int | None = None
@@ -86,9 +86,9 @@ class Report(Struct, omit_defaults=True):
     cap_nanodollars: int | None = None
     cost_nanodollars: int | None = None
     cost_basis: CostBasis | None = None
-    usage: list[Usage] = []
+    usage: list[ModelUsage] = []
     denied_tool_calls: list[str] = []
-    worktree: Changes | None = None
+    worktree: BranchChanges | None = None
     writes: Writes | None = None
     # When a usage limit ends, if the provider said.
     resets_at: Instant | None = None
@@ -103,7 +103,7 @@ class Checkpoint(Struct, frozen=True):
 
 class Ending(Struct, frozen=True):
     outcome: Outcome
-    report: Report
+    report: RunReport
     result: str = ""
     checkpoint: Checkpoint | None = None
     # Every call that the agent made, or None if that is not known.

@@ -2,13 +2,15 @@
 
 from msgspec import Struct
 
-from shared.clock import Instant
-from shared.config import Config
-from shared.errors import Code, Refusal
-from shared.spend import agent_runs, alerts, checks, holds, money, prices, projects, totals
-from shared.spend.caps import Cap, Rulebook, Standing
+from shared.base import money
+from shared.base.clock import Instant
+from shared.base.errors import Code, Refusal
+from shared.installation.config import Config
+from shared.spend import agent_runs, alerts, checks, holds, projects, totals
+from shared.spend.caps import Cap, CapStanding, Rulebook
 from shared.spend.periods import Period
-from shared.spend.totals import Subject
+from shared.spend.pricing import prices
+from shared.spend.totals import Spender
 from shared.store import Tx
 from shared.tasks import rows
 from shared.tasks.model import Parking, Task
@@ -32,7 +34,7 @@ class Grant(Struct, frozen=True):
 
 
 class Shortage(Struct, frozen=True):
-    standing: Standing
+    standing: CapStanding
     needed: int
 
     @property
@@ -83,7 +85,7 @@ def wait_for_room(tx: Tx, task: Task, shortage: Shortage, now: Instant) -> None:
         tell_of_wait(tx, _rulebook(tx, task), standing, now)
 
 
-def tell_of_wait(tx: Tx, book: Rulebook, standing: Standing, now: Instant) -> None:
+def tell_of_wait(tx: Tx, book: Rulebook, standing: CapStanding, now: Instant) -> None:
     alerts.after_denial(tx, book, standing, "keeps a task waiting", now)
 
 
@@ -121,10 +123,10 @@ def tag_of(task_id: str, spec: Spec) -> str:
     return f"{BATCH_TAG if spec.reviewers else TASK_TAG}={task_id}"
 
 
-def _subject(task: Task, run_id: str, unattended: bool) -> Subject:
+def _subject(task: Task, run_id: str, unattended: bool) -> Spender:
     spec = task.spec
     tags = {TASK_TAG: task.id} | ({BATCH_TAG: task.parent_id or task.id} if task.parent_id or spec.reviewers else {})
-    return Subject(project_of(spec), prices.vendor(spec.provider), spec.model, run_id, tags, unattended)
+    return Spender(project_of(spec), prices.vendor(spec.provider), spec.model, run_id, tags, unattended)
 
 
 def _hard_caps(tx: Tx, task: Task) -> list[Cap]:

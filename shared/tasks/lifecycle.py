@@ -4,10 +4,12 @@ from typing import Any, get_args
 
 import msgspec
 
-from shared import ids
-from shared.act import Act
-from shared.clock import HOUR, Instant
-from shared.errors import Code, Refusal
+from shared.base import ids
+from shared.base.clock import HOUR, Instant
+from shared.base.errors import Code, Refusal
+from shared.base.values import as_json
+from shared.records.context import RuleContext
+from shared.records.workers import RunSite
 from shared.spend.periods import Period
 from shared.store import Tx
 from shared.tasks import dependencies, funding, occurrences, risk, rows, states
@@ -15,14 +17,12 @@ from shared.tasks.model import Content, Task
 from shared.tasks.rows import move
 from shared.tasks.spec import Priority, Spec
 from shared.tasks.states import Event, Status
-from shared.values import as_json
-from shared.workers import Site
 
 _URGENCY = {priority: rank for rank, priority in enumerate(get_args(Priority))}
 
 
 def new(
-    content: Content, workspace: str, channel: str, source: Task | None, site: Site, now: Instant, machine: str = ""
+    content: Content, workspace: str, channel: str, source: Task | None, site: RunSite, now: Instant, machine: str = ""
 ) -> Task:
     """A draft that is not stored yet."""
     task_id = ids.random_id()
@@ -43,25 +43,25 @@ def new(
     )
 
 
-def add(tx: Tx, task: Task, act: Act) -> Task:
-    rows.add(tx, task, act)
+def add(tx: Tx, task: Task, context: RuleContext) -> Task:
+    rows.add(tx, task, context)
     dependencies.link(tx, task)
     return task
 
 
-def add_queued(tx: Tx, draft: Task, site: Site, act: Act) -> Task:
+def add_queued(tx: Tx, draft: Task, site: RunSite, context: RuleContext) -> Task:
     """Store a new task straight in the queue, with the checks of `approve`."""
-    queued = msgspec.structs.replace(draft, status=Status.QUEUED, **_queueing(tx, draft, site, act.now))
-    return add(tx, queued, act)
+    queued = msgspec.structs.replace(draft, status=Status.QUEUED, **_queueing(tx, draft, site, context.now))
+    return add(tx, queued, context)
 
 
-def add_for_caller(tx: Tx, draft: Task, site: Site, act: Act) -> Task:
+def add_for_caller(tx: Tx, draft: Task, site: RunSite, context: RuleContext) -> Task:
     """`add_queued`, for a task that its own author claims in this transaction. It waits for nobody."""
-    columns = _queueing(tx, draft, site, act.now) | {"waiting_since": None, "waiting_expires_at": None}
-    return add(tx, msgspec.structs.replace(draft, status=Status.QUEUED, **columns), act)
+    columns = _queueing(tx, draft, site, context.now) | {"waiting_since": None, "waiting_expires_at": None}
+    return add(tx, msgspec.structs.replace(draft, status=Status.QUEUED, **columns), context)
 
 
-def edit(tx: Tx, task: Task, content: Content, site: Site, act: Act) -> tuple[Task, list[str]]:
+def edit(tx: Tx, task: Task, content: Content, site: RunSite, context: RuleContext) -> tuple[Task, list[str]]:
     """A new title alone keeps a task's place and approval. Any other change takes it back to draft.
 
     The queued tasks that wait for it go back with it, and their ids are returned too.
@@ -74,37 +74,39 @@ def edit(tx: Tx, task: Task, content: Content, site: Site, act: Act) -> tuple[Ta
         raise Refusal(Code.NO_CHANGES)
     columns = _columns(task.id, task.workspace, content, site)
     if columns["digest"] == task.digest:
-        return move(tx, task, Event.RENAMED, act, title=content.title, search_text=columns["search_text"]), []
+        return move(tx, task, Event.RENAMED, context, title=content.title, search_text=columns["search_text"]), []
     if content.spec.recurrence and any(
         other.status in states.TRANSITIONS[Event.DEPENDENCY_EDITED] for other in dependencies.dependents(tx, task)
     ):
         raise Refusal(Code.DEPENDENCY_INVALID, "Another task depends on this one, so it cannot recur.")
     edited = move(
-        tx, task, Event.EDITED, act, result_attempt=None, runs_on=content.spec.destination(task.machine), **columns
+        tx, task, Event.EDITED, context, result_attempt=None, runs_on=content.spec.destination(task.machine), **columns
     )
     dependencies.link(tx, edited, task.spec)
-    return edited, dependencies.pass_on_edit(tx, edited, act)
+    return edited, dependencies.pass_on_edit(tx, edited, context)
 
 
-def plan(tx: Tx, task: Task, act: Act) -> Task:
-    return move(tx, task, Event.PLANNED, act)
+def plan(tx: Tx, task: Task, context: RuleContext) -> Task:
+    return move(tx, task, Event.PLANNED, context)
 
 
-def approve(tx: Tx, task: Task, site: Site, act: Act) -> Task:
+def approve(tx: Tx, task: Task, site: RunSite, context: RuleContext) -> Task:
     _require_unrevised(tx, task)
-    return move(tx, task, Event.APPROVED, act, **_queueing(tx, task, site, act.now))
+    return move(tx, task, Event.APPROVED, context, **_queueing(tx, task, site, context.now))
 
 
-def requeue(tx: Tx, task: Task, site: Site, act: Act) -> Task:
+def requeue(tx: Tx, task: Task, site: RunSite, context: RuleContext) -> Task:
     """A batch keeps its reviewers' findings, if they have any, and repeats only its synthesis."""
     _require_unrevised(tx, task)
     has_findings = any(child.status is Status.COMPLETED for child in rows.subtasks(tx, task))
     subtask_round = task.subtask_round if has_findings else None
-    return move(tx, task, Event.REQUEUED, act, subtask_round=subtask_round, **_queueing(tx, task, site, act.now))
+    return move(
+        tx, task, Event.REQUEUED, context, subtask_round=subtask_round, **_queueing(tx, task, site, context.now)
+    )
 
 
-def return_to_draft(tx: Tx, task: Task, act: Act) -> Task:
-    return move(tx, task, Event.WITHDRAWN, act)
+def return_to_draft(tx: Tx, task: Task, context: RuleContext) -> Task:
+    return move(tx, task, Event.WITHDRAWN, context)
 
 
 def require_waiting(task: Task) -> None:
@@ -113,59 +115,61 @@ def require_waiting(task: Task) -> None:
         raise Refusal(Code.TASK_AUTHORIZATION_NOT_REQUIRED)
 
 
-def authorize(tx: Tx, task: Task, act: Act) -> Task:
+def authorize(tx: Tx, task: Task, context: RuleContext) -> Task:
     require_waiting(task)
     task.require_understood()
     return move(
-        tx, task, Event.AUTHORIZED, act, authorized_digest=task.digest, waiting_since=None, waiting_expires_at=None
+        tx, task, Event.AUTHORIZED, context, authorized_digest=task.digest, waiting_since=None, waiting_expires_at=None
     )
 
 
-def deny(tx: Tx, task: Task, act: Act) -> Task:
-    return move(tx, task, Event.DENIED, act)
+def deny(tx: Tx, task: Task, context: RuleContext) -> Task:
+    return move(tx, task, Event.DENIED, context)
 
 
-def archive(tx: Tx, task: Task, reason: str, act: Act) -> Task:
+def archive(tx: Tx, task: Task, reason: str, context: RuleContext) -> Task:
     if any(child.status is Status.ACTIVE for child in rows.subtasks(tx, task)):
         raise Refusal(Code.TASK_STATE_REFUSED, "Its subtasks are running. Cancel it first, and wait for them to end.")
     waiting = [*dependencies.dependents(tx, task), *([rows.get(tx, task.parent_id)] if task.parent_id else [])]
     if any(other.status in states.UNDER_WAY for other in waiting):
         raise Refusal(Code.TASK_STATE_REFUSED, "Another task waits on it.")
     if task.status is Status.QUEUED:
-        task = rows.cancel(tx, task, act)
-    return move(tx, task, Event.ARCHIVED, act, note=reason)
+        task = rows.cancel(tx, task, context)
+    return move(tx, task, Event.ARCHIVED, context, note=reason)
 
 
-def reassess(tx: Tx, task: Task, site: Site, act: Act) -> Task:
+def reassess(tx: Tx, task: Task, site: RunSite, context: RuleContext) -> Task:
     """Judge a queued task again, by the site as it is now."""
-    standing = _standing(tx, task, site, act.now)
+    standing = _standing(tx, task, site, context.now)
     if all(getattr(task, column) == value for column, value in standing.items()):
         return task
-    return move(tx, task, Event.REASSESSED, act, note=standing["risk_reason"], **standing)
+    return move(tx, task, Event.REASSESSED, context, note=standing["risk_reason"], **standing)
 
 
-def withdraw_consent(tx: Tx, task: Task, reason: str, site: Site, act: Act) -> Task:
-    standing = _standing(tx, msgspec.structs.replace(task, authorized_digest=None), site, act.now)
-    return move(tx, task, Event.REASSESSED, act, note=reason, **standing)
+def withdraw_consent(tx: Tx, task: Task, reason: str, site: RunSite, context: RuleContext) -> Task:
+    standing = _standing(tx, msgspec.structs.replace(task, authorized_digest=None), site, context.now)
+    return move(tx, task, Event.REASSESSED, context, note=reason, **standing)
 
 
-def end_wait(tx: Tx, task: Task, site: Site, act: Act) -> Task:
+def end_wait(tx: Tx, task: Task, site: RunSite, context: RuleContext) -> Task:
     """Nobody answered. A recurrence skips what has come due and asks again; anything else goes back to draft."""
     if (schedule := task.spec.recurrence) is None or task.occurrence_at is None:
-        return move(tx, task, Event.WAIT_EXPIRED, act)
-    following = schedule.next_after(act.now, task.occurrence_at)
-    standing = _standing(tx, msgspec.structs.replace(task, waiting_since=None, occurrence_at=following), site, act.now)
-    return occurrences.skip(tx, task, following, "Nobody gave consent in time.", act, **standing)
+        return move(tx, task, Event.WAIT_EXPIRED, context)
+    following = schedule.next_after(context.now, task.occurrence_at)
+    standing = _standing(
+        tx, msgspec.structs.replace(task, waiting_since=None, occurrence_at=following), site, context.now
+    )
+    return occurrences.skip(tx, task, following, "Nobody gave consent in time.", context, **standing)
 
 
-def amendment(task: Task, spec: Spec, site: Site) -> dict[str, Any]:
+def amendment(task: Task, spec: Spec, site: RunSite) -> dict[str, Any]:
     """The changes for a task that turns out to reach further than it said. No consent covers that."""
     content = msgspec.structs.replace(task.content, spec=spec)
     columns = _columns(task.id, task.workspace, content, site)
     return columns | {"approved_digest": columns["digest"], "authorized_digest": None}
 
 
-def _standing(tx: Tx, task: Task, site: Site, now: Instant) -> dict[str, Any]:
+def _standing(tx: Tx, task: Task, site: RunSite, now: Instant) -> dict[str, Any]:
     """The columns that say how risky a queued task is, and whether it must wait for a person."""
     assessment = risk.assess(task.spec, task.workspace, site)
     # A yes to a form that promised a sandbox is no yes to running without one.
@@ -193,7 +197,7 @@ def _require_unrevised(tx: Tx, task: Task) -> None:
         raise Refusal(Code.TASK_STATE_REFUSED, "A revision of this task is under way. Cancel that one first.")
 
 
-def _queueing(tx: Tx, task: Task, site: Site, now: Instant) -> dict[str, Any]:
+def _queueing(tx: Tx, task: Task, site: RunSite, now: Instant) -> dict[str, Any]:
     source = rows.get(tx, task.revises_task_id) if task.revises_task_id else None
     if source and source.status in states.UNDER_WAY:
         raise Refusal(Code.TASK_STATE_REFUSED, "The task that this one revises can still run. Cancel that one first.")
@@ -213,7 +217,7 @@ def _queueing(tx: Tx, task: Task, site: Site, now: Instant) -> dict[str, Any]:
     return afresh | occurrences.heading_for(occurrence, now) | _standing(tx, task, site, now)
 
 
-def _columns(task_id: str, workspace: str, content: Content, site: Site) -> dict[str, Any]:
+def _columns(task_id: str, workspace: str, content: Content, site: RunSite) -> dict[str, Any]:
     """The columns that follow from a task's content."""
     return {
         "title": content.title,

@@ -6,13 +6,13 @@ from typing import Any, Literal, Self, TypeAlias
 
 from msgspec import Struct
 
-from shared import ids
-from shared.clock import Instant
-from shared.errors import Code, Refusal
+from shared.base import ids
+from shared.base.clock import Instant
+from shared.base.errors import Code, Refusal
 from shared.store import Record
 from shared.store.salvage import salvage
 from shared.tasks import stored_spec
-from shared.tasks.spec import READER_PROFILES, Profile, Spec
+from shared.tasks.spec import READER_PROFILES, RunProfile, Spec
 from shared.tasks.states import Event, Status
 
 Risk: TypeAlias = Literal["low", "high"]
@@ -59,7 +59,7 @@ class Task(Record, frozen=True, kw_only=True, dict=True):
     # The priority as a sort key: the most urgent is 0.
     urgency: int
     digest: str
-    profile: Profile
+    profile: RunProfile
     # These four are a forecast, until a claim decides.
     risk: Risk
     risk_reason: str

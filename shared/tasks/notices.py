@@ -1,8 +1,9 @@
 """What the owner is told about a task. A notice has its title, and never its instructions or its result."""
 
-from shared import clock, outbox
-from shared.clock import Instant
-from shared.outbox import Kind
+from shared.base import clock
+from shared.base.clock import Instant
+from shared.records import outbox
+from shared.records.outbox import NoticeKind
 from shared.store import Tx
 from shared.tasks.endings import Ending, Outcome
 from shared.tasks.model import Task
@@ -24,9 +25,9 @@ def on_move(tx: Tx, was_waiting: bool, task: Task, now: Instant) -> None:
     is_waiting = task.waiting_since is not None
     if is_waiting and not was_waiting:
         until = f" until {clock.in_words(task.waiting_expires_at)}" if task.waiting_expires_at else ""
-        _post(tx, Kind.WAIT_BEGAN, task, f"waits for your consent{until}.", now)
+        _post(tx, NoticeKind.WAIT_BEGAN, task, f"waits for your consent{until}.", now)
     elif was_waiting and (not is_waiting or task.last_event is Event.SKIPPED):
-        _post(tx, Kind.WAIT_ENDED, task, _WAIT_ENDED_BY.get(task.last_event, "no longer waits for consent."), now)
+        _post(tx, NoticeKind.WAIT_ENDED, task, _WAIT_ENDED_BY.get(task.last_event, "no longer waits for consent."), now)
 
 
 def on_ending(tx: Tx, task: Task, ending: Ending, now: Instant) -> None:
@@ -36,11 +37,17 @@ def on_ending(tx: Tx, task: Task, ending: Ending, now: Instant) -> None:
     spec = task.known_spec
     if ending.outcome is not Outcome.COMPLETED:
         then = " It goes on with its next run." if task.status is Status.QUEUED else " It has stopped recurring."
-        _post(tx, Kind.TASK_FAILED, task, f"failed: {ending.report.error_code}.{then if spec.recurrence else ''}", now)
+        _post(
+            tx,
+            NoticeKind.TASK_FAILED,
+            task,
+            f"failed: {ending.report.error_code}.{then if spec.recurrence else ''}",
+            now,
+        )
     elif "delivery" in spec.notify_when:
-        _post(tx, Kind.TASK_COMPLETED, task, f"completed.\n\n{_delivery(ending.result)}".rstrip(), now)
+        _post(tx, NoticeKind.TASK_COMPLETED, task, f"completed.\n\n{_delivery(ending.result)}".rstrip(), now)
     elif "completed" in spec.notify_when or (not spec.recurrence and _was_approved_by_tap(tx, task)):
-        _post(tx, Kind.TASK_COMPLETED, task, "completed.", now)
+        _post(tx, NoticeKind.TASK_COMPLETED, task, "completed.", now)
 
 
 def _was_approved_by_tap(tx: Tx, task: Task) -> bool:
@@ -59,5 +66,5 @@ def _delivery(result: str) -> str:
     return block[: DELIVERY_CHARS - len(ending)] + ending
 
 
-def _post(tx: Tx, kind: Kind, task: Task, words: str, now: Instant) -> None:
+def _post(tx: Tx, kind: NoticeKind, task: Task, words: str, now: Instant) -> None:
     outbox.post(tx, kind, task.id, f'Task {task.id[:8]} "{task.title}" {words}', now)

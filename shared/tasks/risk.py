@@ -2,12 +2,11 @@
 
 from msgspec import Struct
 
-from shared import paths
-from shared.config import UNVERIFIED_AGENTS, ProviderName
-from shared.spend import money
+from shared.base import money, paths
+from shared.installation.config import UNVERIFIED_AGENTS, ProviderName
+from shared.records.workers import RunSite
 from shared.tasks.model import Risk
-from shared.tasks.spec import READER_PROFILES, Profile, Spec
-from shared.workers import Site
+from shared.tasks.spec import READER_PROFILES, RunProfile, Spec
 
 
 class Assessment(Struct, frozen=True):
@@ -18,25 +17,25 @@ class Assessment(Struct, frozen=True):
     cap_nanodollars: int | None
 
 
-def assess(spec: Spec, workspace: str, site: Site) -> Assessment:
+def assess(spec: Spec, workspace: str, site: RunSite) -> Assessment:
     if spec.provider == "shell":
         return Assessment("high", "A shell script can do anything.", False, None)
     cap = money.nanodollars(spec.budget_usd or site.config.task_budget_usd)
-    if spec.profile is Profile.UNRESTRICTED:
+    if spec.profile is RunProfile.UNRESTRICTED:
         return Assessment("high", "It declares no access, so nothing confines it. `ask` would.", False, cap)
     if site.machine.sandbox_problem is not None:
         return Assessment("high", f"No sandbox works. {site.machine.sandbox_problem}", False, cap)
     if spec.profile not in READER_PROFILES:
         return Assessment("high", "It writes.", True, cap)
     providers = (spec.provider, *(reviewer.provider for reviewer in spec.reviewers))
-    read = () if spec.profile is Profile.TEXT_REVIEW else (spec.folder, *spec.scopes)
+    read = () if spec.profile is RunProfile.TEXT_REVIEW else (spec.folder, *spec.scopes)
     doubts = [*(_doubt_about(name, site) for name in providers), *(_exposure(path, workspace, site) for path in read)]
     if reason := next(filter(None, doubts), None) or _reach(spec, site) or _expense(spec, site):
         return Assessment("high", reason, True, cap)
     return Assessment("low", "The sandbox holds it to reading inside the workspace.", True, cap)
 
 
-def _reach(spec: Spec, site: Site) -> str | None:
+def _reach(spec: Spec, site: RunSite) -> str | None:
     """What takes a reader beyond a private copy of its project."""
     if spec.setup:
         return "It runs a setup command, which can reach the network."
@@ -47,14 +46,14 @@ def _reach(spec: Spec, site: Site) -> str | None:
     return None
 
 
-def _expense(spec: Spec, site: Site) -> str | None:
+def _expense(spec: Spec, site: RunSite) -> str | None:
     most = min(site.config.unattended_task_usd, site.config.unattended_daily_usd)
     if most and (spec.budget_usd or 0) <= most:
         return None
     return f"Its budget is above the {money.in_words(money.nanodollars(most))} that a run may cost without consent."
 
 
-def _doubt_about(provider: ProviderName, site: Site) -> str | None:
+def _doubt_about(provider: ProviderName, site: RunSite) -> str | None:
     if provider in UNVERIFIED_AGENTS and not site.config.provider(provider).trust_unverified:
         return f"The provider {provider} is unverified. providers.{provider}.trust_unverified in config.toml trusts it."
     if provider == "gemini" and site.machine.has_gemini_policies:
@@ -64,7 +63,7 @@ def _doubt_about(provider: ProviderName, site: Site) -> str | None:
     return None
 
 
-def _exposure(path: str, workspace: str, site: Site) -> str | None:
+def _exposure(path: str, workspace: str, site: RunSite) -> str | None:
     # A client that was started in / has no project at all.
     if workspace == "/" or not paths.is_within(path, workspace):
         return "It reads outside the workspace."

@@ -1,13 +1,13 @@
 """Reading tasks, and the only two ways to write one: `add` and `move`."""
 
-from shared.act import Act
-from shared.clock import Instant
-from shared.errors import Code, Refusal
+from shared.base.clock import Instant
+from shared.base.errors import Code, Refusal
+from shared.records.context import RuleContext
+from shared.records.workspaces import Visibility, Workspaces
 from shared.store import Filter, Table, Tx
 from shared.tasks import notices, states
 from shared.tasks.model import Parking, SalvagedTask, Task, TaskEvent
 from shared.tasks.states import Event, Status
-from shared.workspaces import Visibility, Workspaces
 
 TASKS = Table("tasks", Task, key=("id", "row_version"), salvage=SalvagedTask.from_row)
 EVENTS = Table("task_events", TaskEvent, key=("task_id", "row_version"))
@@ -62,13 +62,13 @@ def counts(tx: Tx, workspaces: Workspaces) -> dict[Status, int]:
     return {status: found.get(status, 0) for status in Status}
 
 
-def add(tx: Tx, task: Task, act: Act) -> Task:
+def add(tx: Tx, task: Task, context: RuleContext) -> Task:
     TASKS.insert(tx, task)
-    _note(tx, None, task, None, act)
+    _note(tx, None, task, None, context)
     return task
 
 
-def move(tx: Tx, task: Task, event: Event, act: Act, *, note: str | None = None, **changes: object) -> Task:
+def move(tx: Tx, task: Task, event: Event, context: RuleContext, *, note: str | None = None, **changes: object) -> Task:
     """Take a task through one row of the transition table, to its next version."""
     if isinstance(task, SalvagedTask) and "status" in task.unreadable_columns:
         raise Refusal(Code.TASK_TOO_NEW, "Its status cannot be read, so this version can only show it.")
@@ -84,9 +84,9 @@ def move(tx: Tx, task: Task, event: Event, act: Act, *, note: str | None = None,
     if changes.get("waiting_since") or changes.get("parked_for"):
         changes |= {"blocked_since": None}
     moved = TASKS.update(
-        tx, task, status=status, last_event=event, row_version=task.row_version + 1, updated_at=act.now, **changes
+        tx, task, status=status, last_event=event, row_version=task.row_version + 1, updated_at=context.now, **changes
     )
-    _note(tx, task, moved, note, act)
+    _note(tx, task, moved, note, context)
     tx.wake(task.id)
     if status is Status.ARCHIVED:
         tx.wake(ARCHIVE_TOPIC)
@@ -94,15 +94,17 @@ def move(tx: Tx, task: Task, event: Event, act: Act, *, note: str | None = None,
         dependents = "SELECT dependent_id FROM task_dependents WHERE task_id = ?"
         unpark(tx, f"id IN ({dependents}) AND parked_for = ?", task.id, Parking.DEPENDENCY)
     if task.status in states.UNDER_WAY and status not in states.UNDER_WAY:
-        _tell_family(tx, task, act)
+        _tell_family(tx, task, context)
     return moved
 
 
-def cancel(tx: Tx, task: Task, act: Act) -> Task:
+def cancel(tx: Tx, task: Task, context: RuleContext) -> Task:
     """An active task stays active until whoever runs it has seen its processes end."""
     if task.status is Status.ACTIVE:
-        return move(tx, task, Event.CANCEL_REQUESTED, act, cancel_requested_at=task.cancel_requested_at or act.now)
-    return move(tx, task, Event.CANCELLED, act)
+        return move(
+            tx, task, Event.CANCEL_REQUESTED, context, cancel_requested_at=task.cancel_requested_at or context.now
+        )
+    return move(tx, task, Event.CANCELLED, context)
 
 
 def park(tx: Tx, task: Task, reason: Parking, until: Instant | None = None) -> None:
@@ -127,11 +129,11 @@ def subtasks(tx: Tx, parent: Task) -> list[Task]:
     )
 
 
-def _tell_family(tx: Tx, stopped: Task, act: Act) -> None:
+def _tell_family(tx: Tx, stopped: Task, context: RuleContext) -> None:
     """A task has stopped being under way: its subtasks stop with it, and its parent may be free to go on."""
     for child in subtasks(tx, stopped):
         if child.status in states.UNDER_WAY:
-            cancel(tx, child, act)
+            cancel(tx, child, context)
     if stopped.parent_id is not None:
         parent = get(tx, stopped.parent_id)
         if parent.parked_for is Parking.SUBTASKS and not any(
@@ -140,12 +142,21 @@ def _tell_family(tx: Tx, stopped: Task, act: Act) -> None:
             unpark(tx, "id = ?", parent.id)
 
 
-def _note(tx: Tx, before: Task | None, task: Task, note: str | None, act: Act) -> None:
+def _note(tx: Tx, before: Task | None, task: Task, note: str | None, context: RuleContext) -> None:
     was, event = before.status if before else None, task.last_event
     EVENTS.insert(
         tx,
         TaskEvent(
-            task.id, task.row_version, act.now, event, was, task.status, act.actor, act.trace_id, task.digest, note
+            task.id,
+            task.row_version,
+            context.now,
+            event,
+            was,
+            task.status,
+            context.actor,
+            context.trace_id,
+            task.digest,
+            note,
         ),
     )
     if was is not task.status:
@@ -156,7 +167,7 @@ def _note(tx: Tx, before: Task | None, task: Task, note: str | None, act: Act) -
         tx.wake(QUEUE_TOPIC)
     if task.parked_until is not None:
         tx.wake(TIMER_TOPIC)
-    notices.on_move(tx, before is not None and before.waiting_since is not None, task, act.now)
+    notices.on_move(tx, before is not None and before.waiting_since is not None, task, context.now)
 
 
 def _count(tx: Tx, workspace: str, status: Status, change: int) -> None:

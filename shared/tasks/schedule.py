@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSim
 from msgspec import Struct
 
-from shared.clock import DAY, HOUR, MINUTE, SECOND, Instant, from_datetime, to_datetime
+from shared.base.clock import DAY, HOUR, MINUTE, SECOND, Instant, from_datetime, to_datetime
 
 Missed: TypeAlias = Literal["run_once", "skip"]
 

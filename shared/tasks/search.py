@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from shared.clock import Instant
+from shared.base.clock import Instant
+from shared.records.workspaces import Workspaces
 from shared.store import Filter, Tx, containing
 from shared.tasks import rows
 from shared.tasks.model import Task
 from shared.tasks.states import Status
-from shared.workspaces import Workspaces
 
 
 class Position(NamedTuple):
@@ -18,7 +18,7 @@ class Position(NamedTuple):
     task_id: str
 
 
-class Search(Struct, frozen=True):
+class TaskSearch(Struct, frozen=True):
     workspaces: Workspaces
     status: Status | None
     # Matches tasks that changed at or after this.

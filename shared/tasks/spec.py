@@ -10,15 +10,15 @@ from typing import Literal, Self, TypeAlias
 import msgspec
 from msgspec import Struct
 
-from shared.config import AgentName, ProviderName
-from shared.remote import Ledger
+from shared.installation.config import AgentName, ProviderName
+from shared.spend.remote import Ledger
 from shared.tasks.schedule import Schedule
 
 Priority: TypeAlias = Literal["high", "normal", "low"]
 Occasion: TypeAlias = Literal["completed", "delivery", "failed"]
 
 
-class Profile(StrEnum):
+class RunProfile(StrEnum):
     """What a run is allowed, and so how it is started."""
 
     ASK = "ask_readonly_v1"
@@ -28,27 +28,27 @@ class Profile(StrEnum):
     UNRESTRICTED = "unrestricted"
 
 
-READER_PROFILES = (Profile.ASK, Profile.REPOSITORY_REVIEW, Profile.TEXT_REVIEW)
+READER_PROFILES = (RunProfile.ASK, RunProfile.REPOSITORY_REVIEW, RunProfile.TEXT_REVIEW)
 
 
-class Part(Struct, frozen=True, omit_defaults=True):
+class SpecPart(Struct, frozen=True, omit_defaults=True):
     pass
 
 
-class AccessPolicy(Part, frozen=True):
+class AccessPolicy(SpecPart, frozen=True):
     mode: Literal["read", "write"]
     scopes: tuple[str, ...] = ()
     # Names of things that only one task may use at a time.
     resources: tuple[str, ...] = ()
 
 
-class Evidence(Part, frozen=True):
+class Evidence(SpecPart, frozen=True):
     source_path: str
     content: str
     sha256: str
 
 
-class Reviewer(Part, frozen=True):
+class Reviewer(SpecPart, frozen=True):
     key: str
     title: str
     instructions: str
@@ -57,7 +57,7 @@ class Reviewer(Part, frozen=True):
     rules: tuple[str, ...] = ()
 
 
-class Review(Part, frozen=True):
+class Review(SpecPart, frozen=True):
     """Of a commit in the task's folder, or else of the evidence alone. With reviewers, it is a batch."""
 
     commit: str | None = None
@@ -74,19 +74,19 @@ class Review(Part, frozen=True):
         return None if self.snapshot_of in (None, self.commit) else self.commit
 
 
-class Dependency(Part, frozen=True):
+class Dependency(SpecPart, frozen=True):
     task_id: str
     # Kept up to date, so that an edit of that task is an edit of this one.
     digest: str
 
 
-class Continuation(Part, frozen=True):
+class Continuation(SpecPart, frozen=True):
     task_id: str
     # None if that task had not finished: it is then a dependency too, and its last run is meant.
     attempt: int | None = None
 
 
-class Uncommitted(Part, frozen=True):
+class Uncommitted(SpecPart, frozen=True):
     """The user's uncommitted work, as it was when the task was stored."""
 
     # Only Solar has this commit, until a run starts from it.
@@ -94,7 +94,7 @@ class Uncommitted(Part, frozen=True):
     parent: str
 
 
-class RepositorySettings(Part, frozen=True):
+class RepositorySettings(SpecPart, frozen=True):
     """What `.solar.toml` and `.worktreeinclude` came to when the task was stored. They count only in a sandbox."""
 
     setup: str | None = None
@@ -103,7 +103,7 @@ class RepositorySettings(Part, frozen=True):
     included: tuple[str, ...] = ()
 
 
-class Spec(Part, frozen=True):
+class Spec(SpecPart, frozen=True):
     provider: ProviderName
     folder: str
     priority: Priority
@@ -142,14 +142,14 @@ class Spec(Part, frozen=True):
     worker: str | None = None
 
     @property
-    def profile(self) -> Profile:
+    def profile(self) -> RunProfile:
         if self.provider == "shell":
-            return Profile.UNRESTRICTED
+            return RunProfile.UNRESTRICTED
         if self.review is not None:
-            return Profile.REPOSITORY_REVIEW if self.review.commit else Profile.TEXT_REVIEW
+            return RunProfile.REPOSITORY_REVIEW if self.review.commit else RunProfile.TEXT_REVIEW
         if self.access_policy is not None and self.access_policy.mode == "read":
-            return Profile.ASK
-        return Profile.SCOPED_WRITE if self.access_policy or self.worktree else Profile.UNRESTRICTED
+            return RunProfile.ASK
+        return RunProfile.SCOPED_WRITE if self.access_policy or self.worktree else RunProfile.UNRESTRICTED
 
     @property
     def scopes(self) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from shared.errors import Code, Refusal
+from shared.base.errors import Code, Refusal
 
 
 class Status(StrEnum):

@@ -12,8 +12,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from shared.base.values import as_json
 from shared.tasks.spec import Spec
-from shared.values import as_json
 
 _decode = msgspec.json.Decoder(Spec).decode
 # What is shown in place of a required field that cannot be read.

@@ -5,10 +5,10 @@ from typing import Any, Self
 
 from msgspec import Struct
 
-from shared import clock
-from shared.act import Act
-from shared.clock import to_datetime
-from shared.invocation import solar
+from shared.base import clock
+from shared.base.clock import to_datetime
+from shared.installation.invocation import solar
+from shared.records.context import RuleContext
 from shared.tasks.model import Parking, Risk, Task
 from shared.tasks.states import Event, Status
 
@@ -34,9 +34,9 @@ class TaskState(Struct, kw_only=True):
     next: str
 
     @classmethod
-    def of(cls, task: Task, act: Act, **more: Any) -> Self:
+    def of(cls, task: Task, context: RuleContext, **more: Any) -> Self:
         """`more` fills the fields that a subclass adds."""
-        worker_running = act.has_worker(task.runs_on)
+        worker_running = context.has_worker(task.runs_on)
         return cls(
             task_id=task.id,
             title=task.title,

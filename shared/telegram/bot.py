@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, TypeVar
 import anyio
 from msgspec import Struct
 
-from shared import text
+from shared.base import text
+from shared.telegram.failures import FailureKind, TelegramFailure, explain
 from shared.telegram.settings import Settings
-from shared.telegram.trouble import Fate, Trouble, explain
 
 if TYPE_CHECKING:
     import telegram
@@ -33,14 +33,14 @@ class Sender(Struct, frozen=True):
     chat_name: str | None
 
 
-class Tap(Struct, frozen=True):
+class ButtonPress(Struct, frozen=True):
     sender: Sender
     id: str
     message_id: int
     data: str
 
 
-class Said(Struct, frozen=True):
+class IncomingMessage(Struct, frozen=True):
     sender: Sender
     words: list[str]
 
@@ -51,7 +51,7 @@ class Said(Struct, frozen=True):
 
 
 class Bot:
-    """Each method makes one request, repeats nothing, and raises `Trouble`."""
+    """Each method makes one request, repeats nothing, and raises `TelegramFailure`."""
 
     def __init__(self, api: "telegram.Bot") -> None:
         self._api = api
@@ -78,10 +78,10 @@ class Bot:
         """This also removes the message's buttons."""
         await _answer(self._api.edit_message_text(content, chat_id, message_id, disable_web_page_preview=True))
 
-    async def acknowledge(self, tap: Tap, words: str) -> None:
+    async def acknowledge(self, tap: ButtonPress, words: str) -> None:
         await _answer(self._api.answer_callback_query(tap.id, words))
 
-    async def poll(self, seconds: int = POLL_SECONDS) -> list[Tap | Said]:
+    async def poll(self, seconds: int = POLL_SECONDS) -> list[ButtonPress | IncomingMessage]:
         """Wait for news. Telegram forgets what the previous call returned, unless `rewind` came between."""
         polling = self._api.get_updates(self._offset, timeout=seconds, allowed_updates=("message", "callback_query"))
         updates = await _answer(polling, seconds)
@@ -114,7 +114,9 @@ def _build(settings: Settings) -> "tuple[telegram.Bot, HTTPXRequest]":
     try:
         request = HTTPXRequest(connect_timeout=_CONNECT_SECONDS, read_timeout=None, write_timeout=None)
     except Exception:
-        raise Trouble("The proxy or certificate variables cannot be used. SOCKS proxies are not supported.") from None
+        raise TelegramFailure(
+            "The proxy or certificate variables cannot be used. SOCKS proxies are not supported."
+        ) from None
     return Bot(settings.token, f"{settings.api_url}/bot", request=request, get_updates_request=request), request
 
 
@@ -122,19 +124,19 @@ async def _answer(request: Awaitable[T], waits_seconds: float = 0) -> T:
     try:
         with anyio.move_on_after(REQUEST_SECONDS + waits_seconds):
             return await request
-        trouble = Trouble("Telegram did not answer in time.", Fate.UNKNOWN)
+        trouble = TelegramFailure("Telegram did not answer in time.", FailureKind.UNKNOWN)
     except Exception as error:  # A reply of the wrong shape fails anywhere in the library.
         trouble = explain(error)
     raise trouble  # Out here, it keeps no link to the library's error.
 
 
-def _news(update: "telegram.Update") -> Tap | Said | None:
+def _news(update: "telegram.Update") -> ButtonPress | IncomingMessage | None:
     user, chat, query = update.effective_user, update.effective_chat, update.callback_query
     if user is None or chat is None:
         return None
     name = text.visible(text.storable(user.name))
     sender = Sender(user.id, name, str(chat.id), chat.username and f"@{chat.username.lower()}")
     if query and query.message:
-        return Tap(sender, query.id, query.message.message_id, text.storable(query.data or ""))
+        return ButtonPress(sender, query.id, query.message.message_id, text.storable(query.data or ""))
     words = update.message and update.message.text and update.message.text.split()
-    return Said(sender, words) if words else None
+    return IncomingMessage(sender, words) if words else None

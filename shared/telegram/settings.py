@@ -6,10 +6,10 @@ from typing import Self
 
 from msgspec import Struct
 
-from shared import secrets
-from shared.errors import Code, Refusal
-from shared.home import Home
-from shared.invocation import solar
+from shared.base.errors import Code, Refusal
+from shared.installation import secrets
+from shared.installation.home import Home
+from shared.installation.invocation import solar
 
 TOKEN = "TELEGRAM_BOT_TOKEN"
 CHAT = "TELEGRAM_CHAT_ID"

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from shared import ids
+from shared.base import ids
 from tests.support.installation import eventually, is_alive
 from tests.support.raw_client import ref
 

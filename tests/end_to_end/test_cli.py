@@ -62,7 +62,7 @@ def test_run_is_live_and_does_not_outlive_its_command(solar, stop):
     assert not is_alive(pid)
 
 
-@pytest.mark.parametrize("module", ["click", "gateway.pipeline", "uvloop", "aiosqlite"])
+@pytest.mark.parametrize("module", ["click", "gateway.pipeline.pipeline", "uvloop", "aiosqlite"])
 def test_ctrl_c_while_the_command_loads_prints_nothing(solar, module):
     program = f"""
 import runpy, signal, sys

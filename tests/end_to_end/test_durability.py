@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pytest
 
-from shared import ids
+from shared.base import ids
 from tests.support.installation import eventually
 from tests.support.raw_client import ref
 

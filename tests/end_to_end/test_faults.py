@@ -22,7 +22,7 @@ def duties_in(package):
                 yield name, f"{found.name}:{name}.run_once"
 
 
-DUTIES = dict([*duties_in("worker.duties"), *duties_in("worker.telegram")])
+DUTIES = dict([*duties_in("worker.duties"), *duties_in("worker.notices.telegram")])
 
 
 @pytest.fixture
@@ -162,7 +162,7 @@ def test_a_run_that_breaks_off_in_the_middle_leaves_no_process(solar, faults, cl
 @pytest.mark.only_on("postgresql")
 def test_a_renewal_of_the_lease_that_raises_costs_no_run(solar, faults, url):
     solar.share(url, "lease_seconds = 8")
-    worker, client = faults.worker(target := "shared.leases:take"), solar.mcp()
+    worker, client = faults.worker(target := "shared.store.leases:take"), solar.mcp()
     task = start_a_run(solar, client)
     faults.arm(target, times=1)
     eventually(lambda: "Looking after a lease failed" in solar.worker_log())

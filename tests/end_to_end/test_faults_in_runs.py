@@ -15,7 +15,7 @@ _LATER_STEPS = ("add_conversation", "add_arguments", "add_login")
 IN_A_WORKTREE = [
     "worker.sandbox.probe:run",
     *(f"worker.run.hooks:Hooks.{name}" for name in ("before", "after")),
-    *(f"worker.run.stages.worktree:WorktreeStage.{name}" for name in ("prepare", "begin", "conclude")),
+    *(f"worker.run.workplaces.worktree:WorktreeWorkplace.{name}" for name in ("prepare", "begin", "conclude")),
     "worker.copies.repository:check_out",
     *(f"worker.run.launch:_{name}" for name in (*_STEPS, *_LATER_STEPS)),
     "worker.run.setup:run",
@@ -23,10 +23,14 @@ IN_A_WORKTREE = [
     "worker.providers.claude:Claude.on_event",
     "worker.spend.meter:Meter.account",
     "worker.run.conversation:Conversation.keep",
-    "worker.run.bounds:Bounds.finish",
+    "worker.run.resource_limits:ResourceLimits.finish",
     "worker.copies.packs:bring",
 ]
-WITH_SCOPES = ["worker.copies.live:LiveFiles.look", "worker.copies.live:LiveFiles.bring", "worker.copies.scopes:apply"]
+WITH_SCOPES = [
+    "worker.copies.live_files:LiveFiles.look",
+    "worker.copies.live_files:LiveFiles.bring",
+    "worker.copies.scopes:apply",
+]
 # The agent has done its work by the time that these raise.
 AFTER_THE_WORK = ("Hooks.after", "conclude", "on_event", "account", "keep", "finish", "packs:bring")
 

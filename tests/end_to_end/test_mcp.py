@@ -228,7 +228,7 @@ def test_bad_lines_get_clear_errors_and_the_connection_lives_on(solar, era):
 NOISY = """
 import subprocess
 from gateway.cli.main import main
-from gateway.pipeline import Pipeline
+from gateway.pipeline.pipeline import Pipeline
 quiet = Pipeline.call
 async def noisy(self, request):
     print("from a library", flush=True)

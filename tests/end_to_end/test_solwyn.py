@@ -8,7 +8,7 @@ import pytest
 
 from gateway.operations.spend.tools import READS
 from scripts.benchmarks import peers
-from shared import ids
+from shared.base import ids
 from tests import support
 from tests.support.raw_client import RawClient
 from tests.support.team import Served

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from shared import ids
+from shared.base import ids
 from tests.support.installation import SOLAR, eventually
 from tests.support.ledger import CHEAP, planned
 from tests.support.raw_client import ERAS, MODERN

@@ -106,11 +106,11 @@ def test_a_claim_that_its_worker_did_not_live_to_start_is_run_by_the_next(solar)
     task = client.authorized("echo ran")
     claim = """
 import anyio
-from shared import workers
-from shared.config import Config
-from shared.home import Home
+from shared.records import workers
+from shared.installation.config import Config
+from shared.installation.home import Home
 from shared.store import open_store
-from shared.tasks import admission
+from shared.tasks.queueing import admission
 
 async def claim(home):
     async with open_store(home) as store:

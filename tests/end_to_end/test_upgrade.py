@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
-from shared import ids
-from shared.home import Home
+from shared.base import ids
+from shared.installation.home import Home
 from shared.store.schema import VERSION
 from shared.tasks.states import Status
 from tests.support import postgres, stand_ins

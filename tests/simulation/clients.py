@@ -3,8 +3,8 @@
 import json
 import re
 
-from gateway.call import Request
-from shared import ids
+from gateway.calls.call import Request
+from shared.base import ids
 from tests.simulation.invariants import require
 
 _VERBS = ("approve", "update", "update", "cancel", "requeue", "requeue", "return_to_draft", "archive")
@@ -17,7 +17,7 @@ class Clients:
         self._sent, self._reservations = [], []
         self.told_to_reconnect = set()
 
-    def errand(self):
+    def forwarded(self):
         """Something to do, given a gateway."""
         weights = {self._create: 5, self._authorize: 6, self._change: 4, self._repeat: 4, self._check: 2}
         weights |= {self._confirm: 2, self._propose: 1, self._page: 1}

@@ -4,8 +4,8 @@ import json
 import math
 from collections import Counter
 
-from shared import ids, limits
-from shared.clock import DAY
+from shared.base import ids, limits
+from shared.base.clock import DAY
 
 LIMIT_USD = 20
 

@@ -1,18 +1,19 @@
 import pytest
 
-from gateway import paging
+from gateway.calls import paging
 from gateway.operations.tasks import changes
-from shared import journal, retention
+from shared.records import journal, retention
 from shared.spend import totals
 from shared.store.schema import Schema
-from shared.tasks import aftermath, rows
+from shared.tasks import rows
+from shared.tasks.runs import after_run
 from tests.simulation.invariants import Broken
 from tests.simulation.world import World
 
 pytestmark = pytest.mark.anyio
 
 real_page = paging.page
-real_ending = aftermath._end_occurrence
+real_ending = after_run._end_occurrence
 
 
 def keeping_consent(tx, task, *rest):
@@ -21,9 +22,9 @@ def keeping_consent(tx, task, *rest):
 
 
 FAULTS = {
-    "consent outlives an unknown outcome": (1, aftermath, "_end_occurrence", keeping_consent),
+    "consent outlives an unknown outcome": (1, after_run, "_end_occurrence", keeping_consent),
     "an older version is not shut out": (1, Schema, "admit", lambda self, tx, found: found),
-    "the journal is not read": (2, journal, "look_up", lambda tx, ticket, now: None),
+    "the journal is not read": (2, journal, "look_up", lambda tx, journal_key, now: None),
     "a wrong clock is trusted": (2, retention, "advance_trusted_time", lambda tx, now: now),
     "versions are not compared": (3, changes, "_at_version", lambda tx, ref, call: rows.get(tx, ref.task_id)),
     "holds are not counted": (4, totals, "add_held", lambda tx, scopes, nanodollars, expires_at: None),

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from gateway import trace
+from gateway.pipeline import trace
 
 
 class Turns:
@@ -15,11 +15,11 @@ class Turns:
         self.actors = {}
 
     def start(self, process, work):
-        async def act():
+        async def context():
             await self.wait()
             await work()
 
-        actor = asyncio.create_task(act())
+        actor = asyncio.create_task(context())
         actor.add_done_callback(self._ended)
         self.actors[actor] = process
 
@@ -77,6 +77,6 @@ class TakingTurns:
 
     async def read(self, query, *arguments):
         await self._turns.wait()
-        return await self._store.glance(query, *arguments)
+        return await self._store.read_inline(query, *arguments)
 
-    glance = read
+    read_inline = read

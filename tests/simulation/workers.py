@@ -3,11 +3,12 @@
 from contextlib import contextmanager, suppress
 from functools import partial
 
-from shared import retention
-from shared.errors import Code, Refusal
+from shared.base.errors import Code, Refusal
+from shared.records import retention
 from shared.spend.usage import Tokens
-from shared.tasks import admission, metering, orphans, runs, timers
-from shared.tasks.endings import USAGE_LIMIT, Ending, ModelCall, Outcome, Report
+from shared.tasks.endings import USAGE_LIMIT, Ending, ModelCall, Outcome, RunReport
+from shared.tasks.queueing import admission, timers
+from shared.tasks.runs import metering, orphans, runs
 from worker.duties import recovery
 
 _ENDINGS = [
@@ -70,7 +71,7 @@ class Workers:
         for number in range(self._chance.randrange(3) if task.cap_nanodollars else 0):
             calls.append(ModelCall(str(number), "m", Tokens(input_tokens=self._chance.randrange(2_000_000))))
             await store.write(metering.charge, claim.run_id, calls, False)
-        await store.write(runs.finish, claim, Ending(outcome, Report(error_code=code), "", None, calls))
+        await store.write(runs.finish, claim, Ending(outcome, RunReport(error_code=code), "", None, calls))
         self._world.note("run", outcome)
 
     async def _recover(self, store):

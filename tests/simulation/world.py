@@ -11,13 +11,14 @@ from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
-from gateway.call import Caller, Request
+from gateway.calls.call import Caller, Request
 from gateway.operations import pool
-from gateway.pipeline import Pipeline
-from shared import ids, workers
-from shared.clock import DAY, HOUR, MINUTE, SECOND
-from shared.config import Config
-from shared.home import Home
+from gateway.pipeline.pipeline import Pipeline
+from shared.base import ids
+from shared.base.clock import DAY, HOUR, MINUTE, SECOND
+from shared.installation.config import Config
+from shared.installation.home import Home
+from shared.records import workers
 from shared.store import open_store
 from tests.simulation.clients import Clients
 from tests.simulation.invariants import LIMIT_USD, Invariants
@@ -56,7 +57,7 @@ class World:
             tempfile.TemporaryDirectory() as folder,
             patch.multiple(ids, uuid4=self._uuid4, uuid7=self._uuid7),
             patch.object(pool.files, "replace", self._write_proposal),
-            patch("shared.clock.now", self.clock),
+            patch("shared.base.clock.now", self.clock),
         ):
             self._home, self._folder = Home(Path(folder, "solar")), folder
             async with AsyncExitStack() as stack:
@@ -65,7 +66,7 @@ class World:
                 witness = stack.enter_context(closing(sqlite3.connect(self._home.database)))
                 self.invariants = Invariants(witness, self.clock)
                 self.store = TakingTurns(store, self.turns)
-                self.site = workers.Site(workers.assumed_machine(self._home), Config())
+                self.site = workers.RunSite(workers.assumed_machine(self._home), Config())
                 try:
                     await self._live(Clients(self), Workers(self), stack)
                 except Exception as error:
@@ -107,7 +108,7 @@ class World:
             elif roll < 0.11 and (owner := chance.choice(workers.alive)) not in turns.actors.values():
                 turns.start(owner, partial(workers.work, owner))
             elif roll < 0.5 and len(turns.actors) < _MOST_ACTORS:
-                turns.start(gateway := chance.choice(gateways), partial(clients.errand(), gateway))
+                turns.start(gateway := chance.choice(gateways), partial(clients.forwarded(), gateway))
             await turns.step()
             self.invariants.check()
             gateways = [self._new_gateway() if one in clients.told_to_reconnect else one for one in gateways]

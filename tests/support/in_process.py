@@ -4,12 +4,13 @@ from datetime import datetime
 
 import msgspec
 
-from gateway.call import Request
-from shared import clock, ids
-from shared.config import Config
-from shared.tasks import admission, runs, timers
-from shared.tasks.endings import Ending, Outcome, Report
-from shared.workers import Machine, Site
+from gateway.calls.call import Request
+from shared.base import clock, ids
+from shared.installation.config import Config
+from shared.records.workers import Machine, RunSite
+from shared.tasks.endings import Ending, Outcome, RunReport
+from shared.tasks.queueing import admission, timers
+from shared.tasks.runs import runs
 from tests.support.raw_client import ref
 
 
@@ -39,7 +40,7 @@ class Gateway:
         self.store = store
         self.clock = clock
         self.workspace = workspace
-        self.site = Site(Machine("/home/user", "/data/solar"), Config())
+        self.site = RunSite(Machine("/home/user", "/data/solar"), Config())
 
     async def call(self, operation, arguments=None, **beside):
         # A caller with a moved clock mints ids by that clock.
@@ -86,7 +87,7 @@ class Gateway:
         return [claim for _, claim in await self.claim()]
 
     async def finish(self, claim, outcome=Outcome.COMPLETED, result="", code="broke", **facts):
-        report = Report() if outcome is Outcome.COMPLETED else Report(error_code=code, error="It broke.", **facts)
+        report = RunReport() if outcome is Outcome.COMPLETED else RunReport(error_code=code, error="It broke.", **facts)
         await self.store.write(runs.finish, claim, Ending(outcome, report, result))
 
     async def ended(self, outcome=Outcome.COMPLETED, result="", **fields):

@@ -2,8 +2,8 @@
 
 import msgspec
 
-from shared import ids
-from shared.clock import to_datetime
+from shared.base import ids
+from shared.base.clock import to_datetime
 from shared.spend import charges, projects
 from shared.spend.usage import Receipt
 

@@ -3,7 +3,7 @@
 import json
 import subprocess
 
-from shared.team import digest_of, members, new_secret
+from shared.spend.team import digest_of, members, new_secret
 from tests.support.installation import Installation
 
 # No test may reach this machine's keychain.

@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from shared import files
-from shared.limits import MIB
+from shared.base import files
+from shared.base.limits import MIB
 
 _OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _FILE_BYTES = 64 * MIB

@@ -2,8 +2,8 @@
 
 import re
 
-from shared.git import GitError
-from worker.copies.lender import Lender
+from shared.git.commands import GitError
+from worker.copies.source_repository import SourceRepository
 
 
 def name(task_id: str, number: int = 1) -> str:
@@ -11,11 +11,11 @@ def name(task_id: str, number: int = 1) -> str:
 
 
 class Branches:
-    def __init__(self, lender: Lender, task_id: str) -> None:
-        self._git = lender.git
+    def __init__(self, source: SourceRepository, task_id: str) -> None:
+        self._git = source.git
         self._task_id = task_id
         pattern = re.compile(rf"refs/heads/{name(task_id)}(?:-([0-9]+))?")
-        matches = ((pattern.fullmatch(ref), commit) for ref, commit in lender.refs.items())
+        matches = ((pattern.fullmatch(ref), commit) for ref, commit in source.refs.items())
         self._tips = {int(match[1] or 1): commit for match, commit in matches if match}
 
     @property

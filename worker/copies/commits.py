@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from shared.git import Git, joined
+from shared.git.commands import Git, joined
 from worker.copies.agent_refs import AgentRefs
 
 

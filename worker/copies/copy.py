@@ -4,9 +4,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from shared import ids, paths
-from worker.sandbox import SANDBOX, Access, Mount, layers
-from worker.scratch import Scratch
+from shared.base import ids, paths
+from worker.base.scratch import Scratch
+from worker.sandbox import SANDBOX, Mount, MountAccess, layers
 
 
 class Host(Struct, frozen=True):
@@ -25,7 +25,7 @@ class Copy:
         self.tree = tree
         self.top = top
         self.host = host
-        self.access = Access.WRITE if is_writable else Access.READ
+        self.access = MountAccess.WRITE if is_writable else MountAccess.READ
         self.is_at_own_path = host.is_sandboxed and _can_take_the_place_of(str(root / top), host.scratch)
         self.place = root if self.is_at_own_path else tree
         self.layers = host.scratch.layers
@@ -64,7 +64,7 @@ class Copy:
         self.mounts.append(Mount(str(self.place / path), self.access, str(self.root / path), layer))
         return layer
 
-    def lend(self, path: str, access: Access = Access.READ) -> None:
+    def lend(self, path: str, access: MountAccess = MountAccess.READ) -> None:
         """Show one of the user's files or folders as it is."""
         self.mounts.append(Mount(str(self.root / path), access))
         self.lent.append(path)

@@ -15,11 +15,11 @@ from pathlib import Path
 
 import anyio
 
-from shared import files, limits, paths
-from shared.git import Git
-from worker.copies import stale
+from shared.base import files, limits, paths
+from shared.git.commands import Git
+from worker.copies import installed_sources
 from worker.copies.copy import Copy
-from worker.sandbox import Access, Mount
+from worker.sandbox import Mount, MountAccess
 
 # A project may keep its own sources under these names too, so they count only where git ignores them.
 _IF_IGNORED = re.compile(
@@ -96,18 +96,18 @@ def _borrow_link(copy: Copy, source: Path, target: Path) -> None:
         if not real.is_relative_to(copy.root):
             unfit = (real / name for name in _unfit(real))
             copy.mounts.append(Mount(str(real)))
-            copy.mounts += [Mount(str(path), Access.HIDDEN) for path in unfit if not path.is_symlink()]
+            copy.mounts += [Mount(str(path), MountAccess.HIDDEN) for path in unfit if not path.is_symlink()]
 
 
 async def _borrow_folder(copy: Copy, path: str) -> None:
     source, target = copy.root / path, copy.tree / path
     hidden = await anyio.to_thread.run_sync(_unfit, source)
-    if installed := stale.within(source, copy.root):
-        copy.notes.append(stale.note(path))
+    if installed := installed_sources.within(source, copy.root):
+        copy.notes.append(installed_sources.note(path))
         hidden += installed
     if copy.can_overlay(path):
         copy.borrowed[path] = str(copy.overlay(path, hidden))
-    elif copy.access is Access.READ and not hidden:
+    elif copy.access is MountAccess.READ and not hidden:
         copy.lend(path)
     else:
         # Where the file system can, this shares the data and copies nothing.
@@ -155,7 +155,7 @@ def _configure_tools(copy: Copy, source: Path) -> None:
         # `uv run` would build the project again, since a new checkout looks changed.
         copy.variables["UV_NO_SYNC"] = "1"
         is_of_uv = (source.parent / "uv.lock").exists()
-        if is_of_uv and copy.access is Access.WRITE and UV_ADVICE not in copy.notes:
+        if is_of_uv and copy.access is MountAccess.WRITE and UV_ADVICE not in copy.notes:
             copy.notes.append(UV_ADVICE)
         if home := re.search(
             r"^home *= *(/.*?)\s*$", (source / "pyvenv.cfg").read_text(errors="replace"), re.MULTILINE

@@ -14,13 +14,14 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from shared import files, ids, paths, snapshots
-from worker.copies import agent_refs, commits, dependencies, lender, packs, stamps
+from shared.base import files, ids, paths
+from shared.git import snapshots
+from worker.base.scratch import Scratch
+from worker.copies import agent_refs, commits, dependencies, file_stamps, packs, source_repository
 from worker.copies.commits import Commits
-from worker.copies.lender import Lender
-from worker.copies.record import Folders, Record
+from worker.copies.manifest import Folders, Manifest
 from worker.copies.repository import Checkout
-from worker.scratch import Scratch
+from worker.copies.source_repository import SourceRepository
 
 
 class Extracted(Struct):
@@ -37,12 +38,14 @@ class Extracted(Struct):
 class Extraction:
     """Paths are relative to this repository, but for those in what it returns, which are relative to the copy."""
 
-    def __init__(self, record: Record, folders: Folders, scratch: Scratch, checkout: Checkout, source: Lender) -> None:
+    def __init__(
+        self, record: Manifest, folders: Folders, scratch: Scratch, checkout: Checkout, source: SourceRepository
+    ) -> None:
         self._record = record
         self._folders = folders
         self._scratch = scratch
         self._checkout = checkout
-        self._lender = source
+        self._source = source
         self._tree = folders.tree / checkout.path
         self._git = source.git.for_copy(self._tree, scratch.root / f"git-{ids.random_id()}")
         self._excluded = paths.within(record.excluded, checkout.path)
@@ -58,7 +61,7 @@ class Extraction:
 
     async def run(self, message: str, submodule_tips: dict[str, str], nested: list[str], stack: ExitStack) -> Extracted:
         """`nested` are the other folders that have a `.git`. The commits need a ref by the time that `stack` closes."""
-        message = lender.with_trailer(message, self._record.task_id)
+        message = source_repository.with_trailer(message, self._record.task_id)
         self._make_git_dir(self._agents_objects())
         # The caller has seen to it that every file that was written has a time of its own, so git need read no other.
         os.utime(self._git.git_dir / "index", (time.time() + 1,) * 2)
@@ -82,8 +85,8 @@ class Extraction:
             self._scratch.discard(git_dir)
         # Git would otherwise run in any repository that the agent has made inside this one.
         settings = {"diff.ignoreSubmodules": "all"}
-        self._lender.write_git_dir(git_dir, self._files, None, self._lender.object_folders(), settings)
-        lender.exclude(git_dir, self._excluded)
+        self._source.write_git_dir(git_dir, self._files, None, self._source.object_folders(), settings)
+        source_repository.exclude(git_dir, self._excluded)
         for target in (git_dir / "index", index):
             shutil.copyfile(self._git.git_dir / "index", target)
 
@@ -97,12 +100,12 @@ class Extraction:
         return [objects]
 
     def _make_git_dir(self, more_objects: list[Path]) -> None:
-        git_dir, objects = self._git.git_dir, [*self._lender.object_folders(), *more_objects]
-        self._lender.write_git_dir(git_dir, self._checkout.commit, None, objects)
-        lender.exclude(git_dir, self._excluded)
+        git_dir, objects = self._git.git_dir, [*self._source.object_folders(), *more_objects]
+        self._source.write_git_dir(git_dir, self._checkout.commit, None, objects)
+        source_repository.exclude(git_dir, self._excluded)
         shutil.copy2(self._folders.index(self._checkout), git_dir / "index")
         if self._record.is_sandboxed:
-            self._git = self._lender.confined(self._git, self._scratch)
+            self._git = self._source.confined(self._git, self._scratch)
 
     async def _choose_commits(self, message: str) -> Commits:
         """Also moves the fresh git folder to the agent's HEAD."""
@@ -169,11 +172,11 @@ class Extraction:
         ]
 
     async def _export(self, stack: ExitStack, *, has_agents_commits: bool) -> None:
-        result, repository = self._result, self._lender.git
+        result, repository = self._result, self._source.git
         if not (tips := [commit for commit in (result.tip, *result.others) if commit not in self._known]):
             return
         await packs.bring(self._git, repository, tips, sorted(self._known), stack)
-        if self._lender.has_lfs:
+        if self._source.has_lfs:
             for git_dir in (self._tree / ".git", self._git.git_dir):
                 await packs.bring_lfs_content(git_dir, repository)
         if has_agents_commits:
@@ -189,7 +192,7 @@ class Extraction:
 
     def _is_setups(self, path: str) -> bool:
         output, name = self._record.setup_output, self._in_copy(path)
-        return name in output and output[name] == stamps.at(self._tree / path)
+        return name in output and output[name] == file_stamps.at(self._tree / path)
 
 
 def _has_files(folder: Path) -> bool:

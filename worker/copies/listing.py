@@ -8,10 +8,10 @@ from pathlib import Path
 
 import anyio
 
-from shared import files, paths
-from shared.limits import MIB
+from shared.base import files, paths
+from shared.base.limits import MIB
 from worker.copies import dependencies, repository
-from worker.copies.lender import Lender
+from worker.copies.source_repository import SourceRepository
 
 # Such a file is mounted read-only by itself, which hides as much as a copy would. One that the run may write must be
 # larger for that.
@@ -24,7 +24,7 @@ _MOST_COPIED_FILES = 50_000
 _MOST_COPIED_BYTES = 1024 * MIB
 
 
-class Listing:
+class FolderListing:
     """All paths are relative to `root`."""
 
     def __init__(self, root: Path, tracked: set[str], named: Collection[str], solar_home: str) -> None:
@@ -38,7 +38,7 @@ class Listing:
         # Bytecode, and what a tool has tagged as its cache. A stale one could make wrong code pass.
         self.caches: list[str] = []
         self.dependencies: set[str] = set()
-        self.repositories: dict[str, Lender] = {}
+        self.repositories: dict[str, SourceRepository] = {}
         self._named = set(named)
         self._behind_links: set[str] = set()
         self._solar_home = solar_home
@@ -159,9 +159,9 @@ class Listing:
 
     def _note_repository(self, folder: str) -> None:
         """A submodule or a nested repository has tracked files of its own."""
-        if lender := anyio.from_thread.run(repository.lender_at, self.root / folder):
-            self.repositories[folder] = lender
-            tracked = [f"{folder}/{path}" for path in anyio.from_thread.run(lender.git.names, "ls-files", "-z")]
+        if source := anyio.from_thread.run(repository.source_at, self.root / folder):
+            self.repositories[folder] = source
+            tracked = [f"{folder}/{path}" for path in anyio.from_thread.run(source.git.names, "ls-files", "-z")]
             self._tracked_anywhere.update(tracked)
             self._entered |= paths.parents_of(tracked)
 

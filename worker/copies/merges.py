@@ -4,16 +4,18 @@ from contextlib import ExitStack, suppress
 
 from msgspec.structs import replace
 
-from shared import ids
-from shared.git import Git, GitError, joined
-from worker.copies import branches, lender, packs, repository
+from shared.base import ids
+from shared.git.commands import Git, GitError, joined
+from worker.copies import branches, packs, repository, source_repository
 from worker.copies.copy import Host
-from worker.copies.lender import Lender
+from worker.copies.source_repository import SourceRepository
 
 _MESSAGE = "Merge the work of a task that this one depends on"
 
 
-async def combine(source: Lender, host: Host, task_id: str, ref: str, commits: list[str]) -> tuple[str, list[str]]:
+async def combine(
+    source: SourceRepository, host: Host, task_id: str, ref: str, commits: list[str]
+) -> tuple[str, list[str]]:
     """A commit in the user's repository that has them all, and the files that are committed with their conflicts.
 
     Each merge that this takes is put under `ref`.
@@ -31,7 +33,7 @@ async def combine(source: Lender, host: Host, task_id: str, ref: str, commits: l
             git = source.confined(git, host.scratch) if host.is_sandboxed else git
             conflicts.update(await _merge(git, host, task_id, source, (result, other)))
             merged = await git.commit(
-                await git.text("write-tree"), [result, other], lender.with_trailer(_MESSAGE, task_id)
+                await git.text("write-tree"), [result, other], source_repository.with_trailer(_MESSAGE, task_id)
             )
             with ExitStack() as stack:
                 await packs.bring(git, source.git, [merged], [result, other], stack)
@@ -40,7 +42,7 @@ async def combine(source: Lender, host: Host, task_id: str, ref: str, commits: l
     return result, sorted(conflicts)
 
 
-async def _merge(git: Git, host: Host, task_id: str, source: Lender, sides: tuple[str, str]) -> list[str]:
+async def _merge(git: Git, host: Host, task_id: str, source: SourceRepository, sides: tuple[str, str]) -> list[str]:
     """Leave the result in the index, and return the files that had conflicts."""
     await git.run("read-tree", "--reset", "-u", sides[0])
     try:
@@ -61,7 +63,7 @@ async def _merge(git: Git, host: Host, task_id: str, source: Lender, sides: tupl
             submodules.setdefault(path, []).append(object_id)
     await git.run("update-index", "--add", "--remove", "-z", "--stdin", stdin=joined(files))
     for path, tips in submodules.items():
-        if inner := await repository.lender_at(source.git.root / path):
+        if inner := await repository.source_at(source.git.root / path):
             tip, inside = await combine(inner, host, task_id, f"refs/heads/{branches.name(task_id)}", tips)
             files.update(f"{path}/{name}" for name in inside)
         else:

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import anyio
 
-from shared import files
-from shared.git import Git
-from worker.copies import lender
+from shared.base import files
+from shared.git.commands import Git
+from worker.copies import source_repository
 
 _LFS_OBJECT = re.compile(r"([0-9a-f]{2})/([0-9a-f]{2})/(\1\2[0-9a-f]{60})")
 _COMMIT_FIELDS = ("%H", "%T", "%P", "%an", "%ae", "%ad", "%cn", "%ce", "%B")
@@ -53,7 +53,7 @@ def _copy_lfs_objects(source: Path, store: Path) -> None:
 
 async def signed(repository: Git, tip: str, task_id: str) -> str:
     """Make again each new commit that lacks the user's name or the task's trailer, and return the new tip."""
-    trailer, layout = lender.trailer(task_id), f"--format={'%x00'.join(_COMMIT_FIELDS)}"
+    trailer, layout = source_repository.trailer(task_id), f"--format={'%x00'.join(_COMMIT_FIELDS)}"
     options = ("-z", "--reverse", "--topo-order", "--date=raw", "--no-show-signature", "--encoding=UTF-8", layout)
     fields = await repository.names("log", *options, tip, "--not", "--all", "--")
     remade: dict[str, str] = {}

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from shared import concurrency, files, ids, paths
-from shared.git import Git, GitError
+from shared.base import concurrency, files, ids, paths
+from shared.git.commands import Git, GitError
 from worker.copies.copy import Copy
-from worker.copies.lender import Lender
-from worker.sandbox import Access, Mount
+from worker.copies.source_repository import SourceRepository
+from worker.sandbox import Mount, MountAccess
 
 # This git runs outside the sandbox, where Git LFS would fetch from any server that the repository names.
 _NO_FILTER = tuple(
@@ -32,15 +32,17 @@ class Checkout(Struct):
         return [self, *(inner for submodule in self.submodules for inner in submodule.with_submodules())]
 
 
-def make(copy: Copy, lender: Lender, path: str, commit: str | None, branch: str | None) -> Git:
+def make(copy: Copy, source: SourceRepository, path: str, commit: str | None, branch: str | None) -> Git:
     """Put a repository with no files at this path. The git that is returned is for use before the run begins."""
     tree = copy.tree / path
-    objects = [_borrow_objects(copy, lender, folder) for folder in lender.object_folders()]
-    lender.write_git_dir(tree / ".git", commit, branch, objects, copy.git_settings)
-    return lender.git.for_copy(tree, tree / ".git")
+    objects = [_borrow_objects(copy, source, folder) for folder in source.object_folders()]
+    source.write_git_dir(tree / ".git", commit, branch, objects, copy.git_settings)
+    return source.git.for_copy(tree, tree / ".git")
 
 
-async def check_out(copy: Copy, lender: Lender, git: Git, commit: str, *, without: Collection[str] = ()) -> Checkout:
+async def check_out(
+    copy: Copy, source: SourceRepository, git: Git, commit: str, *, without: Collection[str] = ()
+) -> Checkout:
     """Write the commit's files, and those of each initialised submodule that does not lie under `without`."""
     checkout = Checkout(paths.relative(str(git.root), str(copy.tree)), commit)
     _, listing = await concurrency.both(
@@ -56,33 +58,33 @@ async def check_out(copy: Copy, lender: Lender, git: Git, commit: str, *, withou
                 checkout.empty.append(name)
     if checkout.submodules:
         await _register_submodules(git)
-    if lender.has_lfs:
+    if source.has_lfs:
         # This uses only the content that the user already has. What they lack stays a pointer.
-        confined = lender.confined(git, copy.host.scratch) if copy.host.is_sandboxed else git
+        confined = source.confined(git, copy.host.scratch) if copy.host.is_sandboxed else git
         await confined.run("lfs", "checkout")
-        if copy.access is Access.READ:
+        if copy.access is MountAccess.READ:
             # Git LFS cannot compare a file with its pointer unless it has somewhere to write.
             stored = await git.run("ls-files", "-z", ":(attr:filter=lfs)")
             await git.run("update-index", "--assume-unchanged", "-z", "--stdin", stdin=stored)
     return checkout
 
 
-async def lender_at(folder: Path) -> Lender | None:
+async def source_at(folder: Path) -> SourceRepository | None:
     """For a folder that is the top of a checkout."""
     with suppress(GitError):
         if (folder / ".git").exists() and (git := await Git.around(folder)).root == folder:
-            return await Lender.of(git)
+            return await SourceRepository.of(git)
     return None
 
 
 async def _submodule(copy: Copy, path: str, commit: str, without: Collection[str]) -> Checkout | None:
     is_in_the_copy = (copy.tree / path).is_dir() and files.has_no_link(copy.tree / path)
-    if not is_in_the_copy or (lender := await lender_at(copy.root / path)) is None:
+    if not is_in_the_copy or (source := await source_at(copy.root / path)) is None:
         return None
-    if await lender.git.commit_of(commit) is None:
+    if await source.git.commit_of(commit) is None:
         copy.notes.append(f"The submodule {path} is empty, because the user has not fetched its commit.")
         return None
-    return await check_out(copy, lender, make(copy, lender, path, commit, None), commit, without=without)
+    return await check_out(copy, source, make(copy, source, path, commit, None), commit, without=without)
 
 
 async def _register_submodules(git: Git) -> None:
@@ -94,13 +96,13 @@ async def _register_submodules(git: Git) -> None:
                 await git.run("config", "--", f"{key.removesuffix('.path')}.url", f"./{path}")
 
 
-def _borrow_objects(copy: Copy, lender: Lender, folder: Path) -> Path:
+def _borrow_objects(copy: Copy, source: SourceRepository, folder: Path) -> Path:
     """Show a folder of objects, and return its path inside. Its own path may be taken by the copy."""
     inside = Path("/solar/git", ids.random_id(), "objects") if copy.is_at_own_path else folder
-    copy.mounts.append(Mount(str(inside), Access.READ, str(folder)))
+    copy.mounts.append(Mount(str(inside), MountAccess.READ, str(folder)))
     if copy.is_at_own_path and (folder / "info/alternates").exists():
         # It lists paths that do not exist inside, and git would complain of each at every command.
-        copy.mounts.append(Mount(str(inside / "info/alternates"), Access.READ, str(copy.host.scratch.empty_file)))
-    if lender.has_lfs and (content := folder.with_name("lfs") / "objects").is_dir():
-        copy.mounts.append(Mount(str(inside.with_name("lfs") / "objects"), Access.READ, str(content)))
+        copy.mounts.append(Mount(str(inside / "info/alternates"), MountAccess.READ, str(copy.host.scratch.empty_file)))
+    if source.has_lfs and (content := folder.with_name("lfs") / "objects").is_dir():
+        copy.mounts.append(Mount(str(inside.with_name("lfs") / "objects"), MountAccess.READ, str(content)))
     return inside

@@ -16,17 +16,17 @@ from typing import Self
 
 from msgspec import Struct
 
-from shared import files, paths, text
+from shared.base import files, paths, text
 from shared.tasks.endings import Writes
-from worker.copies import agent_refs, dependencies, listing, stamps, wording
-from worker.copies.live import LiveFiles
-from worker.copies.stamps import Stamp
+from worker.copies import agent_refs, dependencies, file_stamps, listing, wording
+from worker.copies.file_stamps import Stamp
+from worker.copies.live_files import LiveFiles
 from worker.sandbox import layers
 
 _EXECUTABLE = stat.S_IXUSR | stat.S_IXGRP | stat.S_IXOTH
 
 
-class Baseline(Struct, kw_only=True):
+class ScopeBaseline(Struct, kw_only=True):
     """One copy as the agent found it. Paths are relative to both `root` and `tree`."""
 
     root: str
@@ -61,7 +61,7 @@ class Baseline(Struct, kw_only=True):
             top=copy.top,
             anchor=str(next(folder for folder in (top, *top.parents) if folder.is_dir())),
             scopes=scopes,
-            theirs={path: stamps.of(entry.stat(follow_symlinks=False)) for path, entry in in_scope.items()},
+            theirs={path: file_stamps.of(entry.stat(follow_symlinks=False)) for path, entry in in_scope.items()},
             uncommitted=[path for path in in_scope if not live.is_committed(path)],
             ours=found.files,
             folders=found.folders,
@@ -73,7 +73,7 @@ class Baseline(Struct, kw_only=True):
         )
 
 
-def apply(baselines: list[Baseline], kept_in: Path, removed: Collection[str]) -> Writes:
+def apply(baselines: list[ScopeBaseline], kept_in: Path, removed: Collection[str]) -> Writes:
     """`removed` are the files that Solar itself took out of the copies to free the disk. They are no deletions."""
     applications = [_Application(baseline, kept_in, removed) for baseline in baselines]
     for application in applications:
@@ -111,13 +111,13 @@ class _Survey:
         for name, entry in files.open_up(top, enters):
             with suppress(OSError):
                 if (entry.is_symlink() or entry.is_file()) and prefix + name not in passed_over:
-                    self.files[prefix + name] = stamps.of(entry.stat(follow_symlinks=False))
+                    self.files[prefix + name] = file_stamps.of(entry.stat(follow_symlinks=False))
                 if layers.hides_what_is_below(entry):
                     self.covered.add(prefix + name)
 
 
 class _Application:
-    def __init__(self, baseline: Baseline, kept_in: Path, removed: Collection[str]) -> None:
+    def __init__(self, baseline: ScopeBaseline, kept_in: Path, removed: Collection[str]) -> None:
         self._baseline = baseline
         self._root, self._tree = Path(baseline.root), Path(baseline.tree)
         self._hidden, self._uncommitted = set(baseline.hidden), set(baseline.uncommitted)
@@ -202,7 +202,7 @@ class _Application:
         return None
 
     def _conflict(self, path: str) -> str | None:
-        seen, found = self._baseline.theirs.get(path), stamps.at(self._root / path)
+        seen, found = self._baseline.theirs.get(path), file_stamps.at(self._root / path)
         if found == seen:
             is_at_stake = self._has_stash and path in self._uncommitted
             return "the run left your uncommitted work in a stash" if is_at_stake else None

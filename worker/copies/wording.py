@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from shared import text
+from shared.base import text
 
 MOST_LISTED = 20
 

@@ -13,19 +13,19 @@ from typing import NamedTuple
 
 import anyio
 
-from shared import concurrency, files, paths, text
-from shared.git import PLAIN_DIFF, Git
-from shared.home import Home
-from shared.tasks.endings import Changes
+from shared.base import concurrency, files, paths, text
+from shared.git.commands import PLAIN_DIFF, Git
+from shared.installation.home import Home
+from shared.tasks.endings import BranchChanges
 from shared.tasks.model import Task
-from worker.copies import dependencies, json_files, released, stamps, wording
+from worker.base.failure import Failure
+from worker.base.scratch import Scratch
+from worker.copies import dependencies, file_stamps, json_files, linked_worktrees, wording
+from worker.copies.export import WorkExport
 from worker.copies.extraction import Extracted, Extraction
-from worker.copies.lender import Lender
-from worker.copies.record import Folders, Record
+from worker.copies.manifest import Folders, Manifest
 from worker.copies.repository import Checkout
-from worker.copies.taking_out import TakingOut
-from worker.failure import Failure
-from worker.scratch import Scratch
+from worker.copies.source_repository import SourceRepository
 
 _SECOND_NS = 1_000_000_000
 
@@ -49,24 +49,26 @@ class Worktree:
         for one in checkout.with_submodules():
             shutil.copy2(self.tree / one.path / ".git/index", self.folders.index(one))
 
-    def save(self, record: Record) -> None:
+    def save(self, record: Manifest) -> None:
         """Whatever is written in the copy after this is new work."""
         record.since_ns = files.time_on_disk(self.folders.state)
         json_files.write(self.folders.record, record)
 
-    def record(self) -> Record | None:
-        return json_files.read(self.folders.record, Record) if self.tree.is_dir() else None
+    def record(self) -> Manifest | None:
+        return json_files.read(self.folders.record, Manifest) if self.tree.is_dir() else None
 
-    async def note_setup_output(self, record: Record, lender: Lender) -> None:
+    async def note_setup_output(self, record: Manifest, source: SourceRepository) -> None:
         await anyio.to_thread.run_sync(self._scan, record)
-        found = await Extraction(record, self.folders, self._scratch, record.checkout, lender).uncommitted()
+        found = await Extraction(record, self.folders, self._scratch, record.checkout, source).uncommitted()
         installed = [path for path in paths.parents_of(found) if dependencies.is_dependency(self.tree / path)]
         record.excluded += paths.outermost([*installed, *(path[:-1] for path in found if path.endswith("/"))])
         record.setup_output = {
-            path: stamps.at(self.tree / path) for path in found if not paths.is_under(path.rstrip("/"), record.excluded)
+            path: file_stamps.at(self.tree / path)
+            for path in found
+            if not paths.is_under(path.rstrip("/"), record.excluded)
         }
 
-    async def take_out(self, record: Record, message: str) -> Changes:
+    async def take_out(self, record: Manifest, message: str) -> BranchChanges:
         """Put the run's work on its branch."""
         scan, git = await concurrency.both(anyio.to_thread.run_sync(self._scan, record), Git.around(record.root))
         extracted, branch, side_branches = await self._put_on_branches(record, git, message, scan)
@@ -75,7 +77,7 @@ class Worktree:
                 extracted.refused.append(f"{path} ({record.exclusion(path) or 'only borrowed'})")
         changed = await anyio.to_thread.run_sync(self._drop_unchanged_dependencies, record)
         summary = await self._summary(git, record.base, extracted, side_branches, changed)
-        record.changes = Changes(branch, str(self.tree), record.base, extracted.tip, summary, record.from_ref)
+        record.changes = BranchChanges(branch, str(self.tree), record.base, extracted.tip, summary, record.from_ref)
         self.save(record)
         await git.find("update-ref", "-d", self.pin)
         return record.changes
@@ -83,7 +85,7 @@ class Worktree:
     async def retire(self, git: Git) -> None:
         """Remove the copy, if there is one, having first put on some branch whatever it alone holds."""
         if self.tree.exists() and not self.folders.state.exists():
-            await released.adopt(git, self._task, self.folders, self._scratch)
+            await linked_worktrees.adopt(git, self._task, self.folders, self._scratch)
         if record := self.record():
             await self._take_out_the_rest(record, git)
         if self.folders.state.exists():
@@ -92,7 +94,7 @@ class Worktree:
             if folder.exists():
                 self._scratch.discard(folder)
 
-    async def _take_out_the_rest(self, record: Record, git: Git) -> None:
+    async def _take_out_the_rest(self, record: Manifest, git: Git) -> None:
         """That is a run's work which could not be taken out when it ended, or what the user has done there since."""
         scan = await anyio.to_thread.run_sync(self._scan, record)
         if record.is_taken_out and not (scan.written or record.has_stranded):
@@ -104,16 +106,16 @@ class Worktree:
             raise Failure("worktree_failed", wording.section(heading, extracted.stranded))
 
     async def _put_on_branches(
-        self, record: Record, git: Git, message: str, scan: _Scan
+        self, record: Manifest, git: Git, message: str, scan: _Scan
     ) -> tuple[Extracted, str | None, list[str]]:
         """Also returns the branch that has the work, and a line for each other branch. The caller saves the record."""
         self._scratch.make()
-        taking_out = TakingOut(record, self.folders, self._scratch, message, scan.repositories)
-        extracted, branch = await taking_out.run(await Lender.of(git))
+        taking_out = WorkExport(record, self.folders, self._scratch, message, scan.repositories)
+        extracted, branch = await taking_out.run(await SourceRepository.of(git))
         record.is_taken_out, record.has_stranded = True, bool(extracted.stranded)
         return extracted, branch, taking_out.side_branches
 
-    def _scan(self, record: Record) -> _Scan:
+    def _scan(self, record: Manifest) -> _Scan:
         """Look through the copy, and put right whatever would mislead git or hold it up. It blocks."""
         scan = _Scan({""} if self.tree.stat().st_ctime_ns > record.since_ns else set(), [])
         for path, entry in files.open_up(self.tree, lambda path: path not in record.borrowed):
@@ -131,7 +133,7 @@ class Worktree:
                     Path(entry).chmod(status.st_mode | stat.S_IRUSR)
         return scan
 
-    def _drop_unchanged_dependencies(self, record: Record) -> list[str]:
+    def _drop_unchanged_dependencies(self, record: Manifest) -> list[str]:
         """They can be large. Returns a line for each that is kept. It blocks."""
         holders = {path: Path(holder) for path, holder in record.borrowed.items()}
         holders = {path: holder for path, holder in holders.items() if files.has_no_link(holder) and holder.is_dir()}

@@ -4,12 +4,12 @@ import logging
 
 import anyio
 
-from shared import backups, files
-from shared.clock import to_datetime
-from shared.config import ConfigFile
-from shared.errors import Code, Refusal
-from shared.home import Home
-from shared.store import Store
+from shared.base import files
+from shared.base.clock import to_datetime
+from shared.base.errors import Code, Refusal
+from shared.installation.config import ConfigFile
+from shared.installation.home import Home
+from shared.store import Store, backups
 
 log = logging.getLogger(__name__)
 

@@ -4,17 +4,18 @@ import logging
 import time
 from contextlib import suppress
 
-from shared import ids
-from shared.git import Git
-from shared.home import Home
+from shared.base import ids
+from shared.git.commands import Git
+from shared.installation.home import Home
 from shared.store import Store, Tx
-from shared.tasks import orphans, rows
+from shared.tasks import rows
 from shared.tasks.model import Task
+from shared.tasks.runs import orphans
+from worker.base.failure import caught
+from worker.base.scratch import Scratch
 from worker.copies.branches import Branches
-from worker.copies.lender import Lender
+from worker.copies.source_repository import SourceRepository
 from worker.copies.worktree import Worktree
-from worker.failure import caught
-from worker.scratch import Scratch
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +49,7 @@ class Cleanup:
         try:
             git = await Git.around(task.spec.checkout)
             await Worktree(task, self._home, scratch).retire(git)
-            await Branches(await Lender.of(git), task.id).drop_merged()
+            await Branches(await SourceRepository.of(git), task.id).drop_merged()
         finally:
             await scratch.remove()
 

@@ -8,20 +8,22 @@ from typing import TypeVar
 import anyio
 from anyio.abc import TaskGroup
 
-from shared import limits
-from shared.clock import Instant
-from shared.errors import Code, Refusal
-from shared.home import Home
+from shared.base import limits
+from shared.base.clock import Instant
+from shared.base.errors import Code, Refusal
+from shared.installation.home import Home
+from shared.records.workers import RunSite
 from shared.store import Store, Tx
-from shared.tasks import admission, orphans, rows, runs
+from shared.tasks import rows
 from shared.tasks.model import Task
-from shared.tasks.runs import Claim
-from shared.workers import Site
+from shared.tasks.queueing import admission
+from shared.tasks.runs import orphans, runs
+from shared.tasks.runs.runs import Claim
+from worker.base.failure import Failure, NotNow
 from worker.duties.isolation import write_around_faults
 from worker.duties.survey import Survey
-from worker.failure import Failure, NotNow
+from worker.lifecycle.installed_files import InstalledFiles
 from worker.run.runner import Runner
-from worker.sources import Sources
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +38,7 @@ class Dispatch:
     look_seconds = limits.LOOK_SECONDS
 
     def __init__(
-        self, store: Store, home: Home, survey: Survey, owner: str, tasks: TaskGroup, sources: Sources
+        self, store: Store, home: Home, survey: Survey, owner: str, tasks: TaskGroup, sources: InstalledFiles
     ) -> None:
         self._store = store
         self._home = home
@@ -84,12 +86,12 @@ class Dispatch:
         unstarted = (run for run in runs.open_runs(tx) if run.owner == self._owner and run.pid is None)
         return [(rows.get(tx, run.task_id), run.claim) for run in unstarted if run.id not in self.under_way]
 
-    def _start(self, claims: list[tuple[Task, Claim]], site: Site) -> None:
+    def _start(self, claims: list[tuple[Task, Claim]], site: RunSite) -> None:
         for task, claim in claims:
             self.under_way.add(claim.run_id)
             self._tasks.start_soon(self._see_through, task, claim, site)
 
-    async def _see_through(self, task: Task, claim: Claim, site: Site) -> None:
+    async def _see_through(self, task: Task, claim: Claim, site: RunSite) -> None:
         """A run whose runner raises is in an unknown state, as after a crash, so recovery is given the rest of it."""
         try:
             await self._run(task, claim, site)
@@ -101,7 +103,7 @@ class Dispatch:
             self.under_way.remove(claim.run_id)
             self._run_ended.set()
 
-    async def _run(self, task: Task, claim: Claim, site: Site) -> None:
+    async def _run(self, task: Task, claim: Claim, site: RunSite) -> None:
         if self._is_leaving:
             return  # It has not begun, so the next worker's recovery puts it back in line.
         runner = self.runners[claim.run_id] = Runner(self._store, self._home, site, task, claim)

@@ -1,6 +1,7 @@
 """Showing that the worker's event loop turns and that it can write to the store."""
 
-from shared import limits, workers
+from shared.base import limits
+from shared.records import workers
 from shared.store import Store
 
 

@@ -7,14 +7,18 @@ from pathlib import Path
 
 import anyio
 
-from shared import files, locks, retention
-from shared.clock import DAY, HOUR, Instant
-from shared.config import ConfigFile
-from shared.home import Home
-from shared.limits import MIB
+from shared.base import files
+from shared.base.clock import DAY, HOUR, Instant
+from shared.base.limits import MIB
+from shared.installation.config import ConfigFile
+from shared.installation.home import Home
+from shared.processes import locks
+from shared.records import retention
 from shared.store import Filter, Store, Tx
-from shared.tasks import rows, runs, timers
-from shared.tasks.spec import Profile
+from shared.tasks import rows
+from shared.tasks.queueing import timers
+from shared.tasks.runs import runs
+from shared.tasks.spec import RunProfile
 from shared.tasks.states import Status
 
 _WORKER_LOG_BYTES = 8 * MIB
@@ -54,7 +58,9 @@ class Housekeeping:
 def _in_use(tx: Tx) -> set[str]:
     """The ids of the runs under way, and the snapshots of the tasks that may yet run."""
     where = (
-        Filter().add_any("status", _MAY_YET_RUN).add_any("profile", (Profile.REPOSITORY_REVIEW, Profile.SCOPED_WRITE))
+        Filter()
+        .add_any("status", _MAY_YET_RUN)
+        .add_any("profile", (RunProfile.REPOSITORY_REVIEW, RunProfile.SCOPED_WRITE))
     )
     snapshots = (task.known_spec.snapshot for task in rows.TASKS.all(tx, str(where), *where.parameters))
     return {run.id for run in runs.open_runs(tx)} | set(filter(None, snapshots))

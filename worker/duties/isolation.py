@@ -4,9 +4,9 @@ import logging
 from collections.abc import Callable
 from typing import TypeVar, TypeVarTuple
 
-from shared.clock import Instant
+from shared.base.clock import Instant
 from shared.store import Store, Tx
-from shared.tasks import faults
+from shared.tasks.queueing import faults
 
 log = logging.getLogger(__name__)
 

@@ -3,8 +3,8 @@
 import logging
 
 from shared.store import Store
-from shared.tasks import orphans
-from worker.leasing import RENEWALS_PER_LEASE
+from shared.tasks.runs import orphans
+from worker.lifecycle.leasing import RENEWALS_PER_LEASE
 
 log = logging.getLogger(__name__)
 

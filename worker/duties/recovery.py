@@ -6,29 +6,31 @@ from contextlib import AsyncExitStack, suppress
 import anyio
 import msgspec
 
-from shared import limits, locks, text
-from shared.config import ConfigFile, ProviderName
-from shared.home import Home
-from shared.processes import Tree
-from shared.spend import list_prices
+from shared.base import limits, text
+from shared.installation.config import ConfigFile, ProviderName
+from shared.installation.home import Home
+from shared.processes import locks
+from shared.processes.process_tree import ProcessTree
+from shared.spend.pricing import list_prices
 from shared.store import Store, open_store
-from shared.tasks import orphans, result_upload, rows, runs
-from shared.tasks.endings import Ending, ModelCall, Outcome, Report
+from shared.tasks import rows
+from shared.tasks.endings import Ending, ModelCall, Outcome, RunReport
 from shared.tasks.model import Task
-from shared.tasks.runs import Run
-from worker.failure import caught
-from worker.logins import Loan
+from shared.tasks.runs import orphans, result_upload, runs
+from shared.tasks.runs.runs import Run
+from worker.base.failure import caught
+from worker.base.scratch import Scratch
+from worker.logins.loans import Loan
 from worker.providers import PROVIDERS
 from worker.run import environment
-from worker.run.stages import stage_for
-from worker.scratch import Scratch
-from worker.spend.tail import Tail
+from worker.run.workplaces import workplace_for
+from worker.spend.tail import TranscriptReader
 
 log = logging.getLogger(__name__)
 
 _LOST = Ending(
     Outcome.UNKNOWN,
-    Report(
+    RunReport(
         error_code="executor_lost",
         error="The process in charge of this run died, so its outcome is unknown. Its log shows how far it got.",
     ),
@@ -44,7 +46,7 @@ class Recovery:
         self._home = home
 
     async def run_once(self) -> None:
-        under_way = await self._store.glance(orphans.to_look_after)
+        under_way = await self._store.read_inline(orphans.to_look_after)
         if not (dead := {run.owner for run in under_way if not locks.is_held(self._home.owner_lock(run.owner))}):
             return
         # `solar run` recovers its own child, and the worker may be doing the same.
@@ -55,7 +57,7 @@ class Recovery:
 
             async def recover(run: Run) -> None:
                 try:
-                    await Tree(run.id, run.pid, run.process_start_time).end()
+                    await ProcessTree(run.id, run.pid, run.process_start_time).end()
                     await self._close(run)
                 except Exception as error:
                     errors.append(error)
@@ -73,7 +75,7 @@ class Recovery:
             ending = msgspec.json.decode(spooled.read_bytes(), type=Ending)
         except (OSError, msgspec.DecodeError):
             ending = _LOST
-        task = await self._store.glance(rows.get, run.task_id)
+        task = await self._store.read_inline(rows.get, run.task_id)
         handed_back = ending is _LOST and await self._store.write(orphans.hand_back_if_unstarted, run.id)
         if ending is _LOST and not handed_back:
             ending = await self._piece_together(run, task)
@@ -99,7 +101,7 @@ class Recovery:
         report = msgspec.structs.replace(_LOST.report)
 
         async def conclude() -> None:
-            await stage_for(task)(task, run.id, self._store, self._home).conclude(report)
+            await workplace_for(task)(task, run.id, self._store, self._home).conclude(report)
 
         if failure := await caught(conclude()):
             report.error = text.storable(f"{report.error}\n{failure.message}")
@@ -116,7 +118,7 @@ class Recovery:
         if not (conversation_id and name in PROVIDERS and (transcripts := PROVIDERS[name].transcripts)):
             return None
         private_home = Scratch(self._home.run_scratch(run.id)).home if task.has_private_home else None
-        tail = Tail(
+        tail = TranscriptReader(
             transcripts,
             transcripts.root(private_home, {} if private_home else self._variables(run, name)),
             run.started_at - self._store.skew(),

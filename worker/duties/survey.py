@@ -7,17 +7,19 @@ import time
 import anyio
 import msgspec
 
-from shared import __version__, limits, workers
-from shared.clock import Instant
-from shared.config import ConfigFile
-from shared.home import Home
+from shared import __version__
+from shared.base import limits
+from shared.base.clock import Instant
+from shared.base.values import as_json
+from shared.installation.config import ConfigFile
+from shared.installation.home import Home
+from shared.records import workers
+from shared.records.workers import RunSite
 from shared.store import Store, Tx
-from shared.tasks import admission
-from shared.values import as_json
-from shared.workers import Site
+from shared.tasks.queueing import admission
+from worker.base.scratch import Scratch
 from worker.duties.isolation import write_around_faults
 from worker.sandbox import probe
-from worker.scratch import Scratch
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +37,7 @@ class Survey:
         self._config = config
         self._owner = owner
         self._started_at = store.now()
-        self._site: Site | None = None
+        self._site: RunSite | None = None
         self._stale_at = 0.0
         self._must_probe = True
         self._surveying = anyio.Lock(fast_acquire=True)
@@ -46,7 +48,7 @@ class Survey:
     def doubt_sandbox(self) -> None:
         self._must_probe, self._stale_at = True, 0
 
-    async def site(self) -> Site:
+    async def site(self) -> RunSite:
         async with self._surveying:
             config = self._config.current()
             if self._site is None or self._site.config != config or self._stale_at <= time.monotonic():
@@ -58,7 +60,7 @@ class Survey:
                     has_gemini_policies=workers.has_gemini_policies(),
                     labels=config.worker_labels,
                 )
-                if (site := Site(machine, config)) != self._site:
+                if (site := RunSite(machine, config)) != self._site:
                     await write_around_faults(self._store, self._publish, site)
                     if problem:
                         log.warning("No sandbox works, so every task needs consent. %s", problem)
@@ -74,7 +76,7 @@ class Survey:
         finally:
             await scratch.remove()
 
-    def _publish(self, tx: Tx, site: Site, now: Instant) -> None:
+    def _publish(self, tx: Tx, site: RunSite, now: Instant) -> None:
         machine_json = as_json(site.machine)
         workers.publish(
             tx, workers.Worker(self._owner, tx.machine, os.getpid(), __version__, self._started_at, now, machine_json)

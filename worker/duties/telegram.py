@@ -4,21 +4,21 @@ from contextlib import suppress
 
 import anyio
 
-from shared import leases, limits
-from shared.clock import Instant
-from shared.concurrency import background
-from shared.errors import Code, Refusal
-from shared.home import Home
-from shared.store import Store
-from shared.telegram import link, settings
+from shared.base import limits
+from shared.base.clock import Instant
+from shared.base.concurrency import background
+from shared.base.errors import Code, Refusal
+from shared.installation.home import Home
+from shared.store import Store, leases
+from shared.telegram import connection_state, settings
 from shared.telegram.bot import connect
+from shared.telegram.failures import TelegramFailure
 from shared.telegram.settings import Settings
-from shared.telegram.trouble import Trouble
-from worker import leasing
-from worker.duties.loop import DutyLoop
-from worker.telegram.delivery import Delivery
-from worker.telegram.line import Line, SettingsChanged
-from worker.telegram.replies import Replies
+from worker.lifecycle import leasing
+from worker.lifecycle.duty_loop import DutyLoop
+from worker.notices.telegram.connection import BotConnection, SettingsChanged
+from worker.notices.telegram.delivery import Delivery
+from worker.notices.telegram.replies import Replies
 
 
 class Telegram:
@@ -35,8 +35,8 @@ class Telegram:
         looked_at = self._store.now()
         found = settings.load(self._home)
         if found is None or found.chat_id is None:
-            if not await self._store.glance(link.is_severed):
-                await self._store.write(link.sever, looked_at)
+            if not await self._store.read_inline(connection_state.is_severed):
+                await self._store.write(connection_state.sever, looked_at)
         elif not self._store.is_shared:
             await self._connect(found, looked_at)
         elif await self._store.write(leases.take, leases.TELEGRAM, self._lease_seconds):
@@ -61,15 +61,15 @@ class Telegram:
         set_up_at = looked_at
         with suppress(OSError):
             set_up_at = min(looked_at, self._home.secrets.stat().st_mtime_ns // 1000)
-        await self._store.write(link.establish, found, set_up_at)
+        await self._store.write(connection_state.establish, found, set_up_at)
         try:
             async with connect(found) as bot:
-                await self._serve(Line(self._store, self._home, found, bot))
-        except Trouble as trouble:
-            await self._store.write(link.report, "sending", trouble.words)
+                await self._serve(BotConnection(self._store, self._home, found, bot))
+        except TelegramFailure as trouble:
+            await self._store.write(connection_state.report, "sending", trouble.words)
             raise Refusal(Code.TELEGRAM_FAILED, trouble.words) from None
 
-    async def _serve(self, line: Line) -> None:
+    async def _serve(self, line: BotConnection) -> None:
         duties = Delivery(self._store, line), Replies(self._store, self._home, line)
         self._loop.forget(self)  # This pass lasts as long as the line is open, so it is no longer failing.
         try:

@@ -1,9 +1,10 @@
 """Keeping the tasks' appointments. It looks at the wall clock every few seconds, so a sleep or a jump is noticed."""
 
-from shared import limits
-from shared.clock import Instant
+from shared.base import limits
+from shared.base.clock import Instant
 from shared.store import Store
-from shared.tasks import rows, timers
+from shared.tasks import rows
+from shared.tasks.queueing import timers
 from worker.duties.isolation import write_around_faults
 from worker.duties.survey import Survey
 
@@ -18,7 +19,7 @@ class Timers:
 
     async def run_once(self) -> Instant | None:
         site = await self._survey.site()
-        due = await self._store.glance(timers.next_due, site.config)
+        due = await self._store.read_inline(timers.next_due, site.config)
         if due is not None and due <= self._store.now():
             await write_around_faults(self._store, timers.fire, site)
         return due

@@ -12,12 +12,12 @@ from collections.abc import Callable
 
 import anyio
 
-from shared import limits
-from shared.errors import Code, Refusal
-from worker import sources
+from shared.base import limits
+from shared.base.errors import Code, Refusal
 from worker.duties.dispatch import Dispatch
-from worker.reporter import Reporter
-from worker.sources import Sources
+from worker.lifecycle import installed_files
+from worker.lifecycle.installed_files import InstalledFiles
+from worker.lifecycle.reporter import Reporter
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,9 @@ class Upgrade:
     topic = None
     look_seconds = limits.LOOK_SECONDS
 
-    def __init__(self, loaded: Sources, dispatch: Dispatch, reporter: Reporter, stop: Callable[[], None]) -> None:
+    def __init__(
+        self, loaded: InstalledFiles, dispatch: Dispatch, reporter: Reporter, stop: Callable[[], None]
+    ) -> None:
         self._loaded = loaded
         self._dispatch = dispatch
         self._reporter = reporter
@@ -43,10 +45,10 @@ class Upgrade:
             log.info("Solar was upgraded. The worker claims nothing more, and restarts once its runs have ended.")
         if self._dispatch.under_way:
             return
-        tried = sources.fingerprint()
+        tried = installed_files.fingerprint()
         await anyio.sleep(_SETTLE_SECONDS)
         problem = await _try_new_version()
-        if sources.fingerprint() != tried:
+        if installed_files.fingerprint() != tried:
             return
         if problem is not None:
             raise Refusal(Code.UPGRADE_UNUSABLE, f"It says: {problem}")

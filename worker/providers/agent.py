@@ -5,15 +5,15 @@ import re
 from abc import abstractmethod
 from typing import Any, ClassVar
 
-from shared import clock, text
-from shared.limits import MIB
-from shared.lines import Lines, TooLong
+from shared.base import clock, text
+from shared.base.limits import MIB
+from shared.base.lines import Lines, TooLong
 from shared.spend.usage import Tokens
 from shared.tasks.endings import USAGE_LIMIT, Checkpoint, ModelCall
 from shared.tasks.model import Task
 from shared.tasks.notices import DELIVERY_CHARS
-from worker.failure import Failure
-from worker.output import Output
+from worker.base.failure import Failure
+from worker.base.output import Output
 from worker.providers import resets
 from worker.providers.base import Provider
 from worker.providers.usage import model_name

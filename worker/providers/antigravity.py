@@ -5,11 +5,11 @@ from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import Any
 
-from worker.logins import Login
+from worker.logins.loans import Login
 from worker.providers.agent import Agent, tool_call
-from worker.providers.base import Setting
+from worker.providers.base import RunSettings
+from worker.providers.home_files import Allowance, File
 from worker.providers.homes import unverified
-from worker.providers.homes.files import Allowance, File
 from worker.providers.homes.sources import UserSource
 from worker.providers.usage import count, tokens
 
@@ -30,7 +30,7 @@ class Antigravity(Agent):
 
     _model: object = None
 
-    def arguments(self, setting: Setting) -> list[str]:
+    def arguments(self, setting: RunSettings) -> list[str]:
         profile = ["--mode", "plan"] if setting.reads_only else ["--dangerously-skip-permissions"]
         if setting.reads_only and setting.can_nest_sandbox:
             profile.append("--sandbox")
@@ -45,7 +45,9 @@ class Antigravity(Agent):
             *([f"--conversation={setting.conversation_id}"] if setting.conversation_id else []),
         ]
 
-    def home_files(self, setting: Setting, users_variables: dict[str, str], allowance: Allowance) -> dict[str, File]:
+    def home_files(
+        self, setting: RunSettings, users_variables: dict[str, str], allowance: Allowance
+    ) -> dict[str, File]:
         unverified.refuse_programs(setting, "agy", _PROGRAMS)
         denied = [f"{action}(*)" for action in _DENIED_TO_READERS if setting.reads_only]
         settings = {"permissions": {"deny": denied}, "trustedWorkspaces": [setting.folder]}

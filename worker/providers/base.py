@@ -8,17 +8,17 @@ from typing import ClassVar
 
 from msgspec import Struct
 
-from shared.tasks.endings import Checkpoint, ModelCall, Report
+from shared.tasks.endings import Checkpoint, ModelCall, RunReport
 from shared.tasks.model import Task
-from shared.tasks.spec import READER_PROFILES, Profile
-from worker.failure import Failure
-from worker.logins import Login
-from worker.output import Output
-from worker.providers.homes.files import Allowance, File
-from worker.transcripts import Transcripts
+from shared.tasks.spec import READER_PROFILES, RunProfile
+from worker.base.failure import Failure
+from worker.base.output import Output
+from worker.logins.loans import Login
+from worker.providers.home_files import Allowance, File
+from worker.providers.transcripts import Transcripts
 
 
-class Project(Struct, frozen=True):
+class ProjectCopy(Struct, frozen=True):
     """The private copy that a confined run works in."""
 
     # The top of the repository as the program will see it, or the task's folder if nothing around that may be seen.
@@ -28,10 +28,10 @@ class Project(Struct, frozen=True):
     checkout: Path
 
 
-class Setting(Struct, frozen=True, kw_only=True):
+class RunSettings(Struct, frozen=True, kw_only=True):
     """Where and how a run takes place. Paths are as the program will see them."""
 
-    profile: Profile
+    profile: RunProfile
     sandboxed: bool
     can_nest_sandbox: bool
     folder: str
@@ -43,7 +43,7 @@ class Setting(Struct, frozen=True, kw_only=True):
     owners_arguments: tuple[str, ...]
     input_file: Path
     # None for a run in the user's own folder, and for a text review.
-    project: Project | None = None
+    project: ProjectCopy | None = None
     # The conversation to go on with, and the copy of its transcript if one was kept.
     conversation_id: str | None = None
     transcript: Path | None = None
@@ -78,7 +78,7 @@ class Provider(ABC):
         self.task = task
         self.output = output
         self.heading = heading
-        self.report = Report()
+        self.report = RunReport()
         self.checkpoint: Checkpoint | None = None
         # Set as soon as it is plain that the program should be stopped, since going on cannot help.
         self.hopeless: Failure | None = None
@@ -98,16 +98,18 @@ class Provider(ABC):
         """The text of the run's input file."""
 
     @abstractmethod
-    def arguments(self, setting: Setting) -> list[str]: ...
+    def arguments(self, setting: RunSettings) -> list[str]: ...
 
-    def variables(self, setting: Setting) -> dict[str, str]:
+    def variables(self, setting: RunSettings) -> dict[str, str]:
         return {}
 
-    def start_folder(self, setting: Setting) -> str:
+    def start_folder(self, setting: RunSettings) -> str:
         """Where the program starts, which is the task's folder unless something there would stop it. This may block."""
         return setting.folder
 
-    def home_files(self, setting: Setting, users_variables: dict[str, str], allowance: Allowance) -> dict[str, File]:
+    def home_files(
+        self, setting: RunSettings, users_variables: dict[str, str], allowance: Allowance
+    ) -> dict[str, File]:
         """What a private home holds beside the login, by relative path. This blocks."""
         return {}
 

@@ -3,20 +3,19 @@
 import sys
 from typing import Any
 
-from shared import text
-from shared.clock import SECOND
-from shared.spend import money
-from shared.tasks import metering
+from shared.base import money, text
+from shared.base.clock import SECOND
 from shared.tasks.endings import BUDGET_EXCEEDED, ModelCall
-from shared.tasks.spec import Profile
-from worker.failure import Failure
-from worker.logins import Document, Login
+from shared.tasks.runs import metering
+from shared.tasks.spec import RunProfile
+from worker.base.failure import Failure
+from worker.logins.loans import Document, Login
 from worker.providers.agent import Agent, tool_call
-from worker.providers.base import Setting
+from worker.providers.base import RunSettings
+from worker.providers.home_files import Allowance, File
 from worker.providers.homes import claude as home
-from worker.providers.homes.files import Allowance, File
+from worker.providers.transcripts import Transcripts
 from worker.providers.usage import count, model_name, tokens
-from worker.transcripts import Transcripts
 
 _DENIED_TO_READERS = (
     # Its settings keep a reader inside its folders. These guard the login even if Claude ignores the settings.
@@ -49,7 +48,7 @@ def _call_in(entry: Any, conversation_id: str) -> tuple[ModelCall, bool] | None:
     return None
 
 
-def _profile(setting: Setting) -> list[str]:
+def _profile(setting: RunSettings) -> list[str]:
     if not setting.has_private_home:
         # Unlike bypassing permissions, this works as root, and keeps Claude from the files that it holds sensitive.
         return ["--permission-mode=acceptEdits", "--allowedTools=Bash"]
@@ -59,7 +58,7 @@ def _profile(setting: Setting) -> list[str]:
         mode = ["--permission-mode=bypassPermissions", "--allowedTools=Bash,Edit,Write,Skill"]
         return [*private, *mode, f"--disallowedTools={','.join(_DENIED_TO_WRITERS)}"]
     reader = [*private, "--permission-mode=dontAsk", f"--disallowedTools={','.join(_DENIED_TO_READERS)}"]
-    if setting.profile is Profile.TEXT_REVIEW:
+    if setting.profile is RunProfile.TEXT_REVIEW:
         return [*reader, "--tools=", "--disable-slash-commands"]
     return [*reader, "--tools=Read,Grep,Glob,Skill,Agent", "--allowedTools=Skill"]
 
@@ -91,7 +90,7 @@ class Claude(Agent):
     _cap: int | None = None
     _is_at_cap = False
 
-    def arguments(self, setting: Setting) -> list[str]:
+    def arguments(self, setting: RunSettings) -> list[str]:
         self._cap = setting.cap_nanodollars
         return [
             *setting.owners_arguments,
@@ -102,14 +101,16 @@ class Claude(Agent):
             *([f"--resume={setting.conversation_id}"] if setting.conversation_id else []),
         ]
 
-    def variables(self, setting: Setting) -> dict[str, str]:
+    def variables(self, setting: RunSettings) -> dict[str, str]:
         # Claude would make a folder in /tmp whatever TMPDIR says.
         variables = {"CLAUDE_CODE_TMPDIR": setting.tmp} if setting.has_private_home else {}
         if setting.sandboxed:
             variables["IS_SANDBOX"] = "1"  # Without it, Claude will not bypass permissions as root.
         return variables
 
-    def home_files(self, setting: Setting, users_variables: dict[str, str], allowance: Allowance) -> dict[str, File]:
+    def home_files(
+        self, setting: RunSettings, users_variables: dict[str, str], allowance: Allowance
+    ) -> dict[str, File]:
         return home.files(setting, users_variables, allowance)
 
     def on_event(self, event: Any) -> None:

@@ -9,18 +9,18 @@ from typing import Any
 
 import msgspec
 
-from shared import text
+from shared.base import text
 from shared.spend.usage import Tokens
 from shared.tasks.endings import ModelCall
 from shared.tasks.model import Task
-from worker.logins import Document, Login
-from worker.output import Output
+from worker.base.output import Output
+from worker.logins.loans import Document, Login
 from worker.providers.agent import Agent, tool_call
-from worker.providers.base import Setting
+from worker.providers.base import RunSettings
+from worker.providers.home_files import Allowance, File
 from worker.providers.homes import codex as home
-from worker.providers.homes.files import Allowance, File
+from worker.providers.transcripts import Transcripts
 from worker.providers.usage import count, model_name, tokens
-from worker.transcripts import Transcripts
 
 _LOGIN_FILE = ".codex/auth.json"
 _NO_SANDBOX = "--sandbox=danger-full-access"
@@ -97,7 +97,7 @@ class Codex(Agent):
                     with suppress(LookupError, TypeError, ValueError):
                         self._used_before = dict(msgspec.json.decode(line)["payload"]["info"]["total_token_usage"])
 
-    def arguments(self, setting: Setting) -> list[str]:
+    def arguments(self, setting: RunSettings) -> list[str]:
         # With no API to reach, it would otherwise retry for ever.
         settings = ["approval_policy=never", "features.unbounded_connection_retries=false"]
         if setting.has_private_home:
@@ -122,14 +122,16 @@ class Codex(Agent):
             "-",
         ]
 
-    def variables(self, setting: Setting) -> dict[str, str]:
+    def variables(self, setting: RunSettings) -> dict[str, str]:
         """It would ask the Keychain for the root certificates, which Seatbelt denies."""
         return {"SSL_CERT_FILE": "/private/etc/ssl/cert.pem"} if setting.sandboxed and sys.platform == "darwin" else {}
 
-    def start_folder(self, setting: Setting) -> str:
+    def start_folder(self, setting: RunSettings) -> str:
         return home.start_folder(setting)
 
-    def home_files(self, setting: Setting, users_variables: dict[str, str], allowance: Allowance) -> dict[str, File]:
+    def home_files(
+        self, setting: RunSettings, users_variables: dict[str, str], allowance: Allowance
+    ) -> dict[str, File]:
         return home.files(setting, users_variables, allowance)
 
     def on_event(self, event: Any) -> None:

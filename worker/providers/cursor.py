@@ -5,11 +5,11 @@ import sys
 from pathlib import PurePath
 from typing import Any
 
-from worker.logins import Login
+from worker.logins.loans import Login
 from worker.providers.agent import Agent, tool_call
-from worker.providers.base import Setting
+from worker.providers.base import RunSettings
+from worker.providers.home_files import Allowance, File
 from worker.providers.homes import skills, unverified
-from worker.providers.homes.files import Allowance, File
 from worker.providers.homes.sources import UserSource
 from worker.providers.usage import count, model_name, tokens
 
@@ -31,7 +31,7 @@ class Cursor(Agent):
 
     _model: object = None
 
-    def arguments(self, setting: Setting) -> list[str]:
+    def arguments(self, setting: RunSettings) -> list[str]:
         profile = ["--mode", "ask"] if setting.reads_only else ["--force"]
         if setting.reads_only and setting.can_nest_sandbox:
             profile += ["--sandbox", "enabled"]
@@ -43,10 +43,12 @@ class Cursor(Agent):
             *([f"--resume={setting.conversation_id}"] if setting.conversation_id else []),
         ]
 
-    def variables(self, setting: Setting) -> dict[str, str]:
+    def variables(self, setting: RunSettings) -> dict[str, str]:
         return {"AGENT_CLI_CREDENTIAL_STORE": "file"} if self.task.has_private_home else {}
 
-    def home_files(self, setting: Setting, users_variables: dict[str, str], allowance: Allowance) -> dict[str, File]:
+    def home_files(
+        self, setting: RunSettings, users_variables: dict[str, str], allowance: Allowance
+    ) -> dict[str, File]:
         unverified.refuse_programs(setting, "agent", _PROGRAMS)
         user = UserSource(allowance)
         own = (skill for top in (".cursor/skills", ".agents/skills") for skill in skills.find(user, PurePath(top)))

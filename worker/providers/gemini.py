@@ -5,18 +5,18 @@ from typing import Any, ClassVar
 
 from msgspec.structs import replace
 
-from shared import text
+from shared.base import text
 from shared.spend.usage import MOST_UNITS, Tokens
 from shared.tasks.endings import ModelCall
 from shared.tasks.model import Task
-from worker.logins import Login
-from worker.output import Output
+from worker.base.output import Output
+from worker.logins.loans import Login
 from worker.providers.agent import Agent, tool_call
-from worker.providers.base import Setting
+from worker.providers.base import RunSettings
+from worker.providers.home_files import Allowance, File
 from worker.providers.homes import gemini as home
-from worker.providers.homes.files import Allowance, File
+from worker.providers.transcripts import Transcripts
 from worker.providers.usage import count, model_name, tokens
-from worker.transcripts import Transcripts
 
 # Either keeps Gemini from trusting a project. Only the first also overrules `--skip-trust`.
 _UNTRUSTED = {"GEMINI_RESTRICTED_MODE": "true", "GEMINI_CLI_TRUST_WORKSPACE": "false"}
@@ -66,7 +66,7 @@ class Gemini(Agent):
     def input(self, context: list[str]) -> str:
         return (f"/{self._command}\n\n" if self.task.has_private_home else "") + super().input(context)
 
-    def arguments(self, setting: Setting) -> list[str]:
+    def arguments(self, setting: RunSettings) -> list[str]:
         if setting.reads_only:
             profile = [f"--admin-policy={setting.home}/{home.POLICY_FILE}"]
         else:
@@ -83,13 +83,15 @@ class Gemini(Agent):
             *self.model_arguments(),
         ]
 
-    def variables(self, setting: Setting) -> dict[str, str]:
+    def variables(self, setting: RunSettings) -> dict[str, str]:
         return dict(_UNTRUSTED) if setting.reads_only else {}
 
-    def start_folder(self, setting: Setting) -> str:
+    def start_folder(self, setting: RunSettings) -> str:
         return home.start_folder(setting)
 
-    def home_files(self, setting: Setting, users_variables: dict[str, str], allowance: Allowance) -> dict[str, File]:
+    def home_files(
+        self, setting: RunSettings, users_variables: dict[str, str], allowance: Allowance
+    ) -> dict[str, File]:
         return home.files(setting, users_variables, allowance, self._command)
 
     def on_event(self, event: Any) -> None:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from shared.clock import MINUTE, SECOND, Instant, from_datetime, to_datetime
+from shared.base.clock import MINUTE, SECOND, Instant, from_datetime, to_datetime
 
 _LEAD = r"(?:try again|retry|resets?)"
 _EPOCH = re.compile(r"limit reached\|(\d{10})\b")

@@ -1,9 +1,9 @@
 """The instructions are a `sh` script, and its standard output is the result."""
 
 from shared.tasks.model import Task
-from worker.failure import Failure
-from worker.output import Output
-from worker.providers.base import Provider, Setting, text_decoder
+from worker.base.failure import Failure
+from worker.base.output import Output
+from worker.providers.base import Provider, RunSettings, text_decoder
 
 
 class Shell(Provider):
@@ -17,7 +17,7 @@ class Shell(Provider):
     def input(self, context: list[str]) -> str:
         return self.task.instructions
 
-    def arguments(self, setting: Setting) -> list[str]:
+    def arguments(self, setting: RunSettings) -> list[str]:
         return [*setting.owners_arguments, str(setting.input_file)]
 
     def on_stdout(self, data: bytes) -> None:

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from shared import text
+from shared.base import text
 from shared.spend.usage import MOST_UNITS, Tokens
-from shared.tasks.metering import UNKNOWN_MODEL
+from shared.tasks.runs.metering import UNKNOWN_MODEL
 
 _MODEL_CHARS = 200
 

@@ -4,9 +4,9 @@ import os
 import stat
 from pathlib import Path
 
-from shared import files, text
-from worker.providers.base import Provider, Setting
-from worker.providers.homes.files import Allowance
+from shared.base import files, text
+from worker.providers.base import Provider, RunSettings
+from worker.providers.home_files import Allowance
 
 _LEFT_OUT_LISTED = 10
 
@@ -26,7 +26,7 @@ def clear(home: Path, provider: Provider) -> None:
             files.remove_tree(path)
 
 
-def furnish(home: Path, provider: Provider, setting: Setting, users_variables: dict[str, str]) -> None:
+def furnish(home: Path, provider: Provider, setting: RunSettings, users_variables: dict[str, str]) -> None:
     """Write the CLI's settings, and the user's and the project's set-up, into a private home that has been cleared."""
     allowance = Allowance()
     for name, file in provider.home_files(setting, users_variables, allowance).items():

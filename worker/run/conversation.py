@@ -4,14 +4,14 @@ from pathlib import Path
 
 import anyio
 
-from shared.home import Home
+from shared.installation.home import Home
 from shared.store import Store, Tx
-from shared.tasks import runs
 from shared.tasks.model import Task
-from shared.tasks.runs import Run
-from worker.failure import Failure
+from shared.tasks.runs import runs
+from shared.tasks.runs.runs import Run
+from worker.base.failure import Failure
 from worker.providers.base import Provider
-from worker.transcripts import fork, is_plain_id, put_back
+from worker.providers.transcripts import fork, is_plain_id, put_back
 
 _INTERRUPTED = "A usage limit interrupted you. Go on from where you were, and repeat nothing that is done. The task:"
 

@@ -3,11 +3,11 @@
 import os
 import re
 
-from shared import secrets
-from shared.config import ProviderConfig
-from shared.home import Home
-from shared.processes import RUN_VARIABLE
-from shared.variables import CERTIFICATES, inherited
+from shared.installation import secrets
+from shared.installation.config import ProviderConfig
+from shared.installation.home import Home
+from shared.installation.variables import CERTIFICATES, inherited
+from shared.processes.process_tree import RUN_VARIABLE
 
 
 def for_run(run_id: str, settings: ProviderConfig, home: Home) -> dict[str, str]:

@@ -3,43 +3,43 @@
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from shared import child
-from shared.child import Command
-from shared.processes import Tree
-from worker.brake import Brake
-from worker.failure import Failure
-from worker.output import Output
+from shared.processes import child
+from shared.processes.child import ChildCommand
+from shared.processes.process_tree import ProcessTree
+from worker.base.failure import Failure
+from worker.base.output import Output
+from worker.base.stop_switch import StopSwitch
 from worker.providers.base import Provider
 
 
 async def execute(
     run_id: str,
-    command: Command,
+    command: ChildCommand,
     provider: Provider,
     output: Output,
-    brake: Brake,
-    attach: Callable[[Tree], Awaitable[None]],
+    stop_switch: StopSwitch,
+    attach: Callable[[ProcessTree], Awaitable[None]],
 ) -> Failure | None:
     """Run the command once `attach` has put its identity on record. Returns what went wrong, if anything did."""
 
     async def consume(parse: Callable[[bytes], None], data: bytes) -> None:
         parse(data)
         if provider.hopeless is not None:
-            brake.pull(provider.hopeless)
+            stop_switch.pull(provider.hopeless)
         if failure := await _echo(output):
-            brake.pull(failure)
+            stop_switch.pull(failure)
 
     async with child.start(command) as process:
-        tree = Tree.under(run_id, process.pid)
+        tree = ProcessTree.under(run_id, process.pid)
         await attach(tree)
-        if brake.reason is not None:
-            return brake.reason
+        if stop_switch.reason is not None:
+            return stop_switch.reason
         process.release()
         async with process.pumping(partial(consume, provider.on_stdout), partial(consume, provider.on_stderr)):
-            with brake.interrupting():
+            with stop_switch.interrupting():
                 await process.wait()
             # From here on, the brake comes too late to be the reason for anything.
-            stopped_by = brake.reason if process.is_running else None
+            stopped_by = stop_switch.reason if process.is_running else None
             if stopped_by is not None:
                 await tree.end()
             if await process.end_group() and stopped_by is None:

@@ -7,12 +7,12 @@ from pathlib import Path
 import anyio
 import msgspec
 
-from shared import child
-from shared.child import Command
-from shared.home import Home
+from shared.installation.home import Home
+from shared.processes import child
+from shared.processes.child import ChildCommand
 from shared.tasks.model import Task
-from worker.output import Output
-from worker.scratch import Scratch
+from worker.base.output import Output
+from worker.base.scratch import Scratch
 
 _SECONDS = {"pre_start": 60, "post_complete": 30, "on_error": 30}
 _FIRST_LINE_BYTES = 512
@@ -64,7 +64,7 @@ class Hooks:
                 self._output.remark(f"{complaint}\n")
                 return complaint
             argv = [*_interpreter(script, first_line), str(script), str(self._task_file())]
-            command = Command(argv, Path(os.devnull), str(script.parent), self._environment)
+            command = ChildCommand(argv, Path(os.devnull), str(script.parent), self._environment)
             async with child.start(command) as process, process.pumping(self._remark, self._remark):
                 process.release()
                 with anyio.move_on_after(_SECONDS[event]):

@@ -5,26 +5,26 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from shared.child import Command
-from shared.tasks.metering import Terms
-from shared.workers import Site
+from shared.processes.child import ChildCommand
+from shared.records.workers import RunSite
+from shared.tasks.runs.metering import SpendAllowance
 from worker.copies.copy import Host
-from worker.logins import Loan
+from worker.logins.loans import Loan
 from worker.providers.base import Provider
 from worker.run.conversation import Conversation
-from worker.run.stages import Stage
-from worker.sandbox import SANDBOX, Mount, View
+from worker.run.workplaces import Workplace
+from worker.sandbox import SANDBOX, Mount, SandboxView
 
 
 @dataclass
-class Plan:
-    stage: Stage
+class LaunchPlan:
+    workplace: Workplace
     provider: Provider
-    site: Site
+    site: RunSite
     host: Host
     # What a step opens is closed with this, once the run's processes are gone.
     stack: AsyncExitStack
-    terms: Terms | None = None
+    terms: SpendAllowance | None = None
 
     # The surroundings, which `setup` has too.
     variables: dict[str, str] = field(default_factory=dict)
@@ -42,13 +42,13 @@ class Plan:
     conversation: Conversation | None = None
     loan: Loan | None = None
 
-    def command(self, argv: list[str]) -> Command:
+    def command(self, argv: list[str]) -> ChildCommand:
         """The command that runs `argv` as the plan stands."""
-        stage = self.stage
-        start = self.start_folder or stage.folder
-        if not stage.task.sandboxed:
-            return Command(argv, self.stdin, start, self.variables)
-        view = View(start, stage.scratch, tuple(self.mounts), self.links, self.site.config.run_processes)
+        workplace = self.workplace
+        start = self.start_folder or workplace.folder
+        if not workplace.task.sandboxed:
+            return ChildCommand(argv, self.stdin, start, self.variables)
+        view = SandboxView(start, workplace.scratch, tuple(self.mounts), self.links, self.site.config.run_processes)
         # Seatbelt changes no folder. Bubblewrap does, and its own may exist only inside.
-        folder = str(stage.scratch.root) if SANDBOX.remaps else start
-        return Command(SANDBOX.wrap(view, argv), self.stdin, folder, self.variables)
+        folder = str(workplace.scratch.root) if SANDBOX.remaps else start
+        return ChildCommand(SANDBOX.wrap(view, argv), self.stdin, folder, self.variables)

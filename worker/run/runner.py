@@ -10,32 +10,33 @@ import anyio
 import msgspec
 from anyio.abc import TaskGroup
 
-from shared import limits, text
-from shared.clock import SECOND
-from shared.concurrency import background
-from shared.config import ProviderConfig
-from shared.errors import Code, Refusal
-from shared.home import Home
-from shared.processes import Tree
-from shared.spend import list_prices
+from shared.base import limits, text
+from shared.base.clock import SECOND
+from shared.base.concurrency import background
+from shared.base.errors import Code, Refusal
+from shared.installation.config import ProviderConfig
+from shared.installation.home import Home
+from shared.processes.process_tree import ProcessTree
+from shared.records.workers import RunSite
+from shared.spend.pricing import list_prices
 from shared.store import Store
-from shared.tasks import lifecycle, metering, result_upload, runs
+from shared.tasks import lifecycle
 from shared.tasks.endings import Ending, ModelCall, Outcome
-from shared.tasks.metering import Terms
 from shared.tasks.model import Parking, Task
-from shared.tasks.runs import Claim
-from shared.workers import Site
-from worker.brake import Brake
+from shared.tasks.runs import metering, result_upload, runs
+from shared.tasks.runs.metering import SpendAllowance
+from shared.tasks.runs.runs import Claim
+from worker.base.failure import Failure, NotNow, caught
+from worker.base.output import ERROR_CHARS, Output
+from worker.base.stop_switch import StopSwitch
 from worker.copies.copy import Host
-from worker.copies.live import TooLarge
-from worker.failure import Failure, NotNow, caught
-from worker.output import ERROR_CHARS, Output
+from worker.copies.live_files import TooLarge
 from worker.providers import PROVIDERS
 from worker.run import environment, execution, launch, setup
-from worker.run.bounds import Bounds
 from worker.run.hooks import Hooks
-from worker.run.plan import Plan
-from worker.run.stages import stage_for
+from worker.run.plan import LaunchPlan
+from worker.run.resource_limits import ResourceLimits
+from worker.run.workplaces import workplace_for
 from worker.sandbox import probe
 from worker.spend.meter import Meter, failure_of
 
@@ -57,35 +58,35 @@ _INTERRUPTED = Failure("worker_stopped", "The worker was stopped mid-run, so the
 
 
 class Runner:
-    def __init__(self, store: Store, home: Home, site: Site, task: Task, claim: Claim, echo: bool = False) -> None:
+    def __init__(self, store: Store, home: Home, site: RunSite, task: Task, claim: Claim, echo: bool = False) -> None:
         self._store = store
         self._home = home
         self._site = site
         self._task = task
         self._claim = claim
         self._output = Output(home.run_log(claim.run_id), echo)
-        self._stage = stage_for(task)(task, claim.run_id, store, home)
-        self._scratch = self._stage.scratch
-        self._provider = PROVIDERS[task.spec.provider](task, self._output, self._stage.heading)
+        self._workplace = workplace_for(task)(task, claim.run_id, store, home)
+        self._scratch = self._workplace.scratch
+        self._provider = PROVIDERS[task.spec.provider](task, self._output, self._workplace.heading)
         hook_variables = environment.for_run(claim.run_id, ProviderConfig(), home) if task.spec.resources else {}
         self._hooks = Hooks(task, home, self._scratch, hook_variables, self._output)
-        self._brake = Brake()
+        self._stop_switch = StopSwitch()
         self._is_leaving = False
         self._calls: list[ModelCall] | None = []
         self._remote: RemoteHold | None = None
-        self._bounds: Bounds | None = None
+        self._bounds: ResourceLimits | None = None
 
     def cancel(self) -> None:
         self._is_leaving = True
-        self._brake.pull(_CANCELLED)
+        self._stop_switch.pull(_CANCELLED)
 
     def interrupt(self) -> None:
         self._is_leaving = True
-        self._brake.pull(_INTERRUPTED)
+        self._stop_switch.pull(_INTERRUPTED)
 
     def stop(self, reason: Failure) -> None:
         """End its processes. Unlike after `interrupt`, its ending then waits for the store however long."""
-        self._brake.pull(reason)
+        self._stop_switch.pull(reason)
 
     async def run(self) -> Failure | None:
         """Do the work and clean up after it. What is returned must then go to `record` or to `hand_back`."""
@@ -153,7 +154,7 @@ class Runner:
 
     async def _carry_out(self, watchers: TaskGroup) -> Failure | None:
         host = await self._check_the_ground()
-        with self._brake.interrupting():
+        with self._stop_switch.interrupting():
             await self._reserve(watchers)
             if complaint := await self._hooks.before():
                 raise NotNow(
@@ -162,33 +163,33 @@ class Runner:
                     parked_for=Parking.PRE_START,
                     parked_until=self._store.now() + _PRE_START_COOLDOWN,
                 )
-        if self._brake.reason is not None:
-            return self._brake.reason
+        if self._stop_switch.reason is not None:
+            return self._stop_switch.reason
         if self._task.cap_nanodollars:
             watchers.start_soon(list_prices.load)  # It is slow the first time, and so goes on while the copy is made.
         if not (self._task.has_private_home or self._task.spec.worktree):
             return await self._run_agent(host)
         self._scratch.make()
-        self._bounds = Bounds(self._stage, self._site.config, self._brake)
+        self._bounds = ResourceLimits(self._workplace, self._site.config, self._stop_switch)
         watchers.start_soon(self._bounds.watch)
         failure = await caught(self._run_agent(host))
         return await self._conclude(await caught(self._bounds.finish()) or failure)
 
     async def _run_agent(self, host: Host) -> Failure | None:
         async with AsyncExitStack() as stack:
-            plan = Plan(self._stage, self._provider, self._site, host, stack)
+            plan = LaunchPlan(self._workplace, self._provider, self._site, host, stack)
             return await self._prepare(plan) or await self._execute(plan)
 
-    async def _prepare(self, plan: Plan) -> Failure | None:
-        with self._brake.interrupting():
+    async def _prepare(self, plan: LaunchPlan) -> Failure | None:
+        with self._stop_switch.interrupting():
             try:
-                await self._stage.prepare(plan.host)
+                await self._workplace.prepare(plan.host)
             except TooLarge as error:
                 raise self._needs_consent_to_show(error.folders) from None
             await launch.add_surroundings(plan)
             await setup.run(plan, self._output, self._follow)
-            await self._stage.begin()
-        return self._brake.reason
+            await self._workplace.begin()
+        return self._stop_switch.reason
 
     def _needs_consent_to_show(self, folders: list[str]) -> NotNow:
         spec = self._task.spec
@@ -203,7 +204,7 @@ class Runner:
         """Bring the work back. Once the run has been told to stop, that gets only a little longer."""
 
         async def hurry(scope: anyio.CancelScope) -> None:
-            with self._brake.interrupting():
+            with self._stop_switch.interrupting():
                 await anyio.sleep_forever()
             scope.deadline = anyio.current_time() + _HURRIED_SECONDS
 
@@ -212,7 +213,7 @@ class Runner:
             with anyio.CancelScope() as scope:
                 tasks.start_soon(hurry, scope)
                 answer = self._output.result if failure is None else ""
-                trouble = await caught(self._stage.conclude(self._provider.report, answer))
+                trouble = await caught(self._workplace.conclude(self._provider.report, answer))
         if trouble is None or failure is None or isinstance(failure, NotNow):
             return failure or trouble
         return Failure(failure.code, f"{failure.message}\n{trouble.message}", failure.outcome)
@@ -224,9 +225,9 @@ class Runner:
 
             self._remote = RemoteHold(self._store, self._home, self._task, self._claim.run_id, ledger)
             await self._remote.reserve()
-            watchers.start_soon(self._remote.keep, self._brake)
+            watchers.start_soon(self._remote.keep, self._stop_switch)
 
-    async def _execute(self, plan: Plan) -> Failure | None:
+    async def _execute(self, plan: LaunchPlan) -> Failure | None:
         run_id = self._claim.run_id
         plan.terms = terms = await self._terms()
         if terms is not None:
@@ -235,7 +236,7 @@ class Runner:
         assert plan.conversation is not None
         command, loan, root = plan.command([*plan.program, *plan.arguments]), plan.loan, plan.conversation.root
         if loan is not None:
-            with self._brake.interrupting():
+            with self._stop_switch.interrupting():
                 await loan.until_usable()
         meter = Meter(self._store, self._claim, terms, self._provider, root) if terms else None
         try:
@@ -243,20 +244,22 @@ class Runner:
                 if loan is not None:
                     tasks.start_soon(loan.keep_in_step)
                 if meter is not None:
-                    tasks.start_soon(meter.follow, self._brake)
+                    tasks.start_soon(meter.follow, self._stop_switch)
                 failure = await execution.execute(
-                    run_id, command, self._provider, self._output, self._brake, self._attach
+                    run_id, command, self._provider, self._output, self._stop_switch, self._attach
                 )
         finally:
             if meter is not None:
-                self._calls = await meter.account(was_stopped=self._brake.reason is not None)
+                self._calls = await meter.account(was_stopped=self._stop_switch.reason is not None)
         return failure
 
-    async def _terms(self) -> Terms | None:
+    async def _terms(self) -> SpendAllowance | None:
         """What the ledger allows the run. It is stopped here if the owner has said so."""
-        terms = await self._store.glance(metering.terms, self._claim.run_id) if self._task.cap_nanodollars else None
+        terms = (
+            await self._store.read_inline(metering.terms, self._claim.run_id) if self._task.cap_nanodollars else None
+        )
         if terms is not None and terms.stopped_by_owner:
-            self._brake.pull(failure_of(metering.STOPPED))
+            self._stop_switch.pull(failure_of(metering.STOPPED))
         return terms
 
     async def _check_the_ground(self) -> Host:
@@ -275,7 +278,7 @@ class Runner:
         if self._bounds is not None:
             self._bounds.follow(pid)
 
-    async def _attach(self, tree: Tree) -> None:
+    async def _attach(self, tree: ProcessTree) -> None:
         assert tree.pid is not None
         self._follow(tree.pid)
         self._notice(await self._store.write(runs.attach, self._claim, tree.pid, tree.start_time))
@@ -290,14 +293,14 @@ class Runner:
             while (left := deadline - time.monotonic()) > 0:
                 # Trouble with the store stops neither the run nor its clock.
                 with anyio.move_on_after(min(left, limits.LOOK_SECONDS)), suppress(Refusal):
-                    self._notice(await self._store.glance(runs.claimed_task, self._claim))
+                    self._notice(await self._store.read_inline(runs.claimed_task, self._claim))
                     await self._terms()
                     if noted != (checkpoint := self._provider.checkpoint) and checkpoint is not None:
                         await self._store.write(runs.note_progress, self._claim, checkpoint)
                         noted = checkpoint
                 await bell.wait(min(deadline - time.monotonic(), limits.LOOK_SECONDS))
-        self._brake.pull(Failure("timeout", f"It ran past its limit of {limit} s.", Outcome.TIMEOUT))
+        self._stop_switch.pull(Failure("timeout", f"It ran past its limit of {limit} s.", Outcome.TIMEOUT))
 
     def _notice(self, task: Task) -> None:
         if task.cancel_requested_at is not None:
-            self._brake.pull(_CANCELLED)
+            self._stop_switch.pull(_CANCELLED)

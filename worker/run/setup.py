@@ -4,21 +4,22 @@ from collections.abc import Callable
 
 import anyio
 
-from shared import child, text
-from shared.processes import Tree
-from worker.failure import Failure
-from worker.output import Output
+from shared.base import text
+from shared.processes import child
+from shared.processes.process_tree import ProcessTree
+from worker.base.failure import Failure
+from worker.base.output import Output
 from worker.providers.base import text_decoder
-from worker.run.plan import Plan
+from worker.run.plan import LaunchPlan
 
 
-async def run(plan: Plan, output: Output, on_start: Callable[[int], None]) -> None:
+async def run(plan: LaunchPlan, output: Output, on_start: Callable[[int], None]) -> None:
     """It has no limit of its own: whoever calls this interrupts it at the task's."""
-    stage = plan.stage
-    if (script := stage.setup_command) is None:
+    workplace = plan.workplace
+    if (script := workplace.setup_command) is None:
         return
     # A repository's own command is written for its top folder.
-    folder = stage.folder if stage.spec.setup else str(stage.copies[0].place)
+    folder = workplace.folder if workplace.spec.setup else str(workplace.copies[0].place)
     command = plan.command(["/bin/sh", "-c", 'cd "$1" && exec /bin/sh -c "$0"', script, folder])
     decoder = text_decoder()
 
@@ -29,7 +30,7 @@ async def run(plan: Plan, output: Output, on_start: Callable[[int], None]) -> No
     await remark(f"> setup: {text.inert(script)}\n".encode())
     async with child.start(command) as process, process.pumping(remark, remark):
         on_start(process.pid)
-        tree = Tree.under(stage.run_id, process.pid)
+        tree = ProcessTree.under(workplace.run_id, process.pid)
         process.release()
         try:
             status = await process.wait()

@@ -7,10 +7,10 @@ import stat
 from functools import cache
 from pathlib import Path
 
-from shared import files, paths
-from worker.failure import Failure
-from worker.sandbox.view import Access, Mount, Rules, View, links_along
-from worker.scratch import Scratch
+from shared.base import files, paths
+from worker.base.failure import Failure
+from worker.base.scratch import Scratch
+from worker.sandbox.view import Mount, MountAccess, MountRules, SandboxView, links_along
 
 # Often links out of /etc, into /run.
 _SYSTEM_FILES = ("/etc/resolv.conf", "/etc/localtime")
@@ -45,15 +45,17 @@ class Bubblewrap:
         """Codex cannot start its own sandbox if its home lies in the temporary folder."""
         return "/var/tmp" if paths.is_within(self.home(scratch), "/tmp") else "/tmp"
 
-    def wrap(self, view: View, argv: list[str]) -> list[str]:
+    def wrap(self, view: SandboxView, argv: list[str]) -> list[str]:
         if (bwrap := shutil.which("bwrap")) is None:
             raise FileNotFoundError("bwrap is not on the worker's PATH.")
         scratch = view.scratch
         system, system_links = _system(self.system)
-        private = [Mount(path, Access.WRITE, str(scratch.tmp)) for path in ("/tmp", "/var/tmp", "/dev/shm")]
+        private = [Mount(path, MountAccess.WRITE, str(scratch.tmp)) for path in ("/tmp", "/var/tmp", "/dev/shm")]
         # What was in /etc when it was listed may have been a temporary file.
         system = [mount for mount in system if os.path.lexists(mount.path)]
-        rules = Rules([*system, *view.mounts, *private, Mount(self.home(scratch), Access.WRITE, str(scratch.home))])
+        rules = MountRules(
+            [*system, *view.mounts, *private, Mount(self.home(scratch), MountAccess.WRITE, str(scratch.home))]
+        )
 
         options = [*_ISOLATION, "--cap-drop", "ALL", "--proc", "/proc", "--dev", "/dev"]
         if os.getuid() == 0 and not view.keeps_root:
@@ -64,7 +66,7 @@ class Bubblewrap:
         for link, target in (system_links | links_along(str(Path.home())) | view.links).items():
             options += _link(link, target, rules)
         # Each of these is memory, which a run could otherwise fill.
-        hidden = [mount.path for mount in rules.in_order() if mount.access is Access.HIDDEN]
+        hidden = [mount.path for mount in rules.in_order() if mount.access is MountAccess.HIDDEN]
         for path in (*filter(os.path.isdir, hidden), "/dev", "/"):
             options += ["--remount-ro", path]
         if view.most_processes is not None:
@@ -75,18 +77,18 @@ class Bubblewrap:
 
 def _options_for(mount: Mount, scratch: Scratch) -> list[str]:
     source = mount.source or mount.path
-    if mount.access is Access.HIDDEN:
+    if mount.access is MountAccess.HIDDEN:
         return ["--tmpfs", mount.path] if Path(source).is_dir() else ["--ro-bind", str(scratch.empty_file), mount.path]
     if mount.layer is None:
-        return ["--bind" if mount.access is Access.WRITE else "--ro-bind", source, mount.path]
-    if mount.access is Access.READ:
+        return ["--bind" if mount.access is MountAccess.WRITE else "--ro-bind", source, mount.path]
+    if mount.access is MountAccess.READ:
         return ["--overlay-src", source, "--overlay-src", str(mount.layer), "--ro-overlay", mount.path]
     work = mount.layer.with_suffix(".work")
     work.mkdir(exist_ok=True)
     return ["--overlay-src", source, "--overlay", str(mount.layer), str(work), mount.path]
 
 
-def _private_place(path: str, rules: Rules) -> Path | None:
+def _private_place(path: str, rules: MountRules) -> Path | None:
     """Where a path lies on the disk, if it is in one of the run's own folders.
 
     An earlier command of the run may have put a link there, which bubblewrap before 0.12 would follow out of it.
@@ -100,7 +102,7 @@ def _private_place(path: str, rules: Rules) -> Path | None:
     return place
 
 
-def _make_mount_point(mount: Mount, rules: Rules) -> None:
+def _make_mount_point(mount: Mount, rules: MountRules) -> None:
     """Bubblewrap could not, in a folder that it has already made read-only."""
     if (place := _private_place(mount.path, rules)) is None:
         return
@@ -113,9 +115,9 @@ def _make_mount_point(mount: Mount, rules: Rules) -> None:
         place.touch()
 
 
-def _link(link: str, target: str, rules: Rules) -> list[str]:
+def _link(link: str, target: str, rules: MountRules) -> list[str]:
     """Make a link that the view lacks, or return the options that have bubblewrap make it."""
-    if rules.access_to(link) is not Access.HIDDEN:
+    if rules.access_to(link) is not MountAccess.HIDDEN:
         return []
     if (place := _private_place(link, rules)) is None:
         return ["--symlink", target, link]
@@ -136,7 +138,7 @@ def _system(folders: tuple[str, ...]) -> tuple[list[Mount], dict[str, str]]:
     """The system's real paths, and the links to them. What in /etc only some users may read is hidden."""
     real = {path: os.path.realpath(path) for path in (*folders, *_SYSTEM_FILES) if Path(path).exists()}
     private = [
-        Mount(entry.path, Access.HIDDEN)
+        Mount(entry.path, MountAccess.HIDDEN)
         for _, entry in files.walk(Path("/etc"))
         if not entry.is_symlink() and not entry.stat().st_mode & stat.S_IROTH and os.access(entry, os.R_OK)
     ]

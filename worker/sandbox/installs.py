@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from shared import paths
+from shared.base import paths
 from worker.sandbox import SANDBOX
 from worker.sandbox.view import links_along
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from shared import paths
+from shared.base import paths
 
 
 def make(layer: Path, hidden: Iterable[str] = ()) -> Path:

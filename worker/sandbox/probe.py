@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import anyio
 
-from shared import text
-from worker.sandbox import SANDBOX, Access, Mount, View, layers
-from worker.scratch import Scratch
+from shared.base import text
+from worker.base.scratch import Scratch
+from worker.sandbox import SANDBOX, Mount, MountAccess, SandboxView, layers
 
 _SECONDS = 10
 _SCRIPT = """
@@ -38,7 +38,7 @@ async def run(scratch: Scratch) -> Probe:
             path.write_text(f"{path.name}\n")
         if SANDBOX.remaps:
             with suppress(OSError):
-                overlay = Mount(str(lent), Access.WRITE, layer=layers.make(outside / "layer", ["hidden"]))
+                overlay = Mount(str(lent), MountAccess.WRITE, layer=layers.make(outside / "layer", ["hidden"]))
                 if await _problem(scratch, folder, [overlay], b"inside\nlayered\n") is None:
                     return Probe(None, has_overlays=True)
         return Probe(await _problem(scratch, folder, [], b"inside\n"))
@@ -48,7 +48,7 @@ async def run(scratch: Scratch) -> Probe:
 
 async def _problem(scratch: Scratch, folder: Path, mounts: list[Mount], expected: bytes) -> str | None:
     outside = folder.parent
-    view = View(str(folder), scratch, (Mount(str(folder)), *mounts))
+    view = SandboxView(str(folder), scratch, (Mount(str(folder)), *mounts))
     command = SANDBOX.wrap(view, ["/bin/sh", "-c", _SCRIPT, str(outside)])
     with anyio.fail_after(_SECONDS):
         done = await anyio.run_process(command, stdin=subprocess.DEVNULL, cwd=folder, env={}, check=False)

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from worker.sandbox.view import Access, Mount, Rules, View
-from worker.scratch import Scratch
+from worker.base.scratch import Scratch
+from worker.sandbox.view import Mount, MountAccess, MountRules, SandboxView
 
 _PROGRAM = "/usr/bin/sandbox-exec"
 _SYSTEM = (
@@ -35,9 +35,9 @@ _BASE = f"""\
 """
 # A wildcard does not undo an earlier rule that names its operation, so the rules that allow name it too.
 _RULES = {
-    Access.READ: "(allow file-read* file-read-data file-map-executable (subpath {}))",
-    Access.WRITE: "(allow file-read* file-read-data file-write* file-map-executable (subpath {}))",
-    Access.HIDDEN: "(deny file-read-data file-write* (subpath {}))",
+    MountAccess.READ: "(allow file-read* file-read-data file-map-executable (subpath {}))",
+    MountAccess.WRITE: "(allow file-read* file-read-data file-write* file-map-executable (subpath {}))",
+    MountAccess.HIDDEN: "(deny file-read-data file-write* (subpath {}))",
 }
 
 
@@ -53,12 +53,14 @@ class Seatbelt:
     def tmp(self, scratch: Scratch) -> str:
         return str(scratch.tmp)
 
-    def wrap(self, view: View, argv: list[str]) -> list[str]:
-        own = [Mount(str(folder), Access.WRITE) for folder in (view.scratch.home, view.scratch.tmp)]
-        rules = Rules([*map(Mount, _SYSTEM), *view.mounts, *own]).in_order()
+    def wrap(self, view: SandboxView, argv: list[str]) -> list[str]:
+        own = [Mount(str(folder), MountAccess.WRITE) for folder in (view.scratch.home, view.scratch.tmp)]
+        rules = MountRules([*map(Mount, _SYSTEM), *view.mounts, *own]).in_order()
         clauses = [(_RULES[rule.access], rule.path) for rule in rules]
         # Rules go by name, so moving a folder that holds something hidden would free it.
-        pinned = {str(parent) for rule in rules if rule.access is Access.HIDDEN for parent in Path(rule.path).parents}
+        pinned = {
+            str(parent) for rule in rules if rule.access is MountAccess.HIDDEN for parent in Path(rule.path).parents
+        }
         clauses += [("(deny file-write-unlink (literal {}))", path) for path in sorted(pinned)]
         # Paths go in as parameters, so that no name is ever read as part of the profile.
         profile = _BASE + "\n".join(clause.format(f'(param "P{number}")') for number, (clause, _) in enumerate(clauses))

@@ -10,10 +10,10 @@ import tomllib
 from contextlib import suppress
 from pathlib import Path
 
-from shared import paths
+from shared.base import paths
 from worker.sandbox import layers
 from worker.sandbox.installs import Installs, is_system
-from worker.sandbox.view import Access, Mount
+from worker.sandbox.view import Mount, MountAccess
 
 # All of these are relative to the home folder.
 _MANAGED = (
@@ -67,7 +67,7 @@ def prefixes(installs: Installs) -> set[Path]:
 def hidden_settings(prefixes: set[Path]) -> list[Mount]:
     """A version manager's folder is shown whole, with the settings of each version in it."""
     found = (prefix / name for prefix in sorted(prefixes) for name in _PREFIX_SETTINGS)
-    return [Mount(os.path.realpath(path), Access.HIDDEN) for path in found if os.path.isfile(path)]  # noqa: PTH113
+    return [Mount(os.path.realpath(path), MountAccess.HIDDEN) for path in found if os.path.isfile(path)]  # noqa: PTH113
 
 
 def _add_search_folder(installs: Installs, folder: Path) -> None:
@@ -117,7 +117,7 @@ def caches(home: Path, layer_folder: Path | None) -> list[Mount]:
             continue
         if layer_folder is not None and layers.can_cover(cache.resolve(), layer_folder):
             layer = layers.make(layer_folder / f"cache-{len(mounts)}")
-            mounts.append(Mount(str(cache), Access.WRITE, str(cache.resolve()), layer))
+            mounts.append(Mount(str(cache), MountAccess.WRITE, str(cache.resolve()), layer))
         elif name in _READABLE_CACHES:
             mounts.append(Mount(str(cache.resolve())))
     return mounts

@@ -8,10 +8,10 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from worker.scratch import Scratch
+from worker.base.scratch import Scratch
 
 
-class Access(Enum):
+class MountAccess(Enum):
     READ = "read"
     WRITE = "write"
     HIDDEN = "hidden"
@@ -21,7 +21,7 @@ class Mount(Struct, frozen=True):
     """A rule for a real path and all below it. Only a sandbox that `remaps` takes a source or a layer."""
 
     path: str
-    access: Access = Access.READ
+    access: MountAccess = MountAccess.READ
     # What appears at the path, if that is not what the machine has there.
     source: str | None = None
     # A folder that lies over the source. It takes the writes, and its whiteouts hide files.
@@ -32,7 +32,7 @@ class Mount(Struct, frozen=True):
         return self.source in (None, self.path) and self.layer is None
 
 
-class View(Struct, frozen=True):
+class SandboxView(Struct, frozen=True):
     """Beside the system's programs, a private home and a private temporary folder, nothing exists but this."""
 
     folder: str
@@ -61,14 +61,14 @@ class Sandbox(Protocol):
 
     def tmp(self, scratch: Scratch) -> str: ...
 
-    def wrap(self, view: View, argv: list[str]) -> list[str]:
+    def wrap(self, view: SandboxView, argv: list[str]) -> list[str]:
         """The command that runs `argv` confined to `view`. Raises FileNotFoundError if the sandbox is not installed.
 
         It also makes whatever mount points and links the view needs in the run's own folders.
         """
 
 
-class Rules:
+class MountRules:
     """Mounts in the order in which to apply them: one for a deeper path overrides those before it."""
 
     def __init__(self, mounts: Iterable[Mount]) -> None:
@@ -76,7 +76,10 @@ class Rules:
         latest = {mount.path: mount for mount in mounts}
         for mount in sorted(latest.values(), key=lambda mount: mount.path.rstrip("/").count("/")):
             inherited = self.access_to(mount.path)
-            adds_nothing = mount.access is inherited or (inherited, mount.access) == (Access.WRITE, Access.READ)
+            adds_nothing = mount.access is inherited or (inherited, mount.access) == (
+                MountAccess.WRITE,
+                MountAccess.READ,
+            )
             if not (mount.is_in_place and adds_nothing):
                 self._by_path[mount.path] = mount
 
@@ -91,10 +94,10 @@ class Rules:
                 return self._by_path[path]
         return None
 
-    def access_to(self, path: str) -> Access:
+    def access_to(self, path: str) -> MountAccess:
         """To what the machine has at this path, by the mounts above it."""
         outer = self.around(path)
-        return outer.access if outer and outer.is_in_place else Access.HIDDEN
+        return outer.access if outer and outer.is_in_place else MountAccess.HIDDEN
 
 
 def links_along(path: str) -> dict[str, str]:

@@ -6,18 +6,18 @@ from pathlib import Path
 import anyio
 from msgspec.structs import replace
 
-from shared.errors import Refusal
+from shared.base.errors import Refusal
 from shared.spend.usage import Tokens
 from shared.store import Store
-from shared.tasks import metering, runs
 from shared.tasks.endings import ModelCall
-from shared.tasks.metering import Stop, Terms
-from shared.tasks.runs import Claim
-from worker.brake import Brake
-from worker.failure import Failure
+from shared.tasks.runs import metering, runs
+from shared.tasks.runs.metering import SpendAllowance, Stop
+from shared.tasks.runs.runs import Claim
+from worker.base.failure import Failure
+from worker.base.stop_switch import StopSwitch
 from worker.providers import usage
 from worker.providers.base import Provider
-from worker.spend.tail import Tail
+from worker.spend.tail import TranscriptReader
 
 _LOOK_SECONDS = 0.1
 # When the next few calls could reach the cap, it is watched closely enough to stop the agent before it makes another.
@@ -29,19 +29,21 @@ _STEPS_UNCOUNTED = 3
 
 
 class Meter:
-    def __init__(self, store: Store, claim: Claim, terms: Terms, provider: Provider, root: Path | None) -> None:
+    def __init__(
+        self, store: Store, claim: Claim, terms: SpendAllowance, provider: Provider, root: Path | None
+    ) -> None:
         self._store = store
         self._claim = claim
         self._terms = terms
         self._provider = provider
         started_at = terms.started_at - store.skew()  # Transcripts go by this machine's clock.
-        self._tail = Tail(provider.transcripts, root, started_at) if provider.transcripts and root else None
+        self._tail = TranscriptReader(provider.transcripts, root, started_at) if provider.transcripts and root else None
         self._uncharged: list[ModelCall] = []
         self._is_noted = False
         is_strict = terms.is_strict or provider.task.spec.budget_usd is not None
         self._must_be_counted = is_strict and bool(terms.own_prices or not provider.caps_itself)
 
-    async def follow(self, brake: Brake) -> None:
+    async def follow(self, stop_switch: StopSwitch) -> None:
         """The cap goes by a count of our own, so it holds even while the store takes no writes."""
         left, dearest = self._terms.cap, 0
         while self._tail is not None:
@@ -54,11 +56,11 @@ class Meter:
                 cost = sum(metering.price(name, own_prices, call, now) or 0 for call in calls)
                 left, dearest = left - cost, max(dearest, cost // len(calls))
                 if left <= 0:
-                    brake.pull(failure_of(metering.at_cap(self._terms.cap)))
+                    stop_switch.pull(failure_of(metering.at_cap(self._terms.cap)))
             if not self._tail.is_found and self._must_be_counted and self._provider.steps >= _STEPS_UNCOUNTED:
-                brake.pull(failure_of(metering.UNCOUNTED))
+                stop_switch.pull(failure_of(metering.UNCOUNTED))
             with anyio.move_on_after(_STORE_PATIENCE_SECONDS), suppress(Refusal):
-                await self._write(brake)
+                await self._write(stop_switch)
 
     async def account(self, *, was_stopped: bool) -> list[ModelCall] | None:
         """Every call of the run, once its processes are gone. None if it may have made some, and left no account."""
@@ -72,7 +74,7 @@ class Meter:
         may_have_called = was_stopped and (tail is None or bool(provider.conversation_id and not tail.is_found))
         return None if provider.has_worked or may_have_called else []
 
-    async def _write(self, brake: Brake) -> None:
+    async def _write(self, stop_switch: StopSwitch) -> None:
         if not self._is_noted and (checkpoint := self._provider.checkpoint):
             # After a crash, this is what leads to the transcript.
             await self._store.write(runs.note_progress, self._claim, checkpoint)
@@ -82,7 +84,7 @@ class Meter:
             stop = await self._store.write(metering.charge, self._claim.run_id, [*self._uncharged], has_own_budget)
             self._uncharged.clear()
             if stop is not None:
-                brake.pull(failure_of(stop))
+                stop_switch.pull(failure_of(stop))
 
 
 def failure_of(stop: Stop) -> Failure:

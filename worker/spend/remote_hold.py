@@ -6,21 +6,23 @@ from contextlib import suppress
 import anyio
 import msgspec
 
-from shared.clock import MINUTE, SECOND
-from shared.errors import Code, Refusal
-from shared.home import Home
-from shared.remote import Ledger, ledger_outbox
-from shared.remote.client import Exchange, malformed_as
-from shared.remote.routes import ROUTES
-from shared.spend import agent_runs, holds, money
+from shared.base import money
+from shared.base.clock import MINUTE, SECOND
+from shared.base.errors import Code, Refusal
+from shared.installation.home import Home
+from shared.spend import agent_runs, holds
+from shared.spend.remote import Ledger, ledger_outbox
+from shared.spend.remote.client import Exchange, malformed_as
+from shared.spend.remote.routes import ROUTES
 from shared.store import Store, Tx
-from shared.tasks import funding, metering
-from shared.tasks.metering import Stop
+from shared.tasks import funding
 from shared.tasks.model import Parking, Task
-from shared.team.run_holds import NO_ROOM, Verdict, Wish
-from worker.brake import Brake
-from worker.duties.charges import Charges
-from worker.failure import Failure, NotNow
+from shared.tasks.runs import metering
+from shared.tasks.runs.metering import Stop
+from shared.tasks.runs.team_holds import NO_ROOM, HoldDecision, HoldRequest
+from worker.base.failure import Failure, NotNow
+from worker.base.stop_switch import StopSwitch
+from worker.spend import pending_charges
 from worker.spend.meter import failure_of
 from worker.spend.remote_ledger import RemoteLedger, end_run
 
@@ -43,16 +45,16 @@ class RemoteHold:
         self._task = task
         self._run_id = run_id
         self._remote = RemoteLedger(store, home, ledger)
-        self._wish: Wish | None = None
+        self._hold_request: HoldRequest | None = None
         # The server holds the run's cap, and judges each of its calls.
         self._is_kept = False
 
     async def reserve(self) -> None:
         """Unless the ledger says yes, this raises, and no agent starts."""
-        self._wish = wish = await self._store.glance(_wish, self._task, self._run_id)
+        self._hold_request = request = await self._store.read_inline(_hold_request, self._task, self._run_id)
         try:
             async with self._remote.exchange() as exchange:
-                verdict = await self._ask(exchange, wish)
+                verdict = await self._ask(exchange, request)
         except Refusal as refusal:
             if refusal.code is Code.BUDGET_DENIED:
                 hint = "budget_usd: One of the ledger's limits could never cover it, so lower it."
@@ -65,9 +67,11 @@ class RemoteHold:
                 self._not_now(str(Code.BUDGET_DENIED), verdict.stop.message) if is_for_now else failure_of(verdict.stop)
             )
         self._remote.ledger = Ledger(self._remote.ledger.url, verdict.project_id)
-        await self._store.write(metering.abide, self._run_id, self._remote.ledger, verdict.cap, verdict.own_prices)
+        await self._store.write(
+            metering.apply_remote_terms, self._run_id, self._remote.ledger, verdict.cap, verdict.own_prices
+        )
 
-    async def keep(self, brake: Brake) -> None:
+    async def keep(self, stop_switch: StopSwitch) -> None:
         """Send each call as it is metered. If the hold cannot be renewed, the run stops before that lapses."""
         # The last try may take a wait and a request.
         lapse_seconds = holds.LIFE / SECOND - 2 * _RENEW_SECONDS
@@ -80,38 +84,39 @@ class RemoteHold:
                 with anyio.move_on_after(max(left, _RENEW_SECONDS) if self._is_kept else None), suppress(Refusal):
                     await self._remote.deliver(self._run_id)
                     if stop := await self._renew():
-                        brake.pull(failure_of(stop))
+                        stop_switch.pull(failure_of(stop))
                     renewed_at = asked_at
-        brake.pull(Failure(UNREACHABLE, "Its ledger could not be reached for as long as a hold lasts."))
+        stop_switch.pull(Failure(UNREACHABLE, "Its ledger could not be reached for as long as a hold lasts."))
 
     async def part(self, *, has_begun: bool) -> None:
         """Once the run's ending is stored, or its claim is handed back."""
         with anyio.move_on_after(_PARTING_SECONDS), suppress(Refusal):
             if has_begun:
                 await self._remote.deliver(self._run_id)
-                await Charges(self._store, self._home).run_once()  # There may be no worker to send what others left.
+                # There may be no worker to send what other runs left.
+                await pending_charges.send_due(self._store, self._home)
             elif self._is_kept:
                 async with self._remote.exchange() as exchange:
                     await end_run(exchange, self._run_id)
         await self._remote.aclose()
 
-    async def _ask(self, exchange: Exchange, wish: Wish) -> Verdict:
+    async def _ask(self, exchange: Exchange, request: HoldRequest) -> HoldDecision:
         try:
-            verdict = await _hold(exchange, wish)
+            verdict = await _hold(exchange, request)
         except Refusal as refusal:
             if refusal.code is not Code.NOT_OFFERED:
                 raise
-            return await _check_once(exchange, wish)
+            return await _check_once(exchange, request)
         self._is_kept = verdict.stop is None
         return verdict
 
     async def _renew(self) -> Stop | None:
         if not self._is_kept:
             return None
-        assert self._wish is not None
+        assert self._hold_request is not None
         try:
             async with self._remote.exchange() as exchange:
-                return (await _hold(exchange, self._wish)).stop
+                return (await _hold(exchange, self._hold_request)).stop
         except Refusal as refusal:
             if refusal.code not in _SHUT_OUT:
                 raise
@@ -125,12 +130,12 @@ class RemoteHold:
         return NotNow(code, message, parked_for=Parking.LEDGER, parked_until=until)
 
 
-def _wish(tx: Tx, task: Task, run_id: str) -> Wish:
+def _hold_request(tx: Tx, task: Task, run_id: str) -> HoldRequest:
     """What the claim has set aside on this machine."""
     hold = holds.get(tx, run_id)
     assert hold is not None
     subject = hold.subject
-    return Wish(
+    return HoldRequest(
         run_id=run_id,
         name=agent_runs.find(tx, hold.project_id, run_id).name,
         provider=subject.provider,
@@ -141,10 +146,10 @@ def _wish(tx: Tx, task: Task, run_id: str) -> Wish:
     )
 
 
-async def _hold(exchange: Exchange, wish: Wish) -> Verdict:
-    answer = await exchange.send(ROUTES["ledger.hold_run"], {"wish": wish})
+async def _hold(exchange: Exchange, request: HoldRequest) -> HoldDecision:
+    answer = await exchange.send(ROUTES["ledger.hold_run"], {"wish": request})
     with malformed_as(Code.INVALID_BUDGET_CHECK_RESPONSE):
-        return msgspec.convert(answer.data, Verdict)
+        return msgspec.convert(answer.data, HoldDecision)
 
 
 class _Decision(msgspec.Struct):
@@ -154,17 +159,17 @@ class _Decision(msgspec.Struct):
     project_id: str
 
 
-async def _check_once(exchange: Exchange, wish: Wish) -> Verdict:
+async def _check_once(exchange: Exchange, request: HoldRequest) -> HoldDecision:
     """Solwyn's API cannot hold an amount, but its check says how much is left."""
-    provider = wish.provider if wish.provider in _PROBES else "openai"
-    check = {"provider": provider, "model": _PROBES[provider], "agent_run_id": wish.run_id, "tags": wish.tags}
+    provider = request.provider if request.provider in _PROBES else "openai"
+    check = {"provider": provider, "model": _PROBES[provider], "agent_run_id": request.run_id, "tags": request.tags}
     answer = await exchange.send(ROUTES["budget_check"], check | {"estimated_input_tokens": 1})
     with malformed_as(Code.INVALID_BUDGET_CHECK_RESPONSE):
         decision = msgspec.convert(answer.data, _Decision)
-    room = money.nanodollars(decision.remaining_budget) if decision.mode == "hard_deny" else wish.nanodollars
-    needed = funding.least(wish.nanodollars, wish.nanodollars, is_exact=wish.is_exact)
+    room = money.nanodollars(decision.remaining_budget) if decision.mode == "hard_deny" else request.nanodollars
+    needed = funding.least(request.nanodollars, request.nanodollars, is_exact=request.is_exact)
     if decision.allowed and room >= needed:
-        return Verdict(project_id=decision.project_id, cap=min(room, wish.nanodollars))
+        return HoldDecision(project_id=decision.project_id, cap=min(room, request.nanodollars))
     message = f"Its ledger has {money.in_words(room)} left, and it needs {money.in_words(needed)}."
     stop = Stop(NO_ROOM, message if decision.allowed else "Its ledger denied it.")
-    return Verdict(project_id=decision.project_id, stop=stop)
+    return HoldDecision(project_id=decision.project_id, stop=stop)

@@ -7,17 +7,18 @@ from contextlib import asynccontextmanager
 
 import anyio
 
-from shared import limits, remote
-from shared.config import ConfigFile
-from shared.errors import Code, Refusal
-from shared.home import Home
-from shared.remote import Ledger, ingest, ledger_outbox
-from shared.remote.client import Exchange, Server
-from shared.remote.ledger_outbox import Item
-from shared.remote.route import Needs
-from shared.remote.routes import ROUTES
+from shared.base import limits
+from shared.base.errors import Code, Refusal
+from shared.installation.config import ConfigFile
+from shared.installation.home import Home
+from shared.installation.variables import API_URL
+from shared.spend import remote
+from shared.spend.remote import Ledger, ingest, ledger_outbox
+from shared.spend.remote.client import Exchange, LedgerClient
+from shared.spend.remote.ledger_outbox import LedgerMessage
+from shared.spend.remote.route import Needs
+from shared.spend.remote.routes import ROUTES
 from shared.store import Store
-from shared.variables import API_URL
 
 log = logging.getLogger(__name__)
 
@@ -27,12 +28,12 @@ class RemoteLedger:
         self.ledger = ledger
         self._store = store
         self._home = home
-        self._server: Server | None = None
+        self._server: LedgerClient | None = None
 
     @asynccontextmanager
     async def exchange(self) -> AsyncIterator[Exchange]:
         """Under a deadline, and with a key of the task's own project."""
-        self._server = self._server or Server(self._home, self.ledger.url)
+        self._server = self._server or LedgerClient(self._home, self.ledger.url)
         with anyio.move_on_after(limits.CALL_SECONDS) as deadline:
             exchange = await self._server.exchange(from_environment=self._is_the_workers_own())
             exchange.require(Needs.FULL_KEY)
@@ -67,7 +68,7 @@ class RemoteLedger:
         return not url or remote.address(url) == self.ledger.url
 
 
-async def _send(exchange: Exchange, items: list[Item]) -> None:
+async def _send(exchange: Exchange, items: list[LedgerMessage]) -> None:
     if receipts := [receipt for item in items if (receipt := item.receipt)]:
         for receipt, fate in zip(receipts, await ingest.send(exchange, receipts), strict=True):
             if fate.status == "rejected":

@@ -12,12 +12,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from shared import files
-from shared.clock import Instant, from_datetime
-from shared.limits import MIB
-from shared.lines import Lines
+from shared.base import files
+from shared.base.clock import Instant, from_datetime
+from shared.base.limits import MIB
+from shared.base.lines import Lines
 from shared.tasks.endings import ModelCall
-from worker.transcripts import Transcripts
+from worker.providers.transcripts import Transcripts
 
 _LINE_BYTES = 64 * MIB
 _READ_BYTES = MIB
@@ -43,7 +43,7 @@ class _File:
                 yield from (line for line in self._lines.feed(data) if isinstance(line, bytes))
 
 
-class Tail:
+class TranscriptReader:
     """A resumed conversation's transcript begins with earlier runs' calls, so only those since `started_at` count."""
 
     def __init__(self, transcripts: Transcripts, root: Path, started_at: Instant) -> None:

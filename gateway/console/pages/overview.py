@@ -3,26 +3,26 @@
 import anyio
 from starlette.responses import Response
 
-from gateway.console.problems import SLOW_LEDGER, Refused
-from gateway.console.visit import Visit
-from gateway.operations.spend.analysis import Forecast
-from gateway.operations.spend.budget import Status
-from gateway.operations.status import Overview
+from gateway.console.page_request import PageRequest
+from gateway.console.problems import SLOW_LEDGER, PageRefused
+from gateway.operations.spend.analysis import CostForecast
+from gateway.operations.spend.budget import BudgetStatus
+from gateway.operations.status import StatusOverview
 
 _LEDGER_SECONDS = 3
 
 
-async def show(visit: Visit) -> Response:
-    overview = await visit.call("status", Overview)
+async def show(page_request: PageRequest) -> Response:
+    overview = await page_request.call("status", StatusOverview)
     try:
         with anyio.fail_after(_LEDGER_SECONDS):
             spend = {
-                "budget": await visit.call("budget_status", Status),
-                "forecast": await visit.call("get_forecast", Forecast),
+                "budget": await page_request.call("budget_status", BudgetStatus),
+                "forecast": await page_request.call("get_forecast", CostForecast),
             }
     except TimeoutError:
-        return await visit.page("overview.html", overview=overview, spend_problem=SLOW_LEDGER)
-    except Refused as refused:
+        return await page_request.page("overview.html", overview=overview, spend_problem=SLOW_LEDGER)
+    except PageRefused as refused:
         # A mistake in the settings is when the rest of this page is most wanted.
-        return await visit.page("overview.html", overview=overview, spend_problem=refused.problem)
-    return await visit.page("overview.html", overview=overview, spend_problem=None, **spend)
+        return await page_request.page("overview.html", overview=overview, spend_problem=refused.problem)
+    return await page_request.page("overview.html", overview=overview, spend_problem=None, **spend)

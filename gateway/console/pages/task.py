@@ -5,8 +5,8 @@ from itertools import chain
 
 from starlette.responses import Response, StreamingResponse
 
-from gateway.console.visit import Visit
-from gateway.operations.tasks.runs import Diff, Runs, Tail
+from gateway.console.page_request import PageRequest
+from gateway.operations.tasks.runs import Diff, RunList, RunTail
 from gateway.operations.tasks.views import DetailView, HistoryView, InstructionsView, LogView, ResultView, StatusView
 from shared.tasks.states import TRANSITIONS, Event, Status
 from shared.tasks.summary import TaskState
@@ -19,21 +19,23 @@ _ACTIONS = {
 _LINE_KINDS = {"+": "added", "-": "removed", "@": "hunk"}
 
 
-async def show(visit: Visit) -> Response:
-    task = await visit.call("task.get", DetailView, task_id=visit.path["task_id"])
+async def show(page_request: PageRequest) -> Response:
+    task = await page_request.call("task.get", DetailView, task_id=page_request.path["task_id"])
     task_id = task.task_id
-    status = await visit.call("task.get", StatusView, task_id=task_id, view="status")
-    history = await visit.call(
-        "task.get", HistoryView, task_id=task_id, view="history", cursor=visit.query.get("events")
+    status = await page_request.call("task.get", StatusView, task_id=task_id, view="status")
+    history = await page_request.call(
+        "task.get", HistoryView, task_id=task_id, view="history", cursor=page_request.query.get("events")
     )
-    runs = await visit.call("task.runs", Runs, task_id=task_id, cursor=visit.query.get("runs"))
-    instructions = visit.whole_text(
+    runs = await page_request.call("task.runs", RunList, task_id=task_id, cursor=page_request.query.get("runs"))
+    instructions = page_request.whole_text(
         InstructionsView, lambda view: (view.instructions, view.next_cursor), task_id=task_id, view="instructions"
     )
     tail = result = None
-    if attempt := visit.query.get("run") or task.attempts:
-        tail = await visit.call("task.tail", Tail, task_id=task_id, attempt=attempt)
-        result = (await visit.call("task.get", ResultView, task_id=task_id, view="result", attempt=attempt)).result
+    if attempt := page_request.query.get("run") or task.attempts:
+        tail = await page_request.call("task.tail", RunTail, task_id=task_id, attempt=attempt)
+        result = (
+            await page_request.call("task.get", ResultView, task_id=task_id, view="result", attempt=attempt)
+        ).result
     relations: dict[str, Sequence[str | None]] = {
         "Subtask": status.subtask_ids,
         "Parent": [task.parent_task_id],
@@ -41,8 +43,8 @@ async def show(visit: Visit) -> Response:
         "Continues": [task.continues_task_id],
         "Revises": [task.revises_task_id],
     }
-    others = await visit.tasks(chain(*relations.values()))
-    return await visit.page(
+    others = await page_request.tasks(chain(*relations.values()))
+    return await page_request.page(
         "task.html",
         task=task,
         status=status,
@@ -56,30 +58,30 @@ async def show(visit: Visit) -> Response:
     )
 
 
-async def cancel(visit: Visit) -> Response:
-    return await _change(visit, "task.cancel")
+async def cancel(page_request: PageRequest) -> Response:
+    return await _change(page_request, "task.cancel")
 
 
-async def requeue(visit: Visit) -> Response:
-    return await _change(visit, "task.requeue")
+async def requeue(page_request: PageRequest) -> Response:
+    return await _change(page_request, "task.requeue")
 
 
-async def archive(visit: Visit) -> Response:
-    reason = (await visit.form()).get("reason", "").strip()
-    return await _change(visit, "task.archive", reason or "Archived in the console.")
+async def archive(page_request: PageRequest) -> Response:
+    reason = (await page_request.form()).get("reason", "").strip()
+    return await _change(page_request, "task.archive", reason or "Archived in the console.")
 
 
-async def _change(visit: Visit, operation: str, reason: str | None = None) -> Response:
-    version = (await visit.form()).get("row_version")
-    task = await visit.call(
-        operation, TaskState, task_id=visit.path["task_id"], expected_row_version=version, reason=reason
+async def _change(page_request: PageRequest, operation: str, reason: str | None = None) -> Response:
+    version = (await page_request.form()).get("row_version")
+    task = await page_request.call(
+        operation, TaskState, task_id=page_request.path["task_id"], expected_row_version=version, reason=reason
     )
-    return visit.redirect(f"/tasks/{task.task_id}")
+    return page_request.redirect(f"/tasks/{task.task_id}")
 
 
-async def diff(visit: Visit) -> Response:
-    found = await visit.call("task.diff", Diff, **visit.path)
-    return await visit.page("diff.html", diff=found, files=_by_file(found.text or ""), **visit.path)
+async def diff(page_request: PageRequest) -> Response:
+    found = await page_request.call("task.diff", Diff, **page_request.path)
+    return await page_request.page("diff.html", diff=found, files=_by_file(found.text or ""), **page_request.path)
 
 
 def _by_file(patch: str) -> list[list[tuple[str, str]]]:
@@ -95,15 +97,17 @@ def _by_file(patch: str) -> list[list[tuple[str, str]]]:
     return files
 
 
-async def whole_output(visit: Visit) -> Response:
-    return await _stream(visit.whole_text(LogView, lambda log: (log.text, log.next_cursor), view="log", **visit.path))
+async def whole_output(page_request: PageRequest) -> Response:
+    return await _stream(
+        page_request.whole_text(LogView, lambda log: (log.text, log.next_cursor), view="log", **page_request.path)
+    )
 
 
-async def whole_result(visit: Visit) -> Response:
+async def whole_result(page_request: PageRequest) -> Response:
     def page_of(view: ResultView) -> tuple[str, str | None]:
         return (view.result.text, view.result.next_cursor) if view.result else ("", None)
 
-    return await _stream(visit.whole_text(ResultView, page_of, view="result", **visit.path))
+    return await _stream(page_request.whole_text(ResultView, page_of, view="result", **page_request.path))
 
 
 async def _stream(pages: AsyncIterator[str]) -> Response:

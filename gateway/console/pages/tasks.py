@@ -2,14 +2,14 @@
 
 from starlette.responses import Response
 
-from gateway.console.visit import Visit
-from gateway.operations.tasks.reads import Tasks
+from gateway.console.page_request import PageRequest
+from gateway.operations.tasks.reads import TaskPage
 from shared.tasks.states import Status
 
 _PER_PAGE = 25
 
 
-async def listing(visit: Visit) -> Response:
-    filters = {name: visit.query.get(name) for name in ("query", "state", "cursor")}
-    found = await visit.call("task.list", Tasks, limit=_PER_PAGE, **filters)
-    return await visit.page("tasks.html", found=found, states=list(Status))
+async def listing(page_request: PageRequest) -> Response:
+    filters = {name: page_request.query.get(name) for name in ("query", "state", "cursor")}
+    found = await page_request.call("task.list", TaskPage, limit=_PER_PAGE, **filters)
+    return await page_request.page("tasks.html", found=found, states=list(Status))

@@ -16,7 +16,7 @@ from gateway.operations.spend import (  # noqa: F401
     providers,
     reporting,
     runs,
-    served,
+    server_only,
     stops,
     tags,
     team,

@@ -6,20 +6,20 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Struct
 
-from gateway import paging
-from gateway.arguments import Arguments
-from gateway.call import Call
+from gateway.calls import paging
+from gateway.calls.arguments import Arguments
+from gateway.calls.call import Call
 from gateway.operations.fields import line
 from gateway.operations.spend.alerts import ACCOUNT_ID, Paged
 from gateway.operations.spend.budget import Constraints
 from gateway.operations.spend.queries import Page, Pages, Savings, Span, UpToAYear
 from gateway.operations.spend.tools import read
-from shared import limits
-from shared.clock import DAY, SECOND, to_datetime
-from shared.errors import Code, Refusal
+from shared.base import limits
+from shared.base.clock import DAY, SECOND, to_datetime
+from shared.base.errors import Code, Refusal
+from shared.base.money import usd
 from shared.spend import holds, projects, rules, trends
-from shared.spend.changes import CHANGES, Change
-from shared.spend.money import usd
+from shared.spend.changes import CHANGES, OwnerChange
 from shared.spend.periods import Period, date_of
 from shared.spend.selection import Selection
 from shared.store import Filter, Tx
@@ -51,7 +51,7 @@ def list_projects(tx: Tx, args: Arguments, call: Call) -> Projects:
     )
 
 
-class Overview(Struct, kw_only=True):
+class AccountOverview(Struct, kw_only=True):
     total_spend: float
     total_requests: int
     project_count: int
@@ -69,13 +69,13 @@ class Overview(Struct, kw_only=True):
 
 
 @read("get_overview", "mcp.overview")
-def overview(tx: Tx, args: Arguments, call: Call) -> Overview:
+def overview(tx: Tx, args: Arguments, call: Call) -> AccountOverview:
     """Add up this calendar month over all projects, and compare it with the same part of the last."""
     start, end = Period.MONTHLY.start(call.now), Period.MONTHLY.end(call.now)
     month = Selection(None, start, end)
     now = month.total(tx)
     trend = trends.change_from_last_month(tx, now.cost, call.now)
-    return Overview(
+    return AccountOverview(
         total_spend=usd(now.cost),
         total_requests=now.calls,
         project_count=len(projects.every(tx)),
@@ -107,7 +107,7 @@ def phone(tx: Tx, args: Arguments, call: Call) -> Phone:
     return Phone()
 
 
-class Plan(Struct, kw_only=True):
+class AccountPlan(Struct, kw_only=True):
     tier: str = "self_hosted"
     billing_interval: str | None = None
     status: str = "no_subscription"
@@ -122,7 +122,7 @@ class Plan(Struct, kw_only=True):
 
 
 @read("plan_status", "plan")
-def plan(tx: Tx, args: Arguments, call: Call) -> Plan:
+def plan(tx: Tx, args: Arguments, call: Call) -> AccountPlan:
     """Read the ledger's own limits. It is self-hosted, and has no subscription."""
     bounds = {
         "rules_per_project": rules.MOST_RULES,
@@ -131,10 +131,10 @@ def plan(tx: Tx, args: Arguments, call: Call) -> Plan:
         "pages_per_call": limits.PAGES_PER_CALL,
         "result_bytes": limits.RESULT_BYTES,
     }
-    return Plan(limits=bounds, capabilities={"budget": Constraints(), "data_retention_days": None})
+    return AccountPlan(limits=bounds, capabilities={"budget": Constraints(), "data_retention_days": None})
 
 
-class Catalog(Struct):
+class PlanCatalog(Struct):
     currency: str = "usd"
     tax_behavior: str | None = None
     tax_code: str | None = None
@@ -142,18 +142,18 @@ class Catalog(Struct):
 
 
 @read("plan_catalog", "plan.catalog")
-def catalog(tx: Tx, args: Arguments, call: Call) -> Catalog:
+def catalog(tx: Tx, args: Arguments, call: Call) -> PlanCatalog:
     """List the plans that can be bought. A self-hosted ledger has none."""
-    return Catalog()
+    return PlanCatalog()
 
 
-class Preview(Arguments, frozen=True, kw_only=True):
+class PreviewPlan(Arguments, frozen=True, kw_only=True):
     tier: Literal["production", "team", "scale"]
     interval: Literal["month", "year"]
 
 
 @read("plan_preview", "plan.preview", Code.BILLING_PREVIEW_UNAVAILABLE)
-def preview(tx: Tx, args: Preview, call: Call) -> None:
+def preview(tx: Tx, args: PreviewPlan, call: Call) -> None:
     """Price a change of plan. A self-hosted ledger has none to change."""
     raise Refusal(Code.BILLING_PREVIEW_UNAVAILABLE)
 
@@ -174,20 +174,20 @@ class ChangeItem(Struct, kw_only=True):
     created_at: datetime
 
 
-class Changes(Page, kw_only=True):
+class ChangePage(Page, kw_only=True):
     events: list[ChangeItem]
 
 
 @read("list_audit_events", "audit", Code.PAGE_LIMIT)
-def list_changes(tx: Tx, args: ListChanges, call: Call) -> Changes:
+def list_changes(tx: Tx, args: ListChanges, call: Call) -> ChangePage:
     """List the changes to limits, rules and prices, and the runs that were stopped, newest first."""
 
-    def fetch(cursor: str | None, limit: int) -> list[Change]:
+    def fetch(cursor: str | None, limit: int) -> list[OwnerChange]:
         where = Filter().add("at >= ?", Span.of(args.time_range, call.now).start).add("action = ?", args.action)
         where.add("id < ?", paging.position_of(cursor, str) if cursor else None)
         return CHANGES.all(tx, f"{where} ORDER BY id DESC LIMIT ?", *where.parameters, limit)
 
-    def show(change: Change) -> ChangeItem:
+    def show(change: OwnerChange) -> ChangeItem:
         return ChangeItem(
             id=change.id,
             actor_user_id=change.actor,
@@ -199,5 +199,5 @@ def list_changes(tx: Tx, args: ListChanges, call: Call) -> Changes:
         )
 
     return Pages(call, args.cursor, _CHANGES_PER_PAGE, args.all_pages).read(
-        fetch, show, lambda change: change.id, lambda events, **page: Changes(events=events, **page)
+        fetch, show, lambda change: change.id, lambda events, **page: ChangePage(events=events, **page)
     )

@@ -5,24 +5,24 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from gateway.arguments import Arguments
-from gateway.call import Call
+from gateway.calls.arguments import Arguments
+from gateway.calls.call import Call
 from gateway.operations.spend.alerts import ACCOUNT_ID, AlertItem, Routing, last_fired, latest
+from gateway.operations.spend.change_log import note_change
 from gateway.operations.spend.limits import EVENT_TYPES, RuleChange
-from gateway.operations.spend.owner import note_change
 from gateway.operations.spend.queries import Span, Window
 from gateway.operations.spend.team import founded_at
 from gateway.operations.spend.tools import owners, read
-from shared.clock import Instant, to_datetime
-from shared.errors import Code, Refusal
+from shared.base.clock import Instant, to_datetime
+from shared.base.errors import Code, Refusal
+from shared.base.money import Usd, nanodollars, usd
 from shared.spend import account_alert, alerts, totals
 from shared.spend.account_alert import ACCOUNT_ALERTS, KEY
-from shared.spend.money import Usd, nanodollars, usd
 from shared.spend.periods import Period
 from shared.store import Tx
 
 
-class State(Struct, kw_only=True):
+class AccountAlertState(Struct, kw_only=True):
     account_id: str = ACCOUNT_ID
     # None while no alert is set.
     spend_threshold_usd: float | None = None
@@ -39,13 +39,15 @@ class State(Struct, kw_only=True):
     latest_window: Window | None = None
 
 
-def _state(tx: Tx, now: Instant) -> State:
+def _state(tx: Tx, now: Instant) -> AccountAlertState:
     alert = account_alert.get(tx)
     spent = usd(totals.spent_by_all(tx, Period.MONTHLY.start(now)))
     if alert is None:
         opened_at = founded_at(tx)
-        return State(spent_usd=spent, routing=Routing.of(tx, muted=True), created_at=opened_at, updated_at=opened_at)
-    return State(
+        return AccountAlertState(
+            spent_usd=spent, routing=Routing.of(tx, muted=True), created_at=opened_at, updated_at=opened_at
+        )
+    return AccountAlertState(
         spend_threshold_usd=usd(alert.threshold_nanodollars),
         spent_usd=spent,
         enabled=not alert.paused,
@@ -56,12 +58,12 @@ def _state(tx: Tx, now: Instant) -> State:
     )
 
 
-class Get(Arguments, frozen=True, kw_only=True):
+class GetAccountAlert(Arguments, frozen=True, kw_only=True):
     with_last_fired: bool = False
 
 
 @read("get_account_alert", "alerts.account")
-def get(tx: Tx, args: Get, call: Call) -> State:
+def get(tx: Tx, args: GetAccountAlert, call: Call) -> AccountAlertState:
     """Read the alert on what all projects together spend in a calendar month."""
     state = _state(tx, call.now)
     if args.with_last_fired:
@@ -72,12 +74,12 @@ def get(tx: Tx, args: Get, call: Call) -> State:
     return state
 
 
-class Set(Arguments, frozen=True, kw_only=True):
+class SetAccountAlert(Arguments, frozen=True, kw_only=True):
     spend_threshold_usd: Annotated[Usd, Meta(description="US dollars in a calendar month, over all projects.")]
 
 
 @owners("budget.account_alert.set")
-def set_alert(tx: Tx, args: Set, call: Call) -> State:
+def set_alert(tx: Tx, args: SetAccountAlert, call: Call) -> AccountAlertState:
     """Alert once a month, when all projects together have spent this much. It denies nothing."""
     account_alert.put(tx, nanodollars(args.spend_threshold_usd), call.now)
     note_change(tx, "account_alert.set", ACCOUNT_ID, args, call)
@@ -85,7 +87,7 @@ def set_alert(tx: Tx, args: Set, call: Call) -> State:
 
 
 @owners("budget.account_alert.change", Code.ACCOUNT_ALERT_NOT_FOUND)
-def change_alert(tx: Tx, args: RuleChange, call: Call) -> State:
+def change_alert(tx: Tx, args: RuleChange, call: Call) -> AccountAlertState:
     """Remove the account's alert, pause it until it is resumed, or snooze it for some hours."""
     alert = account_alert.get(tx)
     if alert is None:

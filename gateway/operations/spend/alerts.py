@@ -6,20 +6,20 @@ from typing import Annotated, Any, Literal, Self
 
 from msgspec import Meta, Struct
 
-from gateway import paging
-from gateway.arguments import Arguments
-from gateway.call import Call
+from gateway.calls import paging
+from gateway.calls.arguments import Arguments
+from gateway.calls.call import Call
 from gateway.operations.fields import Cursor, Moment
 from gateway.operations.spend.queries import AllPages, OfProject, Page, Pages, Span, Start, UpToAQuarter, Window
 from gateway.operations.spend.tools import read
-from shared import outbox
-from shared.clock import Instant, to_datetime
-from shared.errors import Code
-from shared.outbox import Notice, State
+from shared.base.clock import Instant, to_datetime
+from shared.base.errors import Code
+from shared.records import outbox
+from shared.records.outbox import Notice, NoticeState
 from shared.spend.alerts import ALERTS, Alert, EventType, belonging_to
 from shared.spend.usage import Label
 from shared.store import Filter, Tx
-from shared.telegram import link
+from shared.telegram import connection_state
 
 # An installation is one account.
 ACCOUNT_ID = "local"
@@ -44,7 +44,7 @@ class Routing(Struct, frozen=True):
 
     @classmethod
     def of(cls, tx: Tx, *, muted: bool) -> Self:
-        is_linked = link.current(tx) is not None
+        is_linked = connection_state.current(tx) is not None
         return cls(is_linked and not muted, (_TELEGRAM,) * is_linked)
 
 
@@ -52,14 +52,14 @@ class Leg(Struct, kw_only=True):
     leg_key: str = _TELEGRAM.id
     channel_type: str = _TELEGRAM.id
     channel_name: str = _TELEGRAM.name
-    status: State
+    status: NoticeState
     attempt_count: int
     last_attempted_at: datetime | None
     delivered_at: datetime | None
     error: str | None
 
 
-class Delivery(Struct):
+class AlertDelivery(Struct):
     # `processed` is for one that had nowhere to go.
     status: str
     attempt_count: int
@@ -69,7 +69,7 @@ class Delivery(Struct):
 
     @classmethod
     def of(cls, notice: Notice) -> Self:
-        if notice.state is State.SKIPPED:
+        if notice.state is NoticeState.SKIPPED:
             return cls("processed", notice.attempts, None, None, [])
         tried_at = to_datetime(notice.last_attempt_at)
         leg = Leg(
@@ -79,7 +79,7 @@ class Delivery(Struct):
             delivered_at=to_datetime(notice.delivered_at),
             error=notice.last_error,
         )
-        given_up_at = tried_at if notice.state is State.FAILED else None
+        given_up_at = tried_at if notice.state is NoticeState.FAILED else None
         return cls(notice.state, notice.attempts, to_datetime(notice.next_attempt_at), given_up_at, [leg])
 
 
@@ -97,7 +97,7 @@ class AlertItem(Struct, kw_only=True):
     period_key: str | None
     linked_event_ids: list[str] = []
     metadata_json: dict[str, Any]
-    delivery: Delivery | None
+    delivery: AlertDelivery | None
 
     @classmethod
     def of(cls, tx: Tx, alert: Alert) -> Self:
@@ -114,7 +114,7 @@ class AlertItem(Struct, kw_only=True):
             threshold_at_event=alert.threshold,
             period_key=alert.period_key,
             metadata_json={"message": alert.message},
-            delivery=Delivery.of(notice) if notice else None,
+            delivery=AlertDelivery.of(notice) if notice else None,
         )
 
 
@@ -137,7 +137,9 @@ class Alerts(Page, kw_only=True):
     window: Window | None = None
 
 
-def _listing(tx: Tx, where: Callable[[], Filter], span: Span | None, args: "Paged | ListEvents", call: Call) -> Alerts:
+def _listing(
+    tx: Tx, where: Callable[[], Filter], span: Span | None, args: "Paged | ListAlertEvents", call: Call
+) -> Alerts:
     def fetch(cursor: str | None, limit: int) -> list[Alert]:
         chosen = where().add("emitted_at >= ? AND emitted_at < ?", span and span.start, span and span.end)
         if cursor is not None:
@@ -152,7 +154,7 @@ def _listing(tx: Tx, where: Callable[[], Filter], span: Span | None, args: "Page
     )
 
 
-class ListEvents(OfProject, frozen=True, kw_only=True):
+class ListAlertEvents(OfProject, frozen=True, kw_only=True):
     account: Annotated[bool, Meta(description="The account's own alerts, in place of a project's.")] = False
     time_range: UpToAQuarter = "30d"
     from_: Start | None = None
@@ -165,7 +167,7 @@ class ListEvents(OfProject, frozen=True, kw_only=True):
 
 
 @read("list_alert_events", "alerts", Code.PAGE_LIMIT)
-def list_events(tx: Tx, args: ListEvents, call: Call) -> Alerts:
+def list_events(tx: Tx, args: ListAlertEvents, call: Call) -> Alerts:
     """List a project's alerts or the account's, newest first, with how the delivery of each stands."""
     project_id = None if args.account else args.project(tx, call).id
 

@@ -7,13 +7,13 @@ from typing import Annotated, Literal, Self
 import msgspec
 from msgspec import Meta, Struct
 
-from gateway.call import Call
+from gateway.calls.call import Call
 from gateway.operations.spend.queries import InWindow, OfProject, Span, UpToAQuarter, Window
 from gateway.operations.spend.tools import read
-from shared.clock import DAY, to_datetime
+from shared.base.clock import DAY, to_datetime
+from shared.base.money import DOLLAR, usd
 from shared.spend import run_counts, trends
 from shared.spend.events import Sums
-from shared.spend.money import DOLLAR, usd
 from shared.spend.periods import Period, date_of
 from shared.spend.rules import LookbackDays
 from shared.spend.selection import Selection
@@ -23,7 +23,7 @@ _CAUSES = 3
 _MOST_GROUPS = 100
 
 
-class Forecast(Struct, kw_only=True):
+class CostForecast(Struct, kw_only=True):
     project_id: str
     current_spend: float
     forecast_eom: float
@@ -39,11 +39,11 @@ class Forecast(Struct, kw_only=True):
 
 
 @read("get_forecast", "mcp.forecast")
-def forecast(tx: Tx, args: OfProject, call: Call) -> Forecast:
+def forecast(tx: Tx, args: OfProject, call: Call) -> CostForecast:
     """Project this calendar month's spend to its end, at its rate so far, with a 95% interval."""
     project = args.project(tx, call)
     found = trends.forecast(tx, project.id, call.now)
-    return Forecast(
+    return CostForecast(
         project_id=project.id,
         current_spend=usd(found.spent),
         forecast_eom=usd(found.month_end),
@@ -62,7 +62,7 @@ class Lookback(OfProject, frozen=True, kw_only=True):
     days: LookbackDays = 7
 
 
-class Baseline(Struct):
+class CostBaseline(Struct):
     project_id: str
     lookback_days: int
     days_with_data: int
@@ -74,12 +74,12 @@ class Baseline(Struct):
 
 
 @read("get_cost_baseline", "costs.baseline")
-def baseline(tx: Tx, args: Lookback, call: Call) -> Baseline:
+def baseline(tx: Tx, args: Lookback, call: Call) -> CostBaseline:
     """Read the mean and deviation of daily spend, over the days before today that had a call."""
     project = args.project(tx, call)
     found = trends.baseline(tx, project.id, args.days, call.now)
     is_armed = found.days_with_data >= trends.ENOUGH_DAYS
-    return Baseline(project.id, args.days, found.days_with_data, usd(found.mean), usd(found.deviation), is_armed)
+    return CostBaseline(project.id, args.days, found.days_with_data, usd(found.mean), usd(found.deviation), is_armed)
 
 
 class Economics(OfProject, frozen=True, kw_only=True):

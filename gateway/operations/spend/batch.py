@@ -6,19 +6,20 @@ from typing import Annotated, Literal, Self
 import msgspec
 from msgspec import Meta, Struct
 
-from gateway.arguments import Arguments
-from gateway.call import Call, Caller
-from gateway.envelope import Recoverable, Recovery, RecoveryItem
+from gateway.calls.arguments import Arguments
+from gateway.calls.call import Call, Caller
+from gateway.calls.envelope import Recoverable, RecoveryIds, RecoveryItem
 from gateway.operations.spend.checking import Checked, Planned, decide
 from gateway.operations.spend.reporting import Recording, record
 from gateway.operations.spend.tools import writer
-from shared import ids, journal, limits
-from shared.clock import to_datetime
-from shared.errors import Code, Refusal
-from shared.journal import Ticket
+from shared.base import ids, limits
+from shared.base.clock import to_datetime
+from shared.base.errors import Code, Refusal
+from shared.base.money import nanodollars
+from shared.records import journal
+from shared.records.journal import JournalKey
 from shared.spend import gaps, holds, projects
 from shared.spend.checks import Intent
-from shared.spend.money import nanodollars
 from shared.spend.projects import Project
 from shared.spend.usage import Count, Media, Receipt
 from shared.store import Tx
@@ -27,7 +28,7 @@ _NAME = "budget_check_batch"
 _MOST_CHECKS = 32
 
 
-class Item(Planned, frozen=True, kw_only=True):
+class BatchItem(Planned, frozen=True, kw_only=True):
     estimated_media: Media | None = None
     uncounted_calls: Annotated[Count, Meta(description="Calls that went ahead while no ledger answered.")] = 0
     uncounted_tokens: Count = 0
@@ -50,7 +51,7 @@ class Denied(Arguments, frozen=True, kw_only=True):
 
 
 class Batch(Arguments, frozen=True, kw_only=True):
-    checks: Annotated[tuple[Item, ...], Meta(min_length=1, max_length=_MOST_CHECKS)] | None = None
+    checks: Annotated[tuple[BatchItem, ...], Meta(min_length=1, max_length=_MOST_CHECKS)] | None = None
     estimated_output_tokens: Annotated[Count, Meta(description="For each check that gives none.")] | None = None
     no_record: Annotated[bool, Meta(description="Keep denials out of the reports.")] = False
     record_only: (
@@ -70,7 +71,7 @@ class Batch(Arguments, frozen=True, kw_only=True):
             raise Refusal(Code.INVALID_BUDGET_CHECK_BATCH_REQUEST, "Give one of checks, record_only and recover_only.")
 
 
-class Outcome(Struct, kw_only=True):
+class BatchItemOutcome(Struct, kw_only=True):
     index: int
     # The checks of a batch commit together, so only from a remote ledger is one ever failed, unknown or unattempted.
     state: Literal["completed", "failed", "unknown", "unattempted"] = "completed"
@@ -92,7 +93,7 @@ class Batched(Recoverable, kw_only=True):
     mode: Literal["submit", "recover", "record_only"]
     status: Literal["running", "finished", "interrupted"] = "finished"
     expires_at: datetime
-    items: list[Outcome]
+    items: list[BatchItemOutcome]
     recordings: list[Recording] = msgspec.field(default_factory=list)
     results: list[Plain] = msgspec.field(default_factory=list)
 
@@ -102,15 +103,15 @@ class Batched(Recoverable, kw_only=True):
         results = [Plain(item.result, item.error_code) for item in self.items]
         return msgspec.structs.replace(self, recordings=recordings, results=results)
 
-    def recovery(self) -> Recovery:
+    def recovery(self) -> RecoveryIds:
         items = []
         for item in self.items:
-            known = item.result.recovery() if item.result else Recovery()
+            known = item.result.recovery() if item.result else RecoveryIds()
             ids_and_status = (known.reservation_id, known.call_id, known.recording)
             items.append(
                 RecoveryItem(item.index, item.state, *ids_and_status, item.checked_at, item.reservation_expires_at)
             )
-        return Recovery(state=self.status, items=items)
+        return RecoveryIds(state=self.status, items=items)
 
     def recovered(self) -> Self:
         return msgspec.structs.replace(self, mode="recover")
@@ -137,7 +138,7 @@ def check_batch(tx: Tx, args: Batch, call: Call) -> Batched:
     ).summed_up()
 
 
-def _check(tx: Tx, project: Project, index: int, item: Item, batch: Batch, call: Call) -> Outcome:
+def _check(tx: Tx, project: Project, index: int, item: BatchItem, batch: Batch, call: Call) -> BatchItemOutcome:
     assert call.operation_id is not None
     if item.uncounted_calls or item.uncounted_tokens:
         gaps.note_uncounted(tx, project.id, item.uncounted_calls, item.uncounted_tokens, call.now)
@@ -145,7 +146,7 @@ def _check(tx: Tx, project: Project, index: int, item: Item, batch: Batch, call:
     result, receipt = decide(
         tx, project, item.for_caller(call.caller), item.intent(batch), denial_id, batch.no_record, call
     )
-    return Outcome(
+    return BatchItemOutcome(
         index=index,
         result=result,
         checked_at=to_datetime(holds.expiry(call.now) - holds.LIFE),
@@ -155,7 +156,7 @@ def _check(tx: Tx, project: Project, index: int, item: Item, batch: Batch, call:
 
 
 def _record_denials(tx: Tx, project: Project, operation_id: str, denials: tuple[Denied, ...], call: Call) -> Batched:
-    entry = journal.look_up(tx, Ticket(project.id, operation_id, _NAME, None), call.now)
+    entry = journal.look_up(tx, JournalKey(project.id, operation_id, _NAME, None), call.now)
     if entry is None or entry.data_json is None:
         raise Refusal(Code.OPERATION_NOT_FOUND, "operation_id: that of the batch in which these were denied.")
     batch = msgspec.json.decode(entry.data_json, type=Batched)

@@ -6,14 +6,14 @@ from typing import Any, Self, get_args
 import msgspec
 from msgspec import Struct
 
-from gateway.call import Call
+from gateway.calls.call import Call
 from gateway.operations.spend.alerts import AlertItem, Routing, last_fired
 from gateway.operations.spend.queries import OfProject, Span, Window
 from gateway.operations.spend.tools import read
-from shared.clock import Instant, to_datetime
+from shared.base.clock import Instant, to_datetime
+from shared.base.money import usd
 from shared.spend import caps, gaps, rules
-from shared.spend.caps import Standing
-from shared.spend.money import usd
+from shared.spend.caps import CapStanding
 from shared.spend.periods import Period
 from shared.spend.projects import Project
 from shared.spend.rules import Mode, Rule
@@ -31,7 +31,7 @@ class Budget(Struct, kw_only=True):
     period_date: str
 
     @classmethod
-    def of(cls, project: Project, standing: Standing, now: Instant, **more: Any) -> Self:
+    def of(cls, project: Project, standing: CapStanding, now: Instant, **more: Any) -> Self:
         return cls(
             budget_limit=usd(standing.cap.limit),
             current_usage=usd(standing.usage),
@@ -61,7 +61,7 @@ class Constraints(Struct, frozen=True):
     max_thresholds: int = rules.MOST_RULES
 
 
-class Status(Budget, kw_only=True):
+class BudgetStatus(Budget, kw_only=True):
     project_id: str
     project_name: str
     spent_usd: float
@@ -78,9 +78,9 @@ class Status(Budget, kw_only=True):
     lease_float_usd: float = 0.0
 
 
-def status_of(tx: Tx, project: Project, now: Instant) -> Status:
+def status_of(tx: Tx, project: Project, now: Instant) -> BudgetStatus:
     standing, *second = (cap.standing(tx, now) for cap in caps.of_project(project))
-    return Status.of(
+    return BudgetStatus.of(
         project,
         standing,
         now,
@@ -110,16 +110,16 @@ def rule_state(tx: Tx, project: Project, rule: Rule, now: Instant) -> dict[str, 
 
 
 @read("budget_status", "mcp.budget-status")
-async def status(store: Store, args: OfProject, call: Call) -> Status:
+async def status(store: Store, args: OfProject, call: Call) -> BudgetStatus:
     """Read a project's limit, what is spent and held, what is left and when that resets. It holds nothing."""
-    return await store.glance(lambda tx: status_of(tx, args.project(tx, call), call.now))
+    return await store.read_inline(lambda tx: status_of(tx, args.project(tx, call), call.now))
 
 
 class ListRules(OfProject, frozen=True, kw_only=True):
     with_last_fired: bool = False
 
 
-class Rules(Struct):
+class RuleList(Struct):
     project_id: str
     rules: list[dict[str, Any]]
     # By rule_key, within latest_window.
@@ -128,11 +128,11 @@ class Rules(Struct):
 
 
 @read("list_budget_rules", "budget.rules")
-def list_rules(tx: Tx, args: ListRules, call: Call) -> Rules:
+def list_rules(tx: Tx, args: ListRules, call: Call) -> RuleList:
     """List a project's alert rules and its caps by model, provider, tag and run."""
     project = args.project(tx, call)
     found = rules.of(tx, project.id)
-    listed = Rules(project.id, [rule_state(tx, project, rule, call.now) for rule in found])
+    listed = RuleList(project.id, [rule_state(tx, project, rule, call.now) for rule in found])
     if args.with_last_fired:
         span = Span.of("90d", call.now)
         listed.last_fired = {rule.rule_key: last_fired(tx, project.id, rule.rule_key, span.start) for rule in found}
@@ -140,7 +140,7 @@ def list_rules(tx: Tx, args: ListRules, call: Call) -> Rules:
     return listed
 
 
-class Uncounted(Struct):
+class UncountedCalls(Struct):
     project_id: str
     uncounted_calls: int
     uncounted_tokens: int
@@ -148,8 +148,8 @@ class Uncounted(Struct):
 
 
 @read("budget_uncounted", "budget.uncounted")
-def uncounted(tx: Tx, args: OfProject, call: Call) -> Uncounted:
+def uncounted(tx: Tx, args: OfProject, call: Call) -> UncountedCalls:
     """Read how many calls went ahead while no ledger answered, as their callers later reported. None is charged."""
     project = args.project(tx, call)
     calls, tokens, reported_at = gaps.uncounted(tx, project.id)
-    return Uncounted(project.id, calls, tokens, to_datetime(reported_at))
+    return UncountedCalls(project.id, calls, tokens, to_datetime(reported_at))

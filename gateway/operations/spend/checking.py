@@ -7,21 +7,22 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from gateway.arguments import Arguments
-from gateway.call import Call, Caller
-from gateway.envelope import Recoverable, Recovery
+from gateway.calls.arguments import Arguments
+from gateway.calls.call import Call, Caller
+from gateway.calls.envelope import Recoverable, RecoveryIds
 from gateway.operations.spend.reporting import LOCAL, Recording, record
 from gateway.operations.spend.tools import writer
-from shared import ids
-from shared.clock import to_datetime
-from shared.errors import Code, Refusal
-from shared.spend import checks, prices, projects, usage
+from shared.base import ids
+from shared.base.clock import to_datetime
+from shared.base.errors import Code, Refusal
+from shared.base.money import usd
+from shared.spend import checks, projects, usage
 from shared.spend.checks import Denial, Intent
 from shared.spend.holds import Hold
-from shared.spend.money import usd
+from shared.spend.pricing import prices
 from shared.spend.projects import Project
 from shared.spend.rules import Mode
-from shared.spend.totals import Subject
+from shared.spend.totals import Spender
 from shared.spend.usage import (
     Count,
     Label,
@@ -92,8 +93,8 @@ class Checked(Recoverable, kw_only=True):
     call_id: str | None = None
     recorded: Recording | None = None
 
-    def recovery(self) -> Recovery:
-        return Recovery(
+    def recovery(self) -> RecoveryIds:
+        return RecoveryIds(
             reservation_id=self.reservation_id,
             call_id=self.call_id,
             recording=self.recorded.status if self.recorded else None,
@@ -105,7 +106,7 @@ def decide(
 ) -> tuple[Checked, Receipt | None]:
     """Check one call. A denial comes with its receipt. `planned` has its run and tags as they are to apply."""
     chain = planned.chain()
-    subject = Subject(
+    subject = Spender(
         project.id, prices.vendor(planned.provider), planned.model, planned.agent_run_id, planned.tags or {}
     )
     if intent.media:

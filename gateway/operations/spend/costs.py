@@ -7,18 +7,18 @@ from typing import Annotated, Any, Self
 import msgspec
 from msgspec import Meta, Struct
 
-from gateway import paging
-from gateway.call import Call
+from gateway.calls import paging
+from gateway.calls.call import Call
 from gateway.operations.fields import Cursor, Id
 from gateway.operations.registry import Authority, operation
-from gateway.operations.spend.budget import Status, status_of
+from gateway.operations.spend.budget import BudgetStatus, status_of
 from gateway.operations.spend.queries import AllPages, Filtered, Limit, OfProject, Page, Pages, Savings, Window
 from gateway.operations.spend.tools import read
-from shared.clock import to_datetime
-from shared.errors import Code, Refusal
+from shared.base.clock import to_datetime
+from shared.base.errors import Code, Refusal
+from shared.base.money import usd
 from shared.spend import agent_runs, caps, projects, totals
-from shared.spend.events import Event, Sums
-from shared.spend.money import usd
+from shared.spend.events import CostEvent, Sums
 from shared.spend.periods import date_of
 from shared.spend.selection import BY_DAY, FACET_VALUE, PROJECT, Selection
 from shared.spend.usage import Media
@@ -97,7 +97,7 @@ class Day(Struct):
     cost: float
 
 
-class Group(Totals, kw_only=True):
+class CostGroup(Totals, kw_only=True):
     # None for the calls that have no value for it.
     group_key: str | None
     provider: str | None = None
@@ -112,7 +112,7 @@ class Costs(Struct, kw_only=True):
     project_id: str | msgspec.UnsetType = msgspec.UNSET
     range: str
     group_by: str
-    groups: list[Group]
+    groups: list[CostGroup]
     # Only the dearest groups are listed. The total is of all.
     truncated: bool
     total_cost: float
@@ -141,16 +141,16 @@ def costs(tx: Tx, args: Grouped, call: Call) -> Costs:
     )
 
 
-def _groups(tx: Tx, chosen: Selection, group_by: str, call: Call) -> list[Group]:
+def _groups(tx: Tx, chosen: Selection, group_by: str, call: Call) -> list[CostGroup]:
     dearest = partial(chosen.groups, tx, limit=_MOST_GROUPS + 1)
     match group_by:
         case "day":
             return [
-                Group.of(sums, group_key=date_of(day)) for (day,), sums in sorted(chosen.groups(tx, BY_DAY).items())
+                CostGroup.of(sums, group_key=date_of(day)) for (day,), sums in sorted(chosen.groups(tx, BY_DAY).items())
             ]
         case "model":
             found = dearest("model", "provider", "modality").items()
-            return [Group.of(sums, group_key=key[0], provider=key[1], modality=key[2]) for key, sums in found]
+            return [CostGroup.of(sums, group_key=key[0], provider=key[1], modality=key[2]) for key, sums in found]
         case "project":
             return [
                 _project_group(tx, chosen, project_id, sums, call) for (project_id,), sums in dearest(PROJECT).items()
@@ -158,20 +158,21 @@ def _groups(tx: Tx, chosen: Selection, group_by: str, call: Call) -> list[Group]
         case "agent_run":
             found = dearest(PROJECT, FACET_VALUE, facet=totals.RUN).items()
             return [
-                Group.of(sums, group_key=key[1], agent_run_name=agent_runs.find(tx, *key).name) for key, sums in found
+                CostGroup.of(sums, group_key=key[1], agent_run_name=agent_runs.find(tx, *key).name)
+                for key, sums in found
             ]
         case _ if group_by in _DIMENSIONS:
-            return [Group.of(sums, group_key=key or None) for (key,), sums in dearest(group_by).items()]
-    groups = [Group.of(sums, group_key=value) for (value,), sums in dearest(FACET_VALUE, facet=group_by).items()]
+            return [CostGroup.of(sums, group_key=key or None) for (key,), sums in dearest(group_by).items()]
+    groups = [CostGroup.of(sums, group_key=value) for (value,), sums in dearest(FACET_VALUE, facet=group_by).items()]
     untagged = Sums(*map(int.__sub__, chosen.total(tx), chosen.total(tx, group_by)))
-    groups += [Group.of(untagged, group_key=None)] if untagged.calls else []
+    groups += [CostGroup.of(untagged, group_key=None)] if untagged.calls else []
     return sorted(groups, key=lambda group: -group.total_cost)
 
 
-def _project_group(tx: Tx, chosen: Selection, project_id: str, sums: Sums, call: Call) -> Group:
+def _project_group(tx: Tx, chosen: Selection, project_id: str, sums: Sums, call: Call) -> CostGroup:
     project = projects.get(tx, project_id)
     days = msgspec.structs.replace(chosen, project_id=project_id).groups(tx, BY_DAY)
-    return Group.of(
+    return CostGroup.of(
         sums,
         group_key=project.id,
         project_name=project.name,
@@ -180,13 +181,13 @@ def _project_group(tx: Tx, chosen: Selection, project_id: str, sums: Sums, call:
     )
 
 
-class ListEvents(Filtered, frozen=True, kw_only=True):
+class ListCostEvents(Filtered, frozen=True, kw_only=True):
     limit: Limit = 50
     cursor: Cursor | None = None
     all_pages: AllPages = False
 
 
-class EventItem(Struct, kw_only=True):
+class CostEventItem(Struct, kw_only=True):
     id: str
     call_id: str
     project_id: str
@@ -222,7 +223,7 @@ class EventItem(Struct, kw_only=True):
     created_at: datetime
 
     @classmethod
-    def of(cls, event: Event) -> Self:
+    def of(cls, event: CostEvent) -> Self:
         receipt = event.receipt
         media = receipt.media_usage
         facts = msgspec.structs.asdict(receipt) | msgspec.structs.asdict(receipt.tokens)
@@ -242,21 +243,21 @@ class EventItem(Struct, kw_only=True):
         return cls(**{name: facts[name] for name in cls.__struct_fields__})
 
 
-class Events(Page, kw_only=True):
-    items: list[EventItem]
+class CostEventPage(Page, kw_only=True):
+    items: list[CostEventItem]
     window: Window
 
 
 @read("list_cost_events", "costs.events", *_WINDOW_REFUSALS, Code.PAGE_LIMIT)
-def list_events(tx: Tx, args: ListEvents, call: Call) -> Events:
+def list_events(tx: Tx, args: ListCostEvents, call: Call) -> CostEventPage:
     """List the single calls that match, denied ones too, newest first."""
     span = args.span(call)
     chosen = msgspec.structs.replace(args.selection(args.project(tx, call).id, span), with_denied=True)
     return Pages(call, args.cursor, args.limit, args.all_pages).read(
         lambda cursor, limit: chosen.newest(tx, paging.position_of(cursor, tuple[int, str]) if cursor else None, limit),
-        EventItem.of,
+        CostEventItem.of,
         lambda event: (event.at, event.id),
-        lambda items, **page: Events(items=items, window=span.window, **page),
+        lambda items, **page: CostEventPage(items=items, window=span.window, **page),
     )
 
 
@@ -265,7 +266,7 @@ class OfTask(OfProject, frozen=True, kw_only=True):
 
 
 class Summary(Struct):
-    budget: Status
+    budget: BudgetStatus
     costs: Costs
 
 

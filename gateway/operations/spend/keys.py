@@ -5,19 +5,19 @@ from typing import Annotated, Self
 
 from msgspec import Meta, Struct
 
-from gateway.arguments import Arguments
-from gateway.call import Call
+from gateway.calls.arguments import Arguments
+from gateway.calls.call import Call
 from gateway.operations.fields import Id, line
 from gateway.operations.registry import Authority
-from gateway.operations.spend.owner import note_change
+from gateway.operations.spend.change_log import note_change
 from gateway.operations.spend.team import Digest
 from gateway.operations.spend.tools import owners
-from shared.clock import HOUR, to_datetime
-from shared.errors import Code, Refusal
+from shared.base.clock import HOUR, to_datetime
+from shared.base.errors import Code, Refusal
 from shared.spend import projects
+from shared.spend.team import keys
+from shared.spend.team.keys import KEYS, ApiKey, Scope
 from shared.store import Tx
-from shared.team import keys
-from shared.team.keys import KEYS, Key, Scope
 
 
 class KeyItem(Struct, kw_only=True):
@@ -31,7 +31,7 @@ class KeyItem(Struct, kw_only=True):
     is_live: bool
 
     @classmethod
-    def of(cls, tx: Tx, key: Key, call: Call) -> Self:
+    def of(cls, tx: Tx, key: ApiKey, call: Call) -> Self:
         return cls(
             key_id=key.id,
             project_id=key.project_id,
@@ -44,19 +44,19 @@ class KeyItem(Struct, kw_only=True):
         )
 
 
-def _changed(tx: Tx, action: str, key: Key, call: Call) -> KeyItem:
+def _changed(tx: Tx, action: str, key: ApiKey, call: Call) -> KeyItem:
     note_change(tx, action, key.id, {"project_id": key.project_id, "scope": key.scope}, call)
     return KeyItem.of(tx, key, call)
 
 
-class Create(Arguments, frozen=True, kw_only=True):
+class CreateKey(Arguments, frozen=True, kw_only=True):
     digest: Digest
     scope: Annotated[Scope, Meta(description="By default full.")] = "full"
     name: Annotated[str, line(100, "Who or what it is for.")] | None = None
 
 
 @owners("key.create", Code.PROJECT_NOT_FOUND)
-def create(tx: Tx, args: Create, call: Call) -> KeyItem:
+def create(tx: Tx, args: CreateKey, call: Call) -> KeyItem:
     """Give the selected project another key."""
     key = keys.create(tx, args.digest, projects.get(tx, call.project).id, args.scope, args.name, call.now)
     return _changed(tx, "key.create", key, call)
@@ -66,13 +66,13 @@ class KeyRef(Arguments, frozen=True, kw_only=True):
     key_id: Id
 
 
-class Rotate(KeyRef, frozen=True, kw_only=True):
+class RotateKey(KeyRef, frozen=True, kw_only=True):
     digest: Digest
     grace_hours: Annotated[float, Meta(ge=0, le=720, description="How long the old key still works; 0 by default.")] = 0
 
 
 @owners("key.rotate", Code.KEY_NOT_FOUND)
-def rotate(tx: Tx, args: Rotate, call: Call) -> KeyItem:
+def rotate(tx: Tx, args: RotateKey, call: Call) -> KeyItem:
     """Replace a key with one of the same project, scope and name."""
     if not (old := keys.find(tx, args.key_id)).is_live(call.now):
         raise Refusal(Code.KEY_NOT_FOUND, "That key has ended. Make another with `key create`.")
@@ -86,11 +86,11 @@ def revoke(tx: Tx, args: KeyRef, call: Call) -> KeyItem:
     return _changed(tx, "key.revoke", keys.end(tx, keys.find(tx, args.key_id), call.now), call)
 
 
-class Keys(Struct):
+class KeyList(Struct):
     keys: list[KeyItem]
 
 
 @owners("key.list", authority=Authority.READ)
-def list_keys(tx: Tx, args: Arguments, call: Call) -> Keys:
+def list_keys(tx: Tx, args: Arguments, call: Call) -> KeyList:
     """List every project's keys, without their secrets."""
-    return Keys([KeyItem.of(tx, key, call) for key in KEYS.all(tx, "ORDER BY created_at, id")])
+    return KeyList([KeyItem.of(tx, key, call) for key in KEYS.all(tx, "ORDER BY created_at, id")])

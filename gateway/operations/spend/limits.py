@@ -5,18 +5,19 @@ from typing import Annotated, Any, Literal, TypeAlias
 import msgspec
 from msgspec import Meta
 
-from gateway.arguments import Arguments
-from gateway.call import Call
+from gateway.calls.arguments import Arguments
+from gateway.calls.call import Call
 from gateway.operations.fields import line
-from gateway.operations.spend.budget import Status, rule_state, status_of
-from gateway.operations.spend.owner import note_change_of_room
+from gateway.operations.spend.budget import BudgetStatus, rule_state, status_of
+from gateway.operations.spend.change_log import note_change_of_room
 from gateway.operations.spend.tools import owners
-from shared.clock import HOUR, Instant
-from shared.errors import Code, Refusal
-from shared.spend import alerts, prices, projects, rules
+from shared.base.clock import HOUR, Instant
+from shared.base.errors import Code, Refusal
+from shared.base.money import Usd, nanodollars
+from shared.spend import alerts, projects, rules
 from shared.spend.alerts import EventType
-from shared.spend.money import Usd, nanodollars
 from shared.spend.periods import Period
+from shared.spend.pricing import prices
 from shared.spend.projects import PROJECTS
 from shared.spend.rules import RULES, Condition, Mode, RunawayRun, ScopedBudget
 from shared.store import Tx
@@ -31,7 +32,7 @@ class SetBudget(Arguments, frozen=True, kw_only=True, omit_defaults=False):
     clear_sub_limit: Annotated[bool, Meta(description="Remove the second limit, which otherwise stays.")] = False
 
 
-class BudgetSet(Status, kw_only=True):
+class BudgetSet(BudgetStatus, kw_only=True):
     project_created: bool
 
 

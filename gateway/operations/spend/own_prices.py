@@ -6,14 +6,14 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from gateway.arguments import Arguments
-from gateway.call import Call
+from gateway.calls.arguments import Arguments
+from gateway.calls.call import Call
 from gateway.operations.registry import Authority
-from gateway.operations.spend.owner import note_change_of_room
+from gateway.operations.spend.change_log import note_change_of_room
 from gateway.operations.spend.tools import owners
-from shared.errors import Code, Refusal
-from shared.spend import prices
-from shared.spend.rates import Rates
+from shared.base.errors import Code, Refusal
+from shared.spend.pricing import prices
+from shared.spend.pricing.rates import Rates
 from shared.spend.usage import Label, Model, Provider
 from shared.store import Tx
 

@@ -7,16 +7,16 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from gateway import paging
-from gateway.call import Call
+from gateway.calls import paging
+from gateway.calls.call import Call
 from gateway.operations.fields import Cursor, Query
 from gateway.operations.spend.queries import InWindow, OfProject, Page, Pages, Window
 from gateway.operations.spend.tools import read
-from shared.errors import Code, Refusal
-from shared.spend import list_prices, prices
-from shared.spend.events import Event
-from shared.spend.money import usd
-from shared.spend.rates import Rates
+from shared.base.errors import Code, Refusal
+from shared.base.money import usd
+from shared.spend.events import CostEvent
+from shared.spend.pricing import list_prices, prices
+from shared.spend.pricing.rates import Rates
 from shared.spend.selection import Selection
 from shared.spend.usage import Label, Media, Modality, Model, Provider
 from shared.store import Tx
@@ -82,7 +82,7 @@ class Simulate(InWindow, frozen=True, kw_only=True):
     service_tier: Label | None = None
 
 
-class Target(Struct):
+class SimulationTarget(Struct):
     provider: str
     model: str
     modality: Modality
@@ -110,7 +110,7 @@ class Simulation(Struct, kw_only=True):
     project_id: str
     range: str
     window: Window
-    target: Target
+    target: SimulationTarget
     # Both are of the included calls.
     baseline_actual_cost: float
     simulated_cost: float
@@ -147,7 +147,7 @@ def simulate(tx: Tx, args: Simulate, call: Call) -> Simulation:
         project_id=project.id,
         range=span.name,
         window=span.window,
-        target=Target(provider, args.model, rates.modality, args.region, args.service_tier),
+        target=SimulationTarget(provider, args.model, rates.modality, args.region, args.service_tier),
         baseline_actual_cost=usd(actual),
         simulated_cost=usd(simulated),
         delta_cost=usd(simulated - actual),
@@ -160,7 +160,9 @@ def simulate(tx: Tx, args: Simulate, call: Call) -> Simulation:
     )
 
 
-def _repriced(event: Event, modality: Modality, rates_for: Callable[[Media | None, int], Rates | None]) -> int | str:
+def _repriced(
+    event: CostEvent, modality: Modality, rates_for: Callable[[Media | None, int], Rates | None]
+) -> int | str:
     """The cost, or why the call is left out."""
     if event.unpriced_calls:
         return "unpriced"

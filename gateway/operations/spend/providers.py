@@ -6,17 +6,17 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from gateway.arguments import Arguments
-from gateway.call import Call
+from gateway.calls.arguments import Arguments
+from gateway.calls.call import Call
 from gateway.operations.registry import Authority, operation
 from gateway.operations.spend.budget import Budget
 from gateway.operations.spend.queries import OfProject, Span, UpToAQuarter
 from gateway.operations.spend.tools import read
-from shared.clock import to_datetime
+from shared.base.clock import to_datetime
+from shared.base.money import usd
 from shared.spend import caps, gaps, projects
-from shared.spend.events import EVENTS, Event, Sums
+from shared.spend.events import EVENTS, CostEvent, Sums
 from shared.spend.gaps import Surface
-from shared.spend.money import usd
 from shared.spend.selection import Selection
 from shared.spend.usage import Count
 from shared.store import Tx
@@ -25,7 +25,7 @@ _MOST_FAILOVERS = 50
 _MOST_SURFACES = 25
 
 
-class Health(Struct, kw_only=True):
+class ProviderHealth(Struct, kw_only=True):
     provider: str
     total_calls: int
     success_count: int
@@ -47,7 +47,7 @@ class Health(Struct, kw_only=True):
 class ProjectStatus(Struct):
     project_id: str
     budget: Budget
-    providers: list[Health]
+    providers: list[ProviderHealth]
 
 
 @read("get_project_status", "mcp.project-status")
@@ -67,14 +67,14 @@ def project_status(tx: Tx, args: OfProject, call: Call) -> ProjectStatus:
     return ProjectStatus(project.id, budget, [_health(name, by_provider[name]) for name in sorted(by_provider)])
 
 
-def _health(provider: str, groups: list[tuple[str, bool, bool, Sums]]) -> Health:
+def _health(provider: str, groups: list[tuple[str, bool, bool, Sums]]) -> ProviderHealth:
     calls = sum(sums.calls for *_, sums in groups)
     successes = sum(sums.calls for status, *_, sums in groups if status == "success")
     rated = calls - sum(sums.transcript_calls for *_, sums in groups)
     errors = calls - successes
     timed = sum(sums.timed_calls for *_, sums in groups)
     latency_ms = sum(sums.latency_microseconds for *_, sums in groups) / 1000
-    return Health(
+    return ProviderHealth(
         provider=provider,
         total_calls=calls,
         success_count=successes,
@@ -120,7 +120,7 @@ def list_failovers(tx: Tx, args: ListFailovers, call: Call) -> Failovers:
     clauses = (
         "WHERE project_id = ? AND at >= ? AND (is_model_fallback OR is_provider_fallback) AND status <> 'budget_denied'"
     )
-    routes: dict[tuple[str | None, str | None, str, str, str | None, str | None], list[Event]] = {}
+    routes: dict[tuple[str | None, str | None, str, str, str | None, str | None], list[CostEvent]] = {}
     for event in EVENTS.all(tx, f"{clauses} ORDER BY at", project.id, span.start):
         said = event.receipt
         route = (

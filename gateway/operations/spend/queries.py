@@ -6,22 +6,23 @@ from typing import Annotated, Literal, Self, TypeAlias, TypeVar
 
 from msgspec import Meta, Struct
 
-from gateway import paging
-from gateway.arguments import Arguments
-from gateway.call import Call
-from gateway.envelope import Incomplete, Recoverable, Recovery
+from gateway.calls import paging
+from gateway.calls.arguments import Arguments
+from gateway.calls.call import Call
+from gateway.calls.envelope import Incomplete, Recoverable, RecoveryIds
 from gateway.operations.fields import Cursor, Moment
-from shared import limits
-from shared.clock import DAY, HOUR, Instant, from_datetime, to_datetime
-from shared.config import ProjectName
-from shared.errors import Code, Refusal
-from shared.spend import agent_runs, prices, projects, totals
-from shared.spend.money import usd
+from shared.base import limits
+from shared.base.clock import DAY, HOUR, Instant, from_datetime, to_datetime
+from shared.base.errors import Code, Refusal
+from shared.base.money import usd
+from shared.base.values import present
+from shared.installation.config import ProjectName
+from shared.spend import agent_runs, projects, totals
+from shared.spend.pricing import prices
 from shared.spend.projects import Project
 from shared.spend.selection import Selection
 from shared.spend.usage import CallStatus, Label, Modality, Model, Name, Provider
 from shared.store import Tx
-from shared.values import present
 
 Row = TypeVar("Row")
 Item = TypeVar("Item")
@@ -142,8 +143,8 @@ class Page(Recoverable, kw_only=True):
     next_cursor: str | None
     has_more: bool
 
-    def recovery(self) -> Recovery:
-        return Recovery(cursor=self.next_cursor)
+    def recovery(self) -> RecoveryIds:
+        return RecoveryIds(cursor=self.next_cursor)
 
 
 class Pages(Struct, frozen=True):

@@ -5,20 +5,21 @@ from typing import Annotated, Any, Literal, Self
 import msgspec
 from msgspec import Meta, Struct
 
-from gateway.arguments import Arguments
-from gateway.call import Call
-from gateway.envelope import Recoverable, Recovery
+from gateway.calls.arguments import Arguments
+from gateway.calls.call import Call
+from gateway.calls.envelope import Recoverable, RecoveryIds
 from gateway.operations.fields import Id
 from gateway.operations.registry import Authority, operation
 from gateway.operations.spend.tools import writer
-from shared import ids
-from shared.clock import to_datetime
-from shared.errors import Code, Refusal
-from shared.spend import charges, holds, prices, projects, usage
+from shared.base import ids
+from shared.base.clock import to_datetime
+from shared.base.errors import Code, Refusal
+from shared.base.money import usd
+from shared.spend import charges, holds, projects, usage
 from shared.spend.charges import Charge
-from shared.spend.money import usd
+from shared.spend.pricing import prices
 from shared.spend.projects import Project
-from shared.spend.totals import Subject
+from shared.spend.totals import Spender
 from shared.spend.usage import (
     CallId,
     Count,
@@ -69,8 +70,8 @@ class Recording(Recoverable, kw_only=True):
             return cls(status="ingested", ingested=1, call_ids=(call_id,), cost_usd=cost)
         return cls(status="deduplicated", duplicates=(Duplicate(0, call_id),), call_ids=(call_id,), cost_usd=cost)
 
-    def recovery(self) -> Recovery:
-        return Recovery(call_id=self.call_ids[0], recording=self.status)
+    def recovery(self) -> RecoveryIds:
+        return RecoveryIds(call_id=self.call_ids[0], recording=self.status)
 
 
 def record(tx: Tx, project: Project, receipt: Receipt, call: Call, estimate: int | None = None) -> Recording:
@@ -115,7 +116,7 @@ class Made(Arguments, frozen=True, kw_only=True):
         return Receipt(**given | derived | facts)
 
 
-class Record(Made, frozen=True, kw_only=True):
+class RecordCall(Made, frozen=True, kw_only=True):
     model: Model
     provider: Provider
     input_tokens: Annotated[Count, Meta(description="All of the input, cached tokens included.")] | None = None
@@ -131,7 +132,7 @@ class Record(Made, frozen=True, kw_only=True):
 
 
 @writer("record_call", "mcp.record", Code.INVALID_RECORD_REQUEST)
-def record_call(tx: Tx, args: Record, call: Call) -> Recording:
+def record_call(tx: Tx, args: RecordCall, call: Call) -> Recording:
     """Report a call that was made with no check. It counts against the budget, and is never denied.
 
     A call that budget_confirm has settled needs no record. A model with no price is stored as unpriced.
@@ -139,7 +140,7 @@ def record_call(tx: Tx, args: Record, call: Call) -> Recording:
     return record(tx, projects.get(tx, call.project), receipt_of(args, ids.random_id(), call), call)
 
 
-def receipt_of(args: Record, call_id: str, call: Call) -> Receipt:
+def receipt_of(args: RecordCall, call_id: str, call: Call) -> Receipt:
     """`call_id` is for a call that has none."""
     totals = {name: count for name in ("input_tokens", "output_tokens") if (count := getattr(args, name)) is not None}
     # Details that leave a total out take it from beside them.
@@ -147,7 +148,7 @@ def receipt_of(args: Record, call_id: str, call: Call) -> Receipt:
     tokens = msgspec.structs.replace(
         details, **{name: count for name, count in totals.items() if not getattr(details, name)}
     )
-    own = set(Record.__struct_fields__) - {*Made.__struct_fields__, "token_details"}
+    own = set(RecordCall.__struct_fields__) - {*Made.__struct_fields__, "token_details"}
     facts = {name: value for name in own if (value := getattr(args, name)) is not None}
     whose = {
         "agent_run_id": args.agent_run_id or call.caller.agent_run_id,
@@ -198,8 +199,8 @@ class Confirmed(Recoverable, kw_only=True):
     recorded: Recording
     recording_retry: Receipt | None
 
-    def recovery(self) -> Recovery:
-        return Recovery(
+    def recovery(self) -> RecoveryIds:
+        return RecoveryIds(
             reservation_id=self.reservation_id,
             call_id=self.call_id,
             settlement=self.settlement,
@@ -227,7 +228,7 @@ def confirm(tx: Tx, args: Confirm, call: Call) -> Confirmed:
     return confirmed(hold.id, recorded, charge.event.receipt)
 
 
-def receipt_for(args: Confirm, call_id: str, whose: Subject, call: Call) -> Receipt:
+def receipt_for(args: Confirm, call_id: str, whose: Spender, call: Call) -> Receipt:
     """`call_id` and `whose` fill in what the confirmation leaves out."""
     if media := args.media_usage:
         kind = {"resolution": media.resolution or whose.resolution, "quality": media.quality or whose.quality}

@@ -5,23 +5,23 @@ from typing import Annotated, Literal, Self
 
 from msgspec import Meta, Struct
 
-from gateway import paging
-from gateway.call import Call
+from gateway.calls import paging
+from gateway.calls.call import Call
 from gateway.operations.fields import Cursor, Moment, Query
 from gateway.operations.spend.queries import Limit, OfProject, Page, Pages, Span, Start, UpToAYear, Window
 from gateway.operations.spend.tools import read
-from shared.clock import to_datetime
-from shared.errors import Code, Refusal
+from shared.base.clock import to_datetime
+from shared.base.errors import Code, Refusal
+from shared.base.money import usd
 from shared.spend import agent_runs
 from shared.spend.agent_runs import RUNS, AgentRun
-from shared.spend.money import usd
 from shared.spend.usage import Name
 from shared.store import Filter, Tx, containing
 
 _COLUMNS = {"last_seen_at": "last_seen_at", "total_cost": "cost", "total_calls": "calls"}
 
 
-class RunItem(Struct, kw_only=True):
+class AgentRunItem(Struct, kw_only=True):
     id: str
     name: str
     parent_run_id: str | None
@@ -59,17 +59,17 @@ class RunItem(Struct, kw_only=True):
         )
 
 
-class Get(OfProject, frozen=True, kw_only=True):
+class GetAgentRun(OfProject, frozen=True, kw_only=True):
     run: Annotated[Name, Meta(description="Its own id, its run_ id or its exact name.")]
 
 
 @read("get_agent_run", "mcp.agent-run", Code.AGENT_RUN_NOT_FOUND, Code.AMBIGUOUS_AGENT_RUN)
-def get(tx: Tx, args: Get, call: Call) -> RunItem:
+def get(tx: Tx, args: GetAgentRun, call: Call) -> AgentRunItem:
     """Read one run's lifetime totals, and whether it was stopped."""
-    return RunItem.of(agent_runs.find(tx, args.project(tx, call).id, args.run))
+    return AgentRunItem.of(agent_runs.find(tx, args.project(tx, call).id, args.run))
 
 
-class List(OfProject, frozen=True, kw_only=True):
+class ListAgentRuns(OfProject, frozen=True, kw_only=True):
     time_range: UpToAYear = "7d"
     from_time: Start | None = None
     to_time: Moment | None = None
@@ -80,13 +80,13 @@ class List(OfProject, frozen=True, kw_only=True):
     cursor: Cursor | None = None
 
 
-class Runs(Page, kw_only=True):
-    runs: list[RunItem]
+class AgentRunPage(Page, kw_only=True):
+    runs: list[AgentRunItem]
     window: Window
 
 
 @read("list_agent_runs", "mcp.agent-runs", Code.CURSOR_SORT_MISMATCH)
-def list_runs(tx: Tx, args: List, call: Call) -> Runs:
+def list_runs(tx: Tx, args: ListAgentRuns, call: Call) -> AgentRunPage:
     """List the runs that were active in a window, highest first. Their totals are for their whole lives."""
     project, column = args.project(tx, call), _COLUMNS[args.sort]
     span = Span.of(args.time_range, call.now, args.from_time, args.to_time)
@@ -106,7 +106,7 @@ def list_runs(tx: Tx, args: List, call: Call) -> Runs:
 
     return Pages(call, args.cursor, args.limit).read(
         fetch,
-        RunItem.of,
+        AgentRunItem.of,
         lambda run: (args.sort, getattr(run, column), run.id),
-        lambda runs, **page: Runs(runs=runs, window=span.window, **page),
+        lambda runs, **page: AgentRunPage(runs=runs, window=span.window, **page),
     )

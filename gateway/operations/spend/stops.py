@@ -6,21 +6,22 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from gateway.arguments import Arguments
-from gateway.call import Call
-from gateway.operations.spend.owner import actor_of, note_change, note_change_of_room
+from gateway.calls.arguments import Arguments
+from gateway.calls.call import Call
+from gateway.operations.spend.change_log import actor_of, note_change, note_change_of_room
 from gateway.operations.spend.tools import owners
-from shared.clock import to_datetime
-from shared.errors import Code, Refusal
+from shared.base.clock import to_datetime
+from shared.base.errors import Code, Refusal
+from shared.base.money import usd
 from shared.spend import agent_runs, projects
 from shared.spend.agent_runs import AgentRun
-from shared.spend.money import usd
 from shared.spend.usage import Name
 from shared.store import Tx
-from shared.tasks import funding, metering, rows, runs
+from shared.tasks import funding, rows
+from shared.tasks.runs import metering, runs
 
 
-class OfRun(Arguments, frozen=True, kw_only=True):
+class AgentRunRef(Arguments, frozen=True, kw_only=True):
     run: Annotated[Name, Meta(description="An agent run's id or name, or a task's id for its latest run.")]
 
 
@@ -33,7 +34,7 @@ class Stopped(Struct):
 
 
 @owners("budget.stop_run", Code.AGENT_RUN_NOT_FOUND, Code.AMBIGUOUS_AGENT_RUN, Code.RUN_NOT_STOPPABLE)
-def stop_run(tx: Tx, args: OfRun, call: Call) -> Stopped:
+def stop_run(tx: Tx, args: AgentRunRef, call: Call) -> Stopped:
     """Deny every later check of a run, whatever the project's mode. If it is a task's, its agent is stopped."""
     run = _run_named(tx, args.run, call)
     if not run.is_named:
@@ -54,7 +55,7 @@ class Withdrawn(Struct):
 
 
 @owners("budget.withdraw_estimate", Code.AGENT_RUN_NOT_FOUND, Code.AMBIGUOUS_AGENT_RUN)
-def withdraw_estimate(tx: Tx, args: OfRun, call: Call) -> Withdrawn:
+def withdraw_estimate(tx: Tx, args: AgentRunRef, call: Call) -> Withdrawn:
     """Take back the rest of its hold that a run was charged for leaving no usage. What it did report stays."""
     run = _run_named(tx, args.run, call)
     if withdrawn := usd(metering.withdraw_guess(tx, run)):

@@ -5,23 +5,23 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from gateway import paging
-from gateway.call import Call
+from gateway.calls import paging
+from gateway.calls.call import Call
 from gateway.operations.fields import Cursor
 from gateway.operations.spend.queries import Limit, OfProject, Page, Pages
 from gateway.operations.spend.tools import read
-from shared.clock import Instant, to_datetime
+from shared.base.clock import Instant, to_datetime
 from shared.spend.usage import TagKey, TagValue
 from shared.store import Filter, Tx
 
 _KEYS_PER_PAGE = 100
 
 
-class ListKeys(OfProject, frozen=True, kw_only=True):
+class ListTagKeys(OfProject, frozen=True, kw_only=True):
     cursor: Cursor | None = None
 
 
-class Key(Struct):
+class TagKeyItem(Struct):
     key: str
     values_count: int
     first_seen_at: datetime
@@ -30,21 +30,21 @@ class Key(Struct):
     similar: list[str]
 
 
-class Usage(Struct):
+class TagUsage(Struct):
     keys_used: int
     # There is no cap, since passing one would cost a call its record.
     keys_cap: int | None = None
     values_cap_per_key: int | None = None
 
 
-class Keys(Page, kw_only=True):
-    keys: list[Key]
-    usage: Usage
+class TagKeyPage(Page, kw_only=True):
+    keys: list[TagKeyItem]
+    usage: TagUsage
     scope: str = "project"
 
 
 @read("list_tags", "mcp.tags")
-def list_keys(tx: Tx, args: ListKeys, call: Call) -> Keys:
+def list_keys(tx: Tx, args: ListTagKeys, call: Call) -> TagKeyPage:
     """List a project's tag keys, with how many values each has."""
     found = tx.rows(
         """SELECT tag_key, COUNT(*), MIN(first_seen_at), MAX(last_seen_at) FROM spend_tags WHERE project_id = ?
@@ -55,9 +55,9 @@ def list_keys(tx: Tx, args: ListKeys, call: Call) -> Keys:
     for key, *_ in sorted(found):
         alike.setdefault(_bare(key), []).append(key)
 
-    def show(row: tuple[str, int, Instant, Instant]) -> Key:
+    def show(row: tuple[str, int, Instant, Instant]) -> TagKeyItem:
         key, count, first, last = row
-        return Key(
+        return TagKeyItem(
             key, count, to_datetime(first), to_datetime(last), [other for other in alike[_bare(key)] if other != key]
         )
 
@@ -66,7 +66,7 @@ def list_keys(tx: Tx, args: ListKeys, call: Call) -> Keys:
         lambda _, limit: sorted(row for row in found if row[0] > after)[:limit],
         show,
         lambda row: row[0],
-        lambda keys, **page: Keys(keys=keys, usage=Usage(len(found)), **page),
+        lambda keys, **page: TagKeyPage(keys=keys, usage=TagUsage(len(found)), **page),
     )
 
 
@@ -74,26 +74,26 @@ def _bare(key: str) -> str:
     return re.sub(r"[\W_]", "", key.casefold()) or key
 
 
-class ListValues(OfProject, frozen=True, kw_only=True):
+class ListTagValues(OfProject, frozen=True, kw_only=True):
     key: TagKey
     prefix: TagValue | None = None
     limit: Limit = 25
     cursor: Cursor | None = None
 
 
-class Value(Struct):
+class TagValueItem(Struct):
     value: str
     first_seen_at: datetime
     last_seen_at: datetime
 
 
-class Values(Page, kw_only=True):
+class TagValuePage(Page, kw_only=True):
     key: str
-    values: list[Value]
+    values: list[TagValueItem]
 
 
 @read("list_tag_values", "mcp.tags.values")
-def list_values(tx: Tx, args: ListValues, call: Call) -> Values:
+def list_values(tx: Tx, args: ListTagValues, call: Call) -> TagValuePage:
     """List the values of one tag key, in order."""
     where = Filter().add("project_id = ? AND tag_key = ?", args.project(tx, call).id, args.key)
     where.add("tag_value >= ? AND SUBSTR(tag_value, 1, ?) = ?", args.prefix, len(args.prefix or ""), args.prefix)
@@ -101,7 +101,7 @@ def list_values(tx: Tx, args: ListValues, call: Call) -> Values:
     sql = f"SELECT tag_value, first_seen_at, last_seen_at FROM spend_tags {where} ORDER BY tag_value LIMIT ?"
     return Pages(call, args.cursor, args.limit).read(
         lambda _, limit: tx.rows(sql, *where.parameters, limit),
-        lambda row: Value(row[0], to_datetime(row[1]), to_datetime(row[2])),
+        lambda row: TagValueItem(row[0], to_datetime(row[1]), to_datetime(row[2])),
         lambda row: row[0],
-        lambda values, **page: Values(key=args.key, values=values, **page),
+        lambda values, **page: TagValuePage(key=args.key, values=values, **page),
     )

@@ -8,17 +8,17 @@ from typing import Annotated, Self, TypeAlias
 
 from msgspec import Meta, Struct
 
-from gateway.arguments import Arguments
-from gateway.call import Call
+from gateway.calls.arguments import Arguments
+from gateway.calls.call import Call
 from gateway.operations.spend.alerts import ACCOUNT_ID
-from gateway.operations.spend.owner import OWNER_ID, actor_of, note_change
+from gateway.operations.spend.change_log import OWNER_ID, actor_of, note_change
 from gateway.operations.spend.tools import owners, read
-from shared.clock import to_datetime
-from shared.errors import Code, Refusal
+from shared.base.clock import to_datetime
+from shared.base.errors import Code, Refusal
 from shared.spend import projects
+from shared.spend.team import members
+from shared.spend.team.members import INVITATIONS, MEMBERS, Role
 from shared.store import Tx
-from shared.team import members
-from shared.team.members import INVITATIONS, MEMBERS, Role
 
 # The caller makes a secret and sends only this, so that no reply, and so no journal, ever holds one.
 Digest: TypeAlias = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}$(?!\n)", description="The secret's SHA-256.")]
@@ -31,7 +31,7 @@ def founded_at(tx: Tx) -> datetime:
     return to_datetime(projects.get(tx, None).created_at)
 
 
-class Member(Struct, kw_only=True):
+class MemberItem(Struct, kw_only=True):
     user_id: str = OWNER_ID
     email: str | None = None
     name: str | None
@@ -44,21 +44,21 @@ class Member(Struct, kw_only=True):
         return cls(user_id=member.id, email=member.email, name=member.name, role=member.role, joined_at=joined_at)
 
 
-def _owner(tx: Tx) -> Member:
+def _owner(tx: Tx) -> MemberItem:
     name = None
     with suppress(KeyError):
         name = pwd.getpwuid(os.getuid()).pw_name
-    return Member(name=name, joined_at=founded_at(tx))
+    return MemberItem(name=name, joined_at=founded_at(tx))
 
 
 class Members(Struct):
-    members: list[Member]
+    members: list[MemberItem]
 
 
 @read("list_team_members", "team.members")
 def list_members(tx: Tx, args: Arguments, call: Call) -> Members:
     """List who can use the ledger."""
-    invited = [*map(Member.of, MEMBERS.all(tx, "ORDER BY joined_at, id"))]
+    invited = [*map(MemberItem.of, MEMBERS.all(tx, "ORDER BY joined_at, id"))]
     # The machine's owner has no login, and the name of their account is nobody else's business.
     return Members(invited if call.caller.member else [_owner(tx), *invited])
 
@@ -76,7 +76,7 @@ class Identity(Struct, kw_only=True):
     your_role: Role
     seats_used: int
     seat_limit: int | None = None
-    user: Member
+    user: MemberItem
     projects: list[Named]
     hint: str | None
 
@@ -85,7 +85,7 @@ class Identity(Struct, kw_only=True):
 def whoami(tx: Tx, args: Arguments, call: Call) -> Identity:
     """Read who the caller is to the ledger, and which project is selected."""
     selected, member = projects.find(tx, call.project), call.caller.member
-    user = Member.of(member) if member else _owner(tx)
+    user = MemberItem.of(member) if member else _owner(tx)
     return Identity(
         configured_project=selected.id if selected else None,
         your_role=user.role,
@@ -96,7 +96,7 @@ def whoami(tx: Tx, args: Arguments, call: Call) -> Identity:
     )
 
 
-class Invitation(Struct):
+class InvitationItem(Struct):
     id: str
     invited_email: str
     invited_role: Role
@@ -110,13 +110,13 @@ class Invitation(Struct):
 
 
 class Invitations(Struct):
-    invitations: list[Invitation]
+    invitations: list[InvitationItem]
 
 
 @read("list_team_invites", "team.invites")
 def list_invites(tx: Tx, args: Arguments, call: Call) -> Invitations:
     """List the invitations that nobody has accepted, expired ones too."""
-    return Invitations([*map(Invitation.of, INVITATIONS.all(tx, "ORDER BY expires_at, id"))])
+    return Invitations([*map(InvitationItem.of, INVITATIONS.all(tx, "ORDER BY expires_at, id"))])
 
 
 class Person(Arguments, frozen=True, kw_only=True):
@@ -132,24 +132,24 @@ class Invite(WithRole, frozen=True, kw_only=True):
 
 
 @owners("team.invite", Code.ALREADY_A_MEMBER, Code.FORBIDDEN)
-def invite(tx: Tx, args: Invite, call: Call) -> Invitation:
+def invite(tx: Tx, args: Invite, call: Call) -> InvitationItem:
     """Let the holder of a token join, once and within seven days."""
     earlier = members.invitation_to(tx, args.email)
     _require_rank(call, args.role, earlier.role if earlier else args.role)
     invitation = members.invite(tx, args.email, args.role, args.digest, actor_of(call), call.now)
     _changed(tx, "member.invite", invitation.id, invitation, call)
-    return Invitation.of(invitation)
+    return InvitationItem.of(invitation)
 
 
 @owners("team.set_role", Code.MEMBER_NOT_FOUND, Code.FORBIDDEN)
-def set_role(tx: Tx, args: WithRole, call: Call) -> Member:
+def set_role(tx: Tx, args: WithRole, call: Call) -> MemberItem:
     """Change what a member may do, from their next request on."""
     if (member := members.with_email(tx, args.email)) is None:
         raise Refusal(Code.MEMBER_NOT_FOUND)
     _require_rank(call, member.role, args.role)
     member = members.set_role(tx, member, args.role)
     _changed(tx, "member.set_role", member.id, member, call)
-    return Member.of(member)
+    return MemberItem.of(member)
 
 
 class Removed(Struct):

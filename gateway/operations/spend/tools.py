@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from gateway.operations.registry import Authority, Handler, operation
-from shared.errors import Code
+from shared.base.errors import Code
 
 READS: list[str] = []
 WRITERS: list[str] = []

@@ -7,13 +7,13 @@ from typing import Annotated, Literal
 import anyio
 from msgspec import Meta
 
-from gateway.arguments import Arguments
+from gateway.calls.arguments import Arguments
 from gateway.operations.fields import AbsolutePath, Instructions, ModelName, Slug, Title, line
 from gateway.operations.tasks import checkout
-from shared.config import AgentName
-from shared.errors import Code, Refusal
-from shared.git import Git
-from shared.home import Home
+from shared.base.errors import Code, Refusal
+from shared.git.commands import Git
+from shared.installation.config import AgentName
+from shared.installation.home import Home
 from shared.tasks import spec
 
 _EVIDENCE_BYTES = 98_304
@@ -24,7 +24,7 @@ Rules = Annotated[
 Ref = Annotated[str, line(200, "A commit, branch or tag, resolved when the task is stored.")]
 
 
-class AccessPolicy(Arguments, frozen=True, kw_only=True):
+class AccessArguments(Arguments, frozen=True, kw_only=True):
     mode: Literal["read", "write"]
     scopes: Annotated[tuple[AbsolutePath, ...], Meta(max_length=32, description="What it reads, or writes.")] = ()
     resources: Annotated[
@@ -37,13 +37,13 @@ class Ask(Arguments, frozen=True, kw_only=True):
     model: ModelName | None = None
 
 
-class Evidence(Arguments, frozen=True, kw_only=True):
+class EvidenceArguments(Arguments, frozen=True, kw_only=True):
     source_path: AbsolutePath
     content: Annotated[str, Meta(max_length=_EVIDENCE_BYTES, pattern=r"^[^\x00]*$")]
     sha256: Annotated[str, Meta(min_length=64, max_length=64, description="Of the content as UTF-8, in hex.")]
 
 
-class Target(Arguments, frozen=True, kw_only=True):
+class ReviewTarget(Arguments, frozen=True, kw_only=True):
     repository: Annotated[AbsolutePath, Meta(description="An absolute path; by default, the task's folder.")] | None = (
         None
     )
@@ -55,13 +55,15 @@ class Target(Arguments, frozen=True, kw_only=True):
     rules: Rules = ()
 
 
-class Review(Target, frozen=True, kw_only=True):
+class ReviewArguments(ReviewTarget, frozen=True, kw_only=True):
     profile: Literal["repository_readonly_v1", "text_only_review_v1"] | None = None
     model: ModelName | None = None
-    evidence: Annotated[tuple[Evidence, ...], Meta(max_length=128, description="All that a text review sees.")] = ()
+    evidence: Annotated[
+        tuple[EvidenceArguments, ...], Meta(max_length=128, description="All that a text review sees.")
+    ] = ()
 
 
-class Reviewer(Arguments, frozen=True, kw_only=True):
+class ReviewerArguments(Arguments, frozen=True, kw_only=True):
     key: Slug
     title: Title
     instructions: Instructions
@@ -70,8 +72,8 @@ class Reviewer(Arguments, frozen=True, kw_only=True):
     rules: Rules = ()
 
 
-class ReviewBatch(Target, frozen=True, kw_only=True):
-    reviews: Annotated[tuple[Reviewer, ...], Meta(min_length=1, max_length=5)]
+class ReviewBatch(ReviewTarget, frozen=True, kw_only=True):
+    reviews: Annotated[tuple[ReviewerArguments, ...], Meta(min_length=1, max_length=5)]
 
 
 async def real_path(path: str) -> str:
@@ -85,16 +87,16 @@ async def real_folder(folder: str) -> str:
     return real
 
 
-async def resolve_access(given: AccessPolicy) -> spec.AccessPolicy:
+async def resolve_access(given: AccessArguments) -> spec.AccessPolicy:
     scopes = sorted({await real_path(scope) for scope in given.scopes})
     if not all(map(checkout.is_text, scopes)):
         raise Refusal(Code.ACCESS_POLICY_INVALID, "access_policy.scopes: a real path is not UTF-8.")
     return spec.AccessPolicy(given.mode, tuple(scopes), tuple(sorted(set(given.resources))))
 
 
-async def resolve_review(given: Review | ReviewBatch, folder: str, home: Home) -> tuple[str, spec.Review]:
+async def resolve_review(given: ReviewArguments | ReviewBatch, folder: str, home: Home) -> tuple[str, spec.Review]:
     """The folder that the review is of, and the review with every ref made a commit."""
-    if isinstance(given, Review) and (given.evidence or given.profile == "text_only_review_v1"):
+    if isinstance(given, ReviewArguments) and (given.evidence or given.profile == "text_only_review_v1"):
         return folder, await _text_review(given)
     reviewers = tuple(
         spec.Reviewer(one.key, one.title, one.instructions, one.provider, one.model, one.rules)
@@ -119,7 +121,7 @@ async def resolve_review(given: Review | ReviewBatch, folder: str, home: Home) -
     return str(git.root), spec.Review(commit, base, snapshot_of, given.rules, reviewers=reviewers)
 
 
-async def _text_review(given: Review) -> spec.Review:
+async def _text_review(given: ReviewArguments) -> spec.Review:
     of_a_repository = given.repository or given.commit or given.base or given.working_tree
     if not given.evidence or of_a_repository or given.profile == "repository_readonly_v1":
         raise _invalid("review: text_only_review_v1 takes evidence, and repository_readonly_v1 takes a commit.")

@@ -4,22 +4,25 @@ from typing import Annotated
 
 from msgspec import UNSET, Meta, UnsetType
 
-from gateway.arguments import Arguments
-from gateway.call import Call
+from gateway.calls.arguments import Arguments
+from gateway.calls.call import Call
 from gateway.operations.fields import Id, Instructions, Title, line
 from gateway.operations.registry import Authority, Prepared, operation
 from gateway.operations.tasks.content import NewTask, Resolved, SpecFields, inherited, resolve, spec_of
 from gateway.operations.tasks.schedule import ScheduleFields, ScheduleView
-from shared import leases, paths, text, workers
-from shared.approvals import Question
-from shared.errors import Code, Refusal
-from shared.store import Tx
-from shared.tasks import consent, dependencies, funding, lifecycle, rows, runs
+from shared.base import paths, text
+from shared.base.errors import Code, Refusal
+from shared.consent import task_form
+from shared.consent.approvals import Question
+from shared.records import workers
+from shared.records.workers import RunSite
+from shared.store import Tx, leases
+from shared.tasks import dependencies, funding, lifecycle, rows
 from shared.tasks.model import Content, Task
-from shared.tasks.runs import Claim, Lane
+from shared.tasks.runs import runs
+from shared.tasks.runs.runs import Claim, RunMode
 from shared.tasks.states import Status
 from shared.tasks.summary import TaskState
-from shared.workers import Site
 
 RowVersion = Annotated[int, Meta(ge=1, description="The task's row_version when you last read it.")]
 
@@ -38,7 +41,7 @@ class TaskRef(Arguments, frozen=True, kw_only=True):
     expected_row_version: RowVersion
 
 
-class Create(NewTask, frozen=True, kw_only=True):
+class CreateTask(NewTask, frozen=True, kw_only=True):
     queue: Annotated[bool, Meta(description="Queue it now, as task.approve would.")] = False
 
 
@@ -50,7 +53,7 @@ class Created(TaskState, kw_only=True):
     schedule: ScheduleView | None
 
 
-class Update(SpecFields, frozen=True, kw_only=True):
+class UpdateTask(SpecFields, frozen=True, kw_only=True):
     task_id: Id
     expected_row_version: RowVersion
     title: Title | UnsetType = UNSET
@@ -70,7 +73,7 @@ class Reschedule(ScheduleFields, frozen=True, kw_only=True):
     expected_row_version: RowVersion
 
 
-class Archive(TaskRef, frozen=True, kw_only=True):
+class ArchiveTask(TaskRef, frozen=True, kw_only=True):
     reason: Annotated[str, line(300, "One line, kept in the history.")]
 
 
@@ -85,14 +88,14 @@ class Claimed(TaskState, kw_only=True):
     notes: list[str]
 
 
-def _at_version(tx: Tx, ref: TaskRef | Update, call: Call) -> Task:
+def _at_version(tx: Tx, ref: TaskRef | UpdateTask, call: Call) -> Task:
     task = rows.find(tx, ref.task_id, call.visibility)
     if task.row_version != ref.expected_row_version:
         raise Refusal(Code.TASK_CHANGED)
     return task
 
 
-def _draft(tx: Tx, args: Prepared[NewTask, Resolved], site: Site, call: Call) -> Task:
+def _draft(tx: Tx, args: Prepared[NewTask, Resolved], site: RunSite, call: Call) -> Task:
     given = args.given
     source = rows.find(tx, given.revises_task_id, call.visibility) if given.revises_task_id else None
     base, workspace = inherited(tx, given, call)
@@ -101,7 +104,7 @@ def _draft(tx: Tx, args: Prepared[NewTask, Resolved], site: Site, call: Call) ->
 
 
 @operation("task.create", Authority.CLIENT, refusals=_CREATING, prepare=resolve)
-def create(tx: Tx, args: Prepared[Create, Resolved], call: Call) -> Created:
+def create(tx: Tx, args: Prepared[CreateTask, Resolved], call: Call) -> Created:
     """Store a task as a draft, or queue it at once with queue=true.
 
     `provider` defaults to the configured or first installed agent, and `folder` to the workspace.
@@ -132,7 +135,7 @@ def create(tx: Tx, args: Prepared[Create, Resolved], call: Call) -> Created:
 
 
 @operation("task.update", Authority.CLIENT, refusals=(*_EDITING, *_WRITING), prepare=resolve)
-def update(tx: Tx, args: Prepared[Update, Resolved], call: Call) -> Updated:
+def update(tx: Tx, args: Prepared[UpdateTask, Resolved], call: Call) -> Updated:
     """Edit a draft, planned or queued task.
 
     A queued task that is only renamed keeps its place and approval. Any other change returns it to draft and
@@ -164,7 +167,7 @@ def schedule(tx: Tx, args: Reschedule, call: Call) -> Updated:
     `recurring` if wanted; or `recurring` alone for a run every `recurring_min_interval` seconds. A field that is left
     out keeps its value. No run starts early or beside the last. One consent covers every run until the task is edited.
     """
-    as_update = Update(task_id=args.task_id, expected_row_version=args.expected_row_version, schedule=args)
+    as_update = UpdateTask(task_id=args.task_id, expected_row_version=args.expected_row_version, schedule=args)
     return update(tx, Prepared(as_update, Resolved()), call)
 
 
@@ -209,7 +212,7 @@ def requeue(tx: Tx, args: TaskRef, call: Call) -> TaskState:
 
 
 @operation("task.archive", Authority.CLIENT, refusals=_MOVING)
-def archive(tx: Tx, args: Archive, call: Call) -> TaskState:
+def archive(tx: Tx, args: ArchiveTask, call: Call) -> TaskState:
     """Put away a task that is not running, keeping its history and results. A queued one is cancelled first."""
     return TaskState.of(lifecycle.archive(tx, _at_version(tx, args, call), args.reason, call), call)
 
@@ -217,7 +220,7 @@ def archive(tx: Tx, args: Archive, call: Call) -> TaskState:
 def _may_it_run(tx: Tx, args: TaskRef, call: Call) -> Question:
     task = _at_version(tx, args, call)
     lifecycle.require_waiting(task)
-    return Question(consent.describe(task), task)
+    return Question(task_form.describe(task), task)
 
 
 @operation(
@@ -246,7 +249,7 @@ def run(tx: Tx, args: Prepared[RunHere, Resolved], call: Call) -> Claimed:
     The caller could have started that process themselves, so nobody is asked, and no consent is kept for a later run.
     """
     # The child probes the sandbox itself, and does not run a confined task without one.
-    site = Site(workers.assumed_machine(call.home), call.config)
+    site = RunSite(workers.assumed_machine(call.home), call.config)
     draft = _draft(tx, args, site, call)
     if draft.spec.reviewers:
         raise Refusal(Code.REVIEW_INPUT_INVALID, "A batch needs the worker's pool. Queue it instead.")
@@ -261,7 +264,7 @@ def run(tx: Tx, args: Prepared[RunHere, Resolved], call: Call) -> Claimed:
         raise Refusal(Code.BUDGET_DENIED, offer.in_words(call.now))
     if tx.machine:
         leases.take(tx, args.given.owner, call.config.lease_seconds, call.now)  # Until the child is there to renew it.
-    task, claim = runs.begin(tx, queued, Lane.FOREGROUND, args.given.owner, offer, call)
+    task, claim = runs.begin(tx, queued, RunMode.FOREGROUND, args.given.owner, offer, call)
     return Claimed.of(task, call, claim=claim, notes=args.found.notes)
 
 

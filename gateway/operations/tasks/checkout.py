@@ -8,11 +8,12 @@ from pathlib import Path
 
 import anyio
 
-from shared import paths, snapshots, text
-from shared.errors import Code, Refusal
-from shared.git import NOT_OWNED, PLAIN_DIFF, Git, GitError, NotOwned
-from shared.home import Home
-from shared.limits import MIB
+from shared.base import paths, text
+from shared.base.errors import Code, Refusal
+from shared.base.limits import MIB
+from shared.git import snapshots
+from shared.git.commands import NOT_OWNED, PLAIN_DIFF, Git, GitError, NotOwned
+from shared.installation.home import Home
 
 _SNAPSHOT_FILES = 50_000
 _SNAPSHOT_BYTES = 256 * MIB

@@ -6,21 +6,23 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-from gateway.arguments import Arguments, invalid
-from gateway.call import Call
+from gateway.calls.arguments import Arguments, invalid
+from gateway.calls.call import Call
 from gateway.operations.fields import AbsolutePath, Id, Instructions, ModelName, Slug, Title, between, line, text
 from gateway.operations.registry import Prepared
 from gateway.operations.tasks import access, copies
 from gateway.operations.tasks.schedule import ScheduleFields, merged
-from shared import paths, workers
-from shared.config import DEFAULT_AGENTS, Label, ProviderName
-from shared.errors import Code, Refusal
-from shared.remote import Ledger
+from shared.base import paths
+from shared.base.errors import Code, Refusal
+from shared.base.money import Usd
+from shared.installation.config import DEFAULT_AGENTS, Label, ProviderName
+from shared.records import workers
 from shared.spend import projects
-from shared.spend.money import Usd
+from shared.spend.remote import Ledger
 from shared.store import Store, Tx
-from shared.tasks import dependencies, rows, runs, states
+from shared.tasks import dependencies, rows, states
 from shared.tasks.model import Task
+from shared.tasks.runs import runs
 from shared.tasks.spec import AccessPolicy, Continuation, Occasion, Priority, Spec
 
 _DEFAULT_TIMEOUT_SECONDS = 3600
@@ -59,13 +61,13 @@ class SpecFields(Arguments, frozen=True, kw_only=True):
         | UnsetType
         | None
     ) = UNSET
-    access_policy: Annotated[access.AccessPolicy, Meta(description="What it reads or writes.")] | UnsetType | None = (
-        UNSET
-    )
+    access_policy: (
+        Annotated[access.AccessArguments, Meta(description="What it reads or writes.")] | UnsetType | None
+    ) = UNSET
     ask: Annotated[access.Ask, Meta(description="Make it a read-only question. {} is enough.")] | None = None
-    review: Annotated[access.Review, Meta(description="Make it a review; of HEAD by default.")] | UnsetType | None = (
-        UNSET
-    )
+    review: (
+        Annotated[access.ReviewArguments, Meta(description="Make it a review; of HEAD by default.")] | UnsetType | None
+    ) = UNSET
     review_batch: Annotated[access.ReviewBatch, Meta(description="Several reviews, then one synthesis.")] | None = None
     schedule: Annotated[ScheduleFields, Meta(description="When it runs, as for task.schedule.")] | UnsetType | None = (
         UNSET
@@ -205,7 +207,7 @@ async def resolve(store: Store, args: SpecFields, call: Call) -> Resolved:
     if earlier is None and (url := call.api_url):
         settings["ledger"] = Ledger(url, call.project)
     elif earlier is None and call.project is not None:
-        settings["project_id"] = (await store.glance(projects.get, call.project)).id
+        settings["project_id"] = (await store.read_inline(projects.get, call.project)).id
     if "folder" in settings:
         # Another machine's disk cannot be seen from here. Its worker looks, before the run begins.
         folder = settings["folder"]
@@ -214,7 +216,7 @@ async def resolve(store: Store, args: SpecFields, call: Call) -> Resolved:
         settings["access_policy"] = await access.resolve_access(args.access_policy)
     if args.ask:
         settings["review"] = None
-    base, workspace = await store.glance(inherited, args, call) if earlier else (None, call.caller.workspace)
+    base, workspace = await store.read_inline(inherited, args, call) if earlier else (None, call.caller.workspace)
     if review := args.review or args.review_batch:
         folder = settings.get("folder") or (base.folder if base else workspace)
         settings["folder"], settings["review"] = await access.resolve_review(review, folder, call.home)
@@ -291,7 +293,7 @@ async def _default_provider(store: Store, call: Call) -> ProviderName:
     if call.config.default_provider:
         return call.config.default_provider
     # A desktop client may start its gateway with a bare PATH, so the worker's word counts too.
-    worker = await store.glance(workers.latest)
+    worker = await store.read_inline(workers.latest)
     for name in DEFAULT_AGENTS:
         if (worker and name in worker.machine.agents) or call.config.command(name):
             return name

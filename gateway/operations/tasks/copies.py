@@ -2,18 +2,20 @@
 
 from msgspec import Struct
 
-from gateway.call import Call
+from gateway.calls.call import Call
 from gateway.operations.tasks import checkout
-from shared import paths, repositories, repository_settings, text
-from shared.errors import Code, Refusal
-from shared.git import Git
-from shared.tasks.spec import Profile, RepositorySettings, Spec, Uncommitted
+from shared.base import paths, text
+from shared.base.errors import Code, Refusal
+from shared.git import repositories
+from shared.git.commands import Git
+from shared.tasks import repository_settings
+from shared.tasks.spec import RepositorySettings, RunProfile, Spec, Uncommitted
 
 _NAMES_LISTED = 10
 _NO_REPOSITORY = "worktree: the folder must be in a git repository with a commit."
 
 
-class Source(Struct):
+class CopyOrigin(Struct):
     """Each field is the task's setting of the same name."""
 
     from_ref: str | None = None
@@ -24,12 +26,12 @@ class Source(Struct):
     uncopied: tuple[str, ...] = ()
 
 
-async def pin(spec: Spec, call: Call, *, keeps_start: bool) -> tuple[Source, list[str]]:
+async def pin(spec: Spec, call: Call, *, keeps_start: bool) -> tuple[CopyOrigin, list[str]]:
     """Also returns what the caller should be told. With `keeps_start`, the spec's own start is already pinned."""
     if not spec.worktree:
-        return Source(repository=_repository_above(spec, call)), []
+        return CopyOrigin(repository=_repository_above(spec, call)), []
     git = await checkout.repository_around(spec.checkout if keeps_start else spec.folder, _invalid(_NO_REPOSITORY))
-    source, notes = Source(spec.from_ref, spec.include_uncommitted, spec.uncommitted), []
+    source, notes = CopyOrigin(spec.from_ref, spec.include_uncommitted, spec.uncommitted), []
     source.repository = str(git.root) if str(git.root) != spec.folder else None
     if not keeps_start:
         notes += await _pin_start(source, git, call)
@@ -42,14 +44,14 @@ async def pin(spec: Spec, call: Call, *, keeps_start: bool) -> tuple[Source, lis
 
 def _repository_above(spec: Spec, call: Call) -> str | None:
     """A reader runs unasked, so it stays in its folder if the workspace was pinned."""
-    if spec.profile is Profile.SCOPED_WRITE or (spec.profile is Profile.ASK and not call.caller.is_pinned):
+    if spec.profile is RunProfile.SCOPED_WRITE or (spec.profile is RunProfile.ASK and not call.caller.is_pinned):
         root = repositories.root_around(spec.folder, paths.user_home())
         if root != spec.folder and not spec.worker:
             return root
     return None
 
 
-async def _pin_start(source: Source, git: Git, call: Call) -> list[str]:
+async def _pin_start(source: CopyOrigin, git: Git, call: Call) -> list[str]:
     checked_out = await _start_named(git, "HEAD")
     start = await _start_named(git, source.from_ref) if source.from_ref else checked_out
     if start is None:

@@ -7,26 +7,27 @@ from typing import Annotated, Self
 import anyio
 from msgspec import Meta, Struct
 
-from gateway import paging
-from gateway.arguments import Arguments
-from gateway.call import Call
+from gateway.calls import paging
+from gateway.calls.arguments import Arguments
+from gateway.calls.call import Call
 from gateway.operations.fields import Cursor, Id, Moment, PageLimit, Query, between
 from gateway.operations.registry import Authority, operation
 from gateway.operations.tasks.results import Result, result_of
-from gateway.operations.tasks.views import VIEWS, AnyView, Get, blocker_of
-from shared import limits, locks
-from shared.clock import from_datetime, to_datetime
-from shared.errors import Code, Refusal
+from gateway.operations.tasks.views import VIEWS, AnyView, GetTask, blocker_of
+from shared.base import limits
+from shared.base.clock import from_datetime, to_datetime
+from shared.base.errors import Code, Refusal
+from shared.processes import locks
 from shared.store import Store, Tx
 from shared.tasks import rows, states
 from shared.tasks.model import Parking, Task
-from shared.tasks.search import Position, Search, words_of
+from shared.tasks.search import Position, TaskSearch, words_of
 from shared.tasks.spec import Priority
 from shared.tasks.states import Status
 from shared.tasks.summary import TaskState
 
 
-class List(Arguments, frozen=True, kw_only=True):
+class ListTasks(Arguments, frozen=True, kw_only=True):
     query: Query = ""
     state: Status | None = None
     since: Moment | None = None
@@ -79,24 +80,24 @@ class TaskItem(Struct):
         )
 
 
-class Tasks(Struct):
+class TaskPage(Struct):
     tasks: list[TaskItem]
     count: int
     next_cursor: str | None
 
 
 @operation("task.list", Authority.READ)
-def list_tasks(tx: Tx, args: List, call: Call) -> Tasks:
+def list_tasks(tx: Tx, args: ListTasks, call: Call) -> TaskPage:
     """List tasks, newest first.
 
     `query` matches parts of ids and titles, and those that match more of its words come first.
     `since` keeps the tasks that changed at or after that time. `count` is the number of all matches.
     """
     since = from_datetime(args.since) if args.since else None
-    search = Search(call.visible_workspaces(tx), args.state, since, words_of(args.query))
+    search = TaskSearch(call.visible_workspaces(tx), args.state, since, words_of(args.query))
     after = paging.position_of(args.cursor, Position) if args.cursor else None
     tasks, next_cursor = paging.page(search.page(tx, after, args.limit + 1), args.limit, TaskItem.of, search.position)
-    return Tasks(tasks, search.count(tx) if after or next_cursor else len(tasks), next_cursor)
+    return TaskPage(tasks, search.count(tx) if after or next_cursor else len(tasks), next_cursor)
 
 
 class Lookup(Arguments, frozen=True, kw_only=True):
@@ -119,7 +120,7 @@ def lookup(tx: Tx, args: Lookup, call: Call) -> Found:
 
 
 @operation("task.get", Authority.READ, refusals=(*rows.FINDING, Code.UNKNOWN_SECTION, Code.RUN_NOT_FOUND))
-async def get(store: Store, args: Get, call: Call) -> AnyView:
+async def get(store: Store, args: GetTask, call: Call) -> AnyView:
     """Read one view of a task: detail, instructions, config, status, result, error, history or log.
 
     `status` says why a queued task is not running. `log` is the run's output so far, and can be read while it runs.
@@ -127,14 +128,14 @@ async def get(store: Store, args: Get, call: Call) -> AnyView:
     """
     args.check()
     # These two open a file, or parse Markdown.
-    return await (store.read if args.view in ("log", "instructions") else store.glance)(_view, args, call)
+    return await (store.read if args.view in ("log", "instructions") else store.read_inline)(_view, args, call)
 
 
-def _view(tx: Tx, args: Get, call: Call) -> AnyView:
+def _view(tx: Tx, args: GetTask, call: Call) -> AnyView:
     return VIEWS[args.view](tx, rows.find(tx, args.task_id, call.visibility), args, call)
 
 
-class Wait(Arguments, frozen=True, kw_only=True):
+class WaitForTask(Arguments, frozen=True, kw_only=True):
     task_id: Id
     after_attempt: (
         Annotated[int, between(0, 1_000_000_000, "For a recurrence: any later run's result will do, even a past one.")]
@@ -154,21 +155,21 @@ class Waited(TaskState, kw_only=True):
 
 
 @operation("task.wait", Authority.READ, refusals=rows.FINDING, waits_seconds=limits.WAIT_SECONDS)
-async def wait(store: Store, args: Wait, call: Call) -> Waited:
+async def wait(store: Store, args: WaitForTask, call: Call) -> Waited:
     """Wait for a task, or for the current occurrence of a recurrence, to finish, and return its result.
 
     Running out of time is no error: call again. A task that cannot start without a further call, such as a draft or
     one that is awaiting_approval, is answered at once. For the rest of a long result, pass its next_cursor to
     view=result.
     """
-    task, result = await store.glance(_look, args.task_id, args.after_attempt, call)
+    task, result = await store.read_inline(_look, args.task_id, args.after_attempt, call)
     seen = (task.result_attempt or 0) if args.after_attempt is None else args.after_attempt
     # Time spent waiting for admission counts.
     started = anyio.current_time() - max(0, store.now() - call.now) / 1e6
     if result is None and _is_under_way(task):
         with store.listen(task.id) as bell, anyio.CancelScope(deadline=started + args.timeout_seconds):
             while True:
-                task, result = await store.glance(_look, task.id, seen, call)
+                task, result = await store.read_inline(_look, task.id, seen, call)
                 if result is not None or not _is_under_way(task):
                     break
                 if call.progress is not None:

@@ -4,13 +4,14 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from gateway import paging
-from shared.clock import to_datetime
-from shared.spend.money import usd
+from gateway.calls import paging
+from shared.base.clock import to_datetime
+from shared.base.money import usd
 from shared.store import Tx
-from shared.tasks import funding, runs
-from shared.tasks.endings import Changes, CostBasis, Outcome, Usage, Writes
+from shared.tasks import funding
+from shared.tasks.endings import BranchChanges, CostBasis, ModelUsage, Outcome, Writes
 from shared.tasks.model import Task
+from shared.tasks.runs import runs
 
 
 class Result(Struct, kw_only=True):
@@ -31,9 +32,9 @@ class Result(Struct, kw_only=True):
     error_code: str | None
     error: str | None
     truncated: bool
-    usage: list[Usage]
+    usage: list[ModelUsage]
     denied_tool_calls: list[str]
-    worktree: Changes | None
+    worktree: BranchChanges | None
     writes: Writes | None
 
 

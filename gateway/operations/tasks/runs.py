@@ -11,20 +11,21 @@ import anyio
 from anyio.streams.buffered import BufferedByteReceiveStream
 from msgspec import Struct
 
-from gateway import paging
-from gateway.arguments import Arguments
-from gateway.call import Call
+from gateway.calls import paging
+from gateway.calls.arguments import Arguments
+from gateway.calls.call import Call
 from gateway.operations.fields import Cursor, Id, PageLimit, between
 from gateway.operations.registry import Authority, operation
-from shared.clock import to_datetime
-from shared.errors import Code
-from shared.git import PLAIN_DIFF, Git, GitError
-from shared.limits import KIB
-from shared.spend.money import usd
+from shared.base.clock import to_datetime
+from shared.base.errors import Code
+from shared.base.limits import KIB
+from shared.base.money import usd
+from shared.git.commands import PLAIN_DIFF, Git, GitError
 from shared.store import Filter, Store, Tx
-from shared.tasks import funding, metering, rows, runs
-from shared.tasks.endings import Changes, Outcome
+from shared.tasks import funding, rows
+from shared.tasks.endings import BranchChanges, Outcome
 from shared.tasks.model import Task
+from shared.tasks.runs import metering, runs
 
 _EXCERPT_CHARS = 120
 _TAIL_BYTES = 64 * KIB
@@ -32,7 +33,7 @@ _TAIL_BYTES = 64 * KIB
 _DIFF_BYTES = 300 * KIB
 
 
-class List(Arguments, frozen=True, kw_only=True):
+class ListRuns(Arguments, frozen=True, kw_only=True):
     task_id: Id
     limit: PageLimit = 10
     cursor: Cursor | None = None
@@ -59,7 +60,7 @@ class RunSummary(Struct):
         return cls(run.attempt, run.id, *times, run.outcome, cost_usd, said.strip()[:_EXCERPT_CHARS])
 
 
-class Runs(Struct):
+class RunList(Struct):
     runs: list[RunSummary]
     next_cursor: str | None
     # Of all its runs, and its subtasks'.
@@ -67,29 +68,29 @@ class Runs(Struct):
 
 
 @operation("task.runs", Authority.READ, refusals=rows.FINDING, operator_only=True)
-def list_runs(tx: Tx, args: List, call: Call) -> Runs:
+def list_runs(tx: Tx, args: ListRuns, call: Call) -> RunList:
     """List a task's runs, newest first, each with how it ended and what it cost."""
     task = rows.find(tx, args.task_id, call.visibility)
     before = paging.position_of(args.cursor, int) if args.cursor else None
     where = Filter().add("task_id = ?", task.id).add("attempt < ?", before)
     found = runs.RUNS.all(tx, f"{where} ORDER BY attempt DESC LIMIT ?", *where.parameters, args.limit + 1)
     page, next_cursor = paging.page(found, args.limit, lambda run: RunSummary.of(tx, run), lambda run: run.attempt)
-    return Runs(page, next_cursor, usd(funding.whole_cost(tx, task)))
+    return RunList(page, next_cursor, usd(funding.whole_cost(tx, task)))
 
 
-class OfRun(Arguments, frozen=True, kw_only=True):
+class RunRef(Arguments, frozen=True, kw_only=True):
     task_id: Id
     attempt: Annotated[int, between(1, 1_000_000, "Which run.")]
 
 
-def _find(tx: Tx, args: OfRun, call: Call) -> tuple[Task, runs.Run]:
+def _find(tx: Tx, args: RunRef, call: Call) -> tuple[Task, runs.Run]:
     task = rows.find(tx, args.task_id, call.visibility)
     run = runs.of_task(tx, task, args.attempt)
     assert run is not None
     return task, run
 
 
-class Tail(Struct):
+class RunTail(Struct):
     run: RunSummary
     text: str
     # Whether earlier output is left out.
@@ -97,15 +98,15 @@ class Tail(Struct):
 
 
 @operation("task.tail", Authority.READ, refusals=(*rows.FINDING, Code.RUN_NOT_FOUND), operator_only=True)
-async def tail(store: Store, args: OfRun, call: Call) -> Tail:
+async def tail(store: Store, args: RunRef, call: Call) -> RunTail:
     """Read the end of what a run has written so far."""
     return await store.read(_tail, args, call)
 
 
-def _tail(tx: Tx, args: OfRun, call: Call) -> Tail:
+def _tail(tx: Tx, args: RunRef, call: Call) -> RunTail:
     _, run = _find(tx, args, call)
     if run.machine != tx.machine:
-        return Tail(RunSummary.of(tx, run), f"[The log is on {run.machine}, where the task ran.]", False)
+        return RunTail(RunSummary.of(tx, run), f"[The log is on {run.machine}, where the task ran.]", False)
     start, data = 0, b""
     # A run that has written nothing has no log, and nor has one whose log was cleared away.
     with suppress(FileNotFoundError), call.home.run_log(run.id).open("rb") as log:
@@ -113,22 +114,22 @@ def _tail(tx: Tx, args: OfRun, call: Call) -> Tail:
         data = log.read(_TAIL_BYTES)
     if start:
         data = data.partition(b"\n")[2] or data
-    return Tail(RunSummary.of(tx, run), codecs.utf_8_decode(data, "replace", False)[0], start > 0)
+    return RunTail(RunSummary.of(tx, run), codecs.utf_8_decode(data, "replace", False)[0], start > 0)
 
 
 class Diff(Struct):
     title: str
     # None for a run that had no worktree, or has not ended.
-    changes: Changes | None
+    changes: BranchChanges | None
     # None if the repository no longer has the commits.
     text: str | None = None
     is_cut: bool = False
 
 
 @operation("task.diff", Authority.READ, refusals=(*rows.FINDING, Code.RUN_NOT_FOUND), operator_only=True)
-async def diff(store: Store, args: OfRun, call: Call) -> Diff:
+async def diff(store: Store, args: RunRef, call: Call) -> Diff:
     """Read what a run left on its worktree's branch, as a patch."""
-    task, run = await store.glance(_find, args, call)
+    task, run = await store.read_inline(_find, args, call)
     if changes := run.known_report.worktree:
         with suppress(GitError):
             git = await Git.around(task.known_spec.checkout)
@@ -138,7 +139,7 @@ async def diff(store: Store, args: OfRun, call: Call) -> Diff:
     return Diff(task.title, changes)
 
 
-async def _patch(git: Git, changes: Changes) -> bytes:
+async def _patch(git: Git, changes: BranchChanges) -> bytes:
     """Up to one byte more than is shown. An agent can commit a file of any size, so the rest is never read."""
     command = ["git", *PLAIN_DIFF, changes.base, changes.commit, "--"]
     async with await anyio.open_process(

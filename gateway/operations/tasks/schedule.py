@@ -8,11 +8,11 @@ import msgspec
 from cronsim import CronSim, CronSimError
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-from gateway.arguments import Arguments
+from gateway.calls.arguments import Arguments
 from gateway.operations.fields import Moment, between, line
 from gateway.operations.tasks.zones import zone_named
-from shared.clock import Instant, to_datetime
-from shared.errors import Code, Refusal
+from shared.base.clock import Instant, to_datetime
+from shared.base.errors import Code, Refusal
 from shared.tasks.model import Task
 from shared.tasks.schedule import NEVER, Missed, Schedule
 from shared.tasks.states import FINISHED

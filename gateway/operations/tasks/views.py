@@ -10,23 +10,26 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gateway import paging, sections
-from gateway.arguments import Arguments, invalid
-from gateway.call import Call
+from gateway.calls import paging
+from gateway.calls.arguments import Arguments, invalid
+from gateway.calls.call import Call
+from gateway.library import sections
 from gateway.operations.fields import Cursor, Id, between, line
 from gateway.operations.tasks.results import Result, result_of
 from gateway.operations.tasks.schedule import ScheduleView
-from shared import limits, text
-from shared.clock import to_datetime
-from shared.config import Config
-from shared.errors import Code, Refusal
-from shared.spend.money import usd
+from shared.base import limits, text
+from shared.base.clock import to_datetime
+from shared.base.errors import Code, Refusal
+from shared.base.money import usd
+from shared.installation.config import Config
 from shared.store import Tx
-from shared.tasks import admission, metering, rows, runs
+from shared.tasks import rows
 from shared.tasks.endings import Checkpoint, Outcome
 from shared.tasks.model import Task, TaskEvent
-from shared.tasks.pool import Blocker
-from shared.tasks.spec import Priority, Profile, Spec
+from shared.tasks.queueing import admission
+from shared.tasks.queueing.pool import Blocker
+from shared.tasks.runs import metering, runs
+from shared.tasks.spec import Priority, RunProfile, Spec
 from shared.tasks.states import Event, Status
 from shared.tasks.summary import TaskState
 
@@ -38,7 +41,7 @@ _SECTION_TITLES = 25
 _EXCERPT_CHARS = 80
 
 
-class Get(Arguments, frozen=True, kw_only=True):
+class GetTask(Arguments, frozen=True, kw_only=True):
     task_id: Id
     view: ViewName = "detail"
     section: Annotated[str, line(200, "With view=instructions: the title of one Markdown heading.")] | None = None
@@ -58,7 +61,7 @@ _ONLY_FOR = {
 }
 
 
-class EventItem(Struct):
+class TaskEventItem(Struct):
     at: datetime
     event: Event
     from_status: Status | None
@@ -74,11 +77,11 @@ class EventItem(Struct):
         return msgspec.convert(msgspec.structs.asdict(event) | {"at": to_datetime(event.at)}, cls)
 
 
-class View(TaskState, kw_only=True, tag_field="view"):
+class TaskView(TaskState, kw_only=True, tag_field="view"):
     pass
 
 
-class DetailView(View, kw_only=True, tag="detail"):
+class DetailView(TaskView, kw_only=True, tag="detail"):
     workspace: str
     # On a shared database: where it was made, and the label that it names.
     machine: str | None
@@ -88,7 +91,7 @@ class DetailView(View, kw_only=True, tag="detail"):
     model: str | None
     budget_usd: float | None
     priority: Priority
-    profile: Profile
+    profile: RunProfile
     sandboxed: bool
     parent_task_id: str | None
     origin_channel: str
@@ -115,7 +118,7 @@ class DetailView(View, kw_only=True, tag="detail"):
     checkpoint: Checkpoint | None
 
 
-def _detail(tx: Tx, task: Task, args: Get, call: Call) -> DetailView:
+def _detail(tx: Tx, task: Task, args: GetTask, call: Call) -> DetailView:
     spec = task.known_spec
     run = runs.of_task(tx, task)
     archiving = _last_events(tx, task, 1)[0] if task.status is Status.ARCHIVED else None
@@ -158,13 +161,13 @@ def _detail(tx: Tx, task: Task, args: Get, call: Call) -> DetailView:
     )
 
 
-class InstructionsView(View, kw_only=True, tag="instructions"):
+class InstructionsView(TaskView, kw_only=True, tag="instructions"):
     instructions: str
     sections: list[str]
     next_cursor: str | None
 
 
-def _instructions(tx: Tx, task: Task, args: Get, call: Call) -> InstructionsView:
+def _instructions(tx: Tx, task: Task, args: GetTask, call: Call) -> InstructionsView:
     # In a script, a line that starts with # is a comment.
     found = {} if task.known_spec.provider == "shell" else sections.by_title(task.instructions)
     if args.section is not None and args.section not in found:
@@ -178,13 +181,13 @@ def _instructions(tx: Tx, task: Task, args: Get, call: Call) -> InstructionsView
     return InstructionsView.of(task, call, instructions=page, sections=titles, next_cursor=next_cursor)
 
 
-class ConfigView(View, kw_only=True, tag="config"):
+class ConfigView(TaskView, kw_only=True, tag="config"):
     config: Spec
     # Settings that a newer version of Solar wrote, and that `config` lacks.
     unknown_settings: tuple[str, ...]
 
 
-def _config(tx: Tx, task: Task, args: Get, call: Call) -> ConfigView:
+def _config(tx: Tx, task: Task, args: GetTask, call: Call) -> ConfigView:
     """The settings, with any long text in them cut to its beginning so that they fit a page."""
     spec = task.known_spec
     if review := spec.review:
@@ -204,7 +207,7 @@ def _excerpts(rules: tuple[str, ...]) -> tuple[str, ...]:
 
 class RunItem(Struct):
     attempt: int
-    lane: runs.Lane
+    lane: runs.RunMode
     machine: str | None
     pid: int | None
     started_at: datetime
@@ -215,20 +218,20 @@ class RunItem(Struct):
     budget_usd: float | None
 
     @classmethod
-    def of(cls, run: runs.Run, terms: metering.Terms | None) -> Self:
+    def of(cls, run: runs.Run, terms: metering.SpendAllowance | None) -> Self:
         times = to_datetime(run.started_at), to_datetime(run.ended_at)
         money = (usd(terms.spent), usd(terms.cap)) if terms else (None, None)
         return cls(run.attempt, run.lane, run.machine or None, run.pid, *times, run.outcome, *money)
 
 
-class StatusView(View, kw_only=True, tag="status"):
+class StatusView(TaskView, kw_only=True, tag="status"):
     # Why a queued task is not running.
     blocked_by: str | None
     blocked_detail: str | None
     blocking_task_id: str | None
     subtask_ids: list[str]
     run: RunItem | None
-    events: list[EventItem]
+    events: list[TaskEventItem]
 
 
 def blocker_of(tx: Tx, task: Task, call: Call) -> Blocker | None:
@@ -240,10 +243,10 @@ def blocker_of(tx: Tx, task: Task, call: Call) -> Blocker | None:
     return admission.blocker(tx, task, config, call.now) or idle
 
 
-def _status(tx: Tx, task: Task, args: Get, call: Call) -> StatusView:
+def _status(tx: Tx, task: Task, args: GetTask, call: Call) -> StatusView:
     blocker = blocker_of(tx, task, call)
     run = runs.of_task(tx, task)
-    events = [EventItem.of(event) for event in _last_events(tx, task, _STATUS_EVENTS)]
+    events = [TaskEventItem.of(event) for event in _last_events(tx, task, _STATUS_EVENTS)]
     return StatusView.of(
         task,
         call,
@@ -256,11 +259,11 @@ def _status(tx: Tx, task: Task, args: Get, call: Call) -> StatusView:
     )
 
 
-class ResultView(View, kw_only=True, tag="result"):
+class ResultView(TaskView, kw_only=True, tag="result"):
     result: Result | None
 
 
-def _result(tx: Tx, task: Task, args: Get, call: Call) -> ResultView:
+def _result(tx: Tx, task: Task, args: GetTask, call: Call) -> ResultView:
     return ResultView.of(task, call, result=result_of(tx, task, args.attempt, args.cursor))
 
 
@@ -273,11 +276,11 @@ class ErrorItem(Struct):
     exit_code: int | None
 
 
-class ErrorView(View, kw_only=True, tag="error"):
+class ErrorView(TaskView, kw_only=True, tag="error"):
     errors: list[ErrorItem]
 
 
-def _error(tx: Tx, task: Task, args: Get, call: Call) -> ErrorView:
+def _error(tx: Tx, task: Task, args: GetTask, call: Call) -> ErrorView:
     """Once a task is requeued its error is history, which `attempt` can still reach."""
     is_to_be_tried_again = task.status is Status.QUEUED and (task.retries_used or task.deferrals)
     run = runs.of_task(tx, task, args.attempt) if args.attempt or is_to_be_tried_again else runs.current(tx, task)
@@ -288,17 +291,17 @@ def _error(tx: Tx, task: Task, args: Get, call: Call) -> ErrorView:
     return ErrorView.of(task, call, errors=errors)
 
 
-class HistoryView(View, kw_only=True, tag="history"):
+class HistoryView(TaskView, kw_only=True, tag="history"):
     count: int
     # Newest first.
-    events: list[EventItem]
+    events: list[TaskEventItem]
     next_cursor: str | None
 
 
-def _history(tx: Tx, task: Task, args: Get, call: Call) -> HistoryView:
+def _history(tx: Tx, task: Task, args: GetTask, call: Call) -> HistoryView:
     before = paging.position_of(args.cursor, int) if args.cursor else task.row_version + 1
     found = rows.history(tx, task, before_version=before, limit=_HISTORY_EVENTS + 1)
-    events, next_cursor = paging.page(found, _HISTORY_EVENTS, EventItem.of, lambda event: event.row_version)
+    events, next_cursor = paging.page(found, _HISTORY_EVENTS, TaskEventItem.of, lambda event: event.row_version)
     return HistoryView.of(task, call, count=task.row_version, events=events, next_cursor=next_cursor)
 
 
@@ -306,14 +309,14 @@ def _last_events(tx: Tx, task: Task, limit: int) -> list[TaskEvent]:
     return rows.history(tx, task, before_version=task.row_version + 1, limit=limit)
 
 
-class LogView(View, kw_only=True, tag="log"):
+class LogView(TaskView, kw_only=True, tag="log"):
     attempt: int | None
     text: str
     # Given for as long as there is more, or the run may write more.
     next_cursor: str | None
 
 
-def _log(tx: Tx, task: Task, args: Get, call: Call) -> LogView:
+def _log(tx: Tx, task: Task, args: GetTask, call: Call) -> LogView:
     attempt, offset = paging.position_of(args.cursor, tuple[int, int]) if args.cursor else (args.attempt, 0)
     run = runs.of_task(tx, task, attempt)
     if run is None:
@@ -346,7 +349,7 @@ AnyView: TypeAlias = (
     DetailView | InstructionsView | ConfigView | StatusView | ResultView | ErrorView | HistoryView | LogView
 )
 
-VIEWS: dict[ViewName, Callable[[Tx, Task, Get, Call], AnyView]] = {
+VIEWS: dict[ViewName, Callable[[Tx, Task, GetTask, Call], AnyView]] = {
     "detail": _detail,
     "instructions": _instructions,
     "config": _config,

@@ -2,7 +2,7 @@
 
 from zoneinfo import ZoneInfo
 
-from shared.errors import Code, Refusal
+from shared.base.errors import Code, Refusal
 
 
 def _is_zone(name: str) -> bool:

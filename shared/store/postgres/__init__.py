@@ -3,22 +3,22 @@
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from shared.concurrency import background
-from shared.home import Home
+from shared.base.concurrency import background
+from shared.installation.home import Home
 from shared.store.driver import READERS, Driver
-from shared.store.postgres.doorbell import Doorbell
-from shared.store.postgres.server import Server
-from shared.store.postgres.session import Session
+from shared.store.postgres.doorbell import NotifyDoorbell
+from shared.store.postgres.server import PostgresServer
+from shared.store.postgres.session import PostgresSession
 from shared.store.postgres.thread import SessionThread
 
 
 @asynccontextmanager
 async def open_driver(home: Home) -> AsyncIterator[Driver]:
     """Each connection is made when it is first needed."""
-    server = Server(home)
-    doorbell = Doorbell(server)
+    server = PostgresServer(home)
+    doorbell = NotifyDoorbell(server)
     async with AsyncExitStack() as stack:
-        writing, *reading = threads = [SessionThread(Session(server)) for _ in range(1 + READERS)]
+        writing, *reading = threads = [SessionThread(PostgresSession(server)) for _ in range(1 + READERS)]
         for thread in threads:
             stack.push_async_callback(thread.close)
         tasks = await stack.enter_async_context(background())

@@ -8,14 +8,14 @@ from typing import NoReturn
 import anyio
 import psycopg
 
-from shared.store.postgres.server import Server
+from shared.store.postgres.server import PostgresServer
 
 CHANNEL = "solar"
 
 _RECONNECT_SECONDS = 0.5
 
 
-class Bell:
+class NotifyBell:
     def __init__(self) -> None:
         self.rung = asyncio.Event()
 
@@ -25,17 +25,17 @@ class Bell:
         self.rung.clear()
 
 
-class Doorbell:
-    def __init__(self, server: Server) -> None:
+class NotifyDoorbell:
+    def __init__(self, server: PostgresServer) -> None:
         self._server = server
-        self._bells: dict[str, set[Bell]] = {}
+        self._bells: dict[str, set[NotifyBell]] = {}
         self._is_wanted = anyio.Event()
 
     @contextmanager
-    def listen(self, topic: str) -> Iterator[Bell]:
+    def listen(self, topic: str) -> Iterator[NotifyBell]:
         self._is_wanted.set()
         bells = self._bells.setdefault(topic, set())
-        bells.add(bell := Bell())
+        bells.add(bell := NotifyBell())
         try:
             yield bell
         finally:

@@ -7,11 +7,11 @@ from graphlib import TopologicalSorter
 
 import psycopg
 
-from shared.errors import Code, Refusal
-from shared.home import Home
-from shared.store.copies import TableSummary
-from shared.store.postgres.server import Server
-from shared.store.postgres.session import Session
+from shared.base.errors import Code, Refusal
+from shared.installation.home import Home
+from shared.store.file_copies import TableSummary
+from shared.store.postgres.server import PostgresServer
+from shared.store.postgres.session import PostgresSession
 from shared.store.tx import Tx
 
 # Workers and leases tell of processes that have ended by now, and each database has its own history of formats.
@@ -27,7 +27,7 @@ _MONEY_COLUMNS = ("nanodollars", "cost", "estimate")
 @contextmanager
 def loaded(home: Home, source: sqlite3.Connection) -> Iterator[list[TableSummary]]:
     """Copy and check every table. The copy is committed when the block ends without an error."""
-    with closing(Session(Server(home))) as session:
+    with closing(PostgresSession(PostgresServer(home))) as session:
         try:
             target = session.begin_writing()
             target.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
@@ -61,7 +61,9 @@ def _make_room(target: Tx, tables: dict[str, list[str]]) -> None:
         target.execute(f"DELETE FROM {table}")
 
 
-def _copy(source: sqlite3.Connection, session: Session, target: Tx, table: str, columns: list[str]) -> TableSummary:
+def _copy(
+    source: sqlite3.Connection, session: PostgresSession, target: Tx, table: str, columns: list[str]
+) -> TableSummary:
     money = [column for column in columns if column.endswith(_MONEY_COLUMNS)]
     tally = f"SELECT {', '.join(['COUNT(*)', *(f'COALESCE(SUM({column}), 0)' for column in money)])} FROM {table}"
     (before,) = target.rows(tally)

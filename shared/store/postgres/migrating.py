@@ -9,13 +9,13 @@ from pathlib import Path
 import psycopg
 from psycopg.conninfo import make_conninfo
 
-from shared import clock, leases
-from shared.errors import Code, Refusal
-from shared.home import Home
-from shared.store import copies
-from shared.store.postgres.server import Server
-from shared.store.postgres.session import Session
-from shared.store.schema import Upgrade
+from shared.base import clock
+from shared.base.errors import Code, Refusal
+from shared.installation.home import Home
+from shared.store import file_copies, leases
+from shared.store.postgres.server import PostgresServer
+from shared.store.postgres.session import PostgresSession
+from shared.store.schema import MigrationResult
 from shared.store.tx import Tx
 
 _END_IDLE_LEASES = "DELETE FROM leases WHERE name NOT IN (SELECT owner FROM runs WHERE ended_at IS NULL)"
@@ -23,17 +23,17 @@ _DUMP_TIMEOUT_SECONDS = 3600
 _DUMP_BY_HAND = "Install a pg_dump as new as the server, or make a backup yourself and add --no-backup."
 
 
-def migrate(home: Home, *, with_backup: bool, force: bool) -> Upgrade:
-    server = Server(home)
+def migrate(home: Home, *, with_backup: bool, force: bool) -> MigrationResult:
+    server = PostgresServer(home)
     latest, backup = server.schema.version, None
 
-    def lock(session: Session) -> int:
+    def lock(session: PostgresSession) -> int:
         found = session.begin_migrating()
         if 0 < found < server.schema.oldest_usable and not force:
             _require_idle(Tx(session), clock.now() + session.skew)
         return found
 
-    with closing(Session(server)) as session:
+    with closing(PostgresSession(server)) as session:
         try:
             found = lock(session)
             if 0 < found < latest and with_backup:
@@ -42,7 +42,7 @@ def migrate(home: Home, *, with_backup: bool, force: bool) -> Upgrade:
                 backup = _dump(server, home)
                 found = lock(session)
             if found >= latest:
-                return Upgrade(found, found, backup)
+                return MigrationResult(found, found, backup)
             session.migrate(found)
             if found < server.schema.oldest_usable:
                 # Their holders can no longer give them up, and a new worker would have to wait for its machine's.
@@ -50,7 +50,7 @@ def migrate(home: Home, *, with_backup: bool, force: bool) -> Upgrade:
             session.commit(set())
         except psycopg.Error as error:
             raise session.explain(error) from None
-    return Upgrade(found, latest, backup)
+    return MigrationResult(found, latest, backup)
 
 
 def _require_idle(tx: Tx, now: clock.Instant) -> None:
@@ -59,8 +59,8 @@ def _require_idle(tx: Tx, now: clock.Instant) -> None:
         raise Refusal(Code.RUNS_UNDER_WAY, f"They are on {', '.join(machines)}. {Code.RUNS_UNDER_WAY.hint}")
 
 
-def _dump(server: Server, home: Home) -> str:
-    target = copies.dated_path(home.backups, "upgrade", clock.now()).with_suffix(".dump")
+def _dump(server: PostgresServer, home: Home) -> str:
+    target = file_copies.dated_path(home.backups, "upgrade", clock.now()).with_suffix(".dump")
     parameters = {name: value for name, value in server.parameters.items() if name != "autocommit"}
     # Any user of this machine can read a command line, so the password goes in the environment.
     secret = {"PGPASSWORD": parameters.pop("password")} if "password" in parameters else {}
@@ -71,13 +71,13 @@ def _dump(server: Server, home: Home) -> str:
         "--no-password",
         f"--dbname={make_conninfo(**parameters)}",
     ]
-    with copies.refusing_failure(target):
+    with file_copies.refusing_failure(target):
         home.backups.mkdir(mode=0o700, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=home.backups) as scratch:
             draft = Path(scratch, target.name)
             draft.touch(mode=0o600)
             _run([*command, f"--file={draft}"], os.environ | secret)
-            copies.publish(draft, target)
+            file_copies.publish(draft, target)
     return str(target)
 
 

@@ -12,11 +12,11 @@ import psycopg
 from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
 
-from shared.errors import Code, Refusal
-from shared.home import Home
+from shared.base.errors import Code, Refusal
+from shared.installation.home import Home
+from shared.installation.variables import DATABASE_URL
 from shared.store.postgres import dialect
 from shared.store.schema import Schema
-from shared.variables import DATABASE_URL
 
 # How long a server that has answered before is waited for. It outlasts a restart, and ends within a call's deadline.
 PATIENCE_SECONDS = 20
@@ -61,7 +61,7 @@ class Unreachable(Refusal):
         self.may_pass = may_pass
 
 
-class Server:
+class PostgresServer:
     """What the sessions of one process know together."""
 
     def __init__(self, home: Home) -> None:

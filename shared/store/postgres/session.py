@@ -10,13 +10,13 @@ from psycopg import RawCursor, errors
 from psycopg.pq import TransactionStatus
 from psycopg.sql import quote
 
-from shared import clock, ids
-from shared.errors import Code, Refusal
-from shared.invocation import solar
+from shared.base import clock, ids
+from shared.base.errors import Code, Refusal
+from shared.installation.invocation import solar
 from shared.store.driver import ConstraintFailed, NotMigrated
 from shared.store.postgres import dialect
 from shared.store.postgres.doorbell import CHANNEL
-from shared.store.postgres.server import Server, Unreachable, explain
+from shared.store.postgres.server import PostgresServer, Unreachable, explain
 from shared.store.schema import Migration
 from shared.store.tx import Tx
 
@@ -42,8 +42,8 @@ _MOST_BREAKS = 5
 _LEFT_OVER = "If an older dump was loaded over newer tables, drop the schema `solar` and load it again"
 
 
-class Session:
-    def __init__(self, server: Server) -> None:
+class PostgresSession:
+    def __init__(self, server: PostgresServer) -> None:
         self.skew = 0
         self._server = server
         self._cursor: RawCursor[Any] | None = None
@@ -132,7 +132,7 @@ class Session:
         finally:
             self.end()
 
-    def is_passing(self, error: Exception) -> bool:
+    def is_transient(self, error: Exception) -> bool:
         if isinstance(error, Unreachable):
             return error.may_pass
         if not (isinstance(error, psycopg.Error) and self._is_lost):
@@ -193,7 +193,7 @@ class Session:
             try:
                 return self._read_receipt() == self._commits
             except Exception as error:
-                if not self.is_passing(error):
+                if not self.is_transient(error):
                     break
         hint = "PostgreSQL went away during the commit. Once it is back, resubmit the call with the same operation_id."
         raise Refusal(Code.OUTCOME_UNKNOWN, hint) from None

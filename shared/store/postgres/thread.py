@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import anyio
 
-from shared.store.postgres.session import Session
+from shared.store.postgres.session import PostgresSession
 
 T = TypeVar("T")
 
@@ -19,7 +19,7 @@ _CLOSING_SECONDS = 0.25
 
 
 class SessionThread:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: PostgresSession) -> None:
         self.load = 0
         self._session = session
         self._calls: SimpleQueue[tuple[Future[Any], Callable[[], object]] | None] = SimpleQueue()

@@ -9,10 +9,10 @@ from pathlib import Path, PurePath
 import msgspec
 from msgspec import Struct
 
-from worker.providers.base import Setting
+from worker.providers.base import RunSettings
+from worker.providers.home_files import Allowance, File
 from worker.providers.homes import front_matter, instructions, settings, skills
-from worker.providers.homes.files import Allowance, File
-from worker.providers.homes.sources import ProjectSource, Source, Text, UserSource
+from worker.providers.homes.sources import ProjectSource, SetupFile, SetupSource, UserSource
 
 FOLDER_VARIABLE = "CLAUDE_CONFIG_DIR"
 
@@ -46,7 +46,7 @@ class _Account(Struct, rename="camel"):
     primary_api_key: str
 
 
-def files(setting: Setting, users_variables: dict[str, str], allowance: Allowance) -> dict[str, File]:
+def files(setting: RunSettings, users_variables: dict[str, str], allowance: Allowance) -> dict[str, File]:
     moved_to = users_variables.get(FOLDER_VARIABLE)
     users_folder = Path(moved_to) if moved_to else Path.home() / ".claude"
     user = UserSource(allowance)
@@ -71,13 +71,13 @@ def files(setting: Setting, users_variables: dict[str, str], allowance: Allowanc
         # project's.
         found |= _definitions([*folders, (user, users_folder)], "agents", _SUBAGENT_KEYS)
         found |= _definitions([(user, users_folder), *folders], "commands", skills.KEYS)
-        places: list[tuple[Source, PurePath]] = [(user, users_folder), *folders]
+        places: list[tuple[SetupSource, PurePath]] = [(user, users_folder), *folders]
         every_skill = (skill for source, folder in places for skill in skills.find(source, folder / "skills"))
         found |= skills.copies(every_skill, ".claude/skills")
     return found
 
 
-def _settings(path: Path, setting: Setting, users_variables: dict[str, str]) -> File:
+def _settings(path: Path, setting: RunSettings, users_variables: dict[str, str]) -> File:
     """Claude ignores the whole of a file that has one value it does not know, so few of the user's are passed on."""
     users = settings.load(path, settings.from_json, _Settings)
     model = str(users.env.get("ANTHROPIC_MODEL") or users.model or "")
@@ -97,7 +97,7 @@ def _settings(path: Path, setting: Setting, users_variables: dict[str, str]) -> 
     return File(json.dumps(msgspec.to_builtins(chosen) | restrictions).encode())
 
 
-def _definitions(places: list[tuple[Source, PurePath]], kind: str, keys: frozenset[str]) -> dict[str, File]:
+def _definitions(places: list[tuple[SetupSource, PurePath]], kind: str, keys: frozenset[str]) -> dict[str, File]:
     """Subagents or commands. Of two with one name, the first is taken."""
     found: dict[str, File] = {}
     for source, folder in places:
@@ -116,7 +116,7 @@ class _Rules:
         self.conditional: list[File] = []
         self._seen: set[Path] = set()
 
-    def add_users(self, user: UserSource, users_folder: Path, setting: Setting) -> None:
+    def add_users(self, user: UserSource, users_folder: Path, setting: RunSettings) -> None:
         for text in instructions.existing(user, users_folder, ["CLAUDE.md"]):
             self._add(user, text, None)
         for text, patterns in _rules_in(user, users_folder):
@@ -135,7 +135,7 @@ class _Rules:
             for text, patterns in _rules_in(project, folder / ".claude"):
                 self._add(project, text, rebased(patterns, folder, project.folder) if patterns else everything)
 
-    def _add(self, source: Source, text: Text, patterns: list[str] | None) -> None:
+    def _add(self, source: SetupSource, text: SetupFile, patterns: list[str] | None) -> None:
         """With no patterns at all, it applies always."""
         if patterns is None:
             self.always += map(instructions.block, instructions.with_imports(source, text, self._seen))
@@ -145,7 +145,7 @@ class _Rules:
             self.conditional.append(File(rule.encode(errors="replace")))
 
 
-def _rules_in(source: Source, folder: PurePath) -> list[tuple[Text, list[str]]]:
+def _rules_in(source: SetupSource, folder: PurePath) -> list[tuple[SetupFile, list[str]]]:
     """Each rule without its front matter, and the patterns of the files that it is for."""
     rules = []
     for text in filter(None, map(source.text, source.walk(folder / "rules", ".md"))):

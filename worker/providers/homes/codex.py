@@ -6,11 +6,11 @@ from pathlib import Path, PurePath
 import msgspec
 from msgspec import Struct
 
-from worker.failure import Failure
-from worker.providers.base import Setting
+from worker.base.failure import Failure
+from worker.providers.base import RunSettings
+from worker.providers.home_files import Allowance, File
 from worker.providers.homes import instructions, settings, skills
-from worker.providers.homes.files import Allowance, File
-from worker.providers.homes.sources import CopySource, ProjectSource, Source, Text, UserSource
+from worker.providers.homes.sources import CopySource, ProjectSource, SetupFile, SetupSource, UserSource
 
 FOLDER_VARIABLE = "CODEX_HOME"
 
@@ -51,7 +51,7 @@ class _Subagent(_Model, kw_only=True, omit_defaults=True):
     description: str
 
 
-def start_folder(setting: Setting) -> str:
+def start_folder(setting: RunSettings) -> str:
     """Codex stops at a project's config that is not a text file, even in a project that it does not trust."""
     if setting.project:
         copy = CopySource(setting)
@@ -61,7 +61,7 @@ def start_folder(setting: Setting) -> str:
     return setting.folder
 
 
-def files(setting: Setting, users_variables: dict[str, str], allowance: Allowance) -> dict[str, File]:
+def files(setting: RunSettings, users_variables: dict[str, str], allowance: Allowance) -> dict[str, File]:
     users_folder = Path(users_variables.get(FOLDER_VARIABLE) or Path.home() / ".codex")
     config = settings.load(users_folder / "config.toml", settings.from_toml, _Config)
     user = UserSource(allowance)
@@ -87,7 +87,7 @@ def files(setting: Setting, users_variables: dict[str, str], allowance: Allowanc
     return found
 
 
-def _config(users: _Config, setting: Setting) -> File:
+def _config(users: _Config, setting: RunSettings) -> File:
     chosen = msgspec.to_builtins(users)
     chosen.pop("project_doc_fallback_filenames", None)
     # Only the owner's arguments can name another provider, and that one's models mean nothing to OpenAI.
@@ -98,7 +98,7 @@ def _config(users: _Config, setting: Setting) -> File:
     return _toml(chosen | {"projects": {folder: {"trust_level": "untrusted"} for folder in folders}})
 
 
-def _instructions_in(source: Source, folder: PurePath, names: tuple[str, ...]) -> list[Text]:
+def _instructions_in(source: SetupSource, folder: PurePath, names: tuple[str, ...]) -> list[SetupFile]:
     return instructions.existing(source, folder, (name for name in names if "/" not in name))[:1]
 
 
@@ -112,7 +112,7 @@ def _projects_blocks(project: ProjectSource, names: tuple[str, ...]) -> list[str
     return blocks
 
 
-def _subagents(source: Source, folder: PurePath) -> dict[str, File]:
+def _subagents(source: SetupSource, folder: PurePath) -> dict[str, File]:
     found = {}
     for text in filter(None, map(source.text, source.walk(folder / "agents", ".toml"))):
         # Codex too passes over one that it cannot read.
@@ -122,12 +122,12 @@ def _subagents(source: Source, folder: PurePath) -> dict[str, File]:
     return found
 
 
-def _skills_in(project: ProjectSource) -> list[skills.Skill]:
+def _skills_in(project: ProjectSource) -> list[skills.SkillFolder]:
     tops = (folder / name for folder in reversed(project.levels) for name in _SKILL_FOLDERS)
     return [skill for top in tops for skill in skills.find(project, top)]
 
 
-def _commits_skills_off(setting: Setting) -> list[_SkillChoice]:
+def _commits_skills_off(setting: RunSettings) -> list[_SkillChoice]:
     """No setting keeps Codex from a project's skills, so each is switched off by its path."""
     assert setting.project is not None
     copy = CopySource(setting)

@@ -15,13 +15,13 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from shared import paths
-from shared.tasks.spec import Profile
-from worker.failure import Failure
-from worker.providers.base import Setting
+from shared.base import paths
+from shared.tasks.spec import RunProfile
+from worker.base.failure import Failure
+from worker.providers.base import RunSettings
+from worker.providers.home_files import Allowance, File
 from worker.providers.homes import front_matter, instructions, settings, skills
-from worker.providers.homes.files import Allowance, File
-from worker.providers.homes.sources import CopySource, ProjectSource, Source, Text, UserSource
+from worker.providers.homes.sources import CopySource, ProjectSource, SetupFile, SetupSource, UserSource
 
 HOME_VARIABLE = "GEMINI_CLI_HOME"
 LOGIN_HELP = "Run `gemini` once and sign in, or list GEMINI_API_KEY in providers.gemini.pass_env."
@@ -72,7 +72,7 @@ class _Settings(Struct, rename="camel"):
     skills: _Skills = msgspec.field(default_factory=_Skills)
 
 
-def start_folder(setting: Setting) -> str:
+def start_folder(setting: RunSettings) -> str:
     """Gemini stops at broken settings in the folder that it starts in, even if it would not have used them."""
     if setting.project is None:
         return setting.folder
@@ -85,12 +85,12 @@ def start_folder(setting: Setting) -> str:
     return f"{setting.home}/{_START_FOLDER}"
 
 
-def other_folders(setting: Setting) -> list[str]:
+def other_folders(setting: RunSettings) -> list[str]:
     every = dict.fromkeys((*setting.other_folders, setting.folder))
     return [folder for folder in every if not paths.is_within(folder, setting.start_folder)]
 
 
-def files(setting: Setting, users_variables: dict[str, str], allowance: Allowance, command: str) -> dict[str, File]:
+def files(setting: RunSettings, users_variables: dict[str, str], allowance: Allowance, command: str) -> dict[str, File]:
     users_home = Path(users_variables.get(HOME_VARIABLE) or Path.home())
     users_folder = users_home / ".gemini"
     users = settings.load(users_folder / "settings.json", settings.from_json, _Settings)
@@ -101,7 +101,7 @@ def files(setting: Setting, users_variables: dict[str, str], allowance: Allowanc
     names = _instruction_names(users, project)
     blocks = [instructions.block(text) for text in _instructions_in(user, users_folder, names, set())]
     login = {name: dotenv[name] for name in _LOGIN_VARIABLES if dotenv.get(name)}
-    policy = _DENY_ALL if setting.profile is Profile.TEXT_REVIEW else _DENY_ALL + _ALLOW_READING
+    policy = _DENY_ALL if setting.profile is RunProfile.TEXT_REVIEW else _DENY_ALL + _ALLOW_READING
     found = {
         ".gemini/settings.json": _settings(users, dotenv | users_variables, names, setting),
         ".env": File("".join(f"{name}={value}\n" for name, value in login.items()).encode()),
@@ -122,7 +122,7 @@ def files(setting: Setting, users_variables: dict[str, str], allowance: Allowanc
     return found
 
 
-def _settings(users: _Settings, variables: dict[str, str], names: list[str], setting: Setting) -> File:
+def _settings(users: _Settings, variables: dict[str, str], names: list[str], setting: RunSettings) -> File:
     model = variables.get("GEMINI_MODEL") or (users.model if isinstance(users.model, str) else users.model.name)
     with_commas = [folder for folder in other_folders(setting) if "," in folder]
     chosen = {
@@ -140,7 +140,7 @@ def _settings(users: _Settings, variables: dict[str, str], names: list[str], set
     return File(json.dumps(chosen).encode())
 
 
-def _security(users: _Settings, variables: dict[str, str], setting: Setting) -> dict[str, object]:
+def _security(users: _Settings, variables: dict[str, str], setting: RunSettings) -> dict[str, object]:
     has_key = bool(variables.get("GEMINI_API_KEY"))
     method = users.security.auth.selected_type or (_BY_KEY if has_key else None)
     auth = {"selectedType": method} if method else {}
@@ -171,7 +171,7 @@ def _instruction_names(users: _Settings, project: ProjectSource | None) -> list[
     return list(dict.fromkeys([*filter(_FILE_NAME.fullmatch, names), "GEMINI.md"]))
 
 
-def _instructions_in(source: Source, folder: PurePath, names: list[str], seen: set[Path]) -> list[Text]:
+def _instructions_in(source: SetupSource, folder: PurePath, names: list[str], seen: set[Path]) -> list[SetupFile]:
     texts = instructions.existing(source, folder, names)
     return [each for text in texts for each in instructions.with_imports(source, text, seen)]
 
@@ -180,7 +180,7 @@ def _projects_blocks(project: ProjectSource, names: list[str], *, has_copys: boo
     """With `has_copys`, Gemini itself loads whatever is in the copy."""
     seen: set[Path] = set()
 
-    def wanted_in(folder: PurePath) -> list[Text]:
+    def wanted_in(folder: PurePath) -> list[SetupFile]:
         texts = _instructions_in(project, folder, names, seen)
         return [text for text in texts if not (has_copys and project.is_in_copy(text.name))]
 
@@ -189,7 +189,7 @@ def _projects_blocks(project: ProjectSource, names: list[str], *, has_copys: boo
     return blocks + instructions.nested_blocks(project, below)
 
 
-def _subagents(source: Source, folder: PurePath) -> dict[str, File]:
+def _subagents(source: SetupSource, folder: PurePath) -> dict[str, File]:
     texts = filter(None, map(source.text, source.walk(folder / "agents", ".md")))
     return {
         f".gemini/agents/{text.name.name}": File(front_matter.keeping(_SUBAGENT_KEYS, text.content)) for text in texts

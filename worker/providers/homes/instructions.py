@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable
 from pathlib import Path, PurePath
 
-from shared.limits import KIB
-from worker.providers.base import Setting
-from worker.providers.homes.sources import ProjectSource, Source, Text
+from shared.base.limits import KIB
+from worker.providers.base import RunSettings
+from worker.providers.homes.sources import ProjectSource, SetupFile, SetupSource
 
 _IMPORT_DEPTH = 5
 _NESTED_CHARS = 64 * KIB
@@ -25,7 +25,7 @@ _REVIEW = (
 )
 
 
-def with_imports(source: Source, text: Text, seen: set[Path], depth: int = 0) -> list[Text]:
+def with_imports(source: SetupSource, text: SetupFile, seen: set[Path], depth: int = 0) -> list[SetupFile]:
     """A file and then all that it imports, less what has been `seen`."""
     if text.real in seen:
         return []
@@ -41,12 +41,12 @@ def with_imports(source: Source, text: Text, seen: set[Path], depth: int = 0) ->
     return found
 
 
-def existing(source: Source, folder: PurePath, names: Iterable[str]) -> list[Text]:
+def existing(source: SetupSource, folder: PurePath, names: Iterable[str]) -> list[SetupFile]:
     texts = (source.text(folder / name) for name in names)
     return [text for text in texts if text and text.content.strip()]
 
 
-def nested_blocks(project: ProjectSource, by_folder: dict[PurePath, list[Text]]) -> list[str]:
+def nested_blocks(project: ProjectSource, by_folder: dict[PurePath, list[SetupFile]]) -> list[str]:
     """For a CLI that cannot be given a subfolder's instructions only when it gets there."""
     blocks, room = [], _NESTED_CHARS
     for folder, texts in by_folder.items():
@@ -59,7 +59,7 @@ def nested_blocks(project: ProjectSource, by_folder: dict[PurePath, list[Text]])
     return blocks
 
 
-def block(text: Text, remark: str = "") -> str:
+def block(text: SetupFile, remark: str = "") -> str:
     return _fenced(f"{text.name}{remark}:\n\n{text.content.strip()}")
 
 
@@ -69,7 +69,7 @@ def _fenced(content: str) -> str:
     return f"{fence}\n{content}\n{fence}"
 
 
-def joined(blocks: list[str], project: ProjectSource | None, setting: Setting) -> bytes:
+def joined(blocks: list[str], project: ProjectSource | None, setting: RunSettings) -> bytes:
     """The whole of the file that the CLI takes for the user's instructions. With nothing to say, it is empty."""
     paragraphs = [_INTRODUCTION, *blocks] if blocks else []
     if project and project.is_reviewed:

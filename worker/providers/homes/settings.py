@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import msgspec
 
-from worker.failure import Failure
+from worker.base.failure import Failure
 
 Settings = TypeVar("Settings")
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from pathlib import PurePath
 from typing import NamedTuple
 
+from worker.providers.home_files import File
 from worker.providers.homes import front_matter
-from worker.providers.homes.files import File
-from worker.providers.homes.sources import Source
+from worker.providers.homes.sources import SetupSource
 
 MANIFEST = "SKILL.md"
 # What is left out can start a hook or a server, or grant a permission.
@@ -16,26 +16,26 @@ KEYS = frozenset(
 )
 
 
-class Skill(NamedTuple):
-    source: Source
+class SkillFolder(NamedTuple):
+    source: SetupSource
     folder: PurePath
     # Relative to the folder of skills that it was found in.
     name: PurePath
 
 
-def find(source: Source, top: PurePath) -> list[Skill]:
+def find(source: SetupSource, top: PurePath) -> list[SkillFolder]:
     folders = {path.parent for path in source.walk(top, MANIFEST) if path.name == MANIFEST} - {top}
     outermost = sorted(folder for folder in folders if folders.isdisjoint(folder.parents))
-    return [Skill(source, folder, folder.relative_to(top)) for folder in outermost]
+    return [SkillFolder(source, folder, folder.relative_to(top)) for folder in outermost]
 
 
-def copies(skills: Iterable[Skill], target: str) -> dict[str, File]:
+def copies(skills: Iterable[SkillFolder], target: str) -> dict[str, File]:
     """Of two skills with one name, the first is taken.
 
     A skill's dot folders are not copied, and so neither is the `.claude-plugin` that would make it a plugin.
     """
     found: dict[str, File] = {}
-    chosen: dict[str, Skill] = {}
+    chosen: dict[str, SkillFolder] = {}
     # Every manifest comes first, so that one huge skill cannot use up the allowance of the others.
     for skill in skills:
         folder = f"{target}/{'-'.join(skill.name.parts)}"
@@ -50,7 +50,7 @@ def copies(skills: Iterable[Skill], target: str) -> dict[str, File]:
     return found
 
 
-def _copy(source: Source, path: PurePath) -> File | None:
+def _copy(source: SetupSource, path: PurePath) -> File | None:
     if path.name.lower() != MANIFEST.lower():
         return source.file(path)
     text = source.text(path)

@@ -12,12 +12,12 @@ from typing import ClassVar, NamedTuple
 
 import anyio.from_thread
 
-from shared import files, paths
-from shared.git import Git, GitError
-from shared.limits import MIB
-from shared.tasks.spec import Profile
-from worker.providers.base import Setting
-from worker.providers.homes.files import MOST_BYTES, MOST_NAMES, Allowance, File
+from shared.base import files, paths
+from shared.base.limits import MIB
+from shared.git.commands import Git, GitError
+from shared.tasks.spec import RunProfile
+from worker.providers.base import RunSettings
+from worker.providers.home_files import MOST_BYTES, MOST_NAMES, Allowance, File
 
 _TEXT_BYTES = 1 * MIB
 _MOST_DEPTH = 16
@@ -28,13 +28,13 @@ _AGENT_FOLDERS = frozenset({".claude", ".codex", ".gemini", ".agents", ".cursor"
 _PACKAGE_FOLDERS = frozenset({"node_modules", "site-packages", "__pycache__", "venv"})
 
 
-class Text(NamedTuple):
+class SetupFile(NamedTuple):
     name: PurePath
     real: Path
     content: str
 
 
-class Source(ABC):
+class SetupSource(ABC):
     """Names are relative to the source's roots. Whatever is missing, unreadable or not permitted is absent."""
 
     _not_entered: ClassVar[frozenset[str]] = _PACKAGE_FOLDERS
@@ -51,19 +51,19 @@ class Source(ABC):
     def _real_folders(self, folder: PurePath) -> list[Path]: ...
 
     @abstractmethod
-    def imported(self, reference: str, importer: Text) -> Text | None:
+    def imported(self, reference: str, importer: SetupFile) -> SetupFile | None:
         """The file that another names with `@reference`."""
 
     def file(self, name: PurePath) -> File | None:
         real = self._locate(name)
         return self._read(name, real, MOST_BYTES) if real else None
 
-    def text(self, name: PurePath, *, is_import: bool = False) -> Text | None:
+    def text(self, name: PurePath, *, is_import: bool = False) -> SetupFile | None:
         real = self._locate(name, is_import=is_import)
         file = self._read(name, real, _TEXT_BYTES) if real else None
         if real is None or file is None or b"\0" in file.content:
             return None
-        return Text(name, real, file.content.decode("utf-8-sig", "replace").replace("\r\n", "\n"))
+        return SetupFile(name, real, file.content.decode("utf-8-sig", "replace").replace("\r\n", "\n"))
 
     def walk(self, top: PurePath, suffix: str = "") -> Iterator[PurePath]:
         """The files under a folder, nearest first. Installed packages and dot folders are not entered."""
@@ -109,13 +109,13 @@ class Source(ABC):
         return None
 
 
-class UserSource(Source):
+class UserSource(SetupSource):
     """The user's own files, whose links and imports may lead anywhere but to a secret. Names may be absolute."""
 
     def __init__(self, allowance: Allowance) -> None:
         super().__init__((Path.home(),), allowance)
 
-    def imported(self, reference: str, importer: Text) -> Text | None:
+    def imported(self, reference: str, importer: SetupFile) -> SetupFile | None:
         if reference.startswith("~/"):
             return self.text(Path.home() / reference.removeprefix("~/"))
         # A file that is a link may mean what lies beside the link, or beside its target.
@@ -130,24 +130,24 @@ class UserSource(Source):
         return [real] if real else []
 
 
-class ProjectSource(Source):
+class ProjectSource(SetupSource):
     """A project's files. What they name, by an import or a link, must lie in the project and be no secret.
 
     A reader's are those of the user's checkout. A writer's are those of its copy, and then the checkout's, which also
     has the untracked ones.
     """
 
-    def __init__(self, setting: Setting, allowance: Allowance) -> None:
+    def __init__(self, setting: RunSettings, allowance: Allowance) -> None:
         assert setting.project is not None
         self._copy, self._checkout = setting.project.copy.resolve(), setting.project.checkout.resolve()
         super().__init__((self._checkout,) if setting.reads_only else (self._copy, self._checkout), allowance)
         self.folder = PurePath(setting.folder).relative_to(setting.project.root)
         # From the top of the project down to the current folder.
         self.levels = [*reversed(self.folder.parents), self.folder]
-        self.is_reviewed = setting.profile is Profile.REPOSITORY_REVIEW
+        self.is_reviewed = setting.profile is RunProfile.REPOSITORY_REVIEW
         self._untracked_links: dict[Path, bool] = {}
 
-    def imported(self, reference: str, importer: Text) -> Text | None:
+    def imported(self, reference: str, importer: SetupFile) -> SetupFile | None:
         beside = next(filter(None, (_inside(importer.real, root) for root in self._roots)), importer.name).parent
         name = PurePath(os.path.normpath(beside / reference))
         return None if name.is_absolute() or ".." in name.parts else self.text(name, is_import=True)
@@ -222,7 +222,7 @@ class CopySource(ProjectSource):
 
     _not_entered = frozenset()
 
-    def __init__(self, setting: Setting) -> None:
+    def __init__(self, setting: RunSettings) -> None:
         super().__init__(setting, Allowance())
         self._roots = (self._copy,)
 

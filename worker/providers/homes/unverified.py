@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 
-from worker.failure import Failure
-from worker.providers.base import Setting
+from worker.base.failure import Failure
+from worker.providers.base import RunSettings
 from worker.providers.homes.sources import CopySource
 
 
-def refuse_programs(setting: Setting, provider: str, keys_by_name: Mapping[str, tuple[str, ...]]) -> None:
+def refuse_programs(setting: RunSettings, provider: str, keys_by_name: Mapping[str, tuple[str, ...]]) -> None:
     """Refuse a copy that has one of these names. Where keys are given, a file that names none of them is harmless."""
     if setting.project is None:
         return

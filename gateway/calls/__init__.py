@@ -1,0 +1,1 @@
+"""What front ends, the pipeline and operations pass to each other: callers, requests, arguments and envelopes."""

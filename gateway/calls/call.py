@@ -1,0 +1,127 @@
+"""A call: what a front end sends, and what a handler is told about it."""
+
+from collections.abc import Awaitable, Callable
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from shared.base.errors import Refusal
+from shared.installation.config import Config
+from shared.installation.home import Home
+from shared.records import workers
+from shared.records.context import RuleContext
+from shared.records.workers import RunSite
+from shared.records.workspaces import Visibility, Workspaces
+from shared.spend import remote
+from shared.spend.team.keys import ApiKey
+from shared.spend.team.members import Member
+from shared.store import Tx
+
+Progress: TypeAlias = Callable[[float, str], Awaitable[None]]
+
+
+class Caller(Struct, frozen=True):
+    """Who a front end speaks for. It is fixed when the process starts, or by a credential, and never by an argument."""
+
+    channel: Literal["mcp", "cli", "console", "http"]
+    # Over HTTP, the id of the key or the member.
+    workspace: str
+    # For spend: the project's id or name, and the run and tags of any call that names none.
+    project: str | None = None
+    agent_run_id: str | None = None
+    tags: dict[str, str] = {}
+    api_url: str | None = None
+    # Over HTTP, one of these two.
+    key: ApiKey | None = None
+    member: Member | None = None
+    # Whether the workspace was named, and is not just the folder that the process started in.
+    is_pinned: bool = False
+    # The git repository that the workspace lies in.
+    repository: str | None = None
+    # Whether a page may be longer than a model's client would show.
+    takes_large_pages: bool = False
+
+    @property
+    def is_operator(self) -> bool:
+        """The machine's owner sees every workspace, and has operations that no MCP client does."""
+        return self.channel in ("cli", "console")
+
+    @property
+    def own_visibility(self) -> Visibility:
+        """The workspaces that this caller counts as its own: all of its repository, unless it is pinned to one."""
+        return Visibility(self.workspace, None if self.is_pinned else self.repository)
+
+
+class Form(Struct, frozen=True):
+    """A request for consent. `token` names the record on the server that an answer applies to."""
+
+    content: str
+    token: str
+
+
+class FormAnswer(Struct, frozen=True):
+    token: str
+    approved: bool
+
+
+class Request(Struct, kw_only=True):
+    operation: str
+    arguments: dict[str, object] = {}
+    operation_id: str | None = None
+    recover_only: bool = False
+    approval_id: str | None = None
+    # Shows a form and waits for the person. None, returned or in its place, means that nobody answered.
+    show_form: Callable[[Form], Awaitable[bool | None]] | None = None
+    # Whether the client says that it shows forms, by either route.
+    has_forms: bool = False
+    # The answer to a form that an earlier reply carried.
+    answer: FormAnswer | None = None
+    progress: Progress | None = None
+    # A read that only refreshes, or goes on with, one that is on record. If it succeeds, it is not audited again.
+    is_repeat: bool = False
+    # In place of the pipeline's own, for a front end that has many.
+    caller: Caller | None = None
+    # Answer from this store, whatever ledger is configured.
+    embedded: bool = False
+
+
+class Call(RuleContext, kw_only=True):
+    """What a handler knows. For a write, `now` is the moment at which it holds the lock."""
+
+    caller: Caller
+    home: Home
+    # A mistake in the file stops only the calls that need it.
+    loaded_config: Config | Refusal
+    progress: Progress | None
+    operation_id: str | None = None
+
+    @property
+    def project(self) -> str | None:
+        """None for the default one."""
+        return self.caller.project or self.config.default_project
+
+    @property
+    def api_url(self) -> str | None:
+        """None for the embedded ledger."""
+        url = self.caller.api_url or self.config.api_url
+        return remote.address(url) if url else None
+
+    @property
+    def config(self) -> Config:
+        if isinstance(self.loaded_config, Refusal):
+            raise self.loaded_config
+        return self.loaded_config
+
+    def site(self, tx: Tx) -> RunSite:
+        """What a forecast of risk goes by: the worker's last word on its machine."""
+        worker = workers.latest(tx)
+        return RunSite(worker.machine if worker else workers.assumed_machine(self.home), self.config)
+
+    @property
+    def visibility(self) -> Visibility | None:
+        """Whose tasks this caller may see and change, or None for everyone's."""
+        return None if self.caller.is_operator else self.caller.own_visibility
+
+    def visible_workspaces(self, tx: Tx) -> Workspaces:
+        visibility = self.visibility
+        return visibility.workspaces(tx) if visibility else None

@@ -1,0 +1,85 @@
+"""The one shape of every answer."""
+
+from datetime import datetime
+from typing import Self
+
+from msgspec import Raw, Struct
+
+from gateway.calls.call import Form
+from shared.base.errors import Code, Refusal
+
+NULL = Raw(b"null")
+
+
+class Error(Struct, frozen=True):
+    code: str
+    message: str
+    hint: str
+    status_code: int | None = None
+
+    @classmethod
+    def of(cls, refusal: Refusal) -> Self:
+        return cls(str(refusal.code), refusal.code.message, refusal.hint, refusal.status_code)
+
+    @property
+    def refusal(self) -> Refusal:
+        return Refusal(Code[self.code.upper()], self.hint)
+
+
+class RecoveryItem(Struct, frozen=True, omit_defaults=True):
+    index: int
+    state: str
+    reservation_id: str | None = None
+    call_id: str | None = None
+    recording_status: str | None = None
+    checked_at: datetime | None = None
+    reservation_expires_at: datetime | None = None
+
+
+class RecoveryIds(Struct, frozen=True, omit_defaults=True):
+    """The ids with which a caller can pick up where this call left off. They outlive a result that is too large."""
+
+    operation_id: str | None = None
+    approval_id: str | None = None
+    state: str | None = None
+    items: list[RecoveryItem] = []
+    reservation_id: str | None = None
+    call_id: str | None = None
+    settlement: str | None = None
+    recording: str | None = None
+    cursor: str | None = None
+
+
+class Recoverable(Struct, kw_only=True):
+    """A result that has more for `recovery` than its operation id."""
+
+    def recovery(self) -> RecoveryIds:
+        raise NotImplementedError
+
+    def recovered(self) -> Self:
+        """As the answer to `recover_only`."""
+        return self
+
+
+class Incomplete(Refusal):
+    """A refusal that keeps the part of the result that there is."""
+
+    def __init__(self, code: Code, result: Recoverable) -> None:
+        super().__init__(code)
+        self.result = result
+
+
+class Envelope(Struct, frozen=True):
+    schema: str
+    ok: bool
+    # Encoded once: the journal keeps these same bytes.
+    data: Raw
+    error: Error | None
+    trace_id: str
+    recovery: RecoveryIds | None
+
+
+class Reply(Struct, frozen=True):
+    envelope: Envelope
+    # With `approval_required`: the form, for a client that shows it and then repeats the call with the answer.
+    form: Form | None = None

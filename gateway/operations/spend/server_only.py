@@ -1,0 +1,132 @@
+"""What only a caller over HTTP needs: an SDK's records, and the holds of runs on other machines."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from gateway.calls.arguments import Arguments
+from gateway.calls.call import Call
+from gateway.operations.registry import Authority, Handler, operation
+from gateway.operations.spend.alerts import AlertItem, last_fired
+from gateway.operations.spend.queries import Span, UpToAQuarter, Window
+from gateway.operations.spend.reporting import Duplicate, checked
+from shared.base.errors import Code
+from shared.base.money import usd
+from shared.spend import charges, gaps, projects
+from shared.spend.team.keys import KeyOwner
+from shared.spend.usage import CallId, Count, Name, Receipt
+from shared.store import Tx
+from shared.tasks.runs import team_holds
+from shared.tasks.runs.team_holds import HoldDecision, HoldRequest
+
+
+def _write(name: str) -> Callable[[Handler], Handler]:
+    return operation(name, Authority.CLIENT, served_only=True, in_ledger=True)
+
+
+class Ingest(Arguments, frozen=True, kw_only=True):
+    events: Annotated[tuple[Receipt, ...], Meta(max_length=1000)]
+
+
+class Ingested(Struct):
+    ingested: int
+    # A call with no price is stored as unpriced.
+    rejected: tuple[()]
+    duplicates: list[Duplicate]
+    costs_usd: list[float | None]
+
+
+@_write("ledger.ingest")
+def ingest(tx: Tx, args: Ingest, call: Call) -> Ingested:
+    """Charge the calls that are new, and say whose each confirmed one was."""
+    project, duplicates, costs = projects.get(tx, call.project), [], []
+    for index, receipt in enumerate(args.events):
+        charge = charges.record(tx, project, checked(_reconciled(receipt), Code.INVALID_RECORD_REQUEST), call.now)
+        costs.append(usd(charge.event.price))
+        if charge.is_new:
+            team_holds.draw(tx, charge.event)
+        else:
+            duplicates.append(Duplicate(index, receipt.call_id))
+    return Ingested(len(costs) - len(duplicates), (), duplicates, costs)
+
+
+def _reconciled(receipt: Receipt) -> Receipt:
+    """An SDK sends a refused batch no second time, so where an event's counts disagree, the larger is taken."""
+    if (tokens := receipt.token_details) is None:
+        return receipt
+    totals = {
+        "input_tokens": max(receipt.input_tokens, tokens.input_tokens, tokens.cache_tokens),
+        "output_tokens": max(receipt.output_tokens, tokens.output_tokens),
+    }
+    return msgspec.structs.replace(receipt, token_details=msgspec.structs.replace(tokens, **totals), **totals)
+
+
+class NoteUncounted(Arguments, frozen=True, kw_only=True):
+    uncounted_calls: Count = 0
+    uncounted_tokens: Annotated[int, Meta(ge=0, le=10**12)] = 0
+
+
+class Done(Struct):
+    pass
+
+
+@_write("ledger.note_uncounted")
+def note_uncounted(tx: Tx, args: NoteUncounted, call: Call) -> Done:
+    """Note calls that went ahead while no ledger answered."""
+    gaps.note_uncounted(tx, projects.get(tx, call.project).id, args.uncounted_calls, args.uncounted_tokens, call.now)
+    return Done()
+
+
+class HoldRun(Arguments, frozen=True, kw_only=True):
+    request: HoldRequest = field(name="wish")
+
+
+@_write("ledger.hold_run")
+def hold_run(tx: Tx, args: HoldRun, call: Call) -> HoldDecision:
+    """Hold a run's cap for 300 seconds, or for 300 more, and say whether it may go on."""
+    return team_holds.hold(tx, projects.get(tx, call.project), args.request, call.now)
+
+
+class EndRun(Arguments, frozen=True, kw_only=True):
+    run_id: CallId
+    is_unaccounted: bool = False
+
+
+@_write("ledger.end_run")
+def end_run(tx: Tx, args: EndRun, call: Call) -> Done:
+    """Free the rest of a run's hold, or charge that if the run left no account of its usage."""
+    team_holds.end(tx, projects.get(tx, call.project), args.run_id, call.now, is_unaccounted=args.is_unaccounted)
+    return Done()
+
+
+@operation("ledger.whose_key", Authority.READ, served_only=True)
+def whose_key(tx: Tx, args: Arguments, call: Call) -> KeyOwner:
+    """Read the project and the scope of the caller's key."""
+    key = call.caller.key
+    assert key is not None
+    return KeyOwner(key.project_id, key.scope, projects.get(tx, key.project_id).name)
+
+
+class RuleRef(Struct, frozen=True):
+    rule_key: Name
+    project_id: Name | None = None
+
+
+class Latest(Arguments, frozen=True, kw_only=True):
+    rules: Annotated[tuple[RuleRef, ...], Meta(max_length=100)]
+    time_range: UpToAQuarter = "90d"
+
+
+class LatestAlerts(Struct):
+    events: list[AlertItem]
+    window: Window
+
+
+@operation("ledger.latest_alerts", Authority.READ, served_only=True)
+def latest_alerts(tx: Tx, args: Latest, call: Call) -> LatestAlerts:
+    """Read when each of these rules last fired."""
+    span = Span.of(args.time_range, call.now)
+    found = (last_fired(tx, rule.project_id, rule.rule_key, span.start) for rule in args.rules)
+    return LatestAlerts([alert for alert in found if alert], span.window)

@@ -1,0 +1,5 @@
+"""Sending the spend operations to a remote ledger, in place of running their handlers here."""
+
+from gateway.pipeline.remote.forwarder import Forwarder
+
+__all__ = ["Forwarder"]

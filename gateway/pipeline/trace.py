@@ -1,0 +1,106 @@
+"""What the audit will say of one call, and the buffer for entries that have no transaction of their own."""
+
+import logging
+from collections import deque
+from typing import NoReturn
+
+import anyio
+from msgspec import Struct
+
+from gateway.calls.call import Caller
+from gateway.calls.envelope import RecoveryIds
+from shared.base import ids
+from shared.base.clock import Instant
+from shared.base.errors import Refusal
+from shared.records import audit
+from shared.store import Store, Tx
+from shared.tasks.summary import TaskState
+
+log = logging.getLogger(__name__)
+
+REPLAYED = "replayed"
+
+# A crash loses at most this much of the record of reads. Every effect is audited in its own transaction.
+_FLUSH_AFTER_SECONDS = 0.25
+_RETRY_SECONDS = 5
+# While the disk is full, the newest entries are kept.
+_BUFFERED_ENTRIES = 50_000
+# A short transaction keeps the writes behind it prompt.
+_ENTRIES_PER_WRITE = 250
+
+
+class Trace(Struct):
+    """Filled in as a call passes through the pipeline."""
+
+    id: str
+    caller: Caller
+    operation: str
+    decision: str = audit.REFUSED
+    call_digest: str | None = None
+    operation_id: str | None = None
+    approval_id: str | None = None
+    task_id: str | None = None
+    task_digest: str | None = None
+    # How far a remote ledger has got with the call. However it ends, the reply has these.
+    known: RecoveryIds | None = None
+    partial: object = None
+
+    def note(self, result: object) -> None:
+        """Name the task that a result is, or holds."""
+        if isinstance(task := getattr(result, "task", result), TaskState):
+            self.task_id, self.task_digest = task.task_id, task.digest
+
+    def entry(self, outcome: str, now: Instant) -> audit.AuditEntry:
+        return audit.AuditEntry(
+            ids.ordered_id(),
+            now,
+            self.id,
+            self.caller.workspace,
+            self.caller.channel,
+            self.operation,
+            self.decision,
+            outcome,
+            self.call_digest,
+            self.operation_id,
+            self.approval_id,
+            self.task_id,
+            self.task_digest,
+        )
+
+
+class AuditBuffer:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._entries: deque[audit.AuditEntry] = deque(maxlen=_BUFFERED_ENTRIES)
+        self._filled = anyio.Event()
+
+    def add(self, entry: audit.AuditEntry) -> None:
+        self._entries.append(entry)
+        self._filled.set()
+
+    async def flush(self) -> bool:
+        """Write what is buffered. What the store does not take stays buffered."""
+        for _ in range(0, len(self._entries), _ENTRIES_PER_WRITE):
+            batch = [self._entries.popleft() for _ in range(min(len(self._entries), _ENTRIES_PER_WRITE))]
+            try:
+                if batch:
+                    await self._store.write(_write, batch)
+            except BaseException as error:
+                self._entries.extendleft(reversed(batch))
+                if not isinstance(error, Refusal):
+                    raise
+                log.info("The audit could not be written: %s", error)
+                return False
+        return True
+
+    async def serve(self) -> NoReturn:
+        while True:
+            await self._filled.wait()
+            await anyio.sleep(_FLUSH_AFTER_SECONDS)
+            self._filled = anyio.Event()
+            while not await self.flush():  # noqa: ASYNC110 (nothing signals that a disk has room again)
+                await anyio.sleep(_RETRY_SECONDS)
+
+
+def _write(tx: Tx, entries: list[audit.AuditEntry], now: Instant) -> None:
+    audit.ENTRIES.insert_many(tx, entries)

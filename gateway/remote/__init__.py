@@ -1,5 +1,0 @@
-"""Sending the spend operations to a remote ledger, in place of running their handlers here."""
-
-from gateway.remote.forwarder import Forwarder
-
-__all__ = ["Forwarder"]

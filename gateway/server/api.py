@@ -1,0 +1,108 @@
+"""The application: an endpoint for each route of the table."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+import msgspec
+from msgspec import Raw
+from msgspec.structs import replace
+from starlette.applications import Starlette
+from starlette.requests import Request as HttpRequest
+from starlette.responses import Response
+from starlette.routing import Route as HttpRoute
+
+from gateway.calls import arguments
+from gateway.calls.call import Request
+from gateway.pipeline.pipeline import Pipeline
+from gateway.server import access, messages, solwyn
+from gateway.server.sign_in import SignIn
+from shared.base import limits
+from shared.base.errors import Code, Refusal
+from shared.installation.config import ProjectName
+from shared.spend import projects
+from shared.spend.remote.route import PREFIX, Message, Route
+from shared.spend.remote.routes import JOIN, ROUTES, SIGN_IN, SIGN_OUT
+from shared.spend.remote.shapes import joined
+from shared.store import Store
+
+
+class _InPath(arguments.Arguments, frozen=True):
+    project_id: ProjectName | None
+
+
+class Api:
+    def __init__(self, store: Store, pipeline: Pipeline) -> None:
+        self._store = store
+        self._pipeline = pipeline
+
+    def application(self) -> Starlette:
+        door = SignIn(self._store)
+        endpoints: list[tuple[Route, Callable[[HttpRequest], Awaitable[Response]]]]
+        endpoints = [(route, partial(self._serve, route)) for route in ROUTES.values()]
+        endpoints += [(SIGN_IN, door.sign_in), (JOIN, door.join), (SIGN_OUT, door.sign_out)]
+        routes = [
+            # A run's name may have a slash in it.
+            HttpRoute(PREFIX + route.path.replace("{run}", "{run:path}"), endpoint, methods=[route.method])
+            for route, endpoint in endpoints
+        ]
+        handlers = {Refusal: _refuse, 404: _no_such_route, 405: _no_such_route}
+        return Starlette(routes=[*routes, HttpRoute("/health", self._health)], exception_handlers=handlers)
+
+    async def _health(self, request: HttpRequest) -> Response:
+        await self._store.read_inline(projects.get, None)
+        return messages.respond(request, 200, {"status": "ok", "service": "solar"})
+
+    async def _serve(self, route: Route, request: HttpRequest) -> Response:
+        path = dict(request.path_params)
+        token = access.token_in(request.headers.get("authorization"))
+        project = arguments.decode({"project_id": path.pop("project_id", None)}, _InPath, root="").project_id
+        caller = await self._store.read_inline(access.caller, token, route.needs, project, self._store.now())
+        body = await messages.body_of(request, limits.REQUEST_BYTES) if route.method == "POST" else None
+        message = Message(path, request.query_params.multi_items(), body, messages.additions_of(request))
+        try:
+            given = route.unpack(message)
+        except ValueError:
+            raise arguments.invalid("body", "expected an object.") from None
+        operation_id = given.pop("operation_id", None)
+        # The client turns the pages itself. Only Solar's, when it reads a single one, needs that kept short.
+        takes_large_pages = bool(given.pop("all_pages", message.additions is None))
+        # Only a path selects a project, and only a route the whole account.
+        if "project_id" in given or given.get("account") != route.implied.get("account"):
+            raise arguments.invalid("body", "project_id and account are not among its fields.")
+        call = Request(
+            operation=route.operation,
+            arguments=solwyn.arguments(route, given),
+            operation_id=operation_id,
+            recover_only=route.recovers,
+            caller=replace(caller, takes_large_pages=takes_large_pages),
+            embedded=True,
+        )
+        data = await self._call(call)
+        if uncounted := solwyn.uncounted(route, given):
+            # The check is made, and its answer is owed whatever becomes of this.
+            await self._pipeline.call(
+                replace(call, operation="ledger.note_uncounted", arguments=uncounted, operation_id=None)
+            )
+        if message.additions is not None:
+            return messages.respond(request, 200, data)
+        result = msgspec.json.decode(data)
+        # Solwyn's reply to it has no cursor, so it must have every page.
+        while "cursor" in route.additions and (cursor := result["next_cursor"]):
+            page = await self._call(replace(call, arguments=call.arguments | {"cursor": cursor}))
+            result = joined(result, msgspec.json.decode(page))
+        return messages.respond(request, route.status, solwyn.reply(route, result, given))
+
+    async def _call(self, call: Request) -> Raw:
+        envelope = (await self._pipeline.call(call)).envelope
+        if error := envelope.error:
+            raise error.refusal
+        return envelope.data
+
+
+async def _refuse(request: HttpRequest, refusal: Exception) -> Response:
+    assert isinstance(refusal, Refusal)
+    return messages.refuse(request, refusal)
+
+
+async def _no_such_route(request: HttpRequest, error: Exception) -> Response:
+    return messages.refuse(request, Refusal(Code.NOT_FOUND))

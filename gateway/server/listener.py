@@ -1,0 +1,91 @@
+"""The server's life: listen, answer, tidy the store, and finish what is under way on a signal."""
+
+import logging
+import socket
+import ssl
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import NoReturn
+
+import anyio
+from msgspec import Struct
+
+from gateway import web
+from gateway.calls.call import Caller
+from gateway.pipeline.pipeline import serve_pipeline
+from gateway.server.api import Api
+from shared.base.concurrency import background
+from shared.base.errors import Code, Refusal
+from shared.installation.config import ConfigFile
+from shared.installation.home import Home
+from shared.processes.signals import receiving, stop_signals
+from shared.records import retention
+from shared.spend import projects
+from shared.spend.pricing import list_prices
+from shared.store import Store, open_store
+
+log = logging.getLogger(__name__)
+
+_DRAIN_SECONDS = 10
+_TIDY_SECONDS = 3600
+
+
+class Place(Struct, frozen=True):
+    host: str = "127.0.0.1"
+    port: int = 0
+    tls_certificate: str | None = None
+    tls_key: str | None = None
+
+
+async def serve(home: Home, place: Place, announce: Callable[[str], None]) -> None:
+    config = ConfigFile(home.config)
+    config.current()
+    with receiving(*stop_signals()) as signals, listen(place) as listener:
+        async with open_store(home) as store:
+            await store.read(projects.get, None)  # A store that cannot be used is refused before anyone connects.
+            async with serving(home, store, place, listener) as url, background() as tasks:
+                tasks.start_soon(_keep_tidy, store, config)
+                announce(url)
+                await anext(signals)
+
+
+def listen(place: Place) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in place.host else socket.AF_INET
+        return socket.create_server((place.host, place.port), family=family)
+    except OSError as error:
+        raise Refusal(Code.SERVE_FAILED, f"--host, --port: {error.strerror}.") from None
+
+
+@asynccontextmanager
+async def serving(home: Home, store: Store, place: Place, listener: socket.socket) -> AsyncIterator[str]:
+    """Yields the URL. Requests are answered until the block ends."""
+    tls = _tls_context(place)
+    await list_prices.load()
+    async with serve_pipeline(home, store, Caller("http", "")) as pipeline:
+        app = Api(store, pipeline).application()
+        async with web.serving(app, listener, tls, timeout_graceful_shutdown=_DRAIN_SECONDS):
+            host = f"[{place.host}]" if ":" in place.host else place.host
+            yield f"{'https' if tls else 'http'}://{host}:{listener.getsockname()[1]}"
+
+
+def _tls_context(place: Place) -> ssl.SSLContext | None:
+    if place.tls_certificate is None:
+        return None
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    try:
+        context.load_cert_chain(place.tls_certificate, place.tls_key, password="")
+    except OSError:
+        hint = "--tls-cert, --tls-key: a certificate and its key, in PEM and with no passphrase."
+        raise Refusal(Code.SERVE_FAILED, hint) from None
+    return context
+
+
+async def _keep_tidy(store: Store, config: ConfigFile) -> NoReturn:
+    """Every check leaves rows behind, and a server may have no worker beside it."""
+    while True:
+        try:
+            await retention.prune_all(store, config.current().audit_retention_days)
+        except Refusal as refusal:
+            log.warning("Old rows were not removed. %s", refusal)
+        await anyio.sleep(_TIDY_SECONDS)

@@ -1,0 +1,51 @@
+"""What a check is given, and what it answers."""
+
+from typing import Literal, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from gateway.calls.call import Caller, Request
+from gateway.pipeline.pipeline import Pipeline
+from shared.base import text
+from shared.installation.config import Config
+from shared.installation.home import Home
+from shared.store import Store
+
+T = TypeVar("T")
+
+
+class Finding(Struct, frozen=True):
+    check: str
+    # After a warning Solar works, with less than it could do. After a problem, something that was set up does not.
+    state: Literal["ok", "warning", "problem"]
+    detail: str
+    fix: str | None = None
+
+
+def ok(check: str, detail: str) -> Finding:
+    return Finding(check, "ok", text.storable(detail))
+
+
+def warning(check: str, detail: str, fix: str) -> Finding:
+    return Finding(check, "warning", text.storable(detail), text.storable(fix))
+
+
+def problem(check: str, detail: str, fix: str) -> Finding:
+    return Finding(check, "problem", text.storable(detail), text.storable(fix))
+
+
+class Installation(Struct, frozen=True):
+    """The installation. A check may let a Refusal out: it becomes a problem, with its hint as the fix."""
+
+    home: Home
+    caller: Caller
+    config: Config
+    store: Store
+    pipeline: Pipeline
+
+    async def read(self, operation: str, result: type[T], /, **arguments: object) -> T:
+        envelope = (await self.pipeline.call(Request(operation=operation, arguments=arguments))).envelope
+        if error := envelope.error:
+            raise error.refusal
+        return msgspec.json.decode(envelope.data, type=result)

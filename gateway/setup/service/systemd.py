@@ -1,0 +1,111 @@
+"""The worker as a systemd user unit."""
+
+import os
+import re
+from pathlib import Path
+
+from gateway.setup.service.job import RESTART_SECONDS, STOP_SECONDS, Job
+from gateway.setup.service.manager import Manager, UnitState, ask, require
+from shared.base.errors import Code, Refusal
+from shared.installation.home import Home
+from shared.installation.invocation import solar
+
+_UNIT = """\
+# `solar worker install` rewrites this file. Keep your own settings in `systemctl --user edit {name}`.
+[Unit]
+Description=Solar worker
+StartLimitIntervalSec=0
+
+[Service]
+ExecStart={command}
+{environment}
+# After a database upgrade the worker exits with status 1, so this also starts the new version.
+Restart=on-failure
+RestartSec={restart_seconds}
+# Only the worker gets SIGTERM. It lets its runs finish, ends the rest and records how each ended.
+KillMode=mixed
+TimeoutStopSec={stop_seconds}
+# One run that exhausts memory must not stop the others.
+OOMPolicy=continue
+StandardOutput=journal
+StandardError=journal
+SyslogIdentifier=solar-worker
+
+[Install]
+WantedBy=default.target
+"""
+_VARIABLE = re.compile(r'^Environment="(\w+)=(.*)"\r?$', re.MULTILINE)
+# systemd refuses a program whose path has a quote or a backslash, and undoubles `$` in its arguments alone.
+_NOT_IN_A_PROGRAM = re.compile(r"""["'\\$]""")
+
+
+class Systemd(Manager):
+    system = "systemd"
+
+    def __init__(self, home: Home) -> None:
+        super().__init__(home)
+        self.name = f"solar-worker{self._suffix}.service"
+        settings = Path(os.environ.get("XDG_CONFIG_HOME", ""))
+        self.path = (settings if settings.is_absolute() else Path.home() / ".config") / "systemd/user" / self.name
+        self.logs = f"journalctl --user-unit {self.name}"
+
+    def render(self, job: Job) -> bytes:
+        command = job.command
+        if _NOT_IN_A_PROGRAM.search(command[0]):
+            command = ["/bin/sh", "-c", 'exec "$@"', "sh", *command]
+        variables = (_quoted(f"{name}={value}") for name, value in job.environment.items())
+        return _UNIT.format(
+            name=self.name,
+            command=" ".join(_quoted(word.replace("$", "$$")) for word in command),
+            environment="\n".join(f"Environment={variable}" for variable in variables),
+            restart_seconds=RESTART_SECONDS,
+            stop_seconds=STOP_SECONDS,
+        ).encode()
+
+    def environment_in(self, unit: bytes) -> dict[str, str]:
+        lines = _VARIABLE.findall(unit.decode(errors="replace"))
+        return {name: re.sub(r"\\(.)", r"\1", value).replace("%%", "%") for name, value in lines}
+
+    def state(self) -> UnitState:
+        answer = ask("systemctl", "--user", "show", "--property=LoadState,UnitFileState,SubState,MainPID", self.name)
+        if answer.returncode:
+            raise Refusal(
+                Code.SERVICE_MANAGER_UNAVAILABLE,
+                "There is no systemd user session here, as in most containers, after su or sudo, or in WSL without "
+                f"systemd. Log in as this user directly, or keep `{solar()} worker run` going some other way.",
+            )
+        said = dict(re.findall(r"^(\w+)=(.*)$", answer.stdout, re.MULTILINE))
+        return UnitState(
+            loaded=said.get("LoadState") == "loaded",
+            enabled=said.get("UnitFileState") == "enabled",
+            pid=int(said.get("MainPID", 0)) or None,
+            failing=said.get("SubState", "").startswith(("auto-restart", "failed")),
+        )
+
+    def enable(self) -> None:
+        # By its path, which systemd links if its own XDG_CONFIG_HOME is not this shell's.
+        _systemctl("enable", str(self.path))
+
+    def restart(self) -> None:
+        _systemctl("daemon-reload")
+        _systemctl("restart", self.name)
+
+    def remove(self) -> None:
+        if (state := self.state()).loaded or state.pid:
+            _systemctl("stop", self.name)
+        if state.enabled or self.path.exists():
+            _systemctl("disable", self.name)
+        self.path.unlink(missing_ok=True)
+        _systemctl("daemon-reload")
+
+    def lingering(self) -> bool | None:
+        answer = ask("loginctl", "show-user", str(os.getuid()), "--property=Linger")
+        return None if answer.returncode else answer.stdout.strip() == "Linger=yes"
+
+
+def _systemctl(*arguments: str) -> None:
+    require(ask("systemctl", "--user", *arguments))
+
+
+def _quoted(word: str) -> str:
+    return '"' + word.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'

@@ -1,0 +1,263 @@
+"""A person's consent, kept on the server: bound to one exact call, expiring, and spent once."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from shared.base import clock, ids, limits
+from shared.base.clock import Instant
+from shared.base.errors import Code, Refusal
+from shared.base.values import as_json
+from shared.consent import task_form
+from shared.records import journal, outbox
+from shared.records.context import RuleContext
+from shared.records.journal import JournalKey
+from shared.store import Filter, Record, Table, Tx
+from shared.tasks import lifecycle, rows
+from shared.tasks.model import Task
+from shared.tasks.summary import TaskState
+
+
+class ApprovalState(StrEnum):
+    PENDING = "pending"
+    GRANTED = "granted"
+    DENIED = "denied"
+    SPENT = "spent"
+
+
+class Approval(Record, frozen=True):
+    id: str
+    workspace: str
+    operation: str
+    # The id of the first call that asked. A repeat that brings no id of its own takes this one.
+    operation_id: str
+    # Covers the operation, its arguments and the workspace.
+    call_digest: str
+    state: ApprovalState
+    created_at: Instant
+    expires_at: Instant
+    # Known to the client that shows the form. The model is told only `id`, which answers nothing.
+    form_token: str
+    form_expires_at: Instant
+    task_id: str | None
+    task_digest: str | None
+    decided_by: str | None
+    content: str
+
+    @property
+    def title(self) -> str:
+        return self.content.partition("\n")[0]
+
+
+class Question(Struct, frozen=True):
+    """What a person is asked. If it is whether a task may run, a yes starts that task with no further call."""
+
+    content: str
+    task: Task | None = None
+
+
+class Pending(Struct, frozen=True):
+    """Something that waits for a person: a task, or an approval for any other call."""
+
+    id: str
+    operation: str
+    workspace: str
+    title: str
+    digest: str
+    since: Instant
+    expires_at: Instant | None
+    content: str
+    task: Task | None
+
+
+APPROVALS = Table("approvals", Approval)
+
+_TOO_NEW = "This task has settings that this version of Solar cannot show. Only a newer version can approve it."
+
+
+def request(tx: Tx, journal_key: JournalKey, question: Question, now: Instant) -> Approval:
+    assert journal_key.call_digest is not None
+    approval = Approval(
+        id=ids.random_id(),
+        workspace=journal_key.scope,
+        operation=journal_key.operation,
+        operation_id=journal_key.operation_id,
+        call_digest=journal_key.call_digest,
+        state=ApprovalState.PENDING,
+        created_at=now,
+        expires_at=now + limits.PENDING_APPROVAL_LIFE,
+        form_token=ids.random_id(),
+        form_expires_at=now,
+        task_id=question.task.id if question.task else None,
+        task_digest=question.task.consent_digest if question.task else None,
+        decided_by=None,
+        content=question.content,
+    )
+    APPROVALS.insert(tx, approval)
+    return approval
+
+
+def announce(tx: Tx, approval: Approval, due: Instant) -> None:
+    """Tell the owner, if it still waits when `due` comes. A task announces its own wait."""
+    if approval.task_id is None:
+        words = f"A call to {approval.operation} waits for your consent until {clock.in_words(approval.expires_at)}."
+        outbox.post(
+            tx, outbox.NoticeKind.CALL_WAITS, None, words, approval.created_at, approval_id=approval.id, due=due
+        )
+
+
+def get(tx: Tx, approval_id: str) -> Approval | None:
+    return APPROVALS.first(tx, "WHERE id = ?", approval_id)
+
+
+def behind_form(tx: Tx, form_token: str) -> Approval | None:
+    return APPROVALS.first(tx, "WHERE form_token = ?", form_token)
+
+
+def open_for(tx: Tx, journal_key: JournalKey, now: Instant) -> Approval | None:
+    """The approval that identical calls share."""
+    return APPROVALS.first(
+        tx, "WHERE call_digest = ? AND state IN ('pending', 'granted') AND expires_at > ?", journal_key.call_digest, now
+    )
+
+
+def check(approval: Approval | None, journal_key: JournalKey, now: Instant) -> Approval:
+    """Refuse an approval that can never serve this call."""
+    if approval is None:
+        raise Refusal(Code.APPROVAL_UNKNOWN)
+    if approval.state is ApprovalState.SPENT:
+        raise Refusal(Code.APPROVAL_CONSUMED)
+    if approval.expires_at <= now:
+        raise Refusal(Code.APPROVAL_EXPIRED)
+    if approval.call_digest != journal_key.call_digest:
+        raise Refusal(Code.APPROVAL_SCOPE_MISMATCH)
+    if approval.state is ApprovalState.DENIED:
+        raise Refusal(Code.APPROVAL_DECLINED, approval_id=approval.id)
+    return approval
+
+
+def can_be_answered(tx: Tx, approval: Approval, now: Instant) -> bool:
+    task = rows.get(tx, approval.task_id) if approval.task_id else None
+    still_asks = task is None or (task.waiting_since is not None and task.consent_digest == approval.task_digest)
+    return still_asks and approval.state is ApprovalState.PENDING and approval.expires_at > now
+
+
+def accept_form_until(tx: Tx, approval: Approval, until: Instant) -> Approval:
+    return APPROVALS.update(tx, approval, form_expires_at=until)
+
+
+def close_form(tx: Tx, approval: Approval, now: Instant) -> None:
+    accept_form_until(tx, approval, now)
+    if approval.task_id is None:
+        outbox.hasten(tx, approval.id, now)
+
+
+def spend(tx: Tx, approval: Approval) -> None:
+    if not tx.execute("UPDATE approvals SET state = 'spent' WHERE id = ? AND state = 'granted'", approval.id):
+        raise Refusal(Code.APPROVAL_PENDING, approval_id=approval.id)
+
+
+def void_unspent(tx: Tx, now: Instant) -> int:
+    return tx.execute(
+        "UPDATE approvals SET expires_at = ? WHERE state IN ('pending', 'granted') AND expires_at > ?", now, now
+    )
+
+
+def pending(tx: Tx, after: tuple[Instant, str], limit: int, now: Instant) -> list[Pending]:
+    """What waits for a person in any workspace, oldest first."""
+    tasks = rows.TASKS.all(
+        tx,
+        "WHERE waiting_since IS NOT NULL AND (waiting_since, id) > (?, ?) ORDER BY waiting_since, id LIMIT ?",
+        *after,
+        limit,
+    )
+    calls = APPROVALS.all(
+        tx,
+        """WHERE state = 'pending' AND task_id IS NULL AND expires_at > ? AND (created_at, id) > (?, ?)
+           ORDER BY created_at, id LIMIT ?""",
+        now,
+        *after,
+        limit,
+    )
+    both = [*map(_pending_task, tasks), *map(_pending_call, calls)]
+    return sorted(both, key=lambda item: (item.since, item.id))[:limit]
+
+
+def find_pending(tx: Tx, prefix: str, now: Instant) -> Pending:
+    """Look up what waits, by the beginning of a task's id or of an approval's."""
+    where = Filter().add_prefix("id", prefix)
+    tasks = rows.TASKS.all(tx, f"{where} ORDER BY waiting_since IS NULL LIMIT 2", *where.parameters)
+    calls = APPROVALS.all(tx, f"{where} AND state = 'pending' AND expires_at > ? LIMIT 2", *where.parameters, now)
+    if len([task for task in tasks if task.waiting_since is not None]) + len(calls) > 1:
+        raise Refusal(Code.TASK_AMBIGUOUS)
+    if calls and calls[0].task_id is None:
+        return _pending_call(calls[0])
+    if not calls and not tasks:
+        raise Refusal(Code.NOTHING_PENDING)
+    task = rows.get(tx, calls[0].task_id) if calls and calls[0].task_id else tasks[0]
+    if calls and calls[0].task_digest != task.consent_digest:
+        raise Refusal(Code.TASK_CHANGED, "It changed after this approval was asked for. Decide by the task's id.")
+    lifecycle.require_waiting(task)
+    return _pending_task(task)
+
+
+def decide(tx: Tx, pending_id: str, shown_digest: str, granted: bool, context: RuleContext) -> TaskState | None:
+    """Apply a person's yes or no to exactly what they were shown. Returns the task's new state, if it was a task."""
+    item = find_pending(tx, pending_id, context.now)
+    if item.digest != shown_digest:
+        raise Refusal(Code.TASK_CHANGED, "It changed after it was shown. Look at it again.")
+    if item.task is None:
+        state = None
+        answered = APPROVALS.all(tx, "WHERE id = ?", item.id)
+    else:
+        state = TaskState.of((lifecycle.authorize if granted else lifecycle.deny)(tx, item.task, context), context)
+        answered = APPROVALS.all(
+            tx,
+            "WHERE state = 'pending' AND task_id = ? AND task_digest = ? AND expires_at > ?",
+            item.id,
+            item.digest,
+            context.now,
+        )
+    for approval in answered:
+        if granted:
+            expires_at = context.now + limits.GRANTED_APPROVAL_LIFE
+            APPROVALS.update(tx, approval, state=ApprovalState.GRANTED, decided_by=context.actor, expires_at=expires_at)
+            if state is not None:
+                journal.settle(tx, approval.id, as_json(state), context.now)
+        else:
+            deny(tx, approval, context)
+    return state
+
+
+def deny(tx: Tx, approval: Approval, context: RuleContext) -> None:
+    APPROVALS.update(tx, approval, state=ApprovalState.DENIED, decided_by=context.actor)
+    journal.release(tx, approval.id)
+
+
+def _pending_task(task: Task) -> Pending:
+    assert task.waiting_since is not None
+    return Pending(
+        id=task.id,
+        operation="task.authorize_run",
+        workspace=task.workspace,
+        title=task.title,
+        digest=task.consent_digest,
+        since=task.waiting_since,
+        expires_at=task.waiting_expires_at,
+        content=_TOO_NEW if task.unknown_settings else task_form.describe(task),
+        task=task,
+    )
+
+
+def _pending_call(approval: Approval) -> Pending:
+    return Pending(
+        id=approval.id,
+        operation=approval.operation,
+        workspace=approval.workspace,
+        title=approval.title,
+        digest=approval.call_digest,
+        since=approval.created_at,
+        expires_at=approval.expires_at,
+        content=approval.content,
+        task=None,
+    )

@@ -1,0 +1,136 @@
+"""The owner's settings: `config.toml`, read again whenever it changes."""
+
+import os
+import shutil
+from pathlib import Path
+from typing import Annotated, Literal, TypeAlias, get_args
+
+import msgspec
+from msgspec import Meta, Struct
+
+from shared.base.errors import Code, Refusal
+from shared.base.money import MOST_USD, Usd
+
+AgentName: TypeAlias = Literal["claude", "codex", "gemini", "agent", "agy"]
+ProviderName: TypeAlias = Literal[AgentName, "shell"]
+AGENTS: tuple[AgentName, ...] = get_args(AgentName)
+# Built from their documentation, and never run by Solar's tests.
+UNVERIFIED_AGENTS: tuple[AgentName, ...] = ("agent", "agy")
+# In order of preference.
+DEFAULT_AGENTS = tuple(name for name in AGENTS if name not in UNVERIFIED_AGENTS)
+
+Word: TypeAlias = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
+Location: TypeAlias = Annotated[str, Meta(pattern=r"^[/~][^\x00]*$")]
+VariableName: TypeAlias = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+Days: TypeAlias = Annotated[int, Meta(ge=0, le=10_000)]
+Allowance: TypeAlias = Annotated[float, Meta(ge=0, le=MOST_USD)]
+ProjectName: TypeAlias = Annotated[
+    str,
+    Meta(min_length=1, max_length=80, pattern=r"^[\w][\w .-]*$(?!\n)", description="A project's id or name."),
+]
+Label: TypeAlias = Annotated[str, Meta(pattern=r"^[a-z0-9][a-z0-9._-]{0,39}$(?!\n)")]
+Hours: TypeAlias = Annotated[float, Meta(ge=0, le=87_600)]
+
+
+class ProviderConfig(Struct, frozen=True, forbid_unknown_fields=True):
+    command: Annotated[tuple[Word, ...], Meta(min_length=1)] | None = None
+    args: tuple[Word, ...] = ()
+    env: dict[VariableName, Word] = {}
+    pass_env: tuple[VariableName, ...] = ()
+    sandbox_paths: tuple[Location, ...] = ()
+    trust_unverified: bool = False
+
+
+class Providers(Struct, frozen=True, forbid_unknown_fields=True):
+    claude: ProviderConfig = msgspec.field(default_factory=ProviderConfig)
+    codex: ProviderConfig = msgspec.field(default_factory=ProviderConfig)
+    gemini: ProviderConfig = msgspec.field(default_factory=ProviderConfig)
+    agent: ProviderConfig = msgspec.field(default_factory=ProviderConfig)
+    agy: ProviderConfig = msgspec.field(default_factory=ProviderConfig)
+    shell: ProviderConfig = msgspec.field(default_factory=ProviderConfig)
+
+
+class SkillsConfig(Struct, frozen=True, forbid_unknown_fields=True):
+    # A folder of skills for each namespace.
+    roots: dict[Annotated[str, Meta(pattern=r"^[\w.-]{1,80}$")], Location] = {}
+    exclude: tuple[str, ...] = ()
+    semantic: bool = False
+    semantic_model: Word = "Xenova/all-MiniLM-L6-v2"
+
+
+class Config(Struct, frozen=True, forbid_unknown_fields=True):
+    default_provider: AgentName | None = None
+    default_project: ProjectName | None = None
+    api_url: Word | None = None
+    # The default cap of a run that a person authorized.
+    task_budget_usd: Usd = 25
+    # For runs that nobody authorized: the most for one, and for all of them in a day. With 0, each needs consent.
+    unattended_task_usd: Allowance = 5
+    unattended_daily_usd: Allowance = 25
+    approval_wait_hours: Hours = 72
+    # What a confined run is shown beside its copy and its tools, for every provider.
+    sandbox_paths: tuple[Location, ...] = ()
+    # A confined run is stopped when it has more than this in its temporary folder, or this many processes.
+    run_temp_mb: Annotated[int, Meta(ge=1, le=10_000_000)] = 4096
+    run_processes: Annotated[int, Meta(ge=16, le=1_000_000)] = 1024
+    # 0 keeps them for ever.
+    log_retention_days: Days = 30
+    audit_retention_days: Days = 365
+    # 0 makes no daily backup.
+    backups_kept: Annotated[int, Meta(ge=0, le=1000)] = 7
+    # On PostgreSQL: the labels whose tasks this machine's worker takes, and how long it may be out of touch.
+    worker_labels: Annotated[tuple[Label, ...], Meta(max_length=16)] = ()
+    lease_seconds: Annotated[int, Meta(ge=2, le=86_400)] = 60
+    skills: SkillsConfig = msgspec.field(default_factory=SkillsConfig)
+    providers: Providers = msgspec.field(default_factory=Providers)
+
+    def provider(self, name: ProviderName) -> ProviderConfig:
+        settings: ProviderConfig = getattr(self.providers, name)
+        return settings
+
+    def command(self, name: ProviderName) -> list[str] | None:
+        """How this process would start a provider, or None if it is not installed."""
+        program, *rest = self.provider(name).command or ("/bin/sh" if name == "shell" else name,)
+        found = shutil.which(os.path.expanduser(program))  # noqa: PTH111 (Path would drop a leading ./)
+        return [str(Path(found).absolute()), *rest] if found else None
+
+    def installed_agents(self) -> tuple[AgentName, ...]:
+        return tuple(name for name in AGENTS if self.command(name))
+
+
+class ConfigFile:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._loaded: tuple[object, Config] | None = None
+
+    def current(self) -> Config:
+        """The settings as they are now, for the price of one `stat`."""
+        try:
+            status = self._path.stat()
+            version: object = (status.st_ino, status.st_mtime_ns, status.st_size)
+        except (FileNotFoundError, NotADirectoryError):
+            version = None
+        except OSError as error:
+            raise Refusal(Code.CONFIG_INVALID, f"{self._path}: {error.strerror}.") from error
+        if self._loaded is None or self._loaded[0] != version:
+            self._loaded = version, _with_environment(self._read() if version else Config())
+        return self._loaded[1]
+
+    def _read(self) -> Config:
+        try:
+            if not self._path.is_file():  # Reading a named pipe would wait for ever.
+                raise Refusal(Code.CONFIG_INVALID, f"{self._path}: it is not a regular file.")
+            return msgspec.toml.decode(self._path.read_text("utf-8-sig"), type=Config)
+        except UnicodeDecodeError as error:
+            raise Refusal(Code.CONFIG_INVALID, f"{self._path}: save it as UTF-8.") from error
+        except (OSError, RecursionError, msgspec.DecodeError) as error:
+            raise Refusal(Code.CONFIG_INVALID, f"{self._path}: {error}.") from error
+
+
+def _with_environment(config: Config) -> Config:
+    if not (hours := os.environ.get("SOLAR_APPROVAL_WAIT_HOURS")):
+        return config
+    try:
+        return msgspec.structs.replace(config, approval_wait_hours=msgspec.convert(hours, Hours, strict=False))
+    except msgspec.ValidationError as error:
+        raise Refusal(Code.CONFIG_INVALID, f"SOLAR_APPROVAL_WAIT_HOURS: {error}.") from error

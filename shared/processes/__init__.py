@@ -1,0 +1,1 @@
+"""Starting, finding, signalling and locking against other processes."""

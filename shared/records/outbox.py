@@ -1,0 +1,116 @@
+"""Notices for the owner. Each is written in the transaction of its event, so none is lost and none is untrue."""
+
+from enum import StrEnum
+
+from shared.base import ids
+from shared.base.clock import Instant
+from shared.store import Record, Table, Tx
+
+TOPIC = "outbox"
+
+
+class NoticeKind(StrEnum):
+    WAIT_BEGAN = "wait_began"
+    WAIT_ENDED = "wait_ended"
+    CALL_WAITS = "call_waits"
+    TASK_FAILED = "task_failed"
+    TASK_COMPLETED = "task_completed"
+    MANDATE_STOPPED = "mandate_stopped"
+    SPEND_ALERT = "spend_alert"
+
+
+class NoticeState(StrEnum):
+    PENDING = "pending"
+    RETRYING = "retrying"
+    DELIVERED = "delivered"
+    # Telegram refused this very message.
+    FAILED = "failed"
+    # There was nowhere to send it, or no longer any reason to.
+    SKIPPED = "skipped"
+
+
+class Notice(Record, frozen=True):
+    id: str
+    created_at: Instant
+    kind: NoticeKind
+    task_id: str | None
+    approval_id: str | None
+    text: str
+    # None once it is delivered, failed or skipped.
+    next_attempt_at: Instant | None
+    state: NoticeState = NoticeState.PENDING
+    attempts: int = 0
+    last_attempt_at: Instant | None = None
+    delivered_at: Instant | None = None
+    # Why it has not been delivered, always in Solar's own words.
+    last_error: str | None = None
+
+
+NOTICES = Table("outbox", Notice)
+
+# Spelled out in each query, so that it uses the partial index.
+_UNSETTLED = "next_attempt_at IS NOT NULL"
+
+
+def post(
+    tx: Tx,
+    kind: NoticeKind,
+    task_id: str | None,
+    text: str,
+    now: Instant,
+    *,
+    approval_id: str | None = None,
+    due: Instant | None = None,
+) -> str:
+    """Returns the notice's id."""
+    NOTICES.insert(tx, notice := Notice(ids.ordered_id(), now, kind, task_id, approval_id, text, due or now))
+    tx.wake(TOPIC)
+    return notice.id
+
+
+def hasten(tx: Tx, approval_id: str, now: Instant) -> None:
+    """Make an approval's notice due, if it was posted for later."""
+    where = "state = 'pending' AND next_attempt_at > ? AND approval_id = ?"
+    if tx.execute(f"UPDATE outbox SET next_attempt_at = ? WHERE {where}", now, now, approval_id):
+        tx.wake(TOPIC)
+
+
+def first_in_line(tx: Tx) -> Notice | None:
+    """One that is being retried holds up the rest, which keeps their order and spares a server that said to wait."""
+    first = f"WHERE {_UNSETTLED} AND state = ? ORDER BY next_attempt_at, id"
+    return NOTICES.first(tx, first, NoticeState.RETRYING) or NOTICES.first(tx, first, NoticeState.PENDING)
+
+
+def backlog(tx: Tx, now: Instant) -> int:
+    """How many should have been sent by now."""
+    overdue = f"{_UNSETTLED} AND (state = 'retrying' OR next_attempt_at <= ?)"
+    count: int = tx.value(f"SELECT COUNT(*) FROM outbox WHERE {overdue}", now)
+    return count
+
+
+def note_delivery(tx: Tx, notice: Notice, now: Instant) -> None:
+    _note_attempt(tx, notice, now, state=NoticeState.DELIVERED, next_attempt_at=None, delivered_at=now, last_error=None)
+
+
+def note_failure(tx: Tx, notice: Notice, error: str, retry_at: Instant | None, now: Instant) -> None:
+    state = NoticeState.FAILED if retry_at is None else NoticeState.RETRYING
+    _note_attempt(tx, notice, now, state=state, next_attempt_at=retry_at, last_error=error)
+
+
+def skip(tx: Tx, notice: Notice, reason: str, now: Instant) -> None:
+    _skip(tx, reason, "id = ?", notice.id)
+
+
+def skip_older(tx: Tx, before: Instant, reason: str) -> None:
+    _skip(tx, reason, f"{_UNSETTLED} AND created_at < ?", before)
+
+
+def _skip(tx: Tx, reason: str, condition: str, parameter: object) -> None:
+    changes = "state = 'skipped', next_attempt_at = NULL, last_error = ?"
+    tx.execute(f"UPDATE outbox SET {changes} WHERE {condition}", reason, parameter)
+
+
+def _note_attempt(tx: Tx, notice: Notice, now: Instant, **changes: object) -> None:
+    # Housekeeping may have removed it while it was being sent.
+    if stored := NOTICES.first(tx, "WHERE id = ?", notice.id):
+        NOTICES.update(tx, stored, attempts=stored.attempts + 1, last_attempt_at=now, **changes)

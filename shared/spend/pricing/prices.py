@@ -1,0 +1,83 @@
+"""Which rates apply to a model: the owner's own, else none for one that runs locally, else the list's."""
+
+from decimal import Decimal
+
+import msgspec
+
+from shared.base.clock import Instant
+from shared.base.values import as_json
+from shared.spend.pricing import list_prices
+from shared.spend.pricing.rates import Rates
+from shared.spend.usage import Media, names_of
+from shared.store import Record, Table, Tx
+
+LOCAL_PROVIDERS = ("ollama", "vllm", "lmstudio")
+# Whose models each agent CLI runs. People name a provider either way.
+_VENDORS = {"claude": "anthropic", "codex": "openai", "gemini": "google", "agent": "cursor", "agy": "google"}
+_FREE = Rates(input=Decimal(), output=Decimal())
+
+
+class OwnPrice(Record, frozen=True):
+    provider: str
+    model: str
+    # Empty for the price that holds whatever a call says of these.
+    resolution: str
+    quality: str
+    rates_json: str
+
+    @property
+    def rates(self) -> Rates:
+        return msgspec.json.decode(self.rates_json, type=Rates)
+
+
+_PRICES = Table("prices", OwnPrice)
+
+
+def vendor(provider: str) -> str:
+    """A provider's name as the ledger keeps it."""
+    return _VENDORS.get(provider := provider.lower(), provider)
+
+
+def rates(
+    tx: Tx, provider: str, model: str, tier: str | None, media: Media | None, input_tokens: int, at: Instant
+) -> Rates | None:
+    return fixed_rates(tx, provider, model, media) or list_prices.rates(provider, model, tier, input_tokens, at)
+
+
+def fixed_rates(tx: Tx, provider: str, model: str, media: Media | None) -> Rates | None:
+    """Those that go by no tier, length or time."""
+    media = media or Media()
+    maker, exact, resolution, quality = _key(provider, model, media.resolution, media.quality)
+    own = _PRICES.first(
+        tx,
+        """WHERE provider = ? AND model IN (?, ?) AND resolution IN ('', ?) AND quality IN ('', ?)
+           ORDER BY LENGTH(model) DESC, resolution DESC, quality DESC""",
+        *(maker, exact, names_of(model)[-1], resolution, quality),
+    )
+    if own is not None:
+        return own.rates
+    return _FREE if provider in LOCAL_PROVIDERS else None
+
+
+def own_prices(tx: Tx) -> list[OwnPrice]:
+    return _PRICES.all(tx, "ORDER BY provider, model, resolution, quality")
+
+
+def own_for_text(tx: Tx, provider: str) -> dict[str, Rates]:
+    found = _PRICES.all(tx, "WHERE provider = ? AND resolution = '' AND quality = ''", provider)
+    return {price.model: price.rates for price in found}
+
+
+def put(tx: Tx, provider: str, model: str, resolution: str | None, quality: str | None, rates: Rates) -> OwnPrice:
+    remove(tx, provider, model, resolution, quality)
+    _PRICES.insert(tx, price := OwnPrice(*_key(provider, model, resolution, quality), as_json(rates)))
+    return price
+
+
+def remove(tx: Tx, provider: str, model: str, resolution: str | None, quality: str | None) -> bool:
+    sql = "DELETE FROM prices WHERE provider = ? AND model = ? AND resolution = ? AND quality = ?"
+    return bool(tx.execute(sql, *_key(provider, model, resolution, quality)))
+
+
+def _key(provider: str, model: str, resolution: str | None, quality: str | None) -> tuple[str, str, str, str]:
+    return vendor(provider), model.lower(), (resolution or "").lower(), (quality or "").lower()

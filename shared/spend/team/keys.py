@@ -1,0 +1,61 @@
+"""Project keys. One reaches its own project, and nothing else."""
+
+import secrets
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from shared.base.clock import Instant
+from shared.base.errors import Code, Refusal
+from shared.store import Filter, Record, Table, Tx
+
+Scope: TypeAlias = Literal["full", "read_only"]
+
+
+class ApiKey(Record, frozen=True):
+    id: str
+    digest: str
+    project_id: str
+    scope: Scope
+    name: str | None
+    created_at: Instant
+    # When it was revoked, or when its grace after a rotation runs out.
+    ends_at: Instant | None = None
+
+    def is_live(self, now: Instant) -> bool:
+        return self.ends_at is None or now < self.ends_at
+
+
+class KeyOwner(Struct, frozen=True):
+    """What the holder of a key is told of it."""
+
+    project_id: str
+    scope: str
+    project_name: str | None = None
+
+
+KEYS = Table("api_keys", ApiKey)
+
+
+def create(tx: Tx, digest: str, project_id: str, scope: Scope, name: str | None, now: Instant) -> ApiKey:
+    if KEYS.first(tx, "WHERE digest = ?", digest):
+        raise Refusal(Code.INVALID_ARGUMENTS, "arguments.digest: that of a new secret.")
+    KEYS.insert(tx, key := ApiKey(f"key_{secrets.token_hex(6)}", digest, project_id, scope, name, now))
+    return key
+
+
+def find(tx: Tx, id_prefix: str) -> ApiKey:
+    where = Filter().add_prefix("id", id_prefix)
+    if len(found := KEYS.all(tx, f"{where} LIMIT 2", *where.parameters)) != 1:
+        raise Refusal(Code.KEY_NOT_FOUND)
+    return found[0]
+
+
+def presented(tx: Tx, digest: str, now: Instant) -> ApiKey | None:
+    key = KEYS.first(tx, "WHERE digest = ?", digest)
+    return key if key and key.is_live(now) else None
+
+
+def end(tx: Tx, key: ApiKey, at: Instant) -> ApiKey:
+    """An end is never put off, so nothing brings a revoked key back."""
+    return KEYS.update(tx, key, ends_at=min(at, key.ends_at or at))

@@ -1,0 +1,110 @@
+"""The people of a team: their roles, their invitations and their logins."""
+
+from typing import Literal, TypeAlias, get_args
+
+from shared.base import ids
+from shared.base.clock import DAY, Instant
+from shared.base.errors import Code, Refusal
+from shared.spend import changes
+from shared.store import Record, Table, Tx
+
+INVITATION_LIFE = 7 * DAY
+LOGIN_LIFE = 30 * DAY
+SHORTEST_PASSWORD = 12
+
+# From the least to the most.
+Role: TypeAlias = Literal["member", "admin", "owner"]
+
+
+class Member(Record, frozen=True):
+    id: str
+    email: str
+    name: str | None
+    role: Role
+    password_hash: str
+    joined_at: Instant
+
+
+class Invitation(Record, frozen=True):
+    id: str
+    digest: str
+    email: str
+    role: Role
+    invited_by: str
+    expires_at: Instant
+
+
+MEMBERS = Table("members", Member)
+INVITATIONS = Table("invitations", Invitation)
+
+
+def outranks(role: Role, other: Role) -> bool:
+    return get_args(Role).index(role) > get_args(Role).index(other)
+
+
+def with_email(tx: Tx, email: str) -> Member | None:
+    return MEMBERS.first(tx, "WHERE email = ?", email.lower())
+
+
+def invitation_to(tx: Tx, email: str) -> Invitation | None:
+    return INVITATIONS.first(tx, "WHERE email = ?", email.lower())
+
+
+def invite(tx: Tx, email: str, role: Role, digest: str, invited_by: str, now: Instant) -> Invitation:
+    """It takes the place of any earlier one for that address."""
+    if with_email(tx, email):
+        raise Refusal(Code.ALREADY_A_MEMBER)
+    if INVITATIONS.first(tx, "WHERE digest = ?", digest):
+        raise Refusal(Code.INVALID_ARGUMENTS, "arguments.digest: that of a new secret.")
+    remove(tx, email)
+    invitation = Invitation(ids.random_id(), digest, email.lower(), role, invited_by, now + INVITATION_LIFE)
+    INVITATIONS.insert(tx, invitation)
+    return invitation
+
+
+def join(tx: Tx, digest: str, name: str | None, password_hash: str, now: Instant) -> Member:
+    """Spend an invitation."""
+    if (invitation := INVITATIONS.first(tx, "WHERE digest = ? AND expires_at > ?", digest, now)) is None:
+        raise Refusal(Code.INVALID_TOKEN, "An invitation works once, for seven days. Ask for another.")
+    remove(tx, invitation.email)
+    MEMBERS.insert(tx, member := Member(ids.random_id(), invitation.email, name, invitation.role, password_hash, now))
+    changes.note(tx, "member.join", member.id, {"email": member.email, "role": member.role}, member.id, now)
+    return member
+
+
+def set_role(tx: Tx, member: Member, role: Role) -> Member:
+    if outranks(member.role, role):
+        _withdraw_invitations_by(tx, member)
+    return MEMBERS.update(tx, member, role=role)
+
+
+def remove(tx: Tx, email: str) -> None:
+    """Whatever that address has: its invitation, or its place and its logins."""
+    tx.execute("DELETE FROM invitations WHERE email = ?", email.lower())
+    if member := with_email(tx, email):
+        _withdraw_invitations_by(tx, member)
+        tx.execute("DELETE FROM logins WHERE member_id = ?", member.id)
+        tx.execute("DELETE FROM members WHERE id = ?", member.id)
+
+
+def _withdraw_invitations_by(tx: Tx, member: Member) -> None:
+    """They know those tokens, and could come back with one."""
+    tx.execute("DELETE FROM invitations WHERE invited_by = ?", member.id)
+
+
+def sign_in(tx: Tx, member_id: str, digest: str, now: Instant) -> None:
+    tx.execute("DELETE FROM logins WHERE expires_at <= ?", now)
+    # They may have been removed while their password was being checked.
+    sql = "INSERT INTO logins (digest, member_id, expires_at) SELECT ?, id, ? FROM members WHERE id = ?"
+    if not tx.execute(sql, digest, now + LOGIN_LIFE, member_id):
+        raise Refusal(Code.AUTHENTICATION_FAILED)
+
+
+def sign_out(tx: Tx, digest: str, now: Instant) -> None:
+    tx.execute("DELETE FROM logins WHERE digest = ?", digest)
+
+
+def presented(tx: Tx, digest: str, now: Instant) -> Member | None:
+    return MEMBERS.first(
+        tx, "WHERE id = (SELECT member_id FROM logins WHERE digest = ? AND expires_at > ?)", digest, now
+    )

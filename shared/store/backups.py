@@ -1,0 +1,26 @@
+"""Backups of the store, taken while it is in use."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from shared.base.clock import Instant
+from shared.base.errors import Code, Refusal
+from shared.installation.home import Home
+from shared.store import file_copies
+
+DAILY = "daily"
+
+
+def listed(home: Home, kind: str = "*") -> list[tuple[Instant, Path]]:
+    """Oldest first."""
+    return sorted((path.stat().st_mtime_ns // 1000, path) for path in home.backups.glob(f"{kind}-*.sqlite"))
+
+
+def take(home: Home, target: Path, between_steps: Callable[[], None] = lambda: None) -> None:
+    """Write a whole, checked copy, or nothing. It blocks."""
+    with file_copies.refusing_failure(target):
+        target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if target.exists():
+            raise Refusal(Code.BACKUP_FAILED, "That file exists, and a backup replaces nothing. Name another.")
+        with file_copies.draft_of(home.database, target, between_steps) as draft:
+            file_copies.publish(draft, target)

@@ -1,0 +1,1 @@
+"""The queue: which task may start, when, on which machine, and beside which others."""

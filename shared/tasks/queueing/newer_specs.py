@@ -1,0 +1,34 @@
+"""Queued tasks with a setting that a worker does not know. They wait, out of the line, for a worker that does."""
+
+from shared.installation.config import Config
+from shared.records.workspaces import Workspaces
+from shared.store import Filter, Tx
+from shared.tasks import rows, states
+from shared.tasks.model import Parking, Task
+from shared.tasks.queueing import placement
+
+# It is spelled out, so that the partial index serves it.
+_PARKED = f"parked_for = '{Parking.NEWER_WORKER}'"
+
+
+def park(tx: Tx, task: Task) -> None:
+    rows.park(tx, task, Parking.NEWER_WORKER)
+
+
+def first_parked(tx: Tx, workspaces: Workspaces) -> Task | None:
+    where = Filter().add(_PARKED).add_unindexed("workspace", workspaces)
+    return rows.TASKS.first(tx, str(where), *where.parameters)
+
+
+def understood_here(tx: Tx, config: Config) -> list[Task]:
+    """Those that an older worker parked, and that this one could run."""
+    where = placement.only_here(tx, config).add(_PARKED)
+    return [task for task in rows.TASKS.all(tx, str(where), *where.parameters) if not task.unknown_settings]
+
+
+def take_up(tx: Tx, config: Config) -> None:
+    """Put those back in line for this machine alone, so that no older worker of their label parks them again."""
+    for task in understood_here(tx, config):
+        has_reviewers = any(child.status in states.UNDER_WAY for child in rows.subtasks(tx, task))
+        rows.TASKS.update(tx, task, runs_on=tx.machine, parked_for=Parking.SUBTASKS if has_reviewers else None)
+        tx.wake(rows.QUEUE_TOPIC)

@@ -1,0 +1,90 @@
+"""Reading `.solar.toml` and `.worktreeinclude` from the user's checkout. Either may be a stranger's."""
+
+import posixpath
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+
+from shared.base import paths, text
+from shared.base.errors import Code, Refusal
+from shared.base.limits import KIB
+from shared.git.commands import Git
+from shared.tasks.spec import RepositorySettings
+
+SETTINGS_FILE = ".solar.toml"
+INCLUDE_FILE = ".worktreeinclude"
+
+_FILE_BYTES = 64 * KIB
+# A person is shown each one.
+_MOST_INCLUDED = 100
+_PACKAGES = tuple(f":(exclude,glob)**/{name}/**" for name in (*sorted(paths.PACKAGE_FOLDERS), "site-packages"))
+
+
+class _File(Struct, frozen=True, forbid_unknown_fields=True):
+    setup: Annotated[str, Meta(max_length=4000, pattern=r"^[^\x00]*$")] = ""
+    borrow: Annotated[tuple[Annotated[str, Meta(max_length=200, pattern=r"^[^\x00]*$")], ...], Meta(max_length=32)] = ()
+    check: str | None = None
+    fix_rounds: int | None = None
+    hosts: tuple[str, ...] | None = None
+
+
+async def read(git: Git) -> tuple[RepositorySettings, list[str]]:
+    """The settings, and what the user should be told about them."""
+    try:
+        file = msgspec.toml.decode(_text_of(git.root, SETTINGS_FILE), type=_File)
+    except msgspec.DecodeError as error:
+        raise _invalid(SETTINGS_FILE, f"{error}.") from None
+    borrow = tuple(sorted({_borrowed_path(path) for path in file.borrow}))
+    notes = []
+    if unused := [name for name in ("check", "fix_rounds", "hosts") if getattr(file, name) is not None]:
+        notes.append(f"This version of Solar does not act on these settings in {SETTINGS_FILE}: {', '.join(unused)}.")
+    return RepositorySettings(file.setup.strip() or None, borrow, await _included(git)), notes
+
+
+def _borrowed_path(given: str) -> str:
+    path = posixpath.normpath(given.strip())
+    if path.startswith(("/", "~")) or not {".", "..", ".git"}.isdisjoint(path.lower().split("/")):
+        raise _invalid(SETTINGS_FILE, "`borrow` takes relative paths inside the repository, such as tools.")
+    if paths.hidden_part(path):
+        raise _invalid(SETTINGS_FILE, f"`borrow` takes no secrets. Name such a file in {INCLUDE_FILE}.")
+    return path
+
+
+async def _included(git: Git) -> tuple[str, ...]:
+    """The untracked files that the patterns match, if they are ignored or have a secret's name."""
+    lines = (line.rstrip() for line in _text_of(git.root, INCLUDE_FILE).splitlines())
+    if not (patterns := [f"--exclude={line}" for line in lines if line and not line.startswith("#")]):
+        return ()
+    options = ("-z", "--others", "--ignored", *patterns)
+    matches = [path for path in await git.names("ls-files", *options, "--", *_PACKAGES) if not path.endswith("/")]
+    ignored = await git.ignored(matches)
+    included = sorted(path for path in matches if path in ignored or paths.hidden_part(path))
+    if len(included) > _MOST_INCLUDED:
+        advice = f"Name a whole folder under `borrow` in {SETTINGS_FILE}."
+        raise _invalid(INCLUDE_FILE, f"it matches more than {_MOST_INCLUDED} files. {advice}")
+    if any(text.storable(path) != path for path in included):
+        raise _invalid(INCLUDE_FILE, "it matches a file whose name is not UTF-8.")
+    return tuple(included)
+
+
+def _text_of(root: Path, name: str) -> str:
+    path = root / name
+    try:
+        if not path.exists():
+            return ""
+        if not path.is_file() or not path.resolve().is_relative_to(root) or path.stat().st_size > _FILE_BYTES:
+            raise _invalid(name, f"it must be a file of at most {_FILE_BYTES // KIB} KiB, inside the repository.")
+        content = path.read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise _invalid(name, "save it as UTF-8.") from None
+    except OSError as error:
+        raise _invalid(name, f"{error.strerror}.") from None
+    if "\0" in content:
+        raise _invalid(name, "save it as UTF-8.")
+    return content
+
+
+def _invalid(name: str, problem: str) -> Refusal:
+    return Refusal(Code.CONFIG_INVALID, f"The repository's {name}: {text.visible(problem)}")

@@ -1,0 +1,1 @@
+"""A run in the store: its row, its charges, its result, and what follows its ending."""

@@ -1,0 +1,98 @@
+"""What becomes of a task when its run ends: it is deferred, tried again, due again, or finished."""
+
+from typing import Any
+
+from shared.base import clock
+from shared.base.clock import DAY, HOUR, MINUTE, SECOND, Instant
+from shared.records.context import RuleContext
+from shared.store import Tx
+from shared.tasks import notices, occurrences, rows
+from shared.tasks.endings import USAGE_LIMIT, Ending, Outcome
+from shared.tasks.model import Parking, Task
+from shared.tasks.runs import usage_limits
+from shared.tasks.states import Event
+
+# The work itself failed, and was seen to. Anything else would fail the same way again, or may have had its effect.
+_WORTH_A_RETRY = ("exit_status", "provider_failed", "empty_result", "timeout")
+_FIRST_BACKOFF = 2 * SECOND
+_LONGEST_BACKOFF = 15 * MINUTE
+# Where a provider names no reset time, these add up to more than a day, so a daily quota is outlasted.
+_FIRST_DEFERRAL = MINUTE
+_LONGEST_DEFERRAL = 4 * HOUR
+_MOST_DEFERRALS = 14
+# No plan's limit lasts longer, so a later time was misread.
+_LATEST_RESET = 32 * DAY
+_FAILURES_THAT_STOP = 3
+
+_EVENT_AFTER = {Outcome.COMPLETED: Event.COMPLETED, Outcome.CANCELLED: Event.CANCELLED}
+
+
+def settle(tx: Tx, task: Task, attempt: int, ending: Ending, context: RuleContext, *, unattended: bool) -> Task:
+    """Move an active task on. One that is not `unattended` has a person in front of it, and simply ends."""
+    spec, code = task.known_spec, ending.report.error_code
+    may_go_on = unattended and task.cancel_requested_at is None and ending.outcome is not Outcome.CANCELLED
+    if code == USAGE_LIMIT:
+        until = _reset_time(task, ending.report.resets_at, context.now)
+        usage_limits.note(tx, spec.provider, until, context.now)
+        if may_go_on and task.deferrals < _MOST_DEFERRALS:
+            return _put_off(
+                tx, task, Event.DEFERRED, Parking.USAGE_LIMIT, until, code, context, deferrals=task.deferrals + 1
+            )
+    elif may_go_on and code in _WORTH_A_RETRY and task.retries_used < spec.retries:
+        until = context.now + min(_FIRST_BACKOFF * 4**task.retries_used, _LONGEST_BACKOFF)
+        counts = {"retries_used": task.retries_used + 1, "deferrals": 0}
+        return _put_off(tx, task, Event.RETRIED, Parking.RETRY, until, code, context, **counts)
+    task = _end_occurrence(tx, task, attempt, ending, may_go_on, context)
+    if unattended:
+        notices.on_ending(tx, task, ending, context.now)
+    return task
+
+
+def _reset_time(task: Task, stated: Instant | None, now: Instant) -> Instant:
+    if stated is not None and now < stated < now + _LATEST_RESET:
+        return stated
+    return now + min(_FIRST_DEFERRAL << task.deferrals, _LONGEST_DEFERRAL)
+
+
+def _put_off(
+    tx: Tx,
+    task: Task,
+    event: Event,
+    reason: Parking,
+    until: Instant,
+    code: str | None,
+    context: RuleContext,
+    **counts: Any,
+) -> Task:
+    note = f"{code}; the next try is at {clock.in_words(until)}"
+    return rows.move(tx, task, event, context, note=note, parked_for=reason, parked_until=until, **counts)
+
+
+def _end_occurrence(tx: Tx, task: Task, attempt: int, ending: Ending, may_go_on: bool, context: RuleContext) -> Task:
+    completed, note = ending.outcome is Outcome.COMPLETED, ending.report.error_code
+    changes: dict[str, Any] = {
+        "result_attempt": attempt,
+        "completed_runs": task.completed_runs + completed,
+        "failures_in_a_row": 0 if completed else task.failures_in_a_row + 1,
+    }
+    if ending.outcome is Outcome.UNKNOWN:
+        # Nobody knows what an interrupted run did, so the consent that was given before it does not cover another.
+        changes["authorized_digest"] = None
+    if (schedule := task.known_spec.recurrence) is None or (occurrence := task.occurrence_at) is None:
+        return rows.move(tx, task, _EVENT_AFTER.get(ending.outcome, Event.FAILED), context, note=note, **changes)
+    if not may_go_on:
+        return rows.move(tx, task, Event.CANCELLED, context, note=note, **changes)
+    if changes["failures_in_a_row"] >= _FAILURES_THAT_STOP:
+        note = f"{note}; {_FAILURES_THAT_STOP} failures in a row stop the recurrence"
+        return rows.move(tx, task, Event.FAILED, context, note=note, **changes)
+    if 0 < schedule.recurring_max_runs <= changes["completed_runs"]:
+        task = rows.move(tx, task, Event.COMPLETED, context, **changes)
+        return rows.move(tx, task, Event.ARCHIVED, context, note="It reached recurring_max_runs.")
+    following = schedule.next_after(occurrence, occurrence)
+    changes |= {"in_line_since": context.now} | occurrences.heading_for(following, context.now)
+    if ending.outcome is Outcome.UNKNOWN:
+        changes |= {
+            "parked_for": None,
+            "parked_until": None,
+        }  # So that a claim asks for that consent now, and not then.
+    return rows.move(tx, task, Event.RECURRED, context, note=note or "completed", **changes)

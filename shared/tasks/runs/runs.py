@@ -1,0 +1,217 @@
+"""Runs: each attempt at a task is its own row, so its bookkeeping never changes the task's version."""
+
+from enum import StrEnum
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from shared.base import ids
+from shared.base.clock import Instant
+from shared.base.errors import Code, Refusal
+from shared.base.values import as_json
+from shared.records.context import RuleContext
+from shared.store import Filter, Record, Table, Tx
+from shared.store.salvage import salvage
+from shared.tasks import dependencies, funding, rows, task_audit
+from shared.tasks.endings import Checkpoint, Ending, Outcome, RunReport
+from shared.tasks.model import Task
+from shared.tasks.runs import after_run, metering, result_upload, usage_limits
+from shared.tasks.spec import Continuation
+from shared.tasks.states import Event
+
+
+class RunMode(StrEnum):
+    POOL = "pool"
+    # The child of a `solar run` command. It takes no place in the pool.
+    FOREGROUND = "foreground"
+
+
+class Claim(Struct, frozen=True):
+    """The right to carry out one run. Every write about the run must present it."""
+
+    run_id: str
+    token: str
+
+
+class Run(Record, frozen=True):
+    id: str
+    task_id: str
+    attempt: int
+    workspace: str
+    lane: RunMode
+    machine: str
+    owner: str
+    claim_token: str
+    started_at: Instant
+    pid: int | None = None
+    process_start_time: str | None = None
+    conversation_id: str | None = None
+    progress: str | None = None
+    ended_at: Instant | None = None
+    outcome: Outcome | None = None
+    report_json: str | None = None
+    # Another machine gave it up, and its own has yet to see that nothing of it still runs.
+    left_behind: bool = False
+
+    @property
+    def claim(self) -> Claim:
+        return Claim(self.id, self.claim_token)
+
+    @property
+    def report(self) -> RunReport:
+        return msgspec.json.decode(self.report_json or "{}", type=RunReport)
+
+    @property
+    def known_report(self) -> RunReport:
+        """The report, or a note that it cannot be read. It serves to show a run, never to build on its work."""
+        try:
+            return self.report
+        except msgspec.DecodeError:
+            error = "The report of this run is damaged, or only a newer version of Solar can read it."
+            return RunReport(error_code="report_unreadable", error=error)
+
+
+def _salvage_run(row: tuple[Any, ...]) -> Run:
+    values, _ = salvage(Run, row, {"lane": RunMode.POOL, "outcome": Outcome.UNKNOWN, "report_json": "unreadable"})
+    return Run(**values)
+
+
+RUNS = Table("runs", Run, salvage=_salvage_run)
+
+
+def begin(
+    tx: Tx, task: Task, lane: RunMode, owner: str, grant: funding.Grant | None, context: RuleContext
+) -> tuple[Task, Claim]:
+    occurrence, runs_on = task.occurrence_at or task.last_occurrence_at, task.spec.destination(task.machine)
+    task = rows.move(tx, task, Event.CLAIMED, context, last_occurrence_at=occurrence, runs_on=runs_on)
+    attempt = tx.value("SELECT COALESCE(MAX(attempt), 0) + 1 FROM runs WHERE task_id = ?", task.id)
+    run = Run(context.trace_id, task.id, attempt, task.workspace, lane, tx.machine, owner, ids.random_id(), context.now)
+    RUNS.insert(tx, run)
+    if grant is not None:
+        funding.take(tx, task, run.id, attempt, grant, context.now)
+    return task, run.claim
+
+
+def claimed_task(tx: Tx, claim: Claim) -> Task:
+    return rows.get(tx, held(tx, claim).task_id)
+
+
+def attach(tx: Tx, claim: Claim, pid: int, start_time: str | None, now: Instant) -> Task:
+    """Record which process the run is. It may be let go only once this has committed."""
+    run = held(tx, claim)
+    if run.pid not in (None, pid):
+        raise Refusal(Code.CLAIM_LOST)
+    return rows.get(tx, RUNS.update(tx, run, pid=pid, process_start_time=start_time).task_id)
+
+
+def note_progress(tx: Tx, claim: Claim, checkpoint: Checkpoint, now: Instant) -> None:
+    RUNS.update(tx, held(tx, claim), **msgspec.structs.asdict(checkpoint))
+
+
+def finish(tx: Tx, claim: Claim, ending: Ending, now: Instant) -> None:
+    """End a run and move its task. If it was already given up for lost, only add what is now known of it."""
+    if tx.machine and RUNS.first(tx, "WHERE id = ?", claim.run_id) is None:
+        return  # Another machine found that it had not begun, and handed it back.
+    run = _presented(tx, claim)
+    facts = msgspec.structs.asdict(ending.checkpoint) if ending.checkpoint else {}
+    result_upload.store_rest(tx, run.id, ending.result)
+    if run.ended_at is not None:
+        if ending.outcome is not Outcome.UNKNOWN or (run.left_behind and ending.calls is not None):
+            verdict = {"error_code": run.known_report.error_code, "error": run.known_report.error}
+            report = msgspec.structs.replace(ending.report, **verdict)
+            report = metering.settle(tx, run.id, ending.calls, report, now)
+            RUNS.update(tx, run, report_json=as_json(report), **facts)
+        RUNS.update(tx, run, left_behind=False)
+        return
+    if run.pid is None and run.lane is RunMode.POOL and ending.report.error_code == str(Code.RESTART_REQUIRED):
+        hand_back(tx, claim, "Solar was upgraded before this run had begun.", {}, now)
+        return
+    # No agent is let go before its process is on record, so a run without one has used nothing.
+    report = metering.settle(tx, run.id, ending.calls if run.pid else ending.calls or [], ending.report, now)
+    RUNS.update(tx, run, ended_at=now, outcome=ending.outcome, report_json=as_json(report), **facts)
+    context = RuleContext.by_worker(now, run.id)
+    task = rows.get(tx, run.task_id)
+    if ending.outcome is Outcome.COMPLETED:
+        usage_limits.disprove(tx, task.known_spec.provider, run.started_at)
+    task = after_run.settle(tx, task, run.attempt, ending, context, unattended=run.lane is RunMode.POOL)
+    task_audit.record(tx, task, "run.end", "claim_held", ending.outcome, context)
+
+
+def hand_back(tx: Tx, claim: Claim, note: str, changes: dict[str, object], now: Instant) -> None:
+    """Give up a claim whose run has not begun. The task goes back in line, and the attempt does not count."""
+    run = held(tx, claim)
+    tx.execute("DELETE FROM runs WHERE id = ?", run.id)
+    metering.give_back(tx, run.id)
+    context = RuleContext.by_worker(now, run.id)
+    task = rows.get(tx, run.task_id)
+    if task.cancel_requested_at is None:
+        task = rows.move(tx, task, Event.HANDED_BACK, context, note=note, **changes)
+        if "digest" in changes:
+            dependencies.pass_on_edit(tx, task, context)
+    else:
+        task = rows.move(tx, task, Event.CANCELLED, context)
+    task_audit.record(tx, task, "run.end", "claim_held", "handed_back", context)
+
+
+def open_runs(tx: Tx, machine: str | None = None) -> list[Run]:
+    """On that machine, or else on this one."""
+    return RUNS.all(tx, "WHERE ended_at IS NULL AND machine = ?", machine or tx.machine)
+
+
+def of_task(tx: Tx, task: Task, attempt: int | None = None) -> Run | None:
+    """That attempt, or else the latest if there is one."""
+    where = Filter().add("task_id = ?", task.id).add("attempt = ?", attempt)
+    run = RUNS.first(tx, f"{where} ORDER BY attempt DESC", *where.parameters)
+    if run is None and attempt is not None:
+        raise Refusal(Code.RUN_NOT_FOUND)
+    return run
+
+
+def current(tx: Tx, task: Task) -> Run | None:
+    """The run whose result is the task's. After an edit or a requeue there is none, until another ends."""
+    return None if task.result_attempt is None else of_task(tx, task, task.result_attempt)
+
+
+def continued(tx: Tx, continues: Continuation) -> Run | None:
+    """The run that a follow-up goes on from."""
+    return of_task(tx, rows.get(tx, continues.task_id), continues.attempt)
+
+
+def last_conversation(tx: Tx, task_id: str, *, first_attempt: int = 1) -> Run | None:
+    """The latest run that has ended, and had begun a conversation with its agent."""
+    clauses = "WHERE task_id = ? AND attempt >= ? AND conversation_id IS NOT NULL AND ended_at IS NOT NULL"
+    return RUNS.first(tx, f"{clauses} ORDER BY attempt DESC", task_id, first_attempt)
+
+
+def lately_ended(tx: Tx, limit: int) -> list[Run]:
+    return RUNS.all(tx, "WHERE ended_at IS NOT NULL ORDER BY ended_at DESC LIMIT ?", limit)
+
+
+def result(tx: Tx, run: Run) -> str:
+    return "".join(
+        chunk for (chunk,) in tx.rows("SELECT text FROM result_chunks WHERE run_id = ? ORDER BY position", run.id)
+    )
+
+
+def result_chunks(tx: Tx, run: Run, start: int, limit: int) -> list[tuple[int, str]]:
+    return tx.rows(
+        "SELECT position, text FROM result_chunks WHERE run_id = ? AND position >= ? ORDER BY position LIMIT ?",
+        run.id,
+        start,
+        limit,
+    )
+
+
+def _presented(tx: Tx, claim: Claim) -> Run:
+    run = RUNS.first(tx, "WHERE id = ? AND claim_token = ?", claim.run_id, claim.token)
+    if run is None:
+        raise Refusal(Code.CLAIM_LOST)
+    return run
+
+
+def held(tx: Tx, claim: Claim) -> Run:
+    run = _presented(tx, claim)
+    if run.ended_at is not None:
+        raise Refusal(Code.CLAIM_LOST)
+    return run

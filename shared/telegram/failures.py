@@ -1,0 +1,59 @@
+"""What went wrong with a request, in Solar's own words: the library's errors can quote the URL, and so the token."""
+
+import math
+from datetime import timedelta
+from enum import Enum, auto
+
+from shared.telegram.settings import CHAT, TOKEN
+
+
+class FailureKind(Enum):
+    # It was not carried out, and may succeed later.
+    NOT_DONE = auto()
+    # It was not carried out, and never will be.
+    REJECTED = auto()
+    UNKNOWN = auto()
+
+
+class TelegramFailure(Exception):
+    def __init__(self, words: str, fate: FailureKind = FailureKind.NOT_DONE, retry_after_seconds: float = 0) -> None:
+        super().__init__(words)
+        self.words = words
+        self.fate = fate
+        self.retry_after_seconds = retry_after_seconds
+
+
+def explain(error: Exception) -> TelegramFailure:
+    import httpx
+    from telegram import error as errors
+
+    match error:
+        case errors.RetryAfter(retry_after=timedelta() as wait):
+            seconds = math.ceil(wait.total_seconds())
+            return TelegramFailure(f"Telegram asks for a pause of {seconds} s.", retry_after_seconds=seconds)
+        case errors.InvalidToken():
+            return TelegramFailure(f"Telegram does not know this {TOKEN}.")
+        case errors.Forbidden():
+            return TelegramFailure("The bot is blocked, or is not in the chat. Open the chat and press Start.")
+        case errors.ChatMigrated(new_chat_id=int(chat_id)):
+            return TelegramFailure(f"The group has become a supergroup, whose id is {chat_id}.")
+        case errors.Conflict():
+            return TelegramFailure(
+                "Another program reads this bot's updates, or it has a webhook. Give Solar its own bot."
+            )
+        case errors.BadRequest(message=message):
+            return _bad_request(message.lower())
+    if isinstance(error.__cause__, httpx.ConnectError | httpx.ConnectTimeout | httpx.PoolTimeout | httpx.ProxyError):
+        return TelegramFailure("Telegram cannot be reached.")
+    # Even a 502 may come from a front server that had already passed the request on.
+    return TelegramFailure("Telegram gave no usable answer.", FailureKind.UNKNOWN)
+
+
+def _bad_request(description: str) -> TelegramFailure:
+    if any(words in description for words in ("chat not found", "peer_id_invalid", "rights", "deactivated")):
+        return TelegramFailure(
+            f"The bot cannot write to this chat. Check its id ({CHAT} for notices), and press Start there."
+        )
+    if "parse entities" in description:
+        return TelegramFailure("The text is not valid in this parse_mode.", FailureKind.REJECTED)
+    return TelegramFailure("Telegram rejected the message.", FailureKind.REJECTED)

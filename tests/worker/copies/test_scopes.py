@@ -1,0 +1,53 @@
+"""Applying a copy's changes, on random trees."""
+
+import random
+from pathlib import Path
+
+import pytest
+
+from shared.base import files
+from tests.support.repositories import rearrange
+from worker.base.scratch import Scratch
+from worker.copies import scopes
+from worker.copies.copy import Copy, Host
+from worker.copies.live_files import LiveFiles
+
+pytestmark = pytest.mark.anyio
+
+
+def contents(folder):
+    def content(entry):
+        return Path(entry).readlink() if entry.is_symlink() else Path(entry).read_bytes() if entry.is_file() else None
+
+    return {path: content(entry) for path, entry in files.walk(folder)}
+
+
+@pytest.mark.parametrize("seed", range(40))
+async def test_a_scope_comes_to_equal_its_copy_and_nothing_else_changes_or_is_lost(tmp_path, seed):
+    dice, root, scratch = random.Random(seed), tmp_path / "project", Scratch(tmp_path / "scratch")
+    scratch.make()
+    for name in ("inside", "outside"):
+        (root / name).mkdir(parents=True)
+        rearrange(root / name, dice, depth=3)
+    before = {name: contents(root / name) for name in ("inside", "outside")}
+    copy = Copy(root, scratch.copies, Host(scratch, False, False, "/nowhere"), is_writable=True)
+    live = LiveFiles(copy, [""], ["inside"])
+    await live.look(None, None)
+    await live.bring((), is_written=True)
+    assert contents(copy.tree) == contents(root)
+
+    baseline = scopes.ScopeBaseline.of(live)
+    for name in before:
+        rearrange(copy.tree / name, dice, depth=3)
+    for _ in range(2):  # As after a crash.
+        scopes.apply([baseline], tmp_path / "kept", ())
+        assert (contents(root / "inside"), contents(root / "outside")) == (
+            contents(copy.tree / "inside"),
+            before["outside"],
+        )
+    replaced, now = contents(Path(f"{tmp_path}/kept/replaced{root}/inside")), contents(root / "inside")
+    assert [
+        path
+        for path, old in before["inside"].items()
+        if old is not None and old not in (now.get(path), replaced.get(path))
+    ] == []

@@ -1,0 +1,113 @@
+"""Where a run's output goes: its log, its result and, for `solar run`, the terminal."""
+
+import os
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+
+import anyio
+
+from shared.base import limits, text
+
+ERROR_CHARS = 1000
+
+
+class Capped:
+    """Lets the head of a stream through, and keeps its tail for the end, in bounded memory."""
+
+    def __init__(self, head_chars: int, tail_chars: int) -> None:
+        self._head_room = head_chars
+        self._tail_chars = tail_chars
+        self._tail: deque[str] = deque()
+        self._kept = 0
+        self._beyond_head = 0
+
+    @property
+    def truncated(self) -> bool:
+        return self._beyond_head > self._tail_chars
+
+    def feed(self, piece: str) -> str:
+        """Returns the part of `piece` that belongs to the head."""
+        head, rest = piece[: self._head_room], piece[self._head_room :]
+        self._head_room -= len(head)
+        if rest:
+            self._tail.append(rest)
+            self._kept += len(rest)
+            self._beyond_head += len(rest)
+            while self._kept - len(self._tail[0]) >= self._tail_chars:
+                self._kept -= len(self._tail.popleft())
+        return head
+
+    def tail(self) -> str:
+        gap = f"\n[... {self._beyond_head - self._tail_chars:,} characters left out ...]\n" if self.truncated else ""
+        return gap + "".join(self._tail)[-self._tail_chars :]
+
+
+class Output:
+    def __init__(self, log: Path, echo: bool) -> None:
+        self._log_path = log
+        self._log: int | None = None
+        self._log_cap = Capped(limits.LOG_HEAD_CHARS, limits.TAIL_CHARS)
+        self._result: list[str] = []
+        self._result_cap = Capped(limits.RESULT_HEAD_CHARS, limits.TAIL_CHARS)
+        self._unechoed: list[tuple[int, str]] | None = [] if echo else None
+        self._echoing = anyio.Lock()
+        self.echo_error: OSError | None = None
+        self.last_remarks = ""
+
+    @property
+    def result(self) -> str:
+        return "".join(self._result) + self._result_cap.tail()
+
+    @property
+    def truncated(self) -> bool:
+        return self._result_cap.truncated
+
+    def answer(self, piece: str, *, end: str = "") -> None:
+        """Part of the result. `end` follows it in the log and on the terminal only."""
+        piece = text.storable(piece)
+        if head := self._result_cap.feed(piece):
+            self._result.append(head)
+        self._show(1, piece + end)
+
+    def remark(self, piece: str) -> None:
+        """Progress and complaints."""
+        piece = text.storable(piece)
+        self.last_remarks = (self.last_remarks + piece)[-ERROR_CHARS:]
+        self._show(2, piece)
+
+    async def echo(self) -> None:
+        """Pass on what is new to this process's own outputs. A slow reader there slows the run, as in any pipeline."""
+        if self._unechoed:
+            async with self._echoing:
+                if not (pieces := self._unechoed):
+                    return
+                self._unechoed = []
+                try:
+                    await anyio.to_thread.run_sync(_echo, pieces)
+                except OSError as error:
+                    self.echo_error, self._unechoed = error, None
+
+    def close(self) -> None:
+        self._write_log(self._log_cap.tail())
+        if self._log is not None:
+            os.close(self._log)
+
+    def _show(self, descriptor: int, piece: str) -> None:
+        self._write_log(self._log_cap.feed(piece))
+        if piece and self._unechoed is not None:
+            self._unechoed.append((descriptor, piece))
+
+    def _write_log(self, piece: str) -> None:
+        # A full disk costs the log, but neither the run nor its result.
+        if piece:
+            with suppress(OSError):
+                if self._log is None:
+                    self._log = os.open(self._log_path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+                os.write(self._log, piece.encode())
+
+
+def _echo(pieces: list[tuple[int, str]]) -> None:
+    for descriptor, piece in pieces:
+        with open(descriptor, "wb", closefd=False) as stream:
+            stream.write((text.inert(piece) if stream.isatty() else piece).encode())

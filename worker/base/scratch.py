@@ -1,0 +1,45 @@
+"""A run's own folder under `SOLAR_HOME`. A confined run is shown only the parts that are mounted for it."""
+
+from pathlib import Path
+
+import anyio
+
+from shared.base import files
+
+
+class Scratch:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.home = root / "home"
+        self.tmp = root / "tmp"
+        self.copies = root / "copies"
+        self.layers = root / "layers"
+        self.inputs = root / "inputs"
+        self.empty_file = root / "empty"
+        self.task_file = root / "task.json"
+        self.lent_login = root / "lent-login.json"
+        # What the copies held when the agent began, by which its changes are found.
+        self.baseline = root / "baseline.json"
+        # The files that were taken out of the copies to free the disk.
+        self.removed = root / "removed.json"
+        self._discarded = 0
+
+    def make(self) -> None:
+        for folder in (self.root, self.home, self.tmp):
+            folder.mkdir(mode=0o700, exist_ok=True)
+        self.empty_file.touch()
+
+    def discard(self, path: Path) -> None:
+        """Take something out of the way at once. The slow part, removing it, comes after the run's ending."""
+        self.root.mkdir(mode=0o700, exist_ok=True)
+        while (target := self.root / f"discarded-{self._discarded}").exists():
+            self._discarded += 1
+        try:
+            path.rename(target)
+        except OSError:
+            files.remove_tree(path)
+
+    async def remove(self) -> None:
+        if self.root.exists():
+            with anyio.CancelScope(shield=True):
+                await anyio.to_thread.run_sync(files.remove_tree, self.root)

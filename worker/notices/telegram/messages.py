@@ -1,0 +1,41 @@
+"""A notice as it is sent: in parts, and with the whole question before its buttons."""
+
+from msgspec import Struct
+
+from shared.base import text
+from shared.base.clock import Instant
+from shared.consent.approvals import Pending
+from shared.installation.invocation import solar
+from shared.records.outbox import Notice, NoticeKind
+from shared.store import Tx
+from shared.telegram import message_parts
+from worker.notices.telegram import prompts
+
+# Nobody reads more than this on a phone, and a button after it would ask them to approve it unread.
+_QUESTION_UNITS = 32_000
+# The last part keeps room for the verdict that is later added to it.
+_PART_UNITS = message_parts.MESSAGE_UNITS - 256
+
+
+class OutgoingMessage(Struct, frozen=True):
+    parts: list[str]
+    # What the buttons on the last part would decide.
+    question: Pending | None = None
+
+
+def compose(tx: Tx, notice: Notice, can_be_answered: bool, now: Instant) -> OutgoingMessage | None:
+    """None if there is no longer anything to say."""
+    is_about_a_wait = notice.kind in (NoticeKind.WAIT_BEGAN, NoticeKind.WAIT_ENDED, NoticeKind.CALL_WAITS)
+    pending_id = notice.approval_id or notice.task_id
+    item = prompts.waiting(tx, pending_id, now) if is_about_a_wait and pending_id else None
+    if item is None and notice.kind is NoticeKind.CALL_WAITS:
+        return None
+    # A recurrence whose wait ran out begins the next one at once, with no notice of its own.
+    if item is None or (notice.kind is NoticeKind.WAIT_ENDED and item.since != notice.created_at):
+        return OutgoingMessage(message_parts.split(notice.text))
+    at_a_terminal = f"Decide in a terminal: {solar()} approve {item.id[:8]}"
+    if not can_be_answered or prompts.is_shown(tx, item):
+        return OutgoingMessage(message_parts.split(f"{notice.text}\n{at_a_terminal}"))
+    if message_parts.units(item.content) > _QUESTION_UNITS:
+        return OutgoingMessage(message_parts.split(f"{notice.text}\nIt is too long to show here. {at_a_terminal}"))
+    return OutgoingMessage(message_parts.split(f"{text.visible(notice.text)}\n\n{item.content}", _PART_UNITS), item)

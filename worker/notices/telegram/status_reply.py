@@ -1,0 +1,32 @@
+"""The answer to `/status`. Like a notice, it has titles and no instructions or results."""
+
+from shared.base import text
+from shared.base.clock import Instant
+from shared.consent import approvals
+from shared.records import restores
+from shared.store import Tx
+from shared.tasks import rows
+from shared.tasks.runs import runs
+from shared.tasks.search import TaskSearch
+from shared.tasks.states import Status
+
+# With these, the answer always fits one message.
+_SHOWN = 5
+_LINE_CHARS = 100
+
+
+def in_words(tx: Tx, now: Instant) -> str:
+    counts = ", ".join(f"{count} {status}" for status, count in rows.counts(tx, None).items() if count)
+    lines = [f"Tasks: {counts or 'none yet'}.", *(["Paused by a restore."] if restores.is_paused(tx) else [])]
+    running = TaskSearch(None, Status.ACTIVE, None, ()).page(tx, None, _SHOWN)
+    sections = {
+        "Waiting for you": [(item.id, item.title) for item in approvals.pending(tx, (0, ""), _SHOWN, now)],
+        "Running": [(task.id, task.title) for task in running],
+        "Finished lately": [
+            (run.task_id, f"{run.outcome}: {rows.get(tx, run.task_id).title}") for run in runs.lately_ended(tx, _SHOWN)
+        ],
+    }
+    for heading, items in sections.items():
+        if items:
+            lines += ["", f"{heading}:", *(f"{key[:8]} {text.visible(title)}"[:_LINE_CHARS] for key, title in items)]
+    return "\n".join(lines)

@@ -1,0 +1,26 @@
+"""A file for a private home, and the limits on all of them together."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from shared.base.limits import MIB
+
+MOST_FILES = 2000
+MOST_BYTES = 32 * MIB
+MOST_NAMES = 25_000
+
+
+class File(NamedTuple):
+    content: bytes
+    is_executable: bool = False
+
+
+@dataclass
+class Allowance:
+    """How much may still be read for one run."""
+
+    files: int = MOST_FILES
+    bytes: int = MOST_BYTES
+    # Of the entries of folders, and of imports, that are looked at.
+    names: int = MOST_NAMES
+    left_out: list[str] = field(default_factory=list)

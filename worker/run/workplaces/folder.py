@@ -1,0 +1,137 @@
+"""An ask, or a task with write scopes: a copy of the user's folder as it is now."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+import anyio
+
+from shared.base import concurrency, paths
+from shared.git import repositories
+from shared.tasks.endings import RunReport
+from shared.tasks.spec import RunProfile
+from worker.base.failure import Failure
+from worker.copies import json_files, repository, scopes, wording
+from worker.copies.copy import Copy, Host
+from worker.copies.listing import is_git_folder
+from worker.copies.live_files import LiveFiles
+from worker.copies.scopes import ScopeBaseline
+from worker.copies.source_repository import SourceRepository
+from worker.run.workplaces.base import Workplace
+
+# A name with a suffix, but for `v1.2` and `conf.d`, or one like `Dockerfile`, `LICENSE` and `.gitignore`.
+_FILE_NAME = re.compile(r".\.(?!d$)[A-Za-z]\w*$|^[A-Z]\w+file$|^[A-Z]{4,}$|^\.\w*(ignore|attributes|rc|env|config)$")
+
+
+class FolderWorkplace(Workplace):
+    @property
+    def _writes(self) -> bool:
+        return self.spec.profile is RunProfile.SCOPED_WRITE
+
+    async def prepare(self, host: Host) -> None:
+        self.require_folder(self.spec.folder)
+        self._parts: list[LiveFiles] = []
+        named = [scope for scope in self.spec.scopes if self._writes or Path(scope).exists()]
+        for (root, top), (source, areas) in (await self._group(paths.outermost([self.spec.folder, *named]))).items():
+            tree = self.scratch.copies / str(len(self.copies))
+            copy = Copy(Path(root), tree, host, is_writable=self._writes or bool(self.setup_command), top=top)
+            self.copies.append(copy)
+            its_scopes = [
+                copy.relative(scope) for scope in named if any(paths.is_within(scope, area) for area in areas)
+            ]
+            self._parts.append(live := LiveFiles(copy, [copy.relative(area) for area in areas], its_scopes))
+            await self._fill(live, source)
+        self.folder = self.copies[0].inside(self.spec.folder)
+        self.other_folders = [str(copy.place / copy.top) for copy in self.copies if (copy.tree / copy.top).is_dir()]
+        self._describe()
+
+    async def begin(self) -> None:
+        if self._writes:
+            await anyio.to_thread.run_sync(
+                lambda: json_files.write(self.scratch.baseline, [*map(ScopeBaseline.of, self._parts)])
+            )
+
+    async def conclude(self, report: RunReport, answer: str = "") -> None:
+        if baselines := await anyio.to_thread.run_sync(json_files.read, self.scratch.baseline, list[ScopeBaseline]):
+            removed = set(json_files.read(self.scratch.removed, list[str]) or ())
+            kept_in = self.home.run_kept(self.run_id)
+            report.writes = await anyio.to_thread.run_sync(scopes.apply, baselines, kept_in, removed)
+
+    async def _group(self, areas: list[str]) -> dict[tuple[str, str], tuple[SourceRepository | None, list[str]]]:
+        """The root and the top of each copy that is needed, with its repository and the areas that it takes live."""
+        lenders: dict[str | None, SourceRepository | None] = {None: None}
+        groups: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+        for area in sorted(areas, key=lambda area: not paths.is_within(self.spec.folder, area)):
+            _refuse_uncopiable(Path(area))
+            root = repositories.root_around(area, paths.user_home())
+            if root is not None and root not in lenders:
+                lenders[root] = await repository.source_at(Path(root))
+            if root is None or lenders[root] is None:
+                groups[str(Path(area).parent), Path(area).name].append(area)
+            elif root == self.spec.repository:
+                groups[root, ""].append(area)
+            else:
+                groups[root, paths.relative(area, root)].append(area)
+        return {(root, top): (lenders.get(root), its_areas) for (root, top), its_areas in groups.items()}
+
+    async def _fill(self, live: LiveFiles, source: SourceRepository | None) -> None:
+        copy = live.copy
+        copy.tree.mkdir(parents=True)
+        if source is None or copy.top:
+            # History would show what lies outside the folder.
+            await live.look(source, None)
+        else:
+            commit = await source.commit_named(None)
+            git = repository.make(copy, source, "", commit, source.branch)
+            if commit is None:
+                await live.look(source, None)
+            else:
+                checking_out = repository.check_out(copy, source, git, commit, without=live.tops)
+                await concurrency.both(checking_out, live.look(source, commit))
+                await live.hide_overlooked_edits(git)
+        await live.bring(self.spec.uncopied, is_written=self._writes)
+        for scope in sorted(live.scopes, reverse=True) if self._writes else ():
+            _make_if_missing(copy, scope)
+
+    def _describe(self) -> None:
+        moved = [
+            f"{copy.root / copy.top} is at {copy.place / copy.top}" for copy in self.copies if not copy.is_at_own_path
+        ]
+        hidden = [
+            live.copy.inside(str(live.copy.root / path))
+            for live in self._parts
+            for path in sorted(live.listing.hidden)
+            if Path(path).name != ".git"
+        ]
+        self.context += [
+            wording.section("You work in a private copy of the user's files, in which:", moved),
+            wording.section("These are hidden from you. Say so if your answer depends on one:", hidden),
+        ]
+        if not self._writes:
+            return
+        inside = [live.copy.place / scope for live in self._parts for scope in live.scopes]
+        self.context.append(
+            "You work in a private copy. When you finish, your changes to files are applied to the user's folder, "
+            "but only inside the paths below, and your git commits are not.\n" + "\n".join(map(str, inside))
+        )
+        single = [str(copy.place / copy.top) for copy in self.copies if (copy.tree / copy.top).is_file()]
+        advice = "These cannot be replaced by a rename, as `sed -i` and some edit tools do. Write them in place:"
+        self.context.append(wording.section(advice, single))
+
+
+def _refuse_uncopiable(area: Path) -> None:
+    if area == Path("/") or any(area.is_relative_to(folder) for folder in ("/proc", "/sys", "/dev")):
+        raise Failure("folder_too_wide", f"A confined run works in a copy, and {area} cannot be copied.")
+    for folder in (area, *area.parents):
+        if is_git_folder([name for name in ("HEAD", "objects", "refs") if (folder / name).exists()]):
+            raise Failure("folder_invalid", f"{area} is one of git's own folders, which no run is shown.")
+
+
+def _make_if_missing(copy: Copy, scope: str) -> None:
+    path = copy.tree / scope
+    if path.exists() or path.is_symlink():
+        return
+    is_file = _FILE_NAME.search(path.name) is not None
+    (path.parent if is_file else path).mkdir(parents=True, exist_ok=True)
+    if is_file and scope == copy.top:
+        path.touch()  # Only what exists can be mounted.
