@@ -4,7 +4,7 @@ import signal
 
 
 def main() -> None:
-    # This comes before every other import, so that Ctrl-C during one prints no traceback. See `shared.processes.signals`.
+    # This comes before every other import, so that Ctrl-C during one prints no traceback.
     if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     from gateway.cli import main as cli

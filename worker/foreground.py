@@ -14,8 +14,9 @@ import msgspec
 from shared.base.concurrency import background
 from shared.installation.config import ConfigFile
 from shared.installation.home import Home
+from shared.installation.machine import assumed_machine
 from shared.processes import process_tree, run_control
-from shared.records.workers import RunSite, assumed_machine
+from shared.records.workers import RunSite
 from shared.store import open_store
 from shared.tasks.runs import runs
 from shared.tasks.runs.runs import Claim

@@ -14,6 +14,7 @@ from shared.base.concurrency import background
 from shared.base.errors import Code, Refusal
 from shared.installation.config import ConfigFile
 from shared.installation.home import Home
+from shared.installation.providers import SHELL
 from shared.processes import locks
 from shared.processes.signals import receiving, stop_signals, suspend_signals
 from shared.records import workers
@@ -117,7 +118,7 @@ async def serve(
                 Telegram(store, home, loop, settings.lease_seconds),
                 Upgrade(sources, dispatch, reporter, supervisor.stop),
             ]
-            providers = ", ".join([*settings.installed_agents(), "shell"])
+            providers = ", ".join([*settings.installed_agents(), SHELL])
             log.info("Worker ready for %s, with Solar %s and providers: %s.", home.root, __version__, providers)
             async with leasing.covering(store, owner, settings.lease_seconds, dispatch.runners), runs:
                 await supervisor.run(loop, dispatch, duties, drain_seconds)

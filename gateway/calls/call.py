@@ -8,6 +8,7 @@ from msgspec import Struct
 from shared.base.errors import Refusal
 from shared.installation.config import Config
 from shared.installation.home import Home
+from shared.installation.machine import assumed_machine
 from shared.records import workers
 from shared.records.context import RuleContext
 from shared.records.workers import RunSite
@@ -115,7 +116,7 @@ class Call(RuleContext, kw_only=True):
     def site(self, tx: Tx) -> RunSite:
         """What a forecast of risk goes by: the worker's last word on its machine."""
         worker = workers.latest(tx)
-        return RunSite(worker.machine if worker else workers.assumed_machine(self.home), self.config)
+        return RunSite(worker.machine if worker else assumed_machine(self.home), self.config)
 
     @property
     def visibility(self) -> Visibility | None:

@@ -13,7 +13,7 @@ from gateway.library.model import ReadDocument
 from gateway.operations.fields import Cursor, Moment, OperationId, PageLimit, Query, between, line
 from gateway.operations.tasks.views import ViewName
 from shared.base import limits
-from shared.installation.config import AGENTS
+from shared.installation.providers import AGENTS
 from shared.tasks.states import Status
 
 INSTRUCTIONS = """\

@@ -15,7 +15,7 @@ from shared.base import files, ids
 from shared.base.errors import Code, Refusal
 from shared.base.limits import KIB
 from shared.consent.approvals import Question
-from shared.installation.config import AGENTS
+from shared.installation.providers import AGENTS, RECORDS
 from shared.store import Store, Tx
 from shared.tasks import rows
 from shared.tasks.queueing import policy
@@ -68,7 +68,7 @@ def _next_policy(tx: Tx, args: Propose) -> Policy:
         changes["global_capacity"] = args.global_capacity
     if args.provider_limits is not None:
         limits = {entry.provider.lower(): entry.limit for entry in args.provider_limits}
-        if len(limits) < len(args.provider_limits) or not limits.keys() <= {*AGENTS, "shell"}:
+        if len(limits) < len(args.provider_limits) or not limits.keys() <= RECORDS.keys():
             raise Refusal(Code.POLICY_INVALID, f"provider_limits: each of {', '.join(AGENTS)} and shell, at most once.")
         changes["provider_capacity"] = limits
     if args.exclusive_wait_seconds is not None:

@@ -14,6 +14,7 @@ from shared.base.errors import Code, Refusal
 from shared.consent import approvals
 from shared.installation.config import ConfigFile
 from shared.installation.home import Home
+from shared.installation.machine import assumed_machine
 from shared.processes import locks
 from shared.records import audit, restores, workers
 from shared.records.context import RuleContext
@@ -82,7 +83,7 @@ async def _has_a_worker(store: Store) -> bool:
 
 
 def _site(home: Home) -> RunSite:
-    return RunSite(workers.assumed_machine(home), ConfigFile(home.config).current())
+    return RunSite(assumed_machine(home), ConfigFile(home.config).current())
 
 
 def _make_safe(draft: Path, site: RunSite) -> Restored:

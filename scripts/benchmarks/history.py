@@ -13,8 +13,9 @@ from benchmarks.client import scratch
 from shared.base import clock, ids
 from shared.base.clock import DAY
 from shared.installation.config import Config
+from shared.installation.machine import Machine
 from shared.records.context import RuleContext
-from shared.records.workers import Machine, RunSite
+from shared.records.workers import RunSite
 from shared.spend import charges, projects
 from shared.spend.usage import Receipt
 from shared.store import Tx, file_format

@@ -2,6 +2,7 @@
 
 from shared.base import money
 from shared.base.text import length_in_lines, on_one_line, visible
+from shared.installation.providers import SHELL
 from shared.tasks.model import Task
 from shared.tasks.schedule import Schedule
 from shared.tasks.spec import READER_PROFILES, Review, Reviewer, RunProfile, Spec
@@ -18,7 +19,7 @@ _MAY = {
 def describe(task: Task) -> str:
     """The whole content, with nothing cut and nothing hidden. Free text comes last, so it can fake no fact."""
     spec, review = task.spec, task.spec.review or Review()
-    is_script = spec.provider == "shell"
+    is_script = spec.provider == SHELL
     facts = [
         ("Title", task.title),
         ("Provider", spec.provider),

@@ -3,21 +3,14 @@
 import os
 import shutil
 from pathlib import Path
-from typing import Annotated, Literal, TypeAlias, get_args
+from typing import TYPE_CHECKING, Annotated, TypeAlias
 
 import msgspec
 from msgspec import Meta, Struct
 
 from shared.base.errors import Code, Refusal
 from shared.base.money import MOST_USD, Usd
-
-AgentName: TypeAlias = Literal["claude", "codex", "gemini", "agent", "agy"]
-ProviderName: TypeAlias = Literal[AgentName, "shell"]
-AGENTS: tuple[AgentName, ...] = get_args(AgentName)
-# Built from their documentation, and never run by Solar's tests.
-UNVERIFIED_AGENTS: tuple[AgentName, ...] = ("agent", "agy")
-# In order of preference.
-DEFAULT_AGENTS = tuple(name for name in AGENTS if name not in UNVERIFIED_AGENTS)
+from shared.installation.providers import AGENTS, RECORDS, AgentName, ProviderName
 
 Word: TypeAlias = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
 Location: TypeAlias = Annotated[str, Meta(pattern=r"^[/~][^\x00]*$")]
@@ -41,13 +34,16 @@ class ProviderConfig(Struct, frozen=True, forbid_unknown_fields=True):
     trust_unverified: bool = False
 
 
-class Providers(Struct, frozen=True, forbid_unknown_fields=True):
-    claude: ProviderConfig = msgspec.field(default_factory=ProviderConfig)
-    codex: ProviderConfig = msgspec.field(default_factory=ProviderConfig)
-    gemini: ProviderConfig = msgspec.field(default_factory=ProviderConfig)
-    agent: ProviderConfig = msgspec.field(default_factory=ProviderConfig)
-    agy: ProviderConfig = msgspec.field(default_factory=ProviderConfig)
-    shell: ProviderConfig = msgspec.field(default_factory=ProviderConfig)
+if TYPE_CHECKING:
+    Providers: TypeAlias = Struct
+else:
+    # It has a field for each provider, so that an error names the table that it is in.
+    Providers = msgspec.defstruct(
+        "Providers",
+        [(name, ProviderConfig, msgspec.field(default_factory=ProviderConfig)) for name in RECORDS],
+        frozen=True,
+        forbid_unknown_fields=True,
+    )
 
 
 class SkillsConfig(Struct, frozen=True, forbid_unknown_fields=True):
@@ -90,7 +86,7 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
 
     def command(self, name: ProviderName) -> list[str] | None:
         """How this process would start a provider, or None if it is not installed."""
-        program, *rest = self.provider(name).command or ("/bin/sh" if name == "shell" else name,)
+        program, *rest = self.provider(name).command or (RECORDS[name].program,)
         found = shutil.which(os.path.expanduser(program))  # noqa: PTH111 (Path would drop a leading ./)
         return [str(Path(found).absolute()), *rest] if found else None
 

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from shared.base import text
-from shared.installation.config import AgentName
+from shared.installation.providers import AgentName
 
 
 class Trial(Struct, kw_only=True):

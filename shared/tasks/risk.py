@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from shared.base import money, paths
-from shared.installation.config import UNVERIFIED_AGENTS, ProviderName
+from shared.installation.providers import RECORDS, SHELL, ProviderName
 from shared.records.workers import RunSite
 from shared.tasks.model import Risk
 from shared.tasks.spec import READER_PROFILES, RunProfile, Spec
@@ -18,7 +18,7 @@ class Assessment(Struct, frozen=True):
 
 
 def assess(spec: Spec, workspace: str, site: RunSite) -> Assessment:
-    if spec.provider == "shell":
+    if spec.provider == SHELL:
         return Assessment("high", "A shell script can do anything.", False, None)
     cap = money.nanodollars(spec.budget_usd or site.config.task_budget_usd)
     if spec.profile is RunProfile.UNRESTRICTED:
@@ -54,12 +54,12 @@ def _expense(spec: Spec, site: RunSite) -> str | None:
 
 
 def _doubt_about(provider: ProviderName, site: RunSite) -> str | None:
-    if provider in UNVERIFIED_AGENTS and not site.config.provider(provider).trust_unverified:
+    record = RECORDS[provider]
+    if not record.is_verified and not site.config.provider(provider).trust_unverified:
         return f"The provider {provider} is unverified. providers.{provider}.trust_unverified in config.toml trusts it."
-    if provider == "gemini" and site.machine.has_gemini_policies:
-        return "This machine has Gemini policies of its own, which can allow a reader more than Solar does."
-    if provider == "codex" and site.machine.sandbox == "seatbelt":
-        return "On macOS, Codex cannot keep its own sandbox inside Solar's, so its commands can reach the network."
+    for caveat in record.caveats:
+        if caveat.applies_to(site.machine):
+            return caveat.reason
     return None
 
 

@@ -10,7 +10,7 @@ from typing import Literal, Self, TypeAlias
 import msgspec
 from msgspec import Struct
 
-from shared.installation.config import AgentName, ProviderName
+from shared.installation.providers import SHELL, AgentName, ProviderName
 from shared.spend.remote import Ledger
 from shared.tasks.schedule import Schedule
 
@@ -143,7 +143,7 @@ class Spec(SpecPart, frozen=True):
 
     @property
     def profile(self) -> RunProfile:
-        if self.provider == "shell":
+        if self.provider == SHELL:
             return RunProfile.UNRESTRICTED
         if self.review is not None:
             return RunProfile.REPOSITORY_REVIEW if self.review.commit else RunProfile.TEXT_REVIEW

@@ -109,12 +109,13 @@ import anyio
 from shared.records import workers
 from shared.installation.config import Config
 from shared.installation.home import Home
+from shared.installation.machine import assumed_machine
 from shared.store import open_store
 from shared.tasks.queueing import admission
 
 async def claim(home):
     async with open_store(home) as store:
-        await store.write(admission.claim, "gone", workers.Site(workers.assumed_machine(home), Config()))
+        await store.write(admission.claim, "gone", workers.RunSite(assumed_machine(home), Config()))
 
 anyio.run(claim, Home.locate())
 """

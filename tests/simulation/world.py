@@ -18,6 +18,7 @@ from shared.base import ids
 from shared.base.clock import DAY, HOUR, MINUTE, SECOND
 from shared.installation.config import Config
 from shared.installation.home import Home
+from shared.installation.machine import assumed_machine
 from shared.records import workers
 from shared.store import open_store
 from tests.simulation.clients import Clients
@@ -66,7 +67,7 @@ class World:
                 witness = stack.enter_context(closing(sqlite3.connect(self._home.database)))
                 self.invariants = Invariants(witness, self.clock)
                 self.store = TakingTurns(store, self.turns)
-                self.site = workers.RunSite(workers.assumed_machine(self._home), Config())
+                self.site = workers.RunSite(assumed_machine(self._home), Config())
                 try:
                     await self._live(Clients(self), Workers(self), stack)
                 except Exception as error:

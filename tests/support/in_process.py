@@ -7,7 +7,8 @@ import msgspec
 from gateway.calls.call import Request
 from shared.base import clock, ids
 from shared.installation.config import Config
-from shared.records.workers import Machine, RunSite
+from shared.installation.machine import Machine
+from shared.records.workers import RunSite
 from shared.tasks.endings import Ending, Outcome, RunReport
 from shared.tasks.queueing import admission, timers
 from shared.tasks.runs import runs

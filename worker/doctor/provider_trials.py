@@ -12,12 +12,13 @@ import msgspec
 
 from shared.base import ids, text
 from shared.base.values import as_json
-from shared.installation.config import AgentName, ConfigFile, ProviderName
+from shared.installation.config import ConfigFile
 from shared.installation.home import Home
+from shared.installation.machine import assumed_machine
 from shared.installation.provider_checks import Shortfall, Trial, Trials
+from shared.installation.providers import SHELL, AgentName, ProviderName
 from shared.processes import child
 from shared.processes.child import ChildCommand
-from shared.records import workers
 from shared.records.workers import RunSite
 from shared.store import open_store
 from shared.tasks.model import Task
@@ -37,8 +38,6 @@ from worker.sandbox import probe
 
 _SECONDS = 30
 _SAID_BYTES = 4096
-# These exit 0 if they find a login, and ask no server. The other CLIs have no such command.
-_LOGIN_STATUS = {"claude": ("auth", "status"), "codex": ("login", "status")}
 # The owner may name a key as they like, since an endpoint of their own may.
 _KEY = re.compile(r"(KEY|TOKEN|CREDENTIALS)$")
 
@@ -49,7 +48,7 @@ class _EmptyFolder(Workplace):
 
 
 async def try_all(home: Home, repository: str | None) -> Trials:
-    site = RunSite(workers.assumed_machine(home), ConfigFile(home.config).current())
+    site = RunSite(assumed_machine(home), ConfigFile(home.config).current())
     async with open_store(home) as store:
         scratch = Scratch(home.run_scratch(ids.random_id()))
         try:
@@ -77,7 +76,7 @@ async def try_all(home: Home, repository: str | None) -> Trials:
                     trial.failure = failure.message
 
         async def try_repository(folder: str) -> None:
-            async with planned(TrialCopy, "shell", folder) as plan:
+            async with planned(TrialCopy, SHELL, folder) as plan:
                 trials.shortfalls = await _try_tools(plan)
 
         async with anyio.create_task_group() as tasks:
@@ -121,9 +120,9 @@ async def _try_tools(plan: LaunchPlan) -> list[Shortfall]:
 async def _has_login(provider: Agent, confined: ChildCommand, scratch: Scratch) -> bool:
     if any(value and _KEY.search(name) for name, value in confined.environment.items()):
         return True
-    if arguments := _LOGIN_STATUS.get(provider.task.spec.provider):
+    if provider.login_status_arguments:
         with suppress(Failure):
-            await _first_line(confined, *arguments)
+            await _first_line(confined, *provider.login_status_arguments)
             return True
         return False
     lent = [scratch.home / name for name in (".env", *([provider.login.path] if provider.login else ()))]

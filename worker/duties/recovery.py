@@ -7,8 +7,9 @@ import anyio
 import msgspec
 
 from shared.base import limits, text
-from shared.installation.config import ConfigFile, ProviderName
+from shared.installation.config import ConfigFile
 from shared.installation.home import Home
+from shared.installation.providers import ProviderName
 from shared.processes import locks
 from shared.processes.process_tree import ProcessTree
 from shared.spend.pricing import list_prices

@@ -13,6 +13,7 @@ from shared.base.clock import Instant
 from shared.base.values import as_json
 from shared.installation.config import ConfigFile
 from shared.installation.home import Home
+from shared.installation.machine import assumed_machine, has_gemini_policies
 from shared.records import workers
 from shared.records.workers import RunSite
 from shared.store import Store, Tx
@@ -54,10 +55,10 @@ class Survey:
             if self._site is None or self._site.config != config or self._stale_at <= time.monotonic():
                 problem = await self._probe() if self._must_probe else None
                 machine = msgspec.structs.replace(
-                    workers.assumed_machine(self._home),
+                    assumed_machine(self._home),
                     sandbox_problem=problem,
                     agents=config.installed_agents(),
-                    has_gemini_policies=workers.has_gemini_policies(),
+                    has_gemini_policies=has_gemini_policies(),
                     labels=config.worker_labels,
                 )
                 if (site := RunSite(machine, config)) != self._site:

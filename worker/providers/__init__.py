@@ -1,6 +1,6 @@
-"""The programs that can carry out a task, one to a file."""
+"""The programs that can carry out a task, one to a file. Each has a record in `shared.installation.providers`."""
 
-from shared.installation.config import ProviderName
+from shared.installation.providers import ProviderName
 from worker.providers.antigravity import Antigravity
 from worker.providers.base import Provider
 from worker.providers.claude import Claude

@@ -48,7 +48,10 @@ _STDERR_BYTES = 4096
 
 
 class Agent(Provider):
+    # What to tell a person whose login is missing or was refused.
     login_help: ClassVar[str]
+    # With these arguments the CLI exits with 0 if it finds a login, and asks no server. Not every CLI can do that.
+    login_status_arguments: ClassVar[tuple[str, ...]] = ()
     # The exit statuses that stand for an HTTP status.
     http_statuses: ClassVar[dict[int, int]] = {}
 

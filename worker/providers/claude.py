@@ -82,6 +82,7 @@ class Claude(Agent):
         _call_in,
     )
     caps_itself = True
+    login_status_arguments = ("auth", "status")
     login_help = (
         "Run `claude auth login`. Or put the token from `claude setup-token` in the secrets file as "
         "CLAUDE_CODE_OAUTH_TOKEN, and list that in providers.claude.pass_env."

@@ -81,6 +81,7 @@ class Codex(Agent):
         _call_in,
         tier_in=_tier_in,
     )
+    login_status_arguments = ("login", "status")
     login_help = (
         "Run `codex login -c cli_auth_credentials_store=file`, or list CODEX_API_KEY in providers.codex.pass_env."
     )

@@ -12,8 +12,8 @@ from gateway.operations.fields import AbsolutePath, Instructions, ModelName, Slu
 from gateway.operations.tasks import checkout
 from shared.base.errors import Code, Refusal
 from shared.git.commands import Git
-from shared.installation.config import AgentName
 from shared.installation.home import Home
+from shared.installation.providers import AgentName
 from shared.tasks import spec
 
 _EVIDENCE_BYTES = 98_304

@@ -14,7 +14,7 @@ from shared.base import paths, text
 from shared.base.errors import Code, Refusal
 from shared.consent import task_form
 from shared.consent.approvals import Question
-from shared.records import workers
+from shared.installation.machine import assumed_machine
 from shared.records.workers import RunSite
 from shared.store import Tx, leases
 from shared.tasks import dependencies, funding, lifecycle, rows
@@ -249,7 +249,7 @@ def run(tx: Tx, args: Prepared[RunHere, Resolved], call: Call) -> Claimed:
     The caller could have started that process themselves, so nobody is asked, and no consent is kept for a later run.
     """
     # The child probes the sandbox itself, and does not run a confined task without one.
-    site = RunSite(workers.assumed_machine(call.home), call.config)
+    site = RunSite(assumed_machine(call.home), call.config)
     draft = _draft(tx, args, site, call)
     if draft.spec.reviewers:
         raise Refusal(Code.REVIEW_INPUT_INVALID, "A batch needs the worker's pool. Queue it instead.")

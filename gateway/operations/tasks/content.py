@@ -15,7 +15,8 @@ from gateway.operations.tasks.schedule import ScheduleFields, merged
 from shared.base import paths
 from shared.base.errors import Code, Refusal
 from shared.base.money import Usd
-from shared.installation.config import DEFAULT_AGENTS, Label, ProviderName
+from shared.installation.config import Label
+from shared.installation.providers import DEFAULT_AGENTS, SHELL, ProviderName
 from shared.records import workers
 from shared.spend import projects
 from shared.spend.remote import Ledger
@@ -162,7 +163,7 @@ def _chained(tx: Tx, given: SpecFields, spec: Spec, task: Task | None, call: Cal
     if given.continues_task_id is not UNSET:
         continues = _continuation(tx, given.continues_task_id, call) if given.continues_task_id else None
     if continues is not None:
-        if spec.provider == "shell" or spec.provider != rows.get(tx, continues.task_id).spec.provider:
+        if spec.provider == SHELL or spec.provider != rows.get(tx, continues.task_id).spec.provider:
             raise Refusal(Code.CONTINUATION_INVALID, "provider: both tasks must have the same one, and not shell.")
         awaited += [continues.task_id] if continues.attempt is None else []
     others = [_dependency(tx, task_id, call) for task_id in awaited]
@@ -246,9 +247,9 @@ def _check(spec: Spec, *, is_ask: bool) -> None:
     """Refuse settings that contradict each other."""
     reads = is_ask or spec.review is not None
     mode = spec.access_policy.mode if spec.access_policy else None
-    if spec.provider == "shell" and spec.model is not None:
+    if spec.provider == SHELL and spec.model is not None:
         raise invalid("arguments.model", "only for an agent. Leave it out, or null, with provider shell.")
-    if spec.provider == "shell" and reads:
+    if spec.provider == SHELL and reads:
         raise Refusal(Code.REVIEW_INPUT_INVALID, "provider: an ask or a review needs an agent, not shell.")
     if "delivery" in spec.notify_when and ("completed" in spec.notify_when or spec.review):
         raise invalid("arguments.notify_when", "delivery goes neither with completed nor with a review.")

@@ -8,6 +8,7 @@ from shared.base import paths, text
 from shared.base.errors import Code, Refusal
 from shared.git import repositories
 from shared.git.commands import Git
+from shared.installation.providers import SHELL
 from shared.tasks import repository_settings
 from shared.tasks.spec import RepositorySettings, RunProfile, Spec, Uncommitted
 
@@ -35,7 +36,7 @@ async def pin(spec: Spec, call: Call, *, keeps_start: bool) -> tuple[CopyOrigin,
     source.repository = str(git.root) if str(git.root) != spec.folder else None
     if not keeps_start:
         notes += await _pin_start(source, git, call)
-    if spec.provider != "shell":
+    if spec.provider != SHELL:
         settings, remarks = await repository_settings.read(git)
         source.repository_settings = settings if settings != RepositorySettings() else None
         notes += remarks

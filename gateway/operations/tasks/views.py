@@ -22,6 +22,7 @@ from shared.base.clock import to_datetime
 from shared.base.errors import Code, Refusal
 from shared.base.money import usd
 from shared.installation.config import Config
+from shared.installation.providers import SHELL
 from shared.store import Tx
 from shared.tasks import rows
 from shared.tasks.endings import Checkpoint, Outcome
@@ -169,7 +170,7 @@ class InstructionsView(TaskView, kw_only=True, tag="instructions"):
 
 def _instructions(tx: Tx, task: Task, args: GetTask, call: Call) -> InstructionsView:
     # In a script, a line that starts with # is a comment.
-    found = {} if task.known_spec.provider == "shell" else sections.by_title(task.instructions)
+    found = {} if task.known_spec.provider == SHELL else sections.by_title(task.instructions)
     if args.section is not None and args.section not in found:
         raise Refusal(Code.UNKNOWN_SECTION)
     digest, start = paging.position_of(args.cursor, tuple[str, int]) if args.cursor else (task.digest, 0)

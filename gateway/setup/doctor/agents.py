@@ -15,9 +15,10 @@ from gateway.setup.service import control
 from shared.base import limits, paths
 from shared.base.errors import Refusal
 from shared.git import repositories
-from shared.installation.config import AGENTS, DEFAULT_AGENTS
 from shared.installation.invocation import solar
+from shared.installation.machine import PLATFORM_SANDBOX
 from shared.installation.provider_checks import Trial, Trials
+from shared.installation.providers import AGENTS, DEFAULT_AGENTS
 from shared.records import workers
 
 _INSTALL = f"Install one of {', '.join(DEFAULT_AGENTS)}. Until then, only shell tasks run."
@@ -72,7 +73,7 @@ def _sandbox(trials: Trials) -> Finding:
     if trials.sandbox_problem:
         return warning("sandbox", "None works, so every task needs consent.", trials.sandbox_problem)
     how = "borrowed under overlays" if trials.has_overlays else "copied for each run, since it has no overlays"
-    return ok("sandbox", f"{workers.PLATFORM_SANDBOX} passed its probe. Dependencies are {how}")
+    return ok("sandbox", f"{PLATFORM_SANDBOX} passed its probe. Dependencies are {how}")
 
 
 def _provider(name: str, trial: Trial, whose: str) -> Finding:

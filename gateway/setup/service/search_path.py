@@ -5,7 +5,8 @@ import re
 import shutil
 from pathlib import Path
 
-from shared.installation.config import AGENTS, Config
+from shared.installation.config import Config
+from shared.installation.providers import AGENTS
 
 _ENV_LINE = re.compile(rb"#![ \t]*\S*/env[ \t]+(?:(?:-\S*|\w+=\S*)[ \t]+)*(\S+)")
 _FIRST_LINE_BYTES = 512

@@ -6,14 +6,13 @@ import msgspec
 
 from shared.base.clock import Instant
 from shared.base.values import as_json
+from shared.installation import providers
 from shared.spend.pricing import list_prices
 from shared.spend.pricing.rates import Rates
 from shared.spend.usage import Media, names_of
 from shared.store import Record, Table, Tx
 
 LOCAL_PROVIDERS = ("ollama", "vllm", "lmstudio")
-# Whose models each agent CLI runs. People name a provider either way.
-_VENDORS = {"claude": "anthropic", "codex": "openai", "gemini": "google", "agent": "cursor", "agy": "google"}
 _FREE = Rates(input=Decimal(), output=Decimal())
 
 
@@ -34,8 +33,10 @@ _PRICES = Table("prices", OwnPrice)
 
 
 def vendor(provider: str) -> str:
-    """A provider's name as the ledger keeps it."""
-    return _VENDORS.get(provider := provider.lower(), provider)
+    """Return a provider's name as the ledger keeps it. An agent CLI's name stands for the vendor of its models."""
+    name = provider.lower()
+    record = providers.RECORDS.get(name)
+    return record.vendor if record and record.vendor else name
 
 
 def rates(

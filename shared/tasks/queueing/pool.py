@@ -5,7 +5,7 @@ from typing import Self
 from msgspec import Struct
 
 from shared.base import paths
-from shared.installation.config import ProviderName
+from shared.installation.providers import ProviderName
 from shared.tasks.model import Task
 from shared.tasks.queueing.policy import Policy
 from shared.tasks.spec import READER_PROFILES

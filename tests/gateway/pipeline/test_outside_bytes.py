@@ -13,7 +13,7 @@ from gateway import operations
 from gateway.calls.arguments import schema_of
 from gateway.calls.call import Caller
 from shared.base import clock, ids
-from shared.installation.config import DEFAULT_AGENTS
+from shared.installation.providers import DEFAULT_AGENTS
 from shared.tasks.endings import ModelCall
 from worker.providers import PROVIDERS
 from worker.spend.tail import TranscriptReader

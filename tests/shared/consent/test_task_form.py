@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from shared.consent import task_form
 from shared.installation.config import Config
-from shared.records.workers import Machine, RunSite
+from shared.installation.machine import Machine
+from shared.records.workers import RunSite
 from shared.spend.remote import Ledger
 from shared.tasks import lifecycle
 from shared.tasks import spec as parts

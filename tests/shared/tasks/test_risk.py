@@ -1,7 +1,9 @@
 import pytest
 
 from shared.installation.config import Config
-from shared.records.workers import Machine, RunSite
+from shared.installation.machine import Machine
+from shared.installation.providers import RECORDS, ProviderRecord
+from shared.records.workers import RunSite
 from shared.tasks import risk
 from shared.tasks.spec import AccessPolicy, Review, Reviewer, Spec
 
@@ -52,3 +54,9 @@ def test_low_risk_needs_both_layers_for_every_provider_involved():
     assert level("/srv/app", provider="shell") == level("/srv/app", provider="agy") == "high"
     assert level("/srv/app", review=Review("c", reviewers=(Reviewer("k", "t", "i", "agent"),))) == "high"
     assert level("/srv/app", worktree=True) == level("/srv/app", model="m") == "high"
+
+
+def test_a_new_provider_is_not_trusted_unless_its_record_says_that_it_is_verified(monkeypatch):
+    record = ProviderRecord(name="claude", program="claude", vendor="anthropic")
+    monkeypatch.setitem(RECORDS, "claude", record)
+    assert level("/srv/app") == "high"

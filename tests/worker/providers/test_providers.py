@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shared.base import clock
-from shared.installation.config import AGENTS
+from shared.installation.providers import AGENTS, RECORDS
 from shared.spend.pricing import list_prices
 from shared.spend.usage import Tokens
 from shared.tasks.spec import Spec
@@ -137,3 +137,7 @@ def test_any_output_gives_an_answer_or_a_failure_that_can_be_stored(name, events
     code, text, provider = feed(name, *events)
     assert code or text
     assert b"\\u0000" not in msgspec.json.encode((text, provider.report, provider.totals))
+
+
+def test_each_provider_has_both_a_record_and_a_class():
+    assert PROVIDERS.keys() == RECORDS.keys()

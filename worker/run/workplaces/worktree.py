@@ -6,6 +6,7 @@ from pathlib import Path
 
 from shared.base import concurrency, files, paths, text
 from shared.git.commands import Git, GitError
+from shared.installation.providers import SHELL
 from shared.tasks.endings import RunReport
 from worker.base.failure import Failure
 from worker.copies import dependencies, merges, repository, source_repository, wording
@@ -122,7 +123,7 @@ class WorktreeWorkplace(Workplace):
             from_ref=spec.from_ref,
             given=given,
             conflicts=conflicts,
-            scopes=[paths.relative(scope, str(git.root)) for scope in spec.scopes if spec.provider != "shell"],
+            scopes=[paths.relative(scope, str(git.root)) for scope in spec.scopes if spec.provider != SHELL],
         )
 
     async def _pin_and_find_dependencies(self, git: Git) -> list[str]:
@@ -184,6 +185,6 @@ class WorktreeWorkplace(Workplace):
 
     def _message(self, answer: str, record: Manifest) -> str:
         """The agent's own account goes in too, unless it has seen secrets that it may quote."""
-        if self.spec.provider == "shell" or record.included:
+        if self.spec.provider == SHELL or record.included:
             return self.task.title
         return f"{self.task.title}\n\n{text.inert(answer[:_ANSWER_CHARS_IN_MESSAGE])}".strip()

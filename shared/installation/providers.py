@@ -1,0 +1,67 @@
+"""One record for each provider: what both processes need to know about a program that can carry out a task.
+
+Everything that lists providers derives from `RECORDS`: the schemas, `config.toml`, the pool's limits, `doctor` and the
+ledger's vendor names. How a provider is started and how its output is read is the worker's business, in
+`worker/providers`.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+from msgspec import Struct
+
+from shared.installation.machine import Machine
+
+
+class Caveat(Struct, frozen=True):
+    """A reason why, on some machines, a provider's read-only mode cannot be relied on. Its tasks then need consent."""
+
+    applies_to: Callable[[Machine], bool]
+    reason: str
+
+
+class ProviderRecord(Struct, frozen=True, kw_only=True):
+    name: str
+    # The command that starts it, unless `config.toml` names another.
+    program: str
+    # The company whose price list applies to its models. A provider that calls no model has none, and is no agent.
+    vendor: str | None
+    # Whether Solar's tests run the real program. An unverified one is never low risk unless the owner trusts it.
+    is_verified: bool = False
+    caveats: tuple[Caveat, ...] = ()
+
+
+SHELL = "shell"
+
+_GEMINI_POLICIES = Caveat(
+    lambda machine: machine.has_gemini_policies,
+    "This machine has Gemini policies of its own, which can allow a reader more than Solar does.",
+)
+_CODEX_ON_MACOS = Caveat(
+    lambda machine: machine.sandbox == "seatbelt",
+    "On macOS, Codex cannot keep its own sandbox inside Solar's, so its commands can reach the network.",
+)
+
+# The default provider is the first verified agent in this list that is installed.
+RECORDS = {
+    record.name: record
+    for record in (
+        ProviderRecord(name="claude", program="claude", vendor="anthropic", is_verified=True),
+        ProviderRecord(name="codex", program="codex", vendor="openai", is_verified=True, caveats=(_CODEX_ON_MACOS,)),
+        ProviderRecord(name="gemini", program="gemini", vendor="google", is_verified=True, caveats=(_GEMINI_POLICIES,)),
+        ProviderRecord(name="agent", program="agent", vendor="cursor"),
+        ProviderRecord(name="agy", program="agy", vendor="google"),
+        ProviderRecord(name=SHELL, program="/bin/sh", vendor=None, is_verified=True),
+    )
+}
+
+AGENTS = tuple(name for name, record in RECORDS.items() if record.vendor is not None)
+DEFAULT_AGENTS = tuple(name for name in AGENTS if RECORDS[name].is_verified)
+
+if TYPE_CHECKING:
+    AgentName: TypeAlias = str
+    ProviderName: TypeAlias = str
+else:
+    # msgspec checks a name against these, and lists their values in schemas.
+    AgentName = Literal[AGENTS]
+    ProviderName = Literal[tuple(RECORDS)]
