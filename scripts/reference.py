@@ -3,18 +3,17 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from gateway import operations
-from gateway.calls.arguments import schema_of
-from gateway.calls.call import Caller
+from gateway.calls.call import Role
 from gateway.mcp import renamed
-from gateway.operations import Operation
+from gateway.operations import registry
+from gateway.operations.kinds import AnyOperation
 from shared.base.errors import Code
 
 DOCS = Path(__file__).parents[1] / "docs"
 
 
 def pages() -> dict[str, str]:
-    every = operations.offered_to(Caller("cli", ""))
+    every = registry.offered_to(Role.OPERATOR)
     heading = ("Operation", "Needs", "Does", "Arguments")
     return {
         "operations.md": f"""\
@@ -25,13 +24,13 @@ contract. Arguments in bold are required.
 
 ## For any client
 
-{_table(heading, (_row(found) for found in every if not found.operator_only))}
+{_table(heading, (_row(found) for found in every if Role.CLIENT in found.roles))}
 
 ## For the owner alone
 
 The command line and the console call these. No MCP client is offered them.
 
-{_table(heading, (_row(found) for found in every if found.operator_only))}
+{_table(heading, (_row(found) for found in every if Role.CLIENT not in found.roles))}
 """,
         "errors.md": f"""\
 # Errors
@@ -50,8 +49,8 @@ Each of these executes nothing, and answers `tool_renamed`. `scripts/reference.p
     }
 
 
-def _row(found: Operation) -> tuple[str, ...]:
-    schema = schema_of(found.arguments)
+def _row(found: AnyOperation) -> tuple[str, ...]:
+    schema = found.input_schema
     names = (f"**{name}**" if name in schema.get("required", ()) else name for name in schema["properties"])
     return f"`{found.name}`", found.authority.name.lower(), found.summary, ", ".join(names)
 

@@ -14,7 +14,7 @@ from tests.support import postgres
 from tests.support.agents import Model
 from tests.support.bot_api import BotApi
 from tests.support.confined import Agent
-from tests.support.in_process import Clock, Gateway
+from tests.support.in_process import ROLES, Clock, Gateway
 from tests.support.installation import Installation
 from tests.support.ledger import Ledger
 from tests.support.relay import relaying
@@ -151,7 +151,9 @@ async def gateways(home, store, clock, tmp_path):
         opened = []
         for channel, name in (("mcp", "project"), ("cli", "elsewhere"), ("mcp", "other")):
             (workspace := tmp_path.resolve() / name).mkdir()
-            pipeline = await stack.enter_async_context(serve_pipeline(home, store, Caller(channel, str(workspace))))
+            pipeline = await stack.enter_async_context(
+                serve_pipeline(home, store, Caller(ROLES[channel], channel, str(workspace)))
+            )
             opened.append(Gateway(pipeline, store, clock, workspace))
         yield opened
 

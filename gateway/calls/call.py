@@ -1,6 +1,7 @@
 """A call: what a front end sends, and what a handler is told about it."""
 
 from collections.abc import Awaitable, Callable
+from enum import Enum, auto
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
@@ -21,9 +22,24 @@ from shared.store import Tx
 Progress: TypeAlias = Callable[[float, str], Awaitable[None]]
 
 
+class Role(Enum):
+    """What a caller is entitled to. Each operation lists the roles that it is offered to."""
+
+    # An AI client. It sees the tasks of its own workspace, and can change no limit.
+    CLIENT = auto()
+    # The machine's owner, who sees every workspace.
+    OPERATOR = auto()
+    # Someone who reaches a shared ledger with a project key or a member's login.
+    TEAM_MEMBER = auto()
+    # A member who may also change that ledger's limits, prices, keys and people.
+    TEAM_ADMIN = auto()
+
+
 class Caller(Struct, frozen=True):
     """Who a front end speaks for. It is fixed when the process starts, or by a credential, and never by an argument."""
 
+    role: Role
+    # How the call arrived. The audit and a task's history record this, and no permission depends on it.
     channel: Literal["mcp", "cli", "console", "http"]
     # Over HTTP, the id of the key or the member.
     workspace: str
@@ -44,8 +60,7 @@ class Caller(Struct, frozen=True):
 
     @property
     def is_operator(self) -> bool:
-        """The machine's owner sees every workspace, and has operations that no MCP client does."""
-        return self.channel in ("cli", "console")
+        return self.role is Role.OPERATOR
 
     @property
     def own_visibility(self) -> Visibility:

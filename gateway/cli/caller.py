@@ -6,7 +6,7 @@ from typing import Literal, TypeVar
 
 import msgspec
 
-from gateway.calls.call import Caller
+from gateway.calls.call import Caller, Role
 from gateway.cli import options
 from shared.base.errors import Code, Refusal
 from shared.git import repositories
@@ -17,11 +17,12 @@ from shared.spend.usage import Name, Tags
 T = TypeVar("T")
 
 
-def caller_for(channel: Literal["mcp", "cli"]) -> Caller:
+def caller_for(role: Role, channel: Literal["mcp", "cli", "console"]) -> Caller:
     workspace, project = options.workspace(), options.project()
     run, pairs = os.environ.get("SOLAR_AGENT_RUN_ID"), filter(None, os.environ.get("SOLAR_TAGS", "").split(","))
     tags = {key: value if equals else None for key, equals, value in (pair.partition("=") for pair in pairs)}
     return Caller(
+        role,
         channel,
         workspace,
         _valid(project, ProjectName, "--project, SOLAR_PROJECT_ID: a project's id or name.") if project else None,

@@ -6,8 +6,8 @@ import sys
 
 import click
 from msgspec import Struct
-from msgspec.structs import replace
 
+from gateway.calls.call import Role
 from gateway.cli import nesting, options, render
 from gateway.cli.caller import caller_for
 from gateway.cli.options import SolarCommand
@@ -32,7 +32,7 @@ def console(port: int) -> None:
     """
     options.log_to_stderr()
     try:
-        home, caller = Home.locate(), replace(caller_for("cli"), channel="console")
+        home, caller = Home.locate(), caller_for(Role.OPERATOR, "console")
         # Whoever reads the link can approve, so it must go to the terminal too, and not into a program's pipe.
         can_act = not _is_in_a_run(home) and sys.stdin.isatty() and sys.stdout.isatty()
         with _listen(port) as listener:

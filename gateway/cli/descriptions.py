@@ -45,13 +45,13 @@ def _address(url: str) -> str:
 @click.command("agent-context", cls=SolarCommand)
 def agent_context() -> None:
     """Print how an agent should use the budget, as Markdown. The tools are described in the same words."""
-    from gateway import operations
-    from gateway.calls.call import Caller
+    from gateway.calls.call import Role
+    from gateway.operations import registry
     from gateway.operations.spend.tools import ADVICE, WRITERS
 
     described = ("budget_status", *sorted(WRITERS), "budget_release")
     sections = [
-        f"## {name}\n\n{found.description}" for name in described if (found := operations.find(name, Caller("mcp", "")))
+        f"## {name}\n\n{found.description}" for name in described if (found := registry.find(name, Role.CLIENT))
     ]
     ways = (
         "Each is an operation of solar_execute. All but budget_release are tools of `solar mcp --profile guardrails`. "

@@ -4,6 +4,7 @@ from functools import partial
 
 import click
 
+from gateway.calls.call import Role
 from gateway.cli import options, render, session
 from gateway.cli.caller import caller_for
 from gateway.cli.options import SolarCommand
@@ -31,7 +32,7 @@ def doctor(mcp: bool, executable: str | None, profile: str | None) -> None:
 
 
 def examine(home: Home, *further: checks.Check) -> DoctorReport:
-    return options.run_async(checks.examine(home, caller_for("cli"), [*checks.CHECKS, *further]))
+    return options.run_async(checks.examine(home, caller_for(Role.OPERATOR, "cli"), [*checks.CHECKS, *further]))
 
 
 def refusal(report: DoctorReport) -> Refusal | None:

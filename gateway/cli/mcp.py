@@ -4,6 +4,7 @@ import sys
 
 import click
 
+from gateway.calls.call import Role
 from gateway.cli import options
 from gateway.cli.caller import caller_for
 from gateway.cli.options import SolarGroup
@@ -35,7 +36,7 @@ def mcp(profile: str) -> None:
 
     options.log_to_stderr()
     try:
-        caller = caller_for("mcp")
+        caller = caller_for(Role.CLIENT, "mcp")
         options.run_async(server.serve(Home.locate(), caller, profile))
     except Refusal as refusal:
         click.echo(f"Error: {refusal}", err=True)

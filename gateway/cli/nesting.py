@@ -3,7 +3,7 @@
 import os
 
 from gateway.cli import options
-from gateway.pipeline import gate
+from gateway.pipeline import nesting
 from shared.base.errors import Code, Refusal
 from shared.installation.home import Home
 from shared.store import open_store
@@ -14,7 +14,7 @@ def refuse_in_a_run(home: Home, *, needs_store: bool) -> None:
 
     async def look() -> bool:
         async with open_store(home) as store:
-            return await gate.descends_from_a_run(store)
+            return await nesting.descends_from_a_run(store)
 
     try:
         has_store = home.is_shared or os.path.exists(home.database)  # noqa: PTH110 (Path.exists may raise)

@@ -10,7 +10,7 @@ from typing import Any, Concatenate, NoReturn, ParamSpec, TypeVar
 import click
 import msgspec
 
-from gateway.calls.call import Caller, Request
+from gateway.calls.call import Caller, Request, Role
 from gateway.calls.envelope import NULL, Envelope, Error
 from gateway.cli import options
 from gateway.cli.caller import caller_for
@@ -91,7 +91,7 @@ def in_session(body: Callable[Concatenate[CliSession, P], Awaitable[None]]) -> C
             # A mistake in the settings is reported at once, but never stands between a person and stopping a task.
             if click.get_current_context().command.name != "cancel":
                 ConfigFile(home.config).current()
-            sys.exit(options.run_async(run(home, caller_for("cli"), *arguments, **keywords)))
+            sys.exit(options.run_async(run(home, caller_for(Role.OPERATOR, "cli"), *arguments, **keywords)))
         except Refusal as refusal:
             fail(refusal)
         except CommandRefused as refused:

@@ -5,12 +5,12 @@ from typing import Any, cast
 import anyio
 import click
 
-from gateway import operations
 from gateway.calls.call import Request
 from gateway.cli import consent, fields, render, task_display
 from gateway.cli.options import SolarCommand, SolarGroup
 from gateway.cli.session import CliSession, in_session
-from gateway.operations import Operation
+from gateway.operations import registry
+from gateway.operations.kinds import AnyOperation
 from gateway.operations.tasks.changes import Created, CreateTask, Reschedule, UpdateTask
 from gateway.operations.tasks.reads import ListTasks, TaskPage, Waited
 from gateway.operations.tasks.views import AnyView, DetailView, GetTask, LogView, ResultView
@@ -131,7 +131,7 @@ def _request(operation: str, given: dict[str, Any], operation_id: str | None) ->
     return Request(operation=operation, arguments=arguments, operation_id=operation_id, show_form=consent.show_form)
 
 
-def _verb(operation: Operation) -> SolarCommand:
+def _verb(operation: AnyOperation) -> SolarCommand:
     @in_session
     async def change(session: CliSession, /, operation_id: str | None, **given: Any) -> None:
         if given["expected_row_version"] is None:
@@ -156,6 +156,6 @@ def _verb(operation: Operation) -> SolarCommand:
     return SolarCommand(name, callback=change, params=params, help=operation.description)
 
 
-for _operation in operations.on_tasks():
+for _operation in registry.on_tasks():
     if "expected_row_version" in _operation.arguments.__struct_fields__:
         task.add_command(_verb(_operation))

@@ -7,12 +7,12 @@ from typing import Any
 from mcp import types
 from msgspec import Struct
 
-from gateway import operations
 from gateway.calls import arguments
 from gateway.calls.call import Caller, Request
 from gateway.mcp import renamed, tools
 from gateway.mcp.renamed import Replacement
-from gateway.operations import Authority, Operation
+from gateway.operations import registry
+from gateway.operations.kinds import AnyOperation, Authority
 
 _BESIDE = ("operation_id", "recover_only")
 
@@ -34,7 +34,7 @@ def named(name: str, caller: Caller) -> ToolProfile:
 
     offered = [
         found
-        for found in operations.offered_to(caller)
+        for found in registry.offered_to(caller.role)
         if found.name in READS or (name == "guardrails" and found.name in WRITERS)
     ]
     routes: dict[str, Callable[[dict[str, Any]], Request]] = {found.name: partial(_request, found) for found in offered}
@@ -46,7 +46,7 @@ def named(name: str, caller: Caller) -> ToolProfile:
     return ToolProfile(instructions, lambda: [*map(_definition, offered)], routes)
 
 
-def _request(found: Operation, given: dict[str, Any]) -> Request:
+def _request(found: AnyOperation, given: dict[str, Any]) -> Request:
     if found.authority is Authority.READ:
         return Request(operation=found.name, arguments=given)
     beside = {name: given.pop(name) for name in _BESIDE if name in given}
@@ -56,8 +56,8 @@ def _request(found: Operation, given: dict[str, Any]) -> Request:
     )
 
 
-def _definition(found: Operation) -> types.Tool:
-    schema, reads = arguments.schema_of(found.arguments), found.authority is Authority.READ
+def _definition(found: AnyOperation) -> types.Tool:
+    schema, reads = found.input_schema, found.authority is Authority.READ
     if not reads:
         beside = {name: arguments.schema_of(tools.ExecuteToolArguments)["properties"][name] for name in _BESIDE}
         beside["operation_id"] = beside["operation_id"] | {

@@ -1,4 +1,4 @@
-"""Every operation, one file for each family. Importing a family registers it."""
+"""Every operation, with one file or folder for each family. Importing a family registers its operations."""
 
 from gateway.operations import (  # noqa: F401
     actions,
@@ -8,12 +8,18 @@ from gateway.operations import (  # noqa: F401
     journal,
     mandates,
     pool,
+    registry,
     resources,
     resume,
     status,
     tasks,
     telegram,
 )
-from gateway.operations.registry import Authority, Operation, Prepared, find, offered_to, on_tasks
 
-__all__ = ["Authority", "Operation", "Prepared", "find", "offered_to", "on_tasks"]
+
+def _import_spend() -> None:
+    import gateway.operations.spend  # noqa: F401
+
+
+# Most commands need none of the spend operations, and start sooner without them.
+registry.add_lazily(_import_spend)

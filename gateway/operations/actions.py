@@ -11,8 +11,9 @@ from gateway.actions.mandates import Mandate
 from gateway.actions.skills import ActionSkill
 from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call
+from gateway.operations import declare
 from gateway.operations.fields import Slug
-from gateway.operations.registry import Authority, Prepared, operation
+from gateway.operations.kinds import Authority, Prepared
 from shared.base import files
 from shared.base.clock import Instant
 from shared.base.errors import Code, Refusal
@@ -98,9 +99,10 @@ def _count(tx: Tx, plan: ActionPlan, succeeded: bool, now: Instant) -> None:
     history.end(tx, plan.run, succeeded, now)
 
 
-@operation(
+@declare.effect(
     "action.run",
-    Authority.MANDATE,
+    RunAction,
+    authority=Authority.MANDATE,
     refusals=(
         Code.SKILL_NOT_REGISTERED,
         Code.ACTION_NOT_ALLOWED,
@@ -110,8 +112,8 @@ def _count(tx: Tx, plan: ActionPlan, succeeded: bool, now: Instant) -> None:
     ),
     waits_seconds=history.RUN_SECONDS,
     prepare=_find_grounds,
-    effect=_carry_out,
-    conclusion=_count,
+    carry_out=_carry_out,
+    conclude=_count,
 )
 def run(tx: Tx, args: Prepared[RunAction, ActionGrounds], call: Call) -> ActionPlan:
     """Run one action of a skill that the owner registered, if its written mandate allows that now.

@@ -8,8 +8,8 @@ from msgspec import Struct
 from gateway.calls import paging
 from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call
+from gateway.operations import declare
 from gateway.operations.fields import Cursor, Id, PageLimit
-from gateway.operations.registry import Authority, operation
 from shared.base.clock import to_datetime
 from shared.base.errors import Code
 from shared.base.money import usd
@@ -64,7 +64,7 @@ class PendingList(Struct):
     next_cursor: str | None
 
 
-@operation("approval.list", Authority.READ, operator_only=True)
+@declare.read("approval.list", roles=declare.OPERATOR_ONLY)
 def list_pending(tx: Tx, args: ListApprovals, call: Call) -> PendingList:
     """List the tasks and calls that wait for a person, oldest first."""
     found = approvals.pending(tx, args.after, args.limit + 1, call.now)
@@ -82,7 +82,7 @@ class ApprovalDetail(Struct):
     pending: PendingItem
 
 
-@operation("approval.show", Authority.READ, refusals=_FINDING, operator_only=True)
+@declare.read("approval.show", refusals=_FINDING, roles=declare.OPERATOR_ONLY)
 def show(tx: Tx, args: ShowApproval, call: Call) -> ApprovalDetail:
     """Read the whole of what waits under a task's id or an approval's."""
     item = approvals.find_pending(tx, args.id, call.now)
@@ -99,13 +99,13 @@ class ApprovalDecision(Struct):
     task: TaskState | None
 
 
-@operation("approval.grant", Authority.CLIENT, refusals=_FINDING, operator_only=True)
+@declare.write("approval.grant", refusals=_FINDING, roles=declare.OPERATOR_ONLY)
 def grant(tx: Tx, args: DecideApproval, call: Call) -> ApprovalDecision:
     """Record a person's yes to the content with this digest. A waiting task then starts."""
     return ApprovalDecision(args.id, True, approvals.decide(tx, args.id, args.digest, True, call))
 
 
-@operation("approval.deny", Authority.CLIENT, refusals=_FINDING, operator_only=True)
+@declare.write("approval.deny", refusals=_FINDING, roles=declare.OPERATOR_ONLY)
 def deny(tx: Tx, args: DecideApproval, call: Call) -> ApprovalDecision:
     """Record a person's no to the content with this digest. A waiting task returns to draft."""
     return ApprovalDecision(args.id, False, approvals.decide(tx, args.id, args.digest, False, call))
@@ -129,7 +129,7 @@ class UnspentList(Struct):
     next_cursor: str | None
 
 
-@operation("approval.unspent", Authority.READ, operator_only=True)
+@declare.read("approval.unspent", roles=declare.OPERATOR_ONLY)
 def list_unspent(tx: Tx, args: ListApprovals, call: Call) -> UnspentList:
     """List the approvals that could still be spent, and the queued tasks that have consent, oldest first."""
     found = revocation.unspent(tx, call.visible_workspaces(tx), args.after, args.limit + 1, call.now)
@@ -141,9 +141,7 @@ class Revoked(Struct):
     task: TaskState | None
 
 
-@operation(
-    "approval.revoke", Authority.CLIENT, refusals=(Code.NOTHING_TO_REVOKE, Code.TASK_AMBIGUOUS), operator_only=True
-)
+@declare.write("approval.revoke", refusals=(Code.NOTHING_TO_REVOKE, Code.TASK_AMBIGUOUS), roles=declare.OPERATOR_ONLY)
 def revoke(tx: Tx, args: ShowApproval, call: Call) -> Revoked:
     """Take back an approval that has not been spent. A queued task then waits for consent again."""
     revoked = revocation.revoke(tx, args.id, call.site(tx), call)

@@ -9,8 +9,9 @@ from msgspec import Meta, Struct
 from gateway.calls import paging
 from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call
+from gateway.operations import declare
 from gateway.operations.fields import Cursor, Id, PageLimit
-from gateway.operations.registry import Authority, operation
+from gateway.operations.kinds import Authority
 from shared.base.clock import to_datetime
 from shared.records import audit
 from shared.store import Tx
@@ -49,12 +50,12 @@ class AuditPage(Struct):
     next_cursor: str | None
 
 
-@operation("audit.list", Authority.READ, reads_audit=True)
+@declare.read("audit.list", reads_audit=True)
 def list_decisions(tx: Tx, args: ListAudit, call: Call) -> AuditPage:
     """List what was allowed and refused, and how it turned out, newest first."""
     before = paging.position_of(args.cursor, str) if args.cursor else None
     trace_id = args.trace_id and args.trace_id.lower()
-    without = Authority.READ.passes_as if args.without_reads else None
+    without = Authority.READ.audit_decision if args.without_reads else None
     entries = audit.recent(
         tx,
         workspaces=call.visible_workspaces(tx),

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from gateway.calls import paging
-from gateway.calls.arguments import Arguments, invalid, schema_of
+from gateway.calls.arguments import Arguments, invalid
 from gateway.calls.call import Call
 from gateway.library.model import (
     OPERATION_PREFIX,
@@ -21,9 +21,9 @@ from gateway.library.model import (
     ReadDocument,
     shortened,
 )
-from gateway.operations import registry
+from gateway.operations import declare, registry
 from gateway.operations.fields import Cursor, PageLimit, Query, line
-from gateway.operations.registry import Authority, Operation, operation
+from gateway.operations.kinds import AnyOperation, Authority
 from shared.base.errors import Code, Refusal
 from shared.installation.config import ConfigFile
 from shared.installation.home import Home
@@ -53,12 +53,13 @@ class OperationPage(Struct):
     next_cursor: str | None
 
 
-@operation("operation.search", Authority.READ)
+@declare.async_read("operation.search")
 async def search(store: Store, args: SearchOperations, call: Call) -> OperationPage:
     """List the operations, or those whose name or summary has words of the query."""
     wanted = _words(args.query)
     scored = [
-        (len(wanted & _words(f"{found.name} {found.summary}")), found) for found in registry.offered_to(call.caller)
+        (len(wanted & _words(f"{found.name} {found.summary}")), found)
+        for found in registry.offered_to(call.caller.role)
     ]
     ranked = [found for score, found in sorted(scored, key=lambda pair: -pair[0]) if score or not wanted]
     start = paging.position_of(args.cursor, int) if args.cursor else 0
@@ -69,7 +70,7 @@ def _words(text: str) -> set[str]:
     return set(re.findall(r"[^\W_]+", text.casefold()))
 
 
-def _item(found: Operation) -> OperationItem:
+def _item(found: AnyOperation) -> OperationItem:
     return OperationItem(found.name, found.authority.level, found.summary)
 
 
@@ -95,13 +96,13 @@ class SearchResults(Struct):
     next_cursor: str | None
 
 
-@operation("capability.search", Authority.READ)
+@declare.async_read("capability.search")
 async def search_skills(store: Store, args: SearchSkills, call: Call) -> SearchResults:
     """Find skills by what you want done, or by id. solar_docs reads one."""
     return await _results("skill", args, args.preferred_namespace, _MOST_SKILLS, call)
 
 
-@operation("docs.search", Authority.READ)
+@declare.async_read("docs.search")
 async def search_docs(store: Store, args: SearchDocs, call: Call) -> SearchResults:
     """Find pages of Solar's manual and of the workspace's core/docs."""
     return await _results("doc", args, None, _MOST_DOCS, call)
@@ -151,7 +152,7 @@ class Contract(Struct):
     next_cursor: str | None = None
 
 
-@operation("docs.read", Authority.READ, refusals=(Code.UNKNOWN_OPERATION, Code.DOCS_REFUSED))
+@declare.async_read("docs.read", refusals=(Code.UNKNOWN_OPERATION, Code.DOCS_REFUSED))
 async def read(store: Store, args: ReadDocument, call: Call) -> Contract | DocumentText | Outline:
     """Read a skill, one of its references, a document, or an operation's contract. It runs nothing.
 
@@ -159,7 +160,7 @@ async def read(store: Store, args: ReadDocument, call: Call) -> Contract | Docum
     a file that has changed since the search is refused.
     """
     is_plain = not (args.revision or args.reference or args.section or args.full)
-    found = registry.find(args.id.removeprefix(OPERATION_PREFIX), call.caller)
+    found = registry.find(args.id.removeprefix(OPERATION_PREFIX), call.caller.role)
     if not args.id.startswith(OPERATION_PREFIX):
         try:
             return await _read_text(args, call)
@@ -184,10 +185,12 @@ async def _read_text(args: ReadDocument, call: Call) -> DocumentText | Outline:
     )
 
 
-def contract_of(found: Operation) -> Contract:
+def contract_of(found: AnyOperation) -> Contract:
     shapes = map(msgspec.inspect.type_info, get_args(found.result) or (found.result,))
     fields = [field.name for shape in shapes if isinstance(shape, msgspec.inspect.StructType) for field in shape.fields]
-    consent = [code for code in Code if code.name.startswith("APPROVAL_")] if found.question else []
+    consent = (
+        [code for code in Code if code.name.startswith("APPROVAL_")] if found.authority is Authority.PERSON else []
+    )
     return Contract(
         id=f"operation:{found.name}",
         name=found.name,
@@ -196,7 +199,7 @@ def contract_of(found: Operation) -> Contract:
         authority=found.authority.level,
         approval=found.authority.rule,
         changes_state=found.authority is not Authority.READ,
-        input_schema=schema_of(found.arguments),
+        input_schema=found.input_schema,
         result_fields=list(dict.fromkeys(fields)),
         errors={str(code): code.message for code in (*found.refusals, *consent)},
     )

@@ -9,8 +9,8 @@ from msgspec import Raw, Struct
 from gateway.calls import paging
 from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call
+from gateway.operations import declare
 from gateway.operations.fields import Cursor, PageLimit, Slug, between
-from gateway.operations.registry import Authority, operation
 from shared.base import ids, limits
 from shared.base.clock import to_datetime
 from shared.records import journal
@@ -28,7 +28,7 @@ class OperationIds(Struct):
     expires_at: datetime
 
 
-@operation("operation.new", Authority.READ)
+@declare.async_read("operation.new")
 async def new(store: Store, args: NewOperationIds, call: Call) -> OperationIds:
     """Get fresh operation ids. Send one with a change, and repeating that call can have no second effect."""
     minted = [ids.ordered_id() for _ in range(args.count)]
@@ -66,7 +66,7 @@ class JournalPage(Struct):
     next_cursor: str | None
 
 
-@operation("operation.list", Authority.READ)
+@declare.read("operation.list")
 def list_recent(tx: Tx, args: ListJournal, call: Call) -> JournalPage:
     """List this repository's and project's changes of 24 hours, newest id first, for a caller that lost even the id."""
     before = paging.position_of(args.cursor, str) if args.cursor else None

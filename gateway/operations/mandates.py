@@ -11,8 +11,9 @@ from gateway.actions.mandate_terms import MandateTerms
 from gateway.actions.mandates import Mandate
 from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call
+from gateway.operations import declare
 from gateway.operations.fields import line
-from gateway.operations.registry import Authority, Prepared, operation
+from gateway.operations.kinds import Prepared
 from shared.base.clock import to_datetime
 from shared.base.errors import Code, Refusal
 from shared.base.text import visible
@@ -51,7 +52,7 @@ class Delegations(Struct):
     problems: list[str] = []
 
 
-@operation("mandate.list", Authority.READ)
+@declare.read("mandate.list")
 def list_mandates(tx: Tx, args: Arguments, call: Call) -> Delegations:
     """List the action skills, and how this workspace's written mandates stand."""
     folder = mandates.folder_of(call.caller.workspace)
@@ -113,13 +114,13 @@ def _may_it_go_on(tx: Tx, args: Prepared[ResumeMandate, str], call: Call) -> Que
     return Question(visible(f"Resume the mandate {args.found} in {call.caller.workspace}? Its last runs all failed."))
 
 
-@operation(
+@declare.prepared_write(
     "mandate.resume",
-    Authority.PERSON,
+    ResumeMandate,
     refusals=(Code.MANDATE_NOT_STOPPED,),
-    operator_only=True,
     prepare=_find_name,
     question=_may_it_go_on,
+    roles=declare.OPERATOR_ONLY,
 )
 def resume(tx: Tx, args: Prepared[ResumeMandate, str], call: Call) -> MandateResumed:
     """Let a mandate be used again after three failures in a row."""

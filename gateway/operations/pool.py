@@ -9,8 +9,9 @@ from msgspec import Meta, Struct
 
 from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call
+from gateway.operations import declare
 from gateway.operations.fields import Slug, between
-from gateway.operations.registry import Authority, Prepared, operation
+from gateway.operations.kinds import Authority, Prepared
 from shared.base import files, ids
 from shared.base.errors import Code, Refusal
 from shared.base.limits import KIB
@@ -55,7 +56,7 @@ class Applied(Policy, frozen=True):
     applied: bool = True
 
 
-@operation("async_execution.get", Authority.READ)
+@declare.read("async_execution.get")
 def get(tx: Tx, args: Arguments, call: Call) -> Policy:
     """Read the pool's policy: its capacity, provider limits, exclusive wait and reader profiles."""
     return policy.applied(tx)
@@ -87,8 +88,9 @@ def _describe(question: str, wanted: Policy) -> Question:
     )
 
 
-def _may_it_be_proposed(tx: Tx, args: Propose, call: Call) -> Question:
-    return _describe("Propose this policy for the pool? Nothing changes until it is applied.", _next_policy(tx, args))
+def _may_it_be_proposed(tx: Tx, args: Prepared[Propose, None], call: Call) -> Question:
+    wanted = _next_policy(tx, args.given)
+    return _describe("Propose this policy for the pool? Nothing changes until it is applied.", wanted)
 
 
 async def _write_proposal(proposal: Policy, call: Call) -> Proposed:
@@ -101,19 +103,21 @@ async def _write_proposal(proposal: Policy, call: Call) -> Proposed:
     return Proposed(proposal.revision, ids.digest(proposal), str(path), step)
 
 
-@operation(
+@declare.effect(
     "async_execution.propose",
-    Authority.PERSON,
+    Propose,
+    authority=Authority.PERSON,
     refusals=(Code.POLICY_INVALID,),
+    prepare=declare.nothing_to_prepare,
     question=_may_it_be_proposed,
-    effect=_write_proposal,
+    carry_out=_write_proposal,
 )
-def propose(tx: Tx, args: Propose, call: Call) -> Policy:
+def propose(tx: Tx, args: Prepared[Propose, None], call: Call) -> Policy:
     """Propose the pool's next policy. Fields that are left out keep their applied values.
 
     Nothing changes until async_execution.apply.
     """
-    return _next_policy(tx, args)
+    return _next_policy(tx, args.given)
 
 
 def _read_proposal(path: Path) -> Policy:
@@ -139,9 +143,9 @@ def _may_it_be_applied(tx: Tx, args: Prepared[Apply, Policy], call: Call) -> Que
     return _describe("Apply this policy to the pool?", args.found)
 
 
-@operation(
+@declare.prepared_write(
     "async_execution.apply",
-    Authority.PERSON,
+    Apply,
     refusals=(Code.PROPOSAL_MISSING, Code.PROPOSAL_CHANGED, Code.POLICY_INVALID),
     prepare=_find_proposal,
     question=_may_it_be_applied,

@@ -7,9 +7,8 @@ from msgspec import Struct
 
 from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call
-from gateway.operations import approvals, audit, health, mandates
+from gateway.operations import approvals, audit, declare, health, mandates
 from gateway.operations.fields import line
-from gateway.operations.registry import Authority, operation
 from gateway.operations.tasks import reads as task_reads
 from shared.base.errors import Code, Refusal
 from shared.store import Filter, Store, Tx
@@ -82,7 +81,7 @@ class Resources(Struct):
     resources: list[Resource]
 
 
-@operation("resource.list", Authority.READ)
+@declare.async_read("resource.list")
 async def list_resources(store: Store, args: Arguments, call: Call) -> Resources:
     """List the solar:// resources."""
     return Resources(RESOURCES)
@@ -97,7 +96,7 @@ class Contents(Struct):
     contents: object
 
 
-@operation("resource.read", Authority.READ, refusals=(Code.UNKNOWN_RESOURCE,), reads_audit=True)
+@declare.read("resource.read", refusals=(Code.UNKNOWN_RESOURCE,), reads_audit=True)
 def read(tx: Tx, args: ReadResource, call: Call) -> Contents:
     """Read one solar:// resource."""
     for resource, reader in _READERS.items():

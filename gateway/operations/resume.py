@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call
-from gateway.operations.registry import Authority, operation
+from gateway.operations import declare
 from shared.base import clock, text
 from shared.base.errors import Code, Refusal
 from shared.consent.approvals import Question
@@ -35,7 +35,7 @@ def _may_it_go_on(tx: Tx, args: Arguments, call: Call) -> Question:
     return Question("\n".join(lines))
 
 
-@operation("resume", Authority.PERSON, refusals=(Code.NOTHING_PAUSED,), operator_only=True, question=_may_it_go_on)
+@declare.consented_write("resume", refusals=(Code.NOTHING_PAUSED,), question=_may_it_go_on, roles=declare.OPERATOR_ONLY)
 def resume(tx: Tx, args: Arguments, call: Call) -> WorkResumed:
     """End the pause that follows a restore, and stop waiting for any usage limit."""
     resumed = WorkResumed(restores.is_paused(tx), list(usage_limits.in_force(tx, call.now)))

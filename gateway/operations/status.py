@@ -7,10 +7,9 @@ from msgspec import Struct
 
 from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call
-from gateway.operations import approvals
+from gateway.operations import approvals, declare
 from gateway.operations.approvals import PendingItem
 from gateway.operations.health import Health, health
-from gateway.operations.registry import Authority, operation
 from gateway.operations.tasks.reads import TaskItem
 from shared.base.clock import to_datetime
 from shared.base.money import usd
@@ -52,7 +51,7 @@ class StatusOverview(Struct):
     failed: list[Finished]
 
 
-@operation("status", Authority.READ, operator_only=True)
+@declare.read("status", roles=declare.OPERATOR_ONLY)
 def status(tx: Tx, args: Arguments, call: Call) -> StatusOverview:
     """Show health, what waits for a person, what runs and what finished lately."""
     waiting = approvals.list_pending(tx, approvals.ListApprovals(limit=_SHOWN), call).pending

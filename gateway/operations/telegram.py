@@ -7,8 +7,8 @@ from msgspec import Meta, Struct
 
 from gateway.calls.arguments import Arguments, invalid
 from gateway.calls.call import Call
-from gateway.operations import fields
-from gateway.operations.registry import Authority, Prepared, operation
+from gateway.operations import declare, fields
+from gateway.operations.kinds import Authority, Prepared
 from shared.base.errors import Code, Refusal
 from shared.base.text import length_in_lines, on_one_line, visible
 from shared.consent.approvals import Question
@@ -71,9 +71,10 @@ async def _send(plan: Prepared[Send, Settings], call: Call) -> Sent:
     return Sent(message.chat_id, message_id)
 
 
-@operation(
+@declare.effect(
     "telegram.send",
-    Authority.PERSON,
+    Send,
+    authority=Authority.PERSON,
     refusals=(
         Code.TELEGRAM_NOT_CONFIGURED,
         Code.EXTERNAL_COMMUNICATION_REFUSED,
@@ -83,7 +84,7 @@ async def _send(plan: Prepared[Send, Settings], call: Call) -> Sent:
     waits_seconds=bot.REQUEST_SECONDS,
     prepare=_find_settings,
     question=_may_it_be_sent,
-    effect=_send,
+    carry_out=_send,
 )
 def send(tx: Tx, args: Prepared[Send, Settings], call: Call) -> Prepared[Send, Settings]:
     """Send one Telegram message, at most once. It is plain text unless parse_mode is given.

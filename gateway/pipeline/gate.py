@@ -1,218 +1,210 @@
-"""The one transaction of a call that changes something: the journal, consent, the effect and the audit."""
+"""The gate: the one transaction in which a call changes something.
 
-import anyio
-import msgspec
+A caller that loses a reply sends its call again, and must get the first answer and no second effect. A call that needs
+a person must not run without their consent, and one consent must not serve twice. Both hold because everything below
+happens in a single transaction, under the store's write lock, so that it commits whole or not at all:
+
+1. Look the operation id up in the journal. If it has an answer already, return that. This comes first, so that a
+   repeated call never asks the person again.
+2. If the operation needs a person, find or create the approval for exactly this call. While that is pending, return
+   `AwaitingConsent`. The pipeline then shows the form with no lock held, and comes back here with the answer.
+3. Spend the approval, run the operation's rule, and write the journal and audit rows. If the rule refuses, its
+   savepoint is rolled back, which leaves the approval unspent and the id unused.
+
+An effect outside the store cannot be part of a transaction. For one of those, step 3 records only that the effect has
+begun, with an owner and a deadline. The pipeline carries the effect out, and `conclude_effect` records how it ended. A
+call that repeats the id in between is told that the effect is in progress while its owner lives, and that the outcome
+is unknown once the owner is dead. The effect is never started again.
+
+The functions here return their outcome. The only object that they change is the call's `Trace`, because the audit and
+the reply need its ids even when the transaction fails or the caller stops waiting for it.
+"""
+
+from typing import Generic
+
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gateway.calls.call import Call, FormAnswer
-from gateway.operations import Authority, Operation
+from gateway.operations.kinds import Args, Authority, Change, Effect, Input, Output, Plan, Rule, Write
+from gateway.pipeline import replays
 from gateway.pipeline.trace import REPLAYED, Trace
-from shared.base import ids, limits
+from shared.base import limits
 from shared.base.clock import SECOND, Instant
-from shared.base.errors import Code, Refusal
+from shared.base.errors import Refusal
 from shared.base.values import as_json
 from shared.consent import approvals
-from shared.consent.approvals import Approval, ApprovalState
-from shared.records import audit, journal, restores
+from shared.consent.approvals import Approval, ApprovalState, Question
+from shared.records import audit, journal
 from shared.records.journal import JournalKey
-from shared.store import Store, Tx
-from shared.tasks.runs import runs
+from shared.store import Tx
 
 
-class Attempt(Struct, kw_only=True):
-    operation: Operation
-    # As the caller gave them, and with whatever the operation has prepared.
-    given: object
+class Attempt(Struct, frozen=True, kw_only=True):
+    """One try of a call at the gate. A call that shows a form makes a second, which has the answer."""
+
     arguments: object
     call: Call
     trace: Trace
     journal_key: JournalKey
-    # An id that the pipeline made for this call has no past to look up.
-    minted: bool
+    # The pipeline made the id for this call, so the journal cannot have it yet.
+    is_id_new: bool
     approval_id: str | None
     answer: FormAnswer | None
     has_forms: bool
-    # For an effect outside the database: the lock that is held for as long as someone is working on it.
-    owner: str | None = None
-    plan: object = None
 
 
-class Begun(Struct, frozen=True):
-    """An effect outside the database is on record as started. `plan` is what its handler worked out for it."""
+class Done(Struct, frozen=True):
+    """The call has its result, from this attempt or from an earlier call with the same id."""
 
-    plan: object
-
-
-class UnderWay(Exception):
-    """This id's effect was begun. Whether it is in progress or lost depends on whether its owner lives."""
-
-    def __init__(self, owner: str) -> None:
-        self.owner = owner
+    data_json: str
 
 
-def attempt(tx: Tx, it: Attempt, now: Instant) -> str | Approval | Begun:
-    """Make the call's effect and return its data as JSON, or return the approval that it still waits for."""
-    it.call.now = now
-    if (data := replay(tx, it)) is not None:
-        it.trace.decision = REPLAYED
-        audit.ENTRIES.insert(tx, it.trace.entry(audit.OK, now))
-        return data
-    if not it.minted:
-        _require_remembered(tx, it.operation, it.journal_key)
-    if it.operation.question is not None:
-        approval = _approval_for(tx, it)
-        journal.reserve(tx, it.journal_key, approval.id, now)
-        if approval.state is ApprovalState.PENDING and not _ask(tx, it, approval):
-            return approval
-        # If the handler refuses, its savepoint takes the spending back too.
-        approvals.spend(tx, approval)
-    result = _handle(tx, it)
-    if it.owner is not None:
-        it.plan = result
-        deadline_at = now + round(it.operation.deadline_seconds * SECOND)
-        journal.begin_effect(tx, it.journal_key, it.trace.approval_id, it.owner, deadline_at, now)
-        audit.ENTRIES.insert(tx, it.trace.entry("started", now))
-        return Begun(result)
-    it.trace.note(result)
-    data = as_json(result)
-    if it.trace.approval_id is None:
-        journal.record(tx, it.journal_key, data, now)
+class AwaitingConsent(Struct, frozen=True):
+    approval: Approval
+    # Identical calls share one approval, and with it the operation id of the first.
+    journal_key: JournalKey
+
+
+class Begun(Struct, Generic[Plan], frozen=True):
+    """The effect is on record as begun, and is now to be carried out."""
+
+    plan: Plan
+    journal_key: JournalKey
+    approval_id: str | None
+
+
+class _Authorized(Struct, frozen=True):
+    journal_key: JournalKey
+    approval_id: str | None
+
+
+def write(
+    tx: Tx, operation: Write[Args, Input], attempt: Attempt, prepared: Input, now: Instant
+) -> Done | AwaitingConsent:
+    """Make a write and journal its result."""
+    call = replace(attempt.call, now=now)
+    outcome = _authorize(tx, operation, attempt, prepared, call)
+    if not isinstance(outcome, _Authorized):
+        return outcome
+    result = _run_rule(tx, operation.apply, operation.authority, prepared, call, attempt.trace)
+    attempt.trace.name_task_in(result)
+    data_json = as_json(result)
+    if outcome.approval_id is None:
+        journal.record(tx, outcome.journal_key, data_json, now)
     else:
-        journal.settle(tx, it.trace.approval_id, data, now)
-    audit.ENTRIES.insert(tx, it.trace.entry(audit.OK, now))
-    return data
+        journal.settle(tx, outcome.approval_id, data_json, now)
+    attempt.trace.write(tx, audit.OK, now)
+    return Done(data_json)
 
 
-def _handle(tx: Tx, it: Attempt) -> object:
-    authority = it.operation.authority
-    # A mandate is judged by the handler, so there a refusal is the gate's own.
-    it.trace.decision = audit.REFUSED if authority is Authority.MANDATE else authority.passes_as
-    result = it.operation.handler(tx, it.arguments, it.call)
-    it.trace.decision = authority.passes_as
-    return result
+def begin_effect(
+    tx: Tx, operation: Effect[Args, Input, Plan], attempt: Attempt, prepared: Input, owner: str, now: Instant
+) -> Begun[Plan] | Done | AwaitingConsent:
+    """Journal an effect as begun. `owner` names a lock that is held for as long as this process works on it."""
+    call = replace(attempt.call, now=now)
+    outcome = _authorize(tx, operation, attempt, prepared, call)
+    if not isinstance(outcome, _Authorized):
+        return outcome
+    plan = _run_rule(tx, operation.begin, operation.authority, prepared, call, attempt.trace)
+    deadline_at = now + round(operation.deadline_seconds * SECOND)
+    journal.begin_effect(tx, outcome.journal_key, outcome.approval_id, owner, deadline_at, now)
+    attempt.trace.write(tx, "started", now)
+    return Begun(plan, outcome.journal_key, outcome.approval_id)
 
 
-def conclude(tx: Tx, it: Attempt, outcome: str | Refusal, now: Instant) -> None:
-    """Record how an effect outside the database ended."""
-    journal.end_effect(tx, it.journal_key, it.trace.approval_id, outcome, now)
-    if it.operation.conclusion is not None:
-        it.operation.conclusion(tx, it.plan, isinstance(outcome, str), now)
-    if isinstance(outcome, str):
-        audit.ENTRIES.insert(tx, it.trace.entry(audit.OK, now))
+def conclude_effect(
+    tx: Tx, operation: Effect[Args, Input, Plan], begun: Begun[Plan], ending: str | Refusal, trace: Trace, now: Instant
+) -> None:
+    """Journal how an effect ended: with its result as JSON, or with a refusal."""
+    has_succeeded = isinstance(ending, str)
+    journal.end_effect(tx, begun.journal_key, begun.approval_id, ending, now)
+    if operation.conclude is not None:
+        operation.conclude(tx, begun.plan, has_succeeded, now)
+    if has_succeeded:
+        trace.write(tx, audit.OK, now)
 
 
-def replay(tx: Tx, it: Attempt) -> str | None:
-    """The data that this id already has, if it has any."""
-    if it.minted:
+def recorded_result(tx: Tx, operation: Change[Args, Input], attempt: Attempt, call: Call) -> str | None:
+    """Return the result that the attempt's operation id already has, if it has one. This writes nothing."""
+    if attempt.is_id_new:
         return None
-    journal_key = _as_first_used(tx, it.operation, it.journal_key, it.given, it.call)
-    data = _outcome(journal.look_up(tx, journal_key, it.call.now), it.call.now)
-    if data is None and journal_key.scope != it.journal_key.scope:
-        # An approval is bound to the workspace that asked for it, so only a call from there can spend it.
-        hint = "This id awaits an approval that another folder asked for. Repeat the call there, or use a new id."
-        raise Refusal(Code.OPERATION_CONFLICT, hint)
-    return data
+    return replays.look_up(tx, operation, attempt.journal_key, attempt.arguments, call)
 
 
-def _as_first_used(
-    tx: Tx, operation: Operation, journal_key: JournalKey, given: object | None, call: Call
-) -> JournalKey:
-    """An id that was used in one folder of a repository stands for the same call in all the others."""
-    if operation.in_ledger:
-        return journal_key
-    scope = journal.scope_of(tx, journal_key.operation_id, call.caller.own_visibility, call.now)
-    if scope == journal_key.scope:
-        return journal_key
-    digest = None if given is None else journal.call_digest(operation.name, given, scope)
-    return JournalKey(scope, journal_key.operation_id, operation.name, digest)
+def _authorize(
+    tx: Tx, operation: Change[Args, Input], attempt: Attempt, prepared: Input, call: Call
+) -> _Authorized | Done | AwaitingConsent:
+    data_json = recorded_result(tx, operation, attempt, call)
+    if data_json is not None:
+        attempt.trace.decision = REPLAYED
+        attempt.trace.write(tx, audit.OK, call.now)
+        return Done(data_json)
+    journal_key = attempt.journal_key
+    if not attempt.is_id_new:
+        replays.refuse_if_older_than_a_restore(tx, operation, journal_key)
+    if operation.question is None:
+        return _Authorized(journal_key, approval_id=None)
+
+    approval = _find_or_request_approval(tx, operation.question, attempt, prepared, call)
+    if attempt.is_id_new:
+        journal_key = replace(journal_key, operation_id=approval.operation_id)
+    attempt.trace.name_approval(approval, journal_key.operation_id)
+    journal.reserve(tx, journal_key, approval.id, call.now)
+    if approval.state is ApprovalState.PENDING and not _is_granted_by_form(tx, approval, attempt, call):
+        return AwaitingConsent(approval, journal_key)
+    approvals.spend(tx, approval)
+    return _Authorized(journal_key, approval.id)
 
 
-def recover(tx: Tx, operation: Operation, journal_key: JournalKey, given: object | None, call: Call) -> str:
-    """`given` is the call's arguments, if the caller has repeated them."""
-    journal_key, now = _as_first_used(tx, operation, journal_key, given, call), call.now
-    entry = journal.look_up(tx, journal_key, now)
-    if (data := _outcome(entry, now)) is not None:
-        return data
-    approval = approvals.get(tx, entry.approval_id) if entry and entry.approval_id else None
-    if approval and approvals.can_be_answered(tx, approval, now):
-        raise Refusal(Code.APPROVAL_PENDING, approval_id=approval.id)
-    _require_remembered(tx, operation, journal_key)
-    raise Refusal(Code.OPERATION_NOT_FOUND)
+def _run_rule(
+    tx: Tx, rule: Rule[Input, Output], authority: Authority, prepared: Input, call: Call, trace: Trace
+) -> Output:
+    # The rule itself judges a mandate, so such a call counts as authorized only once its rule has returned.
+    if authority is not Authority.MANDATE:
+        trace.decision = authority.audit_decision
+    output = rule(tx, prepared, call)
+    trace.decision = authority.audit_decision
+    return output
 
 
-def _require_remembered(tx: Tx, operation: Operation, journal_key: JournalKey) -> None:
-    """A restored journal has forgotten what was done since its backup, and the world outside has not.
-
-    The ledger's own writes are kept or lost together with their entries, so one with no entry is right to be made.
-    """
-    if not operation.in_ledger and ids.minted_at(journal_key.operation_id) < (restores.latest(tx) or 0):
-        hint = "This id is older than a restore from a backup. Check for its effect before using a new id."
-        raise Refusal(Code.OUTCOME_UNKNOWN, hint)
-
-
-def _outcome(entry: journal.JournalEntry | None, now: Instant) -> str | None:
-    if entry is None or entry.data_json is not None or entry.owner is None:
-        return entry.data_json if entry else None
-    if entry.refusal_code is not None:
-        raise Refusal(Code[entry.refusal_code], entry.refusal_hint)
-    if entry.deadline_at is not None and now < entry.deadline_at:
-        raise UnderWay(entry.owner)
-    raise lost()
-
-
-def lost() -> Refusal:
-    return Refusal(
-        Code.OUTCOME_UNKNOWN, "It was begun, and its end was lost. Check for its effect before using a new id."
-    )
-
-
-def _approval_for(tx: Tx, it: Attempt) -> Approval:
-    """The approval that the call names, or the one that identical calls share, or a new one."""
-    assert it.operation.question is not None
-    now = it.call.now
-    if it.answer is not None:
-        approval: Approval | None = approvals.check(approvals.behind_form(tx, it.answer.token), it.journal_key, now)
-    elif it.approval_id is not None:
-        approval = approvals.check(approvals.get(tx, it.approval_id), it.journal_key, now)
+def _find_or_request_approval(
+    tx: Tx, ask: Rule[Input, Question], attempt: Attempt, prepared: Input, call: Call
+) -> Approval:
+    """Return the approval that the call names, or the one that identical calls share, or a new one."""
+    journal_key = attempt.journal_key
+    approval: Approval | None
+    if attempt.answer is not None:
+        approval = approvals.check(approvals.behind_form(tx, attempt.answer.token), journal_key, call.now)
+    elif attempt.approval_id is not None:
+        approval = approvals.check(approvals.get(tx, attempt.approval_id), journal_key, call.now)
     else:
-        approval = approvals.open_for(tx, it.journal_key, now)
-    if approval is None or approval.state is ApprovalState.PENDING:
-        # Nobody is asked about, or kept waiting for, a call that could not succeed.
-        question = it.operation.question(tx, it.arguments, it.call)
-        if approval is None:
-            approval = approvals.request(tx, it.journal_key, question, now)
-            if not it.call.caller.is_operator:
-                approvals.announce(tx, approval, now + limits.FORM_LIFE if it.has_forms else now)
-    if it.minted:
-        it.journal_key = msgspec.structs.replace(it.journal_key, operation_id=approval.operation_id)
-    it.trace.operation_id, it.trace.approval_id = it.journal_key.operation_id, approval.id
-    it.trace.task_id, it.trace.task_digest = approval.task_id, approval.task_digest
+        approval = approvals.open_for(tx, journal_key, call.now)
+    if approval is not None and approval.state is not ApprovalState.PENDING:
+        return approval
+
+    # Wording the question checks the preconditions, so nobody is asked about, or waits for, a call that must fail.
+    question = ask(tx, prepared, call)
+    if approval is None:
+        approval = approvals.request(tx, journal_key, question, call.now)
+        if not call.caller.is_operator:
+            # While a form may still be answered, the owner needs no notice.
+            announce_at = call.now + limits.FORM_LIFE if attempt.has_forms else call.now
+            approvals.announce(tx, approval, announce_at)
     return approval
 
 
-def _ask(tx: Tx, it: Attempt, approval: Approval) -> bool:
-    """Open the approval's form, or take the answer to it. Returns whether that granted the approval."""
-    now = it.call.now
-    if it.answer is None:
-        if it.approval_id is None:
-            approvals.accept_form_until(tx, approval, now + limits.FORM_LIFE)
+def _is_granted_by_form(tx: Tx, approval: Approval, attempt: Attempt, call: Call) -> bool:
+    """Open the approval's form, or record the answer to it. Return whether that answer granted the approval."""
+    if attempt.answer is None:
+        if attempt.approval_id is None:
+            approvals.accept_form_until(tx, approval, call.now + limits.FORM_LIFE)
         return False
-    if not it.answer.approved:
+    if not attempt.answer.approved:
         # Clients decline forms that nobody saw, so a no closes the form and leaves the approval to the operator.
-        approvals.close_form(tx, approval, now)
+        approvals.close_form(tx, approval, call.now)
         return False
-    if approval.form_expires_at <= now:
+    if approval.form_expires_at <= call.now:
         return False
-    approvals.decide(tx, approval.id, approval.task_digest or approval.call_digest, True, it.call)
+    approvals.decide(tx, approval.id, approval.task_digest or approval.call_digest, True, call)
     return True
-
-
-async def descends_from_a_run(store: Store) -> bool:
-    """Whether a running task started this process. Best effort: a process can hide where it came from."""
-    running = await store.read(runs.open_runs)
-    if not running:
-        return False
-    from shared.processes.process_tree import ProcessTree
-
-    trees = [ProcessTree(run.id, run.pid, run.process_start_time) for run in running]
-    return await anyio.to_thread.run_sync(any, (tree.includes_this_process() for tree in trees))

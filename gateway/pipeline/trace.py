@@ -12,6 +12,7 @@ from gateway.calls.envelope import RecoveryIds
 from shared.base import ids
 from shared.base.clock import Instant
 from shared.base.errors import Refusal
+from shared.consent.approvals import Approval
 from shared.records import audit
 from shared.store import Store, Tx
 from shared.tasks.summary import TaskState
@@ -30,7 +31,7 @@ _ENTRIES_PER_WRITE = 250
 
 
 class Trace(Struct):
-    """Filled in as a call passes through the pipeline."""
+    """What is known of a call so far. The pipeline and the gate fill it in, and the audit and the reply read it."""
 
     id: str
     caller: Caller
@@ -41,30 +42,42 @@ class Trace(Struct):
     approval_id: str | None = None
     task_id: str | None = None
     task_digest: str | None = None
-    # How far a remote ledger has got with the call. However it ends, the reply has these.
-    known: RecoveryIds | None = None
-    partial: object = None
+    # These two say how far a remote ledger has got with the call. The reply has them however the call ends.
+    recovery: RecoveryIds | None = None
+    partial_result: object = None
 
-    def note(self, result: object) -> None:
-        """Name the task that a result is, or holds."""
-        if isinstance(task := getattr(result, "task", result), TaskState):
-            self.task_id, self.task_digest = task.task_id, task.digest
+    def name_task_in(self, result: object) -> None:
+        """If a result is a task or holds one, name that task in the audit."""
+        task = getattr(result, "task", result)
+        if isinstance(task, TaskState):
+            self.task_id = task.task_id
+            self.task_digest = task.digest
+
+    def name_approval(self, approval: Approval, operation_id: str) -> None:
+        self.operation_id = operation_id
+        self.approval_id = approval.id
+        self.task_id = approval.task_id
+        self.task_digest = approval.task_digest
+
+    def write(self, tx: Tx, outcome: str, now: Instant) -> None:
+        """Write the call's audit entry in the transaction of its effect."""
+        audit.ENTRIES.insert(tx, self.entry(outcome, now))
 
     def entry(self, outcome: str, now: Instant) -> audit.AuditEntry:
         return audit.AuditEntry(
-            ids.ordered_id(),
-            now,
-            self.id,
-            self.caller.workspace,
-            self.caller.channel,
-            self.operation,
-            self.decision,
-            outcome,
-            self.call_digest,
-            self.operation_id,
-            self.approval_id,
-            self.task_id,
-            self.task_digest,
+            id=ids.ordered_id(),
+            at=now,
+            trace_id=self.id,
+            workspace=self.caller.workspace,
+            actor=self.caller.channel,
+            operation=self.operation,
+            decision=self.decision,
+            outcome=outcome,
+            call_digest=self.call_digest,
+            operation_id=self.operation_id,
+            approval_id=self.approval_id,
+            task_id=self.task_id,
+            task_digest=self.task_digest,
         )
 
 

@@ -1,6 +1,6 @@
 """Who a request is from, and whether they may use its route."""
 
-from gateway.calls.call import Caller
+from gateway.calls.call import Caller, Role
 from shared.base.clock import Instant
 from shared.base.errors import Code, Refusal
 from shared.spend import projects
@@ -27,9 +27,10 @@ def caller(tx: Tx, token: str, needs: Needs, project: str | None, now: Instant) 
             raise Refusal(Code.FORBIDDEN)
         if needs is Needs.FULL_KEY and key.scope != "full":
             raise Refusal(Code.READ_ONLY_KEY)
-        return Caller("http", key.id, own.id, key=key)
+        return Caller(Role.TEAM_MEMBER, "http", key.id, own.id, key=key)
     if (member := members.presented(tx, digest_of(token), now)) is None:
         raise Refusal(Code.AUTHENTICATION_FAILED)
-    if needs.kind == "key" or (needs is Needs.ADMIN and member.role == "member"):
+    role = Role.TEAM_MEMBER if member.role == "member" else Role.TEAM_ADMIN
+    if needs.kind == "key" or (needs is Needs.ADMIN and role is not Role.TEAM_ADMIN):
         raise Refusal(Code.FORBIDDEN)
-    return Caller("http", member.id, project or projects.DEFAULT_ID, member=member)
+    return Caller(role, "http", member.id, project or projects.DEFAULT_ID, member=member)

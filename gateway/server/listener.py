@@ -11,7 +11,7 @@ import anyio
 from msgspec import Struct
 
 from gateway import web
-from gateway.calls.call import Caller
+from gateway.calls.call import Caller, Role
 from gateway.pipeline.pipeline import serve_pipeline
 from gateway.server.api import Api
 from shared.base.concurrency import background
@@ -62,7 +62,7 @@ async def serving(home: Home, store: Store, place: Place, listener: socket.socke
     """Yields the URL. Requests are answered until the block ends."""
     tls = _tls_context(place)
     await list_prices.load()
-    async with serve_pipeline(home, store, Caller("http", "")) as pipeline:
+    async with serve_pipeline(home, store, Caller(Role.TEAM_MEMBER, "http", "")) as pipeline:
         app = Api(store, pipeline).application()
         async with web.serving(app, listener, tls, timeout_graceful_shutdown=_DRAIN_SECONDS):
             host = f"[{place.host}]" if ":" in place.host else place.host

@@ -9,7 +9,7 @@ from benchmarks import samples
 from benchmarks.client import execute
 from benchmarks.goals import table
 from benchmarks.installation import Installation, installed
-from gateway.calls.call import Caller
+from gateway.calls.call import Role
 from gateway.operations import registry
 from shared.spend.remote.routes import ROUTES
 
@@ -20,7 +20,7 @@ Call = Callable[[], object]
 
 
 def _by_mcp(site: Installation, operation: str) -> Call | None:
-    if registry.find(operation, Caller("mcp", "")) is None:
+    if registry.find(operation, Role.CLIENT) is None:
         return None
     return partial(site.client.data, execute(operation, samples.arguments(operation, site)))
 
@@ -39,7 +39,7 @@ def report() -> str:
     interfaces = {"MCP": _by_mcp, "CLI": _by_cli, "HTTP": _by_http}
     rows = [("Operation, ms", *(f"{name}{size}" for name in interfaces for size in ("", ", tenfold")))]
     with installed(_USUAL_EVENTS) as usual, installed(10 * _USUAL_EVENTS) as tenfold:
-        for name in (found.name for found in registry.offered_to(Caller("http", ""))):
+        for name in (found.name for found in registry.every()):
             if name not in samples.UNTIMED:
                 times = [_median(partial(by, site, name)) for by in interfaces.values() for site in (usual, tenfold)]
                 if not any(times):

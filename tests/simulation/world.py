@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
-from gateway.calls.call import Caller, Request
+from gateway.calls.call import Caller, Request, Role
 from gateway.operations import pool
 from gateway.pipeline.pipeline import Pipeline
 from shared.base import ids
@@ -63,7 +63,7 @@ class World:
             self._home, self._folder = Home(Path(folder, "solar")), folder
             async with AsyncExitStack() as stack:
                 store = await stack.enter_async_context(open_store(self._home, self.clock))
-                await self._set_up(Pipeline(self._home, store, Caller("cli", folder)))
+                await self._set_up(Pipeline(self._home, store, Caller(Role.OPERATOR, "cli", folder)))
                 witness = stack.enter_context(closing(sqlite3.connect(self._home.database)))
                 self.invariants = Invariants(witness, self.clock)
                 self.store = TakingTurns(store, self.turns)
@@ -116,7 +116,7 @@ class World:
 
     def _new_gateway(self):
         """Like any process that starts, it is of the version that is installed now."""
-        gateway = Pipeline(self._home, self.store, Caller("mcp", self._folder))
+        gateway = Pipeline(self._home, self.store, Caller(Role.CLIENT, "mcp", self._folder))
         gateway._is_nested = False  # These runs have no processes to descend from.
         return gateway
 

@@ -4,7 +4,7 @@ from datetime import datetime
 
 import msgspec
 
-from gateway.calls.call import Request
+from gateway.calls.call import Request, Role
 from shared.base import clock, ids
 from shared.installation.config import Config
 from shared.installation.machine import Machine
@@ -13,6 +13,8 @@ from shared.tasks.endings import Ending, Outcome, RunReport
 from shared.tasks.queueing import admission, timers
 from shared.tasks.runs import runs
 from tests.support.raw_client import ref
+
+ROLES = {"mcp": Role.CLIENT, "cli": Role.OPERATOR}
 
 
 class Clock:

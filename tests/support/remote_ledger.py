@@ -8,21 +8,20 @@ import msgspec
 import pytest
 from keyring.backends import fail
 
-from gateway import operations
-from gateway.calls.call import Caller
+from gateway.calls.call import Caller, Role
 from gateway.operations import registry
 from gateway.pipeline.pipeline import serve_pipeline
 from gateway.server import listener
 from shared.installation.home import Home
 from shared.store import open_store
 from tests.support import solwyn_api
-from tests.support.in_process import Gateway
+from tests.support.in_process import ROLES, Gateway
 from tests.support.team import Team
 
 
 class Operator(Gateway):
     def within(self, project):
-        return Caller("cli", str(self.workspace), project)
+        return Caller(Role.OPERATOR, "cli", str(self.workspace), project)
 
 
 @pytest.fixture(autouse=True)
@@ -39,7 +38,7 @@ async def team(tmp_path, clock):
     with listener.listen(place) as bound:
         async with (
             open_store(home, clock) as store,
-            serve_pipeline(home, store, Caller("cli", str(tmp_path))) as pipeline,
+            serve_pipeline(home, store, Caller(Role.OPERATOR, "cli", str(tmp_path))) as pipeline,
             listener.serving(home, store, place, bound) as url,
             httpx.AsyncClient(base_url=url, trust_env=False, verify=False) as http,
         ):
@@ -52,7 +51,9 @@ async def team(tmp_path, clock):
 def connect(home, store, clock, tmp_path):
     @asynccontextmanager
     async def connected(url, channel="mcp", **more):
-        async with serve_pipeline(home, store, Caller(channel, str(tmp_path), api_url=url, **more)) as pipeline:
+        async with serve_pipeline(
+            home, store, Caller(ROLES[channel], channel, str(tmp_path), api_url=url, **more)
+        ) as pipeline:
             yield Gateway(pipeline, store, clock, tmp_path)
 
     return connected
@@ -75,7 +76,7 @@ async def client(api, connect, monkeypatch):
 @pytest.fixture
 def hurry(monkeypatch):
     def shorten(name):
-        found = msgspec.structs.replace(operations.find(name, Caller("cli", "")), deadline_seconds=0.5)
-        monkeypatch.setitem(registry._REGISTRY, name, found)
+        found = msgspec.structs.replace(registry.find(name, Role.OPERATOR), deadline_seconds=0.5)
+        monkeypatch.setitem(registry._OPERATIONS, name, found)
 
     return shorten

@@ -13,7 +13,7 @@ from gateway.operations.fields import line
 from gateway.operations.spend.alerts import ACCOUNT_ID, Paged
 from gateway.operations.spend.budget import Constraints
 from gateway.operations.spend.queries import Page, Pages, Savings, Span, UpToAYear
-from gateway.operations.spend.tools import read
+from gateway.operations.spend.tools import read_tool
 from shared.base import limits
 from shared.base.clock import DAY, SECOND, to_datetime
 from shared.base.errors import Code, Refusal
@@ -40,7 +40,7 @@ class Projects(Struct):
     projects: list[ProjectItem]
 
 
-@read("list_projects", "mcp.projects")
+@read_tool("list_projects", "mcp.projects")
 def list_projects(tx: Tx, args: Arguments, call: Call) -> Projects:
     """List the projects, each with its limit."""
     return Projects(
@@ -68,7 +68,7 @@ class AccountOverview(Struct, kw_only=True):
     window_end: datetime
 
 
-@read("get_overview", "mcp.overview")
+@read_tool("get_overview", "mcp.overview")
 def overview(tx: Tx, args: Arguments, call: Call) -> AccountOverview:
     """Add up this calendar month over all projects, and compare it with the same part of the last."""
     start, end = Period.MONTHLY.start(call.now), Period.MONTHLY.end(call.now)
@@ -101,7 +101,7 @@ class Phone(Struct):
     sms_alerts_disclosure_version: str | None = None
 
 
-@read("get_account_phone", "account.phone")
+@read_tool("get_account_phone", "account.phone")
 def phone(tx: Tx, args: Arguments, call: Call) -> Phone:
     """Read the account's phone number. Solar sends no SMS, so it keeps none."""
     return Phone()
@@ -121,7 +121,7 @@ class AccountPlan(Struct, kw_only=True):
     cta_path: str | None = None
 
 
-@read("plan_status", "plan")
+@read_tool("plan_status", "plan")
 def plan(tx: Tx, args: Arguments, call: Call) -> AccountPlan:
     """Read the ledger's own limits. It is self-hosted, and has no subscription."""
     bounds = {
@@ -141,7 +141,7 @@ class PlanCatalog(Struct):
     tiers: dict[str, object] = {}
 
 
-@read("plan_catalog", "plan.catalog")
+@read_tool("plan_catalog", "plan.catalog")
 def catalog(tx: Tx, args: Arguments, call: Call) -> PlanCatalog:
     """List the plans that can be bought. A self-hosted ledger has none."""
     return PlanCatalog()
@@ -152,7 +152,7 @@ class PreviewPlan(Arguments, frozen=True, kw_only=True):
     interval: Literal["month", "year"]
 
 
-@read("plan_preview", "plan.preview", Code.BILLING_PREVIEW_UNAVAILABLE)
+@read_tool("plan_preview", "plan.preview", Code.BILLING_PREVIEW_UNAVAILABLE)
 def preview(tx: Tx, args: PreviewPlan, call: Call) -> None:
     """Price a change of plan. A self-hosted ledger has none to change."""
     raise Refusal(Code.BILLING_PREVIEW_UNAVAILABLE)
@@ -178,7 +178,7 @@ class ChangePage(Page, kw_only=True):
     events: list[ChangeItem]
 
 
-@read("list_audit_events", "audit", Code.PAGE_LIMIT)
+@read_tool("list_audit_events", "audit", Code.PAGE_LIMIT)
 def list_changes(tx: Tx, args: ListChanges, call: Call) -> ChangePage:
     """List the changes to limits, rules and prices, and the runs that were stopped, newest first."""
 

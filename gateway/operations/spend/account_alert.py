@@ -12,7 +12,7 @@ from gateway.operations.spend.change_log import note_change
 from gateway.operations.spend.limits import EVENT_TYPES, RuleChange
 from gateway.operations.spend.queries import Span, Window
 from gateway.operations.spend.team import founded_at
-from gateway.operations.spend.tools import owners, read
+from gateway.operations.spend.tools import owner_write, read_tool
 from shared.base.clock import Instant, to_datetime
 from shared.base.errors import Code, Refusal
 from shared.base.money import Usd, nanodollars, usd
@@ -62,7 +62,7 @@ class GetAccountAlert(Arguments, frozen=True, kw_only=True):
     with_last_fired: bool = False
 
 
-@read("get_account_alert", "alerts.account")
+@read_tool("get_account_alert", "alerts.account")
 def get(tx: Tx, args: GetAccountAlert, call: Call) -> AccountAlertState:
     """Read the alert on what all projects together spend in a calendar month."""
     state = _state(tx, call.now)
@@ -78,7 +78,7 @@ class SetAccountAlert(Arguments, frozen=True, kw_only=True):
     spend_threshold_usd: Annotated[Usd, Meta(description="US dollars in a calendar month, over all projects.")]
 
 
-@owners("budget.account_alert.set")
+@owner_write("budget.account_alert.set")
 def set_alert(tx: Tx, args: SetAccountAlert, call: Call) -> AccountAlertState:
     """Alert once a month, when all projects together have spent this much. It denies nothing."""
     account_alert.put(tx, nanodollars(args.spend_threshold_usd), call.now)
@@ -86,7 +86,7 @@ def set_alert(tx: Tx, args: SetAccountAlert, call: Call) -> AccountAlertState:
     return _state(tx, call.now)
 
 
-@owners("budget.account_alert.change", Code.ACCOUNT_ALERT_NOT_FOUND)
+@owner_write("budget.account_alert.change", Code.ACCOUNT_ALERT_NOT_FOUND)
 def change_alert(tx: Tx, args: RuleChange, call: Call) -> AccountAlertState:
     """Remove the account's alert, pause it until it is resumed, or snooze it for some hours."""
     alert = account_alert.get(tx)

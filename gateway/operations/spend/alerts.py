@@ -11,7 +11,7 @@ from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call
 from gateway.operations.fields import Cursor, Moment
 from gateway.operations.spend.queries import AllPages, OfProject, Page, Pages, Span, Start, UpToAQuarter, Window
-from gateway.operations.spend.tools import read
+from gateway.operations.spend.tools import read_tool
 from shared.base.clock import Instant, to_datetime
 from shared.base.errors import Code
 from shared.records import outbox
@@ -166,7 +166,7 @@ class ListAlertEvents(OfProject, frozen=True, kw_only=True):
     all_pages: AllPages = False
 
 
-@read("list_alert_events", "alerts", Code.PAGE_LIMIT)
+@read_tool("list_alert_events", "alerts", Code.PAGE_LIMIT)
 def list_events(tx: Tx, args: ListAlertEvents, call: Call) -> Alerts:
     """List a project's alerts or the account's, newest first, with how the delivery of each stands."""
     project_id = None if args.account else args.project(tx, call).id
@@ -190,14 +190,14 @@ class ListActivity(Paged, frozen=True, kw_only=True):
     event_type: EventType | None = None
 
 
-@read("list_alert_activity", "alerts.activity", Code.PAGE_LIMIT)
+@read_tool("list_alert_activity", "alerts.activity", Code.PAGE_LIMIT)
 def list_activity(tx: Tx, args: ListActivity, call: Call) -> Alerts:
     """List when any rule or the account's alert fired, or was snoozed or paused, newest first."""
     span = Span.of(args.time_range, call.now)
     return _listing(tx, lambda: Filter().add("event_type = ?", args.event_type), span, args, call)
 
 
-@read("list_open_alert_deliveries", "alerts.pending", Code.PAGE_LIMIT)
+@read_tool("list_open_alert_deliveries", "alerts.pending", Code.PAGE_LIMIT)
 def list_open(tx: Tx, args: Paged, call: Call) -> Alerts:
     """List the alerts of the account and every project that have yet to be delivered."""
     return _listing(

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 
 from gateway.calls.call import Call
 from gateway.operations.spend.queries import InWindow, OfProject, Span, UpToAQuarter, Window
-from gateway.operations.spend.tools import read
+from gateway.operations.spend.tools import read_tool
 from shared.base.clock import DAY, to_datetime
 from shared.base.money import DOLLAR, usd
 from shared.spend import run_counts, trends
@@ -38,7 +38,7 @@ class CostForecast(Struct, kw_only=True):
     insufficient_data: bool
 
 
-@read("get_forecast", "mcp.forecast")
+@read_tool("get_forecast", "mcp.forecast")
 def forecast(tx: Tx, args: OfProject, call: Call) -> CostForecast:
     """Project this calendar month's spend to its end, at its rate so far, with a 95% interval."""
     project = args.project(tx, call)
@@ -73,7 +73,7 @@ class CostBaseline(Struct):
     armed: bool
 
 
-@read("get_cost_baseline", "costs.baseline")
+@read_tool("get_cost_baseline", "costs.baseline")
 def baseline(tx: Tx, args: Lookback, call: Call) -> CostBaseline:
     """Read the mean and deviation of daily spend, over the days before today that had a call."""
     project = args.project(tx, call)
@@ -126,7 +126,7 @@ class UnitEconomics(Struct, kw_only=True):
     suspected_cause: Cause | None
 
 
-@read("get_unit_economics", "costs.unit-economics")
+@read_tool("get_unit_economics", "costs.unit-economics")
 def unit_economics(tx: Tx, args: Economics, call: Call) -> UnitEconomics:
     """Read the cost of a request and of a run, tokens per dollar and the size of a prompt, and how each has moved."""
     span = Span.of(args.time_range, call.now)
@@ -226,7 +226,7 @@ class Drift(Struct, kw_only=True):
     caveats: DriftCaveats = DriftCaveats()
 
 
-@read("get_cost_drift", "costs.drift")
+@read_tool("get_cost_drift", "costs.drift")
 def drift(tx: Tx, args: InWindow, call: Call) -> Drift:
     """Compare what checks held with what those calls then cost, by model.
 

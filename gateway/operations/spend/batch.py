@@ -11,7 +11,7 @@ from gateway.calls.call import Call, Caller
 from gateway.calls.envelope import Recoverable, RecoveryIds, RecoveryItem
 from gateway.operations.spend.checking import Checked, Planned, decide
 from gateway.operations.spend.reporting import Recording, record
-from gateway.operations.spend.tools import writer
+from gateway.operations.spend.tools import write_tool
 from shared.base import ids, limits
 from shared.base.clock import to_datetime
 from shared.base.errors import Code, Refusal
@@ -117,7 +117,7 @@ class Batched(Recoverable, kw_only=True):
         return msgspec.structs.replace(self, mode="recover")
 
 
-@writer(_NAME, "budget.check.batch", Code.INVALID_BUDGET_CHECK_BATCH_REQUEST, Code.FALLBACK_ALIGNMENT_REQUIRED)
+@write_tool(_NAME, "budget.check.batch", Code.INVALID_BUDGET_CHECK_BATCH_REQUEST, Code.FALLBACK_ALIGNMENT_REQUIRED)
 def check_batch(tx: Tx, args: Batch, call: Call) -> Batched:
     """Make up to 32 checks in order, each with its own hold. Confirm each allowed call by its own reservation_id.
 

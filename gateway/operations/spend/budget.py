@@ -9,7 +9,7 @@ from msgspec import Struct
 from gateway.calls.call import Call
 from gateway.operations.spend.alerts import AlertItem, Routing, last_fired
 from gateway.operations.spend.queries import OfProject, Span, Window
-from gateway.operations.spend.tools import read
+from gateway.operations.spend.tools import read_tool
 from shared.base.clock import Instant, to_datetime
 from shared.base.money import usd
 from shared.spend import caps, gaps, rules
@@ -17,7 +17,7 @@ from shared.spend.caps import CapStanding
 from shared.spend.periods import Period
 from shared.spend.projects import Project
 from shared.spend.rules import Mode, Rule
-from shared.store import Store, Tx
+from shared.store import Tx
 
 
 class Budget(Struct, kw_only=True):
@@ -109,10 +109,10 @@ def rule_state(tx: Tx, project: Project, rule: Rule, now: Instant) -> dict[str, 
     return state
 
 
-@read("budget_status", "mcp.budget-status")
-async def status(store: Store, args: OfProject, call: Call) -> BudgetStatus:
+@read_tool("budget_status", "mcp.budget-status", is_inline=True)
+def status(tx: Tx, args: OfProject, call: Call) -> BudgetStatus:
     """Read a project's limit, what is spent and held, what is left and when that resets. It holds nothing."""
-    return await store.read_inline(lambda tx: status_of(tx, args.project(tx, call), call.now))
+    return status_of(tx, args.project(tx, call), call.now)
 
 
 class ListRules(OfProject, frozen=True, kw_only=True):
@@ -127,7 +127,7 @@ class RuleList(Struct):
     latest_window: Window | None = None
 
 
-@read("list_budget_rules", "budget.rules")
+@read_tool("list_budget_rules", "budget.rules")
 def list_rules(tx: Tx, args: ListRules, call: Call) -> RuleList:
     """List a project's alert rules and its caps by model, provider, tag and run."""
     project = args.project(tx, call)
@@ -147,7 +147,7 @@ class UncountedCalls(Struct):
     last_reported_at: datetime | None
 
 
-@read("budget_uncounted", "budget.uncounted")
+@read_tool("budget_uncounted", "budget.uncounted")
 def uncounted(tx: Tx, args: OfProject, call: Call) -> UncountedCalls:
     """Read how many calls went ahead while no ledger answered, as their callers later reported. None is charged."""
     project = args.project(tx, call)

@@ -11,7 +11,7 @@ from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call, Caller
 from gateway.calls.envelope import Recoverable, RecoveryIds
 from gateway.operations.spend.reporting import LOCAL, Recording, record
-from gateway.operations.spend.tools import writer
+from gateway.operations.spend.tools import write_tool
 from shared.base import ids
 from shared.base.clock import to_datetime
 from shared.base.errors import Code, Refusal
@@ -205,7 +205,7 @@ class Check(Planned, frozen=True, kw_only=True):
         return msgspec.structs.replace(self, agent_run_id=self.agent_run_id or caller.agent_run_id, tags=tags or None)
 
 
-@writer("budget_check", "mcp.budget-check", Code.FALLBACK_ALIGNMENT_REQUIRED)
+@write_tool("budget_check", "mcp.budget-check", Code.FALLBACK_ALIGNMENT_REQUIRED)
 def check(tx: Tx, args: Check, call: Call) -> Checked:
     """Ask before a call to a model that nothing else meters. If it is allowed, its price is held for 300 seconds.
 

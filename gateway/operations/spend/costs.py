@@ -9,11 +9,14 @@ from msgspec import Meta, Struct
 
 from gateway.calls import paging
 from gateway.calls.call import Call
+from gateway.operations import declare
 from gateway.operations.fields import Cursor, Id
-from gateway.operations.registry import Authority, operation
 from gateway.operations.spend.budget import BudgetStatus, status_of
 from gateway.operations.spend.queries import AllPages, Filtered, Limit, OfProject, Page, Pages, Savings, Window
-from gateway.operations.spend.tools import read
+from gateway.operations.spend.tools import (
+    EVERY_ROLE,
+    read_tool,
+)
 from shared.base.clock import to_datetime
 from shared.base.errors import Code, Refusal
 from shared.base.money import usd
@@ -61,7 +64,7 @@ class Total(Totals, kw_only=True):
     window: Window
 
 
-@read("get_cost_total", "mcp.cost-total", *_WINDOW_REFUSALS)
+@read_tool("get_cost_total", "mcp.cost-total", *_WINDOW_REFUSALS)
 def total(tx: Tx, args: Filtered, call: Call) -> Total:
     """Add up the cost, tokens and calls that match. Denied calls are under savings."""
     project, span = args.project(tx, call), args.span(call)
@@ -121,7 +124,7 @@ class Costs(Struct, kw_only=True):
     window: Window
 
 
-@read("get_costs", "mcp.costs", *_WINDOW_REFUSALS)
+@read_tool("get_costs", "mcp.costs", *_WINDOW_REFUSALS)
 def costs(tx: Tx, args: Grouped, call: Call) -> Costs:
     """Break down the cost of the calls that match, dearest first. For what a task cost, give tag=["task=ID"]."""
     group_by, span = args.grouping(), args.span(call)
@@ -248,7 +251,7 @@ class CostEventPage(Page, kw_only=True):
     window: Window
 
 
-@read("list_cost_events", "costs.events", *_WINDOW_REFUSALS, Code.PAGE_LIMIT)
+@read_tool("list_cost_events", "costs.events", *_WINDOW_REFUSALS, Code.PAGE_LIMIT)
 def list_events(tx: Tx, args: ListCostEvents, call: Call) -> CostEventPage:
     """List the single calls that match, denied ones too, newest first."""
     span = args.span(call)
@@ -270,7 +273,9 @@ class Summary(Struct):
     costs: Costs
 
 
-@operation("spend.summary", Authority.READ, refusals=(Code.PROJECT_NOT_FOUND, Code.TASK_NOT_FOUND), forwarded=True)
+@declare.read(
+    "spend.summary", refusals=(Code.PROJECT_NOT_FOUND, Code.TASK_NOT_FOUND), roles=EVERY_ROLE, is_forwarded=True
+)
 def summary(tx: Tx, args: OfTask, call: Call) -> Summary:
     """Read the budget, and the last seven days' costs by model."""
     if args.task_id is None:

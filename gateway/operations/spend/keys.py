@@ -7,11 +7,14 @@ from msgspec import Meta, Struct
 
 from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call
+from gateway.operations import declare
 from gateway.operations.fields import Id, line
-from gateway.operations.registry import Authority
 from gateway.operations.spend.change_log import note_change
 from gateway.operations.spend.team import Digest
-from gateway.operations.spend.tools import owners
+from gateway.operations.spend.tools import (
+    OWNER_ROLES,
+    owner_write,
+)
 from shared.base.clock import HOUR, to_datetime
 from shared.base.errors import Code, Refusal
 from shared.spend import projects
@@ -55,7 +58,7 @@ class CreateKey(Arguments, frozen=True, kw_only=True):
     name: Annotated[str, line(100, "Who or what it is for.")] | None = None
 
 
-@owners("key.create", Code.PROJECT_NOT_FOUND)
+@owner_write("key.create", Code.PROJECT_NOT_FOUND)
 def create(tx: Tx, args: CreateKey, call: Call) -> KeyItem:
     """Give the selected project another key."""
     key = keys.create(tx, args.digest, projects.get(tx, call.project).id, args.scope, args.name, call.now)
@@ -71,7 +74,7 @@ class RotateKey(KeyRef, frozen=True, kw_only=True):
     grace_hours: Annotated[float, Meta(ge=0, le=720, description="How long the old key still works; 0 by default.")] = 0
 
 
-@owners("key.rotate", Code.KEY_NOT_FOUND)
+@owner_write("key.rotate", Code.KEY_NOT_FOUND)
 def rotate(tx: Tx, args: RotateKey, call: Call) -> KeyItem:
     """Replace a key with one of the same project, scope and name."""
     if not (old := keys.find(tx, args.key_id)).is_live(call.now):
@@ -80,7 +83,7 @@ def rotate(tx: Tx, args: RotateKey, call: Call) -> KeyItem:
     return _changed(tx, "key.create", keys.create(tx, args.digest, old.project_id, old.scope, old.name, call.now), call)
 
 
-@owners("key.revoke", Code.KEY_NOT_FOUND)
+@owner_write("key.revoke", Code.KEY_NOT_FOUND)
 def revoke(tx: Tx, args: KeyRef, call: Call) -> KeyItem:
     """End a key, from its next request on."""
     return _changed(tx, "key.revoke", keys.end(tx, keys.find(tx, args.key_id), call.now), call)
@@ -90,7 +93,7 @@ class KeyList(Struct):
     keys: list[KeyItem]
 
 
-@owners("key.list", authority=Authority.READ)
+@declare.read("key.list", roles=OWNER_ROLES, is_forwarded=True)
 def list_keys(tx: Tx, args: Arguments, call: Call) -> KeyList:
     """List every project's keys, without their secrets."""
     return KeyList([KeyItem.of(tx, key, call) for key in KEYS.all(tx, "ORDER BY created_at, id")])

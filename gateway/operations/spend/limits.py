@@ -10,7 +10,7 @@ from gateway.calls.call import Call
 from gateway.operations.fields import line
 from gateway.operations.spend.budget import BudgetStatus, rule_state, status_of
 from gateway.operations.spend.change_log import note_change_of_room
-from gateway.operations.spend.tools import owners
+from gateway.operations.spend.tools import owner_write
 from shared.base.clock import HOUR, Instant
 from shared.base.errors import Code, Refusal
 from shared.base.money import Usd, nanodollars
@@ -36,7 +36,7 @@ class BudgetSet(BudgetStatus, kw_only=True):
     project_created: bool
 
 
-@owners("budget.set", Code.RULE_INVALID)
+@owner_write("budget.set", Code.RULE_INVALID)
 def set_budget(tx: Tx, args: SetBudget, call: Call) -> BudgetSet:
     """Give the selected project this limit. A project that is not there yet is made."""
     if (args.sub_period is None) != (args.sub_limit_usd is None):
@@ -61,7 +61,7 @@ class AddRule(Arguments, frozen=True, kw_only=True):
 RuleState: TypeAlias = dict[str, Any]
 
 
-@owners("budget.rule.add", Code.RULE_INVALID)
+@owner_write("budget.rule.add", Code.RULE_INVALID)
 def add_rule(tx: Tx, args: AddRule, call: Call) -> RuleState:
     """Add a rule to the selected project. One for the same model, provider, tag or run is replaced."""
     project = projects.get(tx, call.project)
@@ -107,7 +107,7 @@ class ChangeRule(RuleChange, frozen=True, kw_only=True):
     rule_key: Annotated[str, line(100, "Its key, or enough of the beginning to be unique.")]
 
 
-@owners("budget.rule.change", Code.RULE_NOT_FOUND)
+@owner_write("budget.rule.change", Code.RULE_NOT_FOUND)
 def change_rule(tx: Tx, args: ChangeRule, call: Call) -> RuleState:
     """Remove a rule; pause it, which lifts its cap too; or snooze its alerts, which leaves its cap in force."""
     project = projects.get(tx, call.project)

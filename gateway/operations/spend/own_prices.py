@@ -8,9 +8,13 @@ from msgspec import Meta, Struct
 
 from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call
-from gateway.operations.registry import Authority
+from gateway.operations import declare
 from gateway.operations.spend.change_log import note_change_of_room
-from gateway.operations.spend.tools import owners
+from gateway.operations.spend.tools import (
+    OWNER_ROLES,
+    TEAM_ROLES,
+    owner_write,
+)
 from shared.base.errors import Code, Refusal
 from shared.spend.pricing import prices
 from shared.spend.pricing.rates import Rates
@@ -64,7 +68,7 @@ class Prices(Struct):
     prices: list[Price]
 
 
-@owners("prices.set", Code.RULE_INVALID)
+@owner_write("prices.set", Code.RULE_INVALID)
 def set_price(tx: Tx, args: SetPrice, call: Call) -> Price:
     """Give a model the owner's own price, in place of the list's. Calls that are charged already keep their cost."""
     given = {name: Decimal(str(rate)) for name in Rates.__struct_fields__ if (rate := getattr(args, name)) is not None}
@@ -77,13 +81,13 @@ def set_price(tx: Tx, args: SetPrice, call: Call) -> Price:
     return price
 
 
-@owners("prices.list", authority=Authority.READ)
+@declare.read("prices.list", roles=OWNER_ROLES | TEAM_ROLES, is_forwarded=True)
 def list_own_prices(tx: Tx, args: Arguments, call: Call) -> Prices:
     """List the owner's own prices."""
     return Prices([*map(Price.of, prices.own_prices(tx))])
 
 
-@owners("prices.remove", Code.UNKNOWN_MODEL)
+@owner_write("prices.remove", Code.UNKNOWN_MODEL)
 def remove_price(tx: Tx, args: PriceKey, call: Call) -> Prices:
     """Go back to the list's price for a model, if it has one."""
     if not prices.remove(tx, args.provider, args.model, args.resolution, args.quality):

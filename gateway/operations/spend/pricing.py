@@ -11,7 +11,7 @@ from gateway.calls import paging
 from gateway.calls.call import Call
 from gateway.operations.fields import Cursor, Query
 from gateway.operations.spend.queries import InWindow, OfProject, Page, Pages, Window
-from gateway.operations.spend.tools import read
+from gateway.operations.spend.tools import read_tool
 from shared.base.errors import Code, Refusal
 from shared.base.money import usd
 from shared.spend.events import CostEvent
@@ -50,7 +50,7 @@ class PricedModels(Page, kw_only=True):
     models: list[PricedModel]
 
 
-@read("list_priced_models", "costs.priced-models")
+@read_tool("list_priced_models", "costs.priced-models")
 def list_models(tx: Tx, args: ListModels, call: Call) -> PricedModels:
     """List the models that have a price, with the dollars for a million tokens. The owner's own prices come first."""
     project = args.project(tx, call)
@@ -123,7 +123,7 @@ class Simulation(Struct, kw_only=True):
     caveats: Caveats
 
 
-@read("simulate_costs", "costs.simulation", Code.UNKNOWN_MODEL, Code.INVALID_COST_QUERY)
+@read_tool("simulate_costs", "costs.simulation", Code.UNKNOWN_MODEL, Code.INVALID_COST_QUERY)
 def simulate(tx: Tx, args: Simulate, call: Call) -> Simulation:
     """Price a window's calls, 25,000 at most, as if another model had served them with the same tokens."""
     project, span, provider = args.project(tx, call), args.span(call), prices.vendor(args.provider)

@@ -8,10 +8,9 @@ from msgspec import Meta, Struct
 
 from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call
-from gateway.operations.registry import Authority, operation
 from gateway.operations.spend.budget import Budget
 from gateway.operations.spend.queries import OfProject, Span, UpToAQuarter
-from gateway.operations.spend.tools import read
+from gateway.operations.spend.tools import ledger_write, read_tool
 from shared.base.clock import to_datetime
 from shared.base.money import usd
 from shared.spend import caps, gaps, projects
@@ -50,7 +49,7 @@ class ProjectStatus(Struct):
     providers: list[ProviderHealth]
 
 
-@read("get_project_status", "mcp.project-status")
+@read_tool("get_project_status", "mcp.project-status")
 def project_status(tx: Tx, args: OfProject, call: Call) -> ProjectStatus:
     """Read a project's budget, and each provider's calls, errors, failovers and latency over seven days.
 
@@ -113,7 +112,7 @@ class Failovers(Struct):
     failovers: list[Failover]
 
 
-@read("list_provider_failovers", "providers.failovers")
+@read_tool("list_provider_failovers", "providers.failovers")
 def list_failovers(tx: Tx, args: ListFailovers, call: Call) -> Failovers:
     """List the 50 commonest ways in which a call went to another model or provider than it asked for."""
     project, span = args.project(tx, call), Span.of(args.time_range, call.now)
@@ -158,7 +157,7 @@ class Accepted(Struct):
     accepted: int
 
 
-@operation("report_untracked_surfaces", Authority.CLIENT, in_ledger=True)
+@ledger_write("report_untracked_surfaces")
 def report_surfaces(tx: Tx, args: ReportSurfaces, call: Call) -> Accepted:
     """Say which parts of a provider's API were used with no metering, for list_untracked_surfaces."""
     project = projects.get(tx, call.project)
@@ -190,7 +189,7 @@ class Surfaces(Struct, kw_only=True):
     surfaces: list[SurfaceItem]
 
 
-@read("list_untracked_surfaces", "providers.untracked")
+@read_tool("list_untracked_surfaces", "providers.untracked")
 def list_surfaces(tx: Tx, args: ListSurfaces, call: Call) -> Surfaces:
     """List the 25 parts of providers' APIs that callers most often say they used with no metering."""
     project, days = args.project(tx, call), int(args.time_range[:-1])

@@ -9,8 +9,7 @@ from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call
 from gateway.calls.envelope import Recoverable, RecoveryIds
 from gateway.operations.fields import Id
-from gateway.operations.registry import Authority, operation
-from gateway.operations.spend.tools import writer
+from gateway.operations.spend.tools import ledger_write, write_tool
 from shared.base import ids
 from shared.base.clock import to_datetime
 from shared.base.errors import Code, Refusal
@@ -131,7 +130,7 @@ class RecordCall(Made, frozen=True, kw_only=True):
     failover_error_class: Name | None = None
 
 
-@writer("record_call", "mcp.record", Code.INVALID_RECORD_REQUEST)
+@write_tool("record_call", "mcp.record", Code.INVALID_RECORD_REQUEST)
 def record_call(tx: Tx, args: RecordCall, call: Call) -> Recording:
     """Report a call that was made with no check. It counts against the budget, and is never denied.
 
@@ -208,7 +207,7 @@ class Confirmed(Recoverable, kw_only=True):
         )
 
 
-@writer("budget_confirm", "mcp.budget-confirm", Code.RESERVATION_NOT_FOUND, Code.INVALID_BUDGET_CONFIRM_REQUEST)
+@write_tool("budget_confirm", "mcp.budget-confirm", Code.RESERVATION_NOT_FOUND, Code.INVALID_BUDGET_CONFIRM_REQUEST)
 def confirm(tx: Tx, args: Confirm, call: Call) -> Confirmed:
     """After an allowed call, give its reservation_id and the tokens that it used. That swaps the hold for its cost.
 
@@ -269,7 +268,7 @@ class Released(Struct):
     released_usd: float
 
 
-@operation("budget_release", Authority.CLIENT, refusals=(Code.RESERVATION_NOT_FOUND,), in_ledger=True)
+@ledger_write("budget_release", refusals=(Code.RESERVATION_NOT_FOUND,))
 def release(tx: Tx, args: Release, call: Call) -> Released:
     """Free the hold of a call that will not be made."""
     hold = charges.reservation(tx, projects.get(tx, call.project), args.reservation_id)

@@ -9,7 +9,7 @@ from gateway.calls import paging
 from gateway.calls.call import Call
 from gateway.operations.fields import Cursor, Moment, Query
 from gateway.operations.spend.queries import Limit, OfProject, Page, Pages, Span, Start, UpToAYear, Window
-from gateway.operations.spend.tools import read
+from gateway.operations.spend.tools import read_tool
 from shared.base.clock import to_datetime
 from shared.base.errors import Code, Refusal
 from shared.base.money import usd
@@ -63,7 +63,7 @@ class GetAgentRun(OfProject, frozen=True, kw_only=True):
     run: Annotated[Name, Meta(description="Its own id, its run_ id or its exact name.")]
 
 
-@read("get_agent_run", "mcp.agent-run", Code.AGENT_RUN_NOT_FOUND, Code.AMBIGUOUS_AGENT_RUN)
+@read_tool("get_agent_run", "mcp.agent-run", Code.AGENT_RUN_NOT_FOUND, Code.AMBIGUOUS_AGENT_RUN)
 def get(tx: Tx, args: GetAgentRun, call: Call) -> AgentRunItem:
     """Read one run's lifetime totals, and whether it was stopped."""
     return AgentRunItem.of(agent_runs.find(tx, args.project(tx, call).id, args.run))
@@ -85,7 +85,7 @@ class AgentRunPage(Page, kw_only=True):
     window: Window
 
 
-@read("list_agent_runs", "mcp.agent-runs", Code.CURSOR_SORT_MISMATCH)
+@read_tool("list_agent_runs", "mcp.agent-runs", Code.CURSOR_SORT_MISMATCH)
 def list_runs(tx: Tx, args: ListAgentRuns, call: Call) -> AgentRunPage:
     """List the runs that were active in a window, highest first. Their totals are for their whole lives."""
     project, column = args.project(tx, call), _COLUMNS[args.sort]

@@ -1,6 +1,5 @@
 """What only a caller over HTTP needs: an SDK's records, and the holds of runs on other machines."""
 
-from collections.abc import Callable
 from typing import Annotated
 
 import msgspec
@@ -8,10 +7,14 @@ from msgspec import Meta, Struct, field
 
 from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call
-from gateway.operations.registry import Authority, Handler, operation
+from gateway.operations import declare
 from gateway.operations.spend.alerts import AlertItem, last_fired
 from gateway.operations.spend.queries import Span, UpToAQuarter, Window
 from gateway.operations.spend.reporting import Duplicate, checked
+from gateway.operations.spend.tools import (
+    TEAM_ROLES,
+    ledger_write,
+)
 from shared.base.errors import Code
 from shared.base.money import usd
 from shared.spend import charges, gaps, projects
@@ -20,10 +23,6 @@ from shared.spend.usage import CallId, Count, Name, Receipt
 from shared.store import Tx
 from shared.tasks.runs import team_holds
 from shared.tasks.runs.team_holds import HoldDecision, HoldRequest
-
-
-def _write(name: str) -> Callable[[Handler], Handler]:
-    return operation(name, Authority.CLIENT, served_only=True, in_ledger=True)
 
 
 class Ingest(Arguments, frozen=True, kw_only=True):
@@ -38,7 +37,7 @@ class Ingested(Struct):
     costs_usd: list[float | None]
 
 
-@_write("ledger.ingest")
+@ledger_write("ledger.ingest", roles=TEAM_ROLES)
 def ingest(tx: Tx, args: Ingest, call: Call) -> Ingested:
     """Charge the calls that are new, and say whose each confirmed one was."""
     project, duplicates, costs = projects.get(tx, call.project), [], []
@@ -72,7 +71,7 @@ class Done(Struct):
     pass
 
 
-@_write("ledger.note_uncounted")
+@ledger_write("ledger.note_uncounted", roles=TEAM_ROLES)
 def note_uncounted(tx: Tx, args: NoteUncounted, call: Call) -> Done:
     """Note calls that went ahead while no ledger answered."""
     gaps.note_uncounted(tx, projects.get(tx, call.project).id, args.uncounted_calls, args.uncounted_tokens, call.now)
@@ -83,7 +82,7 @@ class HoldRun(Arguments, frozen=True, kw_only=True):
     request: HoldRequest = field(name="wish")
 
 
-@_write("ledger.hold_run")
+@ledger_write("ledger.hold_run", roles=TEAM_ROLES)
 def hold_run(tx: Tx, args: HoldRun, call: Call) -> HoldDecision:
     """Hold a run's cap for 300 seconds, or for 300 more, and say whether it may go on."""
     return team_holds.hold(tx, projects.get(tx, call.project), args.request, call.now)
@@ -94,14 +93,14 @@ class EndRun(Arguments, frozen=True, kw_only=True):
     is_unaccounted: bool = False
 
 
-@_write("ledger.end_run")
+@ledger_write("ledger.end_run", roles=TEAM_ROLES)
 def end_run(tx: Tx, args: EndRun, call: Call) -> Done:
     """Free the rest of a run's hold, or charge that if the run left no account of its usage."""
     team_holds.end(tx, projects.get(tx, call.project), args.run_id, call.now, is_unaccounted=args.is_unaccounted)
     return Done()
 
 
-@operation("ledger.whose_key", Authority.READ, served_only=True)
+@declare.read("ledger.whose_key", roles=TEAM_ROLES)
 def whose_key(tx: Tx, args: Arguments, call: Call) -> KeyOwner:
     """Read the project and the scope of the caller's key."""
     key = call.caller.key
@@ -124,7 +123,7 @@ class LatestAlerts(Struct):
     window: Window
 
 
-@operation("ledger.latest_alerts", Authority.READ, served_only=True)
+@declare.read("ledger.latest_alerts", roles=TEAM_ROLES)
 def latest_alerts(tx: Tx, args: Latest, call: Call) -> LatestAlerts:
     """Read when each of these rules last fired."""
     span = Span.of(args.time_range, call.now)

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call
 from gateway.operations.spend.change_log import actor_of, note_change, note_change_of_room
-from gateway.operations.spend.tools import owners
+from gateway.operations.spend.tools import owner_write
 from shared.base.clock import to_datetime
 from shared.base.errors import Code, Refusal
 from shared.base.money import usd
@@ -33,7 +33,7 @@ class Stopped(Struct):
     already_stopped: bool
 
 
-@owners("budget.stop_run", Code.AGENT_RUN_NOT_FOUND, Code.AMBIGUOUS_AGENT_RUN, Code.RUN_NOT_STOPPABLE)
+@owner_write("budget.stop_run", Code.AGENT_RUN_NOT_FOUND, Code.AMBIGUOUS_AGENT_RUN, Code.RUN_NOT_STOPPABLE)
 def stop_run(tx: Tx, args: AgentRunRef, call: Call) -> Stopped:
     """Deny every later check of a run, whatever the project's mode. If it is a task's, its agent is stopped."""
     run = _run_named(tx, args.run, call)
@@ -54,7 +54,7 @@ class Withdrawn(Struct):
     withdrawn_usd: float
 
 
-@owners("budget.withdraw_estimate", Code.AGENT_RUN_NOT_FOUND, Code.AMBIGUOUS_AGENT_RUN)
+@owner_write("budget.withdraw_estimate", Code.AGENT_RUN_NOT_FOUND, Code.AMBIGUOUS_AGENT_RUN)
 def withdraw_estimate(tx: Tx, args: AgentRunRef, call: Call) -> Withdrawn:
     """Take back the rest of its hold that a run was charged for leaving no usage. What it did report stays."""
     run = _run_named(tx, args.run, call)

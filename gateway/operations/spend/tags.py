@@ -9,7 +9,9 @@ from gateway.calls import paging
 from gateway.calls.call import Call
 from gateway.operations.fields import Cursor
 from gateway.operations.spend.queries import Limit, OfProject, Page, Pages
-from gateway.operations.spend.tools import read
+from gateway.operations.spend.tools import (
+    read_tool,
+)
 from shared.base.clock import Instant, to_datetime
 from shared.spend.usage import TagKey, TagValue
 from shared.store import Filter, Tx
@@ -43,7 +45,7 @@ class TagKeyPage(Page, kw_only=True):
     scope: str = "project"
 
 
-@read("list_tags", "mcp.tags")
+@read_tool("list_tags", "mcp.tags")
 def list_keys(tx: Tx, args: ListTagKeys, call: Call) -> TagKeyPage:
     """List a project's tag keys, with how many values each has."""
     found = tx.rows(
@@ -92,7 +94,7 @@ class TagValuePage(Page, kw_only=True):
     values: list[TagValueItem]
 
 
-@read("list_tag_values", "mcp.tags.values")
+@read_tool("list_tag_values", "mcp.tags.values")
 def list_values(tx: Tx, args: ListTagValues, call: Call) -> TagValuePage:
     """List the values of one tag key, in order."""
     where = Filter().add("project_id = ? AND tag_key = ?", args.project(tx, call).id, args.key)

@@ -12,7 +12,10 @@ from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call
 from gateway.operations.spend.alerts import ACCOUNT_ID
 from gateway.operations.spend.change_log import OWNER_ID, actor_of, note_change
-from gateway.operations.spend.tools import owners, read
+from gateway.operations.spend.tools import (
+    owner_write,
+    read_tool,
+)
 from shared.base.clock import to_datetime
 from shared.base.errors import Code, Refusal
 from shared.spend import projects
@@ -55,7 +58,7 @@ class Members(Struct):
     members: list[MemberItem]
 
 
-@read("list_team_members", "team.members")
+@read_tool("list_team_members", "team.members")
 def list_members(tx: Tx, args: Arguments, call: Call) -> Members:
     """List who can use the ledger."""
     invited = [*map(MemberItem.of, MEMBERS.all(tx, "ORDER BY joined_at, id"))]
@@ -81,7 +84,7 @@ class Identity(Struct, kw_only=True):
     hint: str | None
 
 
-@read("get_whoami", "whoami")
+@read_tool("get_whoami", "whoami")
 def whoami(tx: Tx, args: Arguments, call: Call) -> Identity:
     """Read who the caller is to the ledger, and which project is selected."""
     selected, member = projects.find(tx, call.project), call.caller.member
@@ -113,7 +116,7 @@ class Invitations(Struct):
     invitations: list[InvitationItem]
 
 
-@read("list_team_invites", "team.invites")
+@read_tool("list_team_invites", "team.invites")
 def list_invites(tx: Tx, args: Arguments, call: Call) -> Invitations:
     """List the invitations that nobody has accepted, expired ones too."""
     return Invitations([*map(InvitationItem.of, INVITATIONS.all(tx, "ORDER BY expires_at, id"))])
@@ -131,7 +134,7 @@ class Invite(WithRole, frozen=True, kw_only=True):
     digest: Digest
 
 
-@owners("team.invite", Code.ALREADY_A_MEMBER, Code.FORBIDDEN)
+@owner_write("team.invite", Code.ALREADY_A_MEMBER, Code.FORBIDDEN)
 def invite(tx: Tx, args: Invite, call: Call) -> InvitationItem:
     """Let the holder of a token join, once and within seven days."""
     earlier = members.invitation_to(tx, args.email)
@@ -141,7 +144,7 @@ def invite(tx: Tx, args: Invite, call: Call) -> InvitationItem:
     return InvitationItem.of(invitation)
 
 
-@owners("team.set_role", Code.MEMBER_NOT_FOUND, Code.FORBIDDEN)
+@owner_write("team.set_role", Code.MEMBER_NOT_FOUND, Code.FORBIDDEN)
 def set_role(tx: Tx, args: WithRole, call: Call) -> MemberItem:
     """Change what a member may do, from their next request on."""
     if (member := members.with_email(tx, args.email)) is None:
@@ -156,7 +159,7 @@ class Removed(Struct):
     email: str
 
 
-@owners("team.remove", Code.MEMBER_NOT_FOUND, Code.FORBIDDEN)
+@owner_write("team.remove", Code.MEMBER_NOT_FOUND, Code.FORBIDDEN)
 def remove(tx: Tx, args: Person, call: Call) -> Removed:
     """End a member's logins and place, or withdraw an invitation. Keys belong to projects, and stay."""
     if (found := members.with_email(tx, args.email) or members.invitation_to(tx, args.email)) is None:

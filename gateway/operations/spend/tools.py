@@ -1,10 +1,18 @@
-"""Which spend operations are also tools of their own, and the advice that goes with them."""
+"""Declaring spend operations: who is offered each, which are also MCP tools of their own, and the advice for those."""
 
 from collections.abc import Callable
 
-from gateway.operations.registry import Authority, Handler, operation
+from gateway.calls.call import Role
+from gateway.operations import declare
+from gateway.operations.kinds import Args, Output, Rule
 from shared.base.errors import Code
 
+TEAM_ROLES = frozenset({Role.TEAM_MEMBER, Role.TEAM_ADMIN})
+EVERY_ROLE = frozenset(Role)
+# The ledger's owner is the machine's operator, or an admin of the team that shares it.
+OWNER_ROLES = frozenset({Role.OPERATOR, Role.TEAM_ADMIN})
+
+# The operations that the `read` and `guardrails` profiles offer as tools.
 READS: list[str] = []
 WRITERS: list[str] = []
 
@@ -16,16 +24,29 @@ Limits are the owner's: no tool changes one, and you should not work around a de
 If a reply is lost, repeat the call with the same operation_id, and nothing is held or charged twice."""
 
 
-def read(name: str, schema: str, *refusals: Code) -> Callable[[Handler], Handler]:
+def read_tool(
+    name: str, schema: str, *refusals: Code, is_inline: bool = False
+) -> Callable[[Rule[Args, Output]], Rule[Args, Output]]:
     READS.append(name)
-    return operation(name, Authority.READ, schema=schema, refusals=refusals, forwarded=True)
+    return declare.read(
+        name, schema=schema, refusals=refusals, roles=EVERY_ROLE, is_forwarded=True, is_inline=is_inline
+    )
 
 
-def writer(name: str, schema: str, *refusals: Code) -> Callable[[Handler], Handler]:
+def write_tool(name: str, schema: str, *refusals: Code) -> Callable[[Rule[Args, Output]], Rule[Args, Output]]:
     WRITERS.append(name)
-    return operation(name, Authority.CLIENT, schema=schema, refusals=refusals, in_ledger=True)
+    return ledger_write(name, schema=schema, refusals=refusals)
 
 
-def owners(name: str, *refusals: Code, authority: Authority = Authority.CLIENT) -> Callable[[Handler], Handler]:
-    """For the machine's owner, and over HTTP for whom its route names. No MCP client is offered it."""
-    return operation(name, authority, refusals=refusals, operator_only=True, forwarded=True)
+def ledger_write(
+    name: str, *, schema: str | None = None, refusals: tuple[Code, ...] = (), roles: frozenset[Role] = EVERY_ROLE
+) -> Callable[[Rule[Args, Output]], Rule[Args, Output]]:
+    """Declare a write that holds, charges or reports money. Its operation ids belong to the project."""
+    return declare.write(
+        name, schema=schema or name, refusals=refusals, roles=roles, is_forwarded=True, is_in_ledger=True
+    )
+
+
+def owner_write(name: str, *refusals: Code) -> Callable[[Rule[Args, Output]], Rule[Args, Output]]:
+    """Declare a change to limits, prices, keys or people. No MCP client is offered it."""
+    return declare.write(name, refusals=refusals, roles=OWNER_ROLES, is_forwarded=True)

@@ -6,8 +6,9 @@ from msgspec import UNSET, Meta, UnsetType
 
 from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call
+from gateway.operations import declare
 from gateway.operations.fields import Id, Instructions, Title, line
-from gateway.operations.registry import Authority, Prepared, operation
+from gateway.operations.kinds import Prepared
 from gateway.operations.tasks.content import NewTask, Resolved, SpecFields, inherited, resolve, spec_of
 from gateway.operations.tasks.schedule import ScheduleFields, ScheduleView
 from shared.base import paths, text
@@ -103,7 +104,7 @@ def _draft(tx: Tx, args: Prepared[NewTask, Resolved], site: RunSite, call: Call)
     return lifecycle.new(content, workspace, call.caller.channel, source, site, call.now, tx.machine)
 
 
-@operation("task.create", Authority.CLIENT, refusals=_CREATING, prepare=resolve)
+@declare.prepared_write("task.create", CreateTask, refusals=_CREATING, prepare=resolve)
 def create(tx: Tx, args: Prepared[CreateTask, Resolved], call: Call) -> Created:
     """Store a task as a draft, or queue it at once with queue=true.
 
@@ -134,7 +135,7 @@ def create(tx: Tx, args: Prepared[CreateTask, Resolved], call: Call) -> Created:
     return created
 
 
-@operation("task.update", Authority.CLIENT, refusals=(*_EDITING, *_WRITING), prepare=resolve)
+@declare.prepared_write("task.update", UpdateTask, refusals=(*_EDITING, *_WRITING), prepare=resolve)
 def update(tx: Tx, args: Prepared[UpdateTask, Resolved], call: Call) -> Updated:
     """Edit a draft, planned or queued task.
 
@@ -159,7 +160,7 @@ def update(tx: Tx, args: Prepared[UpdateTask, Resolved], call: Call) -> Updated:
     return updated
 
 
-@operation("task.schedule", Authority.CLIENT, refusals=(*_EDITING, Code.SCHEDULE_INVALID, Code.DEPENDENCY_INVALID))
+@declare.write("task.schedule", refusals=(*_EDITING, Code.SCHEDULE_INVALID, Code.DEPENDENCY_INVALID))
 def schedule(tx: Tx, args: Reschedule, call: Call) -> Updated:
     """Say when a draft, planned or queued task runs: once or again and again. It is left a draft, for task.approve.
 
@@ -171,13 +172,13 @@ def schedule(tx: Tx, args: Reschedule, call: Call) -> Updated:
     return update(tx, Prepared(as_update, Resolved()), call)
 
 
-@operation("task.plan", Authority.CLIENT, refusals=_MOVING, operator_only=True)
+@declare.write("task.plan", refusals=_MOVING, roles=declare.OPERATOR_ONLY)
 def plan(tx: Tx, args: TaskRef, call: Call) -> TaskState:
     """Mark a draft as planned."""
     return TaskState.of(lifecycle.plan(tx, _at_version(tx, args, call), call), call)
 
 
-@operation("task.approve", Authority.CLIENT, refusals=(*_MOVING, Code.BUDGET_DENIED))
+@declare.write("task.approve", refusals=(*_MOVING, Code.BUDGET_DENIED))
 def approve(tx: Tx, args: TaskRef, call: Call) -> TaskState:
     """Queue a draft or planned task, exactly as it is stored.
 
@@ -186,13 +187,13 @@ def approve(tx: Tx, args: TaskRef, call: Call) -> TaskState:
     return TaskState.of(lifecycle.approve(tx, _at_version(tx, args, call), call.site(tx), call), call)
 
 
-@operation("task.return_to_draft", Authority.CLIENT, refusals=_MOVING)
+@declare.write("task.return_to_draft", refusals=_MOVING)
 def return_to_draft(tx: Tx, args: TaskRef, call: Call) -> TaskState:
     """Withdraw a queued or failed task's approval. It keeps its id, history and results."""
     return TaskState.of(lifecycle.return_to_draft(tx, _at_version(tx, args, call), call), call)
 
 
-@operation("task.cancel", Authority.CLIENT, refusals=_MOVING)
+@declare.write("task.cancel", refusals=_MOVING)
 def cancel(tx: Tx, args: TaskRef, call: Call) -> TaskState:
     """Cancel a queued task, or ask for an active one to be stopped.
 
@@ -201,7 +202,7 @@ def cancel(tx: Tx, args: TaskRef, call: Call) -> TaskState:
     return TaskState.of(rows.cancel(tx, _at_version(tx, args, call), call), call)
 
 
-@operation("task.requeue", Authority.CLIENT, refusals=(*_MOVING, Code.BUDGET_DENIED))
+@declare.write("task.requeue", refusals=(*_MOVING, Code.BUDGET_DENIED))
 def requeue(tx: Tx, args: TaskRef, call: Call) -> TaskState:
     """Queue a failed task again.
 
@@ -211,7 +212,7 @@ def requeue(tx: Tx, args: TaskRef, call: Call) -> TaskState:
     return TaskState.of(lifecycle.requeue(tx, _at_version(tx, args, call), call.site(tx), call), call)
 
 
-@operation("task.archive", Authority.CLIENT, refusals=_MOVING)
+@declare.write("task.archive", refusals=_MOVING)
 def archive(tx: Tx, args: ArchiveTask, call: Call) -> TaskState:
     """Put away a task that is not running, keeping its history and results. A queued one is cancelled first."""
     return TaskState.of(lifecycle.archive(tx, _at_version(tx, args, call), args.reason, call), call)
@@ -223,11 +224,8 @@ def _may_it_run(tx: Tx, args: TaskRef, call: Call) -> Question:
     return Question(task_form.describe(task), task)
 
 
-@operation(
-    "task.authorize_run",
-    Authority.PERSON,
-    refusals=(*_MOVING, Code.TASK_AUTHORIZATION_NOT_REQUIRED),
-    question=_may_it_run,
+@declare.consented_write(
+    "task.authorize_run", refusals=(*_MOVING, Code.TASK_AUTHORIZATION_NOT_REQUIRED), question=_may_it_run
 )
 def authorize_run(tx: Tx, args: TaskRef, call: Call) -> TaskState:
     """Ask the user to let a task that is awaiting_approval run, exactly as it is stored.
@@ -242,7 +240,7 @@ def authorize_run(tx: Tx, args: TaskRef, call: Call) -> TaskState:
     return TaskState.of(task, call)
 
 
-@operation("task.run", Authority.CLIENT, refusals=_CREATING, operator_only=True, prepare=resolve)
+@declare.prepared_write("task.run", RunHere, refusals=_CREATING, prepare=resolve, roles=declare.OPERATOR_ONLY)
 def run(tx: Tx, args: Prepared[RunHere, Resolved], call: Call) -> Claimed:
     """Create a task and claim it for the caller's own child process.
 

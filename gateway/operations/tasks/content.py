@@ -9,7 +9,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 from gateway.calls.arguments import Arguments, invalid
 from gateway.calls.call import Call
 from gateway.operations.fields import AbsolutePath, Id, Instructions, ModelName, Slug, Title, between, line, text
-from gateway.operations.registry import Prepared
+from gateway.operations.kinds import Prepared
 from gateway.operations.tasks import access, copies
 from gateway.operations.tasks.schedule import ScheduleFields, merged
 from shared.base import paths

@@ -10,8 +10,8 @@ from msgspec import Meta, Struct
 from gateway.calls import paging
 from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call
+from gateway.operations import declare
 from gateway.operations.fields import Cursor, Id, Moment, PageLimit, Query, between
-from gateway.operations.registry import Authority, operation
 from gateway.operations.tasks.results import Result, result_of
 from gateway.operations.tasks.views import VIEWS, AnyView, GetTask, blocker_of
 from shared.base import limits
@@ -86,7 +86,7 @@ class TaskPage(Struct):
     next_cursor: str | None
 
 
-@operation("task.list", Authority.READ)
+@declare.read("task.list")
 def list_tasks(tx: Tx, args: ListTasks, call: Call) -> TaskPage:
     """List tasks, newest first.
 
@@ -109,7 +109,7 @@ class Found(Struct):
     tasks: dict[str, TaskItem]
 
 
-@operation("task.lookup", Authority.READ, operator_only=True)
+@declare.read("task.lookup", roles=declare.OPERATOR_ONLY)
 def lookup(tx: Tx, args: Lookup, call: Call) -> Found:
     """Read several tasks in brief. An id that names no one task is left out."""
     found = {}
@@ -119,7 +119,7 @@ def lookup(tx: Tx, args: Lookup, call: Call) -> Found:
     return Found(found)
 
 
-@operation("task.get", Authority.READ, refusals=(*rows.FINDING, Code.UNKNOWN_SECTION, Code.RUN_NOT_FOUND))
+@declare.async_read("task.get", refusals=(*rows.FINDING, Code.UNKNOWN_SECTION, Code.RUN_NOT_FOUND))
 async def get(store: Store, args: GetTask, call: Call) -> AnyView:
     """Read one view of a task: detail, instructions, config, status, result, error, history or log.
 
@@ -154,7 +154,7 @@ class Waited(TaskState, kw_only=True):
     result: Result | None
 
 
-@operation("task.wait", Authority.READ, refusals=rows.FINDING, waits_seconds=limits.WAIT_SECONDS)
+@declare.async_read("task.wait", refusals=rows.FINDING, waits_seconds=limits.WAIT_SECONDS)
 async def wait(store: Store, args: WaitForTask, call: Call) -> Waited:
     """Wait for a task, or for the current occurrence of a recurrence, to finish, and return its result.
 

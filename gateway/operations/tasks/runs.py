@@ -14,8 +14,8 @@ from msgspec import Struct
 from gateway.calls import paging
 from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call
+from gateway.operations import declare
 from gateway.operations.fields import Cursor, Id, PageLimit, between
-from gateway.operations.registry import Authority, operation
 from shared.base.clock import to_datetime
 from shared.base.errors import Code
 from shared.base.limits import KIB
@@ -67,7 +67,7 @@ class RunList(Struct):
     cost_usd: float
 
 
-@operation("task.runs", Authority.READ, refusals=rows.FINDING, operator_only=True)
+@declare.read("task.runs", refusals=rows.FINDING, roles=declare.OPERATOR_ONLY)
 def list_runs(tx: Tx, args: ListRuns, call: Call) -> RunList:
     """List a task's runs, newest first, each with how it ended and what it cost."""
     task = rows.find(tx, args.task_id, call.visibility)
@@ -97,7 +97,7 @@ class RunTail(Struct):
     is_cut: bool
 
 
-@operation("task.tail", Authority.READ, refusals=(*rows.FINDING, Code.RUN_NOT_FOUND), operator_only=True)
+@declare.async_read("task.tail", refusals=(*rows.FINDING, Code.RUN_NOT_FOUND), roles=declare.OPERATOR_ONLY)
 async def tail(store: Store, args: RunRef, call: Call) -> RunTail:
     """Read the end of what a run has written so far."""
     return await store.read(_tail, args, call)
@@ -126,7 +126,7 @@ class Diff(Struct):
     is_cut: bool = False
 
 
-@operation("task.diff", Authority.READ, refusals=(*rows.FINDING, Code.RUN_NOT_FOUND), operator_only=True)
+@declare.async_read("task.diff", refusals=(*rows.FINDING, Code.RUN_NOT_FOUND), roles=declare.OPERATOR_ONLY)
 async def diff(store: Store, args: RunRef, call: Call) -> Diff:
     """Read what a run left on its worktree's branch, as a patch."""
     task, run = await store.read_inline(_find, args, call)

@@ -4,7 +4,7 @@ import msgspec
 
 from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call
-from gateway.operations import Authority, Operation
+from gateway.operations.kinds import AnyOperation, Authority
 from gateway.pipeline.remote import reads, writes
 from gateway.pipeline.remote.forwarded_call import ForwardedCall
 from gateway.pipeline.trace import REPLAYED, Trace
@@ -24,7 +24,7 @@ class Forwarder:
         self._store = store
         self._servers: dict[str, LedgerClient] = {}
 
-    async def send(self, url: str, operation: Operation, args: Arguments, call: Call, trace: Trace) -> bytes | str:
+    async def send(self, url: str, operation: AnyOperation, args: Arguments, call: Call, trace: Trace) -> bytes | str:
         if operation.authority is Authority.READ:
             return msgspec.json.encode(await reads.read(await self._forwarded_call(url, call, trace), operation, args))
         is_given = trace.operation_id is not None
@@ -37,17 +37,17 @@ class Forwarder:
         if not forwarded.is_journalled and not args.follows_up:
             writes.note(forwarded, result)
             await self._store.write(journal.record, _journal_key(call, trace), data)
-        trace.known = None
+        trace.recovery = None
         return data
 
-    async def recover(self, url: str, operation: Operation, call: Call, trace: Trace) -> bytes | str:
+    async def recover(self, url: str, operation: AnyOperation, call: Call, trace: Trace) -> bytes | str:
         if data := await self._replay(call, trace):
             return data
         try:
             result = await writes.recover(await self._forwarded_call(url, call, trace), operation)
         except Refusal as refusal:
             raise (Refusal(Code.OPERATION_NOT_FOUND) if refusal.code is Code.NOT_OFFERED else refusal) from None
-        trace.decision, trace.known = REPLAYED, None
+        trace.decision, trace.recovery = REPLAYED, None
         return msgspec.json.encode(result)
 
     async def aclose(self) -> None:

@@ -8,7 +8,7 @@ import msgspec
 
 from gateway.calls.arguments import Arguments
 from gateway.calls.envelope import RecoveryIds
-from gateway.operations import Operation
+from gateway.operations.kinds import AnyOperation
 from gateway.operations.spend import costs
 from gateway.operations.spend.queries import Filtered, Span
 from gateway.pipeline.remote.forwarded_call import ForwardedCall, given
@@ -29,7 +29,7 @@ _ALWAYS_SENT = ("time_range", "limit", "days", "sort", "vs_prev")
 _NAME_THEIR_PROJECT = ("get_forecast", "get_project_status", "list_provider_failovers", "list_untracked_surfaces")
 
 
-async def read(forwarded: ForwardedCall, operation: Operation, args: Arguments) -> Data:
+async def read(forwarded: ForwardedCall, operation: AnyOperation, args: Arguments) -> Data:
     arguments = given(args) | {name: getattr(args, name) for name in _ALWAYS_SENT if hasattr(args, name)}
     _check_window(forwarded, arguments)
     name = f"{operation.name}/account" if arguments.get("account") else operation.name
@@ -69,7 +69,7 @@ async def _one(forwarded: ForwardedCall, name: str, arguments: Data) -> Data:
 async def _pages(forwarded: ForwardedCall, name: str, arguments: Data) -> Data:
     """If a later page fails, the call keeps those that were read, and the cursor of the first that was not."""
     trace, cursor = forwarded.trace, arguments.get("cursor")
-    trace.known, seen = RecoveryIds(cursor=cursor), {cursor}
+    trace.recovery, seen = RecoveryIds(cursor=cursor), {cursor}
     whole: Data = {}
     for _ in range(limits.PAGES_PER_CALL):
         page = await _one(forwarded, name, arguments | {"cursor": cursor})
@@ -82,7 +82,7 @@ async def _pages(forwarded: ForwardedCall, name: str, arguments: Data) -> Data:
         if arguments.get("failed_only"):
             page["events"] = [event for event in page["events"] if _has_failed(event)]
         whole = shapes.joined(whole, page)
-        trace.known, trace.partial = RecoveryIds(cursor=cursor), whole
+        trace.recovery, trace.partial_result = RecoveryIds(cursor=cursor), whole
         if cursor is None or not arguments.get("all_pages"):
             return whole
     raise Refusal(Code.PAGE_LIMIT)
@@ -153,7 +153,7 @@ async def _run(forwarded: ForwardedCall, arguments: Data) -> Data:
     try:
         runs = (await _pages(forwarded, "list_agent_runs", query))["runs"]
     finally:
-        forwarded.trace.known = forwarded.trace.partial = None
+        forwarded.trace.recovery = forwarded.trace.partial_result = None
     named: list[Data] = [run for run in runs if run["name"] == wanted]
     if len(named) != 1:
         raise Refusal(Code.AMBIGUOUS_AGENT_RUN if named else Code.AGENT_RUN_NOT_FOUND)

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from gateway.calls.arguments import Arguments
 from gateway.calls.envelope import Recoverable
-from gateway.operations import Operation
+from gateway.operations.kinds import AnyOperation
 from gateway.operations.spend import reporting
 from gateway.operations.spend.batch import Batch, Batched, Denied
 from gateway.operations.spend.checking import Check, Checked, Planned, denial_receipt
@@ -42,7 +42,7 @@ _DOWNGRADES = {
 _OPT_INS = {"price_hints_version": "1", "run_directive_version": "1"}
 
 
-async def write(forwarded: ForwardedCall, operation: Operation, args: Arguments) -> object:
+async def write(forwarded: ForwardedCall, operation: AnyOperation, args: Arguments) -> object:
     match args:
         case Check():
             return await _check(forwarded, args.for_caller(forwarded.call.caller))
@@ -55,7 +55,7 @@ async def write(forwarded: ForwardedCall, operation: Operation, args: Arguments)
     return _read(await forwarded.change(operation.name, given(args)), operation.name, operation.result)
 
 
-async def recover(forwarded: ForwardedCall, operation: Operation) -> object:
+async def recover(forwarded: ForwardedCall, operation: AnyOperation) -> object:
     if (name := f"{operation.name}/recover") not in ROUTES:
         raise Refusal(Code.OPERATION_NOT_FOUND)
     answer = await forwarded.change(name, {})
@@ -66,8 +66,8 @@ async def recover(forwarded: ForwardedCall, operation: Operation) -> object:
 
 def note(forwarded: ForwardedCall, result: object) -> None:
     """However the call ends from here on, its reply has this."""
-    forwarded.trace.partial = result
-    forwarded.trace.known = result.recovery() if isinstance(result, Recoverable) else None
+    forwarded.trace.partial_result = result
+    forwarded.trace.recovery = result.recovery() if isinstance(result, Recoverable) else None
 
 
 def _read(answer: LedgerReply, name: str, kind: type[T], **more: object) -> T:

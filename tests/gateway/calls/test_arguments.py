@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway import operations
 from gateway.calls import arguments
-from gateway.calls.call import Caller
+from gateway.calls.call import Role
+from gateway.operations import registry
 from gateway.operations.tasks.changes import CreateTask
 from shared.base.errors import Code, Refusal
 
@@ -48,7 +48,7 @@ def test_a_missing_field_is_named():
 
 @given(st.data())
 def test_any_arguments_are_decoded_or_refused_without_being_repeated(data):
-    kind = data.draw(st.sampled_from([found.arguments for found in operations.offered_to(Caller("cli", ""))]))
+    kind = data.draw(st.sampled_from([found.arguments for found in registry.offered_to(Role.OPERATOR)]))
     given_arguments = data.draw(st.dictionaries(st.sampled_from([*kind.__struct_fields__, MARK]), values))
     try:
         outcome = arguments.decode(given_arguments, kind)

@@ -1,6 +1,6 @@
 import pytest
 
-from gateway.calls.call import Caller
+from gateway.calls.call import Caller, Role
 from gateway.console.access import ConsoleAccess
 from gateway.console.app import build
 from gateway.pipeline.pipeline import serve_pipeline
@@ -11,7 +11,7 @@ from tests.support.console import Visitor
 async def signed_out(home, store, clock, tmp_path):
     access = ConsoleAccess(7000, can_act=True)
     async with (
-        serve_pipeline(home, store, Caller("console", str(tmp_path))) as pipeline,
+        serve_pipeline(home, store, Caller(Role.OPERATOR, "console", str(tmp_path))) as pipeline,
         Visitor(build(pipeline, access, clock), access) as visitor,
     ):
         yield visitor

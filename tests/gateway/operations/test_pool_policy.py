@@ -84,7 +84,9 @@ async def test_an_outside_effect_is_in_progress_then_unknown_and_never_repeated(
         begun.set()
         await anyio.sleep_forever()
 
-    monkeypatch.setitem(registry._REGISTRY, PROPOSE, msgspec.structs.replace(registry._REGISTRY[PROPOSE], effect=hang))
+    monkeypatch.setitem(
+        registry._OPERATIONS, PROPOSE, msgspec.structs.replace(registry._OPERATIONS[PROPOSE], carry_out=hang)
+    )
     key = clock.operation_id()
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(lambda: propose(gateway, operation_id=key))

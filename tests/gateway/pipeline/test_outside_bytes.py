@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway import operations
 from gateway.calls.arguments import schema_of
-from gateway.calls.call import Caller
+from gateway.calls.call import Role
+from gateway.operations import registry
 from shared.base import clock, ids
 from shared.installation.providers import DEFAULT_AGENTS
 from shared.tasks.endings import ModelCall
@@ -89,7 +89,7 @@ async def test_no_operation_fails_on_arguments_at_the_edges_of_its_schema(operat
     known = {"task_id": task["task_id"], "id": task["task_id"], "reservation_id": held["reservation_id"]}
     known |= {"provider": "openai", "model": "gpt-4o", "folder": str(operator.workspace), "call_id": ids.random_id()}
     for _ in range(rounds):
-        for operation in operations.offered_to(Caller("cli", "")):
+        for operation in registry.offered_to(Role.OPERATOR):
             if operation.name not in LEFT_OUT:
                 arguments = value_for("", schema_of(operation.arguments), chance, known)
                 error = (await operator.call(operation.name, arguments))["error"]

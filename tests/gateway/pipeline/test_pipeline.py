@@ -15,7 +15,7 @@ TASK = {"title": "t", "instructions": "true", "provider": "shell"}
 @pytest.fixture
 def alter(monkeypatch):
     def altered(name, **changes):
-        monkeypatch.setitem(registry._REGISTRY, name, msgspec.structs.replace(registry._REGISTRY[name], **changes))
+        monkeypatch.setitem(registry._OPERATIONS, name, msgspec.structs.replace(registry._OPERATIONS[name], **changes))
 
     return altered
 
@@ -71,7 +71,7 @@ async def test_a_fault_shows_no_traceback_and_undoes_its_changes(gateway, alter)
         raise KeyError("private detail")
 
     task = await gateway.create()
-    alter("task.approve", handler=faulty)
+    alter("task.approve", apply=faulty)
     envelope = await gateway.call("task.approve", ref(task))
     assert envelope["error"]["code"] == "operation_failed"
     assert "private detail" not in str(envelope)

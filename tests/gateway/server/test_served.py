@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from gateway import operations
-from gateway.calls.call import Caller
+from gateway.calls.call import Role
+from gateway.operations import registry
 from gateway.operations.spend.tools import READS, WRITERS
 from shared.base import ids
 from shared.base.clock import HOUR
@@ -38,7 +38,7 @@ async def member(team, connect, monkeypatch):
 
 def test_every_operation_that_is_forwarded_has_a_way_there():
     composed = {"record_call", "list_budget_rules", "spend.summary"}
-    forwarded = {found.name for found in operations.offered_to(Caller("cli", "")) if found.forwarded}
+    forwarded = {found.name for found in registry.offered_to(Role.OPERATOR) if found.is_forwarded}
     assert len({*READS, *WRITERS} & forwarded) == 37
     assert forwarded - ROUTES.keys() == composed
 

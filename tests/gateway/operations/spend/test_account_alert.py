@@ -2,7 +2,7 @@
 
 import pytest
 
-from gateway.calls.call import Caller
+from gateway.calls.call import Caller, Role
 from shared.base.clock import HOUR
 from shared.records import outbox
 from tests.support.ledger import CHEAP, tokens_for
@@ -17,7 +17,7 @@ async def fired(ledger):
 
 @pytest.mark.anyio
 async def test_it_fires_once_a_month_on_the_sum_of_all_projects_and_denies_nothing(ledger, store):
-    other = Caller("cli", str(ledger.owner.workspace), "other")
+    other = Caller(Role.OPERATOR, "cli", str(ledger.owner.workspace), "other")
     await ledger.owner.ok("budget.set", {"limit_usd": 100}, caller=other)
     await ledger.owner.ok(SET, {"spend_threshold_usd": 10})
     await ledger.spend(6)

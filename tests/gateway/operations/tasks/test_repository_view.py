@@ -13,7 +13,7 @@ from shared.git import repositories
 from shared.store import Tx
 from shared.tasks.endings import Outcome
 from shared.tasks.search import TaskSearch
-from tests.support.in_process import Gateway, say_yes
+from tests.support.in_process import ROLES, Gateway, say_yes
 from tests.support.raw_client import ref
 from tests.support.repositories import commit, git
 
@@ -36,7 +36,9 @@ async def client_in(home, store, clock):
 
         def start(folder, channel="mcp", **more):
             repository = repositories.identity_around(str(folder), "/home/nobody")
-            pipeline = Pipeline(home, store, Caller(channel, str(folder), repository=repository, **more))
+            pipeline = Pipeline(
+                home, store, Caller(ROLES[channel], channel, str(folder), repository=repository, **more)
+            )
             stack.push_async_callback(pipeline.aclose)
             return Gateway(pipeline, store, clock, folder)
 

@@ -3,7 +3,7 @@
 import msgspec
 import pytest
 
-from gateway.calls.call import Caller
+from gateway.calls.call import Caller, Role
 from gateway.pipeline.pipeline import serve_pipeline
 from shared.base.clock import HOUR, MINUTE
 from shared.installation.config import Config
@@ -30,7 +30,7 @@ def far_home(tmp_path, url):
 @pytest.fixture
 async def far(far_home, gateway, clock):
     """A client in the same workspace, on another machine."""
-    caller = Caller("mcp", str(gateway.workspace))
+    caller = Caller(Role.CLIENT, "mcp", str(gateway.workspace))
     async with open_store(far_home, clock) as store, serve_pipeline(far_home, store, caller) as pipeline:
         yield Gateway(pipeline, store, clock, gateway.workspace)
 
