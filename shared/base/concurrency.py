@@ -1,4 +1,4 @@
-"""Work that goes on beside a block, and ends with it."""
+"""Running tasks in the background of a block, and cancelling them when the block ends."""
 
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
@@ -13,7 +13,7 @@ B = TypeVar("B")
 
 @asynccontextmanager
 async def background() -> AsyncIterator[TaskGroup]:
-    """A task group that cancels its tasks when the block ends. A lone exception comes out as itself, in no group."""
+    """Open a task group that is cancelled when the block ends. A single exception is raised without its group."""
     try:
         async with anyio.create_task_group() as tasks:
             yield tasks
@@ -21,23 +21,23 @@ async def background() -> AsyncIterator[TaskGroup]:
     except BaseExceptionGroup as group:
         if len(group.exceptions) > 1:
             raise
-        (lone,) = group.exceptions
+        (only_error,) = group.exceptions
     else:
         return
-    raise lone  # Out here, it keeps its own cause.
+    raise only_error  # Raising outside the `except` block keeps the exception's own context.
 
 
 async def both(first: Awaitable[A], second: Awaitable[B]) -> tuple[A, B]:
-    """Wait for two things side by side. If one fails, the other is cancelled."""
-    results: list[A] = []
-    is_done = anyio.Event()
+    """Await two things concurrently, and return both results. If one fails, the other is cancelled."""
+    first_results: list[A] = []
+    first_is_done = anyio.Event()
 
     async def wait_for_first() -> None:
-        results.append(await first)
-        is_done.set()
+        first_results.append(await first)
+        first_is_done.set()
 
     async with background() as tasks:
         tasks.start_soon(wait_for_first)
-        other = await second
-        await is_done.wait()
-    return results[0], other
+        second_result = await second
+        await first_is_done.wait()
+    return first_results[0], second_result

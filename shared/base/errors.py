@@ -1,4 +1,4 @@
-"""Every way in which Solar says no: one table of codes, and one exception that carries them."""
+"""Every refusal that Solar can give: one table of codes, and one exception that carries a code."""
 
 from enum import Enum, IntEnum, unique
 
@@ -20,7 +20,7 @@ _RECORD_AGAIN = "data stands. Report the call again under the same call_id, whic
 
 @unique
 class Code(Enum):
-    """A refusal's fixed message, its usual hint and its exit status. The wire name is the member's, in lower case."""
+    """A refusal's fixed message, its default hint and its exit status. Callers see the name in lower case."""
 
     # The call itself
     UNKNOWN_TOOL = "There is no such tool.", "Use solar_search, solar_docs or solar_execute.", Exit.USAGE
@@ -56,7 +56,7 @@ class Code(Enum):
     OPERATION_IN_PROGRESS = "This operation is still under way.", "Ask again shortly, with the same operation_id."
     OUTCOME_UNKNOWN = "The change may or may not have been made.", "Resubmit it with the same operation_id."
 
-    # The gate
+    # Consent
     APPROVAL_REQUIRED = "A person must approve this call.", "Ask the user to approve it in a terminal.", Exit.DENIED
     APPROVAL_DECLINED = "The call was not approved.", "A person refused it. Do not ask again unprompted.", Exit.DENIED
     APPROVAL_PENDING = "Nobody has answered this approval yet.", "Repeat the call once someone has.", Exit.DENIED
@@ -165,7 +165,7 @@ class Code(Enum):
     CURSOR_SORT_MISMATCH = "The cursor belongs to another order.", "Keep the sort, or drop the cursor.", Exit.USAGE
     BILLING_PREVIEW_UNAVAILABLE = "This ledger has no subscription to change.", "plan_status shows its limits."
 
-    # Who the caller is to a server
+    # Authenticating to a server
     AUTHENTICATION_REQUIRED = "The server needs a credential.", _SIGN_IN, Exit.AUTHENTICATION
     AUTHENTICATION_FAILED = "The credential was not accepted.", _SIGN_IN, Exit.AUTHENTICATION
     UNAUTHORIZED = "The server does not know the caller.", _SIGN_IN, Exit.AUTHENTICATION
@@ -186,7 +186,7 @@ class Code(Enum):
     ALREADY_A_MEMBER = "This address is in the team.", "For a lost password, remove it and invite it again."
     SERVE_FAILED = "The server could not start.", "See the command's --help."
 
-    # What a server answers
+    # Errors in a server's replies
     API_ERROR = "The server gave no usable answer.", "Try again. For a change, send the same operation_id."
     RATE_LIMITED = "The server has had too many requests.", "Wait, and try again."
     NOT_FOUND = "The server has no such thing.", _WRONG_SERVER, Exit.NOT_FOUND

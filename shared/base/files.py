@@ -12,7 +12,7 @@ from shared.base.limits import HELPER_SECONDS
 
 
 def replace(path: Path, content: bytes, *, like: os.stat_result | None = None) -> None:
-    """Give a file new content: all of it, durably, or none. It is private, or has the mode and owner of `like`."""
+    """Replace a file's content atomically and durably. The file is private, or has the mode and owner of `like`."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder = os.open(path.parent, os.O_RDONLY)
     try:
@@ -22,10 +22,11 @@ def replace(path: Path, content: bytes, *, like: os.stat_result | None = None) -
 
 
 def replace_in(folder: int, name: str, content: bytes, *, like: os.stat_result | None = None) -> None:
-    """`replace`, in a folder that is already open. No link is followed."""
+    """Do what `replace` does, in the folder with this open descriptor. No link is followed."""
     draft = f".{name}.{os.urandom(4).hex()}"
     try:
-        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as file:
+        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
+        with os.fdopen(descriptor, "wb") as file:
             if like is not None:
                 with suppress(PermissionError):
                     os.fchown(file.fileno(), like.st_uid, like.st_gid)
@@ -46,8 +47,9 @@ def open_untrusted(path: Path | str, *, folder: int | None = None) -> BinaryIO:
 
 
 def remove_tree(root: Path) -> None:
-    """Remove what a run could write in, even if it made parts of it read-only, or deeper than Python can recurse."""
-    remove, unlock = ("rm", "-rf", "--"), ("chmod", "-R", "u+rwx")
+    """Remove a folder that a run could write in, even if it is partly read-only or too deep for Python to recurse."""
+    remove = ("rm", "-rf", "--")
+    unlock = ("chmod", "-R", "u+rwx")
     for command in (remove, unlock, remove):
         if not os.path.lexists(root):
             return
@@ -62,10 +64,11 @@ def remove_tree(root: Path) -> None:
             )
 
 
-def walk(root: Path, enters: Callable[[str], bool] = lambda path: True) -> Iterator[tuple[str, os.DirEntry[str]]]:
-    """Everything under a folder, with its relative path, parents first. No link is followed.
+def walk(root: Path, should_enter: Callable[[str], bool] = lambda path: True) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Yield everything under a folder, with its relative path, parents first. No link is followed.
 
-    A folder that cannot be listed is passed over. One that `enters` refuses is itself still given.
+    A folder that cannot be listed is skipped. A folder for which `should_enter` is false is yielded, but its contents
+    are not.
     """
     pending = [""]
     while pending:
@@ -78,34 +81,34 @@ def walk(root: Path, enters: Callable[[str], bool] = lambda path: True) -> Itera
         for entry in entries:
             path = prefix + entry.name
             yield path, entry
-            if entry.is_dir(follow_symlinks=False) and enters(path):
+            if entry.is_dir(follow_symlinks=False) and should_enter(path):
                 pending.append(f"{path}/")
 
 
-def open_up(root: Path, enters: Callable[[str], bool] = lambda path: True) -> list[tuple[str, os.DirEntry[str]]]:
-    """`walk`, for a folder in which a run may have taken away the owner's own access to folders."""
+def open_up(root: Path, should_enter: Callable[[str], bool] = lambda path: True) -> list[tuple[str, os.DirEntry[str]]]:
+    """List what `walk` would yield, restoring the owner's access to any folder that a run has locked."""
 
     def unlock(path: str) -> bool:
         with suppress(OSError):
             if not os.access(root / path, os.R_OK | os.W_OK | os.X_OK):
                 (root / path).chmod(stat.S_IRWXU)
-        return enters(path)
+        return should_enter(path)
 
     unlock("")
     return list(walk(root, unlock))
 
 
 def time_on_disk(folder: Path) -> int:
-    """Now, in nanoseconds, by the coarser clock that stamps files."""
+    """Return the current time in nanoseconds, by the coarser clock that the file system stamps files with."""
     os.utime(folder)
     return folder.stat().st_ctime_ns
 
 
 def is_folder(path: Path) -> bool:
-    """A link to one is none."""
+    """Return whether the path is a real folder. A link to a folder does not count."""
     return path.is_dir() and not path.is_symlink()
 
 
 def has_no_link(path: Path) -> bool:
-    """Whether the path leads where it says, for as much of it as exists."""
+    """Return whether the path is its own real path, so that no existing part of it is a symbolic link."""
     return os.path.realpath(path) == str(path)

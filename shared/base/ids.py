@@ -9,34 +9,35 @@ from shared.base.clock import MILLISECOND, Instant
 
 NIL = "00000000-0000-0000-0000-000000000000"
 
-_canonical = msgspec.json.Encoder(order="sorted")
+_canonical_json = msgspec.json.Encoder(order="sorted")
 
 
 def random_id() -> str:
-    """For what people name by a prefix, and for what must not be guessed."""
+    """Return a random UUID, for an id that people shorten to a prefix or that must not be guessable."""
     return str(uuid4())
 
 
 def ordered_id() -> str:
-    """A UUIDv7: it carries its own time, and sorts by it."""
+    """Return a UUIDv7, which contains its creation time and sorts by it."""
     return str(uuid7())
 
 
 def derived_id(parent: str, name: str) -> str:
-    """The same for the same two, so that what is reported again is known."""
+    """Return an id that depends only on the arguments, so that something reported twice is recognised."""
     return str(uuid5(UUID(parent), name))
 
 
 def minted_at(ordered: str) -> Instant:
+    """Return the time at which an ordered id was created."""
     return int(ordered[:8] + ordered[9:13], 16) * MILLISECOND
 
 
-def first_at(instant: Instant) -> str:
-    """What sorts after every ordered id that was minted before this, and before all the others."""
+def ordered_id_bound(instant: Instant) -> str:
+    """Return a string that sorts after every ordered id created before `instant`, and before all later ones."""
     milliseconds = f"{instant // MILLISECOND:012x}"
     return f"{milliseconds[:8]}-{milliseconds[8:]}"
 
 
 def digest(content: object) -> str:
-    """SHA-256 of the canonical JSON: keys sorted, and no spaces."""
-    return hashlib.sha256(_canonical.encode(content)).hexdigest()
+    """Return the SHA-256 of the content's canonical JSON, which has sorted keys and no spaces."""
+    return hashlib.sha256(_canonical_json.encode(content)).hexdigest()

@@ -1,4 +1,4 @@
-"""The bounds that callers can see. A bound that only one module cares about lives there."""
+"""The limits that callers can see. A limit that only one module uses is defined in that module."""
 
 from shared.base.clock import HOUR, MINUTE, SECOND
 
@@ -8,7 +8,8 @@ MIB = 1024 * KIB
 CALL_SECONDS = 30
 WAIT_SECONDS = 90
 FORM_SECONDS = 120
-# For a program that Solar starts for its own work. It is enough to check out a million files on a slow disk.
+# The time limit of a program that Solar starts for its own work. It is enough to check out a million files on a slow
+# disk.
 HELPER_SECONDS = 900
 
 CALLS_AT_ONCE = 64
@@ -20,12 +21,12 @@ REQUEST_BYTES = 4 * MIB
 REQUEST_DEPTH = 64
 RESULT_BYTES = 2 * MIB
 PAGES_PER_CALL = 10
-# Codex cuts a tool result beyond about 30,000 characters; the rest of that is for the envelope.
+# Codex cuts off a tool result at about 30,000 characters. A page leaves some of those for the envelope.
 PAGE_BYTES = 27_000
 # Text is paged in chunks. JSON spends up to six bytes on a character, and one chunk must always fit a page.
 CHUNK_CHARS = PAGE_BYTES // 6 - 1
 
-# Past these, a run's output keeps its beginning and its end.
+# When a run's output exceeds these sizes, only its beginning and its end are kept.
 LOG_HEAD_CHARS = 32 * MIB
 RESULT_HEAD_CHARS = 8 * MIB
 TAIL_CHARS = 1 * MIB
@@ -36,5 +37,5 @@ PENDING_APPROVAL_LIFE = 72 * HOUR
 GRANTED_APPROVAL_LIFE = 15 * MINUTE
 FORM_LIFE = FORM_SECONDS * SECOND
 
-# Whoever waits for a doorbell also looks this often, so a lost ring costs only time.
+# A process that waits for the doorbell also polls the store this often, so a lost ring only causes a delay.
 LOOK_SECONDS = 3

@@ -7,22 +7,23 @@ _END_BYTES = 256
 
 
 class TooLong(NamedTuple):
-    """The two ends of a line."""
+    """The first and last bytes of a line that exceeded the limit."""
 
     head: bytes
     tail: bytes
 
 
 class Lines:
-    """Blank lines are dropped. Of one past the limit, only the ends are kept."""
+    """Splits bytes into lines and drops the blank ones. A line over the limit is returned as `TooLong`."""
 
     def __init__(self, limit_bytes: int) -> None:
         self._limit_bytes = limit_bytes
         self._partial = bytearray()
-        # Set once the line is too long. `_partial` is then its tail.
+        # The start of the current line, once that line is too long. `_partial` then holds only its tail.
         self._head: bytes | None = None
 
     def feed(self, data: bytes) -> Iterator[bytes | TooLong]:
+        """Take the next bytes of the stream, and yield the lines that they complete."""
         *endings, rest = data.split(b"\n")
         for ending in endings:
             self._extend(ending)

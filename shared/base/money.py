@@ -1,4 +1,4 @@
-"""Money is whole nano-dollars. It is a float only on its way to or from a caller."""
+"""Money is kept in whole nano-dollars. It is a float only on its way to or from a caller."""
 
 from decimal import Decimal
 from typing import Annotated, TypeAlias, overload
@@ -25,7 +25,7 @@ def usd(amount: int | None) -> float | None:
 
 
 def in_words(amount: int) -> str:
-    """In cents, but for what is under a dollar: one call often costs less than a cent."""
+    """Format an amount for a person. Below a dollar it has up to six decimals, as many calls cost under a cent."""
     if amount >= DOLLAR:
         return f"${amount / DOLLAR:,.2f}"
     return f"${amount / DOLLAR:.6f}".rstrip("0").ljust(len("$0.00"), "0")

@@ -15,39 +15,46 @@ _BLANK_GLYPHS = re.compile(
 )
 
 
-def _spell(match: re.Match[str]) -> str:
+def _code_point_label(match: re.Match[str]) -> str:
     return f"<U+{ord(match[0]):04X}>"
 
 
 def inert(text: str) -> str:
-    """Drop colours, and spell out whatever else a terminal would obey."""
-    return _TERMINAL_CONTROLS.sub(_spell, _COLOURS.sub("", text))
+    """Make text safe for a terminal: drop colour codes, and write other control characters as `<U+001B>`."""
+    return _TERMINAL_CONTROLS.sub(_code_point_label, _COLOURS.sub("", text))
 
 
 def visible(text: str) -> str:
-    """Spell out whatever a reader could not see, so that what is read is what is meant."""
-    return _BEYOND_PLAIN_ASCII.sub(
-        lambda match: match[0] if match[0].isprintable() and not _BLANK_GLYPHS.match(match[0]) else _spell(match), text
-    )
+    """Write each character that a reader could not see as its code point, so that the text hides nothing."""
+    return _BEYOND_PLAIN_ASCII.sub(_label_if_invisible, text)
+
+
+def _label_if_invisible(match: re.Match[str]) -> str:
+    character = match[0]
+    if character.isprintable() and not _BLANK_GLYPHS.match(character):
+        return character
+    return _code_point_label(match)
 
 
 def on_one_line(text: str) -> str:
-    """For a fact in a form, where a line of its own could pass for another fact."""
+    """Write line breaks as `<U+000A>`, so that a value in a form cannot add a line that looks like another field."""
     return text.replace("\n", "<U+000A>")
 
 
 def length_in_lines(text: str) -> str:
     count = text.count("\n") + 1
-    return f"{count} line{'s' * (count > 1)}"
+    return "1 line" if count == 1 else f"{count} lines"
 
 
 def first_of(names: list[str], most: int) -> list[str]:
-    """With a last item that counts the rest, if there are more."""
-    return names if len(names) <= most else [*names[:most], f"and {len(names) - most} more"]
+    """Return the first `most` names. If there are more, add an item that says how many were left out."""
+    if len(names) <= most:
+        return names
+    return [*names[:most], f"and {len(names) - most} more"]
 
 
 def storable(text: str) -> str:
-    """PostgreSQL takes no NUL in text, and UTF-8 no half of a surrogate pair."""
+    """Replace NULs, which PostgreSQL refuses in text, and lone surrogates, which UTF-8 cannot encode."""
     text = text.replace("\0", _REPLACEMENT)
     return text if text.isascii() else _SURROGATES.sub(_REPLACEMENT, text)
 

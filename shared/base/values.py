@@ -13,5 +13,5 @@ def as_json(value: object) -> str:
 
 
 def present(values: Mapping[str, V | None]) -> dict[str, V]:
-    """Without those that are None."""
+    """Return the entries whose value is not None."""
     return {name: value for name, value in values.items() if value is not None}

@@ -1,4 +1,4 @@
-"""Consent that could still be spent, and taking it back."""
+"""Listing the consent that could still be spent, and taking it back."""
 
 from msgspec import Struct
 
@@ -13,9 +13,9 @@ from shared.store import Filter, Tx
 from shared.tasks import lifecycle, rows
 from shared.tasks.model import Task
 
-# A task keeps its consent itself, and for a recurrence that outlasts the approval which gave it.
-_OF_A_CALL = "task_id IS NULL AND state IN ('pending', 'granted') AND expires_at > ?"
-_OF_A_TASK = "status = 'queued' AND authorized_digest = digest"
+# A task's consent is read from the task's own row, because a recurring task outlasts the approval that gave it.
+_UNSPENT_CALL = "task_id IS NULL AND state IN ('pending', 'granted') AND expires_at > ?"
+_AUTHORIZED_TASK = "status = 'queued' AND authorized_digest = digest"
 
 
 class Unspent(Struct, frozen=True):
@@ -31,20 +31,23 @@ class Unspent(Struct, frozen=True):
 
 
 def unspent(tx: Tx, workspaces: Workspaces, after: tuple[Instant, str], limit: int, now: Instant) -> list[Unspent]:
-    """Oldest first."""
+    """Return the unspent approvals of calls and the authorized queued tasks, oldest first."""
     where = Filter().add_any("workspace", workspaces).add("(created_at, id) > (?, ?)", *after)
     order = "ORDER BY created_at, id LIMIT ?"
-    calls = APPROVALS.all(tx, f"{where} AND {_OF_A_CALL} {order}", *where.parameters, now, limit)
-    tasks = rows.TASKS.all(tx, f"{where} AND {_OF_A_TASK} {order}", *where.parameters, limit)
-    return sorted([*map(_of_call, calls), *map(_of_task, tasks)], key=lambda it: (it.created_at, it.id))[:limit]
+    calls = APPROVALS.all(tx, f"{where} AND {_UNSPENT_CALL} {order}", *where.parameters, now, limit)
+    tasks = rows.TASKS.all(tx, f"{where} AND {_AUTHORIZED_TASK} {order}", *where.parameters, limit)
+    items = [*map(_unspent_call, calls), *map(_unspent_task, tasks)]
+    return sorted(items, key=lambda item: (item.created_at, item.id))[:limit]
 
 
 def revoke(tx: Tx, prefix: str, site: RunSite, context: RuleContext) -> Approval | Task:
-    """By the beginning of an approval's id or of a task's. A call is then denied, and a task waits again."""
+    """Take back the consent whose approval id or task id has this prefix. A call is denied, and a task waits again."""
     where = Filter().add_prefix("id", prefix.lower())
-    calls = APPROVALS.all(tx, f"{where} AND {_OF_A_CALL} LIMIT 2", *where.parameters, context.now)
-    named = f"id IN (SELECT id FROM tasks {where} UNION SELECT task_id FROM approvals {where})"
-    tasks = rows.TASKS.all(tx, f"WHERE {named} AND {_OF_A_TASK} LIMIT 2", *where.parameters, *where.parameters)
+    calls = APPROVALS.all(tx, f"{where} AND {_UNSPENT_CALL} LIMIT 2", *where.parameters, context.now)
+    id_matches = f"id IN (SELECT id FROM tasks {where} UNION SELECT task_id FROM approvals {where})"
+    tasks = rows.TASKS.all(
+        tx, f"WHERE {id_matches} AND {_AUTHORIZED_TASK} LIMIT 2", *where.parameters, *where.parameters
+    )
     if len(calls) + len(tasks) != 1:
         raise Refusal(Code.TASK_AMBIGUOUS if calls or tasks else Code.NOTHING_TO_REVOKE)
     if calls:
@@ -55,11 +58,25 @@ def revoke(tx: Tx, prefix: str, site: RunSite, context: RuleContext) -> Approval
     return lifecycle.withdraw_consent(tx, tasks[0], "Its consent was revoked.", site, context)
 
 
-def _of_call(it: Approval) -> Unspent:
-    return Unspent(it.id, it.operation, it.state, it.title, it.workspace, it.created_at, it.expires_at)
-
-
-def _of_task(task: Task) -> Unspent:
+def _unspent_call(approval: Approval) -> Unspent:
     return Unspent(
-        task.id, "task.authorize_run", ApprovalState.GRANTED, task.title, task.workspace, task.created_at, None
+        id=approval.id,
+        operation=approval.operation,
+        state=approval.state,
+        title=approval.title,
+        workspace=approval.workspace,
+        created_at=approval.created_at,
+        expires_at=approval.expires_at,
+    )
+
+
+def _unspent_task(task: Task) -> Unspent:
+    return Unspent(
+        id=task.id,
+        operation="task.authorize_run",
+        state=ApprovalState.GRANTED,
+        title=task.title,
+        workspace=task.workspace,
+        created_at=task.created_at,
+        expires_at=None,
     )

@@ -1,4 +1,4 @@
-"""Git, run so that no program named by a repository's hooks, attributes or settings is ever started.
+"""Running git so that it never starts a program named by a repository's hooks, attributes or settings.
 
 A repository that Solar makes for a copy has only the settings that Solar gives it.
 """
@@ -26,8 +26,11 @@ _SETTINGS = {
     "submodule.recurse": "false",
     "maintenance.auto": "false",
 }
-# Filters and hooks are named by the repository, so each one that it defines is switched off by name.
-_SWITCHES = {"filter": {"clean": "", "smudge": "", "process": "", "required": "false"}, "hook": {"enabled": "false"}}
+# A repository chooses the names of its filters and hooks, so each one that it defines is switched off by name.
+_DISABLING_SETTINGS = {
+    "filter": {"clean": "", "smudge": "", "process": "", "required": "false"},
+    "hook": {"enabled": "false"},
+}
 _ENVIRONMENT = {
     "LC_ALL": "C",
     "GIT_ALLOW_PROTOCOL": "",
@@ -36,7 +39,7 @@ _ENVIRONMENT = {
     "GIT_NO_REPLACE_OBJECTS": "1",
     "GIT_OPTIONAL_LOCKS": "0",
 }
-_CLEANER = re.compile(r"filter\.(.+)\.(?:clean|process)")
+_CLEAN_FILTER_KEY = re.compile(r"filter\.(.+)\.(?:clean|process)")
 PLAIN_DIFF = ("diff", "--no-ext-diff", "--no-textconv", "--no-color", "--submodule=short")
 NOT_OWNED = (
     "Git refuses the repository because of its ownership: another user owns it. If you trust it, "
@@ -45,42 +48,51 @@ NOT_OWNED = (
 
 
 class GitError(Exception):
-    """Its text is git's own, so it is for a run's log and not for a caller's hint."""
+    """Git failed. The message can be git's own, so it belongs in a run's log and not in a hint to a caller."""
 
 
 class NotOwned(GitError):
-    pass
+    """Git refuses to use the repository because another user owns it."""
 
 
 class Git(Struct, frozen=True):
+    """One repository, and the environment in which git commands run against it."""
+
     root: Path
     git_dir: Path
     common_dir: Path
     environment: dict[str, str]
-    # The user's settings, and the names of the filters that they define, none of which is run.
+    # The user's git settings.
     config: dict[str, str]
+    # The names of the clean filters that those settings define. Solar runs none of them.
     cleaners: frozenset[str]
-    # The command that starts git, which may be a sandbox's.
+    # The command that starts git. It may wrap git in a sandbox.
     program: tuple[str, ...] = ("git",)
 
     @classmethod
     async def around(cls, folder: str | Path) -> Self:
-        """The repository that holds this folder."""
-        unknown = cls(Path(folder), Path(), Path(), _environment(_SETTINGS), {}, frozenset())
-        found = await unknown.run(
+        """Open the repository that contains this folder."""
+        probe = cls(
+            root=Path(folder),
+            git_dir=Path(),
+            common_dir=Path(),
+            environment=_environment(_SETTINGS),
+            config={},
+            cleaners=frozenset(),
+        )
+        locations = await probe.run(
             "rev-parse", "--path-format=absolute", "--show-toplevel", "--git-dir", "--git-common-dir"
         )
-        root, git_dir, common_dir = (Path(os.fsdecode(path)) for path in found.splitlines()[:3])
-        entries = (entry.partition("\n") for entry in await unknown.names("config", "--list", "-z"))
-        config = {key: value if has_value else "true" for key, has_value, value in entries}
-        settings = dict(_SETTINGS)
-        for key in config:
-            section = key.rpartition(".")[0]
-            kind, _, name = section.partition(".")
-            if name and kind in _SWITCHES:
-                settings |= {f"{section}.{switch}": value for switch, value in _SWITCHES[kind].items()}
-        cleaners = frozenset(match[1] for key in config if (match := _CLEANER.fullmatch(key)))
-        git = cls(root, git_dir, common_dir, _environment(settings), config, cleaners)
+        root, git_dir, common_dir = (Path(os.fsdecode(path)) for path in locations.splitlines()[:3])
+        config = _parse_config(await probe.names("config", "--list", "-z"))
+        git = cls(
+            root=root,
+            git_dir=git_dir,
+            common_dir=common_dir,
+            environment=_environment(_safe_settings(config)),
+            config=config,
+            cleaners=frozenset(match[1] for key in config if (match := _CLEAN_FILTER_KEY.fullmatch(key))),
+        )
         name, email = git.identity
         return git.with_variables(
             GIT_WORK_TREE=str(root),
@@ -93,11 +105,12 @@ class Git(Struct, frozen=True):
 
     @property
     def identity(self) -> tuple[str, str]:
-        """The name and email for a commit: the user's, if they have told git."""
+        """The name and email for a commit: the user's if git is configured with them, and otherwise Solar's."""
         return self.config.get("user.name") or "Solar", self.config.get("user.email") or "solar@localhost"
 
     @property
     def is_partial(self) -> bool:
+        """Whether the repository is a partial clone."""
         return any(key.endswith(".promisor") or key == "extensions.partialclone" for key in self.config)
 
     def is_on(self, key: str) -> bool:
@@ -107,25 +120,35 @@ class Git(Struct, frozen=True):
         return replace(self, environment=self.environment | variables)
 
     def with_objects_in(self, objects: Path) -> Self:
-        """Read objects from that folder too, and write new ones there, where the repository never prunes them."""
-        return self._borrowing(self.common_dir / "objects").with_variables(GIT_OBJECT_DIRECTORY=str(objects))
+        """Return a `Git` that also reads objects from this folder, and writes new ones there, safe from pruning."""
+        return self._with_alternate_objects(self.common_dir / "objects").with_variables(
+            GIT_OBJECT_DIRECTORY=str(objects)
+        )
 
     def for_copy(self, root: Path, git_dir: Path) -> Self:
-        """For a repository that Solar has made, which has this one's objects and reads no settings but its own."""
+        """Return a `Git` for a copy that Solar made. It shares this one's objects, and reads only its own settings."""
         kept = {name: value for name, value in self.environment.items() if not name.startswith("GIT_CONFIG_")}
         copy = replace(self, root=root, git_dir=git_dir, common_dir=git_dir, environment=kept | _environment(_SETTINGS))
-        return copy._borrowing(self.common_dir / "objects").with_variables(
+        return copy._with_alternate_objects(self.common_dir / "objects").with_variables(
             GIT_WORK_TREE=str(root), GIT_DIR=str(git_dir), GIT_CONFIG_GLOBAL=os.devnull, GIT_CONFIG_NOSYSTEM="1"
         )
 
     async def run(self, *arguments: str, stdin: bytes | BinaryIO = b"", stdout: BinaryIO | None = None) -> bytes:
-        given = stdin if isinstance(stdin, bytes) else None
+        """Run a git command and return its output. Raise `GitError` if it fails."""
+        input_bytes: bytes | None = None
+        input_file: BinaryIO | int | None = None
+        if not stdin:
+            input_file = subprocess.DEVNULL
+        elif isinstance(stdin, bytes):
+            input_bytes = stdin
+        else:
+            input_file = stdin
         try:
             with anyio.fail_after(HELPER_SECONDS):
-                done = await anyio.run_process(
+                process = await anyio.run_process(
                     [*self.program, *arguments],
-                    input=given or None,
-                    stdin=None if given else stdin or subprocess.DEVNULL,  # type: ignore[arg-type]
+                    input=input_bytes,
+                    stdin=input_file,
                     stdout=stdout or subprocess.PIPE,
                     cwd=self.root,
                     env=self.environment,
@@ -135,21 +158,21 @@ class Git(Struct, frozen=True):
             raise GitError(f"git did not end within {HELPER_SECONDS} seconds.") from None
         except (OSError, anyio.BrokenResourceError) as error:
             raise GitError(f"git could not be run in {self.root}: {error}") from error
-        if done.returncode == 0:
-            return done.stdout or b""
-        if b"safe.directory" in done.stderr:
+        if process.returncode == 0:
+            return process.stdout or b""
+        if b"safe.directory" in process.stderr:
             raise NotOwned(NOT_OWNED)
-        raise GitError(f"git: {done.stderr.decode(errors='replace').strip()}")
+        raise GitError(f"git: {process.stderr.decode(errors='replace').strip()}")
 
     async def text(self, *arguments: str, stdin: bytes = b"") -> str:
         return (await self.run(*arguments, stdin=stdin)).decode(errors="replace").rstrip("\n")
 
     async def names(self, *arguments: str, stdin: bytes = b"") -> list[str]:
-        """The output of a command that was given `-z`."""
+        """Run a command that was given `-z`, and return the NUL-separated items of its output."""
         return os.fsdecode(await self.run(*arguments, stdin=stdin)).split("\0")[:-1]
 
     async def find(self, *arguments: str) -> str | None:
-        """`text`, for a question that git answers by failing."""
+        """Return a command's output as text, or None if it fails. It is for commands that answer no by failing."""
         with suppress(GitError):
             return await self.text(*arguments)
         return None
@@ -158,13 +181,14 @@ class Git(Struct, frozen=True):
         return await self.find("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
 
     async def contains(self, commit: str, ancestor: str) -> bool:
+        """Return whether `ancestor` is `commit` or one of its ancestors."""
         return commit == ancestor or await self.find("merge-base", "--is-ancestor", ancestor, commit) is not None
 
     async def is_on_a_branch(self, commit: str) -> bool:
         return bool(await self.text("for-each-ref", "--count=1", "--contains", commit, "refs/heads", "refs/remotes"))
 
     async def commit(self, tree: str, parents: Iterable[str], message: str) -> str:
-        """Make a commit, touching no ref."""
+        """Create a commit and return its id. No ref is changed."""
         options = (word for parent in parents for word in ("-p", parent))
         return await self.text("commit-tree", "--no-gpg-sign", *options, tree, stdin=os.fsencode(f"{message}\n"))
 
@@ -172,36 +196,61 @@ class Git(Struct, frozen=True):
         return await self.text("rev-parse", f"{commit}^{{tree}}")
 
     async def ignored(self, paths: list[str]) -> set[str]:
-        with suppress(GitError):  # It fails if none is.
-            if paths:
-                found = await self.names("check-ignore", "-z", "--stdin", stdin=joined(f"./{path}" for path in paths))
-                return {path.removeprefix("./") for path in found}
-        return set()
+        """Return the paths that git ignores."""
+        if not paths:
+            return set()
+        try:
+            matches = await self.names("check-ignore", "-z", "--stdin", stdin=joined(f"./{path}" for path in paths))
+        except GitError:  # The command fails when none of the paths is ignored.
+            return set()
+        return {path.removeprefix("./") for path in matches}
 
     async def filtered(self, paths: list[str]) -> set[str]:
-        """The paths that git would clean. Stored without that, an encrypted file would be in plain text."""
+        """Return the paths that have a clean filter. Stored unfiltered, an encrypted file would be in plain text."""
         if not (self.cleaners and paths):
             return set()
         fields = await self.names("check-attr", "-z", "--stdin", "filter", stdin=joined(paths))
+        # The output has three fields for each path: the path, the attribute and the attribute's value.
         return {path for path, name in zip(fields[::3], fields[2::3], strict=True) if name in self.cleaners}
 
-    def _borrowing(self, objects: Path) -> Self:
-        # Quoted, because the variable is a list and a path may hold its separator.
+    def _with_alternate_objects(self, objects: Path) -> Self:
+        # The path is quoted because the variable is a list, and a path may contain the list's separator.
         return self.with_variables(GIT_ALTERNATE_OBJECT_DIRECTORIES=quoted(str(objects)))
 
 
 def joined(paths: Iterable[str]) -> bytes:
-    """The input of a command that was given `-z`."""
+    """Join paths with NULs, as the input of a command that was given `-z`."""
     return os.fsencode("".join(f"{path}\0" for path in paths))
 
 
 def quoted(value: str) -> str:
-    """As git reads a value in its settings, or a path in a list."""
+    """Quote a value in the way that git expects in a configuration file or in a list of paths."""
     escaped = value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
     return f'"{escaped}"'
 
 
+def _parse_config(entries: list[str]) -> dict[str, str]:
+    """Parse the entries of `git config --list -z`. A key with no value means true."""
+    config = {}
+    for entry in entries:
+        key, separator, value = entry.partition("\n")
+        config[key] = value if separator else "true"
+    return config
+
+
+def _safe_settings(config: dict[str, str]) -> dict[str, str]:
+    """Return Solar's fixed settings, plus those that disable each filter and hook that `config` defines."""
+    settings = dict(_SETTINGS)
+    for key in config:
+        section = key.rpartition(".")[0]
+        kind, _, name = section.partition(".")
+        if name and kind in _DISABLING_SETTINGS:
+            settings |= {f"{section}.{option}": value for option, value in _DISABLING_SETTINGS[kind].items()}
+    return settings
+
+
 def _environment(settings: dict[str, str]) -> dict[str, str]:
+    """Return a minimal environment for git, in which `settings` override every configuration file."""
     environment = {name: os.environ[name] for name in ("PATH", "HOME", "XDG_CONFIG_HOME") if name in os.environ}
     for number, (key, value) in enumerate(settings.items()):
         environment |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}

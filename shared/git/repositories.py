@@ -12,7 +12,10 @@ _MAX_POINTER_BYTES = 8192
 
 
 def root_around(folder: str, user_home: str) -> str | None:
-    """The top folder of the checkout that holds this real path. The home folder and its parents count as none."""
+    """Return the top folder of the checkout that contains this real path, or None.
+
+    The home folder and its parents never count as a checkout.
+    """
     for candidate in (Path(folder), *Path(folder).parents):
         if paths.is_within(user_home.casefold(), str(candidate).casefold()):
             return None
@@ -22,8 +25,10 @@ def root_around(folder: str, user_home: str) -> str | None:
 
 
 def identity_around(folder: str, user_home: str) -> str | None:
-    """Name the repository that holds this folder, by the git folder that all its linked worktrees have in common."""
-    root = root_around(folder, user_home) if os.path.isdir(folder) else None  # noqa: PTH112 (Path's may raise)
+    """Identify the repository that contains this folder, by the git folder that all its worktrees share."""
+    if not os.path.isdir(folder):  # noqa: PTH112 (Path.is_dir may raise)
+        return None
+    root = root_around(folder, user_home)
     git_dir = _git_dir_of(Path(root)) if root else None
     if git_dir is None:
         return None
@@ -31,16 +36,16 @@ def identity_around(folder: str, user_home: str) -> str | None:
 
 
 def checkouts_of(repository: str) -> list[str]:
-    """Where the repository with this identity has its checkouts, or may have: its own and its linked worktrees."""
+    """Return the folders where the repository with this identity may have its main checkout and linked worktrees."""
     git_dir = Path(repository)
-    # A submodule's git folder lies in that of its superproject.
+    # A submodule's git folder lies inside the git folder of its superproject.
     outermost = next((folder for folder in reversed(git_dir.parents) if folder.name == ".git"), git_dir)
     links = (pointer.parent / _read_pointer(pointer) for pointer in git_dir.glob("worktrees/*/gitdir"))
     return [str(outermost.parent), *(os.path.normpath(link.parent) for link in links)]
 
 
 def _git_dir_of(root: Path) -> Path | None:
-    """Where git keeps this checkout's state. In a linked worktree or a submodule, `.git` is a file that says where."""
+    """Return a checkout's git folder. In a linked worktree or a submodule, `.git` is a file that points to it."""
     git_dir = root / ".git"
     pointer = _read_pointer(git_dir)
     if pointer.startswith(_LINK_PREFIX):
@@ -49,7 +54,7 @@ def _git_dir_of(root: Path) -> Path | None:
 
 
 def _read_pointer(path: Path) -> str:
-    """The text of a small file, or nothing if there is no such file. A named pipe is never opened."""
+    """Return the text of a small file, or an empty string if it cannot be read. A named pipe is never opened."""
     with suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:

@@ -37,7 +37,7 @@ class ProviderConfig(Struct, frozen=True, forbid_unknown_fields=True):
 if TYPE_CHECKING:
     Providers: TypeAlias = Struct
 else:
-    # It has a field for each provider, so that an error names the table that it is in.
+    # The struct has a field for each provider, so that a validation error names the provider's table.
     Providers = msgspec.defstruct(
         "Providers",
         [(name, ProviderConfig, msgspec.field(default_factory=ProviderConfig)) for name in RECORDS],
@@ -47,7 +47,7 @@ else:
 
 
 class SkillsConfig(Struct, frozen=True, forbid_unknown_fields=True):
-    # A folder of skills for each namespace.
+    # The folder of skills for each namespace.
     roots: dict[Annotated[str, Meta(pattern=r"^[\w.-]{1,80}$")], Location] = {}
     exclude: tuple[str, ...] = ()
     semantic: bool = False
@@ -58,23 +58,25 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
     default_provider: AgentName | None = None
     default_project: ProjectName | None = None
     api_url: Word | None = None
-    # The default cap of a run that a person authorized.
+    # The default spending cap of a run that a person authorized.
     task_budget_usd: Usd = 25
-    # For runs that nobody authorized: the most for one, and for all of them in a day. With 0, each needs consent.
+    # The caps on runs that nobody authorized: one for each run, and one for all of them in a day. With 0, every run
+    # needs consent.
     unattended_task_usd: Allowance = 5
     unattended_daily_usd: Allowance = 25
     approval_wait_hours: Hours = 72
-    # What a confined run is shown beside its copy and its tools, for every provider.
+    # Extra paths that a confined run of any provider can see, besides its copy and its tools.
     sandbox_paths: tuple[Location, ...] = ()
-    # A confined run is stopped when it has more than this in its temporary folder, or this many processes.
+    # A confined run is stopped when its temporary folder or its number of processes exceeds these limits.
     run_temp_mb: Annotated[int, Meta(ge=1, le=10_000_000)] = 4096
     run_processes: Annotated[int, Meta(ge=16, le=1_000_000)] = 1024
-    # 0 keeps them for ever.
+    # With 0 days, logs or audit entries are kept for ever.
     log_retention_days: Days = 30
     audit_retention_days: Days = 365
-    # 0 makes no daily backup.
+    # With 0, no daily backup is made.
     backups_kept: Annotated[int, Meta(ge=0, le=1000)] = 7
-    # On PostgreSQL: the labels whose tasks this machine's worker takes, and how long it may be out of touch.
+    # These apply on PostgreSQL: the labels whose tasks this machine's worker takes, and how long the worker may be out
+    # of touch.
     worker_labels: Annotated[tuple[Label, ...], Meta(max_length=16)] = ()
     lease_seconds: Annotated[int, Meta(ge=2, le=86_400)] = 60
     skills: SkillsConfig = msgspec.field(default_factory=SkillsConfig)
@@ -85,22 +87,26 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
         return settings
 
     def command(self, name: ProviderName) -> list[str] | None:
-        """How this process would start a provider, or None if it is not installed."""
-        program, *rest = self.provider(name).command or (RECORDS[name].program,)
-        found = shutil.which(os.path.expanduser(program))  # noqa: PTH111 (Path would drop a leading ./)
-        return [str(Path(found).absolute()), *rest] if found else None
+        """Return the command with which this process would start a provider, or None if it is not installed."""
+        program, *arguments = self.provider(name).command or (RECORDS[name].program,)
+        executable = shutil.which(os.path.expanduser(program))  # noqa: PTH111 (Path would drop a leading ./)
+        if not executable:
+            return None
+        return [str(Path(executable).absolute()), *arguments]
 
     def installed_agents(self) -> tuple[AgentName, ...]:
         return tuple(name for name in AGENTS if self.command(name))
 
 
 class ConfigFile:
+    """A cache of the parsed `config.toml`."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._loaded: tuple[object, Config] | None = None
 
     def current(self) -> Config:
-        """The settings as they are now, for the price of one `stat`."""
+        """Return the current settings. If the file has not changed, this costs one `stat`."""
         try:
             status = self._path.stat()
             version: object = (status.st_ino, status.st_mtime_ns, status.st_size)
@@ -109,7 +115,8 @@ class ConfigFile:
         except OSError as error:
             raise Refusal(Code.CONFIG_INVALID, f"{self._path}: {error.strerror}.") from error
         if self._loaded is None or self._loaded[0] != version:
-            self._loaded = version, _with_environment(self._read() if version else Config())
+            config = self._read() if version else Config()
+            self._loaded = version, _with_environment(config)
         return self._loaded[1]
 
     def _read(self) -> Config:
@@ -124,7 +131,9 @@ class ConfigFile:
 
 
 def _with_environment(config: Config) -> Config:
-    if not (hours := os.environ.get("SOLAR_APPROVAL_WAIT_HOURS")):
+    """Apply the setting that an environment variable can override."""
+    hours = os.environ.get("SOLAR_APPROVAL_WAIT_HOURS")
+    if not hours:
         return config
     try:
         return msgspec.structs.replace(config, approval_wait_hours=msgspec.convert(hours, Hours, strict=False))

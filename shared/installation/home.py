@@ -20,7 +20,7 @@ class Home:
 
     def __init__(self, root: Path, database_url: str | None = None) -> None:
         self.root = root
-        self._given_url = database_url
+        self._explicit_url = database_url
         self.database = root / "state.sqlite"
         self.machine_file = root / "machine"
         self.config = root / "config.toml"
@@ -41,20 +41,21 @@ class Home:
 
     @classmethod
     def locate(cls) -> Self:
-        named = os.environ.get("SOLAR_HOME")
-        if not named:
+        """Find the data folder: `SOLAR_HOME` if it is set, and otherwise the platform's usual place."""
+        location = os.environ.get("SOLAR_HOME")
+        if not location:
             import platformdirs
 
-            named = platformdirs.user_data_dir("solar")
-        return cls(_real_folder(named), os.environ.get(DATABASE_URL))
+            location = platformdirs.user_data_dir("solar")
+        return cls(_real_folder(location), os.environ.get(DATABASE_URL))
 
     @cached_property
     def database_url(self) -> str | None:
-        """From the environment, or else the secrets file. It may hold a password, so it is never shown."""
-        if self._given_url:
-            return self._given_url
-        # A secrets file that does not name it is not parsed, so a fault there stops only what needs the file.
-        # Without its NULs, UTF-16 names it too, and is then refused for what it is.
+        """The PostgreSQL URL, from the environment or the secrets file. It may hold a password, so never show it."""
+        if self._explicit_url:
+            return self._explicit_url
+        # The secrets file is parsed only if it mentions the variable, so a fault in it stops only what needs the file.
+        # Removing NULs finds the name in a UTF-16 file too, which is then refused for its encoding.
         with suppress(OSError):
             if DATABASE_URL.encode() in self.secrets.read_bytes().replace(b"\0", b""):
                 return secrets.read(self.secrets).get(DATABASE_URL)
@@ -62,11 +63,12 @@ class Home:
 
     @property
     def is_shared(self) -> bool:
+        """Whether the store is a PostgreSQL database, which several machines can share."""
         return self.database_url is not None
 
     @property
     def has_embedded_data(self) -> bool:
-        """The file is made empty, before anything is stored in it."""
+        """Whether the SQLite file has content. It is created empty, before anything is stored in it."""
         return self.database.exists() and self.database.stat().st_size > 0
 
     @property
@@ -79,38 +81,44 @@ class Home:
         if not self.is_shared:
             return ""
         self.make()
-        if not (name := self.machine_file.read_text("utf-8-sig", "replace").strip()):
+        name = self.machine_file.read_text("utf-8-sig", "replace").strip()
+        if not name:
             raise Refusal(Code.CONFIG_INVALID, f"{self.machine_file} is empty. It should hold this machine's name.")
         return name
 
     def make(self) -> None:
-        """Create what is missing, for this user's eyes only."""
+        """Create the missing folders and files, accessible to this user only."""
         try:
             for folder in (self.root, self.bells, self.locks, self.runs):
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            # A sticky folder, such as /tmp, is everyone's: closing it would break other programs.
+            # A sticky folder, such as /tmp, is shared by all users. Making it private would break other programs.
             if not self.root.stat().st_mode & stat.S_ISVTX:
                 self.root.chmod(0o700)
             if self.is_shared:
-                self._name_the_machine()
+                self._create_machine_name()
             else:
                 self._use_embedded_store()
         except OSError as error:
             raise Refusal(Code.STATE_UNAVAILABLE, f"SOLAR_HOME is {self.root}: {error.strerror}.") from error
 
-    def _name_the_machine(self) -> None:
-        """Host names repeat and change, so one is only the readable half. No label has an @, so none is a name."""
+    def _create_machine_name(self) -> None:
+        """Give this machine a name of the form `RANDOM@HOST`, unless it has one.
+
+        Host names repeat and change, so the host is there only for people to read. A worker label cannot contain an @,
+        so no label equals a machine's name.
+        """
         if self.machine_file.exists():
             return
         host = re.sub(r"[^\w-]", "", os.uname().nodename.partition(".")[0])
         draft = self.locks / f"machine.{os.getpid()}"
         files.replace(draft, f"{os.urandom(4).hex()}@{host}\n".encode())
-        with suppress(FileExistsError):  # Of processes that start together, the first gives the name.
+        with suppress(FileExistsError):  # If several processes start together, the first one's name wins.
             self.machine_file.hardlink_to(draft)
         draft.unlink()
 
     def _use_embedded_store(self) -> None:
-        # A client may start its gateway without the variable, and would get a store that no worker serves.
+        # This installation has used PostgreSQL. A client may start its gateway without the variable, and that gateway
+        # would get a store that no worker serves.
         if self.machine_file.exists():
             hint = f"Set {DATABASE_URL} in {self.secrets}. For an embedded store instead, remove {self.machine_file}."
             raise Refusal(Code.STORE_MOVED, hint)
@@ -118,49 +126,49 @@ class Home:
             self.database.touch(mode=0o600)
 
     def owner_lock(self, owner: str) -> Path:
-        """Held for as long as the process that claimed runs under this name lives."""
+        """Return the lock file that is held for as long as the process that claims runs as `owner` lives."""
         return self.locks / f"{owner}.owner"
 
     def login_lock(self, provider: str) -> Path:
-        """Held by the one run that may refresh this provider's login."""
+        """Return the lock file that is held by the one run that may refresh this provider's login."""
         return self.locks / f"{provider}.login"
 
     def snapshot(self, commit: str) -> Path:
-        """The git objects of a snapshot of uncommitted work, but for those that its repository has."""
+        """Return the folder with the git objects of a snapshot of uncommitted work that its repository lacks."""
         return self.snapshots / commit
 
     def run_log(self, run_id: str) -> Path:
         return self.runs / f"{run_id}.log"
 
     def run_conversation(self, run_id: str) -> Path:
-        """A folder with the agent's transcript, where it lay in the run's home."""
+        """Return the folder with the agent's transcript, at the relative path that it had in the run's home."""
         return self.runs / f"{run_id}.conversation"
 
     def run_kept(self, run_id: str) -> Path:
-        """A folder with the run's changes that could not be applied to its write scopes."""
+        """Return the folder with the run's changes that could not be applied to its write scopes."""
         return self.runs / f"{run_id}.kept"
 
     def run_input(self, run_id: str) -> Path:
         return self.runs / f"{run_id}.input"
 
     def run_scratch(self, run_id: str) -> Path:
-        """A confined run's private home and copies, removed when it ends."""
+        """Return the folder with a confined run's private home and copies. It is removed when the run ends."""
         return self.runs / f"{run_id}.scratch"
 
     def run_ending(self, run_id: str) -> Path:
-        """Where a run's ending waits when the store could not take it."""
+        """Return the file in which a run's ending is saved when it could not be written to the store."""
         return self.runs / f"{run_id}.ending"
 
 
-def _real_folder(named: str) -> Path:
-    """The absolute path of the data folder, with its links followed. The folder need not exist yet."""
+def _real_folder(location: str) -> Path:
+    """Return the absolute path of the data folder, with its links resolved. The folder need not exist yet."""
 
     def refusal(reason: str) -> Refusal:
-        # The representation escapes what could not be printed.
-        return Refusal(Code.CONFIG_INVALID, f"SOLAR_HOME is {named!r}: {reason}.")
+        # `repr` escapes any character that could not be printed.
+        return Refusal(Code.CONFIG_INVALID, f"SOLAR_HOME is {location!r}: {reason}.")
 
     try:
-        path = Path(named).expanduser()
+        path = Path(location).expanduser()
     except RuntimeError:
         raise refusal("the ~ at its start names no user's home folder") from None
     try:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 @cache
 def solar() -> str:
-    """The command as this user can type it, from any folder."""
+    """Return the `solar` command as this user can type it from any folder."""
     installed = Path(sys.executable).with_name("solar")
     on_path = shutil.which("solar")
     if on_path and Path(on_path).resolve() == installed.resolve():

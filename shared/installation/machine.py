@@ -21,9 +21,10 @@ class Machine(Struct, frozen=True):
     user_home: str
     solar_home: str
     sandbox: SandboxName = PLATFORM_SANDBOX
-    # Why the sandbox failed its probe, and what to do about it.
+    # Why the sandbox failed its probe, and what to do about it. It is None if the sandbox works.
     sandbox_problem: str | None = None
-    # The agent CLIs on the worker's PATH, which may differ from a gateway's. A newer worker may know more.
+    # The agent CLIs on the worker's PATH, which may differ from a gateway's. A newer worker may list agents that this
+    # version does not know.
     agents: tuple[str, ...] = ()
     # Whether an administrator has installed Gemini policies. They outrank the ones that Solar writes.
     has_gemini_policies: bool = False
@@ -32,7 +33,7 @@ class Machine(Struct, frozen=True):
 
 @cache
 def assumed_machine(home: Home) -> Machine:
-    """What a forecast assumes until a worker has published the facts: this user, and a sandbox that works."""
+    """Return what a risk forecast assumes until a worker has published the facts: this user, and a working sandbox."""
     return Machine(str(Path.home().resolve()), str(home.root), has_gemini_policies=has_gemini_policies())
 
 

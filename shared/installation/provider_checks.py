@@ -1,4 +1,4 @@
-"""What the worker reports to `doctor`, having tried each agent CLI as a run would start it."""
+"""The report that the worker gives `doctor` after starting each agent CLI in the way that a run would."""
 
 from msgspec import Struct
 
@@ -7,11 +7,14 @@ from shared.installation.providers import AgentName
 
 
 class Trial(Struct, kw_only=True):
+    """The result of starting one agent CLI."""
+
     version: str = ""
-    # Whether it got as far as the sandbox, and what went wrong there or before.
+    # Whether the check got as far as starting the CLI in the sandbox.
     sandboxed: bool = False
+    # What went wrong, in the sandbox or before it.
     failure: str | None = None
-    # A login is there for a confined run. Only a call to the model could show that it is still accepted.
+    # Whether a confined run would have a login. Only a call to the model could show that it is still accepted.
     has_login: bool = False
     login_help: str = ""
 
@@ -27,9 +30,11 @@ class Shortfall(Struct):
 
 
 class Trials(Struct):
+    """The results of all the checks."""
+
     sandbox_problem: str | None
     has_overlays: bool
-    # Those that are installed.
+    # The result for each agent that is installed.
     agents: dict[AgentName, Trial]
-    # None if no repository was looked at.
+    # This is None if no repository was checked.
     shortfalls: list[Shortfall] | None = None

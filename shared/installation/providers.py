@@ -22,11 +22,12 @@ class Caveat(Struct, frozen=True):
 
 class ProviderRecord(Struct, frozen=True, kw_only=True):
     name: str
-    # The command that starts it, unless `config.toml` names another.
+    # The command that starts the provider, unless `config.toml` names another.
     program: str
-    # The company whose price list applies to its models. A provider that calls no model has none, and is no agent.
+    # The company whose price list applies to the provider's models. A provider that calls no model has no vendor, and
+    # is not an agent.
     vendor: str | None
-    # Whether Solar's tests run the real program. An unverified one is never low risk unless the owner trusts it.
+    # Whether Solar's tests run the real program. An unverified provider is low risk only if the owner trusts it.
     is_verified: bool = False
     caveats: tuple[Caveat, ...] = ()
 

@@ -14,14 +14,19 @@ if TYPE_CHECKING:
 
 
 def read(path: Path) -> dict[str, str]:
+    """Return the names that have a value. If a name is set twice, the last line counts."""
     latest = {binding.key: binding.value for binding in _bindings(path)}
     return {name: value for name, value in latest.items() if name and value}
 
 
 def update(path: Path, values: Mapping[str, str | None]) -> None:
-    """Set some names, whose values need no quoting, or with None remove them. Other lines stay, and so does a link."""
+    """Set each name to its value, or remove the name if its value is None. The values must need no quoting.
+
+    The file's other lines are kept. If `path` is a link, its target is changed and the link stays.
+    """
     kept = "".join(binding.original.string for binding in _bindings(path) if binding.key not in values)
-    lines = [kept.rstrip("\n"), *(f"{name}={value}" for name, value in values.items() if value is not None)]
+    assignments = [f"{name}={value}" for name, value in values.items() if value is not None]
+    lines = [kept.rstrip("\n"), *assignments]
     try:
         files.replace(path.resolve(), "".join(f"{line}\n" for line in lines if line).encode())
     except OSError as error:
@@ -29,6 +34,7 @@ def update(path: Path, values: Mapping[str, str | None]) -> None:
 
 
 def _bindings(path: Path) -> "list[Binding]":
+    """Parse the file. Refuse it if other users can read it or if a line is malformed."""
     try:
         if path.stat().st_mode & 0o077:
             raise Refusal(Code.CONFIG_INVALID, f"Others can read the secrets. Run: chmod 600 {shlex.quote(str(path))}")
@@ -44,6 +50,7 @@ def _bindings(path: Path) -> "list[Binding]":
 
     bindings = list(parse_stream(io.StringIO(content)))
     for binding in bindings:
-        if binding.error or (binding.key and (binding.value is None or "\0" in binding.value)):
+        has_bad_value = binding.value is None or "\0" in binding.value
+        if binding.error or (binding.key and has_bad_value):
             raise Refusal(Code.CONFIG_INVALID, f"{path}, line {binding.original.line}: expected NAME=value.")
     return bindings

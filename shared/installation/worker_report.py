@@ -1,7 +1,7 @@
-"""What this machine's worker says of itself: which version it runs, and which of its duties fail.
+"""The report of this machine's worker: which version it runs, and which of its duties are failing.
 
-It is a file beside the store, and not a row, because it matters most when the store cannot be used: the worker may be
-unable to write there, or the store may have been migrated by another version.
+The report is a file beside the store, and not a row, because it matters most when the store cannot be used. The worker
+may be unable to write there, or another version may have migrated the store.
 """
 
 import re
@@ -23,25 +23,26 @@ class FailingDuty(Struct, frozen=True):
 
 class WorkerReport(Struct, frozen=True):
     version: str
-    # The Python environment that it runs from.
+    # The Python environment that the worker runs from.
     installation: str
-    # Solar's files have changed since it started, so it claims nothing more and will restart.
+    # Whether Solar's files have changed since the worker started. If so, it claims nothing more and will restart.
     is_outdated: bool = False
-    # Under each duty's name.
+    # The failing duties, by name.
     failing: dict[str, FailingDuty] = {}
 
     @property
     def is_behind(self) -> bool:
-        """Whether it runs an older Solar than the one that is installed, or than this process."""
-        return self.is_outdated or _numbers(self.version) < _numbers(__version__)
+        """Whether the worker runs an older Solar than the one that is installed, or than this process does."""
+        return self.is_outdated or _version_numbers(self.version) < _version_numbers(__version__)
 
     @property
     def moves_by_itself(self) -> bool:
+        """Whether a worker that is behind will restart on the new version without anyone's help."""
         return self.is_outdated or self.installation == this_installation()
 
     @property
     def standing(self) -> str | None:
-        """What a person should know of a worker that is behind."""
+        """A message for the user if the worker runs an older version, and otherwise None."""
         if not self.is_behind:
             return None
         if self.moves_by_itself:
@@ -65,12 +66,12 @@ def write(home: Home, report: WorkerReport) -> None:
 
 
 def read(home: Home) -> WorkerReport:
-    """The report of the worker that runs, or of the last one if that was killed."""
+    """Return the report of the running worker, or of the last worker if that one was killed."""
     try:
         return msgspec.json.decode(home.worker_report.read_bytes(), type=WorkerReport)
     except (OSError, msgspec.DecodeError):
         return UNREPORTED
 
 
-def _numbers(version: str) -> list[int]:
+def _version_numbers(version: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", version)]

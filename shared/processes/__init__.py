@@ -1,1 +1,1 @@
-"""Starting, finding, signalling and locking against other processes."""
+"""Starting, finding and signalling other processes, and the file locks that processes share."""

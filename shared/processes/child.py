@@ -1,4 +1,4 @@
-"""A run's first process: started in a session of its own, and held until its identity is on record."""
+"""A run's first process. It starts in a session of its own, and waits until its identity has been recorded."""
 
 import os
 import signal
@@ -12,19 +12,20 @@ from msgspec import Struct
 
 from shared.base.limits import KIB, MIB
 
-# If the worker dies before it writes the line, `read` meets the end of its input and nothing is run.
-_HOLD = 'read -r _ && exec "$@" <"$0"'
+# The shell waits for one line from the worker, and then becomes the real command. If the worker dies before it writes
+# the line, `read` meets the end of its input and nothing is run.
+_WAIT_THEN_EXEC = 'read -r _ && exec "$@" <"$0"'
 
 Consumer = Callable[[bytes], Awaitable[None]]
 
 _STRAGGLER_SECONDS = 1
 _READ_BYTES = 64 * KIB
-_MOST_A_PIPE_HOLDS = 1 * MIB
+_MAX_PIPE_BYTES = 1 * MIB
 
 
 class ChildCommand(Struct, frozen=True):
     argv: list[str]
-    # A file, because a prompt that a crash cut short in a pipe would still be acted on.
+    # The input is a file, because a crash could cut a prompt short in a pipe, and the child would still act on it.
     stdin: Path
     folder: str
     environment: dict[str, str]
@@ -39,27 +40,31 @@ class Pipe:
         self._until_exit = anyio.CancelScope()
 
     async def pump(self, consume: Consumer) -> None:
+        """Pass the output to `consume` until the pipe closes or `finish` is called, then pass on what is left."""
         with self._until_exit:
             while True:
                 await anyio.wait_readable(self._descriptor)
-                if not (data := os.read(self._descriptor, _READ_BYTES)):
+                data = os.read(self._descriptor, _READ_BYTES)
+                if not data:
                     return
                 with anyio.CancelScope(shield=True):
                     await consume(data)
         with suppress(BlockingIOError):
-            await consume(os.read(self._descriptor, _MOST_A_PIPE_HOLDS))
+            await consume(os.read(self._descriptor, _MAX_PIPE_BYTES))
 
     def finish(self) -> None:
         self._until_exit.cancel()
 
 
 class Child:
-    def __init__(self, process: Process, hold: int, stdout: Pipe, stderr: Pipe) -> None:
+    """A started process, which does not run its command until `release` is called."""
+
+    def __init__(self, process: Process, release_descriptor: int, stdout: Pipe, stderr: Pipe) -> None:
         self.pid = process.pid
         self.wait = process.wait
         self._pipes = (stdout, stderr)
         self._process = process
-        self._hold = hold
+        self._release_descriptor = release_descriptor
 
     @property
     def is_running(self) -> bool:
@@ -67,7 +72,7 @@ class Child:
 
     def release(self) -> None:
         with suppress(BrokenPipeError):
-            os.write(self._hold, b"\n")
+            os.write(self._release_descriptor, b"\n")
 
     @asynccontextmanager
     async def pumping(self, on_stdout: Consumer, on_stderr: Consumer) -> AsyncIterator[None]:
@@ -80,7 +85,7 @@ class Child:
                 pipe.finish()
 
     async def end_group(self) -> bool:
-        """Kill what is left in the child's process group, after a moment to finish or detach. Returns if any was."""
+        """Give the process group a moment to finish or detach, then kill it. Return whether anything was killed."""
         with anyio.move_on_after(_STRAGGLER_SECONDS):
             while self.signal_group(0):  # noqa: ASYNC110 (only a parent can wait for an exit)
                 await anyio.sleep(0.01)
@@ -88,6 +93,7 @@ class Child:
         return self.signal_group(signal.SIGKILL)
 
     def signal_group(self, number: int) -> bool:
+        """Send a signal to the child's process group, and return whether any process could be signalled."""
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, number)
             return True
@@ -96,21 +102,22 @@ class Child:
 
 @asynccontextmanager
 async def start(command: ChildCommand) -> AsyncIterator[Child]:
-    with ExitStack() as ours:
-        with ExitStack() as theirs:
-            held, hold = _pipe(reader=theirs, writer=ours)
-            stdout, child_stdout = _pipe(reader=ours, writer=theirs)
-            stderr, child_stderr = _pipe(reader=ours, writer=theirs)
+    """Start a child that waits to be released. If it still runs when the block ends, its process group is killed."""
+    with ExitStack() as parent_ends:
+        with ExitStack() as child_ends:
+            child_stdin, release_descriptor = _pipe(reader=child_ends, writer=parent_ends)
+            stdout, child_stdout = _pipe(reader=parent_ends, writer=child_ends)
+            stderr, child_stderr = _pipe(reader=parent_ends, writer=child_ends)
             process = await anyio.open_process(
-                ["/bin/sh", "-c", _HOLD, command.stdin, *command.argv],
-                stdin=held,
+                ["/bin/sh", "-c", _WAIT_THEN_EXEC, command.stdin, *command.argv],
+                stdin=child_stdin,
                 stdout=child_stdout,
                 stderr=child_stderr,
                 cwd=command.folder,
                 env=command.environment,
                 start_new_session=True,
             )
-        child = Child(process, hold, Pipe(stdout), Pipe(stderr))
+        child = Child(process, release_descriptor, Pipe(stdout), Pipe(stderr))
         async with process:
             try:
                 yield child
@@ -120,6 +127,7 @@ async def start(command: ChildCommand) -> AsyncIterator[Child]:
 
 
 def _pipe(*, reader: ExitStack, writer: ExitStack) -> tuple[int, int]:
+    """Open a pipe, each end of which is closed by the given stack."""
     read_end, write_end = os.pipe()
     reader.callback(os.close, read_end)
     writer.callback(os.close, write_end)

@@ -1,4 +1,4 @@
-"""File locks as proof of life: the kernel frees one when its holder dies, and not when a laptop sleeps."""
+"""File locks as proof of life: the kernel frees a lock when its holder dies, but not when a laptop sleeps."""
 
 import fcntl
 import os
@@ -14,7 +14,7 @@ from shared.installation.home import Home
 
 @contextmanager
 def hold(path: Path) -> Iterator[None]:
-    """Take the lock, or raise BlockingIOError."""
+    """Hold the lock while the block runs. Raise BlockingIOError if it is already held."""
     with path.open("a") as file:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         yield
@@ -29,7 +29,7 @@ async def hold_when_free(path: Path) -> AsyncIterator[None]:
 
 
 def take(path: Path, stack: ExitStack) -> bool:
-    """Take the lock until `stack` closes, if it is free."""
+    """Take the lock if it is free, and hold it until `stack` closes. Return whether it was taken."""
     with suppress(BlockingIOError):
         stack.enter_context(hold(path))
         return True
@@ -37,7 +37,7 @@ def take(path: Path, stack: ExitStack) -> bool:
 
 
 def shut_out_work(home: Home, stack: ExitStack) -> bool:
-    """Keep a worker from starting until `stack` closes, if neither one nor any other owner is at work."""
+    """Keep a worker from starting until `stack` closes. Return False if a worker or another owner of runs is alive."""
     return take(home.worker_lock, stack) and not any(map(is_held, home.locks.glob("*.owner")))
 
 
@@ -57,8 +57,8 @@ def is_held(path: Path) -> bool:
 
 @contextmanager
 def ownership(home: Home) -> Iterator[str]:
-    """A fresh name to claim runs under. They count as alive until this block, or the process, ends."""
-    owner = ids.random_id() + _mark(home)
+    """Yield a new owner name to claim runs under. Those runs count as alive until the block or the process ends."""
+    owner = ids.random_id() + _machine_suffix(home)
     path = home.owner_lock(owner)
     with hold(path):
         try:
@@ -68,9 +68,12 @@ def ownership(home: Home) -> Iterator[str]:
 
 
 def may_be_alive(home: Home, owner: str) -> bool:
-    """Another machine's locks cannot be seen from here."""
-    return not owner.endswith(_mark(home)) or is_held(home.owner_lock(owner))
+    """Return whether an owner may be alive. An owner on another machine always may be: its lock cannot be seen here."""
+    return not owner.endswith(_machine_suffix(home)) or is_held(home.owner_lock(owner))
 
 
-def _mark(home: Home) -> str:
-    return home.machine and f".{ids.digest(home.machine)[:16]}"
+def _machine_suffix(home: Home) -> str:
+    """Return the ending that marks an owner name as this machine's. It is empty with an embedded store."""
+    if not home.machine:
+        return ""
+    return f".{ids.digest(home.machine)[:16]}"

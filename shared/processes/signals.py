@@ -1,8 +1,8 @@
 """Which signals ask a process to stop or to pause, and what Ctrl-C does to a command.
 
 Python turns Ctrl-C into an exception at whatever line is running, and prints a traceback if that line is in an import,
-a finalizer or the event loop. Any crash is safe here, so by default Ctrl-C simply ends a command, as SIGTERM does.
-A block that has something to tidy asks for more.
+a finalizer or the event loop. Solar is safe against a crash at any point, so by default Ctrl-C simply ends a command,
+as SIGTERM does. A block that must clean up uses `ctrl_c_unwinds` or `receiving`.
 """
 
 import signal
@@ -13,18 +13,20 @@ from typing import NoReturn
 
 
 def stop_signals() -> list[signal.Signals]:
-    """A hang-up is one of them, unless `nohup` has said otherwise."""
-    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
-    return [signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])]
+    """Return the signals that ask a process to stop. SIGHUP is one of them, unless `nohup` has it ignored."""
+    signals = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signals.append(signal.SIGHUP)
+    return signals
 
 
 def suspend_signals() -> list[signal.Signals]:
-    """Ctrl-Z, unless whoever started this process has it ignored."""
+    """Return the signal of Ctrl-Z, unless this process was started with that signal ignored."""
     return [] if signal.getsignal(signal.SIGTSTP) == signal.SIG_IGN else [signal.SIGTSTP]
 
 
 def suspend_this_process() -> None:
-    """Do what Ctrl-Z does by default, and return after `fg`. With no shell to resume it, the kernel declines."""
+    """Suspend as Ctrl-Z does by default, and return after `fg`. The kernel ignores this if no shell could resume it."""
     handler = signal.signal(signal.SIGTSTP, signal.SIG_DFL)
     try:
         signal.raise_signal(signal.SIGTSTP)
@@ -34,7 +36,10 @@ def suspend_this_process() -> None:
 
 @contextmanager
 def receiving(*signals: signal.Signals) -> Iterator[AsyncIterator[signal.Signals]]:
-    """Receive these signals in the event loop. Anyio's own receiver would leave Python's handler of Ctrl-C behind."""
+    """Receive these signals in the event loop, and put the previous Ctrl-C handler back afterwards.
+
+    On its own, anyio's receiver would leave Python's default handler installed.
+    """
     import anyio
 
     with ctrl_c_ends_the_process(), anyio.open_signal_receiver(*signals) as received:
@@ -49,7 +54,7 @@ def ctrl_c_ends_the_process() -> Iterator[None]:
 
 @contextmanager
 def ctrl_c_unwinds() -> Iterator[None]:
-    """The first Ctrl-C raises KeyboardInterrupt, so that the block tidies up. The second ends the process."""
+    """Make the first Ctrl-C raise KeyboardInterrupt, so that the block can clean up. A second one ends the process."""
     with _on_ctrl_c(_raise_once):
         yield
 

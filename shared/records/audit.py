@@ -15,9 +15,9 @@ class AuditEntry(Record, frozen=True):
     workspace: str
     actor: str
     operation: str
-    # What let the call through, or "refused".
+    # The authority that let the call through, or "refused".
     decision: str
-    # "ok", or the code that it ended with.
+    # Either "ok" or the error code that the call ended with.
     outcome: str
     call_digest: str | None = None
     operation_id: str | None = None
@@ -32,7 +32,7 @@ ENTRIES = Table("audit", AuditEntry)
 def recent(
     tx: Tx, *, workspaces: Workspaces, trace_id: str | None, before: str | None, limit: int, without: str | None = None
 ) -> list[AuditEntry]:
-    """`without` is a decision. The calls that it let through are left out, unless they failed."""
+    """Return entries, newest first. Calls whose decision equals `without` are left out, unless they failed."""
     where = Filter().add_any("workspace", workspaces).add("id < ?", before).add_prefix("trace_id", trace_id)
     where.add("(decision <> ? OR outcome <> ?)", without, OK)
     return ENTRIES.all(tx, f"{where} ORDER BY id DESC LIMIT ?", *where.parameters, limit)

@@ -1,4 +1,4 @@
-"""Who is changing the store, and when."""
+"""The context of a change to the store: who makes it, and when."""
 
 from msgspec import Struct
 
@@ -10,16 +10,17 @@ class RuleContext(Struct, kw_only=True):
     now: Instant
     actor: str
     trace_id: str
-    # Rules do no I/O, so these are looked up for them.
+    # Rules do no I/O, so the caller looks up the remaining facts for them.
     worker_running: bool = True
     machine: str = ""
-    # The labels, and the other machines, that have a live worker.
+    # The labels and the other machines that a live worker serves.
     served: frozenset[str] = frozenset()
 
     @staticmethod
     def by_worker(now: Instant, run_id: str | None = None) -> "RuleContext":
-        """A run's id is the trace of all that is done about it."""
+        """Return the context of a change by the worker. Every change about a run has the run's id as its trace id."""
         return RuleContext(now=now, actor="worker", trace_id=run_id or ids.ordered_id())
 
     def has_worker(self, runs_on: str) -> bool:
+        """Return whether a live worker serves this machine name or label."""
         return self.worker_running if runs_on == self.machine else runs_on in self.served

@@ -1,4 +1,4 @@
-"""Notices for the owner. Each is written in the transaction of its event, so none is lost and none is untrue."""
+"""Notices for the owner. Each is written in the same transaction as its event, so none is lost or sent in error."""
 
 from enum import StrEnum
 
@@ -23,7 +23,7 @@ class NoticeState(StrEnum):
     PENDING = "pending"
     RETRYING = "retrying"
     DELIVERED = "delivered"
-    # Telegram refused this very message.
+    # Telegram rejected this particular message, so it is not retried.
     FAILED = "failed"
     # There was nowhere to send it, or no longer any reason to.
     SKIPPED = "skipped"
@@ -36,19 +36,19 @@ class Notice(Record, frozen=True):
     task_id: str | None
     approval_id: str | None
     text: str
-    # None once it is delivered, failed or skipped.
+    # This is None once the notice is delivered, failed or skipped.
     next_attempt_at: Instant | None
     state: NoticeState = NoticeState.PENDING
     attempts: int = 0
     last_attempt_at: Instant | None = None
     delivered_at: Instant | None = None
-    # Why it has not been delivered, always in Solar's own words.
+    # Why the notice has not been delivered. The text is always Solar's own.
     last_error: str | None = None
 
 
 NOTICES = Table("outbox", Notice)
 
-# Spelled out in each query, so that it uses the partial index.
+# Each query includes this condition, so that the database can use the partial index.
 _UNSETTLED = "next_attempt_at IS NOT NULL"
 
 
@@ -62,39 +62,55 @@ def post(
     approval_id: str | None = None,
     due: Instant | None = None,
 ) -> str:
-    """Returns the notice's id."""
-    NOTICES.insert(tx, notice := Notice(ids.ordered_id(), now, kind, task_id, approval_id, text, due or now))
+    """Queue a notice to be sent at `due`, or at once, and return its id."""
+    notice = Notice(
+        id=ids.ordered_id(),
+        created_at=now,
+        kind=kind,
+        task_id=task_id,
+        approval_id=approval_id,
+        text=text,
+        next_attempt_at=due or now,
+    )
+    NOTICES.insert(tx, notice)
     tx.wake(TOPIC)
     return notice.id
 
 
-def hasten(tx: Tx, approval_id: str, now: Instant) -> None:
-    """Make an approval's notice due, if it was posted for later."""
+def make_due(tx: Tx, approval_id: str, now: Instant) -> None:
+    """Make an approval's notice due now, if it was posted for later."""
     where = "state = 'pending' AND next_attempt_at > ? AND approval_id = ?"
     if tx.execute(f"UPDATE outbox SET next_attempt_at = ? WHERE {where}", now, now, approval_id):
         tx.wake(TOPIC)
 
 
 def first_in_line(tx: Tx) -> Notice | None:
-    """One that is being retried holds up the rest, which keeps their order and spares a server that said to wait."""
-    first = f"WHERE {_UNSETTLED} AND state = ? ORDER BY next_attempt_at, id"
-    return NOTICES.first(tx, first, NoticeState.RETRYING) or NOTICES.first(tx, first, NoticeState.PENDING)
+    """Return the next notice to send.
+
+    A notice that is being retried holds up the rest. That keeps them in order, and spares a server that has asked for a
+    pause.
+    """
+    in_state = f"WHERE {_UNSETTLED} AND state = ? ORDER BY next_attempt_at, id"
+    return NOTICES.first(tx, in_state, NoticeState.RETRYING) or NOTICES.first(tx, in_state, NoticeState.PENDING)
 
 
 def backlog(tx: Tx, now: Instant) -> int:
-    """How many should have been sent by now."""
+    """Count the notices that should have been sent by now."""
     overdue = f"{_UNSETTLED} AND (state = 'retrying' OR next_attempt_at <= ?)"
     count: int = tx.value(f"SELECT COUNT(*) FROM outbox WHERE {overdue}", now)
     return count
 
 
 def note_delivery(tx: Tx, notice: Notice, now: Instant) -> None:
-    _note_attempt(tx, notice, now, state=NoticeState.DELIVERED, next_attempt_at=None, delivered_at=now, last_error=None)
+    _record_attempt(
+        tx, notice, now, state=NoticeState.DELIVERED, next_attempt_at=None, delivered_at=now, last_error=None
+    )
 
 
 def note_failure(tx: Tx, notice: Notice, error: str, retry_at: Instant | None, now: Instant) -> None:
+    """Record a failed attempt. If `retry_at` is None, the notice has failed for good."""
     state = NoticeState.FAILED if retry_at is None else NoticeState.RETRYING
-    _note_attempt(tx, notice, now, state=state, next_attempt_at=retry_at, last_error=error)
+    _record_attempt(tx, notice, now, state=state, next_attempt_at=retry_at, last_error=error)
 
 
 def skip(tx: Tx, notice: Notice, reason: str, now: Instant) -> None:
@@ -110,7 +126,8 @@ def _skip(tx: Tx, reason: str, condition: str, parameter: object) -> None:
     tx.execute(f"UPDATE outbox SET {changes} WHERE {condition}", reason, parameter)
 
 
-def _note_attempt(tx: Tx, notice: Notice, now: Instant, **changes: object) -> None:
-    # Housekeeping may have removed it while it was being sent.
-    if stored := NOTICES.first(tx, "WHERE id = ?", notice.id):
+def _record_attempt(tx: Tx, notice: Notice, now: Instant, **changes: object) -> None:
+    # Housekeeping may have deleted the notice while it was being sent.
+    stored = NOTICES.first(tx, "WHERE id = ?", notice.id)
+    if stored is not None:
         NOTICES.update(tx, stored, attempts=stored.attempts + 1, last_attempt_at=now, **changes)

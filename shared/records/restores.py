@@ -1,10 +1,11 @@
-"""When the store was put back from a backup. Whatever happened between that backup and then is unknown."""
+"""The times at which the store was restored from a backup. What happened between backup and restore is unknown."""
 
 from shared.base.clock import Instant
 from shared.store import Tx
 
 
 def note(tx: Tx, now: Instant) -> None:
+    """Record a restore. This pauses work until `resume` is called."""
     tx.execute("INSERT INTO restores (restored_at) VALUES (?)", now)
 
 
@@ -14,7 +15,7 @@ def latest(tx: Tx) -> Instant | None:
 
 
 def is_paused(tx: Tx) -> bool:
-    """While it is, nothing is claimed and no notice is sent."""
+    """Return whether work is paused after a restore. While it is, no task is claimed and no notice is sent."""
     return bool(tx.value("SELECT 1 FROM restores WHERE resumed_at IS NULL"))
 
 

@@ -1,4 +1,8 @@
-"""What each worker says about its machine. Whether it is alive is a matter for its lock, or elsewhere its lease."""
+"""What each worker publishes about its machine.
+
+A row does not show that its worker is alive. The worker's file lock shows that on its own machine, and its lease shows
+it to other machines.
+"""
 
 import msgspec
 from msgspec import Struct
@@ -8,12 +12,12 @@ from shared.installation.config import Config
 from shared.installation.machine import Machine
 from shared.store import Record, Table, Tx, leases
 
-# Each heartbeat is a commit, so they are rare. Death is noticed at once, by the lock; this notices a worker that hangs.
+# Each heartbeat is a commit, so heartbeats are rare. They reveal a worker that hangs; the lock reveals a dead one.
 HEARTBEAT = 15 * SECOND
 
 
 class RunSite(Struct, frozen=True):
-    """All that a task's risk depends on, beside the task."""
+    """Everything that a task's risk depends on, other than the task itself."""
 
     machine: Machine
     config: Config
@@ -21,7 +25,7 @@ class RunSite(Struct, frozen=True):
 
 class Worker(Record, frozen=True):
     id: str
-    # Its machine's.
+    # The name of the worker's machine.
     name: str
     pid: int
     version: str
@@ -35,6 +39,7 @@ class Worker(Record, frozen=True):
 
     @property
     def serves(self) -> tuple[str, ...]:
+        """The machine name and the labels whose tasks this worker takes."""
         return self.name, *self.machine.labels
 
 
@@ -42,6 +47,7 @@ _WORKERS = Table("workers", Worker)
 
 
 def publish(tx: Tx, worker: Worker) -> None:
+    """Record a worker, replacing any earlier worker of the same machine."""
     tx.execute("DELETE FROM workers WHERE name = ?", worker.name)
     _WORKERS.insert(tx, worker)
 
@@ -51,14 +57,15 @@ def beat(tx: Tx, worker_id: str, now: Instant) -> None:
 
 
 def latest(tx: Tx) -> Worker | None:
-    """On this machine."""
+    """Return the worker that last started on this machine."""
     return on(tx, tx.machine)
 
 
 def on(tx: Tx, machine: str) -> Worker | None:
+    """Return the worker that last started on the named machine."""
     return _WORKERS.first(tx, "WHERE name = ?", machine)
 
 
 def live(tx: Tx, now: Instant) -> list[Worker]:
-    """Those that hold a lease, which none does on an embedded store."""
+    """Return the workers that hold a lease. On an embedded store, no worker does."""
     return _WORKERS.all(tx, f"WHERE {leases.is_live('workers.id')} ORDER BY name", now)

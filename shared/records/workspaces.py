@@ -11,18 +11,18 @@ from msgspec import Struct
 from shared.base.clock import Instant
 from shared.store import Tx
 
-# None stands for all of them.
+# A selection of workspaces. None selects them all.
 Workspaces: TypeAlias = tuple[str, ...] | None
 
 
 class Visibility(Struct, frozen=True):
-    """A client's own workspace, and with `repository` every other one that lies there."""
+    """What a client may see: its own workspace and, if `repository` is set, the others in that repository."""
 
     workspace: str
     repository: str | None
 
     def workspaces(self, tx: Tx) -> tuple[str, ...]:
-        """Its own comes first."""
+        """Return the visible workspaces, with the client's own first."""
         if self.repository is None:
             return (self.workspace,)
         query = "SELECT workspace FROM workspaces WHERE repository = ? AND workspace <> ?"
@@ -40,12 +40,13 @@ def repository_of(tx: Tx, workspace: str) -> str | None:
 
 
 def unrecorded(tx: Tx) -> list[str]:
-    """Those that have tasks and no repository on record."""
+    """Return the workspaces that have tasks but no recorded repository."""
     query = "SELECT DISTINCT workspace FROM task_counts WHERE workspace NOT IN (SELECT workspace FROM workspaces)"
     return [workspace for (workspace,) in tx.rows(query)]
 
 
 def record(tx: Tx, repositories: dict[str, str | None], now: Instant) -> None:
+    """Store the repository of each workspace. None removes a workspace's record."""
     for workspace, repository in repositories.items():
         tx.execute("DELETE FROM workspaces WHERE workspace = ?", workspace)
         if repository is not None:

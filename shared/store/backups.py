@@ -12,13 +12,13 @@ DAILY = "daily"
 
 
 def listed(home: Home, kind: str = "*") -> list[tuple[Instant, Path]]:
-    """Oldest first."""
+    """Return the modification time and path of each backup of this kind, oldest first."""
     return sorted((path.stat().st_mtime_ns // 1000, path) for path in home.backups.glob(f"{kind}-*.sqlite"))
 
 
 def take(home: Home, target: Path, between_steps: Callable[[], None] = lambda: None) -> None:
-    """Write a whole, checked copy, or nothing. It blocks."""
-    with file_copies.refusing_failure(target):
+    """Write a complete, checked copy of the store to `target`, or write nothing. This call blocks."""
+    with file_copies.failure_as_refusal(target):
         target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         if target.exists():
             raise Refusal(Code.BACKUP_FAILED, "That file exists, and a backup replaces nothing. Name another.")

@@ -18,6 +18,8 @@ _TOPIC_CHARS = 8
 
 
 class SocketBell:
+    """One listener's end of the doorbell. If its socket could not be bound, waiting simply sleeps."""
+
     def __init__(self, listener: socket.socket | None) -> None:
         self._listener = listener
 
@@ -35,7 +37,7 @@ class SocketBell:
 class SocketDoorbell:
     def __init__(self, folder: Path) -> None:
         self._folder = os.open(folder, os.O_RDONLY)
-        # A socket's path is limited to about 100 bytes. Linux can name any folder in fewer, through a descriptor.
+        # A socket's path is limited to about 100 bytes. On Linux, a descriptor gives any folder a short path.
         self._path = f"/proc/self/fd/{self._folder}" if sys.platform == "linux" else str(folder)
 
     def close(self) -> None:
@@ -65,12 +67,13 @@ class SocketDoorbell:
             yield bell
 
     def _send(self, name: str) -> None:
-        # Unread datagrams count against their sender, so a socket of its own keeps one deaf listener from muting all.
+        # Unread datagrams count against their sender's buffer. Each ring uses a new socket, so that one listener that
+        # never reads cannot block the rings for the others.
         with suppress(OSError), _datagram_socket() as sender:
             try:
                 sender.sendto(b"\0", f"{self._path}/{name}")
             except ConnectionRefusedError:
-                self._remove(name)  # Its process was killed.
+                self._remove(name)  # The listener's process was killed.
 
     def _remove(self, name: str) -> None:
         with suppress(OSError):

@@ -10,22 +10,22 @@ from shared.store.tx import Tx
 
 T = TypeVar("T")
 
-# Enough that one slow report delays no other read.
+# There are enough reading connections that one slow report delays no other read.
 READERS = 3
 # Some conflicts skip the database's own wait (SQLite's switch to WAL is one), so a retry always pauses.
 RETRY_SECONDS = 0.002
 
 
 class NotMigrated(Exception):
-    pass
+    """The store must be created or migrated, by a write, before it can be read."""
 
 
 class ConstraintFailed(Exception):
-    """The database turned a commit down for what it held. This is a fault in a rule, and nothing was written."""
+    """A deferred constraint failed at commit. This is a fault in a rule, and nothing was written."""
 
 
 class Session(Protocol):
-    """One connection. Everything here blocks."""
+    """One database connection. Every method blocks."""
 
     # How far the database's clock was ahead of this machine's when the transaction began, in microseconds.
     skew: int
@@ -34,7 +34,7 @@ class Session(Protocol):
     def in_transaction(self) -> bool: ...
 
     def begin_reading(self) -> Tx:
-        """Take a snapshot. A store that `begin_writing` would migrate raises `NotMigrated`."""
+        """Begin a read-only snapshot. Raise `NotMigrated` if `begin_writing` would have to migrate the store."""
 
     def begin_writing(self) -> Tx:
         """Take the one write lock. A new store gets its tables, and an embedded one is brought up to date."""
@@ -46,38 +46,41 @@ class Session(Protocol):
         """Make the transaction durable, and ring the doorbell. A deferred constraint raises `ConstraintFailed`."""
 
     def end(self) -> None:
-        """Let go of whatever is open and uncommitted."""
+        """End the open transaction, if there is one, discarding its changes."""
 
     def tidy(self) -> None:
-        """Remove what the driver keeps for itself, and needs no longer."""
+        """Remove the driver's own bookkeeping data that is no longer needed."""
 
     def is_transient(self, error: Exception) -> bool:
-        """Whether nothing was committed, and the same transaction is worth trying again."""
+        """Return whether nothing was committed and the same transaction is worth trying again."""
 
     def explain(self, error: Exception) -> Exception:
-        """Turn trouble with the database into a refusal. A rule's own exception stays as it is."""
+        """Turn a database failure into a refusal. A rule's own exception is returned unchanged."""
 
 
 class Connection(Protocol):
     """A session on its own thread."""
 
+    # The number of calls that are running or waiting on this connection.
     load: int
 
     async def run(self, function: Callable[..., T], *arguments: object) -> T:
-        """Call `function(session, *arguments)` there: one hop, however many statements it holds."""
+        """Call `function(session, *arguments)` on the thread. It costs one thread switch for all its statements."""
 
 
 class Bell(Protocol):
     async def wait(self, seconds: float) -> None:
-        """Return when rung since the last wait, or after `seconds`."""
+        """Return once the bell has been rung since the last wait, or after `seconds`."""
 
 
 class Driver(Struct, frozen=True, kw_only=True):
+    """The open connections to one database, and its doorbell."""
+
     writing: Connection
     reading: list[Connection]
-    # Enter it before the first read, so that no commit falls between the read and the wait.
+    # Listens for a topic. Enter it before the first read, so that no commit is missed between a read and a wait.
     listen: Callable[[str], AbstractContextManager[Bell]]
-    # A session that never waits, and so may be used on the event loop.
+    # The session for `Store.read_inline`. It never waits for a lock, so it may be used on the event loop.
     glancing: Session | None = None
-    # The latest that any session has seen. Only a database that machines share has a clock of its own.
+    # Returns the latest clock skew that any session has seen. Only a shared database has a clock of its own.
     skew: Callable[[], int] | None = None

@@ -14,13 +14,13 @@ from shared.base.errors import Code, Refusal
 from shared.installation.home import Home
 from shared.store import file_copies, file_format
 from shared.store.doorbell import SocketDoorbell
-from shared.store.driver import READERS, ConstraintFailed, Driver, NotMigrated
+from shared.store.driver import READERS, Connection, ConstraintFailed, Driver, NotMigrated
 from shared.store.schema import Schema
 from shared.store.tx import Tx
 
 T = TypeVar("T")
 
-# A thread inside SQLite cannot be cancelled, so it waits for a lock only this long, and is then asked again.
+# A thread inside SQLite cannot be cancelled, so it waits for a lock only this long, and its caller then retries.
 _LOCK_SLICE_SECONDS = 0.1
 
 _COMMIT_HINTS = {
@@ -42,7 +42,7 @@ _PRAGMAS = (
 )
 
 
-class _Session:
+class _SqliteSession:
     skew = 0
 
     def __init__(self, home: Home, schema: Schema, doorbell: SocketDoorbell, connection: sqlite3.Connection) -> None:
@@ -64,7 +64,8 @@ class _Session:
 
     def begin_writing(self) -> Tx:
         if not self._configured:
-            file_format.admitted(self._connection, self._schema)  # Refuse a newer file before a pragma can change it.
+            # Refuse a newer file before a pragma can change it.
+            file_format.admitted(self._connection, self._schema)
             for pragma in _PRAGMAS:
                 self._connection.execute(f"PRAGMA {pragma}")
             self._configured = True
@@ -104,11 +105,13 @@ class _Session:
         return file_format.admitted(self._connection, self._schema) < self._schema.version
 
 
-class _Connection(aiosqlite.Connection):
-    def __init__(self, path: Path, session_on: Callable[[sqlite3.Connection], _Session]) -> None:
+class _SqliteConnection(aiosqlite.Connection):
+    """An aiosqlite connection that runs a whole function on its thread, instead of one statement at a time."""
+
+    def __init__(self, path: Path, make_session: Callable[[sqlite3.Connection], _SqliteSession]) -> None:
         def connect() -> sqlite3.Connection:
             connection = sqlite3.connect(path, timeout=_LOCK_SLICE_SECONDS, isolation_level=None, cached_statements=512)
-            self._session = session_on(connection)
+            self._session = make_session(connection)
             return connection
 
         super().__init__(connect, iter_chunk_size=1)
@@ -127,17 +130,20 @@ class _Connection(aiosqlite.Connection):
 async def open_driver(home: Home) -> AsyncIterator[Driver]:
     async with AsyncExitStack() as stack:
         doorbell = stack.enter_context(closing(SocketDoorbell(home.bells)))
-        session_on = partial(_Session, home, Schema(), doorbell)
-        writing, *reading = [
-            await stack.enter_async_context(_opened(_Connection(home.database, session_on))) for _ in range(1 + READERS)
-        ]
-        glancing = stack.enter_context(closing(sqlite3.connect(home.database, timeout=0, isolation_level=None)))
-        yield Driver(writing=writing, reading=[*reading], listen=doorbell.listen, glancing=session_on(glancing))
+        make_session = partial(_SqliteSession, home, Schema(), doorbell)
+
+        async def connect() -> Connection:
+            return await stack.enter_async_context(_opened(_SqliteConnection(home.database, make_session)))
+
+        writing = await connect()
+        reading = [await connect() for _ in range(READERS)]
+        inline = stack.enter_context(closing(sqlite3.connect(home.database, timeout=0, isolation_level=None)))
+        yield Driver(writing=writing, reading=reading, listen=doorbell.listen, glancing=make_session(inline))
 
 
 @asynccontextmanager
-async def _opened(connection: _Connection) -> AsyncIterator[_Connection]:
-    # A connection's thread would keep the process alive, so neither end of its life may be cancelled.
+async def _opened(connection: _SqliteConnection) -> AsyncIterator[_SqliteConnection]:
+    # A leftover connection thread would keep the process alive, so neither opening nor closing may be cancelled.
     with anyio.CancelScope(shield=True):
         try:
             await connection
@@ -151,7 +157,7 @@ async def _opened(connection: _Connection) -> AsyncIterator[_Connection]:
 
 
 def explain(error: Exception) -> Exception:
-    """Turn trouble with the file into a refusal. Anything else is a rule's own exception, and stays as it is."""
+    """Turn a failure of the database file into a refusal. Any other error is returned unchanged."""
     match file_copies.primary_code(error):
         case sqlite3.SQLITE_FULL:
             return Refusal(Code.STORAGE_FULL)

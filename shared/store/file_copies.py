@@ -1,4 +1,4 @@
-"""Whole copies of a database that may be in use. Everything here blocks."""
+"""Making complete copies of an SQLite database that may be in use. Every function here blocks."""
 
 import os
 import sqlite3
@@ -13,17 +13,17 @@ from shared.base.clock import Instant, to_datetime
 from shared.base.errors import Code, Refusal
 
 _PAGES_PER_STEP = 4096
-# Fewer than any store has, so that an overwrite can still be called off after its first step has taken the lock.
+# Every store has more pages than this, so an overwrite can still be called off after its first step takes the lock.
 _PAGES_PER_CHECKED_STEP = 64
 _LOCK_SECONDS = 30
 
 
 class TableSummary(Struct, frozen=True):
-    """What a copy into another database was checked by."""
+    """The figures by which the copy of one table into another database was checked."""
 
     name: str
     rows: int
-    # Of each column that holds money.
+    # The sum of each column that holds money.
     totals: dict[str, int]
 
 
@@ -32,6 +32,7 @@ def dated_path(folder: Path, kind: str, now: Instant) -> Path:
 
 
 def primary_code(error: BaseException) -> int:
+    """Return SQLite's primary result code for an error, or 0 if the error is not SQLite's."""
     code: int = getattr(error, "sqlite_errorcode", 0)
     return code & 0xFF
 
@@ -46,8 +47,8 @@ def damaged_store() -> Refusal:
 
 
 @contextmanager
-def refusing_failure(target: Path) -> Iterator[None]:
-    """Turn trouble with writing a backup of the store into a refusal."""
+def failure_as_refusal(target: Path) -> Iterator[None]:
+    """Turn a failure to write a backup of the store into a refusal."""
     try:
         yield
     except (OSError, sqlite3.Error) as error:
@@ -57,7 +58,7 @@ def refusing_failure(target: Path) -> Iterator[None]:
 
 
 def connect(path: Path) -> closing[sqlite3.Connection]:
-    """A file that is not there is an error, and is not made."""
+    """Open an existing database file. A missing file is an error, and is not created."""
     connection = sqlite3.connect(
         f"{path.absolute().as_uri()}?mode=rw", uri=True, timeout=_LOCK_SECONDS, isolation_level=None
     )
@@ -65,7 +66,7 @@ def connect(path: Path) -> closing[sqlite3.Connection]:
 
 
 def _transfer(source: Path, target: Path, between_steps: Callable[[], None] = lambda: None) -> None:
-    """Give `target` the content of one snapshot of `source`, in one transaction. No writer of `source` waits."""
+    """Copy one snapshot of `source` over `target`, in one transaction. Writers of `source` do not have to wait."""
     with connect(source) as reading, connect(target) as writing:
         # With no transaction to pin the snapshot, each write to the source would start the copy again.
         reading.execute("BEGIN")
@@ -76,9 +77,10 @@ def _transfer(source: Path, target: Path, between_steps: Callable[[], None] = la
 
 @contextmanager
 def draft_of(source: Path, target: Path, between_steps: Callable[[], None] = lambda: None) -> Iterator[Path]:
-    """A checked copy in one private file, beside `target`. It is removed afterwards, unless `publish` moved it."""
+    """Yield a checked, private copy of `source` near `target`. It is removed afterwards, unless `publish` moved it."""
     with tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as scratch:
-        (draft := Path(scratch, "state.sqlite")).touch(mode=0o600)
+        draft = Path(scratch, "state.sqlite")
+        draft.touch(mode=0o600)
         _transfer(source, draft, between_steps)
         with connect(draft) as copy:
             copy.execute("PRAGMA journal_mode = DELETE").fetchall()
@@ -91,26 +93,28 @@ def draft_of(source: Path, target: Path, between_steps: Callable[[], None] = lam
 
 @contextmanager
 def overwriting(target: Path, source: Path) -> Iterator[sqlite3.Connection]:
-    """Keep `target` as it is while the block runs, and then give it the content of `source` in one transaction."""
+    """Hold the write lock of `target` while the block runs, then copy `source` over it in one transaction."""
     with connect(target) as writing, connect(target) as watching:
         writing.execute("PRAGMA fullfsync = ON")
         writing.execute("BEGIN IMMEDIATE")
         yield writing
-        seen = watching.execute("PRAGMA data_version").fetchall()
+        data_version = watching.execute("PRAGMA data_version").fetchall()
 
         def require_unchanged(status: int, remaining: int, total: int) -> None:
-            if remaining and watching.execute("PRAGMA data_version").fetchall() != seen:
+            if remaining and watching.execute("PRAGMA data_version").fetchall() != data_version:
                 raise Refusal(Code.STORE_IN_USE, "A client wrote to the store at the last moment. Try again.")
 
         with connect(source) as reading:
-            # Only a file in WAL mode can be read while it is written. Any other has no Solar process to watch for.
-            is_live = writing.execute("PRAGMA journal_mode").fetchall() == [("wal",)]
+            # Only a file in WAL mode can be read while it is written. No Solar process is using a file in any other
+            # mode, so such a file need not be watched.
+            is_wal = writing.execute("PRAGMA journal_mode").fetchall() == [("wal",)]
             # SQLite's copy must take the lock for itself, which leaves an instant for another writer to get in.
             writing.rollback()
-            reading.backup(writing, pages=_PAGES_PER_CHECKED_STEP, progress=require_unchanged if is_live else None)
+            reading.backup(writing, pages=_PAGES_PER_CHECKED_STEP, progress=require_unchanged if is_wal else None)
 
 
 def publish(draft: Path, target: Path) -> None:
+    """Move a finished draft to its final name, durably."""
     draft.replace(target)
     folder = os.open(target.parent, os.O_RDONLY)
     try:

@@ -1,4 +1,4 @@
-"""The format of an SQLite file, and bringing it up to date. Everything here blocks."""
+"""Reading the format of an SQLite file, and bringing it up to date. Every function here blocks."""
 
 import shutil
 import sqlite3
@@ -14,94 +14,98 @@ from shared.store import file_copies, sql_text
 from shared.store.schema import Migration, MigrationResult, Schema
 from shared.store.tx import Tx
 
-# In place of a format, in a file that was copied to PostgreSQL. Its queued tasks must not run from both.
+# This replaces the format number in a file that was copied to PostgreSQL, so that its queued tasks cannot run twice.
 MOVED = -1
 
 _BACKUP_KIND = "upgrade"
 
 
-def stored(file: sqlite3.Connection) -> int:
-    found: int = file.execute("PRAGMA user_version").fetchone()[0]
-    return found
+def stored(connection: sqlite3.Connection) -> int:
+    """Return the format number that the file records, without checking it."""
+    stored_format: int = connection.execute("PRAGMA user_version").fetchone()[0]
+    return stored_format
 
 
-def admitted(file: sqlite3.Connection, schema: Schema) -> int:
-    """The file's format. One that this process may not use is refused."""
-    found = stored(file)
-    if found == MOVED:
+def admitted(connection: sqlite3.Connection, schema: Schema) -> int:
+    """Return the file's format, or refuse if this process may not use that format."""
+    stored_format = stored(connection)
+    if stored_format == MOVED:
         raise Refusal(Code.STORE_MOVED)
-    if found > schema.version and not _records_formats(file):
+    if stored_format > schema.version and not _has_formats_table(connection):
         raise Refusal(Code.STORE_TOO_NEW)
-    return schema.admit(Tx(file), found)
+    return schema.admit(Tx(connection), stored_format)
 
 
-def require_known(file: sqlite3.Connection) -> None:
+def require_known(connection: sqlite3.Connection) -> None:
     """Refuse any newer format, even an additive one: a copy or a restore would lose the tables it does not know."""
-    if stored(file) > Schema().version:
+    if stored(connection) > Schema().version:
         raise Refusal(Code.STORE_TOO_NEW)
 
 
-def unmark(file: sqlite3.Connection) -> None:
-    """Give a copy of a moved file the format that it had before the move."""
-    if stored(file) == MOVED:
-        before = Tx(file).value("SELECT MAX(format) FROM formats") if _records_formats(file) else 1
-        file.execute(f"PRAGMA user_version = {before}")
+def unmark(connection: sqlite3.Connection) -> None:
+    """Give a copy of a file that is marked `MOVED` the format that it had before the move."""
+    if stored(connection) == MOVED:
+        before = Tx(connection).value("SELECT MAX(format) FROM formats") if _has_formats_table(connection) else 1
+        connection.execute(f"PRAGMA user_version = {before}")
 
 
-def migrate(file: sqlite3.Connection, schema: Schema, home: Home | None = None) -> MigrationResult:
-    """Run the missing migrations in a transaction of their own. With `home`, this is its store, and is backed up."""
-    with _without_foreign_keys(file), ExitStack() as stack:
-        file.execute("BEGIN IMMEDIATE")
-        stack.callback(file.rollback)
-        found = admitted(file, schema)
-        if found >= schema.version:
-            return MigrationResult(found, found)
-        with ExitStack() as until_checked:
-            backup = until_checked.enter_context(_backed_up(home)) if home and found else None
-            for migration in schema.steps_from(Tx(file), found):
-                _apply(file, migration)
-        file.execute(f"PRAGMA user_version = {schema.version}")
-        file.execute("COMMIT")
-    return MigrationResult(found, schema.version, str(backup) if backup else None)
+def migrate(connection: sqlite3.Connection, schema: Schema, home: Home | None = None) -> MigrationResult:
+    """Run the missing migrations in one transaction. If `home` is given, the file is its store, and is backed up."""
+    with _without_foreign_keys(connection), ExitStack() as stack:
+        connection.execute("BEGIN IMMEDIATE")
+        stack.callback(connection.rollback)
+        stored_format = admitted(connection, schema)
+        if stored_format >= schema.version:
+            return MigrationResult(stored_format, stored_format)
+        with ExitStack() as backup_stack:
+            backup = None
+            if home and stored_format:
+                backup = backup_stack.enter_context(_backed_up(home))
+            for migration in schema.steps_from(Tx(connection), stored_format):
+                _apply(connection, migration)
+        connection.execute(f"PRAGMA user_version = {schema.version}")
+        connection.execute("COMMIT")
+    return MigrationResult(stored_format, schema.version, str(backup) if backup else None)
 
 
-def _records_formats(file: sqlite3.Connection) -> bool:
-    return bool(Tx(file).value("SELECT 1 FROM sqlite_schema WHERE name = 'formats'"))
+def _has_formats_table(connection: sqlite3.Connection) -> bool:
+    """Return whether the file has the table `formats`, which the first format lacks."""
+    return bool(Tx(connection).value("SELECT 1 FROM sqlite_schema WHERE name = 'formats'"))
 
 
 @contextmanager
-def _without_foreign_keys(file: sqlite3.Connection) -> Iterator[None]:
-    """SQLite changes a constraint only by replacing the table, which the references to it would prevent."""
-    before = Tx(file).value("PRAGMA foreign_keys")
-    file.execute("PRAGMA foreign_keys = OFF")
+def _without_foreign_keys(connection: sqlite3.Connection) -> Iterator[None]:
+    """Switch foreign keys off. SQLite changes a constraint only by replacing the table, which they would prevent."""
+    before = Tx(connection).value("PRAGMA foreign_keys")
+    connection.execute("PRAGMA foreign_keys = OFF")
     try:
         yield
     finally:
-        file.execute(f"PRAGMA foreign_keys = {before}")
+        connection.execute(f"PRAGMA foreign_keys = {before}")
 
 
 @contextmanager
 def _backed_up(home: Home) -> Iterator[Path]:
-    """Copy the store now, and keep the copy if the block succeeds. A migration that keeps failing fills no disk."""
+    """Copy the store now, and keep the copy only if the block succeeds, so repeated failures cannot fill the disk."""
     target = file_copies.dated_path(home.backups, _BACKUP_KIND, clock.now())
     with ExitStack() as stack:
-        with file_copies.refusing_failure(target):
+        with file_copies.failure_as_refusal(target):
             home.backups.mkdir(mode=0o700, exist_ok=True)
-            # The write lock is held, so these were left by a process that was killed.
+            # This process holds the write lock, so any unfinished backup was left by a process that was killed.
             for unfinished in home.backups.glob(f".{_BACKUP_KIND}-*"):
                 shutil.rmtree(unfinished)
             draft = stack.enter_context(file_copies.draft_of(home.database, target))
         yield target
-        with file_copies.refusing_failure(target):
+        with file_copies.failure_as_refusal(target):
             file_copies.publish(draft, target)
 
 
-def _apply(file: sqlite3.Connection, migration: Migration) -> None:
-    dangling_before = _dangling_references(file)
+def _apply(connection: sqlite3.Connection, migration: Migration) -> None:
+    dangling_before = _dangling_references(connection)
     try:
         for statement in sql_text.statements(migration.script("sqlite")):
-            file.execute(statement).close()
-        dangling = _dangling_references(file) - dangling_before
+            connection.execute(statement).close()
+        dangling = _dangling_references(connection) - dangling_before
     except sqlite3.Error as error:
         if file_copies.primary_code(error) in (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT):
             raise migration.failure(error) from error
@@ -111,5 +115,6 @@ def _apply(file: sqlite3.Connection, migration: Migration) -> None:
         raise migration.failure(f"rows of `{table}` would refer to rows that `{parent}` lacks")
 
 
-def _dangling_references(file: sqlite3.Connection) -> Counter[tuple[str, str]]:
-    return Counter((table, parent) for table, _, parent, _ in file.execute("PRAGMA foreign_key_check"))
+def _dangling_references(connection: sqlite3.Connection) -> Counter[tuple[str, str]]:
+    """Count the rows that refer to a missing row, for each pair of a table and its parent table."""
+    return Counter((table, parent) for table, _, parent, _ in connection.execute("PRAGMA foreign_key_check"))

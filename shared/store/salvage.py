@@ -13,7 +13,10 @@ _EMPTY: dict[object, object] = {str: "", int: 0, bool: False}
 def salvage(
     record: type[Record], row: tuple[Any, ...], stand_ins: Mapping[str, object]
 ) -> tuple[dict[str, Any], tuple[str, ...]]:
-    """The value of each field, and the names of those that could not be read. They get a stand-in, or are empty."""
+    """Return the value of each field, and the names of the fields that could not be read.
+
+    An unreadable field gets its value from `stand_ins`, or else an empty value of its type.
+    """
     values: dict[str, Any] = {}
     unreadable = []
     for field, stored in zip(msgspec.structs.fields(record), row, strict=True):

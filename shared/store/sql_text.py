@@ -4,15 +4,15 @@ import re
 import sqlite3
 from collections.abc import Callable, Iterator
 
-# A doubled quote inside a literal reads as two literals side by side, which comes to the same.
+# A doubled quote inside a literal is matched as two adjacent literals, which covers the same text.
 _NOT_CODE = r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/"""
 
 
 def substitute(pattern: str, replacement: Callable[[str], str], sql: str) -> str:
     """Replace each match of the pattern, except in string literals, quoted names and comments."""
 
-    def replace(found: re.Match[str]) -> str:
-        return found[0] if found["code"] is None else replacement(found[0])
+    def replace(match: re.Match[str]) -> str:
+        return match[0] if match["code"] is None else replacement(match[0])
 
     return re.sub(f"{_NOT_CODE}|(?P<code>{pattern})", replace, sql, flags=re.DOTALL)
 
@@ -25,5 +25,6 @@ def statements(script: str) -> Iterator[str]:
         if sqlite3.complete_statement(statement):
             yield statement
             start = semicolon.end()
-    if last := script[start:].strip():
+    last = script[start:].strip()
+    if last:
         yield last

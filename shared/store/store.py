@@ -22,7 +22,7 @@ Ts = TypeVarTuple("Ts")
 
 
 class _TryAgain(Exception):
-    pass
+    """A transaction failed for a transient reason, and committed nothing."""
 
 
 class Store:
@@ -31,9 +31,11 @@ class Store:
         self._writer = writer
         self.listen = driver.listen
         self.is_shared = driver.skew is not None
-        # How far the database's clock, which `now` goes by, is ahead of this machine's.
+        # How far the database's clock is ahead of this machine's. `self.now` follows the database's clock.
         self.skew: Callable[[], int] = driver.skew or (lambda: 0)
-        self.now: Callable[[], Instant] = (lambda: now() + self.skew()) if self.is_shared else now
+        self.now: Callable[[], Instant] = now
+        if self.is_shared:
+            self.now = lambda: now() + self.skew()
 
     @property
     def is_writing(self) -> bool:
@@ -49,22 +51,24 @@ class Store:
 
     async def read(self, query: Callable[[Tx, *Ts], T], *arguments: *Ts) -> T:
         """Run `query(tx, *arguments)` on one snapshot. It waits for no writer."""
-        return await self._beside_the_writer(_in_snapshot, query, arguments)
+        return await self._run_on_reader(_in_snapshot, query, arguments)
 
     async def append(self, rule: Callable[[Tx, *Ts], None], *arguments: *Ts) -> None:
-        """Run `rule(tx, *arguments)` durably, and on PostgreSQL without the write lock or the writer's connection.
+        """Run `rule(tx, *arguments)` durably. On PostgreSQL this uses neither the write lock nor the writer.
 
-        It is for bulky rows that nobody else writes and no rule decides by. It must be safe to run twice.
+        Use it for bulky rows that nobody else writes and that no rule bases a decision on. The rule must be safe to run
+        twice.
         """
-        await self._beside_the_writer(_append, rule, arguments)
+        await self._run_on_reader(_append, rule, arguments)
 
     async def read_inline(self, query: Callable[[Tx, *Ts], T], *arguments: *Ts) -> T:
-        """`read`, for a query that fetches a few rows by key and does no other I/O.
+        """Do what `read` does, for a query that fetches a few rows by key and does no other I/O.
 
-        On SQLite it runs on the event loop, because it is over in a fraction of the time that waking a thread takes.
-        Its connection never waits for a lock; if it would have to, `read` takes over.
+        On SQLite the query runs on the event loop, because it takes a fraction of the time that waking a thread does.
+        Its connection never waits for a lock. If it would have to, `read` takes over.
         """
-        if (session := self._driver.glancing) is not None:
+        session = self._driver.glancing
+        if session is not None:
             try:
                 return _in_snapshot(session, query, arguments)
             except (NotMigrated, _TryAgain):
@@ -72,16 +76,18 @@ class Store:
         return await self.read(query, *arguments)
 
     async def tidy(self) -> None:
-        """Have the driver clear up after itself, unless someone is in the way."""
+        """Have the driver remove its own leftovers. Nothing is done if the database is busy."""
         with suppress(_TryAgain):
             await self._driver.writing.run(_tidy)
 
-    async def _beside_the_writer(self, function: Callable[..., T], *arguments: object) -> T:
+    async def _run_on_reader(self, function: Callable[..., T], *arguments: object) -> T:
+        """Run a function on the least busy reading connection, and retry it after a transient failure."""
         while True:
             connection = min(self._driver.reading, key=attrgetter("load"))
             try:
                 return await connection.run(function, *arguments)
             except NotMigrated:
+                # Any write, even an empty one, migrates the store first.
                 await self.write(lambda tx, now: None)
             except _TryAgain:
                 await anyio.sleep(RETRY_SECONDS)
@@ -91,7 +97,7 @@ def _in_snapshot(session: Session, query: Callable[..., T], arguments: tuple[obj
     try:
         return query(session.begin_reading(), *arguments)
     except Exception as error:
-        raise _meaning(session, error) from None
+        raise _translate_error(session, error) from None
     finally:
         session.end()
 
@@ -102,7 +108,7 @@ def _append(session: Session, rule: Callable[..., None], arguments: tuple[object
         rule(tx, *arguments)
         session.commit(tx.topics)
     except Exception as error:
-        raise _meaning(session, error) from None
+        raise _translate_error(session, error) from None
     finally:
         session.end()
 
@@ -111,10 +117,10 @@ def _tidy(session: Session) -> None:
     try:
         session.tidy()
     except Exception as error:
-        raise _meaning(session, error) from None
+        raise _translate_error(session, error) from None
 
 
-def _meaning(session: Session, error: Exception) -> Exception:
+def _translate_error(session: Session, error: Exception) -> Exception:
     return _TryAgain() if session.is_transient(error) else session.explain(error)
 
 

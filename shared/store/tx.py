@@ -16,7 +16,7 @@ class SqlCursor(Protocol):
 
 
 class Statements(Protocol):
-    """The part of an SQLite connection that rules use, and that another driver supplies too."""
+    """The part of an SQLite connection that rules use. The PostgreSQL driver provides the same methods."""
 
     def execute(self, sql: str, parameters: tuple[Any, ...], /) -> SqlCursor: ...
 
@@ -28,7 +28,7 @@ class Tx:
 
     def __init__(self, connection: Statements, machine: str = "") -> None:
         self._connection = connection
-        # The name of this process's machine. An embedded store has only the one, whose name is empty.
+        # The name of this process's machine. An embedded store has only one machine, whose name is empty.
         self.machine = machine
         self.topics: set[str] = set()
 
@@ -43,7 +43,7 @@ class Tx:
         return self._connection.execute(sql, parameters).fetchall()
 
     def value(self, sql: str, *parameters: object) -> Any:
-        """The first column of the first row, or None."""
+        """Return the first column of the first row, or None if there is no row."""
         rows = self.rows(sql, *parameters)
         return rows[0][0] if rows else None
 
@@ -60,9 +60,10 @@ R = TypeVar("R", bound=Record)
 
 
 class Table(Generic[R]):
-    """Moves records of one type in and out of one table.
+    """Reads and writes the rows of one table as records of one type.
 
-    A row that does not fit the record raises, unless there is a `salvage` to make a record of it.
+    Reading a row that does not fit the record's type raises an error, unless a `salvage` function is given to make a
+    record of it.
     """
 
     def __init__(
@@ -73,12 +74,13 @@ class Table(Generic[R]):
         salvage: Callable[[tuple[Any, ...]], R] | None = None,
     ) -> None:
         columns = ", ".join(record.__struct_fields__)
+        placeholders = ", ".join("?" for _ in record.__struct_fields__)
         self._name = name
         self._record = record
         self._salvage = salvage
         self._key = key
         self._select = f"SELECT {columns} FROM {name} "
-        self._insert = f"INSERT INTO {name} ({columns}) VALUES ({', '.join('?' * len(record.__struct_fields__))})"
+        self._insert = f"INSERT INTO {name} ({columns}) VALUES ({placeholders})"
 
     def all(self, tx: Tx, clauses: str, *parameters: object) -> list[R]:
         return [self._convert(row) for row in tx.rows(self._select + clauses, *parameters)]
@@ -91,7 +93,7 @@ class Table(Generic[R]):
         tx.execute(self._insert, *astuple(record))
 
     def insert_many(self, tx: Tx, records: Iterable[R]) -> None:
-        """Insert those that are not there yet, so that a batch whose commit was in doubt can be sent again."""
+        """Insert the records that are not there yet, so that a batch whose commit was in doubt can be sent again."""
         tx.execute_many(f"{self._insert} ON CONFLICT DO NOTHING", map(astuple, records))
 
     def update(self, tx: Tx, record: R, **changes: object) -> R:
@@ -105,7 +107,7 @@ class Table(Generic[R]):
 
     def _convert(self, row: tuple[Any, ...]) -> R:
         try:
-            # Lax, because SQLite gives a boolean back as a number.
+            # The conversion is not strict, because SQLite returns a boolean as a number.
             return msgspec.convert(row, self._record, strict=False)
         except msgspec.ValidationError:
             if self._salvage is None:
@@ -121,28 +123,32 @@ class Filter:
         self.parameters: list[object] = []
 
     def add(self, condition: str, *values: object) -> Self:
+        """Add a condition with its parameters, unless one of them is None."""
         if None not in values:
             self._conditions.append(condition)
             self.parameters += values
         return self
 
     def add_any(self, column: str, values: tuple[object, ...] | None) -> Self:
+        """Require the column to have one of these values, unless `values` is None."""
         if values is None:
             return self
         return self.add(f"{column} IN ({', '.join('?' * len(values))})", *values)
 
     def add_unindexed(self, column: str, values: tuple[str, ...] | None) -> Self:
-        """Match a text column without its index, so that the planner keeps to a narrower condition's."""
+        """Do what `add_any` does for a text column, but bypass its index so the planner uses a more selective one."""
         return self.add_any(f"{column} || ''", values)
 
     def add_prefix(self, column: str, prefix: str | None) -> Self:
         """Match ids by their beginning, as a range that an index can serve."""
-        return self.add(f"{column} >= ? AND {column} < ?", prefix, prefix and f"{prefix}z")
+        # Every character of an id sorts before "z".
+        upper_bound = f"{prefix}z" if prefix else prefix
+        return self.add(f"{column} >= ? AND {column} < ?", prefix, upper_bound)
 
     def __str__(self) -> str:
         return "WHERE " + " AND ".join(self._conditions)
 
 
 def containing(part: str) -> str:
-    """The pattern for `LIKE ? ESCAPE '!'` that finds this text as it is."""
+    """Return the pattern for `LIKE ? ESCAPE '!'` that matches any text containing `part` literally."""
     return "%" + re.sub("[!%_]", r"!\g<0>", part) + "%"

@@ -1,1 +1,1 @@
-"""Telegram, as both processes know it. The library is loaded by the first request, and not before."""
+"""The Telegram code that both processes use. The Telegram library is not imported until it is needed."""

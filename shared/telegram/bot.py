@@ -1,4 +1,4 @@
-"""The few Bot API methods that Solar uses. Nothing of the library crosses this border: no type, error or log line."""
+"""The few Bot API methods that Solar uses. No type, error or log line of the library gets past this module."""
 
 import logging
 import os
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 REQUEST_SECONDS = 25
-# Short enough for the proxies and routers that drop a silent connection.
+# A long poll is kept short enough for proxies and routers that drop a silent connection.
 POLL_SECONDS = 25
 _CONNECT_SECONDS = 10
 
@@ -29,7 +29,7 @@ class Sender(Struct, frozen=True):
     user_id: int
     name: str
     chat_id: str
-    # With an @ and in lower case, if the chat is public.
+    # The name of a public chat, in lower case and with its @. Other chats have none.
     chat_name: str | None
 
 
@@ -46,24 +46,24 @@ class IncomingMessage(Struct, frozen=True):
 
     @property
     def command(self) -> str:
-        """In a group, a command carries the bot's name."""
+        """The first word in lower case, without the `@bot` that a command carries in a group."""
         return self.words[0].partition("@")[0].lower()
 
 
 class Bot:
-    """Each method makes one request, repeats nothing, and raises `TelegramFailure`."""
+    """A Telegram bot. Each request is made once, with no retry, and raises `TelegramFailure` if it fails."""
 
     def __init__(self, api: "telegram.Bot") -> None:
         self._api = api
         self._offset: int | None = None
 
     async def username(self) -> str:
-        return (await _answer(self._api.get_me())).username or ""
+        return (await _await_reply(self._api.get_me())).username or ""
 
     async def send(
         self, chat_id: str, content: str, *, parse_mode: str | None = None, buttons: Mapping[str, str] = {}
     ) -> int:
-        """`buttons` maps labels to the data that a tap brings back. Returns the message's id."""
+        """Send a message and return its id. `buttons` maps each label to the data that pressing it sends back."""
         from telegram import InlineKeyboardButton, InlineKeyboardMarkup
 
         row = [InlineKeyboardButton(label, callback_data=data) for label, data in buttons.items()]
@@ -72,31 +72,33 @@ class Bot:
         sending = self._api.send_message(
             chat_id, content, parse_mode, reply_markup=markup, disable_web_page_preview=True
         )
-        return (await _answer(sending)).message_id
+        return (await _await_reply(sending)).message_id
 
     async def edit(self, chat_id: str, message_id: int, content: str) -> None:
-        """This also removes the message's buttons."""
-        await _answer(self._api.edit_message_text(content, chat_id, message_id, disable_web_page_preview=True))
+        """Replace a message's text, which also removes its buttons."""
+        await _await_reply(self._api.edit_message_text(content, chat_id, message_id, disable_web_page_preview=True))
 
-    async def acknowledge(self, tap: ButtonPress, words: str) -> None:
-        await _answer(self._api.answer_callback_query(tap.id, words))
+    async def acknowledge(self, press: ButtonPress, reply: str) -> None:
+        """Show a brief reply to the person who pressed a button."""
+        await _await_reply(self._api.answer_callback_query(press.id, reply))
 
     async def poll(self, seconds: int = POLL_SECONDS) -> list[ButtonPress | IncomingMessage]:
-        """Wait for news. Telegram forgets what the previous call returned, unless `rewind` came between."""
+        """Wait for updates. This lets Telegram forget the previous call's updates, unless `rewind` was called since."""
         polling = self._api.get_updates(self._offset, timeout=seconds, allowed_updates=("message", "callback_query"))
-        updates = await _answer(polling, seconds)
+        updates = await _await_reply(polling, seconds)
         # After a quiet week Telegram numbers its updates afresh, so an offset is not kept once it has been used.
         self._offset = updates[-1].update_id + 1 if updates else None
-        return [news for update in updates if (news := _news(update))]
+        return [event for update in updates if (event := _parse_update(update))]
 
     def rewind(self) -> None:
+        """Make the next `poll` return the latest updates again."""
         self._offset = None
 
 
 @asynccontextmanager
 async def connect(settings: Settings) -> AsyncIterator[Bot]:
     # Loading the library and the certificates takes a fifth of a second.
-    api, request = await anyio.to_thread.run_sync(_build, settings)
+    api, request = await anyio.to_thread.run_sync(_build_client, settings)
     try:
         yield Bot(api)
     finally:
@@ -104,10 +106,11 @@ async def connect(settings: Settings) -> AsyncIterator[Bot]:
             await request.shutdown()
 
 
-def _build(settings: Settings) -> "tuple[telegram.Bot, HTTPXRequest]":
+def _build_client(settings: Settings) -> "tuple[telegram.Bot, HTTPXRequest]":
     for name in ("telegram", "httpx", "httpcore"):
-        logging.getLogger(name).setLevel(logging.CRITICAL + 1)  # They log URLs and replies, which hold the token.
-    os.environ["PTB_TIMEDELTA"] = "true"  # The library's only switch for periods that are not deprecated.
+        logging.getLogger(name).setLevel(logging.CRITICAL + 1)  # Their logs can contain the token.
+    # This variable is the only way to make the library give periods as timedeltas. The other form is deprecated.
+    os.environ["PTB_TIMEDELTA"] = "true"
     from telegram import Bot
     from telegram.request import HTTPXRequest
 
@@ -117,26 +120,37 @@ def _build(settings: Settings) -> "tuple[telegram.Bot, HTTPXRequest]":
         raise TelegramFailure(
             "The proxy or certificate variables cannot be used. SOCKS proxies are not supported."
         ) from None
-    return Bot(settings.token, f"{settings.api_url}/bot", request=request, get_updates_request=request), request
+    api = Bot(settings.token, f"{settings.api_url}/bot", request=request, get_updates_request=request)
+    return api, request
 
 
-async def _answer(request: Awaitable[T], waits_seconds: float = 0) -> T:
+async def _await_reply(request: Awaitable[T], waits_seconds: float = 0) -> T:
+    """Await a request within its time limit, and turn any error into a `TelegramFailure`."""
     try:
         with anyio.move_on_after(REQUEST_SECONDS + waits_seconds):
             return await request
-        trouble = TelegramFailure("Telegram did not answer in time.", FailureKind.UNKNOWN)
-    except Exception as error:  # A reply of the wrong shape fails anywhere in the library.
-        trouble = explain(error)
-    raise trouble  # Out here, it keeps no link to the library's error.
+        failure = TelegramFailure("Telegram did not answer in time.", FailureKind.UNKNOWN)
+    except Exception as error:  # A malformed reply can raise any exception inside the library.
+        failure = explain(error)
+    raise failure  # Raising outside the `except` block leaves no link to the library's error.
 
 
-def _news(update: "telegram.Update") -> ButtonPress | IncomingMessage | None:
-    user, chat, query = update.effective_user, update.effective_chat, update.callback_query
+def _parse_update(update: "telegram.Update") -> ButtonPress | IncomingMessage | None:
+    user = update.effective_user
+    chat = update.effective_chat
     if user is None or chat is None:
         return None
-    name = text.visible(text.storable(user.name))
-    sender = Sender(user.id, name, str(chat.id), chat.username and f"@{chat.username.lower()}")
+    sender = Sender(
+        user_id=user.id,
+        name=text.visible(text.storable(user.name)),
+        chat_id=str(chat.id),
+        chat_name=f"@{chat.username.lower()}" if chat.username else chat.username,
+    )
+    query = update.callback_query
     if query and query.message:
-        return ButtonPress(sender, query.id, query.message.message_id, text.storable(query.data or ""))
-    words = update.message and update.message.text and update.message.text.split()
+        data = text.storable(query.data or "")
+        return ButtonPress(sender=sender, id=query.id, message_id=query.message.message_id, data=data)
+    if not (update.message and update.message.text):
+        return None
+    words = update.message.text.split()
     return IncomingMessage(sender, words) if words else None

@@ -1,4 +1,4 @@
-"""What the worker says about its contact with Telegram."""
+"""The state of the worker's connection to Telegram, as the store records it."""
 
 from typing import Literal, TypeAlias
 
@@ -19,7 +19,7 @@ _NOT_SET_UP = "Telegram was not set up."
 
 
 class ConnectionState(Record, frozen=True):
-    # Stands for one bot and one chat.
+    # A digest of the bot's id and the chat's id.
     id: str
     sending_problem: str | None = None
     polling_problem: str | None = None
@@ -30,46 +30,55 @@ class ConnectionCheck(Struct, frozen=True):
     detail: str
 
 
-_LINKS = Table("telegram_links", ConnectionState)
+_CONNECTIONS = Table("telegram_links", ConnectionState)
 
 
 def check(home: Home) -> ConnectionCheck:
-    """Judge the set-up by the secrets file alone. It uses neither the network nor the store."""
+    """Check the Telegram set-up from the secrets file alone, without using the network or the store."""
     try:
-        found = settings.load(home)
+        configured = settings.load(home)
     except Refusal as refusal:
         return ConnectionCheck("problem", refusal.hint)
-    if found is None:
+    if configured is None:
         return ConnectionCheck("idle", f"not set up; {settings.how_to_set_up()}")
-    if found.chat_id is None:
+    if configured.chat_id is None:
         return ConnectionCheck(
             "idle", f"no notices are sent, since {settings.CHAT} is not set; {settings.how_to_set_up()}"
         )
-    buttons = "with buttons" if found.deciders else f"without buttons, since {settings.ALLOWED_USERS} is not set"
-    return ConnectionCheck("ok", f"notices go to chat {found.chat_id}, {buttons}")
+    buttons = "with buttons" if configured.deciders else f"without buttons, since {settings.ALLOWED_USERS} is not set"
+    return ConnectionCheck("ok", f"notices go to chat {configured.chat_id}, {buttons}")
 
 
 def current(tx: Tx) -> ConnectionState | None:
-    return _LINKS.first(tx, "")
+    return _CONNECTIONS.first(tx, "")
 
 
-def establish(tx: Tx, found: Settings, set_up_at: Instant, now: Instant) -> None:
-    link, previous = ConnectionState(ids.digest((found.token.partition(":")[0], found.chat_id))), current(tx)
+def establish(tx: Tx, configured: Settings, set_up_at: Instant, now: Instant) -> None:
+    """Record the bot and chat in use. If there were none before, skip the notices from before `set_up_at`."""
+    bot_id = configured.token.partition(":")[0]
+    connection = ConnectionState(ids.digest((bot_id, configured.chat_id)))
+    previous = current(tx)
     if previous is None:
         outbox.skip_older(tx, set_up_at, _NOT_SET_UP)
-    if previous is None or previous.id != link.id:
-        tx.execute("DELETE FROM telegram_prompts")  # Their message ids mean something else in another chat.
+    if previous is None or previous.id != connection.id:
+        # The message ids of earlier prompts would mean something else in another chat.
+        tx.execute("DELETE FROM telegram_prompts")
     tx.execute("DELETE FROM telegram_links")
-    _LINKS.insert(tx, link)
+    _CONNECTIONS.insert(tx, connection)
 
 
 def is_severed(tx: Tx) -> bool:
-    """Whether `sever` would change nothing."""
-    return leases.other_holder(tx, leases.TELEGRAM) is not None or not (current(tx) or outbox.first_in_line(tx))
+    """Return whether `sever` would change nothing."""
+    if leases.other_holder(tx, leases.TELEGRAM) is not None:
+        return True
+    return current(tx) is None and outbox.first_in_line(tx) is None
 
 
 def sever(tx: Tx, looked_at: Instant, now: Instant) -> None:
-    """This machine has no Telegram. If another has, notices wait for that one, even while it is away."""
+    """Record that this machine has no Telegram set up, and skip the notices from before `looked_at`.
+
+    If another machine has Telegram, nothing changes: the notices wait for that machine, even while it is away.
+    """
     if not is_severed(tx):
         outbox.skip_older(tx, looked_at, _NOT_SET_UP)
         tx.execute("DELETE FROM telegram_links")
@@ -77,4 +86,5 @@ def sever(tx: Tx, looked_at: Instant, now: Instant) -> None:
 
 
 def report(tx: Tx, direction: Direction, problem: str | None, now: Instant) -> None:
+    """Record the current problem with sending or polling. None clears it."""
     tx.execute(f"UPDATE telegram_links SET {direction}_problem = ?", problem)

@@ -1,4 +1,4 @@
-"""What went wrong with a request, in Solar's own words: the library's errors can quote the URL, and so the token."""
+"""Failed Telegram requests, described in Solar's own words. The library's errors can quote the URL and its token."""
 
 import math
 from datetime import timedelta
@@ -8,22 +8,24 @@ from shared.telegram.settings import CHAT, TOKEN
 
 
 class FailureKind(Enum):
-    # It was not carried out, and may succeed later.
+    # The request was not carried out, and may succeed later.
     NOT_DONE = auto()
-    # It was not carried out, and never will be.
+    # The request was not carried out, and never will be.
     REJECTED = auto()
+    # The request may or may not have been carried out.
     UNKNOWN = auto()
 
 
 class TelegramFailure(Exception):
-    def __init__(self, words: str, fate: FailureKind = FailureKind.NOT_DONE, retry_after_seconds: float = 0) -> None:
-        super().__init__(words)
-        self.words = words
-        self.fate = fate
+    def __init__(self, message: str, kind: FailureKind = FailureKind.NOT_DONE, retry_after_seconds: float = 0) -> None:
+        super().__init__(message)
+        self.words = message
+        self.fate = kind
         self.retry_after_seconds = retry_after_seconds
 
 
 def explain(error: Exception) -> TelegramFailure:
+    """Translate an error from the library into a failure that is safe to show."""
     import httpx
     from telegram import error as errors
 
@@ -50,7 +52,7 @@ def explain(error: Exception) -> TelegramFailure:
 
 
 def _bad_request(description: str) -> TelegramFailure:
-    if any(words in description for words in ("chat not found", "peer_id_invalid", "rights", "deactivated")):
+    if any(phrase in description for phrase in ("chat not found", "peer_id_invalid", "rights", "deactivated")):
         return TelegramFailure(
             f"The bot cannot write to this chat. Check its id ({CHAT} for notices), and press Start there."
         )

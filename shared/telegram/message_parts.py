@@ -8,14 +8,19 @@ def units(text: str) -> int:
 
 
 def split(text: str, limit: int = MESSAGE_UNITS) -> list[str]:
-    """Parts that join up to the text, but for any that would be blank: Telegram refuses those."""
+    """Split text into parts that each fit a message, at a line break if one is near.
+
+    The parts add up to the text, except that blank parts are dropped, because Telegram refuses them.
+    """
     parts = []
     start = 0
     while start < len(text):
         # Decoding drops half a surrogate pair, so a character that does not fit is left for the next part.
-        part = text[start : start + limit].encode("utf-16-le")[: 2 * limit].decode("utf-16-le", "ignore")
+        encoded = text[start : start + limit].encode("utf-16-le")
+        part = encoded[: 2 * limit].decode("utf-16-le", "ignore")
         line_end = part.rfind("\n") + 1
-        if start + len(part) < len(text) and line_end > len(part) // 2:
+        is_last = start + len(part) >= len(text)
+        if not is_last and line_end > len(part) // 2:
             part = part[:line_end]
         parts.append(part)
         start += len(part)

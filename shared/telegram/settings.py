@@ -1,4 +1,4 @@
-"""The `TELEGRAM_` names of the secrets file."""
+"""The Telegram settings, which are the `TELEGRAM_` variables in the secrets file."""
 
 import re
 from pathlib import Path
@@ -22,7 +22,7 @@ CHAT_PATTERN = r"-?[0-9]{1,20}|@[A-Za-z0-9_]{5,32}"
 _USER_PATTERN = r"[0-9]{1,20}"
 _SEPARATOR = r"[\s,;]+"
 # The token and the address become a URL, so neither may hold anything that would change where it leads.
-_FORMS = {
+_FORMATS = {
     TOKEN: (r"[A-Za-z0-9_:-]{1,200}", "the token from @BotFather, such as 123456:ABC-def"),
     API_URL: (r"https?://[\w.:\[\]-]+(/[\w./-]*)?", "an address such as http://127.0.0.1:8081"),
     CHAT: (CHAT_PATTERN, "one chat id, such as 123456 or -100123456"),
@@ -34,23 +34,24 @@ _FORMS = {
 class Settings(Struct, frozen=True):
     token: str
     api_url: str
-    # Where notices go. Names of chats are kept in lower case.
+    # The chat that notices go to. Chat names are kept in lower case, here and in `allowed_chat_ids`.
     chat_id: str | None
     allowed_chat_ids: frozenset[str]
     allowed_user_ids: frozenset[int]
 
     @classmethod
     def of(cls, values: dict[str, str], source: Path | str) -> Self:
-        found = {name: values.get(name, "").strip() for name in _FORMS}
-        for name, (pattern, expected) in _FORMS.items():
-            if (found[name] or name == TOKEN) and not re.fullmatch(pattern, found[name], re.ASCII):
+        """Validate and parse the variables. The hint of a refusal begins with `source`."""
+        stripped = {name: values.get(name, "").strip() for name in _FORMATS}
+        for name, (pattern, expected) in _FORMATS.items():
+            if (stripped[name] or name == TOKEN) and not re.fullmatch(pattern, stripped[name], re.ASCII):
                 raise Refusal(Code.CONFIG_INVALID, f"{source}: {name} must be {expected}.")
         return cls(
-            found[TOKEN],
-            found[API_URL].rstrip("/") or "https://api.telegram.org",
-            found[CHAT].lower() or None,
-            frozenset(re.findall(CHAT_PATTERN, found[ALLOWED_CHATS].lower())),
-            frozenset(map(int, re.findall(_USER_PATTERN, found[ALLOWED_USERS]))),
+            token=stripped[TOKEN],
+            api_url=stripped[API_URL].rstrip("/") or "https://api.telegram.org",
+            chat_id=stripped[CHAT].lower() or None,
+            allowed_chat_ids=frozenset(re.findall(CHAT_PATTERN, stripped[ALLOWED_CHATS].lower())),
+            allowed_user_ids=frozenset(map(int, re.findall(_USER_PATTERN, stripped[ALLOWED_USERS]))),
         )
 
     def __repr__(self) -> str:
@@ -58,23 +59,28 @@ class Settings(Struct, frozen=True):
 
     @property
     def deciders(self) -> frozenset[int]:
-        """Whose taps count: the listed users, or else the owner of a private chat, whose id is the chat's."""
-        is_private = self.chat_id is not None and self.chat_id.isdigit()
-        return self.allowed_user_ids or frozenset([int(self.chat_id or 0)] if is_private else [])
+        """The users who may approve or deny: the listed users, or else the owner of a private chat."""
+        if self.allowed_user_ids:
+            return self.allowed_user_ids
+        # Only a private chat has a positive id, and that id is its user's.
+        if self.chat_id is not None and self.chat_id.isdigit():
+            return frozenset([int(self.chat_id)])
+        return frozenset()
 
     def may_write_to(self, chat_id: str) -> bool:
         return chat_id.lower() in {self.chat_id, *self.allowed_chat_ids}
 
 
 def load(home: Home) -> Settings | None:
-    """None if there is no token."""
+    """Read the settings from the secrets file. Return None if it has no token."""
     values = secrets.read(home.secrets)
     return Settings.of(values, home.secrets) if TOKEN in values else None
 
 
-def is_current(home: Home, found: Settings) -> bool:
+def is_current(home: Home, settings: Settings) -> bool:
+    """Return whether the secrets file still holds these settings."""
     try:
-        return load(home) == found
+        return load(home) == settings
     except Refusal:
         return False
 

@@ -14,11 +14,12 @@ from shared.store.postgres.thread import SessionThread
 
 @asynccontextmanager
 async def open_driver(home: Home) -> AsyncIterator[Driver]:
-    """Each connection is made when it is first needed."""
+    """Open the driver. Each connection is made when it is first needed."""
     server = PostgresServer(home)
     doorbell = NotifyDoorbell(server)
     async with AsyncExitStack() as stack:
-        writing, *reading = threads = [SessionThread(PostgresSession(server)) for _ in range(1 + READERS)]
+        threads = [SessionThread(PostgresSession(server)) for _ in range(1 + READERS)]
+        writing, *reading = threads
         for thread in threads:
             stack.push_async_callback(thread.close)
         tasks = await stack.enter_async_context(background())

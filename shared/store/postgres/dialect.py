@@ -1,4 +1,4 @@
-"""The few ways in which the project's SQL is spelled for PostgreSQL, so that it means what it does in SQLite."""
+"""The few changes that make the project's SQL mean in PostgreSQL what it means in SQLite."""
 
 import itertools
 from functools import lru_cache
@@ -14,19 +14,20 @@ _TYPES = {"TEXT": 'TEXT COLLATE "C"', "INTEGER": "BIGINT", "BLOB": "BYTEA"}
 _TYPE = rf"\b(AS\s+TEXT|{'|'.join(_TYPES)})\b"
 
 
-def definition(script: str) -> str:
+def translate_types(script: str) -> str:
+    """Replace the column types in a migration with PostgreSQL's equivalents."""
     return sql_text.substitute(_TYPE, lambda name: _TYPES.get(name, name), script)
 
 
 @lru_cache(maxsize=1024)
-def numbered(sql: str) -> bytes:
-    """With the server's own `$1` for each `?`. Nothing else in the text is special then, not even `%`."""
+def number_parameters(sql: str) -> bytes:
+    """Replace each `?` with the server's own `$1`, `$2` and so on. No other character is then special, not even `%`."""
     numbers = itertools.count(1)
     return sql_text.substitute(r"\?", lambda _: f"${next(numbers)}", sql).encode()
 
 
 class NumericLoader(Loader):
-    """A sum of integers is a `numeric` here, and would arrive as a Decimal."""
+    """Loads a `numeric` as an int or float. A sum of integers has that type, and would otherwise be a Decimal."""
 
     def load(self, data: Buffer) -> int | float:
         digits = bytes(data)

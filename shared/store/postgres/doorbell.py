@@ -1,4 +1,4 @@
-"""Waking other processes after a commit, by NOTIFY. A ring holds its topic, and nothing depends on its arriving."""
+"""Waking other processes after a commit, by NOTIFY. The payload is the topic. Nothing depends on a ring arriving."""
 
 import asyncio
 from collections.abc import Iterator
@@ -29,13 +29,14 @@ class NotifyDoorbell:
     def __init__(self, server: PostgresServer) -> None:
         self._server = server
         self._bells: dict[str, set[NotifyBell]] = {}
-        self._is_wanted = anyio.Event()
+        self._has_had_listener = anyio.Event()
 
     @contextmanager
     def listen(self, topic: str) -> Iterator[NotifyBell]:
-        self._is_wanted.set()
+        self._has_had_listener.set()
         bells = self._bells.setdefault(topic, set())
-        bells.add(bell := NotifyBell())
+        bell = NotifyBell()
+        bells.add(bell)
         try:
             yield bell
         finally:
@@ -44,7 +45,8 @@ class NotifyDoorbell:
                 del self._bells[topic]
 
     async def serve(self) -> NoReturn:
-        await self._is_wanted.wait()
+        """Relay notifications to the bells, reconnecting as needed. It connects only once someone listens."""
+        await self._has_had_listener.wait()
         while True:
             with suppress(psycopg.Error, UnicodeError):
                 await self._relay()
@@ -54,7 +56,8 @@ class NotifyDoorbell:
         listener = await psycopg.AsyncConnection.connect(**self._server.parameters)
         try:
             await listener.execute(f"LISTEN {CHANNEL}")
-            self._ring(*self._bells)  # For whatever was committed while nobody listened.
+            # Ring every bell, in case something was committed while this connection was not listening.
+            self._ring(*self._bells)
             async for notification in listener.notifies():
                 self._ring(notification.payload)
         finally:

@@ -1,4 +1,4 @@
-"""`solar migrate`: the one way in which a shared database changes its format. Everything here blocks."""
+"""`solar migrate`, which is the only way in which a shared database changes its format. Every function blocks."""
 
 import os
 import subprocess
@@ -25,41 +25,47 @@ _DUMP_BY_HAND = "Install a pg_dump as new as the server, or make a backup yourse
 
 def migrate(home: Home, *, with_backup: bool, force: bool) -> MigrationResult:
     server = PostgresServer(home)
-    latest, backup = server.schema.version, None
+    latest = server.schema.version
+    backup = None
 
     def lock(session: PostgresSession) -> int:
-        found = session.begin_migrating()
-        if 0 < found < server.schema.oldest_usable and not force:
+        """Take the write lock and return the store's format. Refuse if migrating would stop runs under way."""
+        stored_format = session.begin_migrating()
+        if 0 < stored_format < server.schema.oldest_usable and not force:
             _require_idle(Tx(session), clock.now() + session.skew)
-        return found
+        return stored_format
 
     with closing(PostgresSession(server)) as session:
         try:
-            found = lock(session)
-            if 0 < found < latest and with_backup:
-                # The lock is given up meanwhile, or a long dump would cost the other machines their leases.
+            stored_format = lock(session)
+            if 0 < stored_format < latest and with_backup:
+                # Release the lock during the dump. Otherwise a long dump would keep other machines from renewing their
+                # leases.
                 session.end()
                 backup = _dump(server, home)
-                found = lock(session)
-            if found >= latest:
-                return MigrationResult(found, found, backup)
-            session.migrate(found)
-            if found < server.schema.oldest_usable:
-                # Their holders can no longer give them up, and a new worker would have to wait for its machine's.
+                stored_format = lock(session)
+            if stored_format >= latest:
+                return MigrationResult(stored_format, stored_format, backup)
+            session.migrate(stored_format)
+            if stored_format < server.schema.oldest_usable:
+                # The old workers are now shut out and cannot give up their leases. A new worker would have to wait for
+                # its machine's old lease to expire.
                 Tx(session).execute(_END_IDLE_LEASES)
             session.commit(set())
         except psycopg.Error as error:
             raise session.explain(error) from None
-    return MigrationResult(found, latest, backup)
+    return MigrationResult(stored_format, latest, backup)
 
 
 def _require_idle(tx: Tx, now: clock.Instant) -> None:
     running = f"SELECT DISTINCT machine FROM runs WHERE ended_at IS NULL AND {leases.is_live('runs.owner')}"
-    if machines := sorted(machine for (machine,) in tx.rows(running, now)):
+    machines = sorted(machine for (machine,) in tx.rows(running, now))
+    if machines:
         raise Refusal(Code.RUNS_UNDER_WAY, f"They are on {', '.join(machines)}. {Code.RUNS_UNDER_WAY.hint}")
 
 
 def _dump(server: PostgresServer, home: Home) -> str:
+    """Back the database up with pg_dump, and return the backup's path."""
     target = file_copies.dated_path(home.backups, "upgrade", clock.now()).with_suffix(".dump")
     parameters = {name: value for name, value in server.parameters.items() if name != "autocommit"}
     # Any user of this machine can read a command line, so the password goes in the environment.
@@ -71,18 +77,18 @@ def _dump(server: PostgresServer, home: Home) -> str:
         "--no-password",
         f"--dbname={make_conninfo(**parameters)}",
     ]
-    with file_copies.refusing_failure(target):
+    with file_copies.failure_as_refusal(target):
         home.backups.mkdir(mode=0o700, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=home.backups) as scratch:
             draft = Path(scratch, target.name)
             draft.touch(mode=0o600)
-            _run([*command, f"--file={draft}"], os.environ | secret)
+            _run_pg_dump([*command, f"--file={draft}"], os.environ | secret)
             file_copies.publish(draft, target)
     return str(target)
 
 
-def _run(command: list[str], environment: dict[str, str]) -> None:
-    """What pg_dump says is not passed on, since it may hold parts of the URL."""
+def _run_pg_dump(command: list[str], environment: dict[str, str]) -> None:
+    """Run pg_dump. Its output is not passed on, since it may hold parts of the URL."""
     try:
         subprocess.run(command, env=environment, capture_output=True, check=True, timeout=_DUMP_TIMEOUT_SECONDS)
     except FileNotFoundError:

@@ -1,6 +1,7 @@
-"""Reaching the server, and what its errors mean to a caller.
+"""Connecting to the PostgreSQL server, and explaining its errors to a caller.
 
-No text from psycopg is ever passed on: a mistyped URL has parts of its password in the host's or the database's name.
+No text from psycopg is ever passed on, because a mistyped URL can put parts of its password in the name of the host or
+the database.
 """
 
 import re
@@ -18,11 +19,11 @@ from shared.installation.variables import DATABASE_URL
 from shared.store.postgres import dialect
 from shared.store.schema import Schema
 
-# How long a server that has answered before is waited for. It outlasts a restart, and ends within a call's deadline.
+# How long to wait for a server that has answered before. This outlasts a restart, and fits within a call's deadline.
 PATIENCE_SECONDS = 20
 _RECONNECT_SECONDS = 0.1
 
-# The URL may override these. With them, a peer that vanished is noticed in seconds, and not in hours.
+# With these settings, a peer that has vanished is noticed in seconds instead of hours. The URL may override them.
 _DEFAULTS = {
     "application_name": "solar",
     "connect_timeout": 5,
@@ -44,6 +45,7 @@ _SETTINGS = """
 
 # A bare @ or / in a password ends it early, and libpq would take the rest for the host.
 _STRAY_AT = re.compile(r"\w+://[^?]*[@/][^?]*@")
+# Each key is a phrase to look for in a connection error, and its value is what to report. The first match counts.
 _CAUSES = {
     "password": "PostgreSQL did not accept the user and password.",
     "pg_hba.conf": "PostgreSQL's pg_hba.conf does not let this machine in.",
@@ -56,31 +58,32 @@ _CAUSES = {
 
 
 class Unreachable(Refusal):
-    def __init__(self, cause: str = "PostgreSQL cannot be reached.", *, may_pass: bool = False) -> None:
+    """The server could not be reached. If `is_transient` is set, connecting is worth trying again."""
+
+    def __init__(self, cause: str, *, is_transient: bool = False) -> None:
         super().__init__(Code.STATE_UNAVAILABLE, f"{cause} Check the server, and {DATABASE_URL}.")
-        self.may_pass = may_pass
+        self.is_transient = is_transient
 
 
 class PostgresServer:
-    """What the sessions of one process know together."""
+    """The connection settings and the state that all the sessions of one process share."""
 
     def __init__(self, home: Home) -> None:
         assert home.database_url is not None
-        given = _parsed(home.database_url)
-        self.parameters: dict[str, Any] = _DEFAULTS | given | {"client_encoding": "UTF8", "autocommit": True}
+        from_url = _parse_url(home.database_url)
+        self.parameters: dict[str, Any] = _DEFAULTS | from_url | {"client_encoding": "UTF8", "autocommit": True}
         self.machine = home.machine
         self.schema = Schema()
         self.skew = 0
         self._has_answered = False
-        # When the present outage was first and last met.
+        # The times of the first and the latest failure to connect in the current outage.
         self._outage: tuple[float, float] | None = None
 
     def connect(self) -> psycopg.Connection[Any]:
         try:
             connection = psycopg.connect(**self.parameters)
         except (psycopg.Error, UnicodeError) as error:
-            cause = [words for sign, words in _CAUSES.items() if sign in str(error)][:1]
-            raise Unreachable(*cause, may_pass=self._pause_if_patient()) from None
+            raise Unreachable(_cause_of(error), is_transient=self._pause_before_retry()) from None
         try:
             if connection.info.parameter_status("server_encoding") != "UTF8":
                 raise Refusal(Code.CONFIG_INVALID, "The database must be created with ENCODING 'UTF8'.")
@@ -89,20 +92,34 @@ class PostgresServer:
             connection.close()
             raise
         connection.adapters.register_loader("numeric", dialect.NumericLoader)
-        connection.prepare_threshold, connection.prepared_max = 1, 512
-        self._has_answered, self._outage = True, None
+        connection.prepare_threshold = 1
+        connection.prepared_max = 512
+        self._has_answered = True
+        self._outage = None
         return connection
 
-    def _pause_if_patient(self) -> bool:
+    def _pause_before_retry(self) -> bool:
+        """Record a failure to connect. If another attempt is worthwhile, sleep briefly and return True."""
         now = time.monotonic()
-        first, last = self._outage or (now, now)
-        self._outage = (first := first if now - last < PATIENCE_SECONDS else now), now
-        if is_patient := self._has_answered and now - first < PATIENCE_SECONDS:
+        first_failure, last_failure = self._outage or (now, now)
+        if now - last_failure >= PATIENCE_SECONDS:
+            # Nobody has tried for a long time, so this counts as a new outage.
+            first_failure = now
+        self._outage = (first_failure, now)
+        should_retry = self._has_answered and now - first_failure < PATIENCE_SECONDS
+        if should_retry:
             time.sleep(_RECONNECT_SECONDS)
-        return is_patient
+        return should_retry
 
 
-def _parsed(url: str) -> dict[str, Any]:
+def _cause_of(error: Exception) -> str:
+    for phrase, cause in _CAUSES.items():
+        if phrase in str(error):
+            return cause
+    return "PostgreSQL cannot be reached."
+
+
+def _parse_url(url: str) -> dict[str, Any]:
     if not _STRAY_AT.match(url):
         with suppress(psycopg.Error, UnicodeError):
             return conninfo_to_dict(url)
@@ -111,6 +128,7 @@ def _parsed(url: str) -> dict[str, Any]:
 
 
 def explain(error: Exception) -> Exception:
+    """Turn a database failure into a refusal. Any other error is returned unchanged."""
     match error:
         case errors.DiskFull():
             return Refusal(Code.STORAGE_FULL, "Free some space on the PostgreSQL server, then repeat the call.")

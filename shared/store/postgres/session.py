@@ -1,4 +1,9 @@
-"""One connection, made again whenever it is lost. An advisory lock stands for SQLite's BEGIN IMMEDIATE."""
+"""One PostgreSQL connection, which is made again whenever it is lost.
+
+An advisory lock takes the place of SQLite's BEGIN IMMEDIATE. If the connection breaks during a commit, the session
+cannot tell whether the commit happened. So every commit also writes a numbered receipt to the table `commits`, which
+the session reads after it has reconnected.
+"""
 
 import time
 from collections.abc import Iterable
@@ -34,12 +39,12 @@ _OWN_TABLES = """
     -- The last commit of each writer, which tells that writer the fate of one whose answer was lost.
     CREATE TABLE commits (writer TEXT PRIMARY KEY, number BIGINT NOT NULL, at TIMESTAMPTZ NOT NULL)
 """
-# A row of `commits` is kept far longer than it is trusted, even by a machine that slept while in doubt.
+# A receipt is kept far longer than it is trusted, even by a machine that slept while its commit was in doubt.
 _RECEIPT_LIFE = "7 days"
 _RECEIPT_TRUSTED_SECONDS = 86_400
 # If connections break this often in a row, the transaction itself may be what breaks them.
-_MOST_BREAKS = 5
-_LEFT_OVER = "If an older dump was loaded over newer tables, drop the schema `solar` and load it again"
+_MAX_DISCONNECTS = 5
+_DUPLICATE_TABLE_HINT = "If an older dump was loaded over newer tables, drop the schema `solar` and load it again"
 
 
 class PostgresSession:
@@ -49,27 +54,30 @@ class PostgresSession:
         self._cursor: RawCursor[Any] | None = None
         self._has_tables = False
         self._is_reading = False
-        self._breaks = 0
-        self._name = ids.random_id()
-        self._commits = 0
+        self._disconnects = 0
+        self._writer_id = ids.random_id()
+        self._commit_number = 0
 
     @property
     def cursor(self) -> RawCursor[Any]:
-        """That of the open transaction."""
+        """The cursor of the open transaction."""
         assert self._cursor is not None
         return self._cursor
 
     @property
     def in_transaction(self) -> bool:
-        status = self._cursor and self._cursor.connection.info.transaction_status
+        if self._cursor is None:
+            return False
+        status = self._cursor.connection.info.transaction_status
         return status in (TransactionStatus.INTRANS, TransactionStatus.INERROR)
 
     def execute(self, sql: str, parameters: tuple[Any, ...]) -> RawCursor[Any]:
-        return self.cursor.execute(dialect.numbered(sql), parameters)
+        return self.cursor.execute(dialect.number_parameters(sql), parameters)
 
     def executemany(self, sql: str, rows: Iterable[tuple[Any, ...]]) -> None:
-        if rows := list(rows):
-            self.cursor.executemany(dialect.numbered(sql), rows)
+        rows = list(rows)
+        if rows:
+            self.cursor.executemany(dialect.number_parameters(sql), rows)
 
     def begin_reading(self) -> Tx:
         self._is_reading = True
@@ -93,37 +101,37 @@ class PostgresSession:
         self._is_reading = False
         return self._begin(_BEGIN_WRITING)
 
-    def migrate(self, found: int) -> None:
+    def migrate(self, stored_format: int) -> None:
         if not self._has_tables:
-            # Even with IF NOT EXISTS, creating it takes a privilege that the schema's owner may lack.
-            if not self._script("SELECT 1 FROM pg_namespace WHERE nspname = 'solar'").fetchall():
-                self._script("CREATE SCHEMA solar")
-            self._script(_OWN_TABLES)
-        for migration in self._server.schema.steps_from(Tx(self), found):
+            # Even with IF NOT EXISTS, creating the schema needs a privilege that the schema's owner may lack.
+            if not self._run_script("SELECT 1 FROM pg_namespace WHERE nspname = 'solar'").fetchall():
+                self._run_script("CREATE SCHEMA solar")
+            self._run_script(_OWN_TABLES)
+        for migration in self._server.schema.steps_from(Tx(self), stored_format):
             self._apply(migration)
-        self._script(f"UPDATE schema_version SET version = {self._server.schema.version}")
+        self._run_script(f"UPDATE schema_version SET version = {self._server.schema.version}")
 
     def commit(self, topics: set[str]) -> None:
-        self._commits += 1
-        receipt = f"""INSERT INTO commits VALUES ('{self._name}', {self._commits}, now())
+        self._commit_number += 1
+        receipt = f"""INSERT INTO commits VALUES ('{self._writer_id}', {self._commit_number}, now())
                       ON CONFLICT (writer) DO UPDATE SET number = excluded.number, at = excluded.at"""
         rings = (f"NOTIFY {CHANNEL}, {quote(topic, self.cursor)}" for topic in topics)
         sent_at = time.time()
         try:
-            self._script(receipt, *rings, "COMMIT")
+            self._run_script(receipt, *rings, "COMMIT")
         except psycopg.IntegrityError as error:
             raise ConstraintFailed(error.diag.message_primary) from None
         except psycopg.Error:
             if not (self._is_lost and self._has_committed(sent_at)):
                 raise
-        self._breaks = 0
+        self._disconnects = 0
 
     def end(self) -> None:
         if self.in_transaction:
             with suppress(psycopg.Error):
-                # At a ROLLBACK, psycopg drops its prepared statements.
-                self._script("COMMIT" if self._is_reading else "ROLLBACK")
-                self._breaks = 0
+                # A read ends with COMMIT, because psycopg drops its prepared statements at a ROLLBACK.
+                self._run_script("COMMIT" if self._is_reading else "ROLLBACK")
+                self._disconnects = 0
 
     def tidy(self) -> None:
         try:
@@ -134,11 +142,11 @@ class PostgresSession:
 
     def is_transient(self, error: Exception) -> bool:
         if isinstance(error, Unreachable):
-            return error.may_pass
+            return error.is_transient
         if not (isinstance(error, psycopg.Error) and self._is_lost):
             return False
-        self._breaks = (self._breaks + 1) % _MOST_BREAKS
-        return self._breaks > 0
+        self._disconnects = (self._disconnects + 1) % _MAX_DISCONNECTS
+        return self._disconnects > 0
 
     def explain(self, error: Exception) -> Exception:
         return explain(error)
@@ -152,62 +160,74 @@ class PostgresSession:
         return self._cursor is None or self._cursor.connection.closed
 
     def _begin(self, begin: str) -> int:
-        """Returns the store's format."""
+        """Reconnect if necessary, begin a transaction with the SQL in `begin`, and return the store's format."""
         if self._is_lost:
             self.close()
-            self._cursor, self._has_tables = RawCursor(self._server.connect()), False
-        before = [begin]
+            self._cursor = RawCursor(self._server.connect())
+            self._has_tables = False
+        # `begin` is sent together with the first query, which saves a round trip.
+        unsent = [begin]
         if not self._has_tables:
-            # Not `to_regclass`, whose cache may be older than the lock.
+            # `to_regclass` would not do here, because its cache may be older than the lock.
             exists = "SELECT COUNT(*) FROM pg_tables WHERE schemaname = 'solar' AND tablename = 'schema_version'"
-            (self._has_tables,), before = self._script(begin, exists).fetchall()[0], []
+            (self._has_tables,) = self._run_script(begin, exists).fetchall()[0]
+            unsent = []
         version = "(SELECT version FROM schema_version)" if self._has_tables else "0"
-        ((found, now),) = self._script(*before, f"SELECT {version}, {_CLOCK}").fetchall()
+        ((stored_format, now),) = self._run_script(*unsent, f"SELECT {version}, {_CLOCK}").fetchall()
         self._server.skew = self.skew = now - clock.now()
-        return self._server.schema.admit(Tx(self), found)
+        return self._server.schema.admit(Tx(self), stored_format)
 
-    def _is_empty(self, found: int) -> bool:
-        """An older format is refused. Other machines may be using it, so only `solar migrate` changes it."""
-        if 0 < found < self._server.schema.version:
+    def _is_empty(self, stored_format: int) -> bool:
+        """Return whether the store has no tables yet, and refuse if it has an older format.
+
+        Other machines may be using an older format, so only `solar migrate` changes it.
+        """
+        if 0 < stored_format < self._server.schema.version:
             raise Refusal(Code.MIGRATION_REQUIRED, f"Run `{solar()} migrate` once, from any machine with this version.")
-        return found == 0
+        return stored_format == 0
 
     def _apply(self, migration: Migration) -> None:
         script = migration.script("postgresql")
         try:
-            self._script(dialect.definition(script) if migration.serves_both else script)
-            self._script("SET CONSTRAINTS ALL IMMEDIATE")
+            self._run_script(dialect.translate_types(script) if migration.serves_both else script)
+            self._run_script("SET CONSTRAINTS ALL IMMEDIATE")
         except errors.InsufficientPrivilege:
             raise
         except errors.DuplicateTable as error:
-            raise migration.failure(f"{error.diag.message_primary}. {_LEFT_OVER}") from None
+            raise migration.failure(f"{error.diag.message_primary}. {_DUPLICATE_TABLE_HINT}") from None
         except (psycopg.ProgrammingError, psycopg.IntegrityError, psycopg.DataError, psycopg.InternalError) as error:
             raise migration.failure(error.diag.message_primary) from None
 
     def _has_committed(self, sent_at: float) -> bool:
-        """Once the lock is ours again the doubtful transaction is over, and its receipt is there or never will be.
+        """Find out whether a commit whose reply was lost took effect. Refuse with `OUTCOME_UNKNOWN` if that fails.
 
-        The server's own record would not do: after a crash, the id of a transaction that was lost is used again.
+        Once this session holds the write lock again, the doubtful transaction is over, so its receipt is there or never
+        will be. Asking the server for the transaction's status would not do: after a crash, the id of a lost
+        transaction is used again.
         """
         while time.time() - sent_at < _RECEIPT_TRUSTED_SECONDS:
             try:
-                return self._read_receipt() == self._commits
+                return self._read_receipt() == self._commit_number
             except Exception as error:
                 if not self.is_transient(error):
                     break
         hint = "PostgreSQL went away during the commit. Once it is back, resubmit the call with the same operation_id."
         raise Refusal(Code.OUTCOME_UNKNOWN, hint) from None
 
-    def _read_receipt(self) -> object:
+    def _read_receipt(self) -> int | None:
+        """Return the number of this session's last successful commit, or None if it has made none."""
         self._begin(_BEGIN_WRITING)
-        number = self._has_tables and Tx(self).value("SELECT number FROM commits WHERE writer = ?", self._name)
-        if number != self._commits:
-            self.close()  # So that the batch is run again, like any other that lost its connection.
+        number: int | None = None
+        if self._has_tables:
+            number = Tx(self).value("SELECT number FROM commits WHERE writer = ?", self._writer_id)
+        if number != self._commit_number:
+            # Closing makes the batch run again, like any other batch that lost its connection.
+            self.close()
         self.end()
         return number
 
-    def _script(self, *statements: str) -> RawCursor[Any]:
-        """Run them in one round trip. The cursor has the last one's rows."""
+    def _run_script(self, *statements: str) -> RawCursor[Any]:
+        """Run the statements in one round trip, and return the cursor with the rows of the last one."""
         cursor = self.cursor.execute(";".join(statements).encode(), prepare=False)
         while cursor.nextset():
             pass

@@ -1,4 +1,4 @@
-"""A session's thread. It may be stuck on the network, so it is a daemon, and an exit does not wait for it."""
+"""The thread that runs a session. It may be stuck on the network, so it is a daemon that never delays an exit."""
 
 import asyncio
 import threading
@@ -14,7 +14,7 @@ from shared.store.postgres.session import PostgresSession
 
 T = TypeVar("T")
 
-# Time for a transaction that has begun to finish.
+# Closing waits this long for a transaction that has begun to finish.
 _CLOSING_SECONDS = 0.25
 
 
