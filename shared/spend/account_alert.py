@@ -1,9 +1,9 @@
-"""The one alert on what all projects together spend in a calendar month. It notifies, and denies nothing."""
+"""The alert on what all projects together spend in a calendar month. It notifies, but never denies a call."""
 
 from shared.base.clock import Instant
 from shared.store import Record, Table, Tx
 
-# It stands for both a rule's key and its type in the history of alerts.
+# The history of alerts uses this as both the rule key and the rule type of the account alert.
 KEY = "account_spend"
 
 
@@ -27,10 +27,13 @@ def get(tx: Tx) -> AccountAlert | None:
 
 
 def put(tx: Tx, threshold_nanodollars: int, now: Instant) -> AccountAlert:
-    """Setting it ends any pause or snooze."""
+    """Set the alert's threshold. This also ends any pause or snooze."""
     earlier = get(tx)
     remove(tx)
-    alert = AccountAlert(KEY, threshold_nanodollars, earlier.created_at if earlier else now, now)
+    created_at = earlier.created_at if earlier else now
+    alert = AccountAlert(
+        rule_key=KEY, threshold_nanodollars=threshold_nanodollars, created_at=created_at, updated_at=now
+    )
     ACCOUNT_ALERTS.insert(tx, alert)
     return alert
 

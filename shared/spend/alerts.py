@@ -1,4 +1,4 @@
-"""Alerts: each rule fires once in a period, into the history and the outbox."""
+"""Spend alerts. A rule fires at most once in a period, which adds a row to the history and a notice to the outbox."""
 
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -11,18 +11,20 @@ from shared.spend.periods import Period
 from shared.spend.projects import Project
 from shared.spend.rules import DailyAnomaly, ForecastOverrun, Rule, RunawayRun, Threshold, UnitCostAnomaly
 from shared.spend.selection import Selection
-from shared.spend.totals import Spender
+from shared.spend.totals import Scope, Spender
 from shared.store import Filter, Record, Table, Tx
 
 EventType: TypeAlias = Literal["fired", "snoozed", "unsnoozed", "paused", "resumed"]
 
-# In place of a rule's type, for a denial by a project's own limit.
-DENIAL = "budget_denied"
+# This stands in for the rule type when the denial came from a project's own limit.
+DENIAL_RULE_TYPE = "budget_denied"
 
 
 class Alert(Record, frozen=True):
+    """An entry in the history of alerts: a rule fired, or the owner muted or unmuted it."""
+
     id: str
-    # None for the account's own alert.
+    # The account alert belongs to no project.
     project_id: str | None
     rule_key: str
     rule_type: str
@@ -31,7 +33,7 @@ class Alert(Record, frozen=True):
     message: str
     # The first day of the period, or the id of the run.
     period_key: str | None = None
-    # The limit that it was judged by. A new limit is worth a new alert.
+    # The limit that was in force. When the limit changes, the rule may fire again in the same period.
     judged_by: int | None = None
     value: float | None = None
     threshold: float | None = None
@@ -41,145 +43,240 @@ class Alert(Record, frozen=True):
 ALERTS = Table("alerts", Alert)
 
 
-class _Occasion(NamedTuple):
+class _FiringKey(NamedTuple):
+    """A rule fires at most once for each of these keys. The fields are the columns of `Alert`."""
+
     period_key: str
     judged_by: int = 0
 
 
-class _Finding(NamedTuple):
+class _Breach(NamedTuple):
+    """A measured value that has reached a rule's threshold."""
+
     value: float
     threshold: float
-    words: str
+    message: str
 
 
-def after_charge(tx: Tx, book: Rulebook, subject: Spender, now: Instant) -> None:
-    project, scopes = book.project, subject.scopes()
-    for rule in (rule for rule in book.rules if not rule.is_muted(now)):
-        is_threshold = isinstance(rule.condition, Threshold)
-        for cap in caps.of_project(project) if is_threshold else [caps.of_rule(project, rule, subject.run)]:
-            occasion = _of_cap(cap, now) if cap else _of_trend(rule, now)
-            if (cap and cap.scope not in scopes) or _has_fired(tx, project, rule.rule_key, occasion):
-                continue
-            if finding := _cap_reached(tx, rule, cap, now) if cap else _trend(tx, project, rule, now):
-                _fire(tx, project, rule.rule_key, rule.condition.type, occasion, finding, now)
-    _judge_account(tx, now)
+def after_charge(tx: Tx, rulebook: Rulebook, spender: Spender, now: Instant) -> None:
+    """Fire the alerts that are due now that a call has been charged."""
+    project = rulebook.project
+    scopes = spender.scopes()
+    for rule in rulebook.rules:
+        if rule.is_muted(now):
+            continue
+        if isinstance(rule.condition, Threshold):
+            for project_cap in caps.of_project(project):
+                _check_cap(tx, project, rule, project_cap, scopes, now)
+            continue
+        cap = caps.of_rule(project, rule, spender.run)
+        if cap:
+            _check_cap(tx, project, rule, cap, scopes, now)
+        else:
+            _check_trend(tx, project, rule, now)
+    _check_account_alert(tx, now)
 
 
-def _judge_account(tx: Tx, now: Instant) -> None:
+def _check_cap(tx: Tx, project: Project, rule: Rule, cap: Cap, charged_scopes: list[Scope], now: Instant) -> None:
+    firing_key = _cap_firing_key(cap, now)
+    if cap.scope not in charged_scopes or _has_fired(tx, project, rule.rule_key, firing_key):
+        return
+    breach = _cap_breach(tx, rule, cap, now)
+    if breach:
+        _fire(tx, project, rule.rule_key, rule.condition.type, firing_key, breach, now)
+
+
+def _check_trend(tx: Tx, project: Project, rule: Rule, now: Instant) -> None:
+    firing_key = _trend_firing_key(rule, now)
+    if _has_fired(tx, project, rule.rule_key, firing_key):
+        return
+    breach = _trend_breach(tx, project, rule, now)
+    if breach:
+        _fire(tx, project, rule.rule_key, rule.condition.type, firing_key, breach, now)
+
+
+def _check_account_alert(tx: Tx, now: Instant) -> None:
     alert = account_alert.get(tx)
     if alert is None or alert.is_muted(now):
         return
     threshold = alert.threshold_nanodollars
-    occasion = _Occasion(Period.MONTHLY.date(now), threshold)
-    if _has_fired(tx, None, account_alert.KEY, occasion):
+    firing_key = _FiringKey(Period.MONTHLY.date(now), threshold)
+    if _has_fired(tx, None, account_alert.KEY, firing_key):
         return
     spent = totals.spent_by_all(tx, Period.MONTHLY.start(now))
     if spent >= threshold:
-        words = f"This month has cost {money.in_words(spent)}, and the alert is at {money.in_words(threshold)}."
-        _fire(tx, None, account_alert.KEY, account_alert.KEY, occasion, _in_money(spent, threshold, words), now)
+        message = f"This month has cost {money.in_words(spent)}, and the alert is at {money.in_words(threshold)}."
+        breach = _money_breach(spent, threshold, message)
+        _fire(tx, None, account_alert.KEY, account_alert.KEY, firing_key, breach, now)
 
 
-def after_denial(tx: Tx, book: Rulebook, standing: CapStanding, what: str, now: Instant) -> None:
-    """A hard limit turns work away before it is reached, so that is when its owner needs to hear."""
-    project, cap = book.project, standing.cap
-    rule = book.rule_behind(cap)
-    if not (rule and rule.is_muted(now)) and not _has_fired(tx, project, cap.rule_key, _of_cap(cap, now)):
-        finding = _in_money(standing.usage, cap.limit, f"{cap.name} {what}, with {money.in_words(standing.room)} left.")
-        _fire(tx, project, cap.rule_key, rule.condition.type if rule else DENIAL, _of_cap(cap, now), finding, now)
+def after_denial(tx: Tx, rulebook: Rulebook, standing: CapStanding, consequence: str, now: Instant) -> None:
+    """Alert the owner that a hard limit has turned work away, which happens before spending reaches the limit.
+
+    `consequence` follows the limit's name in the message, such as "denied a call".
+    """
+    project = rulebook.project
+    cap = standing.cap
+    rule = rulebook.rule_behind(cap)
+    if rule and rule.is_muted(now):
+        return
+    firing_key = _cap_firing_key(cap, now)
+    if _has_fired(tx, project, cap.rule_key, firing_key):
+        return
+    message = f"{cap.name} {consequence}, with {money.in_words(standing.room)} left."
+    rule_type = rule.condition.type if rule else DENIAL_RULE_TYPE
+    _fire(tx, project, cap.rule_key, rule_type, firing_key, _money_breach(standing.usage, cap.limit, message), now)
 
 
 def note(tx: Tx, rule: Rule, event_type: EventType, now: Instant) -> None:
-    message = f"The rule {rule.rule_key} was {event_type}."
-    ALERTS.insert(
-        tx, Alert(ids.ordered_id(), rule.project_id, rule.rule_key, rule.condition.type, event_type, now, message)
+    """Record in the history that a rule was paused, resumed, snoozed or unsnoozed."""
+    alert = Alert(
+        id=ids.ordered_id(),
+        project_id=rule.project_id,
+        rule_key=rule.rule_key,
+        rule_type=rule.condition.type,
+        event_type=event_type,
+        emitted_at=now,
+        message=f"The rule {rule.rule_key} was {event_type}.",
     )
+    ALERTS.insert(tx, alert)
 
 
 def note_for_account(tx: Tx, event_type: EventType, now: Instant) -> None:
-    message = f"The account's alert was {event_type}."
-    ALERTS.insert(tx, Alert(ids.ordered_id(), None, account_alert.KEY, account_alert.KEY, event_type, now, message))
+    """Record in the history that the account alert was paused, resumed, snoozed or unsnoozed."""
+    alert = Alert(
+        id=ids.ordered_id(),
+        project_id=None,
+        rule_key=account_alert.KEY,
+        rule_type=account_alert.KEY,
+        event_type=event_type,
+        emitted_at=now,
+        message=f"The account's alert was {event_type}.",
+    )
+    ALERTS.insert(tx, alert)
 
 
 def belonging_to(project_id: str | None) -> Filter:
-    """A project's alerts, or with None the account's own."""
+    """Return a filter for a project's alerts, or for the account's alerts if `project_id` is None."""
     return Filter().add("project_id = ?", project_id) if project_id else Filter().add("project_id IS NULL")
 
 
-def recent_calls(tx: Tx, cap: Cap, rule: Rule, now: Instant) -> int | None:
-    """How many calls a run has made in its rule's window, if that is as many as the rule allows."""
+def calls_at_rate_limit(tx: Tx, cap: Cap, rule: Rule, now: Instant) -> int | None:
+    """Return how many calls a run has made in its rule's window, or None if the rule allows more."""
     match rule.condition:
-        case RunawayRun(call_threshold=int(most), window_minutes=int(minutes)):
-            chosen = Selection(cap.scope.project_id, now - minutes * MINUTE, now + 1, {}, {totals.RUN: cap.scope.value})
-            return calls if (calls := chosen.total(tx).calls) >= most else None
+        case RunawayRun(call_threshold=int(call_threshold), window_minutes=int(minutes)):
+            window = Selection(
+                cap.scope.project_id, now - minutes * MINUTE, now + 1, facets={totals.RUN: cap.scope.value}
+            )
+            calls = window.total(tx).calls
+            if calls >= call_threshold:
+                return calls
     return None
 
 
-def _of_trend(rule: Rule, now: Instant) -> _Occasion:
-    return _Occasion((Period.MONTHLY if isinstance(rule.condition, ForecastOverrun) else Period.DAILY).date(now))
+def _trend_firing_key(rule: Rule, now: Instant) -> _FiringKey:
+    period = Period.MONTHLY if isinstance(rule.condition, ForecastOverrun) else Period.DAILY
+    return _FiringKey(period.date(now))
 
 
-def _of_cap(cap: Cap, now: Instant) -> _Occasion:
-    return _Occasion(cap.period.date(now) if cap.period else cap.scope.value, cap.limit)
+def _cap_firing_key(cap: Cap, now: Instant) -> _FiringKey:
+    period_key = cap.period.date(now) if cap.period else cap.scope.value
+    return _FiringKey(period_key, judged_by=cap.limit)
 
 
-def _cap_reached(tx: Tx, rule: Rule, cap: Cap, now: Instant) -> _Finding | None:
+def _cap_breach(tx: Tx, rule: Rule, cap: Cap, now: Instant) -> _Breach | None:
     spent = cap.standing(tx, now).spent
-    if isinstance(rule.condition, Threshold):
-        threshold = cap.limit * rule.condition.percent // 100
-        words = f"{cap.name} is {100 * spent // cap.limit}% spent."
-        return _in_money(spent, threshold, words) if spent >= threshold else None
-    project_id, facet, value = cap.scope
-    run = agent_runs.get(tx, project_id, value) if facet == totals.RUN else None
-    whose = " ".join(filter(None, (facet.replace(":", " ", 1), run.name if run else value)))
+    condition = rule.condition
+    if isinstance(condition, Threshold):
+        threshold = cap.limit * condition.percent // 100
+        message = f"{cap.name} is {100 * spent // cap.limit}% spent."
+        return _money_breach(spent, threshold, message) if spent >= threshold else None
+    scope_name = _describe_scope(tx, cap.scope)
     if spent >= cap.limit:
-        return _in_money(spent, cap.limit, f"{cap.name} is reached: {whose} has cost {money.in_words(spent)}.")
-    if isinstance(condition := rule.condition, RunawayRun) and (calls := recent_calls(tx, cap, rule, now)):
-        words = f"The {whose} has made {calls:,} calls in {condition.window_minutes} minutes."
-        return _Finding(calls, condition.call_threshold or 0, words)
+        message = f"{cap.name} is reached: {scope_name} has cost {money.in_words(spent)}."
+        return _money_breach(spent, cap.limit, message)
+    if isinstance(condition, RunawayRun):
+        calls = calls_at_rate_limit(tx, cap, rule, now)
+        if calls:
+            message = f"The {scope_name} has made {calls:,} calls in {condition.window_minutes} minutes."
+            return _Breach(calls, condition.call_threshold or 0, message)
     return None
 
 
-def _trend(tx: Tx, project: Project, rule: Rule, now: Instant) -> _Finding | None:
-    match condition := rule.condition:
+def _describe_scope(tx: Tx, scope: Scope) -> str:
+    """Name a scope for a message, such as "model gpt-4o" or "tag team search"."""
+    run = agent_runs.get(tx, scope.project_id, scope.value) if scope.facet == totals.RUN else None
+    kind = scope.facet.replace(":", " ", 1)
+    name = run.name if run else scope.value
+    return " ".join(filter(None, (kind, name)))
+
+
+def _trend_breach(tx: Tx, project: Project, rule: Rule, now: Instant) -> _Breach | None:
+    condition = rule.condition
+    match condition:
         case ForecastOverrun():
-            forecast, threshold = trends.forecast(tx, project.id, now), money.nanodollars(condition.spend_threshold_usd)
-            # Early in a month, one busy day is no trend.
-            if (forecast.month_end if forecast.days_elapsed >= trends.ENOUGH_DAYS else forecast.spent) > threshold:
-                words = (
+            forecast = trends.forecast(tx, project.id, now)
+            threshold = money.nanodollars(condition.spend_threshold_usd)
+            # Early in a month, one busy day would inflate the forecast, so only actual spending counts.
+            amount = forecast.month_end if forecast.days_elapsed >= trends.ENOUGH_DAYS else forecast.spent
+            if amount > threshold:
+                message = (
                     f"The month is heading for {money.in_words(forecast.month_end)}, past {money.in_words(threshold)}."
                 )
-                return _in_money(forecast.month_end, threshold, words)
+                return _money_breach(forecast.month_end, threshold, message)
         case DailyAnomaly():
             usual = trends.baseline(tx, project.id, condition.lookback_days, now)
             if usual.mean is not None and usual.days_with_data >= trends.ENOUGH_DAYS:
                 today = Selection(project.id, Period.DAILY.start(now), Period.DAILY.end(now)).total(tx).cost
                 return _above_usual("Today has cost", today, usual.mean, condition.multiplier)
         case UnitCostAnomaly():
-            if costs := trends.unit_costs(tx, project.id, condition.lookback_days, now):
-                return _above_usual("Over 24 hours, a call has cost", *costs, condition.multiplier)
+            costs = trends.unit_costs(tx, project.id, condition.lookback_days, now)
+            if costs:
+                recent_cost, usual_cost = costs
+                return _above_usual("Over 24 hours, a call has cost", recent_cost, usual_cost, condition.multiplier)
     return None
 
 
-def _above_usual(lead: str, amount: int, usual: int, multiplier: float) -> _Finding | None:
+def _above_usual(opening: str, amount: int, usual: int, multiplier: float) -> _Breach | None:
     threshold = round(usual * multiplier)
-    words = f"{lead} {money.in_words(amount)}, where {money.in_words(usual)} is usual."
-    return _in_money(amount, threshold, words) if amount > threshold else None
+    message = f"{opening} {money.in_words(amount)}, where {money.in_words(usual)} is usual."
+    return _money_breach(amount, threshold, message) if amount > threshold else None
 
 
-def _in_money(amount: int, threshold: int, words: str) -> _Finding:
-    return _Finding(money.usd(amount), money.usd(threshold), words)
+def _money_breach(amount: int, threshold: int, message: str) -> _Breach:
+    return _Breach(money.usd(amount), money.usd(threshold), message)
 
 
-def _has_fired(tx: Tx, project: Project | None, rule_key: str, occasion: _Occasion) -> bool:
+def _has_fired(tx: Tx, project: Project | None, rule_key: str, firing_key: _FiringKey) -> bool:
     where = belonging_to(project.id if project else None)
-    where.add("rule_key = ? AND period_key = ? AND judged_by = ?", rule_key, *occasion)
+    where.add("rule_key = ? AND period_key = ? AND judged_by = ?", rule_key, *firing_key)
     return bool(tx.value(f"SELECT 1 FROM alerts {where}", *where.parameters))
 
 
 def _fire(
-    tx: Tx, project: Project | None, rule_key: str, rule_type: str, occasion: _Occasion, finding: _Finding, now: Instant
+    tx: Tx,
+    project: Project | None,
+    rule_key: str,
+    rule_type: str,
+    firing_key: _FiringKey,
+    breach: _Breach,
+    now: Instant,
 ) -> None:
-    project_id, whose = (project.id, f"Project {project.name}") if project else (None, "All projects")
-    notice_id = outbox.post(tx, outbox.NoticeKind.SPEND_ALERT, None, f"{whose}: {finding.words}", now)
-    facts = (*occasion, finding.value, finding.threshold, notice_id)
-    ALERTS.insert(tx, Alert(ids.ordered_id(), project_id, rule_key, rule_type, "fired", now, finding.words, *facts))
+    project_id = project.id if project else None
+    heading = f"Project {project.name}" if project else "All projects"
+    notice_id = outbox.post(tx, outbox.NoticeKind.SPEND_ALERT, None, f"{heading}: {breach.message}", now)
+    alert = Alert(
+        id=ids.ordered_id(),
+        project_id=project_id,
+        rule_key=rule_key,
+        rule_type=rule_type,
+        event_type="fired",
+        emitted_at=now,
+        message=breach.message,
+        period_key=firing_key.period_key,
+        judged_by=firing_key.judged_by,
+        value=breach.value,
+        threshold=breach.threshold,
+        notice_id=notice_id,
+    )
+    ALERTS.insert(tx, alert)

@@ -1,4 +1,4 @@
-"""The limits that a call comes under, and how much room each has."""
+"""Caps: the spending limits that apply to a call, and how much room each has left."""
 
 from typing import Self
 
@@ -13,23 +13,26 @@ from shared.spend.rules import Rule, RunawayRun, ScopedBudget
 from shared.spend.totals import Scope, Spender
 from shared.store import Tx
 
-# In place of a rule's key, for a project's own two limits.
-LIMIT, SUB_LIMIT = "budget_limit", "sub_limit"
+# These stand in for a rule's key in the caps of a project's own two limits.
+LIMIT_KEY = "budget_limit"
+SUB_LIMIT_KEY = "sub_limit"
 
 
 class Cap(Struct, frozen=True):
+    """A limit, in nanodollars, on what one scope may spend. A hard cap denies calls, and any other only alerts."""
+
     rule_key: str
-    # What a denial gives as denied_by_period.
+    # A denial reports this label as `denied_by_period`.
     label: str
     scope: Scope
     limit: int
-    # None for one that lasts as long as its run.
+    # A cap on a run has no period, because it lasts as long as the run.
     period: Period | None
     is_hard: bool
 
     @property
     def name(self) -> str:
-        """It holds no caller's text."""
+        """The cap's description in messages. It contains no text that a caller supplied."""
         if self.scope == totals.UNATTENDED:
             return f"The daily {money.in_words(self.limit)} for runs that nobody authorized"
         if self.label == self.period:
@@ -40,12 +43,14 @@ class Cap(Struct, frozen=True):
         return self.period.end(now) if self.period else None
 
     def standing(self, tx: Tx, now: Instant) -> "CapStanding":
-        return CapStanding(
-            self, *totals.spent_and_held(tx, self.scope, self.period.start(now) if self.period else 0, now)
-        )
+        since = self.period.start(now) if self.period else 0
+        spent, held = totals.spent_and_held(tx, self.scope, since, now)
+        return CapStanding(self, spent, held)
 
 
 class CapStanding(Struct, frozen=True):
+    """How much is spent and held against a cap in its current period."""
+
     cap: Cap
     spent: int
     held: int
@@ -60,7 +65,7 @@ class CapStanding(Struct, frozen=True):
 
 
 class Rulebook(Struct, frozen=True):
-    """A project with its rules, read once for all that one call judges."""
+    """A project with its rules, which are read once and then serve all the checks of one call."""
 
     project: Project
     rules: list[Rule]
@@ -69,51 +74,68 @@ class Rulebook(Struct, frozen=True):
     def of(cls, tx: Tx, project: Project) -> Self:
         return cls(project, rules.of(tx, project.id))
 
-    def caps_over(self, subject: Spender) -> list[Cap]:
-        """In the order of their judging: the project's first, a run's last, and the lowest first among equals."""
-        run, scopes = subject.run, subject.scopes()
-        found = (of_rule(self.project, rule, run) for rule in self.rules if not rule.paused)
-        over = (cap for cap in found if cap and cap.scope in scopes)
-        return [*of_project(self.project), *sorted(over, key=lambda cap: (cap.period is None, cap.limit))]
+    def caps_over(self, spender: Spender) -> list[Cap]:
+        """Return the caps that apply to a spender, in the order in which they are checked.
 
-    def hard_caps(self, subject: Spender) -> list[Cap]:
-        return [cap for cap in self.caps_over(subject) if cap.is_hard]
+        The project's own caps come first and caps on a run last. Among rules of one kind, the lowest limit is first.
+        """
+        run = spender.run
+        scopes = spender.scopes()
+        rule_caps = (of_rule(self.project, rule, run) for rule in self.rules if not rule.paused)
+        applicable = [cap for cap in rule_caps if cap and cap.scope in scopes]
+        applicable.sort(key=lambda cap: (cap.period is None, cap.limit))
+        return [*of_project(self.project), *applicable]
+
+    def hard_caps(self, spender: Spender) -> list[Cap]:
+        return [cap for cap in self.caps_over(spender) if cap.is_hard]
 
     def rule_behind(self, cap: Cap) -> Rule | None:
-        """None for a project's own limit."""
+        """Return the rule that sets a cap, or None if the cap is one of the project's own limits."""
         return next((rule for rule in self.rules if rule.rule_key == cap.rule_key), None)
 
 
 def of_project(project: Project) -> list[Cap]:
-    """Its limit, and then its second limit if it has one."""
+    """Return the caps for a project's own limit and, if it has one, its sub-limit."""
     limits = (
-        (LIMIT, project.period, project.limit_nanodollars),
-        (SUB_LIMIT, project.sub_period, project.sub_limit_nanodollars),
+        (LIMIT_KEY, project.period, project.limit_nanodollars),
+        (SUB_LIMIT_KEY, project.sub_period, project.sub_limit_nanodollars),
     )
     is_hard = project.mode == "hard_deny"
+    scope = Scope(project.id)
     return [
-        Cap(key, period, Scope(project.id), limit, period, is_hard) for key, period, limit in limits if period and limit
+        Cap(rule_key=key, label=period, scope=scope, limit=limit, period=period, is_hard=is_hard)
+        for key, period, limit in limits
+        if period and limit
     ]
 
 
 def of_rule(project: Project, rule: Rule, run: str | None) -> Cap | None:
-    match condition := rule.condition:
+    """Return the cap that a rule sets, if any. A runaway-run rule caps the run whose storage id is `run`."""
+    condition = rule.condition
+    match condition:
         case RunawayRun() if run is not None:
-            label, facet, value, limit = "agent_run", totals.RUN, run, condition.spend_threshold_usd
-        case ScopedBudget(scope="agent_run"):
-            label, limit = "agent_run", condition.limit
-            facet, value = totals.RUN, agent_runs.storage_id(project.id, condition.match)
-        case ScopedBudget(scope="tag"):
-            label, facet, value, limit = (
-                "tag",
-                totals.TAG + condition.match,
-                condition.match_value or "",
-                condition.limit,
-            )
+            label = "agent_run"
+            scope = Scope(project.id, totals.RUN, run)
+            limit_usd = condition.spend_threshold_usd
         case ScopedBudget():
-            label, facet, value, limit = condition.scope, condition.scope, condition.match, condition.limit
+            label = condition.scope
+            scope = _budget_scope(project.id, condition)
+            limit_usd = condition.limit
         case _:
             return None
-    period = None if facet == totals.RUN else project.period
-    scope = Scope(project.id, facet, value)
-    return Cap(rule.rule_key, label, scope, money.nanodollars(limit), period, condition.mode == "hard_deny")
+    return Cap(
+        rule_key=rule.rule_key,
+        label=label,
+        scope=scope,
+        limit=money.nanodollars(limit_usd),
+        period=None if scope.facet == totals.RUN else project.period,
+        is_hard=condition.mode == "hard_deny",
+    )
+
+
+def _budget_scope(project_id: str, budget: ScopedBudget) -> Scope:
+    if budget.scope == "agent_run":
+        return Scope(project_id, totals.RUN, agent_runs.storage_id(project_id, budget.match))
+    if budget.scope == "tag":
+        return Scope(project_id, totals.TAG + budget.match, budget.match_value or "")
+    return Scope(project_id, budget.scope, budget.match)

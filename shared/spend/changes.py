@@ -20,8 +20,14 @@ CHANGES = Table("spend_changes", OwnerChange)
 
 
 def note(tx: Tx, action: str, target_id: str, detail: object, actor: str, now: Instant) -> None:
-    """`action` is the kind of target, a dot, and what was done to it."""
-    detail_json = as_json(detail)
-    CHANGES.insert(
-        tx, OwnerChange(ids.ordered_id(), now, actor, action, action.partition(".")[0], target_id, detail_json)
+    """Record a change. `action` is the type of the target, a dot and a verb, such as `member.join`."""
+    change = OwnerChange(
+        id=ids.ordered_id(),
+        at=now,
+        actor=actor,
+        action=action,
+        target_type=action.partition(".")[0],
+        target_id=target_id,
+        detail_json=as_json(detail),
     )
+    CHANGES.insert(tx, change)

@@ -1,6 +1,5 @@
-"""The check before a call: its price is held, or it is denied."""
+"""The budget check before a call. It either holds the call's estimated price or denies the call."""
 
-import msgspec
 from msgspec import Struct
 
 from shared.base import clock, ids, money
@@ -15,7 +14,7 @@ from shared.spend.totals import Spender
 from shared.spend.usage import Media, Tokens
 from shared.store import Tx
 
-# A short prompt can have a long answer.
+# A short prompt can have a long answer, so a call with no output estimate is priced with at least this many.
 _LEAST_OUTPUT_TOKENS = 1000
 
 STOPPED = "run_stopped"
@@ -31,6 +30,8 @@ class Intent(Struct, frozen=True):
 
 
 class Quote(Struct, frozen=True):
+    """A call's estimated price in nanodollars, in total and for its input alone."""
+
     total: int
     input_only: int
     is_free: bool
@@ -46,65 +47,96 @@ class Denial(Struct, frozen=True):
 
 
 class BudgetDecision(Struct, frozen=True):
-    # Of the project's own limit, with this hold.
+    # The standing of the project's own limit, including the hold that this check opened.
     standing: CapStanding
     quote: Quote | None
     outcome: Hold | Denial
 
 
 def quote(tx: Tx, provider: str, model: str, intent: Intent, now: Instant) -> Quote | None:
-    if (rates := prices.rates(tx, provider, model, None, intent.media, intent.input_tokens, now)) is None:
+    """Estimate a call's price. Return None if the model has no rates for this usage."""
+    rates = prices.rates(tx, provider, model, None, intent.media, intent.input_tokens, now)
+    if rates is None:
         return None
-    given = Tokens(input_tokens=intent.input_tokens)
-    output = max(intent.input_tokens, _LEAST_OUTPUT_TOKENS) if intent.output_tokens is None else intent.output_tokens
-    total = rates.cost(msgspec.structs.replace(given, output_tokens=output * (rates.output is not None)), intent.media)
-    return None if total is None else Quote(total, rates.cost(given, intent.media) or 0, rates.is_free)
-
-
-def check(tx: Tx, project: Project, subject: Spender, intent: Intent, now: Instant) -> BudgetDecision:
-    assert subject.model is not None
-    price = quote(tx, subject.provider, subject.model, intent, now)
-    book = Rulebook.of(tx, project)
-    main, *others = book.caps_over(subject)
-    standing = main.standing(tx, now)
-    standings = [standing] * main.is_hard + [cap.standing(tx, now) for cap in others if cap.is_hard]
-    if subject.agent_run_id and agent_runs.see(tx, project.id, subject.agent_run_id, None, None, now).stopped_at:
-        denial: Denial | None = Denial(STOPPED, "run_terminated", "The owner stopped this run. End the job.")
-    elif price is None:
-        hint = f"Under a hard limit a call needs a price, and any quantity that it goes by. See `{solar()} prices set`."
-        denial = Denial("model", UNPRICED, hint, standings[0].cap.rule_key) if standings else None
+    if rates.output is None:
+        output_tokens = 0
+    elif intent.output_tokens is None:
+        output_tokens = max(intent.input_tokens, _LEAST_OUTPUT_TOKENS)
     else:
-        denial = _shortage(tx, book, standings, price, now)
-    if denial := denial or too_fast(tx, book, [found.cap for found in standings], now):
+        output_tokens = intent.output_tokens
+    total = rates.cost(Tokens(input_tokens=intent.input_tokens, output_tokens=output_tokens), intent.media)
+    if total is None:
+        return None
+    input_only = rates.cost(Tokens(input_tokens=intent.input_tokens), intent.media) or 0
+    return Quote(total, input_only, rates.is_free)
+
+
+def check(tx: Tx, project: Project, spender: Spender, intent: Intent, now: Instant) -> BudgetDecision:
+    """Open a hold for a call's estimated price, or deny the call."""
+    assert spender.model is not None
+    price = quote(tx, spender.provider, spender.model, intent, now)
+    rulebook = Rulebook.of(tx, project)
+    project_cap, *other_caps = rulebook.caps_over(spender)
+    standing = project_cap.standing(tx, now)
+    hard_standings = [standing] if project_cap.is_hard else []
+    hard_standings += [cap.standing(tx, now) for cap in other_caps if cap.is_hard]
+    hard_caps = [hard_standing.cap for hard_standing in hard_standings]
+
+    run = None
+    if spender.agent_run_id:
+        run = agent_runs.record_activity(tx, project.id, spender.agent_run_id, name=None, parent=None, at=now)
+
+    denial = None
+    if run and run.stopped_at:
+        denial = Denial(STOPPED, "run_terminated", "The owner stopped this run. End the job.")
+    elif price is not None:
+        denial = _deny_if_over_limit(tx, rulebook, hard_standings, price, now)
+    elif hard_caps:
+        hint = f"Under a hard limit a call needs a price, and any quantity that it goes by. See `{solar()} prices set`."
+        denial = Denial("model", UNPRICED, hint, hard_caps[0].rule_key)
+    if denial is None:
+        denial = call_rate_denial(tx, rulebook, hard_caps, now)
+    if denial is not None:
         return BudgetDecision(standing, price, denial)
-    hold = holds.open_for(tx, ids.ordered_id(), subject, price.total if price else None, holds.expiry(now))
-    return BudgetDecision(CapStanding(main, standing.spent, standing.held + hold.nanodollars), price, hold)
+
+    estimate = price.total if price else None
+    hold = holds.open_hold(tx, ids.ordered_id(), spender, estimate, holds.expiry(now))
+    return BudgetDecision(CapStanding(project_cap, standing.spent, standing.held + hold.nanodollars), price, hold)
 
 
-def too_fast(tx: Tx, book: Rulebook, hard: list[Cap], now: Instant) -> Denial | None:
-    for cap in hard:
-        if cap.period is None and (rule := book.rule_behind(cap)) and alerts.recent_calls(tx, cap, rule, now):
+def call_rate_denial(tx: Tx, rulebook: Rulebook, hard_caps: list[Cap], now: Instant) -> Denial | None:
+    """Return a denial if a run has recently made as many calls as one of its hard rules allows."""
+    for cap in hard_caps:
+        if cap.period is not None:
+            continue
+        rule = rulebook.rule_behind(cap)
+        if rule and alerts.calls_at_rate_limit(tx, cap, rule, now):
             hint = f"This run has lately made as many calls as the rule {cap.rule_key} allows."
             return Denial(cap.label, "call_rate", hint, cap.rule_key)
     return None
 
 
-def lack_of_room(standing: CapStanding, needed: int, now: Instant) -> Denial:
-    cap, resets_at = standing.cap, standing.cap.resets_at(now)
+def over_limit_denial(standing: CapStanding, needed: int, now: Instant) -> Denial:
+    cap = standing.cap
+    resets_at = cap.resets_at(now)
     hint = f"{cap.name} has {money.in_words(standing.room)} left, and this needs {money.in_words(needed)}."
-    hint += f" Holds take {money.in_words(standing.held)} of it for now." if standing.held else ""
+    if standing.held:
+        hint += f" Holds take {money.in_words(standing.held)} of it for now."
     if needed > cap.limit:
         hint += " That is more than the whole limit, so waiting will not help."
     elif resets_at:
         hint += f" It resets at {clock.in_words(resets_at)}."
-    return Denial(cap.label, "over_limit", hint, cap.rule_key, standing.usage + needed - cap.limit, resets_at)
+    shortfall = standing.usage + needed - cap.limit
+    return Denial(cap.label, "over_limit", hint, rule_key=cap.rule_key, shortfall=shortfall, resets_at=resets_at)
 
 
-def _shortage(tx: Tx, book: Rulebook, standings: list[CapStanding], price: Quote, now: Instant) -> Denial | None:
-    # An estimate of nothing must not get a paid call past a limit that is used up.
+def _deny_if_over_limit(
+    tx: Tx, rulebook: Rulebook, standings: list[CapStanding], price: Quote, now: Instant
+) -> Denial | None:
+    # An estimate of zero must not get a paid call past a limit that is used up.
     needed = 0 if price.is_free else max(price.total, 1)
     for standing in standings:
         if needed > standing.room:
-            alerts.after_denial(tx, book, standing, "denied a call", now)
-            return lack_of_room(standing, needed, now)
+            alerts.after_denial(tx, rulebook, standing, "denied a call", now)
+            return over_limit_denial(standing, needed, now)
     return None

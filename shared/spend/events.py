@@ -1,6 +1,6 @@
-"""Cost events: one row for each call. Everything that is derived from them is kept up to date here."""
+"""Cost events, one for each call. This module also keeps every total that is derived from them up to date."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -16,18 +16,26 @@ from shared.spend.usage import CallStatus, Receipt
 from shared.store import Record, Table, Tx
 
 DENIED: CallStatus = "budget_denied"
-# In the hourly totals, the facet whose value is a tag's key: all the calls that had it.
+# In the hourly totals, this facet sums all the calls that have a tag, whatever its value. The row's value names the
+# tag's key.
 ANY_VALUE_OF = "any"
 
-# What a report can filter and group by, beside runs and tags. An absent value is stored as empty text.
+# Reports can filter and group by these columns, and by runs and tags. An absent value is stored as empty text.
 DIMENSIONS = (
-    *("provider", "model", "modality", "status", "service_tier", "provider_region", "failover_reason"),
-    *("is_model_fallback", "is_provider_fallback"),
+    "provider",
+    "model",
+    "modality",
+    "status",
+    "service_tier",
+    "provider_region",
+    "failover_reason",
+    "is_model_fallback",
+    "is_provider_fallback",
 )
 
 
 class Sums(NamedTuple):
-    """What a report adds up. An event and an hour of events both have these columns."""
+    """The figures that a report adds up. Both a cost event and an hourly total have these columns."""
 
     calls: int = 0
     cost: int = 0
@@ -35,16 +43,16 @@ class Sums(NamedTuple):
     output_tokens: int = 0
     unpriced_calls: int = 0
     local_calls: int = 0
-    # Of the calls that were timed: their number, and how long they took together.
+    # The number of calls that were timed, and their total latency.
     timed_calls: int = 0
     latency_microseconds: int = 0
-    # Calls that were read in an agent's transcript, which leaves out those that failed.
+    # The number of calls that were read from an agent's transcript, which omits failed calls.
     transcript_calls: int = 0
     # The cost of the calls that named a run.
     named_run_cost: int = 0
     # The price of a denied call's input.
     denied_cost: int = 0
-    # Of the calls that a check had priced beforehand: their number, that price, and what they then cost.
+    # The number of calls that a check had priced beforehand, their estimated cost, and their actual cost.
     checked_calls: int = 0
     checked_estimate: int = 0
     checked_cost: int = 0
@@ -55,12 +63,13 @@ class CostEvent(Record, frozen=True):
     project_id: str
     call_id: str
     attempt_index: int
-    # Reports go by when the call was made. Budgets go by when it was charged, so that backdating dodges none.
+    # Reports use the time when the call was made. Budgets use the time when it was charged, so that a backdated call
+    # cannot dodge a limit.
     at: Instant
     charged_at: Instant
     run_id: str
     unattended: bool
-    # It is charged, and its caller is yet to say whose it was.
+    # A provisional event is charged, but its caller has yet to send the full record that attributes it.
     is_provisional: bool
     provider: str
     model: str
@@ -119,16 +128,17 @@ _ADD_TO_TAG = """
         cost = tag.cost + excluded.cost"""
 
 
-def subject_of(project_id: str, receipt: Receipt, *, unattended: bool = False) -> Spender:
+def spender_of(project_id: str, receipt: Receipt, *, unattended: bool = False) -> Spender:
     return Spender(project_id, receipt.provider, receipt.model, receipt.agent_run_id, receipt.tags or {}, unattended)
 
 
 def time_of(receipt: Receipt, now: Instant) -> Instant:
+    """Return when a call was made, clamped to lie between the epoch and now."""
     return max(0, min(from_datetime(receipt.timestamp), now))
 
 
-def of_call(tx: Tx, project_id: str, call_id: str) -> list[CostEvent]:
-    """One for each attempt."""
+def attempts_of_call(tx: Tx, project_id: str, call_id: str) -> list[CostEvent]:
+    """Return a call's events, one for each attempt."""
     return EVENTS.all(tx, "WHERE project_id = ? AND call_id = ?", project_id, call_id)
 
 
@@ -143,13 +153,18 @@ def add(
     unattended: bool = False,
     is_provisional: bool = False,
 ) -> CostEvent:
-    """Store and charge a call. For one that was denied, `price` is what it would have cost."""
+    """Store and charge a call. For a denied call, `price` is what it would have cost."""
     at = time_of(receipt, charged_at)
-    given_id = receipt.agent_run_id or f"{agent_runs.AUTOMATIC}{receipt.sdk_instance_id}-{date_of(at)}"
-    run = agent_runs.see(tx, project_id, given_id, receipt.agent_run_name, receipt.parent_agent_run_id, at)
+    given_id = receipt.agent_run_id or f"{agent_runs.AUTOMATIC_PREFIX}{receipt.sdk_instance_id}-{date_of(at)}"
+    run = agent_runs.record_activity(tx, project_id, given_id, receipt.agent_run_name, receipt.parent_agent_run_id, at)
     is_denied = receipt.status == DENIED
-    cost = 0 if is_denied else price or 0
+    amount = price or 0
+    cost = 0 if is_denied else amount
     is_checked = estimate is not None and price is not None
+    dimensions: dict[str, Any] = {}
+    for name in DIMENSIONS:
+        value = getattr(receipt, name)
+        dimensions[name] = "" if value is None else value
     event = CostEvent(
         id=ids.ordered_id(),
         project_id=project_id,
@@ -160,7 +175,7 @@ def add(
         run_id=run.id,
         unattended=unattended,
         is_provisional=is_provisional,
-        **{name: "" if (value := getattr(receipt, name)) is None else value for name in DIMENSIONS},  # type: ignore[arg-type]
+        **dimensions,
         calls=1,
         cost=cost,
         input_tokens=receipt.input_tokens,
@@ -171,10 +186,10 @@ def add(
         latency_microseconds=receipt.latency_microseconds,
         transcript_calls=int(receipt.is_from_transcript),
         named_run_cost=cost if run.is_named else 0,
-        denied_cost=(price or 0) * is_denied,
+        denied_cost=amount if is_denied else 0,
         checked_calls=int(is_checked),
-        checked_estimate=(estimate or 0) * is_checked,
-        checked_cost=cost * is_checked,
+        checked_estimate=(estimate or 0) if is_checked else 0,
+        checked_cost=cost if is_checked else 0,
         receipt_json=as_json(receipt),
     )
     EVENTS.insert(tx, event)
@@ -182,45 +197,50 @@ def add(
         "INSERT INTO spend_facets (event_id, facet, value, project_id, at) VALUES (?, ?, ?, ?, ?)",
         ((event.id, *facet, project_id, at) for facet in _facets(event, receipt)),
     )
-    _count(tx, event, receipt, run, 1)
+    _update_totals(tx, event, receipt, run, sign=1)
     return event
 
 
 def withdraw(tx: Tx, event: CostEvent) -> None:
-    """Take back an event, for a truer account of the same usage to be put in its place."""
-    _count(tx, event, event.receipt, agent_runs.find(tx, event.project_id, event.run_id), -1)
+    """Delete an event and take it out of every total, so that a better record of the same usage can replace it."""
+    run = agent_runs.find(tx, event.project_id, event.run_id)
+    _update_totals(tx, event, event.receipt, run, sign=-1)
     tx.execute("DELETE FROM spend_facets WHERE event_id = ?", event.id)
     tx.execute("DELETE FROM spend_events WHERE id = ?", event.id)
 
 
 def _facets(event: CostEvent, receipt: Receipt) -> list[tuple[str, str]]:
-    return [(totals.RUN, event.run_id), *((totals.TAG + key, value) for key, value in (receipt.tags or {}).items())]
+    """Return the (facet, value) pairs under which an event is indexed: its run, and each of its tags."""
+    tag_facets = [(totals.TAG + key, value) for key, value in (receipt.tags or {}).items()]
+    return [(totals.RUN, event.run_id), *tag_facets]
 
 
-def _count(tx: Tx, event: CostEvent, receipt: Receipt, run: AgentRun, sign: int) -> None:
+def _update_totals(tx: Tx, event: CostEvent, receipt: Receipt, run: AgentRun, sign: int) -> None:
+    """Add an event to every derived total (`sign` is 1), or take it out of them (`sign` is -1)."""
     sums = Sums(*(sign * getattr(event, name) for name in Sums._fields))
     hour = event.at - event.at % HOUR
-    rest = (hour, *(getattr(event, name) for name in DIMENSIONS), *sums)
+    hour_columns = (hour, *(getattr(event, name) for name in DIMENSIONS), *sums)
     tags = receipt.tags or {}
-    facets = [("", ""), *((ANY_VALUE_OF, totals.TAG + key) for key in tags), *_facets(event, receipt)]
-    tx.execute_many(_ADD_TO_HOUR, ((event.project_id, *facet, *rest) for facet in facets))
+    whole_project = ("", "")
+    tag_keys = [(ANY_VALUE_OF, totals.TAG + key) for key in tags]
+    facets = [whole_project, *tag_keys, *_facets(event, receipt)]
+    tx.execute_many(_ADD_TO_HOUR, ((event.project_id, *facet, *hour_columns) for facet in facets))
     tx.execute_many(_ADD_TO_TAG, ((event.project_id, *tag, event.at, event.at, sums.cost) for tag in tags.items()))
     if run.is_named and event.status != DENIED:
         run_counts.count_call(tx, run, hour, sign)
-    made = Sums() if event.status == DENIED else sums
+    # A denied call was never made, so it adds only to the run's denied cost.
+    made_sums = Sums() if event.status == DENIED else sums
     tx.execute(
         """UPDATE agent_runs SET calls = calls + ?, cost = cost + ?, denied_cost = denied_cost + ?,
                input_tokens = input_tokens + ?, output_tokens = output_tokens + ?
            WHERE project_id = ? AND id = ?""",
-        *(
-            made.calls,
-            made.cost,
-            sums.denied_cost,
-            made.input_tokens,
-            made.output_tokens,
-            event.project_id,
-            event.run_id,
-        ),
+        made_sums.calls,
+        made_sums.cost,
+        sums.denied_cost,
+        made_sums.input_tokens,
+        made_sums.output_tokens,
+        event.project_id,
+        event.run_id,
     )
-    subject = subject_of(event.project_id, receipt, unattended=event.unattended)
-    totals.add_spent(tx, subject.scopes(), sums.cost, event.charged_at)
+    spender = spender_of(event.project_id, receipt, unattended=event.unattended)
+    totals.add_spent(tx, spender.scopes(), sums.cost, event.charged_at)

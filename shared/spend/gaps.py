@@ -1,4 +1,4 @@
-"""What callers say that the ledger is missing. None of it has a price, or counts against a budget."""
+"""Usage that callers report as missing from the ledger. It has no price, and counts against no budget."""
 
 import msgspec
 
@@ -25,14 +25,17 @@ def note_uncounted(tx: Tx, project_id: str, calls: int, tokens: int, now: Instan
         """INSERT INTO uncounted (project_id, calls, tokens, last_reported_at) VALUES (?, ?, ?, ?)
            ON CONFLICT (project_id) DO UPDATE SET calls = uncounted.calls + excluded.calls,
                tokens = uncounted.tokens + excluded.tokens, last_reported_at = excluded.last_reported_at""",
-        *(project_id, calls, tokens, now),
+        project_id,
+        calls,
+        tokens,
+        now,
     )
 
 
 def uncounted(tx: Tx, project_id: str) -> tuple[int, int, Instant | None]:
-    """The calls, their tokens, and the time of the last report."""
-    found = tx.rows("SELECT calls, tokens, last_reported_at FROM uncounted WHERE project_id = ?", project_id)
-    return found[0] if found else (0, 0, None)
+    """Return the number of uncounted calls, their tokens, and the time of the last report."""
+    rows = tx.rows("SELECT calls, tokens, last_reported_at FROM uncounted WHERE project_id = ?", project_id)
+    return rows[0] if rows else (0, 0, None)
 
 
 def note_surface(tx: Tx, project_id: str, surface: Surface, occurrences: int, now: Instant) -> None:
@@ -41,15 +44,21 @@ def note_surface(tx: Tx, project_id: str, surface: Surface, occurrences: int, no
            VALUES (?, ?, ?, ?, ?) ON CONFLICT (project_id, surface_json) DO UPDATE SET
                occurrences = untracked_surfaces.occurrences + excluded.occurrences,
                last_seen_at = excluded.last_seen_at""",
-        *(project_id, as_json(surface), occurrences, now, now),
+        project_id,
+        as_json(surface),
+        occurrences,
+        now,
+        now,
     )
 
 
 def surfaces(tx: Tx, project_id: str, since: Instant, limit: int) -> list[tuple[Surface, int, Instant, Instant]]:
-    """The commonest first, each with its count and when it was first and last seen."""
-    found = tx.rows(
+    """Return the most frequent surfaces first, each with its count and the times when it was first and last seen."""
+    rows = tx.rows(
         """SELECT surface_json, occurrences, first_seen_at, last_seen_at FROM untracked_surfaces
            WHERE project_id = ? AND last_seen_at >= ? ORDER BY occurrences DESC, surface_json LIMIT ?""",
-        *(project_id, since, limit),
+        project_id,
+        since,
+        limit,
     )
-    return [(msgspec.json.decode(surface, type=Surface), count, first, last) for surface, count, first, last in found]
+    return [(msgspec.json.decode(surface, type=Surface), count, first, last) for surface, count, first, last in rows]

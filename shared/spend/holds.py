@@ -9,7 +9,7 @@ from shared.spend.totals import Spender
 from shared.store import Record, Table, Tx
 
 LIFE = 300 * SECOND
-# A task's hold is closed by the end of its run, and by nothing else.
+# The expiry time of a task's hold, which never lapses. Only the end of the task's run closes it.
 UNTIL_CLOSED = 2**62
 
 
@@ -17,11 +17,12 @@ class Hold(Record, frozen=True):
     id: str
     project_id: str
     expires_at: Instant
-    # What it was opened for; None if that had no price.
+    # The amount that the hold was opened for, or None if the call had no price.
     estimate: int | None
+    # The amount that is still held.
     nanodollars: int
     subject_json: str
-    # The call that settled it.
+    # The call that settled the hold.
     call_id: str | None = None
     attempt_index: int | None = None
 
@@ -34,14 +35,21 @@ HOLDS = Table("holds", Hold)
 
 
 def expiry(now: Instant) -> Instant:
-    """On a whole second, so that the holds of one second share a running total."""
+    """Return when a new hold expires. It is a whole second, so that the holds of one second share a running total."""
     return now - now % SECOND + LIFE
 
 
-def open_for(tx: Tx, hold_id: str, subject: Spender, estimate: int | None, expires_at: Instant) -> Hold:
-    hold = Hold(hold_id, subject.project_id, expires_at, estimate, estimate or 0, as_json(subject))
+def open_hold(tx: Tx, hold_id: str, spender: Spender, estimate: int | None, expires_at: Instant) -> Hold:
+    hold = Hold(
+        id=hold_id,
+        project_id=spender.project_id,
+        expires_at=expires_at,
+        estimate=estimate,
+        nanodollars=estimate or 0,
+        subject_json=as_json(spender),
+    )
     HOLDS.insert(tx, hold)
-    totals.add_held(tx, subject.scopes(), hold.nanodollars, expires_at)
+    totals.add_held(tx, spender.scopes(), hold.nanodollars, expires_at)
     return hold
 
 
@@ -50,15 +58,17 @@ def get(tx: Tx, hold_id: str) -> Hold | None:
 
 
 def reduce(tx: Tx, hold: Hold, nanodollars: int, **changes: object) -> Hold:
-    """Free that much of it, or all that is left."""
+    """Free this much of a hold, or all that is left if that is less. `changes` are other columns to update."""
     freed = min(nanodollars, hold.nanodollars)
     totals.add_held(tx, hold.subject.scopes(), -freed, hold.expires_at)
     return HOLDS.update(tx, hold, nanodollars=hold.nanodollars - freed, **changes)
 
 
 def extend(tx: Tx, hold: Hold, expires_at: Instant) -> Hold:
+    """Move what is still held to a new expiry time."""
     totals.add_held(tx, hold.subject.scopes(), hold.nanodollars, expires_at)
-    return HOLDS.update(tx, close(tx, hold), nanodollars=hold.nanodollars, expires_at=expires_at)
+    closed = close(tx, hold)
+    return HOLDS.update(tx, closed, nanodollars=hold.nanodollars, expires_at=expires_at)
 
 
 def close(tx: Tx, hold: Hold, **changes: object) -> Hold:

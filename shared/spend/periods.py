@@ -9,7 +9,7 @@ _EPOCH_WEEKDAY = 3
 
 
 class Period(StrEnum):
-    """Shortest first."""
+    """A budget period. The members are ordered from the shortest to the longest."""
 
     DAILY = "daily"
     WEEKLY = "weekly"
@@ -24,11 +24,11 @@ class Period(StrEnum):
         return day * DAY
 
     def end(self, moment: Instant) -> Instant:
-        """The start of the next."""
+        """Return the start of the period after the one that contains `moment`."""
         return self.start(self.start(moment) + _LONGEST_DAYS[self] * DAY)
 
     def date(self, moment: Instant) -> str:
-        """Its first day, which names it."""
+        """Return the date of the period's first day, which identifies the period."""
         return date_of(self.start(moment))
 
 

@@ -26,10 +26,11 @@ class RuleCondition(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
 
     @property
     def key(self) -> str:
-        """It follows from the condition, so the same rule cannot be there twice."""
+        """The rule's key. It is derived from the condition, so a project cannot have the same rule twice."""
         return f"{self.type}-{ids.digest(self._identity())[:8]}"
 
     def _identity(self) -> object:
+        """Return the values that tell two rules of this type apart."""
         return self
 
 
@@ -97,7 +98,7 @@ class Rule(Record, frozen=True):
     project_id: str
     rule_key: str
     condition_json: str
-    # A paused rule does nothing. A snoozed one sends no alert, and still denies.
+    # A paused rule does nothing. A snoozed rule sends no alerts, but still denies calls.
     paused: bool = False
     snoozed_until: Instant | None = None
 
@@ -118,15 +119,17 @@ def of(tx: Tx, project_id: str) -> list[Rule]:
 
 
 def find(tx: Tx, project_id: str, key: str) -> Rule:
-    """By its key, or by a beginning that no other key has."""
-    found = [rule for rule in of(tx, project_id) if rule.rule_key.startswith(key)]
-    if len(found := [rule for rule in found if rule.rule_key == key] or found) != 1:
+    """Find a rule by its key, or by a prefix that no other key has."""
+    by_prefix = [rule for rule in of(tx, project_id) if rule.rule_key.startswith(key)]
+    exact = [rule for rule in by_prefix if rule.rule_key == key]
+    matches = exact or by_prefix
+    if len(matches) != 1:
         raise Refusal(Code.RULE_NOT_FOUND)
-    return found[0]
+    return matches[0]
 
 
 def put(tx: Tx, project_id: str, condition: Condition) -> Rule:
-    """It takes the place of any rule that has its key."""
+    """Store a rule, replacing any rule that has the same key."""
     rule = Rule(project_id, condition.key, as_json(condition))
     remove(tx, rule)
     if len(of(tx, project_id)) >= MOST_RULES:

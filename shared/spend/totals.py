@@ -1,7 +1,17 @@
-"""Running totals of what is spent and held, so that a check costs the same however many calls came before.
+"""Running totals of what is spent and held, so that a budget check is equally fast however many calls came before.
 
-What is spent is kept by the day on which it was charged, and what is held by the second in which it expires. So a
-total is the sum of a few rows, and a hold lapses with nobody having to write.
+A limit applies to a scope: a whole project, or one of its providers, models, runs or tag values. A `Spender` describes
+one call, and lists every scope that the call belongs to. An amount is added to the totals of all of those scopes,
+whether or not they have a limit, so a limit that is set later already sees the earlier spending.
+
+Spending is summed in `spent_totals` by the UTC day on which it was charged. Every budget period consists of whole days,
+so a period's spending is the sum of at most 31 rows.
+
+Holds are summed in `held_totals` by expiry time, which for a check's hold is a whole second. A check adds up only the
+sums that lie in the future, so an expired hold stops counting without any write.
+
+Freeing a hold or withdrawing a charge adds a negative amount to the row that the original amount went to. The totals
+change in the same transaction as the hold or the cost event.
 """
 
 from collections.abc import Iterable
@@ -14,10 +24,14 @@ from shared.spend import agent_runs
 from shared.spend.periods import Period
 from shared.spend.pricing.rates import Rates
 from shared.spend.remote import Ledger
-from shared.spend.usage import names_of
+from shared.spend.usage import model_names
 from shared.store import Tx
 
-MODEL, PROVIDER, RUN, TAG = "model", "provider", "run", "tag:"
+# The facets of a scope. The facet of a tag is TAG followed by the tag's key, and that of a whole project is empty.
+MODEL = "model"
+PROVIDER = "provider"
+RUN = "run"
+TAG = "tag:"
 
 _SCOPE = "project_id = ? AND facet = ? AND value = ?"
 
@@ -30,47 +44,53 @@ class Scope(NamedTuple):
     value: str = ""
 
 
-# All the runs that nobody authorized, in every project.
+# The scope of all the runs that nobody authorized, across every project.
 UNATTENDED = Scope("", "unattended")
 
 
 class Spender(Struct, frozen=True, omit_defaults=True):
-    """Whose money a call is."""
+    """The project, provider, model, run and tags that a call is charged to."""
 
     project_id: str
     provider: str
-    # A task may leave the choice to its agent.
+    # The model is None if a task leaves the choice to its agent.
     model: str | None
     agent_run_id: str | None = None
     tags: dict[str, str] = {}
     unattended: bool = False
-    # For a run that is metered here and charged there, once that has let it begin.
+    # The remote ledger that a locally metered run is charged to. It is set once that ledger has let the run begin.
     ledger: Ledger | None = None
-    # That ledger's own prices for this provider's models. They then take the place of this machine's.
+    # The remote ledger's own prices for this provider's models, which replace this machine's own prices.
     ledger_prices: dict[str, Rates] | None = None
-    # What a check said of the kind of picture or film, for a confirmation that does not say.
+    # The resolution and quality of the image or video in a check. They are used if the confirmation omits them.
     resolution: str | None = None
     quality: str | None = None
 
     @property
     def run(self) -> str | None:
+        """The storage id of the agent run, if the call names one."""
         return self.agent_run_id and agent_runs.storage_id(self.project_id, self.agent_run_id)
 
     def scopes(self) -> list[Scope]:
+        """Return every scope that the call counts against. A dated model name counts under its undated name too."""
         facets = {"": "", PROVIDER: self.provider, RUN: self.run}
         facets |= {TAG + key: value for key, value in self.tags.items()}
         scopes = [Scope(self.project_id, facet, value) for facet, value in facets.items() if value is not None]
-        scopes += [Scope(self.project_id, MODEL, name) for name in names_of(self.model or "") if name]
-        return [*scopes, UNATTENDED] if self.unattended else scopes
+        scopes += [Scope(self.project_id, MODEL, name) for name in model_names(self.model or "") if name]
+        if self.unattended:
+            scopes.append(UNATTENDED)
+        return scopes
 
 
 def spent_and_held(tx: Tx, scope: Scope, since: Instant, now: Instant) -> tuple[int, int]:
+    """Return what a scope has spent from the day that starts at `since`, and what it holds at `now`."""
     total = f"SELECT CAST(COALESCE(SUM(nanodollars), 0) AS BIGINT) FROM {{}} WHERE {_SCOPE}"
     sql = f"SELECT ({total.format('spent_totals')} AND day >= ?), ({total.format('held_totals')} AND expires_at > ?)"
     return tx.rows(sql, *scope, since, *scope, now)[0]
 
 
 def spent_by_all(tx: Tx, since: Instant) -> int:
+    """Return what all projects together have spent from the day that starts at `since`."""
     spent: int = tx.value(
         """SELECT CAST(COALESCE(SUM(nanodollars), 0) AS BIGINT) FROM spent_totals
            WHERE project_id IN (SELECT id FROM projects) AND facet = '' AND value = '' AND day >= ?""",
@@ -80,6 +100,7 @@ def spent_by_all(tx: Tx, since: Instant) -> int:
 
 
 def next_expiry(tx: Tx, scope: Scope, now: Instant) -> Instant | None:
+    """Return when the next of a scope's open holds expires, or None if it has none."""
     sql = f"SELECT MIN(expires_at) FROM held_totals WHERE {_SCOPE} AND expires_at > ? AND nanodollars > 0"
     expires_at: Instant | None = tx.value(sql, *scope, now)
     return expires_at

@@ -1,4 +1,4 @@
-"""Where spending is heading, and what is usual. Both reports and alerts go by these."""
+"""Forecasts and baselines of spending, which both reports and alerts use."""
 
 import math
 import statistics
@@ -10,20 +10,21 @@ from shared.spend.periods import Period
 from shared.spend.selection import BY_DAY, Selection
 from shared.store import Tx
 
+# A trend needs at least this many days of data.
 ENOUGH_DAYS = 3
 
-# Standard errors on each side of a 95% interval.
-_SPREAD = 1.96
+# A 95% interval reaches this many standard errors to each side.
+_Z_SCORE_95 = 1.96
 
 
 class Forecast(Struct, frozen=True):
     spent: int
     per_day: int
     month_end: int
-    # None until there are days to compare.
+    # The bounds of the 95% interval. They are None until there are enough days to compare.
     low: int | None
     high: int | None
-    # Today is one of them.
+    # The elapsed days include today.
     days_elapsed: int
     days_remaining: int
 
@@ -35,47 +36,65 @@ class Baseline(Struct, frozen=True):
 
 
 def daily_costs(tx: Tx, project_id: str, start: Instant, end: Instant) -> dict[Instant, int]:
-    """Of the days that had a call."""
-    return {day: sums.cost for (day,), sums in Selection(project_id, start, end).groups(tx, BY_DAY).items()}
+    """Return the cost of each day that had a call, keyed by the start of the day."""
+    groups = Selection(project_id, start, end).groups(tx, BY_DAY)
+    return {day: sums.cost for (day,), sums in groups.items()}
 
 
 def forecast(tx: Tx, project_id: str, now: Instant) -> Forecast:
-    """The rest of the month is taken to go at the rate that it has so far. Today counts by the part that has passed."""
-    start, end = Period.MONTHLY.start(now), Period.MONTHLY.end(now)
+    """Forecast the month's cost, assuming that spending goes on at its rate so far. Today counts as a partial day."""
+    start = Period.MONTHLY.start(now)
+    end = Period.MONTHLY.end(now)
     tomorrow = Period.DAILY.end(now)
     costs = daily_costs(tx, project_id, start, tomorrow)
     spent = sum(costs.values())
-    # One call in the month's first seconds would otherwise stand for millions.
+    # Without a minimum, one call in the month's first seconds would be extrapolated to millions of calls.
     elapsed = max(now - start, HOUR)
-    per_day, month_end = spent * DAY // elapsed, spent * (end - start) // elapsed
+    per_day = spent * DAY // elapsed
+    month_end = spent * (end - start) // elapsed
     low = high = None
     if elapsed >= (ENOUGH_DAYS - 1) * DAY:
-        surprises = [costs.get(day, 0) - per_day * min(now - day, DAY) / DAY for day in range(start, tomorrow, DAY)]
-        margin = _margin(surprises, elapsed / DAY, (end - now) / DAY)
-        low, high = max(spent, month_end - margin), month_end + margin
-    return Forecast(spent, per_day, month_end, low, high, (tomorrow - start) // DAY, (end - tomorrow) // DAY)
+        residuals = []
+        for day in range(start, tomorrow, DAY):
+            expected = per_day * min(now - day, DAY) / DAY
+            residuals.append(costs.get(day, 0) - expected)
+        margin = _margin(residuals, elapsed / DAY, (end - now) / DAY)
+        low = max(spent, month_end - margin)
+        high = month_end + margin
+    return Forecast(
+        spent=spent,
+        per_day=per_day,
+        month_end=month_end,
+        low=low,
+        high=high,
+        days_elapsed=(tomorrow - start) // DAY,
+        days_remaining=(end - tomorrow) // DAY,
+    )
 
 
-def _margin(surprises: list[float], days_elapsed: float, days_remaining: float) -> int:
-    """Half the width of the interval, from how far each day's cost was from the average."""
-    variance = sum(surprise**2 for surprise in surprises) / (days_elapsed - 1)
-    # The days to come vary, and so may the average that they are guessed from.
-    return round(_SPREAD * math.sqrt(variance * (days_remaining + days_remaining**2 / days_elapsed)))
+def _margin(residuals: list[float], days_elapsed: float, days_remaining: float) -> int:
+    """Return half the width of the 95% interval, given how far each day's cost was from the average."""
+    variance = sum(residual**2 for residual in residuals) / (days_elapsed - 1)
+    # The first term is the variation of the remaining days, and the second is the uncertainty of the average.
+    return round(_Z_SCORE_95 * math.sqrt(variance * (days_remaining + days_remaining**2 / days_elapsed)))
 
 
 def change_from_last_month(tx: Tx, spent: int, now: Instant) -> float | None:
-    """In percent: this month's spend over all projects, against as much of last month. None if that cost nothing."""
+    """Return the change in percent between this month's spending in all projects and the same part of last month.
+
+    Return None if that part of last month cost nothing.
+    """
     start = Period.MONTHLY.start(now)
     last_start = Period.MONTHLY.start(start - 1)
     elapsed = now + 1 - start
-    # Last month may have been shorter than this one is already, so it is their rates that are compared.
+    # More of this month may have passed than last month had in all, so spending rates are compared.
     compared = min(elapsed, start - last_start)
     before = Selection(None, last_start, last_start + compared).total(tx).cost
     return 100 * (spent * compared / (before * elapsed) - 1) if before else None
 
 
 def baseline(tx: Tx, project_id: str, lookback_days: int, now: Instant) -> Baseline:
-    """Of the days before today that had a call."""
+    """Return the mean and the standard deviation of the daily cost, over the days before today that had a call."""
     today = Period.DAILY.start(now)
     days = list(daily_costs(tx, project_id, today - lookback_days * DAY, today).values())
     mean = sum(days) // len(days) if days else None
@@ -84,11 +103,15 @@ def baseline(tx: Tx, project_id: str, lookback_days: int, now: Instant) -> Basel
 
 
 def unit_costs(tx: Tx, project_id: str, lookback_days: int, now: Instant) -> tuple[int, int] | None:
-    """The cost of a priced call over the last 24 hours and over the days before, once there is enough of both."""
+    """Return the average cost of a priced call over the last 24 hours, and over the days before them.
+
+    Return None until both windows have enough data.
+    """
     end = now - now % HOUR + HOUR
     recent = Selection(project_id, end - DAY, end).total(tx)
     days = Selection(project_id, end - DAY - lookback_days * DAY, end - DAY).groups(tx, BY_DAY).values()
-    calls, earlier_calls = recent.calls - recent.unpriced_calls, sum(day.calls - day.unpriced_calls for day in days)
+    calls = recent.calls - recent.unpriced_calls
+    earlier_calls = sum(day.calls - day.unpriced_calls for day in days)
     if not calls or not earlier_calls or len(days) < ENOUGH_DAYS:
         return None
     return recent.cost // calls, sum(day.cost for day in days) // earlier_calls

@@ -7,11 +7,11 @@ from typing import Annotated, Literal, TypeAlias
 from msgspec import Meta, Struct
 
 MOST_UNITS = 100_000_000
-# Ten each from the environment, a check and its confirmation.
+# A call can get ten tags each from the environment, its check and its confirmation.
 _MOST_TAGS = 30
 # The `sdk_instance_id` of a task's calls.
 WORKER = "worker"
-_DATE = re.compile(r"[-@]20\d\d-?\d\d-?\d\d$")
+_DATE_SUFFIX = re.compile(r"[-@]20\d\d-?\d\d-?\d\d$")
 
 
 def _text(shortest: int, longest: int) -> Meta:
@@ -41,11 +41,11 @@ CallStatus: TypeAlias = Literal["success", "error", "budget_denied"]
 
 
 class Reported(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
-    pass
+    """The base of the structs that callers report. Unknown fields are refused."""
 
 
 class Tokens(Reported, frozen=True, kw_only=True):
-    """The first two are totals, and the others are parts of them."""
+    """A call's token counts. The first two are totals, and the others are parts of those totals."""
 
     input_tokens: Annotated[Count, Meta(description="All of the input, cached tokens included.")] = 0
     output_tokens: Annotated[Count, Meta(description="All of the output, reasoning included.")] = 0
@@ -68,7 +68,7 @@ class Tokens(Reported, frozen=True, kw_only=True):
 
 
 class Media(Reported, frozen=True, kw_only=True):
-    """None is a quantity that nobody observed, and 0 is one that was not billed."""
+    """A call's usage other than tokens. None means that a quantity was not observed, and 0 that it was not billed."""
 
     image_count: Count | None = None
     generation_count: Count | None = None
@@ -81,7 +81,7 @@ class Media(Reported, frozen=True, kw_only=True):
 
 
 class Receipt(Reported, frozen=True, kw_only=True):
-    """All that is known of one call."""
+    """Everything that is known about one call."""
 
     call_id: CallId
     attempt_index: Count = 0
@@ -124,7 +124,7 @@ class Receipt(Reported, frozen=True, kw_only=True):
 
     @property
     def is_from_transcript(self) -> bool:
-        """A transcript lists only the calls that succeeded, and does not time them."""
+        """Whether the call was read from an agent's transcript, which lists only successful calls and no timings."""
         return self.sdk_instance_id == WORKER and self.status == "success" and not self.latency_microseconds
 
     @property
@@ -132,16 +132,22 @@ class Receipt(Reported, frozen=True, kw_only=True):
         return bool(self.input_tokens or self.output_tokens or self.media_usage)
 
 
-def names_of(model: str) -> tuple[str, ...]:
-    """An API answers under a dated name, such as gpt-4o-2024-08-06, where people write gpt-4o."""
+def model_names(model: str) -> tuple[str, ...]:
+    """Return a model's name in lower case, followed by its undated form if the name ends in a date.
+
+    An API answers under a dated name, such as gpt-4o-2024-08-06, where people write gpt-4o.
+    """
     exact = model.lower()
-    return tuple(dict.fromkeys((exact, _DATE.sub("", exact))))
+    return tuple(dict.fromkeys((exact, _DATE_SUFFIX.sub("", exact))))
 
 
 def flaw_in(receipt: Receipt) -> str | None:
+    """Return a message that says what is invalid in a receipt, or None if nothing is."""
     tokens = receipt.tokens
     if (tokens.input_tokens, tokens.output_tokens) != (receipt.input_tokens, receipt.output_tokens):
         return "token_details: its totals must be those of input_tokens and output_tokens."
     if tokens.cache_tokens > tokens.input_tokens:
         return "input_tokens: it includes the cached and cache-creation tokens, so it cannot be less than their sum."
-    return f"tags: at most {_MOST_TAGS}." if len(receipt.tags or ()) > _MOST_TAGS else None
+    if len(receipt.tags or ()) > _MOST_TAGS:
+        return f"tags: at most {_MOST_TAGS}."
+    return None

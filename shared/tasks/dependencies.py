@@ -17,7 +17,10 @@ from shared.tasks.states import Event, Status
 
 
 def on(tx: Tx, others: Iterable[Task], dependent: Task | None) -> tuple[Dependency, ...]:
-    """Pin these down as dependencies. `dependent` is None for a new task, which nothing can wait for yet."""
+    """Check that a task may depend on these others, and return them as dependencies that are pinned to their digests.
+
+    `dependent` is None for a new task, which nothing can wait for yet.
+    """
     pinned = {other.id: other for other in others}
     if any(other.known_spec.recurrence for other in pinned.values()):
         raise Refusal(Code.DEPENDENCY_INVALID, "depends_on: a recurring task never finishes.")
@@ -27,36 +30,39 @@ def on(tx: Tx, others: Iterable[Task], dependent: Task | None) -> tuple[Dependen
 
 
 def link(tx: Tx, task: Task, before: Spec | None = None) -> None:
-    """Record whom the task waits for."""
+    """Record which tasks this task waits for. `before` is its previous spec, whose links are removed."""
     for old in before.depends_on if before else ():
         tx.execute("DELETE FROM task_dependents WHERE task_id = ? AND dependent_id = ?", old.task_id, task.id)
     for new in task.spec.depends_on:
         tx.execute("INSERT INTO task_dependents (task_id, dependent_id) VALUES (?, ?)", new.task_id, task.id)
 
 
-def pass_on_edit(tx: Tx, edited: Task, context: RuleContext) -> list[str]:
-    """Give everything downstream its new digest, so that no consent outlives a change to what it rests on.
+def propagate_edit(tx: Tx, edited: Task, context: RuleContext) -> list[str]:
+    """Give every task downstream of an edited task a new digest, so that no consent outlives a change to a dependency.
 
-    Returns the ids of those that were queued.
+    Return the ids of the tasks that were queued, and so have gone back to draft.
     """
-    digests, withdrawn = {edited.id: edited.digest}, []
-    for task_id in reversed(list(TopologicalSorter(_downstream(tx, edited.id)).static_order())[:-1]):
+    digests = {edited.id: edited.digest}
+    withdrawn = []
+    # The sorter puts each task after its dependents, so the edited task comes last.
+    *downstream, _ = TopologicalSorter(_downstream(tx, edited.id)).static_order()
+    for task_id in reversed(downstream):
         task = rows.get(tx, task_id)
-        if task.status in states.TRANSITIONS[Event.DEPENDENCY_EDITED]:
-            pins = tuple(Dependency(old.task_id, digests.get(old.task_id, old.digest)) for old in task.spec.depends_on)
-            content = msgspec.structs.replace(task.content, spec=msgspec.structs.replace(task.spec, depends_on=pins))
-            digests[task.id] = content.digest(task.workspace)
-            spec_json, note = as_json(content.spec), f"Task {edited.id[:8]} was edited."
-            rows.move(
-                tx, task, Event.DEPENDENCY_EDITED, context, note=note, digest=digests[task.id], spec_json=spec_json
-            )
-            if task.status is Status.QUEUED:
-                withdrawn.append(task.id)
+        if task.status not in states.TRANSITIONS[Event.DEPENDENCY_EDITED]:
+            continue
+        pins = tuple(Dependency(old.task_id, digests.get(old.task_id, old.digest)) for old in task.spec.depends_on)
+        spec = msgspec.structs.replace(task.spec, depends_on=pins)
+        digest = msgspec.structs.replace(task.content, spec=spec).digest(task.workspace)
+        digests[task.id] = digest
+        note = f"Task {edited.id[:8]} was edited."
+        rows.move(tx, task, Event.DEPENDENCY_EDITED, context, note=note, digest=digest, spec_json=as_json(spec))
+        if task.status is Status.QUEUED:
+            withdrawn.append(task.id)
     return withdrawn
 
 
 def unmet(tx: Tx, task: Task) -> Task | None:
-    """A dependency that ended without completing, or else one that has yet to end."""
+    """Return a dependency that ended without completing, or else one that has yet to end, or else None."""
     others = (rows.get(tx, dependency.task_id) for dependency in task.spec.depends_on)
     incomplete = (other for other in others if not _has_completed(other))
     return max(incomplete, key=lambda other: other.status in states.FINISHED, default=None)
@@ -67,31 +73,31 @@ def dependents(tx: Tx, task: Task) -> list[Task]:
 
 
 def stalled(tx: Tx, workspaces: Workspaces) -> tuple[str, str] | None:
-    """The ids of a queued task, and of one that it waits for but that nobody has queued."""
+    """Return the ids of a queued task and of a dependency of it that nobody has queued, if there is such a pair."""
     where = Filter().add("awaited.status IN ('draft', 'planned') AND waiting.status = 'queued'")
     where.add_unindexed("waiting.workspace", workspaces)
-    found = tx.rows(
+    pairs = tx.rows(
         f"""SELECT waiting.id, awaited.id FROM tasks AS awaited
             JOIN task_dependents ON task_id = awaited.id JOIN tasks AS waiting ON waiting.id = dependent_id
             {where} LIMIT 1""",
         *where.parameters,
     )
-    return found[0] if found else None
+    return pairs[0] if pairs else None
 
 
 def _has_completed(task: Task) -> bool:
-    """An archived task may have, too."""
+    """Return whether the task's last run completed. Its status cannot tell, because it may have been archived since."""
     return task.result_attempt is not None and task.failures_in_a_row == 0
 
 
 def _downstream(tx: Tx, task_id: str) -> dict[str, list[str]]:
-    """This task and all that wait for it, however indirectly, each with its own dependents."""
+    """Map this task, and every task that waits for it however indirectly, to the ids of its direct dependents."""
     graph: dict[str, list[str]] = {}
     pending = [task_id]
     while pending:
-        if (found := pending.pop()) not in graph:
-            graph[found] = [
-                row[0] for row in tx.rows("SELECT dependent_id FROM task_dependents WHERE task_id = ?", found)
-            ]
-            pending += graph[found]
+        current_id = pending.pop()
+        if current_id not in graph:
+            links = tx.rows("SELECT dependent_id FROM task_dependents WHERE task_id = ?", current_id)
+            graph[current_id] = [dependent_id for (dependent_id,) in links]
+            pending += graph[current_id]
     return graph

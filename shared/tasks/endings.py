@@ -16,35 +16,39 @@ class Outcome(StrEnum):
     FAILED = "failed"
     TIMEOUT = "timeout"
     CANCELLED = "cancelled"
-    # Interrupted, with nobody to say how far it got.
+    # The run was interrupted, and nobody knows how far it got.
     UNKNOWN = "unknown"
-    # Its time had passed by more than its grace, so it was never started.
+    # The run was later than its grace period allows, so it was never started.
     SKIPPED = "skipped"
 
 
 class CostBasis(StrEnum):
-    """No provider tells an agent's CLI what it bills, and a subscription is not billed by the call at all."""
+    """How a run's cost was estimated.
+
+    The cost is always an estimate: no provider tells an agent's CLI what it bills, and a subscription is not billed by
+    the call at all.
+    """
 
     LIST_PRICE = "estimate_at_list_price"
-    # The CLI left no account of its usage.
+    # The CLI left no record of its usage, so the run was charged the rest of its hold.
     REST_OF_HOLD = "estimate_rest_of_hold"
-    # Some of its calls had no price, and are not in the figure.
+    # Some of the run's calls had no price, and are not in the figure.
     UNPRICED = "estimate_without_unpriced_calls"
 
 
 class ModelCall(Struct, frozen=True):
-    """What one of a run's calls used. Its id need only differ from those of the run's other calls."""
+    """What one of a run's calls used. The id has to be unique only within the run."""
 
     id: str
     model: str
     tokens: Tokens
     service_tier: str | None = None
-    # It stands for several calls, so its size says nothing of how long any one prompt was.
+    # The record sums several calls, so its token count says nothing about the length of any one prompt.
     is_total: bool = False
 
 
 class ModelUsage(Struct, frozen=True):
-    """Tokens of one model, each counted in exactly one bucket."""
+    """The tokens that a run used on one model. Each token is counted in exactly one field."""
 
     model: str | None
     input_tokens: int
@@ -56,7 +60,7 @@ class ModelUsage(Struct, frozen=True):
 class BranchChanges(Struct, frozen=True):
     """What a run left on its worktree's branch."""
 
-    # None if it changed nothing.
+    # The branch is None if the run changed nothing.
     branch: str | None
     path: str
     base: str
@@ -70,19 +74,19 @@ class Writes(Struct, frozen=True):
 
     applied_files: int
     kept_files: int
-    # The folder that holds those that were not applied, each under its whole path.
+    # The folder that holds the files that were not applied, each under its full path.
     kept_in: str | None
     summary: str
 
 
 class RunReport(Struct, omit_defaults=True):
-    """What is known about a run that has ended, beside its result."""
+    """What is known about a run that has ended, apart from its result."""
 
     exit_code: int | None = None
     error_code: str | None = None
     error: str | None = None
     truncated: bool = False
-    # The ledger fills in these four.
+    # The ledger fills in the next four fields.
     cap_nanodollars: int | None = None
     cost_nanodollars: int | None = None
     cost_basis: CostBasis | None = None
@@ -95,13 +99,15 @@ class RunReport(Struct, omit_defaults=True):
 
 
 class Checkpoint(Struct, frozen=True):
-    """How far a run got. It is evidence, and no authority to run again."""
+    """How far a run got. A checkpoint is only evidence, and gives no authority to run again."""
 
     conversation_id: str | None = None
     progress: str | None = None
 
 
 class Ending(Struct, frozen=True):
+    """Everything that a runner hands to the store when a run ends."""
+
     outcome: Outcome
     report: RunReport
     result: str = ""

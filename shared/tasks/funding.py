@@ -1,4 +1,21 @@
-"""Whether the budget has room for a task's run, and how much it gets."""
+"""Deciding whether the budget has room for a task's run, and how much money the run gets.
+
+Before an agent starts, its claim holds money for it, and that amount becomes the run's cap. The run wants the task's
+`budget_usd`, or else a default from the configuration. The amount must fit under every hard cap that applies to the
+run. An unattended run, which is one that no person authorized, must also fit in the daily allowance that all such runs
+share. A shell script holds nothing.
+
+An explicit `budget_usd` is granted in full or not at all. A default shrinks to the room that is left, down to
+`MINIMUM_GRANT`. `offer` works this out without writing, and returns a `Grant` or a `Shortage`. A grant is held until
+the run ends; `runs/metering.py` charges the run's calls against it. A shortage parks the task until the limit resets, a
+hold lapses, or `reconsider` is called because money was freed.
+
+A review batch has one budget for its reviewers and its synthesis. Each reviewer gets an equal share, with one more
+share set aside, and the synthesis gets whatever the reviewers leave.
+
+For a task that is charged to a remote ledger, this machine checks only the allowance. The runner asks that ledger for a
+hold before it starts the agent, and `runs/team_holds.py` answers there by the same rules.
+"""
 
 from msgspec import Struct
 
@@ -17,49 +34,60 @@ from shared.tasks.model import Parking, Task
 from shared.tasks.spec import Spec
 from shared.tasks.states import Event
 
-# A default cap shrinks to the room that is left, but with less than this an agent would hardly begin.
-FLOOR = money.DOLLAR // 10
+# A default cap shrinks to the room that is left, but not below this amount, with which an agent can barely start.
+MINIMUM_GRANT = money.DOLLAR // 10
 ALLOWANCE_SPENT = "Today's allowance for runs that nobody authorized is used up."
 
-# Solar's own tags, whose values are the ids of tasks.
-TASK_TAG, BATCH_TAG = "task", "batch"
-_ALLOWANCE = "unattended_daily_usd"
-# Stands in for the id of a run that has none yet.
+# The keys of Solar's own tags, whose values are task ids.
+TASK_TAG = "task"
+BATCH_TAG = "batch"
+_ALLOWANCE_KEY = "unattended_daily_usd"
+# This stands in for the id of a run that has not begun.
 _NEXT_RUN = "next"
 
 
 class Grant(Struct, frozen=True):
+    """The amount that a run may hold, and whether it counts against the allowance for unattended runs."""
+
     nanodollars: int
     unattended: bool
 
 
 class Shortage(Struct, frozen=True):
+    """A cap that has less room than a run needs."""
+
     standing: CapStanding
     needed: int
 
     @property
     def is_spent(self) -> bool:
-        """Waiting for another run to end is nothing that the owner need hear of."""
+        """Whether spending alone leaves too little room. A shortage due to holds may pass, and is worth no alert."""
         return self.standing.cap.limit - self.standing.spent < self.needed
 
     def in_words(self, now: Instant) -> str:
-        return checks.lack_of_room(self.standing, self.needed, now).hint
+        return checks.over_limit_denial(self.standing, self.needed, now).hint
 
 
 def offer(tx: Tx, task: Task, config: Config, now: Instant, *, unattended: bool) -> Grant | Shortage | None:
-    """What a run of this task could hold now. A script holds nothing."""
+    """Return what a run of this task could hold now, or None for a script, which holds nothing."""
     if task.cap_nanodollars is None:
         return None
-    over = [*_hard_caps(tx, task), *([_allowance(config)] if unattended else [])]
-    granted = share(tx, over, _wanted(tx, task, config, unattended), now, is_exact=bool(task.spec.budget_usd))
-    return granted if isinstance(granted, Shortage) else Grant(granted, unattended)
+    caps = _hard_caps(tx, task)
+    if unattended:
+        caps.append(_allowance_cap(config))
+    wanted = _wanted_amount(tx, task, config, unattended=unattended)
+    granted = fit_within_caps(tx, caps, wanted, now, is_exact=bool(task.spec.budget_usd))
+    if isinstance(granted, Shortage):
+        return granted
+    return Grant(granted, unattended)
 
 
-def share(tx: Tx, over: list[Cap], wanted: int, now: Instant, *, is_exact: bool) -> int | Shortage:
-    """As much of what is wanted as all those caps have room for."""
+def fit_within_caps(tx: Tx, caps: list[Cap], wanted: int, now: Instant, *, is_exact: bool) -> int | Shortage:
+    """Return as much of the wanted amount as every cap has room for, or the first shortage."""
     granted = wanted
-    for cap in over:
-        standing, needed = cap.standing(tx, now), least(wanted, cap.limit, is_exact=is_exact)
+    for cap in caps:
+        standing = cap.standing(tx, now)
+        needed = least(wanted, cap.limit, is_exact=is_exact)
         if standing.room < needed:
             return Shortage(standing, needed)
         granted = min(granted, standing.room)
@@ -67,123 +95,166 @@ def share(tx: Tx, over: list[Cap], wanted: int, now: Instant, *, is_exact: bool)
 
 
 def least(wanted: int, limit: int, *, is_exact: bool) -> int:
-    return wanted if is_exact else max(1, min(wanted, FLOOR, limit))
+    """Return the smallest amount with which a run may start under a cap of this limit."""
+    return wanted if is_exact else max(1, min(wanted, MINIMUM_GRANT, limit))
 
 
-def take(tx: Tx, task: Task, run_id: str, attempt: int, grant: Grant, now: Instant) -> None:
-    subject = _subject(task, run_id, grant.unattended)
-    agent_runs.see(tx, subject.project_id, run_id, f"task {task.id[:8]} run {attempt}", None, now)
-    holds.open_for(tx, run_id, subject, grant.nanodollars, holds.UNTIL_CLOSED)
+def hold_grant(tx: Tx, task: Task, run_id: str, attempt: int, grant: Grant, now: Instant) -> None:
+    """Hold the granted amount until the run ends, and register the run with the ledger."""
+    spender = _spender(task, run_id, grant.unattended)
+    agent_runs.record_activity(
+        tx, spender.project_id, run_id, name=f"task {task.id[:8]} run {attempt}", parent=None, at=now
+    )
+    holds.open_hold(tx, run_id, spender, grant.nanodollars, holds.UNTIL_CLOSED)
 
 
 def wait_for_room(tx: Tx, task: Task, shortage: Shortage, now: Instant) -> None:
-    """Take the task out of the line until its limit resets, or a hold on that lapses or is freed."""
+    """Park a task until the cap that it ran into resets, or until a hold against that cap lapses or is freed."""
     standing = shortage.standing
-    chances = (standing.cap.resets_at(now), totals.next_expiry(tx, standing.cap.scope, now))
-    rows.park(tx, task, Parking.BUDGET, min((at for at in chances if at and at < holds.UNTIL_CLOSED), default=None))
-    if shortage.is_spent and standing.cap.rule_key != _ALLOWANCE:
-        tell_of_wait(tx, _rulebook(tx, task), standing, now)
+    resets_at = standing.cap.resets_at(now)
+    next_expiry = totals.next_expiry(tx, standing.cap.scope, now)
+    retry_times = [at for at in (resets_at, next_expiry) if at and at < holds.UNTIL_CLOSED]
+    rows.park(tx, task, Parking.BUDGET, until=min(retry_times, default=None))
+    if shortage.is_spent and standing.cap.rule_key != _ALLOWANCE_KEY:
+        alert_task_waiting(tx, _rulebook(tx, task), standing, now)
 
 
-def tell_of_wait(tx: Tx, book: Rulebook, standing: CapStanding, now: Instant) -> None:
-    alerts.after_denial(tx, book, standing, "keeps a task waiting", now)
+def alert_task_waiting(tx: Tx, rulebook: Rulebook, standing: CapStanding, now: Instant) -> None:
+    alerts.after_denial(tx, rulebook, standing, "keeps a task waiting", now)
 
 
 def reconsider(tx: Tx) -> None:
-    """Money was freed, or a limit changed."""
+    """Put the tasks that wait for money back in line. Call this when money is freed or a limit changes."""
     rows.unpark(tx, f"parked_for = '{Parking.BUDGET}'")
 
 
 def lacks_allowance(tx: Tx, task: Task, config: Config, now: Instant) -> bool:
-    """By what is spent. What other runs only hold may yet come back."""
-    cap = _allowance(config)
-    needed = least(_wanted(tx, task, config, True), cap.limit, is_exact=bool(task.spec.budget_usd))
+    """Return whether too much of today's allowance is spent for this task to run unattended.
+
+    Holds are ignored, because money that other runs only hold may still be freed.
+    """
+    cap = _allowance_cap(config)
+    wanted = _wanted_amount(tx, task, config, unattended=True)
+    needed = least(wanted, cap.limit, is_exact=bool(task.spec.budget_usd))
     return Shortage(cap.standing(tx, now), needed).is_spent
 
 
-def require_possible(tx: Tx, task: Task) -> None:
+def require_feasible_budget(tx: Tx, task: Task) -> None:
     """Refuse a budget for which no waiting could make room."""
-    if task.cap_nanodollars and (budget_usd := task.spec.budget_usd) and task.parent_id is None:
-        require_within(_hard_caps(tx, task), money.nanodollars(budget_usd))
+    if task.cap_nanodollars and task.spec.budget_usd and task.parent_id is None:
+        require_within_caps(_hard_caps(tx, task), money.nanodollars(task.spec.budget_usd))
 
 
-def require_within(over: list[Cap], nanodollars: int) -> None:
-    for cap in over:
+def require_within_caps(caps: list[Cap], nanodollars: int) -> None:
+    for cap in caps:
         if nanodollars > cap.limit:
             raise Refusal(Code.BUDGET_DENIED, f"budget_usd: {cap.name} could never cover it, so lower it.")
 
 
 def project_of(spec: Spec) -> str:
-    """Where in this store a task's runs are metered."""
-    return projects.MIRROR_ID if spec.ledger else spec.project_id or projects.DEFAULT_ID
+    """Return the id of the project in this store in which a task's runs are metered."""
+    if spec.ledger:
+        return projects.MIRROR_ID
+    return spec.project_id or projects.DEFAULT_ID
 
 
 def tag_of(task_id: str, spec: Spec) -> str:
-    """The filter for all of a task's calls, those of its reviewers too."""
+    """Return the tag filter that selects all of a task's calls, including those of its reviewers."""
     return f"{BATCH_TAG if spec.reviewers else TASK_TAG}={task_id}"
 
 
-def _subject(task: Task, run_id: str, unattended: bool) -> Spender:
+def _spender(task: Task, run_id: str, unattended: bool) -> Spender:
     spec = task.spec
-    tags = {TASK_TAG: task.id} | ({BATCH_TAG: task.parent_id or task.id} if task.parent_id or spec.reviewers else {})
-    return Spender(project_of(spec), prices.vendor(spec.provider), spec.model, run_id, tags, unattended)
+    tags = {TASK_TAG: task.id}
+    if task.parent_id or spec.reviewers:
+        tags[BATCH_TAG] = task.parent_id or task.id
+    return Spender(
+        project_id=project_of(spec),
+        provider=prices.vendor(spec.provider),
+        model=spec.model,
+        agent_run_id=run_id,
+        tags=tags,
+        unattended=unattended,
+    )
 
 
 def _hard_caps(tx: Tx, task: Task) -> list[Cap]:
     if task.spec.ledger:
-        return []  # The runner asks there, before it starts the agent.
-    return _rulebook(tx, task).hard_caps(_subject(task, _NEXT_RUN, False))
+        return []  # The runner asks the remote ledger before it starts the agent.
+    return _rulebook(tx, task).hard_caps(_spender(task, _NEXT_RUN, unattended=False))
 
 
 def _rulebook(tx: Tx, task: Task) -> Rulebook:
     return Rulebook.of(tx, projects.get(tx, task.spec.project_id))
 
 
-def _allowance(config: Config) -> Cap:
+def _allowance_cap(config: Config) -> Cap:
     limit = money.nanodollars(config.unattended_daily_usd)
-    return Cap(_ALLOWANCE, _ALLOWANCE, totals.UNATTENDED, limit, Period.DAILY, is_hard=True)
+    return Cap(
+        rule_key=_ALLOWANCE_KEY,
+        label=_ALLOWANCE_KEY,
+        scope=totals.UNATTENDED,
+        limit=limit,
+        period=Period.DAILY,
+        is_hard=True,
+    )
 
 
-def _wanted(tx: Tx, task: Task, config: Config, unattended: bool) -> int:
-    """In a batch each reviewer has an equal share, as far as that is left. The synthesis has all that they leave."""
-    whole = _whole(task, config, unattended)
-    if (batch := _batch_of(tx, task)) is None:
+def _wanted_amount(tx: Tx, task: Task, config: Config, unattended: bool) -> int:
+    """Return the amount that a run asks for, which in a batch is only its part of the whole budget."""
+    whole = _whole_budget(task, config, unattended)
+    batch = _batch_of(tx, task)
+    if batch is None:
         return whole
-    share, left = whole // (len(batch.known_spec.reviewers) + 1), whole - _reviewers_cost(tx, batch)
+    share = whole // (len(batch.known_spec.reviewers) + 1)
+    left = whole - _reviewers_cost(tx, batch)
     if left <= 0:
+        # The budget is spent, so the task runs only if it was requeued.
         return share
-    return left if batch is task else min(share, left)
+    is_synthesis = batch is task
+    return left if is_synthesis else min(share, left)
 
 
 def batch_is_spent(tx: Tx, task: Task, config: Config) -> bool:
-    """Each reviewer can pass its share by a call, and so leave nothing. A requeue is the owner's word to go on."""
+    """Return whether a task must not start because the reviewers of its batch have spent the whole budget.
+
+    That can happen because each reviewer may exceed its share by one call. A requeue is the owner's decision to run the
+    task anyway.
+    """
     batch = _batch_of(tx, task)
-    if batch is None or _reviewers_cost(tx, batch) < _whole(task, config, not task.is_authorized):
+    if batch is None:
+        return False
+    if _reviewers_cost(tx, batch) < _whole_budget(task, config, unattended=not task.is_authorized):
         return False
     requeued = "WHERE task_id = ? AND row_version > ? AND event = ?"
     return rows.EVENTS.first(tx, requeued, task.id, task.subtask_round or 0, Event.REQUEUED) is None
 
 
-def _whole(task: Task, config: Config, unattended: bool) -> int:
+def _whole_budget(task: Task, config: Config, unattended: bool) -> int:
     assert task.cap_nanodollars is not None
     is_default = unattended and not task.spec.budget_usd
     return money.nanodollars(config.unattended_task_usd) if is_default else task.cap_nanodollars
 
 
 def _batch_of(tx: Tx, task: Task) -> Task | None:
-    return rows.get(tx, task.parent_id) if task.parent_id else task if task.spec.reviewers else None
+    """Return the parent of a reviewer, the task itself if it is a batch, or else None."""
+    if task.parent_id:
+        return rows.get(tx, task.parent_id)
+    return task if task.spec.reviewers else None
 
 
 def _reviewers_cost(tx: Tx, batch: Task) -> int:
-    return sum(cost(tx, child) for child in rows.subtasks(tx, batch))
+    return sum(task_cost(tx, child) for child in rows.subtasks(tx, batch))
 
 
 def whole_cost(tx: Tx, task: Task) -> int:
-    """With that of its reviewers, in every round."""
-    return sum(cost(tx, member) for member in (task, *rows.TASKS.all(tx, "WHERE parent_id = ?", task.id)))
+    """Return the cost of a task together with that of its reviewers in every round."""
+    reviewers = rows.TASKS.all(tx, "WHERE parent_id = ?", task.id)
+    return sum(task_cost(tx, member) for member in (task, *reviewers))
 
 
-def cost(tx: Tx, task: Task) -> int:
-    """Of all its runs."""
+def task_cost(tx: Tx, task: Task) -> int:
+    """Return the cost of all of a task's own runs."""
     scope = totals.Scope(project_of(task.known_spec), totals.TAG + TASK_TAG, task.id)
-    return totals.spent_and_held(tx, scope, 0, holds.UNTIL_CLOSED)[0]
+    spent, _ = totals.spent_and_held(tx, scope, since=0, now=holds.UNTIL_CLOSED)
+    return spent

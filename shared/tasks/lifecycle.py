@@ -24,7 +24,7 @@ _URGENCY = {priority: rank for rank, priority in enumerate(get_args(Priority))}
 def new(
     content: Content, workspace: str, channel: str, source: Task | None, site: RunSite, now: Instant, machine: str = ""
 ) -> Task:
-    """A draft that is not stored yet."""
+    """Build a draft without storing it. `source` is the task that it revises, if any."""
     task_id = ids.random_id()
     return Task(
         id=task_id,
@@ -39,7 +39,7 @@ def new(
         in_line_since=now,
         revises_task_id=source.id if source else None,
         revises_digest=source.digest if source else None,
-        **_columns(task_id, workspace, content, site),
+        **_content_columns(task_id, workspace, content, site),
     )
 
 
@@ -51,20 +51,20 @@ def add(tx: Tx, task: Task, context: RuleContext) -> Task:
 
 def add_queued(tx: Tx, draft: Task, site: RunSite, context: RuleContext) -> Task:
     """Store a new task straight in the queue, with the checks of `approve`."""
-    queued = msgspec.structs.replace(draft, status=Status.QUEUED, **_queueing(tx, draft, site, context.now))
-    return add(tx, queued, context)
+    columns = _queueing_columns(tx, draft, site, context.now)
+    return add(tx, msgspec.structs.replace(draft, status=Status.QUEUED, **columns), context)
 
 
 def add_for_caller(tx: Tx, draft: Task, site: RunSite, context: RuleContext) -> Task:
-    """`add_queued`, for a task that its own author claims in this transaction. It waits for nobody."""
-    columns = _queueing(tx, draft, site, context.now) | {"waiting_since": None, "waiting_expires_at": None}
+    """Queue a new task that its own author claims in this transaction, and that therefore waits for no consent."""
+    columns = _queueing_columns(tx, draft, site, context.now) | {"waiting_since": None, "waiting_expires_at": None}
     return add(tx, msgspec.structs.replace(draft, status=Status.QUEUED, **columns), context)
 
 
 def edit(tx: Tx, task: Task, content: Content, site: RunSite, context: RuleContext) -> tuple[Task, list[str]]:
-    """A new title alone keeps a task's place and approval. Any other change takes it back to draft.
+    """Change a task's content. A new title alone keeps its place and approval; any other change makes it a draft.
 
-    The queued tasks that wait for it go back with it, and their ids are returned too.
+    Queued tasks that depend on it go back to draft too. Return the edited task and the ids of those tasks.
     """
     if task.status is Status.ACTIVE:
         raise Refusal(Code.TASK_ACTIVE_IMMUTABLE)
@@ -72,18 +72,18 @@ def edit(tx: Tx, task: Task, content: Content, site: RunSite, context: RuleConte
         raise Refusal(Code.TASK_NOT_EDITABLE)
     if content == task.content:
         raise Refusal(Code.NO_CHANGES)
-    columns = _columns(task.id, task.workspace, content, site)
+    columns = _content_columns(task.id, task.workspace, content, site)
     if columns["digest"] == task.digest:
-        return move(tx, task, Event.RENAMED, context, title=content.title, search_text=columns["search_text"]), []
-    if content.spec.recurrence and any(
-        other.status in states.TRANSITIONS[Event.DEPENDENCY_EDITED] for other in dependencies.dependents(tx, task)
-    ):
-        raise Refusal(Code.DEPENDENCY_INVALID, "Another task depends on this one, so it cannot recur.")
-    edited = move(
-        tx, task, Event.EDITED, context, result_attempt=None, runs_on=content.spec.destination(task.machine), **columns
-    )
+        renamed = move(tx, task, Event.RENAMED, context, title=content.title, search_text=columns["search_text"])
+        return renamed, []
+    if content.spec.recurrence:
+        for dependent in dependencies.dependents(tx, task):
+            if dependent.status in states.TRANSITIONS[Event.DEPENDENCY_EDITED]:
+                raise Refusal(Code.DEPENDENCY_INVALID, "Another task depends on this one, so it cannot recur.")
+    runs_on = content.spec.destination(task.machine)
+    edited = move(tx, task, Event.EDITED, context, result_attempt=None, runs_on=runs_on, **columns)
     dependencies.link(tx, edited, task.spec)
-    return edited, dependencies.pass_on_edit(tx, edited, context)
+    return edited, dependencies.propagate_edit(tx, edited, context)
 
 
 def plan(tx: Tx, task: Task, context: RuleContext) -> Task:
@@ -92,17 +92,16 @@ def plan(tx: Tx, task: Task, context: RuleContext) -> Task:
 
 def approve(tx: Tx, task: Task, site: RunSite, context: RuleContext) -> Task:
     _require_unrevised(tx, task)
-    return move(tx, task, Event.APPROVED, context, **_queueing(tx, task, site, context.now))
+    return move(tx, task, Event.APPROVED, context, **_queueing_columns(tx, task, site, context.now))
 
 
 def requeue(tx: Tx, task: Task, site: RunSite, context: RuleContext) -> Task:
-    """A batch keeps its reviewers' findings, if they have any, and repeats only its synthesis."""
+    """Queue a failed task again. A batch keeps any findings of its reviewers, and then repeats only its synthesis."""
     _require_unrevised(tx, task)
     has_findings = any(child.status is Status.COMPLETED for child in rows.subtasks(tx, task))
     subtask_round = task.subtask_round if has_findings else None
-    return move(
-        tx, task, Event.REQUEUED, context, subtask_round=subtask_round, **_queueing(tx, task, site, context.now)
-    )
+    columns = _queueing_columns(tx, task, site, context.now)
+    return move(tx, task, Event.REQUEUED, context, subtask_round=subtask_round, **columns)
 
 
 def return_to_draft(tx: Tx, task: Task, context: RuleContext) -> Task:
@@ -110,6 +109,7 @@ def return_to_draft(tx: Tx, task: Task, context: RuleContext) -> Task:
 
 
 def require_waiting(task: Task) -> None:
+    """Refuse unless the task is queued and waits for a person's consent."""
     states.after(Event.AUTHORIZED, task.status)
     if task.waiting_since is None:
         raise Refusal(Code.TASK_AUTHORIZATION_NOT_REQUIRED)
@@ -130,7 +130,9 @@ def deny(tx: Tx, task: Task, context: RuleContext) -> Task:
 def archive(tx: Tx, task: Task, reason: str, context: RuleContext) -> Task:
     if any(child.status is Status.ACTIVE for child in rows.subtasks(tx, task)):
         raise Refusal(Code.TASK_STATE_REFUSED, "Its subtasks are running. Cancel it first, and wait for them to end.")
-    waiting = [*dependencies.dependents(tx, task), *([rows.get(tx, task.parent_id)] if task.parent_id else [])]
+    waiting = dependencies.dependents(tx, task)
+    if task.parent_id:
+        waiting.append(rows.get(tx, task.parent_id))
     if any(other.status in states.UNDER_WAY for other in waiting):
         raise Refusal(Code.TASK_STATE_REFUSED, "Another task waits on it.")
     if task.status is Status.QUEUED:
@@ -139,86 +141,104 @@ def archive(tx: Tx, task: Task, reason: str, context: RuleContext) -> Task:
 
 
 def reassess(tx: Tx, task: Task, site: RunSite, context: RuleContext) -> Task:
-    """Judge a queued task again, by the site as it is now."""
-    standing = _standing(tx, task, site, context.now)
-    if all(getattr(task, column) == value for column, value in standing.items()):
+    """Assess a queued task's risk again, against the machine and the configuration as they are now."""
+    columns = _consent_columns(tx, task, site, context.now)
+    if all(getattr(task, column) == value for column, value in columns.items()):
         return task
-    return move(tx, task, Event.REASSESSED, context, note=standing["risk_reason"], **standing)
+    return move(tx, task, Event.REASSESSED, context, note=columns["risk_reason"], **columns)
 
 
 def withdraw_consent(tx: Tx, task: Task, reason: str, site: RunSite, context: RuleContext) -> Task:
-    standing = _standing(tx, msgspec.structs.replace(task, authorized_digest=None), site, context.now)
-    return move(tx, task, Event.REASSESSED, context, note=reason, **standing)
+    unauthorized = msgspec.structs.replace(task, authorized_digest=None)
+    columns = _consent_columns(tx, unauthorized, site, context.now)
+    return move(tx, task, Event.REASSESSED, context, note=reason, **columns)
 
 
 def end_wait(tx: Tx, task: Task, site: RunSite, context: RuleContext) -> Task:
-    """Nobody answered. A recurrence skips what has come due and asks again; anything else goes back to draft."""
-    if (schedule := task.spec.recurrence) is None or task.occurrence_at is None:
+    """End a wait for consent that nobody answered.
+
+    A recurring task skips the occurrences that have come due, and asks again. Any other task goes back to draft.
+    """
+    schedule = task.spec.recurrence
+    if schedule is None or task.occurrence_at is None:
         return move(tx, task, Event.WAIT_EXPIRED, context)
-    following = schedule.next_after(context.now, task.occurrence_at)
-    standing = _standing(
-        tx, msgspec.structs.replace(task, waiting_since=None, occurrence_at=following), site, context.now
-    )
-    return occurrences.skip(tx, task, following, "Nobody gave consent in time.", context, **standing)
+    next_occurrence = schedule.next_after(context.now, task.occurrence_at)
+    rescheduled = msgspec.structs.replace(task, waiting_since=None, occurrence_at=next_occurrence)
+    columns = _consent_columns(tx, rescheduled, site, context.now)
+    return occurrences.skip(tx, task, next_occurrence, "Nobody gave consent in time.", context, **columns)
 
 
 def amendment(task: Task, spec: Spec, site: RunSite) -> dict[str, Any]:
-    """The changes for a task that turns out to reach further than it said. No consent covers that."""
+    """Return the new columns of a task that turns out to reach further than its spec said. Its consent is dropped."""
     content = msgspec.structs.replace(task.content, spec=spec)
-    columns = _columns(task.id, task.workspace, content, site)
+    columns = _content_columns(task.id, task.workspace, content, site)
     return columns | {"approved_digest": columns["digest"], "authorized_digest": None}
 
 
-def _standing(tx: Tx, task: Task, site: RunSite, now: Instant) -> dict[str, Any]:
-    """The columns that say how risky a queued task is, and whether it must wait for a person."""
+def _consent_columns(tx: Tx, task: Task, site: RunSite, now: Instant) -> dict[str, Any]:
+    """Return the columns that say how risky a queued task is, and whether it must wait for a person."""
     assessment = risk.assess(task.spec, task.workspace, site)
-    # A yes to a form that promised a sandbox is no yes to running without one.
-    consent = None if task.sandboxed and not assessment.sandboxed else task.authorized_digest
-    since = expires_at = None
-    if assessment.risk == "high" and consent != task.digest:
-        limit = round(site.config.approval_wait_hours * HOUR)
-        since, expires_at = task.waiting_since, task.waiting_expires_at
-        if since is None:
-            # A person may answer from now on, but their time runs only once the task is due.
-            since, expires_at = now, max(now, task.occurrence_at or now) + limit if limit else None
-    elif consent == task.digest:
-        # Nor does a yes cover a default cap that was raised after it.
-        allowed = min(filter(None, (assessment.cap_nanodollars, task.cap_nanodollars)), default=None)
-        assessment = msgspec.structs.replace(assessment, cap_nanodollars=allowed)
-    elif (task.occurrence_at or now) <= now and funding.lacks_allowance(tx, task, site.config, now):
+    authorized_digest = task.authorized_digest
+    if task.sandboxed and not assessment.sandboxed:
+        # Consent to run in a sandbox is not consent to run without one.
+        authorized_digest = None
+    due_at = task.occurrence_at or now
+    waiting_since = waiting_expires_at = None
+    if authorized_digest == task.digest:
+        # Consent does not cover a default cap that was raised after it was given.
+        lower_cap = min(filter(None, (assessment.cap_nanodollars, task.cap_nanodollars)), default=None)
+        assessment = msgspec.structs.replace(assessment, cap_nanodollars=lower_cap)
+    elif assessment.risk == "high":
+        wait_limit = round(site.config.approval_wait_hours * HOUR)
+        if task.waiting_since is not None:
+            waiting_since = task.waiting_since
+            waiting_expires_at = task.waiting_expires_at
+        else:
+            # A person may answer from now on, but the time limit starts only once the task is due.
+            waiting_since = now
+            waiting_expires_at = max(now, due_at) + wait_limit if wait_limit else None
+    elif due_at <= now and funding.lacks_allowance(tx, task, site.config, now):
         assessment = msgspec.structs.replace(assessment, risk_reason=funding.ALLOWANCE_SPENT)
-        since, expires_at = task.waiting_since or now, Period.DAILY.end(now)
-    waiting = {"authorized_digest": consent, "waiting_since": since, "waiting_expires_at": expires_at}
-    return msgspec.structs.asdict(assessment) | waiting
+        waiting_since = task.waiting_since or now
+        waiting_expires_at = Period.DAILY.end(now)
+    return {
+        **msgspec.structs.asdict(assessment),
+        "authorized_digest": authorized_digest,
+        "waiting_since": waiting_since,
+        "waiting_expires_at": waiting_expires_at,
+    }
 
 
 def _require_unrevised(tx: Tx, task: Task) -> None:
-    if any(other.status in states.UNDER_WAY for other in rows.TASKS.all(tx, "WHERE revises_task_id = ?", task.id)):
+    revisions = rows.TASKS.all(tx, "WHERE revises_task_id = ?", task.id)
+    if any(revision.status in states.UNDER_WAY for revision in revisions):
         raise Refusal(Code.TASK_STATE_REFUSED, "A revision of this task is under way. Cancel that one first.")
 
 
-def _queueing(tx: Tx, task: Task, site: RunSite, now: Instant) -> dict[str, Any]:
+def _queueing_columns(tx: Tx, task: Task, site: RunSite, now: Instant) -> dict[str, Any]:
+    """Check that a task may enter the queue, and return the columns that it gets there."""
     source = rows.get(tx, task.revises_task_id) if task.revises_task_id else None
     if source and source.status in states.UNDER_WAY:
         raise Refusal(Code.TASK_STATE_REFUSED, "The task that this one revises can still run. Cancel that one first.")
-    funding.require_possible(tx, task)
+    funding.require_feasible_budget(tx, task)
     occurrence = None
-    # A one-off that failed has had its time, so a requeue means now.
-    if (schedule := task.spec.schedule) and (schedule.recurring or task.status is not Status.ERROR):
+    schedule = task.spec.schedule
+    # A one-off task that failed has already had its scheduled time, so a requeue runs it now.
+    if schedule and (schedule.recurring or task.status is not Status.ERROR):
         if 0 < schedule.recurring_max_runs <= task.completed_runs:
             raise Refusal(Code.SCHEDULE_INVALID, "recurring_max_runs: it has had that many runs already.")
-        # A revision of a recurrence goes on from where that was, and repeats none of its occurrences.
-        inherited = (
-            source.last_occurrence_at if source and source.known_spec.recurrence and schedule.recurring else None
-        )
+        inherited = None
+        if source and source.known_spec.recurrence and schedule.recurring:
+            # A revision of a recurring task goes on from where the original was, and repeats no occurrence.
+            inherited = source.last_occurrence_at
         occurrence = schedule.first(now, task.last_occurrence_at or inherited)
         task = msgspec.structs.replace(task, occurrence_at=occurrence)
-    afresh = {"approved_digest": task.digest, "failures_in_a_row": 0, "result_attempt": None}
-    return afresh | occurrences.heading_for(occurrence, now) | _standing(tx, task, site, now)
+    fresh_start = {"approved_digest": task.digest, "failures_in_a_row": 0, "result_attempt": None}
+    return fresh_start | occurrences.columns_for_next(occurrence, now) | _consent_columns(tx, task, site, now)
 
 
-def _columns(task_id: str, workspace: str, content: Content, site: RunSite) -> dict[str, Any]:
-    """The columns that follow from a task's content."""
+def _content_columns(task_id: str, workspace: str, content: Content, site: RunSite) -> dict[str, Any]:
+    """Return the columns that are derived from a task's content."""
     return {
         "title": content.title,
         "search_text": f"{task_id} {content.title.casefold()}",

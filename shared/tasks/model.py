@@ -19,7 +19,7 @@ Risk: TypeAlias = Literal["low", "high"]
 
 
 class Parking(StrEnum):
-    """Why a queued task is out of the line, other than for a person."""
+    """Why a queued task is out of the line. A wait for a person's consent is kept apart, in `waiting_since`."""
 
     SUBTASKS = "subtasks"
     PRE_START = "pre_start_hook"
@@ -41,7 +41,10 @@ class Content(Struct, frozen=True):
     spec: Spec
 
     def digest(self, workspace: str) -> str:
-        """What approval and consent are bound to. The title is outside it, so a title never reaches a prompt."""
+        """Return the digest that approval and consent are bound to.
+
+        The title is not covered, which is why a title must never reach a prompt.
+        """
         return ids.digest((workspace, self.instructions, self.spec))
 
 
@@ -49,8 +52,10 @@ class Task(Record, frozen=True, kw_only=True, dict=True):
     id: str
     row_version: int
     workspace: str
-    # Where it was made, and the machine or label whose worker takes it: its spec's, unless it follows a conversation.
+    # The machine on which the task was created.
     machine: str = ""
+    # The machine or label whose worker takes the task. It comes from the spec, unless the task has been sent to the
+    # machine that has its conversation.
     runs_on: str = ""
     status: Status
     last_event: Event = Event.CREATED
@@ -60,7 +65,7 @@ class Task(Record, frozen=True, kw_only=True, dict=True):
     urgency: int
     digest: str
     profile: RunProfile
-    # These four are a forecast, until a claim decides.
+    # The next four fields are a forecast until a claim decides them.
     risk: Risk
     risk_reason: str
     sandboxed: bool
@@ -69,22 +74,22 @@ class Task(Record, frozen=True, kw_only=True, dict=True):
     origin_channel: str
     created_at: Instant
     updated_at: Instant
-    # Its place among tasks of the same priority. A recurrence goes to the back after each run.
+    # This time orders the tasks of one priority. A recurring task goes to the back after each run.
     in_line_since: Instant
     revises_task_id: str | None = None
     revises_digest: str | None = None
     # The digest that a client queued, and the one that a person allowed to run.
     approved_digest: str | None = None
     authorized_digest: str | None = None
-    # Set while the task waits for a person.
+    # These are set while the task waits for a person's consent.
     waiting_since: Instant | None = None
     waiting_expires_at: Instant | None = None
     parked_for: Parking | None = None
     parked_until: Instant | None = None
-    # When a claim first passed it over for a conflict.
+    # When a claim first passed over the task because it conflicted with another.
     blocked_since: Instant | None = None
     cancel_requested_at: Instant | None = None
-    # A batch that is queued again gets new reviewers. The round tells them from the earlier ones.
+    # A batch that is queued again may get new reviewers. The round tells them apart from the earlier ones.
     subtask_round: int | None = None
     parent_id: str | None = None
     parent_round: int | None = None
@@ -93,10 +98,10 @@ class Task(Record, frozen=True, kw_only=True, dict=True):
     last_occurrence_at: Instant | None = None
     completed_runs: int = 0
     failures_in_a_row: int = 0
-    # Within this occurrence.
+    # These two are counted within the current occurrence.
     retries_used: int = 0
     deferrals: int = 0
-    # The run whose result stands as the task's. One that is to be tried again does not.
+    # The attempt whose result is the task's result. A run that will be retried does not count.
     result_attempt: int | None = None
     spec_json: str
     instructions: str
@@ -107,13 +112,16 @@ class Task(Record, frozen=True, kw_only=True, dict=True):
 
     @property
     def spec(self) -> Spec:
-        """All of its settings. It refuses if some are unknown, so nothing runs or rewrites a task without them."""
+        """The task's complete settings.
+
+        Reading this refuses if any setting is unknown, so that nothing runs or rewrites the task without that setting.
+        """
         self.require_understood()
         return self._stored_spec.known
 
     @property
     def known_spec(self) -> Spec:
-        """The settings that this version knows. They serve to show a task or to close its run, never to start one."""
+        """The settings that this version knows. Use them to show a task or to close its run, never to start one."""
         return self._stored_spec.known
 
     @property
@@ -126,8 +134,9 @@ class Task(Record, frozen=True, kw_only=True, dict=True):
 
     @property
     def consent_digest(self) -> str:
-        """Covers all that a person's answer rests on: the content, its cap, and whether a sandbox will hold it."""
-        return "-".join(map(str, filter(None, (self.digest, self.cap_nanodollars, "sandboxed" * self.sandboxed))))
+        """A value that covers all that consent depends on: the content, the cap, and whether the run is sandboxed."""
+        parts = (self.digest, self.cap_nanodollars, "sandboxed" if self.sandboxed else None)
+        return "-".join(str(part) for part in parts if part)
 
     @property
     def is_authorized(self) -> bool:
@@ -135,12 +144,15 @@ class Task(Record, frozen=True, kw_only=True, dict=True):
 
     @property
     def has_private_home(self) -> bool:
-        """A reader has one even with no sandbox, so that the user's hooks and MCP servers do not start."""
+        """Whether the run gets a private home folder.
+
+        A reader gets one even without a sandbox, so that the user's hooks and MCP servers do not start.
+        """
         return self.sandboxed or self.profile in READER_PROFILES
 
     @property
     def pending_occurrence(self) -> Instant | None:
-        """The occurrence that it waits to begin. A retry belongs to one that has begun."""
+        """The occurrence that the task waits to begin. A retry has none, because its occurrence has already begun."""
         return None if self.occurrence_at == self.last_occurrence_at else self.occurrence_at
 
     @property
@@ -148,14 +160,14 @@ class Task(Record, frozen=True, kw_only=True, dict=True):
         return Content(self.title, self.instructions, self.spec)
 
 
-# What a column is taken to hold when it cannot be read.
+# The values that stand in for columns that cannot be read.
 _STAND_INS = {
     "status": Status.ERROR,
     "last_event": Event.CREATED,
     "profile": "unrestricted",
     "risk": "high",
     "parked_for": Parking.NEWER_WORKER,
-    # A query takes a task with anything in these columns to be waiting, so they must not read as None.
+    # Queries treat a task with any value in these columns as waiting, so the columns must not read as None.
     "waiting_since": 1,
     "waiting_expires_at": 1,
     "parked_until": 1,
@@ -178,6 +190,8 @@ class SalvagedTask(Task, frozen=True, kw_only=True):
 
 
 class TaskEvent(Record, frozen=True):
+    """One change in a task's history."""
+
     task_id: str
     row_version: int
     at: Instant

@@ -1,4 +1,8 @@
-"""What the owner is told about a task. A notice has its title, and never its instructions or its result."""
+"""Notices to the owner about a task.
+
+A notice has the task's title and never its instructions. Of the result it has at most the `<delivery>` block, and only
+if the task asked for that.
+"""
 
 from shared.base import clock
 from shared.base.clock import Instant
@@ -10,7 +14,7 @@ from shared.tasks.model import Task
 from shared.tasks.states import Event, Status
 
 DELIVERY_CHARS = 1200
-# Followed by the user's id.
+# The prefix of the actor for a button press in Telegram. The user's id follows it.
 TAP_ACTOR = "telegram:"
 
 _WAIT_ENDED_BY = {
@@ -22,49 +26,54 @@ _WAIT_ENDED_BY = {
 
 
 def on_move(tx: Tx, was_waiting: bool, task: Task, now: Instant) -> None:
+    """Post a notice if a change to a task began or ended a wait for consent."""
     is_waiting = task.waiting_since is not None
     if is_waiting and not was_waiting:
         until = f" until {clock.in_words(task.waiting_expires_at)}" if task.waiting_expires_at else ""
         _post(tx, NoticeKind.WAIT_BEGAN, task, f"waits for your consent{until}.", now)
     elif was_waiting and (not is_waiting or task.last_event is Event.SKIPPED):
-        _post(tx, NoticeKind.WAIT_ENDED, task, _WAIT_ENDED_BY.get(task.last_event, "no longer waits for consent."), now)
+        message = _WAIT_ENDED_BY.get(task.last_event, "no longer waits for consent.")
+        _post(tx, NoticeKind.WAIT_ENDED, task, message, now)
 
 
 def on_ending(tx: Tx, task: Task, ending: Ending, now: Instant) -> None:
-    """`task` is as the ending left it. A reviewer's parent speaks for it."""
+    """Post the notice, if any, for the end of a run. `task` is the task as the ending left it.
+
+    A reviewer gets no notice, because its batch gets one.
+    """
     if task.parent_id is not None or ending.outcome is Outcome.CANCELLED:
         return
     spec = task.known_spec
     if ending.outcome is not Outcome.COMPLETED:
-        then = " It goes on with its next run." if task.status is Status.QUEUED else " It has stopped recurring."
-        _post(
-            tx,
-            NoticeKind.TASK_FAILED,
-            task,
-            f"failed: {ending.report.error_code}.{then if spec.recurrence else ''}",
-            now,
-        )
+        message = f"failed: {ending.report.error_code}."
+        if spec.recurrence:
+            is_queued = task.status is Status.QUEUED
+            message += " It goes on with its next run." if is_queued else " It has stopped recurring."
+        _post(tx, NoticeKind.TASK_FAILED, task, message, now)
     elif "delivery" in spec.notify_when:
-        _post(tx, NoticeKind.TASK_COMPLETED, task, f"completed.\n\n{_delivery(ending.result)}".rstrip(), now)
+        _post(tx, NoticeKind.TASK_COMPLETED, task, f"completed.\n\n{_delivery_text(ending.result)}".rstrip(), now)
     elif "completed" in spec.notify_when or (not spec.recurrence and _was_approved_by_tap(tx, task)):
         _post(tx, NoticeKind.TASK_COMPLETED, task, "completed.", now)
 
 
 def _was_approved_by_tap(tx: Tx, task: Task) -> bool:
-    """Whoever did that is away from the machine, and has no other way to hear of the end."""
+    """Return whether consent came from Telegram, whose user is away and has no other way to hear of the end."""
     latest = "SELECT actor FROM task_events WHERE task_id = ? AND event = ? ORDER BY row_version DESC LIMIT 1"
     return (tx.value(latest, task.id, Event.AUTHORIZED) or "").startswith(TAP_ACTOR)
 
 
-def _delivery(result: str) -> str:
-    _, opened, block = result.rpartition("</delivery>")[0].rpartition("<delivery>")
-    block = block.strip() if opened else ""
+def _delivery_text(result: str) -> str:
+    """Return the content of a result's last `<delivery>` block, shortened to fit in a notice."""
+    before_closing_tag, _, _ = result.rpartition("</delivery>")
+    _, opening_tag, block = before_closing_tag.rpartition("<delivery>")
+    block = block.strip() if opening_tag else ""
     if len(block) <= DELIVERY_CHARS:
         return block
-    # The last line is where a link or a conclusion goes.
-    ending = f"\N{HORIZONTAL ELLIPSIS}\n{block.splitlines()[-1][-DELIVERY_CHARS // 4 :]}"
-    return block[: DELIVERY_CHARS - len(ending)] + ending
+    # The end of the last line is kept, because that is where a link or a conclusion goes.
+    last_line = block.splitlines()[-1][-DELIVERY_CHARS // 4 :]
+    tail = f"\N{HORIZONTAL ELLIPSIS}\n{last_line}"
+    return block[: DELIVERY_CHARS - len(tail)] + tail
 
 
-def _post(tx: Tx, kind: NoticeKind, task: Task, words: str, now: Instant) -> None:
-    outbox.post(tx, kind, task.id, f'Task {task.id[:8]} "{task.title}" {words}', now)
+def _post(tx: Tx, kind: NoticeKind, task: Task, message: str, now: Instant) -> None:
+    outbox.post(tx, kind, task.id, f'Task {task.id[:8]} "{task.title}" {message}', now)

@@ -1,4 +1,4 @@
-"""Moving a scheduled task from one occurrence to the next. A skipped one is recorded in its history."""
+"""Moving a scheduled task from one occurrence to the next. Skipped occurrences are recorded in the task's history."""
 
 import itertools
 from typing import Any
@@ -12,32 +12,37 @@ from shared.tasks.model import Parking, Task
 from shared.tasks.schedule import Schedule
 from shared.tasks.states import Event
 
-# Counting a gap costs a step for each occurrence in it.
+# Counting skipped occurrences takes a step for each, so the count stops here.
 _MOST_COUNTED = 1000
 
 
-def heading_for(occurrence: Instant | None, now: Instant) -> dict[str, Any]:
-    """The columns of a task that is to run next at this occurrence, or as soon as it can."""
-    is_ahead = occurrence is not None and occurrence > now
-    parked = (
-        {"parked_for": Parking.SCHEDULE, "parked_until": occurrence, "in_line_since": occurrence} if is_ahead else {}
-    )
-    return {"occurrence_at": occurrence, "retries_used": 0, "deferrals": 0} | parked
+def columns_for_next(occurrence: Instant | None, now: Instant) -> dict[str, Any]:
+    """Return the columns of a task that is to run next at this occurrence, or as soon as it can if that is None."""
+    columns: dict[str, Any] = {"occurrence_at": occurrence, "retries_used": 0, "deferrals": 0}
+    if occurrence is not None and occurrence > now:
+        columns |= {"parked_for": Parking.SCHEDULE, "parked_until": occurrence, "in_line_since": occurrence}
+    return columns
 
 
 def catch_up(tx: Tx, task: Task, context: RuleContext) -> Task:
-    """Of the occurrences of a recurrence that are due, keep only the last, and that one only within its grace."""
-    schedule, due = task.spec.recurrence, task.pending_occurrence
+    """Skip all but the last of a recurring task's due occurrences, and the last too if its grace period is over."""
+    schedule = task.spec.recurrence
+    due = task.pending_occurrence
     if schedule is None or due is None:
         return task
     latest = schedule.latest(due, context.now)
-    if reason := too_late(schedule, latest, context.now):
+    reason = too_late_reason(schedule, latest, context.now)
+    if reason:
         return skip(tx, task, schedule.next_after(latest, latest), reason, context)
-    return task if latest == due else skip(tx, task, latest, "One run makes up for what was missed.", context)
+    if latest != due:
+        return skip(tx, task, latest, "One run makes up for what was missed.", context)
+    return task
 
 
-def too_late(schedule: Schedule, occurrence: Instant, now: Instant) -> str | None:
-    late_seconds, grace = (now - occurrence) // SECOND, schedule.latest_start_seconds
+def too_late_reason(schedule: Schedule, occurrence: Instant, now: Instant) -> str | None:
+    """Return why an occurrence is too late to start, or None if it may still start."""
+    late_seconds = (now - occurrence) // SECOND
+    grace = schedule.latest_start_seconds
     if grace is None or late_seconds <= grace:
         return None
     return f"It was {late_seconds:,} s late, and its grace is {grace:,} s."
@@ -48,12 +53,16 @@ def skip(tx: Tx, task: Task, up_to: Instant, reason: str, context: RuleContext, 
     schedule = task.spec.recurrence
     assert schedule is not None
     assert task.occurrence_at is not None
-    missed = itertools.takewhile(up_to.__gt__, schedule.onwards(task.occurrence_at))
+    missed = itertools.takewhile(lambda occurrence: occurrence < up_to, schedule.onwards(task.occurrence_at))
     count = len(list(itertools.islice(missed, _MOST_COUNTED)))
-    how_many = (
-        f"{count:,}{' or more' * (count == _MOST_COUNTED)} occurrences, from" if count > 1 else "the occurrence of"
-    )
+    if count == _MOST_COUNTED:
+        how_many = f"{count:,} or more occurrences, from"
+    elif count > 1:
+        how_many = f"{count:,} occurrences, from"
+    else:
+        how_many = "the occurrence of"
     note = f"Skipped {how_many} {schedule.local(task.occurrence_at)}. {reason}"
-    changes |= heading_for(up_to, context.now) | {"last_occurrence_at": schedule.latest(task.occurrence_at, up_to - 1)}
+    changes |= columns_for_next(up_to, context.now)
+    changes["last_occurrence_at"] = schedule.latest(task.occurrence_at, up_to - 1)
     task_audit.record(tx, task, "run.start", audit.REFUSED, "occurrence_skipped", context)
     return rows.move(tx, task, Event.SKIPPED, context, note=note, **changes)

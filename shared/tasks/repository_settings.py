@@ -1,4 +1,4 @@
-"""Reading `.solar.toml` and `.worktreeinclude` from the user's checkout. Either may be a stranger's."""
+"""Reading `.solar.toml` and `.worktreeinclude` from the user's checkout. A stranger may have written either file."""
 
 import posixpath
 from pathlib import Path
@@ -17,12 +17,12 @@ SETTINGS_FILE = ".solar.toml"
 INCLUDE_FILE = ".worktreeinclude"
 
 _FILE_BYTES = 64 * KIB
-# A person is shown each one.
+# The consent form shows every included file, so their number is limited.
 _MOST_INCLUDED = 100
-_PACKAGES = tuple(f":(exclude,glob)**/{name}/**" for name in (*sorted(paths.PACKAGE_FOLDERS), "site-packages"))
+_EXCLUDE_PACKAGES = tuple(f":(exclude,glob)**/{name}/**" for name in (*sorted(paths.PACKAGE_FOLDERS), "site-packages"))
 
 
-class _File(Struct, frozen=True, forbid_unknown_fields=True):
+class _SettingsFile(Struct, frozen=True, forbid_unknown_fields=True):
     setup: Annotated[str, Meta(max_length=4000, pattern=r"^[^\x00]*$")] = ""
     borrow: Annotated[tuple[Annotated[str, Meta(max_length=200, pattern=r"^[^\x00]*$")], ...], Meta(max_length=32)] = ()
     check: str | None = None
@@ -31,20 +31,22 @@ class _File(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 async def read(git: Git) -> tuple[RepositorySettings, list[str]]:
-    """The settings, and what the user should be told about them."""
+    """Return the repository's settings, and any notes about them for the user."""
     try:
-        file = msgspec.toml.decode(_text_of(git.root, SETTINGS_FILE), type=_File)
+        file = msgspec.toml.decode(_read_text(git.root, SETTINGS_FILE), type=_SettingsFile)
     except msgspec.DecodeError as error:
         raise _invalid(SETTINGS_FILE, f"{error}.") from None
     borrow = tuple(sorted({_borrowed_path(path) for path in file.borrow}))
     notes = []
-    if unused := [name for name in ("check", "fix_rounds", "hosts") if getattr(file, name) is not None]:
+    unused = [name for name in ("check", "fix_rounds", "hosts") if getattr(file, name) is not None]
+    if unused:
         notes.append(f"This version of Solar does not act on these settings in {SETTINGS_FILE}: {', '.join(unused)}.")
-    return RepositorySettings(file.setup.strip() or None, borrow, await _included(git)), notes
+    included = await _included_files(git)
+    return RepositorySettings(setup=file.setup.strip() or None, borrow=borrow, included=included), notes
 
 
-def _borrowed_path(given: str) -> str:
-    path = posixpath.normpath(given.strip())
+def _borrowed_path(entry: str) -> str:
+    path = posixpath.normpath(entry.strip())
     if path.startswith(("/", "~")) or not {".", "..", ".git"}.isdisjoint(path.lower().split("/")):
         raise _invalid(SETTINGS_FILE, "`borrow` takes relative paths inside the repository, such as tools.")
     if paths.hidden_part(path):
@@ -52,13 +54,15 @@ def _borrowed_path(given: str) -> str:
     return path
 
 
-async def _included(git: Git) -> tuple[str, ...]:
-    """The untracked files that the patterns match, if they are ignored or have a secret's name."""
-    lines = (line.rstrip() for line in _text_of(git.root, INCLUDE_FILE).splitlines())
-    if not (patterns := [f"--exclude={line}" for line in lines if line and not line.startswith("#")]):
+async def _included_files(git: Git) -> tuple[str, ...]:
+    """Return the untracked files that match `.worktreeinclude`, and that are git-ignored or named like a secret."""
+    lines = (line.rstrip() for line in _read_text(git.root, INCLUDE_FILE).splitlines())
+    patterns = [f"--exclude={line}" for line in lines if line and not line.startswith("#")]
+    if not patterns:
         return ()
     options = ("-z", "--others", "--ignored", *patterns)
-    matches = [path for path in await git.names("ls-files", *options, "--", *_PACKAGES) if not path.endswith("/")]
+    listed = await git.names("ls-files", *options, "--", *_EXCLUDE_PACKAGES)
+    matches = [path for path in listed if not path.endswith("/")]
     ignored = await git.ignored(matches)
     included = sorted(path for path in matches if path in ignored or paths.hidden_part(path))
     if len(included) > _MOST_INCLUDED:
@@ -69,7 +73,7 @@ async def _included(git: Git) -> tuple[str, ...]:
     return tuple(included)
 
 
-def _text_of(root: Path, name: str) -> str:
+def _read_text(root: Path, name: str) -> str:
     path = root / name
     try:
         if not path.exists():

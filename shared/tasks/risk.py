@@ -1,4 +1,4 @@
-"""Whether a task needs a person. It is low risk only if both its CLI and the operating system hold it to reading."""
+"""Whether a task needs a person's consent. It is low risk only if both its CLI and the OS restrict it to reading."""
 
 from msgspec import Struct
 
@@ -12,31 +12,43 @@ from shared.tasks.spec import READER_PROFILES, RunProfile, Spec
 class Assessment(Struct, frozen=True):
     risk: Risk
     risk_reason: str
-    # Whether it is to run in the sandbox. One that is, never runs outside it.
+    # Whether the task is to run in the sandbox. If so, it never runs outside it.
     sandboxed: bool
     cap_nanodollars: int | None
 
 
 def assess(spec: Spec, workspace: str, site: RunSite) -> Assessment:
     if spec.provider == SHELL:
-        return Assessment("high", "A shell script can do anything.", False, None)
+        return Assessment("high", "A shell script can do anything.", sandboxed=False, cap_nanodollars=None)
     cap = money.nanodollars(spec.budget_usd or site.config.task_budget_usd)
     if spec.profile is RunProfile.UNRESTRICTED:
-        return Assessment("high", "It declares no access, so nothing confines it. `ask` would.", False, cap)
+        return Assessment(
+            "high", "It declares no access, so nothing confines it. `ask` would.", sandboxed=False, cap_nanodollars=cap
+        )
     if site.machine.sandbox_problem is not None:
-        return Assessment("high", f"No sandbox works. {site.machine.sandbox_problem}", False, cap)
+        problem = f"No sandbox works. {site.machine.sandbox_problem}"
+        return Assessment("high", problem, sandboxed=False, cap_nanodollars=cap)
     if spec.profile not in READER_PROFILES:
-        return Assessment("high", "It writes.", True, cap)
+        return Assessment("high", "It writes.", sandboxed=True, cap_nanodollars=cap)
+    reason = _reader_risk(spec, workspace, site)
+    if reason:
+        return Assessment("high", reason, sandboxed=True, cap_nanodollars=cap)
+    return Assessment(
+        "low", "The sandbox holds it to reading inside the workspace.", sandboxed=True, cap_nanodollars=cap
+    )
+
+
+def _reader_risk(spec: Spec, workspace: str, site: RunSite) -> str | None:
+    """Return the first reason why a sandboxed task that only reads still needs consent, if there is one."""
     providers = (spec.provider, *(reviewer.provider for reviewer in spec.reviewers))
-    read = () if spec.profile is RunProfile.TEXT_REVIEW else (spec.folder, *spec.scopes)
-    doubts = [*(_doubt_about(name, site) for name in providers), *(_exposure(path, workspace, site) for path in read)]
-    if reason := next(filter(None, doubts), None) or _reach(spec, site) or _expense(spec, site):
-        return Assessment("high", reason, True, cap)
-    return Assessment("low", "The sandbox holds it to reading inside the workspace.", True, cap)
+    reasons = [_provider_risk(provider, site) for provider in providers]
+    if spec.profile is not RunProfile.TEXT_REVIEW:
+        reasons += [_path_risk(path, workspace, site) for path in (spec.folder, *spec.scopes)]
+    return next(filter(None, reasons), None) or _reach_risk(spec, site) or _budget_risk(spec, site)
 
 
-def _reach(spec: Spec, site: RunSite) -> str | None:
-    """What takes a reader beyond a private copy of its project."""
+def _reach_risk(spec: Spec, site: RunSite) -> str | None:
+    """Return how a reader would reach beyond a private copy of its project, if it would."""
     if spec.setup:
         return "It runs a setup command, which can reach the network."
     if spec.uncopied:
@@ -46,14 +58,15 @@ def _reach(spec: Spec, site: RunSite) -> str | None:
     return None
 
 
-def _expense(spec: Spec, site: RunSite) -> str | None:
-    most = min(site.config.unattended_task_usd, site.config.unattended_daily_usd)
-    if most and (spec.budget_usd or 0) <= most:
+def _budget_risk(spec: Spec, site: RunSite) -> str | None:
+    limit_usd = min(site.config.unattended_task_usd, site.config.unattended_daily_usd)
+    if limit_usd and (spec.budget_usd or 0) <= limit_usd:
         return None
-    return f"Its budget is above the {money.in_words(money.nanodollars(most))} that a run may cost without consent."
+    limit = money.in_words(money.nanodollars(limit_usd))
+    return f"Its budget is above the {limit} that a run may cost without consent."
 
 
-def _doubt_about(provider: ProviderName, site: RunSite) -> str | None:
+def _provider_risk(provider: ProviderName, site: RunSite) -> str | None:
     record = RECORDS[provider]
     if not record.is_verified and not site.config.provider(provider).trust_unverified:
         return f"The provider {provider} is unverified. providers.{provider}.trust_unverified in config.toml trusts it."
@@ -63,7 +76,7 @@ def _doubt_about(provider: ProviderName, site: RunSite) -> str | None:
     return None
 
 
-def _exposure(path: str, workspace: str, site: RunSite) -> str | None:
+def _path_risk(path: str, workspace: str, site: RunSite) -> str | None:
     # A client that was started in / has no project at all.
     if workspace == "/" or not paths.is_within(path, workspace):
         return "It reads outside the workspace."

@@ -12,14 +12,14 @@ from shared.tasks.states import Event, Status
 TASKS = Table("tasks", Task, key=("id", "row_version"), salvage=SalvagedTask.from_row)
 EVENTS = Table("task_events", TaskEvent, key=("task_id", "row_version"))
 
-# Rung when a claim might now succeed. A task's id is the topic for changes to that task.
+# The queue topic is woken when a claim might now succeed. A task's id is the topic for changes to that task.
 QUEUE_TOPIC = "queue"
 ARCHIVE_TOPIC = "archive"
 TIMER_TOPIC = "timer"
 
 CLAIMABLE = "status = 'queued' AND waiting_since IS NULL AND parked_for IS NULL"
 
-# The ways in which `find` refuses.
+# The codes with which `find` refuses.
 FINDING = (Code.TASK_NOT_FOUND, Code.TASK_AMBIGUOUS)
 _OUT_OF_LINE = dict.fromkeys(("waiting_since", "waiting_expires_at", "parked_for", "parked_until", "blocked_since"))
 _FULL_ID_CHARS = 36
@@ -33,23 +33,24 @@ def get(tx: Tx, task_id: str) -> Task:
 
 
 def find(tx: Tx, prefix: str, visibility: Visibility | None) -> Task:
-    """Look up a task by its id or the beginning of it, among those in view or among all."""
+    """Look up a task by its id or a prefix of it, among the visible tasks, or among all if `visibility` is None."""
     prefix = prefix.lower()
     if len(prefix) == _FULL_ID_CHARS:
         task = get(tx, prefix)
-        found = [task] if visibility is None or visibility.includes(tx, task.workspace) else []
+        matches = [task] if visibility is None or visibility.includes(tx, task.workspace) else []
     else:
         workspaces = visibility.workspaces(tx) if visibility else None
         where = Filter().add_prefix("id", prefix).add_unindexed("workspace", workspaces)
-        found = TASKS.all(tx, f"{where} LIMIT 2", *where.parameters)
-    if not found:
+        matches = TASKS.all(tx, f"{where} LIMIT 2", *where.parameters)
+    if not matches:
         raise Refusal(Code.TASK_NOT_FOUND)
-    if len(found) > 1:
+    if len(matches) > 1:
         raise Refusal(Code.TASK_AMBIGUOUS)
-    return found[0]
+    return matches[0]
 
 
 def history(tx: Tx, task: Task, *, before_version: int, limit: int) -> list[TaskEvent]:
+    """Return a task's changes before a version, newest first."""
     return EVENTS.all(
         tx, "WHERE task_id = ? AND row_version < ? ORDER BY row_version DESC LIMIT ?", task.id, before_version, limit
     )
@@ -58,18 +59,18 @@ def history(tx: Tx, task: Task, *, before_version: int, limit: int) -> list[Task
 def counts(tx: Tx, workspaces: Workspaces) -> dict[Status, int]:
     where = Filter().add_any("workspace", workspaces)
     sql = f"SELECT status, CAST(SUM(tasks) AS BIGINT) FROM task_counts {where} GROUP BY status"
-    found = dict(tx.rows(sql, *where.parameters))
-    return {status: found.get(status, 0) for status in Status}
+    stored_counts = dict(tx.rows(sql, *where.parameters))
+    return {status: stored_counts.get(status, 0) for status in Status}
 
 
 def add(tx: Tx, task: Task, context: RuleContext) -> Task:
     TASKS.insert(tx, task)
-    _note(tx, None, task, None, context)
+    _record_change(tx, before=None, task=task, note=None, context=context)
     return task
 
 
 def move(tx: Tx, task: Task, event: Event, context: RuleContext, *, note: str | None = None, **changes: object) -> Task:
-    """Take a task through one row of the transition table, to its next version."""
+    """Apply an event to a task by the transition table, with any other changes, and return the task's next version."""
     if isinstance(task, SalvagedTask) and "status" in task.unreadable_columns:
         raise Refusal(Code.TASK_TOO_NEW, "Its status cannot be read, so this version can only show it.")
     status = states.after(event, task.status)
@@ -86,7 +87,7 @@ def move(tx: Tx, task: Task, event: Event, context: RuleContext, *, note: str | 
     moved = TASKS.update(
         tx, task, status=status, last_event=event, row_version=task.row_version + 1, updated_at=context.now, **changes
     )
-    _note(tx, task, moved, note, context)
+    _record_change(tx, task, moved, note, context)
     tx.wake(task.id)
     if status is Status.ARCHIVED:
         tx.wake(ARCHIVE_TOPIC)
@@ -94,12 +95,12 @@ def move(tx: Tx, task: Task, event: Event, context: RuleContext, *, note: str | 
         dependents = "SELECT dependent_id FROM task_dependents WHERE task_id = ?"
         unpark(tx, f"id IN ({dependents}) AND parked_for = ?", task.id, Parking.DEPENDENCY)
     if task.status in states.UNDER_WAY and status not in states.UNDER_WAY:
-        _tell_family(tx, task, context)
+        _update_relatives(tx, task, context)
     return moved
 
 
 def cancel(tx: Tx, task: Task, context: RuleContext) -> Task:
-    """An active task stays active until whoever runs it has seen its processes end."""
+    """Cancel a task. An active task stays active until whoever runs it has seen its processes end."""
     if task.status is Status.ACTIVE:
         return move(
             tx, task, Event.CANCEL_REQUESTED, context, cancel_requested_at=task.cancel_requested_at or context.now
@@ -108,20 +109,20 @@ def cancel(tx: Tx, task: Task, context: RuleContext) -> Task:
 
 
 def park(tx: Tx, task: Task, reason: Parking, until: Instant | None = None) -> None:
-    """Take a queued task out of the line. It is bookkeeping, so the task's version stays."""
+    """Take a queued task out of the line. This is only bookkeeping, so the task's version does not change."""
     TASKS.update(tx, task, parked_for=reason, parked_until=until, blocked_since=None)
     if until is not None:
         tx.wake(TIMER_TOPIC)
 
 
 def unpark(tx: Tx, condition: str, *parameters: object) -> None:
-    """Put parked tasks back in line, for the next claim to judge."""
+    """Put the parked tasks that match an SQL condition back in line, where the next claim checks them again."""
     if tx.execute(f"UPDATE tasks SET parked_for = NULL, parked_until = NULL WHERE {condition}", *parameters):
         tx.wake(QUEUE_TOPIC)
 
 
 def subtasks(tx: Tx, parent: Task) -> list[Task]:
-    """Those of its current round."""
+    """Return the subtasks of a batch's current round."""
     if parent.subtask_round is None:
         return []
     return TASKS.all(
@@ -129,48 +130,49 @@ def subtasks(tx: Tx, parent: Task) -> list[Task]:
     )
 
 
-def _tell_family(tx: Tx, stopped: Task, context: RuleContext) -> None:
-    """A task has stopped being under way: its subtasks stop with it, and its parent may be free to go on."""
+def _update_relatives(tx: Tx, stopped: Task, context: RuleContext) -> None:
+    """Cancel the subtasks of a task that is no longer under way, and unpark its parent if no other subtask is."""
     for child in subtasks(tx, stopped):
         if child.status in states.UNDER_WAY:
             cancel(tx, child, context)
-    if stopped.parent_id is not None:
-        parent = get(tx, stopped.parent_id)
-        if parent.parked_for is Parking.SUBTASKS and not any(
-            child.status in states.UNDER_WAY for child in subtasks(tx, parent)
-        ):
-            unpark(tx, "id = ?", parent.id)
+    if stopped.parent_id is None:
+        return
+    parent = get(tx, stopped.parent_id)
+    if parent.parked_for is not Parking.SUBTASKS:
+        return
+    if not any(child.status in states.UNDER_WAY for child in subtasks(tx, parent)):
+        unpark(tx, "id = ?", parent.id)
 
 
-def _note(tx: Tx, before: Task | None, task: Task, note: str | None, context: RuleContext) -> None:
-    was, event = before.status if before else None, task.last_event
-    EVENTS.insert(
-        tx,
-        TaskEvent(
-            task.id,
-            task.row_version,
-            context.now,
-            event,
-            was,
-            task.status,
-            context.actor,
-            context.trace_id,
-            task.digest,
-            note,
-        ),
+def _record_change(tx: Tx, before: Task | None, task: Task, note: str | None, context: RuleContext) -> None:
+    """Add a change to the task's history and to the status counts, wake listeners, and post any notice."""
+    old_status = before.status if before else None
+    event = TaskEvent(
+        task_id=task.id,
+        row_version=task.row_version,
+        at=context.now,
+        event=task.last_event,
+        from_status=old_status,
+        to_status=task.status,
+        actor=context.actor,
+        trace_id=context.trace_id,
+        digest=task.digest,
+        note=note,
     )
-    if was is not task.status:
-        _count(tx, task.workspace, task.status, 1)
-        if was is not None:
-            _count(tx, task.workspace, was, -1)
-    if was is Status.ACTIVE or (task.status is Status.QUEUED and task.waiting_since is None):
+    EVENTS.insert(tx, event)
+    if old_status is not task.status:
+        _adjust_count(tx, task.workspace, task.status, 1)
+        if old_status is not None:
+            _adjust_count(tx, task.workspace, old_status, -1)
+    if old_status is Status.ACTIVE or (task.status is Status.QUEUED and task.waiting_since is None):
         tx.wake(QUEUE_TOPIC)
     if task.parked_until is not None:
         tx.wake(TIMER_TOPIC)
-    notices.on_move(tx, before is not None and before.waiting_since is not None, task, context.now)
+    was_waiting = before is not None and before.waiting_since is not None
+    notices.on_move(tx, was_waiting, task, context.now)
 
 
-def _count(tx: Tx, workspace: str, status: Status, change: int) -> None:
+def _adjust_count(tx: Tx, workspace: str, status: Status, change: int) -> None:
     tx.execute(
         """INSERT INTO task_counts (workspace, status, tasks) VALUES (?, ?, ?)
            ON CONFLICT (workspace, status) DO UPDATE SET tasks = task_counts.tasks + excluded.tasks""",

@@ -1,6 +1,7 @@
-"""When a task is due. However a schedule was spelled, `next_after` alone decides its occurrences."""
+"""When a task is due. However a schedule was written, `next_after` alone decides its occurrences."""
 
 import bisect
+import math
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Literal, TypeAlias
@@ -16,7 +17,7 @@ Missed: TypeAlias = Literal["run_once", "skip"]
 # The next occurrence of an expression that has none.
 NEVER = from_datetime(datetime(9000, 1, 1, tzinfo=UTC))
 
-# With `skip` and no grace of its own, a run may still start this late: the pool may be busy for a moment.
+# With `missed="skip"` and no `grace_seconds`, a run may still start this late, because the pool may be briefly busy.
 _SKIP_GRACE_SECONDS = 300
 _DAY_SECONDS = DAY // SECOND
 # No zone moves its clocks by more than this.
@@ -25,7 +26,7 @@ _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 
 
 class Schedule(Struct, frozen=True, omit_defaults=True):
-    """One instant, a time on the wall clock of a zone, or else a fixed interval."""
+    """A task's schedule: a single instant, a time on the wall clock of a zone, or a fixed interval."""
 
     run_at: datetime | None = None
     cron: str | None = None
@@ -41,11 +42,12 @@ class Schedule(Struct, frozen=True, omit_defaults=True):
 
     @property
     def expression(self) -> str | None:
-        """A time and weekdays are one kind of cron expression."""
+        """The schedule's cron expression, if it has one. A time with weekdays is converted to one."""
         if self.scheduled_time is None:
             return self.cron
         hour, minute = self.scheduled_time.split(":")
-        return f"{minute} {hour} * * {','.join(map(str, self.scheduled_weekdays or '*'))}"
+        weekdays = ",".join(map(str, self.scheduled_weekdays)) if self.scheduled_weekdays else "*"
+        return f"{minute} {hour} * * {weekdays}"
 
     @property
     def zone(self) -> ZoneInfo:
@@ -53,45 +55,56 @@ class Schedule(Struct, frozen=True, omit_defaults=True):
 
     @property
     def interval_ceiling_seconds(self) -> int:
-        """The longest interval that always fits between two of its weekdays, across a change of the clocks too."""
+        """The longest interval that always fits between two scheduled weekdays, even when the clocks change."""
         days = self.scheduled_weekdays or tuple(range(1, 8))
-        gaps = ((later - day) % 7 or 7 for day, later in zip(days, (*days[1:], days[0]), strict=True))
+        next_days = (*days[1:], days[0])
+        gaps = ((next_day - day) % 7 or 7 for day, next_day in zip(days, next_days, strict=True))
         return min(gaps) * _DAY_SECONDS - _LARGEST_SHIFT_SECONDS
 
     @property
     def interval_seconds(self) -> int:
-        return self.recurring_min_interval or (self.interval_ceiling_seconds if self.scheduled_time else _DAY_SECONDS)
+        if self.recurring_min_interval:
+            return self.recurring_min_interval
+        return self.interval_ceiling_seconds if self.scheduled_time else _DAY_SECONDS
 
     @property
     def latest_start_seconds(self) -> int | None:
-        """How long after its time an occurrence may still start."""
-        return self.grace_seconds or (_SKIP_GRACE_SECONDS if self.missed == "skip" else None)
+        """How long after its time an occurrence may still start, or None if there is no limit."""
+        if self.grace_seconds:
+            return self.grace_seconds
+        return _SKIP_GRACE_SECONDS if self.missed == "skip" else None
 
     def next_after(self, moment: Instant, anchor: Instant) -> Instant:
-        """The first occurrence strictly after `moment`. An interval counts from `anchor`, an earlier occurrence."""
-        if expression := self.expression:
+        """Return the first occurrence strictly after `moment`. An interval counts from the occurrence `anchor`."""
+        expression = self.expression
+        if expression:
             return _next_on_the_clock(expression, self.zone, moment)
         interval = self.interval_seconds * SECOND
         return moment + interval - (moment - anchor) % interval
 
     def first(self, now: Instant, last: Instant | None) -> Instant:
-        """Where a task starts when it is queued. `last` is the latest occurrence that it has had."""
+        """Return the first occurrence of a task that is queued now. `last` is the latest occurrence that it has had."""
         if self.run_at is not None:
             return from_datetime(self.run_at)
         start = now if self.starts_at is None else from_datetime(self.starts_at)
         if last is not None:
-            start = max(start, now)  # What fell due while it was out of the queue was not missed.
+            # Occurrences that fell due while the task was out of the queue do not count as missed.
+            start = max(start, now)
         if self.expression:
             return self.next_after(start - 1, start)
-        return max(start, last + self.interval_seconds * SECOND) if self.recurring and last is not None else start
+        if self.recurring and last is not None:
+            return max(start, last + self.interval_seconds * SECOND)
+        return start
 
     def onwards(self, occurrence: Instant) -> Iterator[Instant]:
+        """Yield this occurrence and all the later ones."""
         yield occurrence
         while self.recurring:
-            yield (occurrence := self.next_after(occurrence, occurrence))
+            occurrence = self.next_after(occurrence, occurrence)
+            yield occurrence
 
     def latest(self, occurrence: Instant, now: Instant) -> Instant:
-        """The last one that is due, of this and those after it. The cost does not grow with their number."""
+        """Return the last occurrence that is due, from `occurrence` on. It bisects, so a long gap is not slow."""
         if not self.recurring or self.next_after(occurrence, occurrence) > now:
             return occurrence
         moments = range(occurrence, now + MINUTE, MINUTE)
@@ -99,10 +112,12 @@ class Schedule(Struct, frozen=True, omit_defaults=True):
         return self.next_after(moments[beyond - 1], occurrence)
 
     def most_per_day(self) -> int:
-        if expression := self.expression:
+        """Return the largest number of occurrences that one day can have."""
+        expression = self.expression
+        if expression:
             times = CronSim(expression, datetime.min)
             return len(times.minutes) * len(times.hours)
-        return -(-_DAY_SECONDS // self.interval_seconds)
+        return math.ceil(_DAY_SECONDS / self.interval_seconds)
 
     def local(self, instant: Instant) -> datetime:
         return to_datetime(instant).astimezone(self.zone).replace(microsecond=0)
@@ -114,9 +129,12 @@ class Schedule(Struct, frozen=True, omit_defaults=True):
             words = f"{CronSim(self.cron, datetime.min).explain()} ({self.cron}), {self.scheduled_timezone}"
         elif self.scheduled_time is not None:
             days = ", ".join(_WEEKDAYS[day - 1] for day in self.scheduled_weekdays or ())
-            how_often = (
-                (f"every {days or 'day'}") if self.recurring else f"once, on the next {days}" if days else "once"
-            )
+            if self.recurring:
+                how_often = f"every {days or 'day'}"
+            elif days:
+                how_often = f"once, on the next {days}"
+            else:
+                how_often = "once"
             words = f"{how_often}, at {self.scheduled_time} {self.scheduled_timezone}"
         else:
             words = f"every {self.interval_seconds:,} s" if self.recurring else "once"
@@ -126,7 +144,9 @@ class Schedule(Struct, frozen=True, omit_defaults=True):
 
 
 def _next_on_the_clock(expression: str, zone: ZoneInfo, moment: Instant) -> Instant:
-    """The library is given bare wall times, because its own steps through a zone assume shifts of whole hours.
+    """Return the first instant after `moment` at which the zone's wall clock matches a cron expression.
+
+    cronsim is given naive wall times, because its own steps through a zone assume that clocks shift by whole hours.
 
     As in cron, a fixed time runs once on the day that the clocks change: in the first pass of a repeated hour, or at
     the end of a skipped one. An expression whose minute or hour starts with `*` follows the clock wherever it goes.
@@ -136,18 +156,25 @@ def _next_on_the_clock(expression: str, zone: ZoneInfo, moment: Instant) -> Inst
     def wall_at(instant: Instant) -> datetime:
         return to_datetime(instant).astimezone(zone).replace(tzinfo=None)
 
-    def passes(wall: datetime) -> list[Instant]:
+    def instants_at(wall: datetime) -> list[Instant]:
+        """Return the instants at which the clock shows this time: none in a skipped hour, two in a repeated one."""
         instants = sorted({from_datetime(wall.replace(tzinfo=zone, fold=fold)) for fold in (0, 1)})
         return [instant for instant in instants if wall_at(instant) == wall]
 
     # If the clocks are about to go back, wall times that have passed will come again.
     ahead = 3 * HOUR
     start = min(wall_at(moment), wall_at(moment + ahead) - timedelta(microseconds=ahead))
-    found = NEVER
+    earliest = NEVER
     for wall in CronSim(expression, start):
-        while not (instants := passes(wall)) and is_fixed:
-            wall += timedelta(minutes=1)
-        found = min([found, *(instant for instant in instants[: 1 if is_fixed else 2] if instant > moment)])
+        instants = instants_at(wall)
+        if is_fixed:
+            while not instants:
+                wall += timedelta(minutes=1)
+                instants = instants_at(wall)
+            instants = instants[:1]
+        for instant in instants:
+            if instant > moment:
+                earliest = min(earliest, instant)
         if instants and instants[0] > moment:
             break
-    return found
+    return earliest

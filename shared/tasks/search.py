@@ -1,4 +1,4 @@
-"""Finding tasks: those that match the most words first, then the newest."""
+"""Searching for tasks. The tasks that match the most words come first, and then the newest."""
 
 from typing import NamedTuple
 
@@ -13,6 +13,8 @@ from shared.tasks.states import Status
 
 
 class Position(NamedTuple):
+    """A task's place in the order of a search, from which the next page goes on."""
+
     words_matched: int
     created_at: Instant
     task_id: str
@@ -21,25 +23,35 @@ class Position(NamedTuple):
 class TaskSearch(Struct, frozen=True):
     workspaces: Workspaces
     status: Status | None
-    # Matches tasks that changed at or after this.
+    # If set, only the tasks that changed at or after this time match.
     since: Instant | None
     words: tuple[str, ...]
 
     def page(self, tx: Tx, after: Position | None, limit: int) -> list[Task]:
+        if len(self.words) <= 1:
+            # Every match has the same score, so an index can give the order.
+            return self._page_by_age(tx, after, limit)
+        return self._page_by_score(tx, after, limit)
+
+    def _page_by_age(self, tx: Tx, after: Position | None, limit: int) -> list[Task]:
         where = self._filter()
-        if len(self.words) <= 1:  # Every match then scores the same, so an index gives the order.
-            where.add("(created_at, id) < (?, ?)", *(after[1:] if after else (None,)))
-            if self.workspaces and len(self.workspaces) > 1:
-                # Ordered by the index's own column alone, SQLite reads just the newest of each workspace. It is the
-                # tie-break that would make it sort them all, so first find how far back the page goes.
-                newest = f"SELECT created_at FROM tasks {where} ORDER BY created_at DESC LIMIT ?"
-                times = tx.rows(newest, *where.parameters, limit)
-                if not times:
-                    return []
-                where.add("created_at >= ?", *times[-1])
-            return rows.TASKS.all(tx, f"{where} ORDER BY created_at DESC, id DESC LIMIT ?", *where.parameters, limit)
+        if after:
+            where.add("(created_at, id) < (?, ?)", after.created_at, after.task_id)
+        if self.workspaces and len(self.workspaces) > 1:
+            # When the order is `created_at` alone, SQLite reads only the newest tasks of each workspace. The tie-break
+            # on `id` would make it sort them all, so first find how far back the page goes.
+            newest = f"SELECT created_at FROM tasks {where} ORDER BY created_at DESC LIMIT ?"
+            times = tx.rows(newest, *where.parameters, limit)
+            if not times:
+                return []
+            where.add("created_at >= ?", *times[-1])
+        return rows.TASKS.all(tx, f"{where} ORDER BY created_at DESC, id DESC LIMIT ?", *where.parameters, limit)
+
+    def _page_by_score(self, tx: Tx, after: Position | None, limit: int) -> list[Task]:
+        where = self._filter()
         score, patterns = self._score()
-        where.add(f"({score}, created_at, id) < (?, ?, ?)", *patterns, *(after or (None,)))
+        if after:
+            where.add(f"({score}, created_at, id) < (?, ?, ?)", *patterns, *after)
         order = f"ORDER BY {score} DESC, created_at DESC, id DESC"
         return rows.TASKS.all(tx, f"{where} {order} LIMIT ?", *where.parameters, *patterns, limit)
 
@@ -62,6 +74,7 @@ class TaskSearch(Struct, frozen=True):
         return where
 
     def _score(self) -> tuple[str, list[str]]:
+        """Return the SQL expression that counts the words that a task matches, and its parameters."""
         score = " + ".join(["CAST(search_text LIKE ? ESCAPE '!' AS INTEGER)"] * len(self.words))
         return score, [containing(word) for word in self.words]
 

@@ -1,7 +1,7 @@
-"""A task's settings: everything that affects a run, but for the instructions.
+"""A task's settings: everything that affects a run, except the instructions.
 
-Defaults are left out of the digest, so a field added later keeps stored approvals valid.
-A default must therefore mean "absent", and never change.
+Defaults are left out of the digest, so a field that is added later keeps stored approvals valid. A default must
+therefore mean "absent", and never change.
 """
 
 from enum import StrEnum
@@ -19,7 +19,7 @@ Occasion: TypeAlias = Literal["completed", "delivery", "failed"]
 
 
 class RunProfile(StrEnum):
-    """What a run is allowed, and so how it is started."""
+    """What a run is allowed to do, which decides how it is started."""
 
     ASK = "ask_readonly_v1"
     REPOSITORY_REVIEW = "repository_readonly_v1"
@@ -32,13 +32,13 @@ READER_PROFILES = (RunProfile.ASK, RunProfile.REPOSITORY_REVIEW, RunProfile.TEXT
 
 
 class SpecPart(Struct, frozen=True, omit_defaults=True):
-    pass
+    """The base of a spec and its parts. Default values are not encoded, which keeps them out of the digest."""
 
 
 class AccessPolicy(SpecPart, frozen=True):
     mode: Literal["read", "write"]
     scopes: tuple[str, ...] = ()
-    # Names of things that only one task may use at a time.
+    # The names of things that only one task may use at a time.
     resources: tuple[str, ...] = ()
 
 
@@ -58,11 +58,11 @@ class Reviewer(SpecPart, frozen=True):
 
 
 class Review(SpecPart, frozen=True):
-    """Of a commit in the task's folder, or else of the evidence alone. With reviewers, it is a batch."""
+    """A review of a commit in the task's folder, or else of the evidence alone. A review with reviewers is a batch."""
 
     commit: str | None = None
     base: str | None = None
-    # Set when `commit` is a snapshot of uncommitted work: the commit that the work lay on.
+    # If `commit` is a snapshot of uncommitted work, this is the commit that the work was based on.
     snapshot_of: str | None = None
     rules: tuple[str, ...] = ()
     evidence: tuple[Evidence, ...] = ()
@@ -70,19 +70,21 @@ class Review(SpecPart, frozen=True):
 
     @property
     def snapshot(self) -> str | None:
-        """The commit, if only Solar has it. With nothing uncommitted, none was made."""
+        """The reviewed commit, if it is a snapshot that only Solar has. No snapshot is made of a clean checkout."""
         return None if self.snapshot_of in (None, self.commit) else self.commit
 
 
 class Dependency(SpecPart, frozen=True):
     task_id: str
-    # Kept up to date, so that an edit of that task is an edit of this one.
+    # That task's digest. It is kept up to date, so that an edit of that task counts as an edit of this one.
     digest: str
 
 
 class Continuation(SpecPart, frozen=True):
+    """The run whose conversation a follow-up task continues."""
+
     task_id: str
-    # None if that task had not finished: it is then a dependency too, and its last run is meant.
+    # The attempt is None if that task had not finished. It is then a dependency too, and its last run is continued.
     attempt: int | None = None
 
 
@@ -95,10 +97,10 @@ class Uncommitted(SpecPart, frozen=True):
 
 
 class RepositorySettings(SpecPart, frozen=True):
-    """What `.solar.toml` and `.worktreeinclude` came to when the task was stored. They count only in a sandbox."""
+    """The settings from `.solar.toml` and `.worktreeinclude` when the task was stored. They apply only in a sandbox."""
 
     setup: str | None = None
-    # Both are relative to the top of the repository.
+    # The paths in these two fields are relative to the top of the repository.
     borrow: tuple[str, ...] = ()
     included: tuple[str, ...] = ()
 
@@ -121,7 +123,7 @@ class Spec(SpecPart, frozen=True):
     # The branch or commit that a worktree starts from. Without one, it is whatever is checked out at each run.
     from_ref: str | None = None
     include_uncommitted: bool = False
-    # None if nothing was.
+    # This is None if there was no uncommitted work.
     uncommitted: Uncommitted | None = None
     setup: str | None = None
     repository_settings: RepositorySettings | None = None
@@ -135,10 +137,10 @@ class Spec(SpecPart, frozen=True):
     retries: int = 0
     budget_usd: float | None = None
     project_id: str | None = None
-    # None for the embedded one.
+    # The remote ledger that runs are charged to, or None for the embedded ledger.
     ledger: Ledger | None = None
     notify_when: tuple[Occasion, ...] = ()
-    # A label. Without one, the task runs on the machine where it was made.
+    # The label of the workers that may run the task. Without one, it runs on the machine where it was created.
     worker: str | None = None
 
     @property
@@ -169,30 +171,37 @@ class Spec(SpecPart, frozen=True):
 
     @property
     def snapshot(self) -> str | None:
-        """The commit of uncommitted work that its runs need, which only Solar has."""
+        """The commit of uncommitted work that the task's runs need, and that only Solar has."""
         if self.uncommitted is not None:
             return self.uncommitted.snapshot
         return self.review.snapshot if self.review else None
 
     @property
     def checkout(self) -> str:
-        """Where to find its repository. The folder itself may exist only on the branch that a worktree starts from."""
+        """A path in the task's repository. The folder may exist only on the branch that a worktree starts from."""
         return self.repository or self.folder
 
     def from_repository(self, *, sandboxed: bool) -> RepositorySettings:
-        """A cloned repository must start nothing, and be given nothing, outside the sandbox."""
-        return (self.repository_settings if sandboxed else None) or RepositorySettings()
+        """Return the repository's own settings for a sandboxed run, and empty settings for any other.
+
+        Outside the sandbox, a cloned repository must not start any command or be given any file.
+        """
+        if sandboxed and self.repository_settings:
+            return self.repository_settings
+        return RepositorySettings()
 
     def setup_command(self, *, sandboxed: bool) -> str | None:
         return self.setup or self.from_repository(sandboxed=sandboxed).setup
 
     def destination(self, made_on: str) -> str:
+        """Return the label or the machine whose worker takes the task."""
         return self.worker or made_on
 
     def brief(self) -> dict[str, str]:
-        """What the caller said about the work, beyond the instructions. The agent and the approver both read it."""
+        """Return what the caller said about the work beyond the instructions, for the agent and the approver."""
         names = ("object", "scope", "effect", "planet", "agent", "responsibility")
-        return {name.capitalize(): value for name in names if (value := getattr(self, name))}
+        values = {name.capitalize(): getattr(self, name) for name in names}
+        return {label: value for label, value in values.items() if value}
 
     def for_reviewer(self, reviewer: Reviewer) -> Self:
         assert self.review is not None
@@ -202,18 +211,17 @@ class Spec(SpecPart, frozen=True):
         )
 
     def for_follow_up(self, *, keep_access: bool) -> Self:
-        """What carries over to the next turn of a conversation."""
-        review = self.review and msgspec.structs.replace(self.review, reviewers=())
+        """Return the settings that carry over to the next turn of a conversation."""
+        review = msgspec.structs.replace(self.review, reviewers=()) if self.review else None
         spec = msgspec.structs.replace(self, review=review, schedule=None, depends_on=(), continues=None)
         if keep_access:
             return spec
         return msgspec.structs.replace(spec, access_policy=None, review=None, worktree=False, setup=None)
 
     def relocated(self, moved: dict[str, str]) -> Self:
-        """With some of its paths replaced."""
+        """Return the spec with its folder and scopes replaced, where `moved` maps them to new paths."""
         access = self.access_policy
         if access is not None:
-            access = msgspec.structs.replace(
-                access, scopes=tuple(sorted({moved.get(path, path) for path in self.scopes}))
-            )
+            scopes = {moved.get(path, path) for path in self.scopes}
+            access = msgspec.structs.replace(access, scopes=tuple(sorted(scopes)))
         return msgspec.structs.replace(self, folder=moved.get(self.folder, self.folder), access_policy=access)

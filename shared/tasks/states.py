@@ -71,12 +71,13 @@ TRANSITIONS: dict[Event, dict[Status, Status]] = {
     Event.ARCHIVED: {DRAFT: ARCHIVED, PLANNED: ARCHIVED, COMPLETED: ARCHIVED, ERROR: ARCHIVED, CANCELLED: ARCHIVED},
 }
 
-# From these, a task moves on with no further call.
+# A task in one of these statuses moves on without any further call.
 UNDER_WAY = (QUEUED, ACTIVE)
 FINISHED = (COMPLETED, ERROR, CANCELLED, ARCHIVED)
 
 
 def after(event: Event, status: Status) -> Status:
+    """Return the status that an event leads to from this status. Refuse if the table has no such transition."""
     allowed = TRANSITIONS[event]
     if status not in allowed:
         raise Refusal(Code.TASK_STATE_REFUSED, f"Its status is {status}. This needs {' or '.join(allowed)}.")

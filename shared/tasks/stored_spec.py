@@ -16,7 +16,7 @@ from shared.base.values import as_json
 from shared.tasks.spec import Spec
 
 _decode = msgspec.json.Decoder(Spec).decode
-# What is shown in place of a required field that cannot be read.
+# These values are shown in place of required fields that cannot be read.
 _PLACEHOLDERS: dict[str, Any] = {"provider": "unknown", "folder": "", "priority": "normal", "timeout_seconds": 0}
 
 
@@ -26,7 +26,7 @@ class StoredSpec(Struct, frozen=True):
     unknown: tuple[str, ...] = ()
 
 
-# Each change to a task makes a new record of it, which would read the same settings again.
+# Each change to a task makes a new `Task` record, which would otherwise decode the same settings again.
 @lru_cache(maxsize=32)
 def read(spec_json: str) -> StoredSpec:
     with suppress(msgspec.DecodeError):
@@ -50,13 +50,14 @@ def _read_field_by_field(stored: dict[str, Any]) -> StoredSpec:
     if isinstance(stored.get("provider"), str):
         fields["provider"] = stored["provider"]
     spec = Spec(**(_PLACEHOLDERS | fields))
-    lost = _lost(stored, msgspec.json.decode(as_json(spec)))
+    lost = _lost_paths(stored, msgspec.json.decode(as_json(spec)))
     return StoredSpec(spec, tuple(dict.fromkeys([*unreadable, *lost])))
 
 
-def _lost(stored: dict[str, Any], kept: dict[str, Any]) -> Iterator[str]:
+def _lost_paths(stored: dict[str, Any], kept: dict[str, Any]) -> Iterator[str]:
+    """Yield the dotted paths of the stored settings that are missing or different in `kept`."""
     for name, value in stored.items():
         if isinstance(value, dict) and isinstance(kept.get(name), dict):
-            yield from (f"{name}.{path}" for path in _lost(value, kept[name]))
+            yield from (f"{name}.{path}" for path in _lost_paths(value, kept[name]))
         elif name not in kept or kept[name] != value:
             yield name

@@ -24,18 +24,18 @@ class TaskState(Struct, kw_only=True):
     awaiting_approval: bool
     waiting_since: datetime | None
     waiting_expires_at: datetime | None
-    # For a queued task that cannot start before a certain time.
+    # This is set for a queued task that cannot start before a certain time.
     next_run_at: datetime | None
     cancellation_requested: bool
     revises_task_id: str | None
-    # On a shared database: the machine or the label whose worker takes it.
+    # On a shared database, this is the machine or the label whose worker takes the task.
     runs_on: str | None
     worker_running: bool
     next: str
 
     @classmethod
-    def of(cls, task: Task, context: RuleContext, **more: Any) -> Self:
-        """`more` fills the fields that a subclass adds."""
+    def of(cls, task: Task, context: RuleContext, **subclass_fields: Any) -> Self:
+        """Summarize a task. `subclass_fields` fills the fields that a subclass adds."""
         worker_running = context.has_worker(task.runs_on)
         return cls(
             task_id=task.id,
@@ -53,8 +53,8 @@ class TaskState(Struct, kw_only=True):
             revises_task_id=task.revises_task_id,
             runs_on=task.runs_on or None,
             worker_running=worker_running,
-            next=_next(task, worker_running),
-            **more,
+            next=_next_step(task, worker_running),
+            **subclass_fields,
         )
 
 
@@ -77,7 +77,8 @@ _NEXT_AFTER = {
 }
 
 
-def _next(task: Task, worker_running: bool) -> str:
+def _next_step(task: Task, worker_running: bool) -> str:
+    """Return the advice that tells the caller what to do next."""
     step = _NEXT_AFTER.get(task.last_event) or _NEXT[task.status]
     if task.last_event is Event.DEPENDENCY_EDITED:
         step = f"A task that it depends on was edited. {step}"

@@ -1,4 +1,4 @@
-"""Which rates apply to a model: the owner's own, else none for one that runs locally, else the list's."""
+"""Choosing a model's rates. The owner's own price comes first, then zero for a local model, then the list price."""
 
 from decimal import Decimal
 
@@ -9,7 +9,7 @@ from shared.base.values import as_json
 from shared.installation import providers
 from shared.spend.pricing import list_prices
 from shared.spend.pricing.rates import Rates
-from shared.spend.usage import Media, names_of
+from shared.spend.usage import Media, model_names
 from shared.store import Record, Table, Tx
 
 LOCAL_PROVIDERS = ("ollama", "vllm", "lmstudio")
@@ -19,7 +19,7 @@ _FREE = Rates(input=Decimal(), output=Decimal())
 class OwnPrice(Record, frozen=True):
     provider: str
     model: str
-    # Empty for the price that holds whatever a call says of these.
+    # An empty resolution or quality matches any that a call reports.
     resolution: str
     quality: str
     rates_json: str
@@ -46,17 +46,22 @@ def rates(
 
 
 def fixed_rates(tx: Tx, provider: str, model: str, media: Media | None) -> Rates | None:
-    """Those that go by no tier, length or time."""
+    """Return the owner's own rates, or zero rates for a local model. Neither depends on tier, input length or time."""
     media = media or Media()
-    maker, exact, resolution, quality = _key(provider, model, media.resolution, media.quality)
-    own = _PRICES.first(
+    vendor_name, exact_name, resolution, quality = _key(provider, model, media.resolution, media.quality)
+    undated_name = model_names(model)[-1]
+    own_price = _PRICES.first(
         tx,
         """WHERE provider = ? AND model IN (?, ?) AND resolution IN ('', ?) AND quality IN ('', ?)
            ORDER BY LENGTH(model) DESC, resolution DESC, quality DESC""",
-        *(maker, exact, names_of(model)[-1], resolution, quality),
+        vendor_name,
+        exact_name,
+        undated_name,
+        resolution,
+        quality,
     )
-    if own is not None:
-        return own.rates
+    if own_price is not None:
+        return own_price.rates
     return _FREE if provider in LOCAL_PROVIDERS else None
 
 
@@ -64,14 +69,16 @@ def own_prices(tx: Tx) -> list[OwnPrice]:
     return _PRICES.all(tx, "ORDER BY provider, model, resolution, quality")
 
 
-def own_for_text(tx: Tx, provider: str) -> dict[str, Rates]:
-    found = _PRICES.all(tx, "WHERE provider = ? AND resolution = '' AND quality = ''", provider)
-    return {price.model: price.rates for price in found}
+def own_text_rates(tx: Tx, provider: str) -> dict[str, Rates]:
+    """Return the owner's rates for a provider's models, leaving out those for a particular resolution or quality."""
+    text_prices = _PRICES.all(tx, "WHERE provider = ? AND resolution = '' AND quality = ''", provider)
+    return {price.model: price.rates for price in text_prices}
 
 
 def put(tx: Tx, provider: str, model: str, resolution: str | None, quality: str | None, rates: Rates) -> OwnPrice:
     remove(tx, provider, model, resolution, quality)
-    _PRICES.insert(tx, price := OwnPrice(*_key(provider, model, resolution, quality), as_json(rates)))
+    price = OwnPrice(*_key(provider, model, resolution, quality), rates_json=as_json(rates))
+    _PRICES.insert(tx, price)
     return price
 
 

@@ -1,4 +1,4 @@
-"""A model's rates, and what usage comes to at them."""
+"""A model's rates, and the cost of usage at those rates."""
 
 from decimal import Decimal
 from typing import TypeAlias
@@ -15,9 +15,9 @@ _MILLION = 1_000_000
 
 
 class Rates(Struct, frozen=True, omit_defaults=True):
-    """In dollars. A part of the input or the output that has no rate of its own takes that of the whole."""
+    """A model's rates in dollars. A kind of token that has no rate of its own takes the input or output rate."""
 
-    # For a million tokens, or characters.
+    # These rates are per million tokens or characters.
     input: Rate = None
     output: Rate = None
     cache_read: Rate = None
@@ -28,7 +28,7 @@ class Rates(Struct, frozen=True, omit_defaults=True):
     image_input: Rate = None
     image_output: Rate = None
     characters: Rate = None
-    # For one.
+    # These rates are per unit.
     image: Rate = None
     generation: Rate = None
     video_second: Rate = None
@@ -50,38 +50,48 @@ class Rates(Struct, frozen=True, omit_defaults=True):
         return "embedding" if self.output is None else "text"
 
     def cost(self, tokens: Tokens, media: Media | None) -> int | None:
-        """None where the answer would be a zero that only says that the rates and the usage do not meet."""
+        """Return the cost in nanodollars, or None if it would be zero only because the rates do not fit the usage."""
         media = media or Media()
         special_input = tokens.cache_tokens + tokens.audio_input_tokens + tokens.image_input_tokens
         special_output = tokens.audio_output_tokens + tokens.image_output_tokens
-        by_the_million = (
+        double_input_rate = None if self.input is None else 2 * self.input
+        per_million = (
             (max(0, tokens.input_tokens - special_input), self.input),
-            (tokens.cached_input_tokens, _first(self.cache_read, self.input)),
-            (tokens.cache_creation_5m_tokens, _first(self.cache_write, self.input)),
-            (tokens.cache_creation_1h_tokens, _first(self.cache_write_1h, self.input and 2 * self.input)),
-            (tokens.audio_input_tokens, _first(self.audio_input, self.input)),
-            (tokens.image_input_tokens, _first(self.image_input, self.input)),
+            (tokens.cached_input_tokens, _rate_or(self.cache_read, self.input)),
+            (tokens.cache_creation_5m_tokens, _rate_or(self.cache_write, self.input)),
+            (tokens.cache_creation_1h_tokens, _rate_or(self.cache_write_1h, double_input_rate)),
+            (tokens.audio_input_tokens, _rate_or(self.audio_input, self.input)),
+            (tokens.image_input_tokens, _rate_or(self.image_input, self.input)),
             (max(0, tokens.output_tokens - special_output), self.output),
-            (tokens.audio_output_tokens, _first(self.audio_output, self.output)),
-            (tokens.image_output_tokens, _first(self.image_output, self.output)),
+            (tokens.audio_output_tokens, _rate_or(self.audio_output, self.output)),
+            (tokens.image_output_tokens, _rate_or(self.image_output, self.output)),
             (media.input_characters, self.characters),
         )
-        singly = (
+        per_unit = (
             (media.image_count, self.image),
             (media.generation_count, self.generation),
             (media.video_seconds, self.video_second),
             (media.audio_seconds, self.audio_second),
         )
-        dollars = _sum(by_the_million) / _MILLION + _sum(singly) + (self.request or 0)
-        unmatched = (rate if used is None else used and rate is None for used, rate in (*by_the_million, *singly))
-        if not dollars and not self.is_free and any(unmatched):
+        dollars = _total(per_million) / _MILLION + _total(per_unit) + (self.request or 0)
+        if not dollars and not self.is_free and _has_mismatch((*per_million, *per_unit)):
             return None
         return round(min(dollars, Decimal(MOST_USD)) * DOLLAR)
 
 
-def _first(own: Rate, otherwise: Rate) -> Rate:
-    return otherwise if own is None else own
+def _rate_or(rate: Rate, fallback: Rate) -> Rate:
+    return fallback if rate is None else rate
 
 
-def _sum(lines: tuple[tuple[float | None, Rate], ...]) -> Decimal:
+def _has_mismatch(lines: tuple[tuple[float | None, Rate], ...]) -> bool:
+    """Return whether some rate has no observed quantity, or some quantity that was used has no rate."""
+    for used, rate in lines:
+        if used is None and rate:
+            return True
+        if used and rate is None:
+            return True
+    return False
+
+
+def _total(lines: tuple[tuple[float | None, Rate], ...]) -> Decimal:
     return sum((Decimal(str(used)) * rate for used, rate in lines if used and rate), Decimal())

@@ -1,4 +1,4 @@
-"""Requests to a remote ledger. Each is bounded in size here, and in time by its caller's deadline."""
+"""Requests to a remote ledger. This module bounds their size, and the caller's deadline bounds their time."""
 
 import json
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ from shared.spend.remote.route import ADDITIONS, Needs, Route
 from shared.spend.remote.routes import REFRESH, ROUTES
 from shared.spend.team.keys import KeyOwner
 
-# For all of one call's requests together.
+# The most bytes that all the replies to one call's requests may have together.
 REPLY_BYTES = limits.MIB
 
 _LONGEST_RETRY_WAIT_SECONDS = 10
@@ -30,7 +30,7 @@ _TIMEOUTS = {"timeout": httpx.Timeout(None, connect=10).as_dict()}
 _LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=limits.CALLS_AT_ONCE, keepalive_expiry=30)
 _HEADERS = {
     "accept": "application/json",
-    # A few compressed bytes can stand for any number.
+    # Compression is refused, because a small compressed body can expand to any size.
     "accept-encoding": "identity",
     "content-type": "application/json",
     "user-agent": f"solar/{__version__}",
@@ -45,29 +45,25 @@ _WRONG_KIND = {
 
 
 class LedgerReply(Struct, frozen=True):
-    # From `solar serve`, the operation's whole result. From any other server, the fields of the route's shape.
+    # `solar serve` sends the operation's whole result. Any other server's reply is cut to the route's shape.
     data: Any
     is_solar: bool
 
 
 class LedgerClient:
-    """One ledger's URL, with the connections that are kept alive to it."""
+    """A client for one ledger's URL, which keeps its connections alive between calls."""
 
     def __init__(self, home: Home, url: str) -> None:
         self.home = home
         self.url = url
-        # Whose a key is never changes.
-        self.keys: dict[str, KeyOwner | None] = {}
-        parts = urlsplit(url)
-        # Loopback goes through no proxy, which would be shown the key of a plain request.
-        is_direct = is_loopback(parts.hostname or "") or proxy_bypass(parts.netloc)
-        proxy = None if is_direct else getproxies().get("https") or getproxies().get("all")
+        # The owner of each key that has been looked up. A key's owner never changes.
+        self.key_owners: dict[str, KeyOwner | None] = {}
+        proxy = _proxy_for(url)
         try:
-            # A client on top of this would add only cookies and redirects. Certificates are slow to load.
+            # An `httpx.AsyncClient` would add only cookies and redirects, so the bare transport is used. Certificates
+            # are slow to load, so they are loaded only for https.
             self.transport = httpx.AsyncHTTPTransport(
-                verify=parts.scheme == "https",
-                limits=_LIMITS,
-                proxy=proxy and (proxy if "://" in proxy else f"http://{proxy}"),
+                verify=urlsplit(url).scheme == "https", limits=_LIMITS, proxy=proxy
             )
         except (OSError, ValueError, ImportError, httpx.InvalidURL):
             raise Refusal(Code.CONFIG_INVALID, "Check the proxy variables, SSL_CERT_FILE and SSL_CERT_DIR.") from None
@@ -81,59 +77,66 @@ class LedgerClient:
 
 
 class Exchange:
-    """The requests of one call. They share one identity, and one allowance of bytes."""
+    """The requests of one call. They share one credential, and one limit on the bytes of their replies."""
 
-    def __init__(self, server: LedgerClient, credential: Credential | None) -> None:
+    def __init__(self, client: LedgerClient, credential: Credential | None) -> None:
         self.credential = credential
-        self._server = server
+        self._client = client
         self._bytes_left = REPLY_BYTES
 
     def require(self, needs: Needs) -> None:
+        """Refuse if the selected credential is not of the kind that a route needs."""
         if needs.kind and self.credential and needs.kind != self.credential.kind:
             raise Refusal(*_WRONG_KIND[needs.kind])
 
     async def send(self, route: Route, arguments: dict[str, Any]) -> LedgerReply:
+        """Send a request and decode its reply. An expired login is refreshed, and a busy server gets one retry."""
         self.require(route.needs)
         response, body = await self._request(route, arguments)
         if response.status_code == 401 and await self._refresh(route):
             response, body = await self._request(route, arguments)
-        if (seconds := _retry_wait(route, response)) is not None:
-            await anyio.sleep(seconds)
+        wait_seconds = _retry_wait(route, response)
+        if wait_seconds is not None:
+            await anyio.sleep(wait_seconds)
             response, body = await self._request(route, arguments)
-        status, is_solar = response.status_code, ADDITIONS in response.headers
+        status = response.status_code
+        is_solar = ADDITIONS in response.headers
         if route.is_solars_own and not is_solar and status in (200, 404, 405):
             raise Refusal(Code.NOT_OFFERED, status_code=status)
         if not response.is_success:
             raise refusals.from_reply(status, body, is_solar=is_solar)
         with malformed_as(route.invalid):
-            return LedgerReply(_data(route, status, body, is_solar), is_solar)
+            return LedgerReply(_decode_reply(route, status, body, is_solar), is_solar)
 
     async def whose_key(self) -> KeyOwner | None:
-        """None if the server does not say."""
+        """Return the project and scope of the selected key, or None if the server does not say."""
         assert self.credential is not None
         self.require(Needs.KEY)
-        known, key = self._server.keys, self.credential.token
-        if key not in known:
+        owners = self._client.key_owners
+        key = self.credential.token
+        if key not in owners:
             try:
                 with malformed_as(Code.INVALID_READ_RESPONSE):
-                    known[key] = msgspec.convert((await self.send(ROUTES["ledger.whose_key"], {})).data, KeyOwner)
+                    reply = await self.send(ROUTES["ledger.whose_key"], {})
+                    owners[key] = msgspec.convert(reply.data, KeyOwner)
             except Refusal as refusal:
                 if refusal.status_code != 404:
                     raise
-                known[key] = None
-        return known[key]
+                owners[key] = None
+        return owners[key]
 
     async def _refresh(self, route: Route) -> bool:
+        """Renew and store the login. Return False if the request used no login that can be renewed."""
         login = self.credential
         if route.needs is Needs.NOTHING or login is None or login.refresh_token == login.token:
             return False
         secret = await self.sign_in(REFRESH, {"refresh_token": login.refresh_token})
-        server = self._server
-        self.credential = await anyio.to_thread.run_sync(credentials.store, server.home, server.url, "login", secret)
+        client = self._client
+        self.credential = await anyio.to_thread.run_sync(credentials.store, client.home, client.url, "login", secret)
         return True
 
     async def sign_in(self, route: Route, arguments: dict[str, Any]) -> str:
-        """Returns the login, as it is stored."""
+        """Ask for a login, and return it in the form in which it is stored."""
         tokens = (await self.send(route, arguments)).data
         with malformed_as(route.invalid):
             return f"{tokens['access_token']}:{tokens['refresh_token']}"
@@ -143,20 +146,20 @@ class Exchange:
         content = None if message.body is None else msgspec.json.encode(message.body)
         if len(content or b"") > limits.REQUEST_BYTES:
             raise Refusal(Code.REQUEST_SIZE_LIMIT)
-        # The standard library's JSON is ASCII, as a header must be.
+        # Unlike msgspec, the standard library writes JSON in ASCII, which a header requires.
         headers = _HEADERS | {ADDITIONS: json.dumps(message.additions)}
         if self.credential and route.needs is not Needs.NOTHING:
             headers["authorization"] = f"Bearer {self.credential.token}"
         request = httpx.Request(
             route.method,
-            self._server.url + route.url(message),
+            self._client.url + route.url(message),
             params=tuple(message.query) or None,
             headers=headers,
             content=content,
             extensions=_TIMEOUTS,
         )
         try:
-            response = await self._server.transport.handle_async_request(request)
+            response = await self._client.transport.handle_async_request(request)
             try:
                 return response, await self._read(response)
             finally:
@@ -165,8 +168,10 @@ class Exchange:
             hint = "It could not be reached, or its certificate is not trusted. Check --api-url."
             raise Refusal(Code.API_ERROR, hint) from None
         except httpx.HTTPError:
-            doubt = " If it never answers, it may expect https." if request.url.scheme == "http" else ""
-            raise Refusal(Code.API_ERROR, Code.API_ERROR.hint + doubt) from None
+            hint = Code.API_ERROR.hint
+            if request.url.scheme == "http":
+                hint += " If it never answers, it may expect https."
+            raise Refusal(Code.API_ERROR, hint) from None
 
     async def _read(self, response: httpx.Response) -> bytes:
         if response.headers.get("content-encoding", "identity").lower() != "identity":
@@ -180,16 +185,27 @@ class Exchange:
         return bytes(body)
 
 
+def _proxy_for(url: str) -> str | None:
+    parts = urlsplit(url)
+    # Loopback never goes through a proxy, which would see the key in a plain HTTP request.
+    if is_loopback(parts.hostname or "") or proxy_bypass(parts.netloc):
+        return None
+    proxy = getproxies().get("https") or getproxies().get("all")
+    if proxy and "://" not in proxy:
+        return f"http://{proxy}"
+    return proxy
+
+
 @contextmanager
 def malformed_as(code: Code) -> Iterator[None]:
-    """For reading a server's reply, any part of which may be missing or of the wrong kind."""
+    """Refuse with `code` if the block fails on a reply that lacks a part, or has a part of the wrong type."""
     try:
         yield
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise Refusal(code) from None
 
 
-def _data(route: Route, status: int, body: bytes, is_solar: bool) -> Any:
+def _decode_reply(route: Route, status: int, body: bytes, is_solar: bool) -> Any:
     if is_solar:
         return msgspec.json.decode(body, type=dict)
     if route.reply is None:
@@ -202,7 +218,12 @@ def _data(route: Route, status: int, body: bytes, is_solar: bool) -> Any:
 
 
 def _retry_wait(route: Route, response: httpx.Response) -> float | None:
-    asked = response.headers.get("retry-after")
-    if response.status_code not in route.retried or (asked is None and response.status_code == 503):
+    """Return how many seconds to wait before a retry, or None if the request must not be retried."""
+    if response.status_code not in route.retried:
         return None
-    return min(float(asked), _LONGEST_RETRY_WAIT_SECONDS) if asked and asked.isdecimal() else 1
+    retry_after = response.headers.get("retry-after")
+    if retry_after is None and response.status_code == 503:
+        return None
+    if retry_after and retry_after.isdecimal():
+        return min(float(retry_after), _LONGEST_RETRY_WAIT_SECONDS)
+    return 1

@@ -1,4 +1,7 @@
-"""Who we are to a server: the environment's key, else a stored key, else a stored login. It is read for each call."""
+"""The credential for a remote ledger.
+
+The key in the environment comes first, then a stored key, then a stored login. It is read afresh for each call.
+"""
 
 import os
 import re
@@ -23,8 +26,8 @@ KEY_PREFIX = "sk_proj_"
 Kind: TypeAlias = Literal["key", "login"]
 Source: TypeAlias = Literal["environment", "keychain", "secrets_file"]
 
-# A login is its token, a colon, and the token that renews it.
-_FORMS = {"key": re.compile(KEY_PREFIX + "[0-9a-f]{64}"), "login": re.compile(r"[\w.~+/=-]+:[\w.~+/=-]+", re.ASCII)}
+# A login is stored as its access token, a colon, and its refresh token.
+_PATTERNS = {"key": re.compile(KEY_PREFIX + "[0-9a-f]{64}"), "login": re.compile(r"[\w.~+/=-]+:[\w.~+/=-]+", re.ASCII)}
 
 
 class Credential(Struct, frozen=True):
@@ -45,30 +48,40 @@ class Credential(Struct, frozen=True):
 
 
 def checked(kind: Kind, source: Source, secret: str) -> Credential:
-    if not _FORMS[kind].fullmatch(secret := secret.strip()):
-        what = f"{API_KEY} is empty or malformed. Fix or unset it" if source == "environment" else None
-        hint = f"{what or f'The {kind} is malformed'}. A key is {KEY_PREFIX} and 64 hex digits."
-        raise Refusal(Code.AUTHENTICATION_REQUIRED, hint)
-    return Credential(kind, source, secret)
+    """Return the secret as a credential, or refuse it if it is malformed."""
+    secret = secret.strip()
+    if _PATTERNS[kind].fullmatch(secret):
+        return Credential(kind, source, secret)
+    if source == "environment":
+        problem = f"{API_KEY} is empty or malformed. Fix or unset it"
+    else:
+        problem = f"The {kind} is malformed"
+    raise Refusal(Code.AUTHENTICATION_REQUIRED, f"{problem}. A key is {KEY_PREFIX} and 64 hex digits.")
 
 
 async def select(home: Home, url: str, *, from_environment: bool = True) -> Credential:
-    """One that is there and unusable is an error: to pass over it would be to act as someone else."""
-    if from_environment and (key := os.environ.get(API_KEY)) is not None:
+    """Return the credential to use. An unusable one is an error, because using the next would act as someone else."""
+    key = os.environ.get(API_KEY) if from_environment else None
+    if key is not None:
         return checked("key", "environment", key)
-    # A keychain may wait for a person to unlock it, and the call's deadline must not.
-    if found := await anyio.to_thread.run_sync(stored, home, url, abandon_on_cancel=True):
-        return found
-    raise Refusal(Code.AUTHENTICATION_REQUIRED)
+    # A keychain may wait for a person to unlock it, so the thread is abandoned when the call's deadline passes.
+    credential = await anyio.to_thread.run_sync(stored, home, url, abandon_on_cancel=True)
+    if credential is None:
+        raise Refusal(Code.AUTHENTICATION_REQUIRED)
+    return credential
 
 
 def stored(home: Home, url: str, kinds: tuple[Kind, ...] = get_args(Kind)) -> Credential | None:
+    """Return the first stored credential of these kinds, from the keychain or the secrets file."""
     with _keychain() as keychain:
         for kind in kinds:
-            if keychain and (secret := keychain.get_password(_service(home), _name(kind, url))):
+            name = _entry_name(kind, url)
+            secret = keychain.get_password(_keychain_service(home), name) if keychain else None
+            if secret:
                 return checked(kind, "keychain", secret)
-            # It may have been stored from a session that had no keychain.
-            if secret := secrets.read(home.secrets).get(_name(kind, url)):
+            # The credential may have been stored from a session that had no keychain.
+            secret = secrets.read(home.secrets).get(name)
+            if secret:
                 return checked(kind, "secrets_file", secret)
     return None
 
@@ -77,40 +90,41 @@ def store(home: Home, url: str, kind: Kind, secret: str) -> Credential:
     with _keychain() as keychain:
         credential = checked(kind, "keychain" if keychain else "secrets_file", secret)
         if keychain:
-            keychain.set_password(_service(home), _name(kind, url), credential.secret)
+            keychain.set_password(_keychain_service(home), _entry_name(kind, url), credential.secret)
         else:
-            secrets.update(home.secrets, {_name(kind, url): credential.secret})
+            secrets.update(home.secrets, {_entry_name(kind, url): credential.secret})
     return credential
 
 
 def forget(home: Home, url: str) -> None:
-    names = [_name(kind, url) for kind in get_args(Kind)]
+    names = [_entry_name(kind, url) for kind in get_args(Kind)]
     with _keychain() as keychain:
         for name in names:
-            if keychain and keychain.get_password(_service(home), name):
-                keychain.delete_password(_service(home), name)
+            if keychain and keychain.get_password(_keychain_service(home), name):
+                keychain.delete_password(_keychain_service(home), name)
     if secrets.read(home.secrets).keys() & names:
         secrets.update(home.secrets, dict.fromkeys(names))
 
 
-def _service(home: Home) -> str:
+def _keychain_service(home: Home) -> str:
     return f"solar {home.root}"
 
 
-def _name(kind: Kind, url: str) -> str:
-    """Each server has its own, so that none is ever sent another's."""
+def _entry_name(kind: Kind, url: str) -> str:
+    """Return the name under which a credential is stored. It depends on the URL, so no server gets another's."""
     return f"SOLAR_{kind}_{ids.digest(url)[:16]}".upper()
 
 
 @contextmanager
 def _keychain() -> Iterator["KeyringBackend | None"]:
+    """Yield the system keychain, or None if there is none. Turn its errors into a refusal."""
     import keyring
     from keyring.errors import KeyringError
 
     try:
-        found = keyring.get_keyring()
-        # The stand-ins for a missing or a disabled keychain rank no higher than this.
-        yield found if found.priority > 0 else None
+        backend = keyring.get_keyring()
+        # The backends that stand in for a missing or disabled keychain have a priority of zero or less.
+        yield backend if backend.priority > 0 else None
     except KeyringError:
         hint = f"The keychain cannot be used. Unlock it, or set {API_KEY}."
         raise Refusal(Code.AUTHENTICATION_REQUIRED, hint) from None

@@ -10,7 +10,13 @@ from shared.spend.remote.client import Exchange, malformed_as
 from shared.spend.remote.routes import ROUTES
 from shared.spend.usage import Receipt
 
-_REASONS = ("unknown_model", "unknown_service_tier", "invalid_tags", "tag_cardinality_exceeded", "unsupported_modality")
+_KNOWN_REASONS = (
+    "unknown_model",
+    "unknown_service_tier",
+    "invalid_tags",
+    "tag_cardinality_exceeded",
+    "unsupported_modality",
+)
 
 Status: TypeAlias = Literal["ingested", "deduplicated", "rejected", "unknown"]
 
@@ -18,36 +24,43 @@ Status: TypeAlias = Literal["ingested", "deduplicated", "rejected", "unknown"]
 class IngestResult(Struct, frozen=True):
     status: Status
     cost_usd: float | None = None
-    # Why it was rejected, in a word that we know.
+    # Why the record was rejected: one of the known reasons, or "other".
     reason: str | None = None
 
 
-class _Noted(Struct):
+class _ItemRemark(Struct):
+    """The server's remark on one record that it rejected or took for a duplicate."""
+
     index: int
     code: str = ""
     reason: str = ""
 
 
-class _Reply(Struct):
+class _IngestReply(Struct):
     ingested: int
-    rejected: list[_Noted]
-    duplicates: list[_Noted] = []
+    rejected: list[_ItemRemark]
+    duplicates: list[_ItemRemark] = []
     costs_usd: list[float | None] = []
 
 
 async def send(exchange: Exchange, receipts: Sequence[Receipt]) -> list[IngestResult]:
+    """Send receipts to the ledger, and return a result for each, in the same order."""
     route = ROUTES["ledger.ingest"]
-    answer = await exchange.send(route, {"events": receipts})
+    raw_reply = await exchange.send(route, {"events": receipts})
     with malformed_as(route.invalid):
-        reply = msgspec.convert(answer.data, _Reply)
-        # Solwyn also takes two calls with one timestamp and sender for the same, so that may not be a repeat.
-        others: dict[int, Status] = {
-            noted.index: "deduplicated" if noted.reason == "call_id" else "unknown" for noted in reply.duplicates
+        reply = msgspec.convert(raw_reply.data, _IngestReply)
+        # Solwyn also takes two calls with the same timestamp and sender for duplicates. Only a matching call id proves
+        # that a record is a repeat.
+        not_ingested: dict[int, Status] = {
+            remark.index: "deduplicated" if remark.reason == "call_id" else "unknown" for remark in reply.duplicates
         }
-        others |= {noted.index: "rejected" for noted in reply.rejected}
+        not_ingested |= {remark.index: "rejected" for remark in reply.rejected}
         positions = range(len(receipts))
-        if reply.ingested + len(others) != len(receipts) or not all(index in positions for index in others):
+        if reply.ingested + len(not_ingested) != len(receipts) or not all(index in positions for index in not_ingested):
             raise ValueError("the counts do not add up")
     costs = dict(enumerate(reply.costs_usd))
-    reasons = {noted.index: noted.code if noted.code in _REASONS else "other" for noted in reply.rejected}
-    return [IngestResult(others.get(index, "ingested"), costs.get(index), reasons.get(index)) for index in positions]
+    reasons = {remark.index: remark.code if remark.code in _KNOWN_REASONS else "other" for remark in reply.rejected}
+    return [
+        IngestResult(status=not_ingested.get(index, "ingested"), cost_usd=costs.get(index), reason=reasons.get(index))
+        for index in positions
+    ]

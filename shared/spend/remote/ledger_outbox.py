@@ -1,4 +1,4 @@
-"""What a remote ledger has yet to be told. Each row is written with its event, and sent at least once."""
+"""Messages that wait to be sent to a remote ledger. Each commits with its event, and is sent at least once."""
 
 import msgspec
 
@@ -11,20 +11,22 @@ from shared.store import Record, Table, Tx
 
 TOPIC = "ledger_outbox"
 
-# A run sends its own rows as it goes. The worker's duty takes those that are still there after this.
+# A run sends its own messages as it goes. The worker's duty sends those that are still there after this delay.
 _FIRST_WAIT = 2 * SECOND
 _LONGEST_WAIT = 5 * MINUTE
 _ROWS_PER_REQUEST = 200
 
 
 class LedgerMessage(Record, frozen=True):
+    """A message that reports either one call of a run or the end of the run."""
+
     id: str
     run_id: str
     url: str
     project: str | None
-    # None for the end of the run.
+    # The message for the end of a run has no receipt.
     receipt_json: str | None
-    # At the end: the run did some work, and left no account of it.
+    # In the message for the end of a run, this says that the run did some work but left no record of its usage.
     is_unaccounted: bool
     created_at: Instant
     next_attempt_at: Instant
@@ -43,45 +45,55 @@ class LedgerMessage(Record, frozen=True):
         return msgspec.json.decode(self.receipt_json, type=Receipt) if self.receipt_json else None
 
 
-_ITEMS = Table("ledger_outbox", LedgerMessage)
+_MESSAGES = Table("ledger_outbox", LedgerMessage)
 
 
 def post_call(tx: Tx, ledger: Ledger, run_id: str, receipt: Receipt, now: Instant) -> None:
-    """Solwyn takes two records with one sender and timestamp for the same, so each has a sender of its own."""
+    # Solwyn takes two records with the same sender and timestamp for duplicates, so each gets a sender of its own.
     receipt = msgspec.structs.replace(receipt, sdk_instance_id=receipt.call_id)
-    _post(tx, ledger, run_id, as_json(receipt), False, now)
+    _post(tx, ledger, run_id, now, receipt_json=as_json(receipt), is_unaccounted=False)
 
 
 def post_end(tx: Tx, ledger: Ledger, run_id: str, now: Instant, *, is_unaccounted: bool) -> None:
-    _post(tx, ledger, run_id, None, is_unaccounted, now)
+    _post(tx, ledger, run_id, now, receipt_json=None, is_unaccounted=is_unaccounted)
 
 
-def _post(tx: Tx, ledger: Ledger, run_id: str, receipt_json: str | None, is_unaccounted: bool, now: Instant) -> None:
-    where = (ledger.url, ledger.project)
-    _ITEMS.insert(
-        tx, LedgerMessage(ids.ordered_id(), run_id, *where, receipt_json, is_unaccounted, now, now + _FIRST_WAIT)
+def _post(tx: Tx, ledger: Ledger, run_id: str, now: Instant, *, receipt_json: str | None, is_unaccounted: bool) -> None:
+    message = LedgerMessage(
+        id=ids.ordered_id(),
+        run_id=run_id,
+        url=ledger.url,
+        project=ledger.project,
+        receipt_json=receipt_json,
+        is_unaccounted=is_unaccounted,
+        created_at=now,
+        next_attempt_at=now + _FIRST_WAIT,
     )
+    _MESSAGES.insert(tx, message)
     tx.wake(TOPIC)
 
 
 def of_run(tx: Tx, run_id: str) -> list[LedgerMessage]:
-    """The oldest of them, in order."""
-    return _ITEMS.all(tx, "WHERE run_id = ? ORDER BY id LIMIT ?", run_id, _ROWS_PER_REQUEST)
+    """Return a run's oldest messages in order, as many as fit in one request."""
+    return _MESSAGES.all(tx, "WHERE run_id = ? ORDER BY id LIMIT ?", run_id, _ROWS_PER_REQUEST)
 
 
 def first_in_line(tx: Tx) -> LedgerMessage | None:
-    return _ITEMS.first(tx, "ORDER BY next_attempt_at")
+    return _MESSAGES.first(tx, "ORDER BY next_attempt_at")
 
 
 def stuck(tx: Tx) -> LedgerMessage | None:
-    return _ITEMS.first(tx, "WHERE last_error IS NOT NULL ORDER BY id")
+    """Return the oldest message whose delivery has failed, if there is one."""
+    return _MESSAGES.first(tx, "WHERE last_error IS NOT NULL ORDER BY id")
 
 
-def remove(tx: Tx, items: list[LedgerMessage], now: Instant) -> None:
-    tx.execute_many("DELETE FROM ledger_outbox WHERE id = ?", ((item.id,) for item in items))
+def remove(tx: Tx, messages: list[LedgerMessage], now: Instant) -> None:
+    tx.execute_many("DELETE FROM ledger_outbox WHERE id = ?", ((message.id,) for message in messages))
 
 
-def put_off(tx: Tx, item: LedgerMessage, error: str, now: Instant) -> None:
-    """All of that run's rows wait, for as long as this one already has."""
-    at = now + min(max(now - item.created_at, _FIRST_WAIT), _LONGEST_WAIT)
-    tx.execute("UPDATE ledger_outbox SET next_attempt_at = ?, last_error = ? WHERE run_id = ?", at, error, item.run_id)
+def put_off(tx: Tx, message: LedgerMessage, error: str, now: Instant) -> None:
+    """Delay all the messages of this message's run. The delay is the message's age, within bounds, so it backs off."""
+    retry_at = now + min(max(now - message.created_at, _FIRST_WAIT), _LONGEST_WAIT)
+    tx.execute(
+        "UPDATE ledger_outbox SET next_attempt_at = ?, last_error = ? WHERE run_id = ?", retry_at, error, message.run_id
+    )

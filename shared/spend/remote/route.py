@@ -12,16 +12,19 @@ from shared.spend.agent_runs import STORAGE_ID
 from shared.spend.remote.shapes import Shape
 
 PREFIX = "/api/v1"
-# In a request it asks for Solar's own fields, and holds as JSON the arguments that Solwyn's API has no place for.
-# In a reply it says that they were understood. Another server ignores it.
+# The name of Solar's own header. In a request, it asks for Solar's own fields in the reply, and carries as JSON the
+# arguments that Solwyn's API has no place for.
+# In a reply, it says that the additions were understood. Any other server ignores it.
 ADDITIONS = "solar-additions"
 
 _TAG = "tag."
 
 
 class Needs(Enum):
+    """The credential that a route requires."""
+
     NOTHING = auto()
-    # A key, for its own project, or a login.
+    # Either a login, or a key for the project in question.
     EITHER = auto()
     KEY = auto()
     FULL_KEY = auto()
@@ -30,11 +33,17 @@ class Needs(Enum):
 
     @property
     def kind(self) -> Literal["key", "login"] | None:
-        """The one kind of credential that will do."""
-        return "key" if self in (Needs.KEY, Needs.FULL_KEY) else "login" if self in (Needs.LOGIN, Needs.ADMIN) else None
+        """The kind of credential that is required, or None if no particular kind is."""
+        if self in (Needs.KEY, Needs.FULL_KEY):
+            return "key"
+        if self in (Needs.LOGIN, Needs.ADMIN):
+            return "login"
+        return None
 
 
 class Message(Struct, frozen=True):
+    """An operation's arguments, divided among the parts of an HTTP request."""
+
     path: dict[str, str]
     query: list[tuple[str, str]]
     body: Any
@@ -42,29 +51,35 @@ class Message(Struct, frozen=True):
 
 
 class Route(Struct, frozen=True, kw_only=True):
-    # An operation's name, and after a slash whatever tells it from that operation's other routes.
+    """One endpoint of the HTTP API, and how it maps to an operation."""
+
+    # The operation's name. If the operation has several routes, a slash and a suffix tell them apart.
     name: str
     method: Literal["GET", "POST"]
     path: str
     needs: Needs
-    # None where Solwyn's API has no such route, or no body in its reply.
+    # The shape of the reply in Solwyn's API. It is None if that API has no such route, or its reply has no body.
     reply: Shape | None = None
-    # The plain reply is just this list of the result.
+    # If set, Solwyn's reply is a bare list, which is this field of the operation's result.
     items: str | None = None
     status: int = 200
+    # The code of the refusal for a malformed reply.
     invalid: Code = Code.INVALID_READ_RESPONSE
-    # Each name on the wire, with its argument's. A body has, under their own names, all that go nowhere else.
+    # These map names on the wire to argument names. Arguments that go nowhere else go in the body, under their own
+    # names.
     query: dict[str, str] = {}
     body: dict[str, str] = {}
-    # The body is just this argument's list.
+    # If set, the body is a bare list, which is the value of this argument.
     listed: str | None = None
-    # An object in the body that gathers several arguments.
+    # The name of an object in the body, and the arguments that are grouped in it.
     nested: tuple[str, tuple[str, ...]] | None = None
+    # The arguments that travel in the ADDITIONS header.
     additions: tuple[str, ...] = ()
-    # What the route implies, unless an addition says otherwise.
+    # The arguments that the route implies, unless an addition overrides them.
     implied: dict[str, object] = {}
+    # The route only looks up the result of an earlier call, by its operation id.
     recovers: bool = False
-    # The statuses after which it is sent once more.
+    # The request is retried once after a reply with one of these statuses.
     retried: tuple[int, ...] = (429,)
 
     @property
@@ -76,44 +91,58 @@ class Route(Struct, frozen=True, kw_only=True):
         return "/solar/" in self.path
 
     def url(self, message: Message) -> str:
-        # Even a name of two dots must stay one segment.
+        # Dots are escaped too, so that a value of ".." stays an ordinary path segment.
         segments = {name: quote(value, safe="").replace(".", "%2E") for name, value in message.path.items()}
         return PREFIX + self.path.format_map(segments)
 
     def pack(self, arguments: dict[str, Any]) -> Message:
-        left = present(arguments)
-        path = {name: left.pop(name) for name in arguments if f"{{{name}}}" in self.path}
-        additions = {name: left.pop(name) for name in self.additions if name in left}
-        query = [
-            pair for wire, name in self.query.items() if name in left for pair in _query_pairs(wire, left.pop(name))
-        ]
-        if self.method == "GET" or self.listed:
-            return Message(path, query, left[self.listed] if self.listed else None, additions)
-        if self.nested and (inner := {name: left.pop(name) for name in self.nested[1] if name in left}):
-            left[self.nested[0]] = inner
-        renamed = {wire: left.pop(name) for wire, name in self.body.items() if name in left}
-        return Message(path, query, left | renamed, additions)
+        remaining = present(arguments)
+        path = {name: remaining.pop(name) for name in arguments if "{" + name + "}" in self.path}
+        additions = {name: remaining.pop(name) for name in self.additions if name in remaining}
+        query = []
+        for wire_name, name in self.query.items():
+            if name in remaining:
+                query += _query_pairs(wire_name, remaining.pop(name))
+        if self.listed:
+            return Message(path, query, remaining[self.listed], additions)
+        if self.method == "GET":
+            return Message(path, query, None, additions)
+        if self.nested:
+            object_name, member_names = self.nested
+            members = {name: remaining.pop(name) for name in member_names if name in remaining}
+            if members:
+                remaining[object_name] = members
+        renamed = {wire_name: remaining.pop(name) for wire_name, name in self.body.items() if name in remaining}
+        return Message(path, query, remaining | renamed, additions)
 
     def unpack(self, message: Message) -> dict[str, Any]:
-        """Raises ValueError for a body of the wrong kind. The operation's schema judges the rest."""
-        body: Any = {self.listed: message.body} if self.listed else {} if message.body is None else message.body
+        """Return a request's arguments. Raise ValueError if its body is not an object; the schema checks the rest."""
+        body: Any = message.body
+        if self.listed:
+            body = {self.listed: body}
+        elif body is None:
+            body = {}
         if not isinstance(body, dict):
             raise ValueError("the body is no object")
-        given = {self.body.get(wire, str(wire)): value for wire, value in body.items() if value is not None}
-        if self.nested and isinstance(given.get(self.nested[0]), dict):
-            given |= present(given.pop(self.nested[0]))
-        for wire, value in message.query:
-            if wire.startswith(_TAG) and _TAG in self.query:
-                given["tag"] = [*given.get("tag", ()), f"{wire.removeprefix(_TAG)}={value}"]
-            elif wire in self.query:
-                given[self.query[wire]] = value
+        arguments = {
+            self.body.get(wire_name, str(wire_name)): value for wire_name, value in body.items() if value is not None
+        }
+        if self.nested and isinstance(arguments.get(self.nested[0]), dict):
+            arguments |= present(arguments.pop(self.nested[0]))
+        for wire_name, value in message.query:
+            if wire_name.startswith(_TAG) and _TAG in self.query:
+                arguments["tag"] = [*arguments.get("tag", ()), f"{wire_name.removeprefix(_TAG)}={value}"]
+            elif wire_name in self.query:
+                arguments[self.query[wire_name]] = value
         added = {name: value for name, value in (message.additions or {}).items() if name in self.additions}
-        return given | self.implied | added | message.path
+        return arguments | self.implied | added | message.path
 
 
-def _query_pairs(wire: str, value: Any) -> list[tuple[str, str]]:
-    if wire == _TAG:
-        return [(_TAG + key, tagged) for key, _, tagged in (pair.partition("=") for pair in value)]
-    if wire == "agent_run" and STORAGE_ID.fullmatch(value):
-        wire = "agent_run_id"
-    return [(wire, str(value).lower() if isinstance(value, bool) else str(value))]
+def _query_pairs(wire_name: str, value: Any) -> list[tuple[str, str]]:
+    if wire_name == _TAG:
+        tags = (pair.partition("=") for pair in value)
+        return [(_TAG + key, tag_value) for key, _, tag_value in tags]
+    if wire_name == "agent_run" and STORAGE_ID.fullmatch(value):
+        wire_name = "agent_run_id"
+    text = str(value).lower() if isinstance(value, bool) else str(value)
+    return [(wire_name, text)]

@@ -1,4 +1,4 @@
-"""What `solar serve` keeps of those who share its ledger. Of a secret, it keeps only a digest."""
+"""The members and keys that share the ledger of `solar serve`. Only a digest of each secret is stored."""
 
 import hashlib
 import secrets
@@ -9,5 +9,5 @@ def new_secret(prefix: str) -> str:
 
 
 def digest_of(secret: str) -> str:
-    """With 256 random bits behind it, a slow hash would add nothing."""
+    """Return the digest of a secret. A secret has 256 random bits, so a slow hash would add nothing."""
     return hashlib.sha256(secret.encode()).hexdigest()

@@ -1,4 +1,4 @@
-"""Project keys. One reaches its own project, and nothing else."""
+"""Project keys. A key gives access to its own project and nothing else."""
 
 import secrets
 from typing import Literal, TypeAlias
@@ -19,7 +19,7 @@ class ApiKey(Record, frozen=True):
     scope: Scope
     name: str | None
     created_at: Instant
-    # When it was revoked, or when its grace after a rotation runs out.
+    # When the key was revoked, or when its grace period after a rotation ends.
     ends_at: Instant | None = None
 
     def is_live(self, now: Instant) -> bool:
@@ -27,7 +27,7 @@ class ApiKey(Record, frozen=True):
 
 
 class KeyOwner(Struct, frozen=True):
-    """What the holder of a key is told of it."""
+    """The project and scope of a key, as the server reports them to the key's holder."""
 
     project_id: str
     scope: str
@@ -40,22 +40,26 @@ KEYS = Table("api_keys", ApiKey)
 def create(tx: Tx, digest: str, project_id: str, scope: Scope, name: str | None, now: Instant) -> ApiKey:
     if KEYS.first(tx, "WHERE digest = ?", digest):
         raise Refusal(Code.INVALID_ARGUMENTS, "arguments.digest: that of a new secret.")
-    KEYS.insert(tx, key := ApiKey(f"key_{secrets.token_hex(6)}", digest, project_id, scope, name, now))
+    key_id = f"key_{secrets.token_hex(6)}"
+    key = ApiKey(id=key_id, digest=digest, project_id=project_id, scope=scope, name=name, created_at=now)
+    KEYS.insert(tx, key)
     return key
 
 
 def find(tx: Tx, id_prefix: str) -> ApiKey:
     where = Filter().add_prefix("id", id_prefix)
-    if len(found := KEYS.all(tx, f"{where} LIMIT 2", *where.parameters)) != 1:
+    matches = KEYS.all(tx, f"{where} LIMIT 2", *where.parameters)
+    if len(matches) != 1:
         raise Refusal(Code.KEY_NOT_FOUND)
-    return found[0]
+    return matches[0]
 
 
 def presented(tx: Tx, digest: str, now: Instant) -> ApiKey | None:
+    """Return the live key that has this digest, if there is one."""
     key = KEYS.first(tx, "WHERE digest = ?", digest)
     return key if key and key.is_live(now) else None
 
 
 def end(tx: Tx, key: ApiKey, at: Instant) -> ApiKey:
-    """An end is never put off, so nothing brings a revoked key back."""
+    """Make a key stop working at this time. An earlier end stays, so nothing can bring a revoked key back."""
     return KEYS.update(tx, key, ends_at=min(at, key.ends_at or at))

@@ -12,7 +12,7 @@ INVITATION_LIFE = 7 * DAY
 LOGIN_LIFE = 30 * DAY
 SHORTEST_PASSWORD = 12
 
-# From the least to the most.
+# The roles are ordered from the least to the most privileged.
 Role: TypeAlias = Literal["member", "admin", "owner"]
 
 
@@ -51,23 +51,39 @@ def invitation_to(tx: Tx, email: str) -> Invitation | None:
 
 
 def invite(tx: Tx, email: str, role: Role, digest: str, invited_by: str, now: Instant) -> Invitation:
-    """It takes the place of any earlier one for that address."""
+    """Create an invitation, replacing any earlier one for that address."""
     if with_email(tx, email):
         raise Refusal(Code.ALREADY_A_MEMBER)
     if INVITATIONS.first(tx, "WHERE digest = ?", digest):
         raise Refusal(Code.INVALID_ARGUMENTS, "arguments.digest: that of a new secret.")
     remove(tx, email)
-    invitation = Invitation(ids.random_id(), digest, email.lower(), role, invited_by, now + INVITATION_LIFE)
+    invitation = Invitation(
+        id=ids.random_id(),
+        digest=digest,
+        email=email.lower(),
+        role=role,
+        invited_by=invited_by,
+        expires_at=now + INVITATION_LIFE,
+    )
     INVITATIONS.insert(tx, invitation)
     return invitation
 
 
 def join(tx: Tx, digest: str, name: str | None, password_hash: str, now: Instant) -> Member:
-    """Spend an invitation."""
-    if (invitation := INVITATIONS.first(tx, "WHERE digest = ? AND expires_at > ?", digest, now)) is None:
+    """Use up an invitation, and create its member."""
+    invitation = INVITATIONS.first(tx, "WHERE digest = ? AND expires_at > ?", digest, now)
+    if invitation is None:
         raise Refusal(Code.INVALID_TOKEN, "An invitation works once, for seven days. Ask for another.")
     remove(tx, invitation.email)
-    MEMBERS.insert(tx, member := Member(ids.random_id(), invitation.email, name, invitation.role, password_hash, now))
+    member = Member(
+        id=ids.random_id(),
+        email=invitation.email,
+        name=name,
+        role=invitation.role,
+        password_hash=password_hash,
+        joined_at=now,
+    )
+    MEMBERS.insert(tx, member)
     changes.note(tx, "member.join", member.id, {"email": member.email, "role": member.role}, member.id, now)
     return member
 
@@ -79,22 +95,23 @@ def set_role(tx: Tx, member: Member, role: Role) -> Member:
 
 
 def remove(tx: Tx, email: str) -> None:
-    """Whatever that address has: its invitation, or its place and its logins."""
+    """Remove everything that an address has: its invitation, or its membership and its logins."""
     tx.execute("DELETE FROM invitations WHERE email = ?", email.lower())
-    if member := with_email(tx, email):
+    member = with_email(tx, email)
+    if member:
         _withdraw_invitations_by(tx, member)
         tx.execute("DELETE FROM logins WHERE member_id = ?", member.id)
         tx.execute("DELETE FROM members WHERE id = ?", member.id)
 
 
 def _withdraw_invitations_by(tx: Tx, member: Member) -> None:
-    """They know those tokens, and could come back with one."""
+    """Delete the invitations that a member made. The member knows their tokens, and could regain access with one."""
     tx.execute("DELETE FROM invitations WHERE invited_by = ?", member.id)
 
 
 def sign_in(tx: Tx, member_id: str, digest: str, now: Instant) -> None:
     tx.execute("DELETE FROM logins WHERE expires_at <= ?", now)
-    # They may have been removed while their password was being checked.
+    # The member may have been removed while their password was being checked.
     sql = "INSERT INTO logins (digest, member_id, expires_at) SELECT ?, id, ? FROM members WHERE id = ?"
     if not tx.execute(sql, digest, now + LOGIN_LIFE, member_id):
         raise Refusal(Code.AUTHENTICATION_FAILED)
@@ -105,6 +122,7 @@ def sign_out(tx: Tx, digest: str, now: Instant) -> None:
 
 
 def presented(tx: Tx, digest: str, now: Instant) -> Member | None:
+    """Return the member whose unexpired login has this digest, if there is one."""
     return MEMBERS.first(
         tx, "WHERE id = (SELECT member_id FROM logins WHERE digest = ? AND expires_at > ?)", digest, now
     )

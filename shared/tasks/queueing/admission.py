@@ -1,4 +1,27 @@
-"""The claim: which queued task runs next, and whether it may run at all."""
+"""Admission: choosing which queued tasks start next, and deciding whether each may run at all.
+
+A worker calls `claim` to make one pass over the queue, in one write transaction. The queued tasks of each workspace
+form a line, ordered by priority and then by age. A pass merges the lines that this machine serves, and reads each one
+lazily and to a bounded depth, so a long queue does not make it slower.
+
+Each task that the pass reaches must get through four checks, in this order:
+
+1. Consent. The task's risk is assessed again on this machine. If it needs a person's consent and has none, it waits.
+2. Readiness (`readiness.py`). Its time has come, its dependencies have completed, and its provider is not at a usage
+   limit. A review batch that is ready first fans out into its reviewers, and comes back when they have ended.
+3. Money (`shared/tasks/funding.py`). The budget has room for the run's hold.
+4. The pool (`pool.py`). A place is free, and the task conflicts with no running task.
+
+A task that fails one of the first three checks leaves the line: it waits for consent, is parked, or is ended. Later
+passes therefore see further down. Parking only saves work, because a task that returns to the line is checked again
+from the start.
+
+A task that fails the last check stays in line, and the tasks behind it may overtake it. So that it cannot starve, the
+time of its first conflict is stored in `blocked_since`. After the policy's `exclusive_wait_seconds` the task is
+overdue: every pass tries it first, and while it cannot start, no later task that conflicts with it may start either.
+
+`blocker` asks the same questions without writing anything, to tell a caller why a task is not running.
+"""
 
 import heapq
 import itertools
@@ -17,84 +40,101 @@ from shared.tasks.queueing.pool import Blocker, Footprint, Pool
 from shared.tasks.runs import runs
 from shared.tasks.runs.runs import Claim, RunMode
 
-# How far down a workspace's line a pass looks for something that fits.
+# A pass looks at most this far down a workspace's line for a task that fits.
 _LINE_DEPTH = 100
 
 
 def claim(tx: Tx, owner: str, site: RunSite, now: Instant) -> list[tuple[Task, Claim]]:
-    """Start as many tasks as fit: the overdue first, then the most urgent, then the oldest. A misfit is skipped."""
-    pool = _pool(tx, tx.machine)
+    """Start as many tasks as fit: the overdue first, then the most urgent, then the oldest."""
+    pool = _load_pool(tx, tx.machine)
     claimed: list[tuple[Task, Claim]] = []
     if pool.is_full or restores.is_paused(tx):
         return claimed
     served = placement.served_here(tx, site.config)
-    overdue = _overdue(tx, pool, served, now)
+    overdue = _overdue_tasks(tx, pool, served, now)
     seen: set[str] = set()
-    heads = [head for runs_on in served for head in _heads(tx, runs_on)]
-    lines = heapq.merge(*(_line(tx, head, pool.is_taken) for head in heads), key=_place)
-    for found in itertools.chain(overdue, lines):
-        if found.id in seen or pool.is_taken(found.workspace):
+    heads = [head for runs_on in served for head in _line_heads(tx, runs_on)]
+    lines = heapq.merge(*(_read_line(tx, head, pool.is_held_exclusively) for head in heads), key=_queue_order)
+    for task in itertools.chain(overdue, lines):
+        if task.id in seen or pool.is_held_exclusively(task.workspace):
             continue
-        seen.add(found.id)
-        with faults.Blame(found.id):
-            begun = _try_to_start(tx, found, pool, owner, site, now)
-        if begun is not None:
-            claimed.append(begun)
+        seen.add(task.id)
+        with faults.Blame(task.id):
+            started = _try_to_start(tx, task, pool, owner, site, now)
+        if started is not None:
+            claimed.append(started)
             if pool.is_full:
                 break
     return claimed
 
 
-def _try_to_start(
-    tx: Tx, found: Task, pool: Pool, owner: str, site: RunSite, now: Instant
-) -> tuple[Task, Claim] | None:
-    if found.unknown_settings:
-        newer_specs.park(tx, found)
+def _try_to_start(tx: Tx, task: Task, pool: Pool, owner: str, site: RunSite, now: Instant) -> tuple[Task, Claim] | None:
+    """Begin a run if the task passes every check.
+
+    When a task leaves the line instead, the queue is woken, because another pass can then see further down.
+    """
+    if task.unknown_settings:
+        newer_specs.park(tx, task)
         tx.wake(rows.QUEUE_TOPIC)
         return None
+
     context = RuleContext.by_worker(now)
-    # What a gateway said of the risk was a forecast. This is the decision.
-    task = lifecycle.reassess(tx, found, site, context)
+    # The risk that a gateway stored was only a forecast. This assessment decides.
+    task = lifecycle.reassess(tx, task, site, context)
     if task.waiting_since is not None:
         task_audit.record(tx, task, "run.start", audit.REFUSED, "awaiting_approval", context)
         tx.wake(rows.QUEUE_TOPIC)
         return None
-    task, is_ready = readiness.judge(tx, task, owner, site.config, context)
+
+    task, is_ready = readiness.check_ready(tx, task, owner, site.config, context)
     if not is_ready:
-        tx.wake(rows.QUEUE_TOPIC)  # It has left the line, so another pass sees further down.
-    elif batches.needs_reviewers(task):
+        tx.wake(rows.QUEUE_TOPIC)
+        return None
+    if batches.needs_reviewers(task):
         batches.fan_out(tx, task, site, context)
-    elif isinstance(offer := _offer(tx, task, site.config, now), funding.Shortage):
+        return None
+
+    offer = _offer(tx, task, site.config, now)
+    if isinstance(offer, funding.Shortage):
         funding.wait_for_room(tx, task, offer, now)
         tx.wake(rows.QUEUE_TOPIC)
-    elif _fits(tx, task, pool, now):
-        decision = "run_authorized" if task.is_authorized else "low_risk"
-        task_audit.record(tx, task, "run.start", decision, audit.OK, context)
-        return runs.begin(tx, task, RunMode.POOL, owner, offer, context)
-    return None
+        return None
+
+    if not _take_place(tx, task, pool, now):
+        return None
+    decision = "run_authorized" if task.is_authorized else "low_risk"
+    task_audit.record(tx, task, "run.start", decision, audit.OK, context)
+    return runs.begin(tx, task, RunMode.POOL, owner, offer, context)
 
 
 def blocker(tx: Tx, task: Task, config: Config, now: Instant) -> Blocker | None:
-    """Why a claim would pass over this queued task."""
-    if own := readiness.blocker(tx, task, now):
-        return own
-    if isinstance(offer := _offer(tx, task, config, now), funding.Shortage):
+    """Return why a claim would pass over this queued task, or None if nothing is known to block it."""
+    not_ready = readiness.blocker(tx, task, now)
+    if not_ready:
+        return not_ready
+    offer = _offer(tx, task, config, now)
+    if isinstance(offer, funding.Shortage):
         return Blocker(Parking.BUDGET, offer.in_words(now))
-    found = [_blocker_on(tx, machine, task, now) for machine in placement.candidates(tx, task, now)]
-    return found[0] if found and all(found) else None
+    # The task is blocked only if it is blocked on every machine that could run it.
+    blockers = [_blocker_on(tx, machine, task, now) for machine in placement.candidate_machines(tx, task, now)]
+    return blockers[0] if blockers and all(blockers) else None
 
 
 def _blocker_on(tx: Tx, machine: str, task: Task, now: Instant) -> Blocker | None:
-    pool = _pool(tx, machine)
-    ahead = itertools.takewhile(lambda other: other.id != task.id, _overdue(tx, pool, (machine, task.runs_on), now))
+    pool = _load_pool(tx, machine)
+    overdue = _overdue_tasks(tx, pool, (machine, task.runs_on), now)
+    ahead = itertools.takewhile(lambda other: other.id != task.id, overdue)
     pool.overdue = [Footprint.of(other, pool.policy) for other in ahead]
     wanted = Footprint.of(task, pool.policy)
     return _conflict(tx, pool, wanted) or pool.shortage(wanted)
 
 
 def reassess_waiting(tx: Tx, site: RunSite, now: Instant) -> None:
-    """The sandbox or the settings changed: a task that waited for a person may no longer need one, or lack room."""
-    where = placement.only_here(tx, site.config).add("waiting_since IS NOT NULL AND profile <> 'unrestricted'")
+    """Reassess the waiting tasks after the sandbox or the configuration has changed.
+
+    A task that waited for a person may no longer need one, and a task that waited for money may now have room.
+    """
+    where = placement.served_here_filter(tx, site.config).add("waiting_since IS NOT NULL AND profile <> 'unrestricted'")
     where.add("COALESCE(parked_for, '') <> ?", Parking.FAULT)
     for task in rows.TASKS.all(tx, str(where), *where.parameters):
         if not task.unknown_settings:
@@ -107,8 +147,8 @@ def _offer(tx: Tx, task: Task, config: Config, now: Instant) -> funding.Grant | 
     return funding.offer(tx, task, config, now, unattended=not task.is_authorized)
 
 
-def _fits(tx: Tx, task: Task, pool: Pool, now: Instant) -> bool:
-    """Give the task a place in the pool, or note that it is being passed over."""
+def _take_place(tx: Tx, task: Task, pool: Pool, now: Instant) -> bool:
+    """Give the task a place in the pool and return True, or else record that it was passed over."""
     wanted = Footprint.of(task, pool.policy)
     in_conflict = _conflict(tx, pool, wanted) is not None
     if not in_conflict and pool.shortage(wanted) is None:
@@ -117,53 +157,69 @@ def _fits(tx: Tx, task: Task, pool: Pool, now: Instant) -> bool:
     if task.blocked_since is None:
         if in_conflict:
             rows.TASKS.update(tx, task, blocked_since=now)
-    elif task.blocked_since <= _overdue_since(pool, now):
+    elif task.blocked_since <= _overdue_cutoff(pool, now):
         pool.overdue.append(wanted)
     return False
 
 
 def _conflict(tx: Tx, pool: Pool, wanted: Footprint) -> Blocker | None:
-    """Paths and places belong to one machine. A resource is the same thing wherever its name is used."""
-    if (found := pool.conflict(wanted)) or not (wanted.resources and tx.machine):
-        return found
-    anywhere = rows.TASKS.all(tx, "WHERE id IN (SELECT task_id FROM runs WHERE ended_at IS NULL AND lane = 'pool')")
-    return next(filter(None, (wanted.contest(Footprint.of(task, pool.policy)) for task in anywhere)), None)
+    """Return a conflict with a task in this machine's pool, or over a resource with a task on any machine.
+
+    Paths and workspaces belong to one machine, but a resource's name means the same thing on every machine.
+    """
+    local_conflict = pool.conflict(wanted)
+    if local_conflict:
+        return local_conflict
+    if not wanted.resources or not tx.machine:
+        return None
+    running = rows.TASKS.all(tx, "WHERE id IN (SELECT task_id FROM runs WHERE ended_at IS NULL AND lane = 'pool')")
+    for task in running:
+        conflict = wanted.resource_conflict(Footprint.of(task, pool.policy))
+        if conflict:
+            return conflict
+    return None
 
 
-def _pool(tx: Tx, machine: str) -> Pool:
-    rules = policy.applied(tx)
+def _load_pool(tx: Tx, machine: str) -> Pool:
+    applied_policy = policy.applied(tx)
     active = (rows.get(tx, run.task_id) for run in runs.open_runs(tx, machine) if run.lane is RunMode.POOL)
-    return Pool(rules, [Footprint.of(task, rules) for task in active])
+    return Pool(applied_policy, [Footprint.of(task, applied_policy) for task in active])
 
 
-def _overdue_since(pool: Pool, now: Instant) -> Instant:
+def _overdue_cutoff(pool: Pool, now: Instant) -> Instant:
     return now - pool.policy.exclusive_wait_seconds * SECOND
 
 
-def _overdue(tx: Tx, pool: Pool, served: tuple[str, ...], now: Instant) -> list[Task]:
-    where = Filter().add("blocked_since <= ?", _overdue_since(pool, now)).add_any("runs_on", served)
-    return sorted(rows.TASKS.all(tx, f"{where} LIMIT ?", *where.parameters, _LINE_DEPTH), key=_place)
+def _overdue_tasks(tx: Tx, pool: Pool, served: tuple[str, ...], now: Instant) -> list[Task]:
+    where = Filter().add("blocked_since <= ?", _overdue_cutoff(pool, now)).add_any("runs_on", served)
+    return sorted(rows.TASKS.all(tx, f"{where} LIMIT ?", *where.parameters, _LINE_DEPTH), key=_queue_order)
 
 
-def _place(task: Task) -> tuple[int, Instant]:
+def _queue_order(task: Task) -> tuple[int, Instant]:
     return task.urgency, task.in_line_since
 
 
-def _heads(tx: Tx, runs_on: str) -> Iterator[Task]:
-    """The first in each workspace's line: one index probe each, however long the line is."""
+def _line_heads(tx: Tx, runs_on: str) -> Iterator[Task]:
+    """Yield the first task in each workspace's line. Each takes one index probe, however long the line is."""
     workspace = ""
     clauses = f"WHERE {rows.CLAIMABLE} AND runs_on = ? AND workspace > ? ORDER BY workspace, urgency, in_line_since"
-    while task := rows.TASKS.first(tx, clauses, runs_on, workspace):
+    while True:
+        task = rows.TASKS.first(tx, clauses, runs_on, workspace)
+        if task is None:
+            return
         yield task
         if not task.workspace:
-            return  # It is not text, and so could not be read. Such values sort last.
+            return  # The stored workspace is not text, so it could not be read. Such values sort last.
         workspace = task.workspace
 
 
-def _line(tx: Tx, head: Task, is_taken: Callable[[str], bool]) -> Iterator[Task]:
-    """A workspace's line, read only as far as the pass gets."""
+def _read_line(tx: Tx, head: Task, is_held_exclusively: Callable[[str], bool]) -> Iterator[Task]:
+    """Yield a workspace's line, reading more of it only when the pass gets that far.
+
+    Each read starts again from the front, so the caller must skip the tasks that it has already seen.
+    """
     yield head
     clauses = f"WHERE {rows.CLAIMABLE} AND runs_on = ? AND workspace = ? ORDER BY urgency, in_line_since LIMIT ?"
     for depth in (_LINE_DEPTH // 10, _LINE_DEPTH):
-        if not is_taken(head.workspace):
+        if not is_held_exclusively(head.workspace):
             yield from rows.TASKS.all(tx, clauses, head.runs_on, head.workspace, depth)

@@ -1,4 +1,4 @@
-"""A review batch: its reviewers become subtasks with no model call, and its own run is the synthesis."""
+"""Review batches. A batch's reviewers become subtasks without a model call, and its own run is the synthesis."""
 
 import msgspec
 
@@ -15,6 +15,7 @@ def needs_reviewers(task: Task) -> bool:
 
 
 def fan_out(tx: Tx, parent: Task, site: RunSite, context: RuleContext) -> None:
+    """Queue a subtask for each reviewer, and park the batch until they have all ended."""
     spec = parent.spec
     parent = rows.move(
         tx,
@@ -27,8 +28,12 @@ def fan_out(tx: Tx, parent: Task, site: RunSite, context: RuleContext) -> None:
     )
     for position, reviewer in enumerate(spec.reviewers):
         content = Content(reviewer.title, reviewer.instructions, spec.for_reviewer(reviewer))
-        draft = lifecycle.new(content, parent.workspace, "subtask", None, site, context.now + position, parent.machine)
-        # The form that a person said yes to showed every reviewer in full.
+        # Each reviewer is one microsecond younger than the one before, which keeps them in order.
+        created_at = context.now + position
+        draft = lifecycle.new(
+            content, parent.workspace, channel="subtask", source=None, site=site, now=created_at, machine=parent.machine
+        )
+        # Consent to the batch covers its reviewers, because the consent form showed each of them in full.
         consent = draft.digest if parent.is_authorized else None
         child = msgspec.structs.replace(
             draft,

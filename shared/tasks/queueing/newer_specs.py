@@ -7,7 +7,7 @@ from shared.tasks import rows, states
 from shared.tasks.model import Parking, Task
 from shared.tasks.queueing import placement
 
-# It is spelled out, so that the partial index serves it.
+# The value is a literal and not a parameter, so that the partial index can serve the query.
 _PARKED = f"parked_for = '{Parking.NEWER_WORKER}'"
 
 
@@ -21,14 +21,17 @@ def first_parked(tx: Tx, workspaces: Workspaces) -> Task | None:
 
 
 def understood_here(tx: Tx, config: Config) -> list[Task]:
-    """Those that an older worker parked, and that this one could run."""
-    where = placement.only_here(tx, config).add(_PARKED)
+    """Return the tasks that an older worker parked, and that this worker could run."""
+    where = placement.served_here_filter(tx, config).add(_PARKED)
     return [task for task in rows.TASKS.all(tx, str(where), *where.parameters) if not task.unknown_settings]
 
 
-def take_up(tx: Tx, config: Config) -> None:
-    """Put those back in line for this machine alone, so that no older worker of their label parks them again."""
+def unpark_understood(tx: Tx, config: Config) -> None:
+    """Put the tasks that this worker understands back in line, for this machine alone.
+
+    If they kept their label, an older worker with the same label would park them again.
+    """
     for task in understood_here(tx, config):
-        has_reviewers = any(child.status in states.UNDER_WAY for child in rows.subtasks(tx, task))
-        rows.TASKS.update(tx, task, runs_on=tx.machine, parked_for=Parking.SUBTASKS if has_reviewers else None)
+        awaits_reviewers = any(child.status in states.UNDER_WAY for child in rows.subtasks(tx, task))
+        rows.TASKS.update(tx, task, runs_on=tx.machine, parked_for=Parking.SUBTASKS if awaits_reviewers else None)
         tx.wake(rows.QUEUE_TOPIC)

@@ -21,10 +21,11 @@ class Policy(Struct, frozen=True, forbid_unknown_fields=True):
     schema_version: Literal[1] = 1
     revision: Annotated[int, Meta(ge=0, le=1_000_000)] = 0
     global_capacity: Capacity = 3
-    # Providers and profiles are plain names here, because a newer version may have applied some that this one lacks.
+    # Providers and profiles are plain strings here, because a newer version may have applied names that this version
+    # does not know.
     provider_capacity: dict[str, Capacity] = {}
     exclusive_wait_seconds: ExclusiveWait = 60
-    # A reader whose profile is not here runs alone.
+    # A reader whose profile is not listed here has its workspace to itself.
     enabled_reader_profiles: tuple[str, ...] = get_args(ReaderProfile)
 
 
@@ -35,7 +36,7 @@ def applied(tx: Tx) -> Policy:
     try:
         return msgspec.json.decode(stored, type=Policy)
     except msgspec.DecodeError as error:
-        # An unknown field may be a limit, so no task starts without it.
+        # An unknown field may be a limit, so no task may start under a policy that cannot be read in full.
         hint = f"The applied policy is damaged, or needs a newer version of Solar. {error}."
         raise Refusal(Code.POLICY_INVALID, hint) from error
 

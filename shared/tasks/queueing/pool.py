@@ -1,4 +1,4 @@
-"""Who may run beside whom. This is pure: it is given the footprints, and touches no store."""
+"""Which tasks may run at the same time. This module only compares footprints, and never touches the store."""
 
 from typing import Self
 
@@ -25,7 +25,7 @@ class Footprint(Struct, frozen=True):
     task_id: str
     workspace: str
     provider: ProviderName
-    # It has its workspace to itself.
+    # The task needs its workspace to itself.
     alone: bool
     writes: bool
     scopes: tuple[str, ...]
@@ -38,48 +38,63 @@ class Footprint(Struct, frozen=True):
             alone = not (task.sandboxed and spec.profile in policy.enabled_reader_profiles)
         else:
             alone = spec.access_policy is None and not spec.worktree
-        # A review has a private copy, and a worktree is its own scope.
+        # A review works in a private copy and a worktree task in its own worktree, so neither has scopes that another
+        # task could overlap.
         in_place = spec.access_policy is not None and spec.review is None and not spec.worktree
         writes = spec.access_policy is not None and spec.access_policy.mode == "write"
         scopes = (spec.scopes or (spec.folder,)) if in_place else ()
         resources = frozenset(map(str.lower, spec.resources))
-        return cls(task.id, task.workspace, spec.provider, alone, writes, scopes, resources)
+        return cls(
+            task_id=task.id,
+            workspace=task.workspace,
+            provider=spec.provider,
+            alone=alone,
+            writes=writes,
+            scopes=scopes,
+            resources=resources,
+        )
 
     def conflict(self, other: "Footprint") -> Blocker | None:
         if self.workspace == other.workspace and self.alone:
             return Blocker("exclusive_needs_idle", "It runs alone, and its workspace is busy.", other.task_id)
         if self.workspace == other.workspace and other.alone:
             return Blocker("blocked_by_exclusive", "A task that runs alone has the workspace.", other.task_id)
-        if contested := self.contest(other):
-            return contested
+        resource_conflict = self.resource_conflict(other)
+        if resource_conflict:
+            return resource_conflict
         if (self.writes or other.writes) and any(paths.overlap(a, b) for a in self.scopes for b in other.scopes):
             return Blocker(
                 "scope_conflict", "Its scopes overlap another task's, and one of the two writes.", other.task_id
             )
         return None
 
-    def contest(self, other: "Footprint") -> Blocker | None:
-        if shared := self.resources & other.resources:
+    def resource_conflict(self, other: "Footprint") -> Blocker | None:
+        shared = self.resources & other.resources
+        if shared:
             return Blocker(f"resource:{min(shared)}", "Another task holds this resource.", other.task_id)
         return None
 
 
 class Pool(Struct):
+    """The runs that take up places on one machine, and the policy that limits them."""
+
     policy: Policy
     running: list[Footprint]
-    # Tasks ahead in line that have been blocked for too long. Nothing may start that would block them further.
+    # The tasks ahead in line that have been blocked for too long. No task that conflicts with one of them may start.
     overdue: list[Footprint] = []
 
     @property
     def is_full(self) -> bool:
         return len(self.running) >= self.policy.global_capacity
 
-    def is_taken(self, workspace: str) -> bool:
+    def is_held_exclusively(self, workspace: str) -> bool:
         return any(other.alone and other.workspace == workspace for other in self.running)
 
     def conflict(self, wanted: Footprint) -> Blocker | None:
-        if blocker := next(filter(None, map(wanted.conflict, self.running)), None):
-            return blocker
+        for other in self.running:
+            blocker = wanted.conflict(other)
+            if blocker:
+                return blocker
         for other in self.overdue:
             if wanted.conflict(other):
                 return Blocker(
@@ -88,6 +103,7 @@ class Pool(Struct):
         return None
 
     def shortage(self, wanted: Footprint) -> Blocker | None:
+        """Return a blocker if the pool, or the task's provider, has no free place."""
         if self.is_full:
             return Blocker("global_capacity", f"All {self.policy.global_capacity} places in the pool are taken.")
         limit = self.policy.provider_capacity.get(wanted.provider)

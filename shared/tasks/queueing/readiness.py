@@ -1,4 +1,4 @@
-"""A queued task's own conditions for running: its time, its dependencies and its provider. The pool comes after."""
+"""A queued task's own conditions for running: its time, its dependencies and its provider's usage limit."""
 
 from shared.base import clock
 from shared.base.clock import Instant
@@ -30,37 +30,50 @@ _BATCH_SPENT = (
 )
 
 
-def judge(tx: Tx, task: Task, owner: str, config: Config, context: RuleContext) -> tuple[Task, bool]:
-    """Whether the task could start now. If not, it is parked until it might, or ended if it never will."""
+def check_ready(tx: Tx, task: Task, owner: str, config: Config, context: RuleContext) -> tuple[Task, bool]:
+    """Return the updated task, and whether it could start now.
+
+    A task that is not ready is parked until it might be, ended if it never will be, or sent to another machine.
+    """
     task = occurrences.catch_up(tx, task, context)
-    schedule, due = task.spec.schedule, task.pending_occurrence
+    schedule = task.spec.schedule
+    due = task.pending_occurrence
     if due is not None and due > context.now:
         rows.park(tx, task, Parking.SCHEDULE, due)
-    elif schedule and due is not None and (reason := occurrences.too_late(schedule, due, context.now)):
-        _end_unstarted(
-            tx, task, owner, Outcome.SKIPPED, RunReport(error_code="occurrence_missed", error=reason), context
-        )
-    elif other := dependencies.unmet(tx, task):
-        if other.status in states.FINISHED:
-            error = f"It depends on task {other.id}, which did not complete. Its status is {other.status}."
-            _end_unstarted(
-                tx, task, owner, Outcome.FAILED, RunReport(error_code="dependency_failed", error=error), context
-            )
+        return task, False
+    if schedule and due is not None:
+        reason = occurrences.too_late_reason(schedule, due, context.now)
+        if reason:
+            report = RunReport(error_code="occurrence_missed", error=reason)
+            _end_unstarted(tx, task, owner, Outcome.SKIPPED, report, context)
+            return task, False
+
+    dependency = dependencies.unmet(tx, task)
+    if dependency:
+        if dependency.status in states.FINISHED:
+            error = f"It depends on task {dependency.id}, which did not complete. Its status is {dependency.status}."
+            report = RunReport(error_code="dependency_failed", error=error)
+            _end_unstarted(tx, task, owner, Outcome.FAILED, report, context)
         else:
             rows.park(tx, task, Parking.DEPENDENCY)
-    elif funding.batch_is_spent(tx, task, config):
-        _end_unstarted(
-            tx, task, owner, Outcome.FAILED, RunReport(error_code=BUDGET_EXCEEDED, error=_BATCH_SPENT), context
-        )
-    elif resets_at := usage_limits.in_force(tx, context.now).get(task.spec.provider):
+        return task, False
+
+    if funding.batch_is_spent(tx, task, config):
+        report = RunReport(error_code=BUDGET_EXCEEDED, error=_BATCH_SPENT)
+        _end_unstarted(tx, task, owner, Outcome.FAILED, report, context)
+        return task, False
+
+    resets_at = usage_limits.in_force(tx, context.now).get(task.spec.provider)
+    if resets_at:
         rows.park(tx, task, Parking.USAGE_LIMIT, resets_at)
-    elif not placement.send_after_its_conversation(tx, task):
-        return task, True
-    return task, False
+        return task, False
+
+    was_redirected = placement.redirect_to_conversation_machine(tx, task)
+    return task, not was_redirected
 
 
 def blocker(tx: Tx, task: Task, now: Instant) -> Blocker | None:
-    """The same conditions in words, whether or not a claim has come to them yet."""
+    """Describe the first of a task's own conditions that is not met, whether or not a claim has checked it yet."""
     if restores.is_paused(tx):
         return Blocker("paused", f"Solar was restored from a backup, and waits for `{solar()} resume`.")
     if task.unknown_settings:
@@ -68,20 +81,25 @@ def blocker(tx: Tx, task: Task, now: Instant) -> Blocker | None:
         return Blocker(
             Parking.NEWER_WORKER, f"It needs a newer version of Solar, or a repair. This one cannot read: {names}."
         )
-    other = dependencies.unmet(tx, task)
-    if task.waiting_since is not None and not (other and other.status in states.FINISHED):
+    dependency = dependencies.unmet(tx, task)
+    dependency_failed = dependency is not None and dependency.status in states.FINISHED
+    if task.waiting_since is not None and not dependency_failed:
         return Blocker("awaiting_approval", f"It needs a person's consent. {task.risk_reason}")
-    if (due := task.pending_occurrence) is not None and due > now:
-        return _parked(Parking.SCHEDULE, due)
-    if other:
-        return Blocker(Parking.DEPENDENCY, f"It depends on task {other.id[:8]}, which {_standing(other)}.", other.id)
-    if resets_at := usage_limits.in_force(tx, now).get(task.spec.provider):
-        return _parked(Parking.USAGE_LIMIT, resets_at)
-    is_parked = task.parked_for in _DETAILS and (task.parked_until is None or task.parked_until > now)
-    return _parked(task.parked_for, task.parked_until) if task.parked_for and is_parked else None
+    due = task.pending_occurrence
+    if due is not None and due > now:
+        return _parking_blocker(Parking.SCHEDULE, due)
+    if dependency:
+        detail = f"It depends on task {dependency.id[:8]}, which {_describe_dependency(dependency)}."
+        return Blocker(Parking.DEPENDENCY, detail, dependency.id)
+    resets_at = usage_limits.in_force(tx, now).get(task.spec.provider)
+    if resets_at:
+        return _parking_blocker(Parking.USAGE_LIMIT, resets_at)
+    if task.parked_for in _DETAILS and (task.parked_until is None or task.parked_until > now):
+        return _parking_blocker(task.parked_for, task.parked_until)
+    return None
 
 
-def _standing(dependency: Task) -> str:
+def _describe_dependency(dependency: Task) -> str:
     if dependency.status in states.FINISHED:
         return f"did not complete: its status is {dependency.status}"
     if dependency.status not in states.UNDER_WAY:
@@ -89,11 +107,14 @@ def _standing(dependency: Task) -> str:
     return "waits for a person's consent" if dependency.waiting_since else f"is {dependency.status}"
 
 
-def _parked(reason: Parking, until: Instant | None) -> Blocker:
-    return Blocker(reason, _DETAILS[reason] + (f" It can start at {clock.in_words(until)}." if until else ""))
+def _parking_blocker(reason: Parking, until: Instant | None) -> Blocker:
+    detail = _DETAILS[reason]
+    if until:
+        detail += f" It can start at {clock.in_words(until)}."
+    return Blocker(reason, detail)
 
 
 def _end_unstarted(tx: Tx, task: Task, owner: str, outcome: Outcome, report: RunReport, context: RuleContext) -> None:
-    """It gets a run with no process, so that its ending is found where every other is."""
-    _, claim = runs.begin(tx, task, runs.RunMode.POOL, owner, None, context)
+    """End a task without starting it. It gets a run with no process, so that its ending is stored like any other."""
+    _, claim = runs.begin(tx, task, runs.RunMode.POOL, owner, grant=None, context=context)
     runs.finish(tx, claim, Ending(outcome, report), context.now)

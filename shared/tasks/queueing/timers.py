@@ -1,4 +1,4 @@
-"""What happens to queued tasks by the wall clock alone: the parked go back in line, and waits run out."""
+"""What time alone does to queued tasks: parked tasks go back in line, and waits for consent expire."""
 
 from typing import Any
 
@@ -15,25 +15,28 @@ from shared.tasks.runs import usage_limits
 from shared.tasks.states import Event
 
 _DUE_PER_PASS = 100
+# A time long past, for a timer that is due at once.
 _AT_ONCE: Instant = 1
-# A smaller correction is simply waited out, so that no occurrence runs twice.
+# If the clock is set back by less than this, tasks simply wait, so that no occurrence runs twice.
 _CLOCK_SET_BACK = DAY
 
 
 def next_due(tx: Tx, config: Config) -> Instant | None:
+    """Return when `fire` will next have work to do, or None if no timer is set."""
     if newer_specs.understood_here(tx, config):
         return _AT_ONCE
-    here = _timed_here(tx, config)
-    due = (
-        tx.value(f"SELECT {end} FROM tasks {here} AND {end} IS NOT NULL ORDER BY {end} LIMIT 1", *here.parameters)
-        for end in ("waiting_expires_at", "parked_until")
-    )
-    return min(filter(None, due), default=None)
+    here = _timed_here_filter(tx, config)
+    due_times = []
+    for column in ("waiting_expires_at", "parked_until"):
+        sql = f"SELECT {column} FROM tasks {here} AND {column} IS NOT NULL ORDER BY {column} LIMIT 1"
+        due_times.append(tx.value(sql, *here.parameters))
+    return min(filter(None, due_times), default=None)
 
 
 def fire(tx: Tx, site: RunSite, now: Instant) -> None:
-    newer_specs.take_up(tx, site.config)
-    due = _timed_here(tx, site.config).add("waiting_expires_at <= ?", now)
+    """End the waits for consent that have expired, and unpark the tasks whose time has come."""
+    newer_specs.unpark_understood(tx, site.config)
+    due = _timed_here_filter(tx, site.config).add("waiting_expires_at <= ?", now)
     for task in rows.TASKS.all(tx, f"{due} LIMIT ?", *due.parameters, _DUE_PER_PASS):
         with faults.Blame(task.id):
             _end_wait(tx, task, site, RuleContext.by_worker(now))
@@ -41,18 +44,20 @@ def fire(tx: Tx, site: RunSite, now: Instant) -> None:
 
 
 def rewind(tx: Tx, now: Instant) -> None:
-    """Bring back the queued tasks that a clock which was far ahead has left waiting for its own future."""
+    """Reschedule the queued tasks that wait for a distant time because the clock was once far ahead."""
     future = retention.latest_credible_time(tx, now) + _CLOCK_SET_BACK
     usage_limits.forget_after(tx, future)
-    has_recurred_there = "last_occurrence_at > ? AND occurrence_at > last_occurrence_at"
-    stranded = f"WHERE status = 'queued' AND (updated_at > ? OR ({has_recurred_there}))"
+    recurred_in_future = "last_occurrence_at > ? AND occurrence_at > last_occurrence_at"
+    stranded = f"WHERE status = 'queued' AND (updated_at > ? OR ({recurred_in_future}))"
     for task in rows.TASKS.all(tx, stranded, future, future):
         if task.unknown_settings or task.parked_for is Parking.SUBTASKS:
             continue
         changes: dict[str, Any] = {"parked_for": None, "parked_until": None, "in_line_since": now}
-        if schedule := task.spec.recurrence:
-            # As if it had just run, since it may have, at an occurrence that is no longer on record.
-            changes |= occurrences.heading_for(schedule.first(now, now), now) | {"last_occurrence_at": None}
+        schedule = task.spec.recurrence
+        if schedule:
+            # Schedule the task as if it had just run, because it may have, at an occurrence that is no longer on
+            # record.
+            changes |= occurrences.columns_for_next(schedule.first(now, now), now) | {"last_occurrence_at": None}
         rows.move(tx, task, Event.REASSESSED, RuleContext.by_worker(now), note="The clock was set back.", **changes)
 
 
@@ -60,12 +65,13 @@ def _end_wait(tx: Tx, task: Task, site: RunSite, context: RuleContext) -> None:
     if task.unknown_settings:
         newer_specs.park(tx, task)
     elif task.risk == "low":
-        lifecycle.reassess(tx, task, site, context)  # It only lacked the day's allowance, and a new day has begun.
+        # The task waited only because the day's allowance was spent, and a new day has begun.
+        lifecycle.reassess(tx, task, site, context)
     else:
         lifecycle.end_wait(tx, task, site, context)
         task_audit.record(tx, task, "run.start", audit.REFUSED, "approval_wait_expired", context)
 
 
-def _timed_here(tx: Tx, config: Config) -> Filter:
-    """A task that waits for a newer worker is left to that worker's timers."""
-    return placement.only_here(tx, config).add("COALESCE(parked_for, '') <> ?", Parking.NEWER_WORKER)
+def _timed_here_filter(tx: Tx, config: Config) -> Filter:
+    """Return a filter for the tasks whose timers fire here. A task that waits for a newer worker is left to it."""
+    return placement.served_here_filter(tx, config).add("COALESCE(parked_for, '') <> ?", Parking.NEWER_WORKER)

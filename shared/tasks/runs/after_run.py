@@ -12,15 +12,16 @@ from shared.tasks.model import Parking, Task
 from shared.tasks.runs import usage_limits
 from shared.tasks.states import Event
 
-# The work itself failed, and was seen to. Anything else would fail the same way again, or may have had its effect.
+# With these codes, the work itself was seen to fail. Any other failure would happen again in the same way, or may
+# already have had its effect.
 _WORTH_A_RETRY = ("exit_status", "provider_failed", "empty_result", "timeout")
 _FIRST_BACKOFF = 2 * SECOND
 _LONGEST_BACKOFF = 15 * MINUTE
-# Where a provider names no reset time, these add up to more than a day, so a daily quota is outlasted.
+# If a provider names no reset time, the deferrals double. They add up to more than a day, which outlasts a daily quota.
 _FIRST_DEFERRAL = MINUTE
 _LONGEST_DEFERRAL = 4 * HOUR
 _MOST_DEFERRALS = 14
-# No plan's limit lasts longer, so a later time was misread.
+# No plan's usage limit lasts longer than this, so a later reset time must have been misread.
 _LATEST_RESET = 32 * DAY
 _FAILURES_THAT_STOP = 3
 
@@ -28,20 +29,21 @@ _EVENT_AFTER = {Outcome.COMPLETED: Event.COMPLETED, Outcome.CANCELLED: Event.CAN
 
 
 def settle(tx: Tx, task: Task, attempt: int, ending: Ending, context: RuleContext, *, unattended: bool) -> Task:
-    """Move an active task on. One that is not `unattended` has a person in front of it, and simply ends."""
-    spec, code = task.known_spec, ending.report.error_code
+    """Move an active task on after its run. A run that is not `unattended` has a person watching, and simply ends."""
+    spec = task.known_spec
+    code = ending.report.error_code
     may_go_on = unattended and task.cancel_requested_at is None and ending.outcome is not Outcome.CANCELLED
     if code == USAGE_LIMIT:
         until = _reset_time(task, ending.report.resets_at, context.now)
-        usage_limits.note(tx, spec.provider, until, context.now)
+        usage_limits.record_hit(tx, spec.provider, until, context.now)
         if may_go_on and task.deferrals < _MOST_DEFERRALS:
-            return _put_off(
+            return _postpone(
                 tx, task, Event.DEFERRED, Parking.USAGE_LIMIT, until, code, context, deferrals=task.deferrals + 1
             )
     elif may_go_on and code in _WORTH_A_RETRY and task.retries_used < spec.retries:
         until = context.now + min(_FIRST_BACKOFF * 4**task.retries_used, _LONGEST_BACKOFF)
         counts = {"retries_used": task.retries_used + 1, "deferrals": 0}
-        return _put_off(tx, task, Event.RETRIED, Parking.RETRY, until, code, context, **counts)
+        return _postpone(tx, task, Event.RETRIED, Parking.RETRY, until, code, context, **counts)
     task = _end_occurrence(tx, task, attempt, ending, may_go_on, context)
     if unattended:
         notices.on_ending(tx, task, ending, context.now)
@@ -49,12 +51,13 @@ def settle(tx: Tx, task: Task, attempt: int, ending: Ending, context: RuleContex
 
 
 def _reset_time(task: Task, stated: Instant | None, now: Instant) -> Instant:
+    """Return when a usage limit ends: at the provider's stated time if that is credible, or else after a backoff."""
     if stated is not None and now < stated < now + _LATEST_RESET:
         return stated
     return now + min(_FIRST_DEFERRAL << task.deferrals, _LONGEST_DEFERRAL)
 
 
-def _put_off(
+def _postpone(
     tx: Tx,
     task: Task,
     event: Event,
@@ -69,16 +72,20 @@ def _put_off(
 
 
 def _end_occurrence(tx: Tx, task: Task, attempt: int, ending: Ending, may_go_on: bool, context: RuleContext) -> Task:
-    completed, note = ending.outcome is Outcome.COMPLETED, ending.report.error_code
+    """Make this run's result the task's, and then finish the task or move it to its next occurrence."""
+    completed = ending.outcome is Outcome.COMPLETED
+    note = ending.report.error_code
     changes: dict[str, Any] = {
         "result_attempt": attempt,
-        "completed_runs": task.completed_runs + completed,
+        "completed_runs": task.completed_runs + 1 if completed else task.completed_runs,
         "failures_in_a_row": 0 if completed else task.failures_in_a_row + 1,
     }
     if ending.outcome is Outcome.UNKNOWN:
         # Nobody knows what an interrupted run did, so the consent that was given before it does not cover another.
         changes["authorized_digest"] = None
-    if (schedule := task.known_spec.recurrence) is None or (occurrence := task.occurrence_at) is None:
+    schedule = task.known_spec.recurrence
+    occurrence = task.occurrence_at
+    if schedule is None or occurrence is None:
         return rows.move(tx, task, _EVENT_AFTER.get(ending.outcome, Event.FAILED), context, note=note, **changes)
     if not may_go_on:
         return rows.move(tx, task, Event.CANCELLED, context, note=note, **changes)
@@ -88,11 +95,9 @@ def _end_occurrence(tx: Tx, task: Task, attempt: int, ending: Ending, may_go_on:
     if 0 < schedule.recurring_max_runs <= changes["completed_runs"]:
         task = rows.move(tx, task, Event.COMPLETED, context, **changes)
         return rows.move(tx, task, Event.ARCHIVED, context, note="It reached recurring_max_runs.")
-    following = schedule.next_after(occurrence, occurrence)
-    changes |= {"in_line_since": context.now} | occurrences.heading_for(following, context.now)
+    next_occurrence = schedule.next_after(occurrence, occurrence)
+    changes |= {"in_line_since": context.now} | occurrences.columns_for_next(next_occurrence, context.now)
     if ending.outcome is Outcome.UNKNOWN:
-        changes |= {
-            "parked_for": None,
-            "parked_until": None,
-        }  # So that a claim asks for that consent now, and not then.
+        # The task stays in line, so that a claim asks for new consent now and not at the next occurrence.
+        changes |= {"parked_for": None, "parked_until": None}
     return rows.move(tx, task, Event.RECURRED, context, note=note or "completed", **changes)

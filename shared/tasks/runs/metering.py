@@ -1,4 +1,21 @@
-"""Charging a run's calls as it makes them: each moves money from its hold to what is spent."""
+"""Metering a task's run: charging its calls as it makes them, and settling its hold when it ends.
+
+A claim opens a hold for the run's whole cap (see `shared/tasks/funding.py`). While the agent works, the runner reads
+its calls from the transcript and passes them to `charge`. Each call becomes a cost event, and its cost moves from the
+hold to what is spent. The id of the event's call is derived from the ids of the hold and the call, so a call that is
+reported again is not charged again.
+
+A call is seen only after it has been made, so metering can stop a run but cannot prevent the call that crosses a limit.
+The runner enforces the run's own cap. `charge` returns a `Stop` for the other reasons: a hard cap is reached, the run
+calls too often, or its model has no price and so no cap could restrain it.
+
+When the run ends, `settle` charges the calls that are left and frees the rest of the hold. If the run left no record of
+its usage, the rest of the hold is charged instead, as a guess. The guess is withdrawn if the run's real calls are
+reported later, or if the owner withdraws it.
+
+A run that a remote ledger pays for is metered here in the same way, in the mirror project and at that ledger's prices
+if it gives them. Each call, and the end of the run, is also posted to the ledger outbox in the same transaction.
+"""
 
 import shlex
 from collections import defaultdict
@@ -19,13 +36,14 @@ from shared.spend.pricing.rates import Rates
 from shared.spend.remote import Ledger, ledger_outbox
 from shared.spend.selection import Selection
 from shared.spend.totals import Spender
-from shared.spend.usage import WORKER, Receipt, Tokens, names_of
+from shared.spend.usage import WORKER, Receipt, Tokens, model_names
 from shared.store import Tx
 from shared.tasks import funding
 from shared.tasks.endings import BUDGET_EXCEEDED, CostBasis, ModelCall, ModelUsage, RunReport
 
 UNKNOWN_MODEL = "unknown"
 
+# The id and the tokens of the made-up call by which a run is charged the rest of its hold.
 _REST_OF_HOLD = "rest of hold"
 _GUESSED = Tokens(is_estimated=True)
 
@@ -45,24 +63,33 @@ UNCOUNTED = Stop(
 
 
 class SpendAllowance(Struct, frozen=True):
+    """What a run may spend and has spent, with what its runner needs to enforce the cap."""
+
     cap: int
     spent: int
     started_at: Instant
-    # The owner's, for this provider's models. Its CLI does not know them.
+    # The owner's prices for this provider's models, which the agent's CLI does not know.
     own_prices: dict[str, Rates]
     stopped_by_owner: bool
-    # It is under a hard limit, or nobody authorized it. So it may not go on where its cost cannot be counted.
+    # A run is strict if it is under a hard limit or nobody authorized it. It must stop if its cost cannot be counted.
     is_strict: bool
 
 
 def terms(tx: Tx, run_id: str) -> SpendAllowance | None:
-    """None for a run that holds nothing."""
-    if (hold := holds.get(tx, run_id)) is None:
+    """Return a run's allowance, or None for a run that holds nothing."""
+    hold = holds.get(tx, run_id)
+    if hold is None:
         return None
-    run, own_prices = _agent_run(tx, hold), _own_prices(tx, hold.subject)
+    run = _agent_run(tx, hold)
+    own_prices = _own_prices(tx, hold.subject)
     is_strict = hold.subject.unattended or bool(_rulebook(tx, hold).hard_caps(hold.subject))
     return SpendAllowance(
-        hold.estimate or 0, run.cost, run.started_at, own_prices, run.stopped_at is not None, is_strict
+        cap=hold.estimate or 0,
+        spent=run.cost,
+        started_at=run.started_at,
+        own_prices=own_prices,
+        stopped_by_owner=run.stopped_at is not None,
+        is_strict=is_strict,
     )
 
 
@@ -71,82 +98,94 @@ def at_cap(cap: int) -> Stop:
 
 
 def price(provider: str, own_prices: dict[str, Rates], call: ModelCall, now: Instant) -> int | None:
+    """Return a call's cost at the owner's price, or else at the list price. Return None if it has neither."""
     prompt_tokens = 0 if call.is_total else call.tokens.input_tokens
-    own = next((own_prices[name] for name in names_of(call.model) if name in own_prices), None)
-    rates = own or list_prices.rates(prices.vendor(provider), call.model, call.service_tier, prompt_tokens, now)
+    own_rates = next((own_prices[name] for name in model_names(call.model) if name in own_prices), None)
+    rates = own_rates or list_prices.rates(prices.vendor(provider), call.model, call.service_tier, prompt_tokens, now)
     return rates.cost(call.tokens, None) if rates else None
 
 
 def charge(tx: Tx, run_id: str, calls: list[ModelCall], has_own_budget: bool, now: Instant) -> Stop | None:
-    """Charge those that are new, and say whether any limit but the run's own cap now stops it."""
+    """Charge the calls that are new. Return a stop if any limit other than the run's own cap now ends the run."""
     hold = holds.get(tx, run_id)
     assert hold is not None
-    book = _rulebook(tx, hold)
-    for subject, is_priced in _charge(tx, book, hold, calls, now):
-        if stop := judge(tx, book, subject, now, is_priced=is_priced, has_own_budget=has_own_budget):
+    rulebook = _rulebook(tx, hold)
+    for spender, is_priced in _charge_calls(tx, rulebook, hold, calls, now):
+        stop = reason_to_stop(tx, rulebook, spender, now, is_priced=is_priced, has_own_budget=has_own_budget)
+        if stop:
             return stop
     return None
 
 
-def judge(
-    tx: Tx, book: Rulebook, subject: Spender, now: Instant, *, is_priced: bool, has_own_budget: bool
+def reason_to_stop(
+    tx: Tx, rulebook: Rulebook, spender: Spender, now: Instant, *, is_priced: bool, has_own_budget: bool
 ) -> Stop | None:
-    """Whether a run that has called this subject's model must stop."""
-    hard = book.hard_caps(subject)
-    if not is_priced and (hard or has_own_budget or subject.unattended):
-        model = shlex.quote(subject.model or UNKNOWN_MODEL)
-        fix = f"{solar()} prices set {model} --provider {subject.provider} --input USD --output USD"
+    """Return why a run that has called this spender's model must stop, or None if it may go on."""
+    hard_caps = rulebook.hard_caps(spender)
+    if not is_priced and (hard_caps or has_own_budget or spender.unattended):
+        model = shlex.quote(spender.model or UNKNOWN_MODEL)
+        fix = f"{solar()} prices set {model} --provider {spender.provider} --input USD --output USD"
         return Stop("model_unpriced", f"Its model has no price, so no cap could hold it. Give it one: `{fix}`.")
-    if full := next((cap for cap in hard if cap.standing(tx, now).spent >= cap.limit), None):
-        return Stop(BUDGET_EXCEEDED, f"{full.name} is reached.")
-    denial = checks.too_fast(tx, book, hard, now)
+    for cap in hard_caps:
+        if cap.standing(tx, now).spent >= cap.limit:
+            return Stop(BUDGET_EXCEEDED, f"{cap.name} is reached.")
+    denial = checks.call_rate_denial(tx, rulebook, hard_caps, now)
     return Stop(BUDGET_EXCEEDED, denial.hint) if denial else None
 
 
 def apply_remote_terms(
     tx: Tx, run_id: str, ledger: Ledger, cap: int, own_prices: dict[str, Rates] | None, now: Instant
 ) -> None:
-    """Take on what a remote ledger granted: no more than this cap, at its prices, and in that project and no other."""
-    if hold := holds.get(tx, run_id):
-        subject = msgspec.structs.replace(hold.subject, ledger=ledger, ledger_prices=own_prices)
-        subject_json = as_json(subject)
-        cap = min(cap, hold.nanodollars)
-        holds.reduce(tx, hold, hold.nanodollars - cap, estimate=cap, subject_json=subject_json)
+    """Apply a remote ledger's grant to the local hold: lower it to the cap, and record the project and the prices."""
+    hold = holds.get(tx, run_id)
+    if hold is None:
+        return
+    spender = msgspec.structs.replace(hold.subject, ledger=ledger, ledger_prices=own_prices)
+    cap = min(cap, hold.nanodollars)
+    holds.reduce(tx, hold, hold.nanodollars - cap, estimate=cap, subject_json=as_json(spender))
 
 
 def settle(tx: Tx, run_id: str, calls: list[ModelCall] | None, report: RunReport, now: Instant) -> RunReport:
-    """Charge what is left to charge, free the rest of the hold, and return the report with the run's cost."""
-    if (hold := holds.get(tx, run_id)) is None:
+    """Charge what is left to charge, free the rest of the hold, and return the report with the run's cost.
+
+    `calls` is None if the run left no record of its usage.
+    """
+    hold = holds.get(tx, run_id)
+    if hold is None:
         return report
-    book = _rulebook(tx, hold)
+    rulebook = _rulebook(tx, hold)
     if calls is None:
         guess = ModelCall(_REST_OF_HOLD, hold.subject.model or UNKNOWN_MODEL, _GUESSED)
-        _charge(tx, book, hold, [guess] if hold.nanodollars else [], now)
+        _charge_calls(tx, rulebook, hold, [guess] if hold.nanodollars else [], now)
         basis = CostBasis.REST_OF_HOLD
     else:
-        # A run that was given up for lost may yet give its own account.
-        for guessed in events.of_call(tx, hold.project_id, ids.derived_id(run_id, _REST_OF_HOLD)):
+        # A run that was given up as lost may still report its real calls, which then replace the guess.
+        for guessed in events.attempts_of_call(tx, hold.project_id, ids.derived_id(run_id, _REST_OF_HOLD)):
             events.withdraw(tx, guessed)
-        is_priced = all(is_priced for _, is_priced in _charge(tx, book, hold, calls, now))
-        basis = CostBasis.LIST_PRICE if is_priced else CostBasis.UNPRICED
-    _free(tx, run_id)
-    if ledger := hold.subject.ledger:
+        charged = _charge_calls(tx, rulebook, hold, calls, now)
+        all_priced = all(is_priced for _, is_priced in charged)
+        basis = CostBasis.LIST_PRICE if all_priced else CostBasis.UNPRICED
+    _free_hold(tx, run_id)
+    ledger = hold.subject.ledger
+    if ledger:
         ledger_outbox.post_end(tx, ledger, run_id, now, is_unaccounted=calls is None)
     cost = _agent_run(tx, hold).cost
-    known = None if basis is CostBasis.UNPRICED and not cost else cost
-    usage = _by_model(calls or [])
+    known_cost = None if basis is CostBasis.UNPRICED and not cost else cost
+    usage = _usage_by_model(calls or [])
     return msgspec.structs.replace(
-        report, cap_nanodollars=hold.estimate, cost_nanodollars=known, cost_basis=basis, usage=usage
+        report, cap_nanodollars=hold.estimate, cost_nanodollars=known_cost, cost_basis=basis, usage=usage
     )
 
 
 def is_guess(event: events.CostEvent) -> bool:
+    """Return whether an event charged the rest of a hold, in place of usage that a run did not report."""
     return event.receipt.tokens == _GUESSED and event.receipt.is_from_transcript
 
 
 def withdraw_guess(tx: Tx, run: AgentRun) -> int:
-    """Take back what a run was charged in place of usage that it did not leave. Returns how much that was."""
-    last = Selection(run.project_id, 0, holds.UNTIL_CLOSED, {}, {totals.RUN: run.id}).newest(tx, None, 1)
+    """Withdraw what a run was charged in place of usage that it did not report, and return the amount."""
+    run_events = Selection(run.project_id, start=0, end=holds.UNTIL_CLOSED, facets={totals.RUN: run.id})
+    last = run_events.newest(tx, before=None, limit=1)
     guesses = [event for event in last if is_guess(event)]
     for event in guesses:
         events.withdraw(tx, event)
@@ -154,39 +193,44 @@ def withdraw_guess(tx: Tx, run: AgentRun) -> int:
     return sum(event.cost for event in guesses)
 
 
-def give_back(tx: Tx, run_id: str) -> None:
-    """The run never began."""
-    if hold := holds.get(tx, run_id):
-        _free(tx, run_id)
-        agent_runs.forget(tx, hold.project_id, run_id)
+def cancel_hold(tx: Tx, run_id: str) -> None:
+    """Free and delete the hold of a run that never began, and delete the run from the ledger."""
+    hold = holds.get(tx, run_id)
+    if hold:
+        _free_hold(tx, run_id)
+        agent_runs.delete(tx, hold.project_id, run_id)
         tx.execute("DELETE FROM holds WHERE id = ?", run_id)
 
 
-def _free(tx: Tx, run_id: str) -> None:
-    if (hold := holds.get(tx, run_id)) and hold.nanodollars:
+def _free_hold(tx: Tx, run_id: str) -> None:
+    hold = holds.get(tx, run_id)
+    if hold and hold.nanodollars:
         holds.close(tx, hold)
     funding.reconsider(tx)
 
 
-def _charge(tx: Tx, book: Rulebook, hold: Hold, calls: list[ModelCall], now: Instant) -> list[tuple[Spender, bool]]:
-    """Returns whose money each model's calls were, and whether all of them had a price."""
-    whose = hold.subject
-    own_prices = _own_prices(tx, whose)
+def _charge_calls(
+    tx: Tx, rulebook: Rulebook, hold: Hold, calls: list[ModelCall], now: Instant
+) -> list[tuple[Spender, bool]]:
+    """Charge the calls that are new. For each model, return its spender and whether all its calls had a price."""
+    spender = hold.subject
+    own_prices = _own_prices(tx, spender)
     priced: dict[str, bool] = {}
     for call in calls:
         call_id = ids.derived_id(hold.id, call.id)
-        event = next(iter(events.of_call(tx, hold.project_id, call_id)), None)
+        event = next(iter(events.attempts_of_call(tx, hold.project_id, call_id)), None)
         if event is None:
-            cost = hold.nanodollars if call.id == _REST_OF_HOLD else price(whose.provider, own_prices, call, now)
-            receipt = _receipt(call_id, call, whose, now)
-            event = events.add(tx, hold.project_id, receipt, cost, now, unattended=whose.unattended)
+            is_rest_of_hold = call.id == _REST_OF_HOLD
+            cost = hold.nanodollars if is_rest_of_hold else price(spender.provider, own_prices, call, now)
+            receipt = _receipt(call_id, call, spender, now)
+            event = events.add(tx, hold.project_id, receipt, cost, now, unattended=spender.unattended)
             hold = holds.reduce(tx, hold, event.cost)
-            if whose.ledger and call.id != _REST_OF_HOLD:
-                ledger_outbox.post_call(tx, whose.ledger, hold.id, receipt, now)
+            if spender.ledger and not is_rest_of_hold:
+                ledger_outbox.post_call(tx, spender.ledger, hold.id, receipt, now)
         priced[call.model] = priced.get(call.model, True) and event.price is not None
-    charged = [(msgspec.structs.replace(whose, model=model), is_priced) for model, is_priced in priced.items()]
-    for subject, _ in charged:
-        alerts.after_charge(tx, book, subject, now)
+    charged = [(msgspec.structs.replace(spender, model=model), is_priced) for model, is_priced in priced.items()]
+    for model_spender, _ in charged:
+        alerts.after_charge(tx, rulebook, model_spender, now)
     return charged
 
 
@@ -194,16 +238,16 @@ def _rulebook(tx: Tx, hold: Hold) -> Rulebook:
     return Rulebook.of(tx, projects.get(tx, hold.project_id))
 
 
-def _own_prices(tx: Tx, whose: Spender) -> dict[str, Rates]:
-    return prices.own_for_text(tx, whose.provider) if whose.ledger_prices is None else whose.ledger_prices
+def _own_prices(tx: Tx, spender: Spender) -> dict[str, Rates]:
+    return prices.own_text_rates(tx, spender.provider) if spender.ledger_prices is None else spender.ledger_prices
 
 
-def _receipt(call_id: str, call: ModelCall, whose: Spender, now: Instant) -> Receipt:
+def _receipt(call_id: str, call: ModelCall, spender: Spender, now: Instant) -> Receipt:
     return Receipt(
         call_id=call_id,
         timestamp=to_datetime(now),
         sdk_instance_id=WORKER,
-        provider=whose.provider,
+        provider=spender.provider,
         model=call.model,
         status="success",
         input_tokens=call.tokens.input_tokens,
@@ -211,8 +255,8 @@ def _receipt(call_id: str, call: ModelCall, whose: Spender, now: Instant) -> Rec
         token_details=call.tokens,
         latency_ms=0,
         service_tier=call.service_tier,
-        agent_run_id=whose.agent_run_id,
-        tags=whose.tags,
+        agent_run_id=spender.agent_run_id,
+        tags=spender.tags,
         is_model_fallback=False,
     )
 
@@ -221,11 +265,17 @@ def _agent_run(tx: Tx, hold: Hold) -> AgentRun:
     return agent_runs.find(tx, hold.project_id, hold.subject.agent_run_id or hold.id)
 
 
-def _by_model(calls: list[ModelCall]) -> list[ModelUsage]:
-    buckets: defaultdict[str, list[tuple[int, ...]]] = defaultdict(list)
+def _usage_by_model(calls: list[ModelCall]) -> list[ModelUsage]:
+    tokens_by_model: defaultdict[str, list[Tokens]] = defaultdict(list)
     for call in calls:
-        used = call.tokens
-        written = used.cache_tokens - used.cached_input_tokens
-        fresh = max(0, used.input_tokens - used.cache_tokens)
-        buckets[call.model].append((fresh, used.cached_input_tokens, written, used.output_tokens))
-    return [ModelUsage(model, *map(sum, zip(*counts, strict=True))) for model, counts in buckets.items()]
+        tokens_by_model[call.model].append(call.tokens)
+    return [
+        ModelUsage(
+            model=model,
+            input_tokens=sum(max(0, tokens.input_tokens - tokens.cache_tokens) for tokens in used),
+            cache_read_tokens=sum(tokens.cached_input_tokens for tokens in used),
+            cache_write_tokens=sum(tokens.cache_tokens - tokens.cached_input_tokens for tokens in used),
+            output_tokens=sum(tokens.output_tokens for tokens in used),
+        )
+        for model, used in tokens_by_model.items()
+    ]

@@ -1,4 +1,4 @@
-"""Runs that have lost whoever was in charge of them."""
+"""Runs whose owner has died or lost its lease."""
 
 from shared.base import ids
 from shared.base.clock import Instant
@@ -14,15 +14,21 @@ OUT_OF_TOUCH = "Its machine was out of touch with the database for longer than i
 
 
 def hand_back_if_unstarted(tx: Tx, run_id: str, now: Instant) -> bool:
-    """No process is let go before it is on record, so a run without one did nothing, unless a hook or `setup` did."""
+    """Put a lost run's task back in line if the run certainly did nothing. Return whether it was handed back.
+
+    No process is released before its pid is recorded, so a run without a pid did nothing, unless a resource's hook or
+    an unsandboxed `setup` command ran.
+    """
     run = RUNS.first(tx, "WHERE id = ? AND ended_at IS NULL AND pid IS NULL AND lane = ?", run_id, RunMode.POOL)
     if run is None:
         return False
     task = rows.get(tx, run.task_id)
-    # Twice in a row, and it may be this task that kills the worker.
-    before = rows.history(tx, task, before_version=task.row_version, limit=1)
+    earlier_events = rows.history(tx, task, before_version=task.row_version, limit=1)
     spec = task.known_spec
-    if spec.resources or (spec.setup and not task.sandboxed) or before[0].note == _UNSTARTED:
+    if spec.resources or (spec.setup and not task.sandboxed):
+        return False
+    if earlier_events[0].note == _UNSTARTED:
+        # The task's run is lost for the second time in a row, so the task itself may be what kills the worker.
         return False
     runs.hand_back(tx, run.claim, _UNSTARTED, {}, now)
     return True
@@ -34,24 +40,25 @@ def disown(tx: Tx, run_id: str, now: Instant) -> None:
 
 
 def lapsed(tx: Tx, now: Instant) -> list[Run]:
-    """Other machines' runs whose owner has no lease."""
+    """Return the open runs of other machines whose owner has no live lease."""
     clauses = f"WHERE ended_at IS NULL AND machine <> ? AND NOT {leases.is_live('runs.owner')}"
     return RUNS.all(tx, clauses, tx.machine, now)
 
 
-def give_up(tx: Tx, suspects: set[str], now: Instant) -> list[Run]:
-    """Close those of these runs that are still without a lease, and return them."""
-    orphans = [run for run in lapsed(tx, now) if run.id in suspects]
+def give_up(tx: Tx, suspect_ids: set[str], now: Instant) -> list[Run]:
+    """Close the suspected runs that still have no lease, and return them."""
+    orphans = [run for run in lapsed(tx, now) if run.id in suspect_ids]
     for run in orphans:
         if not hand_back_if_unstarted(tx, run.id, now):
-            runs.finish(
-                tx, run.claim, Ending(Outcome.UNKNOWN, RunReport(error_code=LEASE_LOST, error=OUT_OF_TOUCH)), now
-            )
+            report = RunReport(error_code=LEASE_LOST, error=OUT_OF_TOUCH)
+            runs.finish(tx, run.claim, Ending(Outcome.UNKNOWN, report), now)
             RUNS.update(tx, run, left_behind=True)
     return orphans
 
 
 def to_look_after(tx: Tx) -> list[Run]:
-    """This machine's runs that may have processes here: the open ones, and those that another machine gave up."""
-    left_behind = "WHERE outcome = 'unknown' AND left_behind AND machine = ?"
-    return runs.open_runs(tx) + (RUNS.all(tx, left_behind, tx.machine) if tx.machine else [])
+    """Return the runs that may have processes on this machine: the open ones, and any that another machine gave up."""
+    local_runs = runs.open_runs(tx)
+    if tx.machine:
+        local_runs += RUNS.all(tx, "WHERE outcome = 'unknown' AND left_behind AND machine = ?", tx.machine)
+    return local_runs

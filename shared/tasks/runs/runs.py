@@ -23,7 +23,7 @@ from shared.tasks.states import Event
 
 class RunMode(StrEnum):
     POOL = "pool"
-    # The child of a `solar run` command. It takes no place in the pool.
+    # The run is the child of a `solar run` command, and takes no place in the pool.
     FOREGROUND = "foreground"
 
 
@@ -51,7 +51,7 @@ class Run(Record, frozen=True):
     ended_at: Instant | None = None
     outcome: Outcome | None = None
     report_json: str | None = None
-    # Another machine gave it up, and its own has yet to see that nothing of it still runs.
+    # Another machine gave the run up as lost, and its own machine has yet to check that none of its processes remain.
     left_behind: bool = False
 
     @property
@@ -64,7 +64,7 @@ class Run(Record, frozen=True):
 
     @property
     def known_report(self) -> RunReport:
-        """The report, or a note that it cannot be read. It serves to show a run, never to build on its work."""
+        """The report, or a note that it cannot be read. Use it to show a run, never to build on the run's work."""
         try:
             return self.report
         except msgspec.DecodeError:
@@ -81,15 +81,27 @@ RUNS = Table("runs", Run, salvage=_salvage_run)
 
 
 def begin(
-    tx: Tx, task: Task, lane: RunMode, owner: str, grant: funding.Grant | None, context: RuleContext
+    tx: Tx, task: Task, mode: RunMode, owner: str, grant: funding.Grant | None, context: RuleContext
 ) -> tuple[Task, Claim]:
-    occurrence, runs_on = task.occurrence_at or task.last_occurrence_at, task.spec.destination(task.machine)
+    """Make a task active, open a run for it, and hold the run's grant."""
+    occurrence = task.occurrence_at or task.last_occurrence_at
+    runs_on = task.spec.destination(task.machine)
     task = rows.move(tx, task, Event.CLAIMED, context, last_occurrence_at=occurrence, runs_on=runs_on)
     attempt = tx.value("SELECT COALESCE(MAX(attempt), 0) + 1 FROM runs WHERE task_id = ?", task.id)
-    run = Run(context.trace_id, task.id, attempt, task.workspace, lane, tx.machine, owner, ids.random_id(), context.now)
+    run = Run(
+        id=context.trace_id,
+        task_id=task.id,
+        attempt=attempt,
+        workspace=task.workspace,
+        lane=mode,
+        machine=tx.machine,
+        owner=owner,
+        claim_token=ids.random_id(),
+        started_at=context.now,
+    )
     RUNS.insert(tx, run)
     if grant is not None:
-        funding.take(tx, task, run.id, attempt, grant, context.now)
+        funding.hold_grant(tx, task, run.id, attempt, grant, context.now)
     return task, run.claim
 
 
@@ -98,11 +110,12 @@ def claimed_task(tx: Tx, claim: Claim) -> Task:
 
 
 def attach(tx: Tx, claim: Claim, pid: int, start_time: str | None, now: Instant) -> Task:
-    """Record which process the run is. It may be let go only once this has committed."""
+    """Record the run's process, and return its task. The process may be released only once this has committed."""
     run = held(tx, claim)
     if run.pid not in (None, pid):
         raise Refusal(Code.CLAIM_LOST)
-    return rows.get(tx, RUNS.update(tx, run, pid=pid, process_start_time=start_time).task_id)
+    RUNS.update(tx, run, pid=pid, process_start_time=start_time)
+    return rows.get(tx, run.task_id)
 
 
 def note_progress(tx: Tx, claim: Claim, checkpoint: Checkpoint, now: Instant) -> None:
@@ -110,30 +123,34 @@ def note_progress(tx: Tx, claim: Claim, checkpoint: Checkpoint, now: Instant) ->
 
 
 def finish(tx: Tx, claim: Claim, ending: Ending, now: Instant) -> None:
-    """End a run and move its task. If it was already given up for lost, only add what is now known of it."""
+    """End a run and move its task. If the run was already given up as lost, only add what is now known about it."""
     if tx.machine and RUNS.first(tx, "WHERE id = ?", claim.run_id) is None:
-        return  # Another machine found that it had not begun, and handed it back.
-    run = _presented(tx, claim)
-    facts = msgspec.structs.asdict(ending.checkpoint) if ending.checkpoint else {}
+        return  # Another machine found that the run had not begun, and handed it back.
+    run = _run_for_claim(tx, claim)
+    checkpoint_columns = msgspec.structs.asdict(ending.checkpoint) if ending.checkpoint else {}
     result_upload.store_rest(tx, run.id, ending.result)
     if run.ended_at is not None:
         if ending.outcome is not Outcome.UNKNOWN or (run.left_behind and ending.calls is not None):
-            verdict = {"error_code": run.known_report.error_code, "error": run.known_report.error}
-            report = msgspec.structs.replace(ending.report, **verdict)
+            # The error that was recorded when the run was given up stays.
+            recorded = run.known_report
+            report = msgspec.structs.replace(ending.report, error_code=recorded.error_code, error=recorded.error)
             report = metering.settle(tx, run.id, ending.calls, report, now)
-            RUNS.update(tx, run, report_json=as_json(report), **facts)
+            RUNS.update(tx, run, report_json=as_json(report), **checkpoint_columns)
         RUNS.update(tx, run, left_behind=False)
         return
     if run.pid is None and run.lane is RunMode.POOL and ending.report.error_code == str(Code.RESTART_REQUIRED):
         hand_back(tx, claim, "Solar was upgraded before this run had begun.", {}, now)
         return
-    # No agent is let go before its process is on record, so a run without one has used nothing.
-    report = metering.settle(tx, run.id, ending.calls if run.pid else ending.calls or [], ending.report, now)
-    RUNS.update(tx, run, ended_at=now, outcome=ending.outcome, report_json=as_json(report), **facts)
+    calls = ending.calls
+    if calls is None and not run.pid:
+        # No agent is released before its pid is recorded, so a run without a pid has used nothing.
+        calls = []
+    report = metering.settle(tx, run.id, calls, ending.report, now)
+    RUNS.update(tx, run, ended_at=now, outcome=ending.outcome, report_json=as_json(report), **checkpoint_columns)
     context = RuleContext.by_worker(now, run.id)
     task = rows.get(tx, run.task_id)
     if ending.outcome is Outcome.COMPLETED:
-        usage_limits.disprove(tx, task.known_spec.provider, run.started_at)
+        usage_limits.lift_after_success(tx, task.known_spec.provider, run.started_at)
     task = after_run.settle(tx, task, run.attempt, ending, context, unattended=run.lane is RunMode.POOL)
     task_audit.record(tx, task, "run.end", "claim_held", ending.outcome, context)
 
@@ -142,25 +159,25 @@ def hand_back(tx: Tx, claim: Claim, note: str, changes: dict[str, object], now: 
     """Give up a claim whose run has not begun. The task goes back in line, and the attempt does not count."""
     run = held(tx, claim)
     tx.execute("DELETE FROM runs WHERE id = ?", run.id)
-    metering.give_back(tx, run.id)
+    metering.cancel_hold(tx, run.id)
     context = RuleContext.by_worker(now, run.id)
     task = rows.get(tx, run.task_id)
     if task.cancel_requested_at is None:
         task = rows.move(tx, task, Event.HANDED_BACK, context, note=note, **changes)
         if "digest" in changes:
-            dependencies.pass_on_edit(tx, task, context)
+            dependencies.propagate_edit(tx, task, context)
     else:
         task = rows.move(tx, task, Event.CANCELLED, context)
     task_audit.record(tx, task, "run.end", "claim_held", "handed_back", context)
 
 
 def open_runs(tx: Tx, machine: str | None = None) -> list[Run]:
-    """On that machine, or else on this one."""
+    """Return the runs that have not ended on a machine, which by default is this one."""
     return RUNS.all(tx, "WHERE ended_at IS NULL AND machine = ?", machine or tx.machine)
 
 
 def of_task(tx: Tx, task: Task, attempt: int | None = None) -> Run | None:
-    """That attempt, or else the latest if there is one."""
+    """Return the given attempt at a task, or by default its latest run, if it has any."""
     where = Filter().add("task_id = ?", task.id).add("attempt = ?", attempt)
     run = RUNS.first(tx, f"{where} ORDER BY attempt DESC", *where.parameters)
     if run is None and attempt is not None:
@@ -169,17 +186,17 @@ def of_task(tx: Tx, task: Task, attempt: int | None = None) -> Run | None:
 
 
 def current(tx: Tx, task: Task) -> Run | None:
-    """The run whose result is the task's. After an edit or a requeue there is none, until another ends."""
+    """Return the run whose result is the task's. After an edit or a requeue there is none, until another run ends."""
     return None if task.result_attempt is None else of_task(tx, task, task.result_attempt)
 
 
 def continued(tx: Tx, continues: Continuation) -> Run | None:
-    """The run that a follow-up goes on from."""
+    """Return the run that a follow-up task continues."""
     return of_task(tx, rows.get(tx, continues.task_id), continues.attempt)
 
 
 def last_conversation(tx: Tx, task_id: str, *, first_attempt: int = 1) -> Run | None:
-    """The latest run that has ended, and had begun a conversation with its agent."""
+    """Return the task's latest run that has ended and that had begun a conversation with its agent."""
     clauses = "WHERE task_id = ? AND attempt >= ? AND conversation_id IS NOT NULL AND ended_at IS NOT NULL"
     return RUNS.first(tx, f"{clauses} ORDER BY attempt DESC", task_id, first_attempt)
 
@@ -189,9 +206,8 @@ def lately_ended(tx: Tx, limit: int) -> list[Run]:
 
 
 def result(tx: Tx, run: Run) -> str:
-    return "".join(
-        chunk for (chunk,) in tx.rows("SELECT text FROM result_chunks WHERE run_id = ? ORDER BY position", run.id)
-    )
+    chunks = tx.rows("SELECT text FROM result_chunks WHERE run_id = ? ORDER BY position", run.id)
+    return "".join(chunk for (chunk,) in chunks)
 
 
 def result_chunks(tx: Tx, run: Run, start: int, limit: int) -> list[tuple[int, str]]:
@@ -203,7 +219,7 @@ def result_chunks(tx: Tx, run: Run, start: int, limit: int) -> list[tuple[int, s
     )
 
 
-def _presented(tx: Tx, claim: Claim) -> Run:
+def _run_for_claim(tx: Tx, claim: Claim) -> Run:
     run = RUNS.first(tx, "WHERE id = ? AND claim_token = ?", claim.run_id, claim.token)
     if run is None:
         raise Refusal(Code.CLAIM_LOST)
@@ -211,7 +227,8 @@ def _presented(tx: Tx, claim: Claim) -> Run:
 
 
 def held(tx: Tx, claim: Claim) -> Run:
-    run = _presented(tx, claim)
+    """Return the run of a claim that is still held. Refuse if the run has ended or was handed back."""
+    run = _run_for_claim(tx, claim)
     if run.ended_at is not None:
         raise Refusal(Code.CLAIM_LOST)
     return run

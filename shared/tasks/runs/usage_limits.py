@@ -1,4 +1,4 @@
-"""Providers that have run into a usage limit. None of their tasks starts before it resets."""
+"""Providers that have hit a usage limit. No task of such a provider starts before the limit resets."""
 
 from shared.base.clock import Instant
 from shared.store import Tx
@@ -7,11 +7,11 @@ from shared.tasks.model import Parking
 
 
 def in_force(tx: Tx, now: Instant) -> dict[str, Instant]:
-    """When each limited provider resets."""
+    """Return the reset time of each provider that is at a usage limit."""
     return dict(tx.rows("SELECT provider, resets_at FROM usage_limits WHERE resets_at > ?", now))
 
 
-def note(tx: Tx, provider: str, resets_at: Instant, now: Instant) -> None:
+def record_hit(tx: Tx, provider: str, resets_at: Instant, now: Instant) -> None:
     tx.execute(
         """INSERT INTO usage_limits (provider, hit_at, resets_at) VALUES (?, ?, ?)
            ON CONFLICT (provider) DO UPDATE SET hit_at = excluded.hit_at, resets_at = excluded.resets_at""",
@@ -21,14 +21,14 @@ def note(tx: Tx, provider: str, resets_at: Instant, now: Instant) -> None:
     )
 
 
-def disprove(tx: Tx, provider: str, started_at: Instant) -> None:
-    """A run that started after a limit was hit, and completed, shows that the limit is over."""
+def lift_after_success(tx: Tx, provider: str, started_at: Instant) -> None:
+    """Lift a provider's limit if the run that has just completed started after the limit was hit."""
     if tx.execute("DELETE FROM usage_limits WHERE provider = ? AND hit_at <= ?", provider, started_at):
         _unpark(tx)
 
 
 def forget_after(tx: Tx, moment: Instant) -> None:
-    """Drop the limits that were hit later than this, by a clock that was wrong."""
+    """Drop the limits that were recorded as hit after this moment, which only a wrong clock can have done."""
     if tx.execute("DELETE FROM usage_limits WHERE hit_at > ?", moment):
         _unpark(tx)
 
@@ -39,5 +39,5 @@ def lift_all(tx: Tx) -> None:
 
 
 def _unpark(tx: Tx) -> None:
-    """The next claim parks again the tasks of any provider that is still limited."""
+    """Unpark every task that waits for a usage limit. The next claim parks again those that are still limited."""
     rows.unpark(tx, "parked_until IS NOT NULL AND parked_for = ?", Parking.USAGE_LIMIT)
