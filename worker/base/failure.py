@@ -11,6 +11,8 @@ log = logging.getLogger(__name__)
 
 
 class Failure(Exception):
+    """The reason why a run did not complete. A step of the run may either raise it or return it."""
+
     def __init__(self, code: str, message: str, outcome: Outcome = Outcome.FAILED) -> None:
         super().__init__(message)
         self.code = code
@@ -19,7 +21,10 @@ class Failure(Exception):
 
 
 class NotNow(Failure):
-    """The run cannot begin yet. A queued task goes back in line with these changes; `solar run` just fails."""
+    """The run cannot begin yet.
+
+    A queued task goes back to the queue, and `changes` are applied to its row. Under `solar run`, the run just fails.
+    """
 
     def __init__(self, code: str, message: str, **changes: object) -> None:
         super().__init__(code, message)
@@ -27,11 +32,12 @@ class NotNow(Failure):
 
 
 async def caught(work: Awaitable[Failure | None]) -> Failure | None:
-    """Do a part of a run, and turn whatever it raises into the run's failure. The worker itself goes on."""
+    """Await one step of a run, and return its failure. An exception becomes a failure too, so the worker goes on."""
     try:
         return await work
     except Exception as raised:
-        match error := innermost(raised):
+        error = innermost(raised)
+        match error:
             case Failure():
                 return error
             case Refusal():
@@ -45,7 +51,7 @@ async def caught(work: Awaitable[Failure | None]) -> Failure | None:
 
 
 def innermost(error: BaseException) -> BaseException:
-    """A task group wraps even a lone exception."""
+    """Return the first exception inside any exception groups. A task group wraps even a lone exception."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return error

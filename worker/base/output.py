@@ -13,13 +13,13 @@ ERROR_CHARS = 1000
 
 
 class Capped:
-    """Lets the head of a stream through, and keeps its tail for the end, in bounded memory."""
+    """Caps a stream in bounded memory: it passes the head through, keeps the tail for the end, and drops the middle."""
 
     def __init__(self, head_chars: int, tail_chars: int) -> None:
         self._head_room = head_chars
         self._tail_chars = tail_chars
         self._tail: deque[str] = deque()
-        self._kept = 0
+        self._tail_length = 0
         self._beyond_head = 0
 
     @property
@@ -27,31 +27,36 @@ class Capped:
         return self._beyond_head > self._tail_chars
 
     def feed(self, piece: str) -> str:
-        """Returns the part of `piece` that belongs to the head."""
-        head, rest = piece[: self._head_room], piece[self._head_room :]
+        """Take the next piece of the stream, and return the part of it that belongs to the head."""
+        head = piece[: self._head_room]
+        rest = piece[self._head_room :]
         self._head_room -= len(head)
         if rest:
             self._tail.append(rest)
-            self._kept += len(rest)
+            self._tail_length += len(rest)
             self._beyond_head += len(rest)
-            while self._kept - len(self._tail[0]) >= self._tail_chars:
-                self._kept -= len(self._tail.popleft())
+            while self._tail_length - len(self._tail[0]) >= self._tail_chars:
+                self._tail_length -= len(self._tail.popleft())
         return head
 
     def tail(self) -> str:
+        """Return the end of the stream, after a line that says how much was dropped, if anything was."""
         gap = f"\n[... {self._beyond_head - self._tail_chars:,} characters left out ...]\n" if self.truncated else ""
         return gap + "".join(self._tail)[-self._tail_chars :]
 
 
 class Output:
+    """Collects a run's result and writes its log. With `echo`, it also copies both to this process's own outputs."""
+
     def __init__(self, log: Path, echo: bool) -> None:
         self._log_path = log
         self._log: int | None = None
         self._log_cap = Capped(limits.LOG_HEAD_CHARS, limits.TAIL_CHARS)
         self._result: list[str] = []
         self._result_cap = Capped(limits.RESULT_HEAD_CHARS, limits.TAIL_CHARS)
+        # Each piece that waits to be echoed, with its file descriptor. The list is None when echoing is off.
         self._unechoed: list[tuple[int, str]] | None = [] if echo else None
-        self._echoing = anyio.Lock()
+        self._echo_lock = anyio.Lock()
         self.echo_error: OSError | None = None
         self.last_remarks = ""
 
@@ -64,29 +69,34 @@ class Output:
         return self._result_cap.truncated
 
     def answer(self, piece: str, *, end: str = "") -> None:
-        """Part of the result. `end` follows it in the log and on the terminal only."""
+        """Add a piece to the result. `end` follows it only in the log and on the terminal."""
         piece = text.storable(piece)
-        if head := self._result_cap.feed(piece):
+        head = self._result_cap.feed(piece)
+        if head:
             self._result.append(head)
         self._show(1, piece + end)
 
     def remark(self, piece: str) -> None:
-        """Progress and complaints."""
+        """Log progress or an error message, which is not part of the result."""
         piece = text.storable(piece)
         self.last_remarks = (self.last_remarks + piece)[-ERROR_CHARS:]
         self._show(2, piece)
 
     async def echo(self) -> None:
-        """Pass on what is new to this process's own outputs. A slow reader there slows the run, as in any pipeline."""
-        if self._unechoed:
-            async with self._echoing:
-                if not (pieces := self._unechoed):
-                    return
-                self._unechoed = []
-                try:
-                    await anyio.to_thread.run_sync(_echo, pieces)
-                except OSError as error:
-                    self.echo_error, self._unechoed = error, None
+        """Write new output to this process's stdout and stderr. As in any pipeline, a slow reader slows the run."""
+        if not self._unechoed:
+            return
+        async with self._echo_lock:
+            # Another task may have written the pieces while this one waited for the lock.
+            pieces = self._unechoed
+            if not pieces:
+                return
+            self._unechoed = []
+            try:
+                await anyio.to_thread.run_sync(_echo, pieces)
+            except OSError as error:
+                self.echo_error = error
+                self._unechoed = None
 
     def close(self) -> None:
         self._write_log(self._log_cap.tail())
@@ -99,7 +109,7 @@ class Output:
             self._unechoed.append((descriptor, piece))
 
     def _write_log(self, piece: str) -> None:
-        # A full disk costs the log, but neither the run nor its result.
+        # On a full disk the log is lost, but the run goes on and keeps its result.
         if piece:
             with suppress(OSError):
                 if self._log is None:

@@ -8,6 +8,8 @@ from shared.base import files
 
 
 class Scratch:
+    """The paths inside a run's temporary folder, which is removed when the run has ended."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
         self.home = root / "home"
@@ -18,9 +20,9 @@ class Scratch:
         self.empty_file = root / "empty"
         self.task_file = root / "task.json"
         self.lent_login = root / "lent-login.json"
-        # What the copies held when the agent began, by which its changes are found.
+        # This file records what the copies held when the agent began, so that its changes can be found.
         self.baseline = root / "baseline.json"
-        # The files that were taken out of the copies to free the disk.
+        # This file lists the files that Solar removed from the copies to free the disk.
         self.removed = root / "removed.json"
         self._discarded = 0
 
@@ -30,9 +32,12 @@ class Scratch:
         self.empty_file.touch()
 
     def discard(self, path: Path) -> None:
-        """Take something out of the way at once. The slow part, removing it, comes after the run's ending."""
+        """Move a path into this folder, which is quick. It is deleted with the folder, after the run has ended."""
         self.root.mkdir(mode=0o700, exist_ok=True)
-        while (target := self.root / f"discarded-{self._discarded}").exists():
+        while True:
+            target = self.root / f"discarded-{self._discarded}"
+            if not target.exists():
+                break
             self._discarded += 1
         try:
             path.rename(target)

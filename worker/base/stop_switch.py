@@ -9,7 +9,7 @@ from worker.base.failure import Failure
 
 
 class StopSwitch:
-    """The first reason to stop a run, and the way to interrupt whatever it is waiting for."""
+    """Keeps the first reason to stop a run, and interrupts whatever the run is waiting for."""
 
     def __init__(self) -> None:
         self.reason: Failure | None = None
@@ -22,7 +22,7 @@ class StopSwitch:
 
     @contextmanager
     def interrupting(self) -> Iterator[None]:
-        """The block is cut short if the brake is, or has been, pulled."""
+        """Cancel the block when the switch is pulled, or at once if it has been pulled already."""
         with anyio.CancelScope() as self._scope:
             if self.reason is not None:
                 self._scope.cancel()

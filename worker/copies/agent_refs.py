@@ -14,32 +14,49 @@ _FILE_BYTES = 64 * MIB
 
 
 class AgentRefs(NamedTuple):
-    """Each id may name anything, or nothing."""
+    """The object ids in the agent's refs. The agent wrote them, so each may name any kind of object, or none."""
 
     head: str | None
-    # The other side of a merge that is under way.
+    # The commits that are being merged into HEAD, if a merge is under way.
     merging: list[str]
     branches: dict[str, str]
     stashes: list[str]
 
 
 def read(git_dir: Path) -> AgentRefs:
-    packed = (line.partition(" refs/heads/") for line in _text_of(git_dir / "packed-refs").splitlines())
-    branches = {name: object_id for object_id, _, name in packed if name}
-    if files.has_no_link(heads := git_dir / "refs/heads"):
-        branches |= {name: _text_of(Path(entry)) for name, entry in files.walk(heads)}
-    branches = {name: object_id for name, object_id in branches.items() if _OBJECT_ID.fullmatch(object_id)}
-    head = _text_of(git_dir / "HEAD")
-    stashed = (line.split(" ", 2)[1] for line in _text_of(git_dir / "logs/refs/stash").splitlines() if " " in line)
-    return AgentRefs(
-        head if _OBJECT_ID.fullmatch(head) else branches.get(head.removeprefix("ref: refs/heads/")),
-        [*filter(_OBJECT_ID.fullmatch, _text_of(git_dir / "MERGE_HEAD").splitlines())],
-        branches,
-        [*filter(_OBJECT_ID.fullmatch, stashed)],
-    )
+    branches = _read_branches(git_dir)
+    head_text = _read_text(git_dir / "HEAD")
+    if _OBJECT_ID.fullmatch(head_text):
+        head: str | None = head_text
+    else:
+        head = branches.get(head_text.removeprefix("ref: refs/heads/"))
+    # Each line of a reflog starts with the old id and the new id.
+    stash_log = _read_text(git_dir / "logs/refs/stash").splitlines()
+    stashes = [line.split(" ", 2)[1] for line in stash_log if " " in line]
+    merging = _read_text(git_dir / "MERGE_HEAD").splitlines()
+    return AgentRefs(head=head, merging=_valid_ids(merging), branches=branches, stashes=_valid_ids(stashes))
 
 
-def _text_of(path: Path) -> str:
+def _read_branches(git_dir: Path) -> dict[str, str]:
+    """Return the object id of each branch. As in git, a branch's own file overrides its line in `packed-refs`."""
+    branches = {}
+    for line in _read_text(git_dir / "packed-refs").splitlines():
+        object_id, _, name = line.partition(" refs/heads/")
+        if name:
+            branches[name] = object_id
+    heads = git_dir / "refs/heads"
+    if files.has_no_link(heads):
+        for name, entry in files.walk(heads):
+            branches[name] = _read_text(Path(entry))
+    return {name: object_id for name, object_id in branches.items() if _OBJECT_ID.fullmatch(object_id)}
+
+
+def _valid_ids(candidates: list[str]) -> list[str]:
+    return [candidate for candidate in candidates if _OBJECT_ID.fullmatch(candidate)]
+
+
+def _read_text(path: Path) -> str:
+    """Return the file's text, or an empty string if it is missing, unreadable or reached through a link."""
     with suppress(OSError):
         if files.has_no_link(path.parent) and path.is_file():
             with files.open_untrusted(path) as file:

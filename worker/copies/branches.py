@@ -15,8 +15,12 @@ class Branches:
         self._git = source.git
         self._task_id = task_id
         pattern = re.compile(rf"refs/heads/{name(task_id)}(?:-([0-9]+))?")
-        matches = ((pattern.fullmatch(ref), commit) for ref, commit in source.refs.items())
-        self._tips = {int(match[1] or 1): commit for match, commit in matches if match}
+        # The commit at the tip of each branch, by the branch's number.
+        self._tips: dict[int, str] = {}
+        for ref, commit in source.refs.items():
+            match = pattern.fullmatch(ref)
+            if match:
+                self._tips[int(match[1] or 1)] = commit
 
     @property
     def latest(self) -> str:
@@ -30,32 +34,41 @@ class Branches:
     def unused(self) -> str:
         return name(self._task_id, max(self._tips, default=0) + 1)
 
-    async def put(self, branch: str, old_tip: str | None, tip: str) -> str:
-        """Move the branch, and return its name. If the user has moved it or has it checked out, take the next name."""
-        found = next((commit for number, commit in self._tips.items() if name(self._task_id, number) == branch), None)
-        if found == tip:
+    async def move(self, branch: str, old_tip: str | None, tip: str) -> str:
+        """Point the branch at `tip`, and return the name of the branch that now has the work.
+
+        If the user has moved the branch away from `old_tip`, or has it checked out, the next unused name is taken.
+        """
+        current_tip = self._tip_of(branch)
+        if current_tip == tip:
             return branch
-        if found in (None, old_tip):
+        if current_tip in (None, old_tip):
             try:
                 await self._git.run("branch", "--force", "--no-track", branch, tip)
             except GitError:
-                if found is None:
+                if current_tip is None:
                     raise
             else:
                 return branch
-        elif found and await self._git.tree_of(found) == await self._git.tree_of(tip):
-            return branch  # A worker put the same work there, and died before it could say so.
+        elif current_tip and await self._git.tree_of(current_tip) == await self._git.tree_of(tip):
+            return branch  # An earlier worker put the same work there, and died before it could record that.
         await self._git.run("branch", "--no-track", self.unused, tip)
         return self.unused
 
-    async def keep(self, branch: str, commit: str) -> str:
-        """Give a commit a branch beside the task's, and return its name."""
+    async def add_side_branch(self, branch: str, commit: str) -> str:
+        """Keep a commit on a branch beside the task's own, and return that branch's name."""
         kept = f"{branch}-kept-{commit[:8]}"
         await self._git.run("update-ref", f"refs/heads/{kept}", commit)
         return kept
 
     async def drop_merged(self) -> None:
-        """Git refuses to delete one that HEAD lacks, or that the user has checked out."""
+        """Delete the branches that are merged into HEAD. Git refuses any other, and any that is checked out."""
         for number in list(self._tips):
             if await self._git.find("branch", "--delete", name(self._task_id, number)) is not None:
                 del self._tips[number]
+
+    def _tip_of(self, branch: str) -> str | None:
+        for number, commit in self._tips.items():
+            if name(self._task_id, number) == branch:
+                return commit
+        return None

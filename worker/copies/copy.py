@@ -10,7 +10,7 @@ from worker.sandbox import SANDBOX, Mount, MountAccess, layers
 
 
 class Host(Struct, frozen=True):
-    """How a run is confined, as far as its copy depends on that."""
+    """The facts about a run's confinement that decide how its copies are made."""
 
     scratch: Scratch
     is_sandboxed: bool
@@ -19,53 +19,62 @@ class Host(Struct, frozen=True):
 
 
 class Copy:
-    def __init__(self, root: Path, tree: Path, host: Host, *, is_writable: bool, top: str = "") -> None:
-        """`tree` stands for the user's `root`, and other paths are relative to both. The run sees only `top`."""
+    """A private copy of one of the user's folders.
+
+    `root` is the user's folder, `tree` is where the copy is stored, and `place` is where the run sees the copy. Any
+    relative path is relative to all three. The run sees only the part under `top`, which is empty for the whole copy.
+    """
+
+    def __init__(self, root: Path, tree: Path, confinement: Host, *, is_writable: bool, top: str = "") -> None:
         self.root = root
         self.tree = tree
         self.top = top
-        self.host = host
+        self.confinement = confinement
         self.access = MountAccess.WRITE if is_writable else MountAccess.READ
-        self.is_at_own_path = host.is_sandboxed and _can_take_the_place_of(str(root / top), host.scratch)
+        self.is_at_own_path = confinement.is_sandboxed and _can_take_the_place_of(str(root / top), confinement.scratch)
         self.place = root if self.is_at_own_path else tree
-        self.layers = host.scratch.layers
+        self.layers = confinement.scratch.layers
         self.mounts = [Mount(str(self.place / top), self.access, str(tree / top))]
-        # For each of its repositories, beside those that every copy has.
+        # Git settings for each repository in this copy, in addition to those that every copy has.
         self.git_settings: dict[str, str] = {}
         self.variables: dict[str, str] = {}
-        # Programs outside the copy that something in it starts.
+        # Programs outside the copy that something inside it starts, such as a virtual environment's Python.
         self.programs: list[Path] = []
-        # What the agent should know of the copy, a sentence each.
+        # Sentences that tell the agent what it should know about the copy.
         self.notes: list[str] = []
-        # Each borrowed folder, and where the run's writes to it are.
+        # Each borrowed folder, and the folder that receives the run's writes to it.
         self.borrowed: dict[str, str] = {}
-        # What is mounted from the user's folder as it is.
+        # The paths that are mounted straight from the user's folder.
         self.lent: list[str] = []
-        # What is in the copy but is never committed.
+        # The paths that are in the copy but are never committed.
         self.excluded: list[str] = []
 
     def holds(self, path: str) -> bool:
+        """Return whether an absolute path of the user's lies in the part that the run sees."""
         return paths.is_within(path, str(self.root / self.top))
 
     def relative(self, path: str) -> str:
         return paths.relative(path, str(self.root))
 
-    def inside(self, path: str) -> str:
-        """Where the run finds the counterpart of one of the user's paths."""
+    def path_in_run(self, path: str) -> str:
+        """Return the path at which the run sees the copy of an absolute path of the user's."""
         return str(self.place / self.relative(path))
 
     def can_overlay(self, path: str) -> bool:
-        return self.host.has_overlays and layers.can_cover(self.root / path, self.layers)
+        return self.confinement.has_overlays and layers.can_cover(self.root / path, self.layers)
 
     def overlay(self, path: str, hidden: list[str]) -> Path:
-        """Show one of the user's folders under a layer that takes the writes. `hidden` is relative to that folder."""
+        """Mount one of the user's folders under a new layer that takes the writes, and return the layer.
+
+        The paths in `hidden` are relative to that folder.
+        """
         layer = layers.make(self.layers / ids.random_id(), hidden)
         (self.tree / path).mkdir(parents=True, exist_ok=True)
-        self.mounts.append(Mount(str(self.place / path), self.access, str(self.root / path), layer))
+        self.mounts.append(Mount(str(self.place / path), self.access, source=str(self.root / path), layer=layer))
         return layer
 
     def lend(self, path: str, access: MountAccess = MountAccess.READ) -> None:
-        """Show one of the user's files or folders as it is."""
+        """Mount one of the user's files or folders itself, instead of copying it."""
         self.mounts.append(Mount(str(self.root / path), access))
         self.lent.append(path)
         target = self.tree / path
@@ -75,5 +84,6 @@ class Copy:
 
 
 def _can_take_the_place_of(path: str, scratch: Scratch) -> bool:
+    """Return whether a copy can be mounted at this path without covering a folder that every run needs."""
     needed = (SANDBOX.home(scratch), "/tmp", "/var/tmp", "/dev", "/proc", *SANDBOX.system)
     return SANDBOX.remaps and not any(paths.is_within(folder, path) for folder in needed)

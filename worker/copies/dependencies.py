@@ -26,17 +26,18 @@ _IF_IGNORED = re.compile(
     r"(^|/)(vendor|vendor/bundle|deps|Pods|renv/library|\.yarn|\.yarn/(cache|unplugged)|\.pnp\.(cjs|loader\.mjs))$"
 )
 # What an editable install of a Python project leaves among its sources, and cannot be imported without.
-_OF_AN_EDITABLE_INSTALL = re.compile(r"(^|/)(_version\.py|[^/]+\.egg-info)$")
-# Bundlers, test runners and the TypeScript compiler keep what they made of the sources here.
+_EDITABLE_INSTALL_FILES = re.compile(r"(^|/)(_version\.py|[^/]+\.egg-info)$")
+# Bundlers, test runners and the TypeScript compiler keep what they built from the sources in these folders.
 _BUILD_CACHES = frozenset({".cache", ".tmp", ".vite", ".vite-temp", ".vitest"})
 _TOOL_SETTINGS = frozenset({"pip.conf", ".condarc", "config.toml"})
 _CACHE_NAMES = _BUILD_CACHES | {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis"}
-# Pnpm rewrites this before it runs a script in a new checkout.
+# Pnpm rewrites this file before it runs a script in a new checkout.
 _PNPM_STATE = re.compile(r"\.pnpm-workspace-state")
 UV_ADVICE = "UV_NO_SYNC is set, so `uv run` and `uv add` install nothing. Run `uv sync` after changing dependencies."
 
 
 def is_environment(folder: Path) -> bool:
+    """Return whether the folder is a virtual environment or a conda environment."""
     return any(os.path.lexists(folder / marker) for marker in ("pyvenv.cfg", "conda-meta"))
 
 
@@ -49,19 +50,21 @@ def is_cache(path: str) -> bool:
 
 
 async def find(git: Git) -> list[str]:
-    """The untracked paths of a checkout that are worth borrowing."""
+    """Return the untracked paths of a checkout that should be borrowed."""
     untracked = [path.rstrip("/") for path in await git.names("ls-files", "-z", "--others", "--directory")]
-    found = [path for path in untracked if not is_cache(path) and is_dependency(git.root / path)]
-    doubtful = [path for path in untracked if _IF_IGNORED.search(path) or _OF_AN_EDITABLE_INSTALL.search(path)]
-    return sorted({*found, *await git.ignored(doubtful)})
+    certain = [path for path in untracked if not is_cache(path) and is_dependency(git.root / path)]
+    doubtful = [path for path in untracked if _IF_IGNORED.search(path) or _EDITABLE_INSTALL_FILES.search(path)]
+    return sorted({*certain, *await git.ignored(doubtful)})
 
 
 async def borrow(copy: Copy, path: str) -> None:
-    source, target = copy.root / path, copy.tree / path
-    # The commit may have no such project, or have the path itself.
+    """Make one of the user's dependencies available in the copy, if it can be."""
+    source = copy.root / path
+    target = copy.tree / path
+    # The commit may track this path itself, or may lack the folder that it belongs in.
     if os.path.lexists(target) or not (target.parent.is_dir() and files.has_no_link(target.parent)):
         return
-    if not copy.is_at_own_path and await anyio.to_thread.run_sync(_points_back, source, copy.root):
+    if not copy.is_at_own_path and await anyio.to_thread.run_sync(_names_checkout, source, copy.root):
         copy.notes.append(f"{path} is absent, because it names the path of the user's checkout. Install it again.")
         return
     if not os.access(source, os.R_OK):
@@ -78,7 +81,7 @@ async def borrow(copy: Copy, path: str) -> None:
 
 
 def changed_since(folder: Path, since_ns: int) -> bool:
-    """Whether a run has written to a borrowed folder, other than by running what is in it. It blocks."""
+    """Return whether a run has changed a borrowed folder. Caches do not count, as mere use writes them. It blocks."""
     with suppress(OSError):
         for _, entry in files.walk(folder, lambda path: not is_cache(path)):
             status = entry.stat(follow_symlinks=False)
@@ -90,27 +93,31 @@ def changed_since(folder: Path, since_ns: int) -> bool:
 
 
 def _borrow_link(copy: Copy, source: Path, target: Path) -> None:
+    """Borrow a link that leads to dependencies. If they lie outside the checkout, they are mounted read-only."""
     real = Path(os.path.realpath(source))
-    if is_dependency(real) and not copy.root.is_relative_to(real):
-        target.symlink_to(real)
-        if not real.is_relative_to(copy.root):
-            unfit = (real / name for name in _unfit(real))
-            copy.mounts.append(Mount(str(real)))
-            copy.mounts += [Mount(str(path), MountAccess.HIDDEN) for path in unfit if not path.is_symlink()]
+    if not is_dependency(real) or copy.root.is_relative_to(real):
+        return
+    target.symlink_to(real)
+    if not real.is_relative_to(copy.root):
+        hidden = [real / name for name in _paths_to_hide(real)]
+        copy.mounts.append(Mount(str(real)))
+        copy.mounts += [Mount(str(path), MountAccess.HIDDEN) for path in hidden if not path.is_symlink()]
 
 
 async def _borrow_folder(copy: Copy, path: str) -> None:
-    source, target = copy.root / path, copy.tree / path
-    hidden = await anyio.to_thread.run_sync(_unfit, source)
-    if installed := installed_sources.within(source, copy.root):
-        copy.notes.append(installed_sources.note(path))
+    source = copy.root / path
+    target = copy.tree / path
+    hidden = await anyio.to_thread.run_sync(_paths_to_hide, source)
+    installed = installed_sources.find(source, copy.root)
+    if installed:
+        copy.notes.append(installed_sources.note_for_agent(path))
         hidden += installed
     if copy.can_overlay(path):
         copy.borrowed[path] = str(copy.overlay(path, hidden))
     elif copy.access is MountAccess.READ and not hidden:
         copy.lend(path)
     else:
-        # Where the file system can, this shares the data and copies nothing.
+        # On a file system that can clone files, these options share the data instead of copying it.
         options = ("-Rpc",) if sys.platform == "darwin" else ("-a", "--reflink=auto")
         with anyio.fail_after(limits.HELPER_SECONDS):
             done = await anyio.run_process(["cp", *options, source, target], stdin=subprocess.DEVNULL, check=False)
@@ -121,26 +128,29 @@ async def _borrow_folder(copy: Copy, path: str) -> None:
         copy.borrowed[path] = str(target)
 
 
-def _unfit(folder: Path) -> list[str]:
-    """The secrets and build caches at its top, and the git folders and variables of packages that were cloned."""
-    unfit = _BUILD_CACHES | _TOOL_SETTINGS | {".git"}
+def _paths_to_hide(folder: Path) -> list[str]:
+    """Return the relative paths in a folder of dependencies that the run must not see.
+
+    They are the secrets and build caches at its top, and the git settings and `.env` files of cloned packages.
+    """
+    always_hidden = _BUILD_CACHES | _TOOL_SETTINGS | {".git"}
     with os.scandir(folder) as entries:
-        # A package may well be called `secrets` or `credentials`.
-        found = [
-            entry.name
-            for entry in entries
-            if entry.name in unfit or (paths.is_hidden_name(entry.name) and (entry.name[0] == "." or entry.is_file()))
-        ]
-    # A package manager for Node unpacks, and never clones.
+        hidden = [entry.name for entry in entries if entry.name in always_hidden or _is_secret(entry)]
+    # A package manager for Node unpacks its packages, and never clones them.
     if folder.name not in paths.PACKAGE_FOLDERS:
-        packages = "src/" if is_environment(folder) else ""
-        patterns = (f"{packages}{depth}{name}" for depth in ("*/", "*/*/") for name in (".git/config", ".env"))
-        found += [str(path.relative_to(folder)) for pattern in patterns for path in folder.glob(pattern)]
-    return paths.outermost(path for path in found if files.has_no_link((folder / path).parent))
+        clones = "src/" if is_environment(folder) else ""
+        for pattern in ("*/.git/config", "*/.env", "*/*/.git/config", "*/*/.env"):
+            hidden += [str(path.relative_to(folder)) for path in folder.glob(clones + pattern)]
+    return paths.outermost(path for path in hidden if files.has_no_link((folder / path).parent))
 
 
-def _points_back(source: Path, checkout: Path) -> bool:
-    """Whether, from another path, it would run the user's sources in place of the copy's."""
+def _is_secret(entry: os.DirEntry[str]) -> bool:
+    # A package may well be called `secrets` or `credentials`, so a folder counts only if its name starts with a dot.
+    return paths.is_hidden_name(entry.name) and (entry.name.startswith(".") or entry.is_file())
+
+
+def _names_checkout(source: Path, checkout: Path) -> bool:
+    """Return whether a dependency names the checkout, so that a copy at another path would run the user's sources."""
     if source.is_symlink() or source.name == ".pixi" or is_environment(source) or (source / ".pnpm").exists():
         return True
     # Links to a workspace's packages lie at the top, or under a scope or a vendor's name.
@@ -149,19 +159,21 @@ def _points_back(source: Path, checkout: Path) -> bool:
 
 
 def _configure_tools(copy: Copy, source: Path) -> None:
+    """Add the variables and programs that the package managers need in order to use a borrowed folder."""
     if is_environment(source):
         copy.programs.append(source / "bin/python")
     if (source / "pyvenv.cfg").is_file():
         # `uv run` would build the project again, since a new checkout looks changed.
         copy.variables["UV_NO_SYNC"] = "1"
-        is_of_uv = (source.parent / "uv.lock").exists()
-        if is_of_uv and copy.access is MountAccess.WRITE and UV_ADVICE not in copy.notes:
+        uses_uv = (source.parent / "uv.lock").exists()
+        if uses_uv and copy.access is MountAccess.WRITE and UV_ADVICE not in copy.notes:
             copy.notes.append(UV_ADVICE)
-        if home := re.search(
-            r"^home *= *(/.*?)\s*$", (source / "pyvenv.cfg").read_text(errors="replace"), re.MULTILINE
-        ):
-            copy.programs.append(Path(home[1], "python3"))
-    if (modules := source / ".modules.yaml").is_file():
+        venv_config = (source / "pyvenv.cfg").read_text(errors="replace")
+        python_home = re.search(r"^home *= *(/.*?)\s*$", venv_config, re.MULTILINE)
+        if python_home:
+            copy.programs.append(Path(python_home[1], "python3"))
+    modules = source / ".modules.yaml"
+    if modules.is_file():
         store = re.search(r'storeDir"?: "?(/.*)/v\d+', modules.read_text(errors="replace"))
         # Across mounts, pnpm would choose a new store and then refuse to install.
         if store is not None:

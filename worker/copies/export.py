@@ -1,4 +1,4 @@
-"""One pass over all the repositories of a worktree task's copy, which gives their new commits branches."""
+"""Exporting the work in a worktree task's copy, and in each of its submodules, to branches in the user's checkout."""
 
 from contextlib import ExitStack
 from pathlib import Path
@@ -9,71 +9,80 @@ from worker.base.scratch import Scratch
 from worker.copies import repository
 from worker.copies.branches import Branches
 from worker.copies.extraction import Extracted, Extraction
-from worker.copies.manifest import Folders, Manifest
+from worker.copies.manifest import Manifest, WorktreeFolders
 from worker.copies.repository import Checkout
 from worker.copies.source_repository import SourceRepository
 
 
 class WorkExport:
-    def __init__(self, record: Manifest, folders: Folders, scratch: Scratch, message: str, nested: list[str]) -> None:
-        """`nested` are the folders of the copy that have a `.git`."""
-        self._record = record
+    def __init__(
+        self, manifest: Manifest, folders: WorktreeFolders, scratch: Scratch, message: str, nested: list[str]
+    ) -> None:
+        """`nested` lists every folder of the copy that has a `.git`."""
+        self._manifest = manifest
         self._folders = folders
         self._scratch = scratch
         self._message = message
-        self._nested = set(nested) - {checkout.path for checkout in record.checkout.with_submodules()}
+        self._nested = set(nested) - {checkout.path for checkout in manifest.checkout.with_submodules()}
         self._extractions: list[Extraction] = []
         self._stack = ExitStack()
-        # A line for each branch but the task's own.
+        # A line of the summary for each branch that got work, other than the task's own.
         self.side_branches: list[str] = []
 
     async def run(self, source: SourceRepository) -> tuple[Extracted, str | None]:
-        """Also returns the branch that has the work, if there is any."""
+        """Export the work. Return what was extracted, and the branch that has the work if there is any."""
         with self._stack:
-            result = await self._repository(self._record.checkout, source)
+            result = await self._export_repository(self._manifest.checkout, source)
         for extraction in self._extractions:
             extraction.replace_git_dir()
         return result
 
-    async def _repository(self, checkout: Checkout, source: SourceRepository) -> tuple[Extracted, str | None]:
-        """A submodule goes first, since the commit around it names its commit."""
-        tips, inner = {}, []
+    async def _export_repository(self, checkout: Checkout, source: SourceRepository) -> tuple[Extracted, str | None]:
+        """Export one repository. Its submodules go first, because its own commit must name their new commits."""
+        submodule_tips = {}
+        submodule_results = []
         for submodule in checkout.submodules:
             folder = self._folders.tree / submodule.path
             if not (folder.is_dir() and files.has_no_link(folder)):
                 continue
-            if (its_lender := await repository.source_at(Path(self._record.root, submodule.path))) is None:
+            submodule_source = await repository.source_at(Path(self._manifest.root, submodule.path))
+            if submodule_source is None:
                 raise Failure("worktree_failed", f"The submodule {submodule.path} is gone from your checkout.")
-            extracted, branch = await self._repository(submodule, its_lender)
-            inner.append(extracted)
+            extracted, branch = await self._export_repository(submodule, submodule_source)
+            submodule_results.append(extracted)
             if extracted.tip != submodule.commit:
-                tips[paths.relative(submodule.path, checkout.path)] = extracted.tip
+                submodule_tips[paths.relative(submodule.path, checkout.path)] = extracted.tip
             if branch is not None:
                 self.side_branches.append(f"{branch}, in the submodule {submodule.path}")
         nested = sorted(paths.within(self._nested, checkout.path))
         self._nested = {path for path in self._nested if not paths.is_under(path, [checkout.path])}
 
-        extraction = Extraction(self._record, self._folders, self._scratch, checkout, source)
+        extraction = Extraction(self._manifest, self._folders, self._scratch, checkout, source)
         self._extractions.append(extraction)
-        extracted = await extraction.run(self._message, tips, nested, self._stack)
-        for other in inner:
-            extracted.stranded += other.stranded
-            extracted.refused += other.refused
-            extracted.ignored += other.ignored
-            extracted.was_squashed |= other.was_squashed
-        return extracted, await self._give_branches(checkout, source, extracted)
+        extracted = await extraction.run(self._message, submodule_tips, nested, self._stack)
+        for result in submodule_results:
+            extracted.stranded += result.stranded
+            extracted.refused += result.refused
+            extracted.ignored += result.ignored
+            extracted.was_squashed |= result.was_squashed
+        return extracted, await self._update_branches(checkout, source, extracted)
 
-    async def _give_branches(self, checkout: Checkout, source: SourceRepository, extracted: Extracted) -> str | None:
-        record, tip = self._record, extracted.tip
-        branches = Branches(source, record.task_id)
+    async def _update_branches(self, checkout: Checkout, source: SourceRepository, extracted: Extracted) -> str | None:
+        """Put the extracted commits on branches. Return the branch of the tip, or None if the tip needs none."""
+        manifest = self._manifest
+        tip = extracted.tip
+        branches = Branches(source, manifest.task_id)
         for commit in extracted.others:
-            self.side_branches.append(await branches.keep(record.branch, commit))
-        if not (checkout.path or record.is_taken_out):
-            is_idle = tip in record.given and record.old_tip is None
-            return None if is_idle else await branches.put(record.branch, record.old_tip, tip)
+            self.side_branches.append(await branches.add_side_branch(manifest.branch, commit))
+        is_submodule = bool(checkout.path)
+        if not (is_submodule or manifest.is_taken_out):
+            has_no_work = tip in manifest.given and manifest.old_tip is None
+            if has_no_work:
+                return None
+            return await branches.move(manifest.branch, manifest.old_tip, tip)
         if tip == checkout.commit or await source.git.is_on_a_branch(tip):
             return None
-        # What the user has edited by hand since the run does not move the task's branch.
-        if record.is_taken_out:
-            return await branches.keep(record.branch, tip)
-        return await branches.put(record.branch, checkout.commit, tip)
+        # Edits that the user has made in the copy since the run do not move the task's branch.
+        if manifest.is_taken_out:
+            return await branches.add_side_branch(manifest.branch, tip)
+        return await branches.move(manifest.branch, checkout.commit, tip)

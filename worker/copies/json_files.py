@@ -1,6 +1,6 @@
 """Files that tell the next worker how to finish with a copy.
 
-They go through `json`, since a path in them need not be UTF-8.
+They are written with `json` instead of msgspec's encoder, because a path in them may not be valid UTF-8.
 """
 
 import json
@@ -12,9 +12,9 @@ import msgspec
 T = TypeVar("T")
 
 
-def write(path: Path, record: object) -> None:
+def write(path: Path, value: object) -> None:
     draft = path.with_suffix(".draft")
-    draft.write_text(json.dumps(msgspec.to_builtins(record)))
+    draft.write_text(json.dumps(msgspec.to_builtins(value)))
     draft.replace(path)
 
 

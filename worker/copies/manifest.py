@@ -1,4 +1,4 @@
-"""How a worktree task's copy was made, which is all that taking its work out goes by."""
+"""The manifest of a worktree task's copy: how the copy was made, which is all that exporting its work needs."""
 
 import os
 from pathlib import Path
@@ -19,28 +19,30 @@ class Manifest(Struct, kw_only=True):
     checkout: Checkout
     is_sandboxed: bool
     branch: str
-    # Where the user's repository had that branch, if it had it.
+    # The tip of that branch in the user's repository before the run, if the branch existed.
     old_tip: str | None = None
-    # The commit at which the work leaves the history that it started from.
+    # The commit at which the task's work branches off from the user's history.
     base: str
     from_ref: str | None = None
-    # Commits that are no work of this task's, and so get no branch of its.
+    # The commits that the copy was made from. They are not this task's work, so it creates no branch for them.
     given: list[str] = []
-    # The files in which its dependencies' work conflicted.
+    # The files that had conflicts when the work of the tasks that this one depends on was merged.
     conflicts: list[str] = []
 
-    # What Solar added to the copy, and of that what `.worktreeinclude` named.
+    # The paths that Solar added to the copy. They are never committed.
     excluded: list[str] = []
+    # Those of the excluded paths that `.worktreeinclude` named.
     included: list[str] = []
-    # Each borrowed folder, and where the run's writes to it are.
+    # Each borrowed folder, and the folder that receives the run's writes to it.
     borrowed: dict[str, str] = {}
     # The files that `setup` made, changed or deleted. They are the task's work only if the agent changes them too.
     setup_output: dict[str, Stamp | None] = {}
-    # The scopes that narrow what is committed, if any do.
+    # If there are any scopes, only the changes inside them are committed.
     scopes: list[str] = []
 
-    # A file that is newer than this was written by the agent or, once the work is out, by the user.
+    # A file that is newer than this was written by the agent or, after the export, by the user.
     since_ns: int = 0
+    # Whether the run's work has been exported to its branch.
     is_taken_out: bool = False
     changes: BranchChanges | None = None
     # Whether the copy holds something that no commit can carry.
@@ -50,21 +52,23 @@ class Manifest(Struct, kw_only=True):
     def has_exclusions(self) -> bool:
         return bool(self.included or self.scopes)
 
-    def exclusion(self, path: str) -> str | None:
-        """Why a change to this path is not to be committed, if it is not."""
+    def exclusion_reason(self, path: str) -> str | None:
+        """Return why a change to this path must not be committed, or None if it may be."""
         if path in self.included:
             return "named in .worktreeinclude"
-        return "outside the scopes" if self.scopes and not paths.is_under(path, self.scopes) else None
+        if self.scopes and not paths.is_under(path, self.scopes):
+            return "outside the scopes"
+        return None
 
 
-class Folders(Struct, frozen=True):
-    """A worktree task's copy, and the folder beside it that is out of the run's reach."""
+class WorktreeFolders(Struct, frozen=True):
+    """A worktree task's copy is in `tree`. Solar's own files about it are in `state`, which the run cannot reach."""
 
     tree: Path
     state: Path
 
     @property
-    def record(self) -> Path:
+    def manifest(self) -> Path:
         return self.state / "record.json"
 
     @property
@@ -72,5 +76,5 @@ class Folders(Struct, frozen=True):
         return self.state / "layers"
 
     def index(self, checkout: Checkout) -> Path:
-        """Solar's own copy of a repository's index."""
+        """Return the path of Solar's own copy of a repository's index."""
         return self.state / f"index-{ids.digest(os.fsencode(checkout.path).hex())[:16]}"

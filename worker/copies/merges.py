@@ -14,11 +14,11 @@ _MESSAGE = "Merge the work of a task that this one depends on"
 
 
 async def combine(
-    source: SourceRepository, host: Host, task_id: str, ref: str, commits: list[str]
+    source: SourceRepository, confinement: Host, task_id: str, ref: str, commits: list[str]
 ) -> tuple[str, list[str]]:
-    """A commit in the user's repository that has them all, and the files that are committed with their conflicts.
+    """Merge the commits, and return the resulting commit and the files that it has with conflict markers.
 
-    Each merge that this takes is put under `ref`.
+    Each merge commit goes into the user's repository, under `ref`.
     """
     result, *others = commits
     conflicts: set[str] = set()
@@ -26,15 +26,15 @@ async def combine(
         if await source.git.contains(other, result):
             result = other
         elif not await source.git.contains(result, other):
-            tree = host.scratch.root / f"merge-{ids.random_id()}"
-            # Pointers merge as they are, so the content of Git LFS is not needed.
+            tree = confinement.scratch.root / f"merge-{ids.random_id()}"
+            # Git LFS pointers can be merged as they are, so the content behind them is not needed.
             replace(source, has_lfs=False).write_git_dir(tree / ".git", result, None, source.object_folders())
             git = source.git.for_copy(tree, tree / ".git")
-            git = source.confined(git, host.scratch) if host.is_sandboxed else git
-            conflicts.update(await _merge(git, host, task_id, source, (result, other)))
-            merged = await git.commit(
-                await git.text("write-tree"), [result, other], source_repository.with_trailer(_MESSAGE, task_id)
-            )
+            if confinement.is_sandboxed:
+                git = source.confined(git, confinement.scratch)
+            conflicts.update(await _merge(git, confinement, task_id, source, (result, other)))
+            message = source_repository.with_trailer(_MESSAGE, task_id)
+            merged = await git.commit(await git.text("write-tree"), [result, other], message)
             with ExitStack() as stack:
                 await packs.bring(git, source.git, [merged], [result, other], stack)
                 await source.git.run("update-ref", ref, merged)
@@ -42,30 +42,37 @@ async def combine(
     return result, sorted(conflicts)
 
 
-async def _merge(git: Git, host: Host, task_id: str, source: SourceRepository, sides: tuple[str, str]) -> list[str]:
-    """Leave the result in the index, and return the files that had conflicts."""
+async def _merge(
+    git: Git, confinement: Host, task_id: str, source: SourceRepository, sides: tuple[str, str]
+) -> list[str]:
+    """Merge two commits into the index, and return the files that had conflicts."""
     await git.run("read-tree", "--reset", "-u", sides[0])
     try:
         await git.run("merge", "--no-commit", "--no-ff", "--allow-unrelated-histories", sides[1])
     except GitError:
-        if not (unmerged := await git.names("ls-files", "-z", "--unmerged")):
+        unmerged = await git.names("ls-files", "-z", "--unmerged")
+        if not unmerged:
             raise
     else:
         return []
     files: set[str] = set()
     submodules: dict[str, list[str]] = {}
     for entry in unmerged:
-        facts, _, path = entry.partition("\t")
-        mode, object_id, side = facts.split()
+        details, _, path = entry.partition("\t")
+        mode, object_id, stage = details.split()
+        # Mode 160000 marks a submodule, and stage 1 is the common ancestor of the two sides.
         if mode != "160000":
             files.add(path)
-        elif side != "1":
+        elif stage != "1":
             submodules.setdefault(path, []).append(object_id)
     await git.run("update-index", "--add", "--remove", "-z", "--stdin", stdin=joined(files))
     for path, tips in submodules.items():
-        if inner := await repository.source_at(source.git.root / path):
-            tip, inside = await combine(inner, host, task_id, f"refs/heads/{branches.name(task_id)}", tips)
-            files.update(f"{path}/{name}" for name in inside)
+        submodule = await repository.source_at(source.git.root / path)
+        if submodule:
+            tip, conflicts = await combine(
+                submodule, confinement, task_id, f"refs/heads/{branches.name(task_id)}", tips
+            )
+            files.update(f"{path}/{name}" for name in conflicts)
         else:
             tip = tips[0]
             files.add(path)
@@ -74,12 +81,12 @@ async def _merge(git: Git, host: Host, task_id: str, source: SourceRepository, s
 
 
 async def still_marked(git: Git, commit: str, conflicts: list[str]) -> list[str]:
-    with suppress(GitError):  # It fails if it finds none.
-        if conflicts:
-            literal = git.with_variables(GIT_LITERAL_PATHSPECS="1")
-            options = ("-z", "-l", "--no-color", "-e", "^<<<<<<< HEAD")
-            return [
-                name.removeprefix(f"{commit}:")
-                for name in await literal.names("grep", *options, commit, "--", *conflicts)
-            ]
+    """Return the files among `conflicts` that still have conflict markers in this commit."""
+    if not conflicts:
+        return []
+    literal = git.with_variables(GIT_LITERAL_PATHSPECS="1")
+    options = ("-z", "-l", "--no-color", "-e", "^<<<<<<< HEAD")
+    with suppress(GitError):  # `git grep` fails if it finds nothing.
+        matches = await literal.names("grep", *options, commit, "--", *conflicts)
+        return [name.removeprefix(f"{commit}:") for name in matches]
     return []

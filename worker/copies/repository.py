@@ -12,16 +12,14 @@ from worker.copies.copy import Copy
 from worker.copies.source_repository import SourceRepository
 from worker.sandbox import Mount, MountAccess
 
-# This git runs outside the sandbox, where Git LFS would fetch from any server that the repository names.
-_NO_FILTER = tuple(
-    word for setting in ("process=", "smudge=", "required=false") for word in ("-c", f"filter.lfs.{setting}")
-)
+# The checkout runs outside the sandbox, where Git LFS would fetch from any server that the repository names.
+_NO_FILTER = ("-c", "filter.lfs.process=", "-c", "filter.lfs.smudge=", "-c", "filter.lfs.required=false")
 
 
 class Checkout(Struct):
     """One repository of a copy, as it was made."""
 
-    # Relative to the top of the copy.
+    # The path is relative to the top of the copy, and is empty for the outermost repository.
     path: str
     commit: str
     submodules: list["Checkout"] = []
@@ -29,11 +27,15 @@ class Checkout(Struct):
     empty: list[str] = []
 
     def with_submodules(self) -> list["Checkout"]:
-        return [self, *(inner for submodule in self.submodules for inner in submodule.with_submodules())]
+        """Return this repository, followed by its submodules at every depth."""
+        checkouts = [self]
+        for submodule in self.submodules:
+            checkouts += submodule.with_submodules()
+        return checkouts
 
 
 def make(copy: Copy, source: SourceRepository, path: str, commit: str | None, branch: str | None) -> Git:
-    """Put a repository with no files at this path. The git that is returned is for use before the run begins."""
+    """Create a repository with no files at this path. Use the `Git` that is returned only before the run begins."""
     tree = copy.tree / path
     objects = [_borrow_objects(copy, source, folder) for folder in source.object_folders()]
     source.write_git_dir(tree / ".git", commit, branch, objects, copy.git_settings)
@@ -49,18 +51,20 @@ async def check_out(
         git.run(*_NO_FILTER, "read-tree", "--reset", "-u", commit), git.names("ls-tree", "-r", "-d", "-z", commit)
     )
     for entry in listing:
-        facts, _, name = entry.partition("\t")
+        details, _, name = entry.partition("\t")
         path = str(Path(checkout.path, name))
-        if facts.startswith("160000") and not paths.is_under(path, without):
-            if submodule := await _submodule(copy, path, facts.split()[2], without):
+        is_submodule = details.startswith("160000")
+        if is_submodule and not paths.is_under(path, without):
+            submodule = await _check_out_submodule(copy, path, details.split()[2], without)
+            if submodule:
                 checkout.submodules.append(submodule)
             else:
                 checkout.empty.append(name)
     if checkout.submodules:
         await _register_submodules(git)
     if source.has_lfs:
-        # This uses only the content that the user already has. What they lack stays a pointer.
-        confined = source.confined(git, copy.host.scratch) if copy.host.is_sandboxed else git
+        # This uses only the content that the user already has. Any other file stays a pointer.
+        confined = source.confined(git, copy.confinement.scratch) if copy.confinement.is_sandboxed else git
         await confined.run("lfs", "checkout")
         if copy.access is MountAccess.READ:
             # Git LFS cannot compare a file with its pointer unless it has somewhere to write.
@@ -70,25 +74,32 @@ async def check_out(
 
 
 async def source_at(folder: Path) -> SourceRepository | None:
-    """For a folder that is the top of a checkout."""
+    """Return the user's repository whose top is exactly this folder, or None if there is none."""
     with suppress(GitError):
-        if (folder / ".git").exists() and (git := await Git.around(folder)).root == folder:
-            return await SourceRepository.of(git)
+        if (folder / ".git").exists():
+            git = await Git.around(folder)
+            if git.root == folder:
+                return await SourceRepository.of(git)
     return None
 
 
-async def _submodule(copy: Copy, path: str, commit: str, without: Collection[str]) -> Checkout | None:
+async def _check_out_submodule(copy: Copy, path: str, commit: str, without: Collection[str]) -> Checkout | None:
+    """Check a submodule out from the user's own clone of it. Return None if it has to stay empty."""
     is_in_the_copy = (copy.tree / path).is_dir() and files.has_no_link(copy.tree / path)
-    if not is_in_the_copy or (source := await source_at(copy.root / path)) is None:
+    if not is_in_the_copy:
+        return None
+    source = await source_at(copy.root / path)
+    if source is None:
         return None
     if await source.git.commit_of(commit) is None:
         copy.notes.append(f"The submodule {path} is empty, because the user has not fetched its commit.")
         return None
-    return await check_out(copy, source, make(copy, source, path, commit, None), commit, without=without)
+    git = make(copy, source, path, commit, None)
+    return await check_out(copy, source, git, commit, without=without)
 
 
 async def _register_submodules(git: Git) -> None:
-    """So that `git submodule` takes those that have files for initialised."""
+    """Give each submodule that was checked out a URL, so that `git submodule` treats it as initialised."""
     with suppress(GitError):
         for entry in await git.names("config", "-z", "--file=.gitmodules", "--get-regexp", r"^submodule\..*\.path$"):
             key, _, path = entry.partition("\n")
@@ -97,12 +108,18 @@ async def _register_submodules(git: Git) -> None:
 
 
 def _borrow_objects(copy: Copy, source: SourceRepository, folder: Path) -> Path:
-    """Show a folder of objects, and return its path inside. Its own path may be taken by the copy."""
+    """Mount a folder of git objects, and return the path at which the run sees it.
+
+    The folder cannot keep its own path when the copy is mounted over the user's checkout.
+    """
     inside = Path("/solar/git", ids.random_id(), "objects") if copy.is_at_own_path else folder
     copy.mounts.append(Mount(str(inside), MountAccess.READ, str(folder)))
     if copy.is_at_own_path and (folder / "info/alternates").exists():
-        # It lists paths that do not exist inside, and git would complain of each at every command.
-        copy.mounts.append(Mount(str(inside / "info/alternates"), MountAccess.READ, str(copy.host.scratch.empty_file)))
-    if source.has_lfs and (content := folder.with_name("lfs") / "objects").is_dir():
+        # This file lists paths that do not exist in the sandbox, and git would complain of each at every command.
+        copy.mounts.append(
+            Mount(str(inside / "info/alternates"), MountAccess.READ, str(copy.confinement.scratch.empty_file))
+        )
+    content = folder.with_name("lfs") / "objects"
+    if source.has_lfs and content.is_dir():
         copy.mounts.append(Mount(str(inside.with_name("lfs") / "objects"), MountAccess.READ, str(content)))
     return inside

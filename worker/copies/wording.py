@@ -1,4 +1,4 @@
-"""Lists of paths for a person or an agent, in which no name can pass for another line."""
+"""Formatting lists of paths for a person or an agent, so that no file name can pass for another line."""
 
 from collections.abc import Iterable
 
@@ -8,6 +8,6 @@ MOST_LISTED = 20
 
 
 def section(heading: str, lines: Iterable[str]) -> str:
-    """Nothing, if there are no lines."""
+    """Return the heading with the first lines under it, or an empty string if there are no lines."""
     listed = [f" {text.on_one_line(line)}" for line in text.first_of(list(lines), MOST_LISTED)]
     return text.storable("\n".join([heading, *listed])) if listed else ""

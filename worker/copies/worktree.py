@@ -1,7 +1,7 @@
-"""A worktree task's copy after it has been made: taking its work out, and removing it.
+"""A worktree task's copy after it has been made: exporting its work, and removing it.
 
-The copy outlives its run, until the task runs again or is archived. Beside it lies a record of how it was made.
-Whoever finds a copy takes its work out before doing anything else with it, so a crash or an edit by hand loses nothing.
+The copy outlives its run, until the task runs again or is archived. Beside it lies a manifest of how it was made. The
+work in a copy is always exported before the copy is removed, so neither a crash nor an edit by hand loses anything.
 """
 
 import os
@@ -23,128 +23,147 @@ from worker.base.scratch import Scratch
 from worker.copies import dependencies, file_stamps, json_files, linked_worktrees, wording
 from worker.copies.export import WorkExport
 from worker.copies.extraction import Extracted, Extraction
-from worker.copies.manifest import Folders, Manifest
+from worker.copies.manifest import Manifest, WorktreeFolders
 from worker.copies.repository import Checkout
 from worker.copies.source_repository import SourceRepository
 
 _SECOND_NS = 1_000_000_000
 
 
-class _Scan(NamedTuple):
-    # The files and folders that have changed since the record's time, and the folders that have a `.git`.
+class _CopyScan(NamedTuple):
+    # The files and folders that have changed since the manifest was saved.
     written: set[str]
+    # The folders that have a `.git`.
     repositories: list[str]
 
 
 class Worktree:
     def __init__(self, task: Task, home: Home, scratch: Scratch) -> None:
-        self.folders = Folders(home.worktrees / task.id, home.worktrees / f"{task.id}.state")
+        self.folders = WorktreeFolders(home.worktrees / task.id, home.worktrees / f"{task.id}.state")
         self.tree = self.folders.tree
-        # The ref that keeps the start from being pruned while a run borrows it.
+        # This ref keeps git from pruning the starting commit while a run borrows it.
         self.pin = f"refs/solar/start/{task.id}"
         self._task = task
         self._scratch = scratch
 
     def save_indexes(self, checkout: Checkout) -> None:
-        for one in checkout.with_submodules():
-            shutil.copy2(self.tree / one.path / ".git/index", self.folders.index(one))
+        """Keep Solar's own copy of each repository's index, because the agent controls the one in `.git`."""
+        for repository in checkout.with_submodules():
+            shutil.copy2(self.tree / repository.path / ".git/index", self.folders.index(repository))
 
-    def save(self, record: Manifest) -> None:
-        """Whatever is written in the copy after this is new work."""
-        record.since_ns = files.time_on_disk(self.folders.state)
-        json_files.write(self.folders.record, record)
+    def save_manifest(self, manifest: Manifest) -> None:
+        """Write the manifest. Whatever is written in the copy after this counts as new work."""
+        manifest.since_ns = files.time_on_disk(self.folders.state)
+        json_files.write(self.folders.manifest, manifest)
 
-    def record(self) -> Manifest | None:
-        return json_files.read(self.folders.record, Manifest) if self.tree.is_dir() else None
+    def read_manifest(self) -> Manifest | None:
+        return json_files.read(self.folders.manifest, Manifest) if self.tree.is_dir() else None
 
-    async def note_setup_output(self, record: Manifest, source: SourceRepository) -> None:
-        await anyio.to_thread.run_sync(self._scan, record)
-        found = await Extraction(record, self.folders, self._scratch, record.checkout, source).uncommitted()
-        installed = [path for path in paths.parents_of(found) if dependencies.is_dependency(self.tree / path)]
-        record.excluded += paths.outermost([*installed, *(path[:-1] for path in found if path.endswith("/"))])
-        record.setup_output = {
-            path: file_stamps.at(self.tree / path)
-            for path in found
-            if not paths.is_under(path.rstrip("/"), record.excluded)
-        }
+    async def exclude_setup_output(self, manifest: Manifest, source: SourceRepository) -> None:
+        """Add to the manifest what the `setup` command has changed, so that it is not committed as the agent's work."""
+        await anyio.to_thread.run_sync(self._scan, manifest)
+        changed = await Extraction(manifest, self.folders, self._scratch, manifest.checkout, source).uncommitted()
+        installed = [path for path in paths.parents_of(changed) if dependencies.is_dependency(self.tree / path)]
+        # Git lists a nested repository as one path with a final slash.
+        cloned = [path[:-1] for path in changed if path.endswith("/")]
+        manifest.excluded += paths.outermost([*installed, *cloned])
+        remaining = [path for path in changed if not paths.is_under(path.rstrip("/"), manifest.excluded)]
+        manifest.setup_output = {path: file_stamps.read(self.tree / path) for path in remaining}
 
-    async def take_out(self, record: Manifest, message: str) -> BranchChanges:
+    async def export_work(self, manifest: Manifest, message: str) -> BranchChanges:
         """Put the run's work on its branch."""
-        scan, git = await concurrency.both(anyio.to_thread.run_sync(self._scan, record), Git.around(record.root))
-        extracted, branch, side_branches = await self._put_on_branches(record, git, message, scan)
-        for path in scan.written.intersection(record.excluded).difference(record.borrowed):
+        scan, git = await concurrency.both(anyio.to_thread.run_sync(self._scan, manifest), Git.around(manifest.root))
+        extracted, branch, side_branches = await self._put_on_branches(manifest, git, message, scan)
+        for path in scan.written.intersection(manifest.excluded).difference(manifest.borrowed):
             if (self.tree / path).is_file():
-                extracted.refused.append(f"{path} ({record.exclusion(path) or 'only borrowed'})")
-        changed = await anyio.to_thread.run_sync(self._drop_unchanged_dependencies, record)
-        summary = await self._summary(git, record.base, extracted, side_branches, changed)
-        record.changes = BranchChanges(branch, str(self.tree), record.base, extracted.tip, summary, record.from_ref)
-        self.save(record)
+                extracted.refused.append(f"{path} ({manifest.exclusion_reason(path) or 'only borrowed'})")
+        changed = await anyio.to_thread.run_sync(self._drop_unchanged_dependencies, manifest)
+        summary = await self._summary(git, manifest.base, extracted, side_branches, changed)
+        manifest.changes = BranchChanges(
+            branch=branch,
+            path=str(self.tree),
+            base=manifest.base,
+            commit=extracted.tip,
+            diff_summary=summary,
+            from_ref=manifest.from_ref,
+        )
+        self.save_manifest(manifest)
         await git.find("update-ref", "-d", self.pin)
-        return record.changes
+        return manifest.changes
 
     async def retire(self, git: Git) -> None:
-        """Remove the copy, if there is one, having first put on some branch whatever it alone holds."""
+        """Remove the copy, if there is one. Any work that exists only in the copy is first put on a branch."""
         if self.tree.exists() and not self.folders.state.exists():
             await linked_worktrees.adopt(git, self._task, self.folders, self._scratch)
-        if record := self.record():
-            await self._take_out_the_rest(record, git)
+        manifest = self.read_manifest()
+        if manifest:
+            await self._export_remaining_work(manifest, git)
         if self.folders.state.exists():
             await git.find("update-ref", "-d", self.pin)
         for folder in (self.tree, self.folders.state):
             if folder.exists():
                 self._scratch.discard(folder)
 
-    async def _take_out_the_rest(self, record: Manifest, git: Git) -> None:
-        """That is a run's work which could not be taken out when it ended, or what the user has done there since."""
-        scan = await anyio.to_thread.run_sync(self._scan, record)
-        if record.is_taken_out and not (scan.written or record.has_stranded):
+    async def _export_remaining_work(self, manifest: Manifest, git: Git) -> None:
+        """Export work that could not be exported when its run ended, or that the user has done in the copy since."""
+        scan = await anyio.to_thread.run_sync(self._scan, manifest)
+        if manifest.is_taken_out and not (scan.written or manifest.has_stranded):
             return
-        extracted, _, _ = await self._put_on_branches(record, git, self._task.title, scan)
-        self.save(record)
+        extracted, _, _ = await self._put_on_branches(manifest, git, self._task.title, scan)
+        self.save_manifest(manifest)
         if extracted.stranded:
             heading = f"{self.tree} holds what Solar cannot commit. Save that, then remove the folder:"
             raise Failure("worktree_failed", wording.section(heading, extracted.stranded))
 
     async def _put_on_branches(
-        self, record: Manifest, git: Git, message: str, scan: _Scan
+        self, manifest: Manifest, git: Git, message: str, scan: _CopyScan
     ) -> tuple[Extracted, str | None, list[str]]:
-        """Also returns the branch that has the work, and a line for each other branch. The caller saves the record."""
-        self._scratch.make()
-        taking_out = WorkExport(record, self.folders, self._scratch, message, scan.repositories)
-        extracted, branch = await taking_out.run(await SourceRepository.of(git))
-        record.is_taken_out, record.has_stranded = True, bool(extracted.stranded)
-        return extracted, branch, taking_out.side_branches
+        """Return what was extracted, the branch that has the work, and a line for each side branch.
 
-    def _scan(self, record: Manifest) -> _Scan:
-        """Look through the copy, and put right whatever would mislead git or hold it up. It blocks."""
-        scan = _Scan({""} if self.tree.stat().st_ctime_ns > record.since_ns else set(), [])
-        for path, entry in files.open_up(self.tree, lambda path: path not in record.borrowed):
+        The manifest is changed, and the caller must save it.
+        """
+        self._scratch.make()
+        export = WorkExport(manifest, self.folders, self._scratch, message, scan.repositories)
+        extracted, branch = await export.run(await SourceRepository.of(git))
+        manifest.is_taken_out = True
+        manifest.has_stranded = bool(extracted.stranded)
+        return extracted, branch, export.side_branches
+
+    def _scan(self, manifest: Manifest) -> _CopyScan:
+        """Find what has changed in the copy, and repair whatever would mislead git or make it hang. It blocks."""
+        scan = _CopyScan(written=set(), repositories=[])
+        if self.tree.stat().st_ctime_ns > manifest.since_ns:
+            scan.written.add("")
+        for path, entry in files.open_up(self.tree, lambda path: path not in manifest.borrowed):
             if entry.name == ".git" and "/.git/" not in f"/{path}":
                 scan.repositories.append(path.rpartition("/")[0])
             with suppress(OSError):
                 status = entry.stat(follow_symlinks=False)
-                if status.st_ctime_ns > record.since_ns:
+                if status.st_ctime_ns > manifest.since_ns:
                     scan.written.add(path)
-                    if record.since_ns:
-                        _show_as_changed(Path(entry), status, record.since_ns)
+                    if manifest.since_ns:
+                        _show_as_changed(Path(entry), status, manifest.since_ns)
                 if not (entry.is_symlink() or entry.is_dir() or entry.is_file()):
                     Path(entry).unlink()  # Git would wait for ever on a pipe.
                 elif entry.is_file(follow_symlinks=False) and not status.st_mode & stat.S_IRUSR:
                     Path(entry).chmod(status.st_mode | stat.S_IRUSR)
         return scan
 
-    def _drop_unchanged_dependencies(self, record: Manifest) -> list[str]:
-        """They can be large. Returns a line for each that is kept. It blocks."""
-        holders = {path: Path(holder) for path, holder in record.borrowed.items()}
-        holders = {path: holder for path, holder in holders.items() if files.has_no_link(holder) and holder.is_dir()}
-        changed = [path for path, holder in holders.items() if dependencies.changed_since(holder, record.since_ns)]
-        for path, holder in holders.items():
-            if not any(paths.overlap(path, other) for other in changed) and holder.exists():
-                self._scratch.discard(holder)
-        # An overlay's work folder holds one of mode 000, which would stop `du` and backup programs.
+    def _drop_unchanged_dependencies(self, manifest: Manifest) -> list[str]:
+        """Discard the unchanged dependencies, which can be large. Return a line for each that is kept. It blocks."""
+        write_folders = {}
+        for path, location in manifest.borrowed.items():
+            folder = Path(location)
+            if files.has_no_link(folder) and folder.is_dir():
+                write_folders[path] = folder
+        changed = [path for path in write_folders if dependencies.changed_since(write_folders[path], manifest.since_ns)]
+        for path, folder in write_folders.items():
+            if not any(paths.overlap(path, other) for other in changed) and folder.exists():
+                self._scratch.discard(folder)
+        # An overlay's work folder holds a folder of mode 000, which would stop `du` and backup programs.
         for work in list(self.folders.layers.glob("*.work")):
             self._scratch.discard(work)
-        return [f"{path} (in {holders[path]})" for path in changed]
+        return [f"{path} (in {write_folders[path]})" for path in changed]
 
     async def _summary(
         self, git: Git, base: str, extracted: Extracted, side_branches: list[str], changed_dependencies: list[str]
@@ -171,6 +190,9 @@ class Worktree:
 
 
 def _show_as_changed(path: Path, status: os.stat_result, since_ns: int) -> None:
-    """Git compares times in whole seconds, and would overlook a file that was written in that of its checkout."""
+    """Date a file one second ahead if it was written in the same second as the manifest.
+
+    Git compares times in whole seconds, and would overlook a file that was written in the second of its checkout.
+    """
     if status.st_ctime_ns // _SECOND_NS == since_ns // _SECOND_NS:
         os.utime(path, ns=(status.st_atime_ns, since_ns + _SECOND_NS), follow_symlinks=False)

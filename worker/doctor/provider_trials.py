@@ -36,18 +36,19 @@ from worker.run.plan import LaunchPlan
 from worker.run.workplaces import Workplace
 from worker.sandbox import probe
 
-_SECONDS = 30
-_SAID_BYTES = 4096
-# The owner may name a key as they like, since an endpoint of their own may.
-_KEY = re.compile(r"(KEY|TOKEN|CREDENTIALS)$")
+_TIMEOUT_SECONDS = 30
+_OUTPUT_BYTES = 4096
+# The pattern is broad, because an owner's own endpoint may use a key with any name.
+_KEY_VARIABLE = re.compile(r"(KEY|TOKEN|CREDENTIALS)$")
 
 
 class _EmptyFolder(Workplace):
-    async def prepare(self, host: Host) -> None:
-        self.use_empty_folder(host)
+    async def prepare(self, confinement: Host) -> None:
+        self.use_empty_folder(confinement)
 
 
 async def try_all(home: Home, repository: str | None) -> Trials:
+    """Try the sandbox and each installed agent CLI, and also a copy of the repository if one is given."""
     site = RunSite(assumed_machine(home), ConfigFile(home.config).current())
     async with open_store(home) as store:
         scratch = Scratch(home.run_scratch(ids.random_id()))
@@ -59,20 +60,26 @@ async def try_all(home: Home, repository: str | None) -> Trials:
 
         @asynccontextmanager
         async def planned(kind: type[Workplace], provider: ProviderName, folder: str) -> AsyncIterator[LaunchPlan]:
-            task = _question(provider, folder, sandboxed=problem is None)
+            task = _trial_task(provider, folder, sandboxed=problem is None)
             workplace = kind(task, task.id, store, home)
             async with AsyncExitStack() as stack:
                 stack.push_async_callback(workplace.scratch.remove)
                 stack.callback(home.run_input(task.id).unlink, missing_ok=True)
                 workplace.scratch.make()
-                host = Host(workplace.scratch, task.sandboxed, has_overlays, str(home.root))
-                await workplace.prepare(host)
+                confinement = Host(
+                    scratch=workplace.scratch,
+                    is_sandboxed=task.sandboxed,
+                    has_overlays=has_overlays,
+                    solar_home=str(home.root),
+                )
+                await workplace.prepare(confinement)
                 output = Output(home.run_log(task.id), echo=False)
-                yield LaunchPlan(workplace, PROVIDERS[provider](task, output, []), site, host, stack)
+                yield LaunchPlan(workplace, PROVIDERS[provider](task, output, []), site, confinement, stack)
 
         async def try_agent(name: AgentName, trial: Trial) -> None:
             async with planned(_EmptyFolder, name, str(home.runs)) as plan:
-                if failure := await caught(_try_agent(plan, trial)):
+                failure = await caught(_try_agent(plan, trial))
+                if failure:
                     trial.failure = failure.message
 
         async def try_repository(folder: str) -> None:
@@ -82,23 +89,27 @@ async def try_all(home: Home, repository: str | None) -> Trials:
         async with anyio.create_task_group() as tasks:
             for name, trial in trials.agents.items():
                 tasks.start_soon(try_agent, name, trial)
-            if repository and problem is None and (failure := await caught(try_repository(repository))):
-                trials.shortfalls = [Shortfall(f"No copy can be made. {failure.message}", "Correct that first.")]
+            if repository and problem is None:
+                failure = await caught(try_repository(repository))
+                if failure:
+                    trials.shortfalls = [Shortfall(f"No copy can be made. {failure.message}", "Correct that first.")]
     return trials
 
 
 async def _try_agent(plan: LaunchPlan, trial: Trial) -> None:
-    workplace, provider = plan.workplace, plan.provider
+    workplace = plan.workplace
+    provider = plan.provider
     assert isinstance(provider, Agent)
     trial.login_help = provider.login_help
     await launch.add_surroundings(plan)
-    plain = ChildCommand(plan.program, Path(os.devnull), workplace.folder, plan.users_variables)
-    trial.version = await _first_line(plain, "--version")
+    unconfined = ChildCommand(plan.program, Path(os.devnull), workplace.folder, plan.users_variables)
+    trial.version = await _first_line(unconfined, "--version")
 
     trial.sandboxed = workplace.task.sandboxed
     await launch.add_agent(plan)
     if plan.loan is not None:
-        with anyio.move_on_after(1):  # Any longer, and it waits for a run under way to refresh the login.
+        # If this takes over a second, the loan is waiting for a run that is under way to refresh the login.
+        with anyio.move_on_after(1):
             await plan.loan.until_usable()
     confined = plan.command(plan.program)
     await _first_line(confined, "--version")
@@ -113,47 +124,52 @@ async def _try_tools(plan: LaunchPlan) -> list[Shortfall]:
         try:
             await _first_line(plan.command(list(command)))
         except Failure as failure:
-            workplace.note_tool(command, failure, plan.variables.get("PATH", os.defpath))
+            workplace.report_failed_tool(command, failure, plan.variables.get("PATH", os.defpath))
     return workplace.shortfalls
 
 
 async def _has_login(provider: Agent, confined: ChildCommand, scratch: Scratch) -> bool:
-    if any(value and _KEY.search(name) for name, value in confined.environment.items()):
+    if any(value and _KEY_VARIABLE.search(name) for name, value in confined.environment.items()):
         return True
     if provider.login_status_arguments:
         with suppress(Failure):
             await _first_line(confined, *provider.login_status_arguments)
             return True
         return False
-    lent = [scratch.home / name for name in (".env", *([provider.login.path] if provider.login else ()))]
-    return any(path.is_file() and path.stat().st_size for path in lent)
+    login_files = [scratch.home / ".env"]
+    if provider.login:
+        login_files.append(scratch.home / provider.login.path)
+    return any(path.is_file() and path.stat().st_size for path in login_files)
 
 
 async def _first_line(command: ChildCommand, *arguments: str) -> str:
-    """Of the output of a command that succeeds."""
+    """Run the command and return the first line of its output. Raise `Failure` if it fails or takes too long."""
     command = msgspec.structs.replace(command, argv=[*command.argv, *arguments])
-    said, complaint = bytearray(), bytearray()
+    stdout = bytearray()
+    stderr = bytearray()
 
-    async def keep(kept: bytearray, data: bytes) -> None:
-        kept += data[: _SAID_BYTES - len(kept)]
+    async def collect(buffer: bytearray, data: bytes) -> None:
+        buffer += data[: _OUTPUT_BYTES - len(buffer)]
 
-    with anyio.move_on_after(_SECONDS):
-        async with child.start(command) as process, process.pumping(partial(keep, said), partial(keep, complaint)):
+    with anyio.move_on_after(_TIMEOUT_SECONDS):
+        async with child.start(command) as process, process.pumping(partial(collect, stdout), partial(collect, stderr)):
             process.release()
             status = await process.wait()
         if status == 0:
-            return _brief(said.strip().partition(b"\n")[0])
-        raise Failure("exit_status", f"{_brief(complaint or said)} (status {status})".lstrip())
-    raise Failure("timeout", f"It gave no answer in {_SECONDS} s.")
+            return _brief(stdout.strip().partition(b"\n")[0])
+        raise Failure("exit_status", f"{_brief(stderr or stdout)} (status {status})".lstrip())
+    raise Failure("timeout", f"It gave no answer in {_TIMEOUT_SECONDS} s.")
 
 
 def _brief(output: bytearray) -> str:
     return text.storable(" ".join(output.decode(errors="replace").split())[:300])
 
 
-def _question(provider: ProviderName, folder: str, *, sandboxed: bool) -> Task:
-    """A read-only task that is never stored."""
-    spec = Spec(provider, folder, "normal", _SECONDS, access_policy=AccessPolicy("read"))
+def _trial_task(provider: ProviderName, folder: str, *, sandboxed: bool) -> Task:
+    """Return a read-only task that is never stored."""
+    spec = Spec(
+        provider, folder, priority="normal", timeout_seconds=_TIMEOUT_SECONDS, access_policy=AccessPolicy("read")
+    )
     return Task(
         id=ids.random_id(),
         row_version=0,

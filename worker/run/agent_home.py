@@ -1,4 +1,4 @@
-"""What an agent finds in its private home, beside its login. Both functions block."""
+"""Preparing the files in an agent's private home, other than its login. Both functions block."""
 
 import os
 import stat
@@ -12,7 +12,7 @@ _LEFT_OUT_LISTED = 10
 
 
 def clear(home: Path, provider: Provider) -> None:
-    """Remove whatever stands at the CLI's own names, since a repository's `setup` command may have put it there.
+    """Remove anything at the paths that the CLI uses, because a repository's `setup` command may have put it there.
 
     Call it when nothing runs in the home, and before a transcript or a login is put there.
     """
@@ -26,15 +26,15 @@ def clear(home: Path, provider: Provider) -> None:
             files.remove_tree(path)
 
 
-def furnish(home: Path, provider: Provider, setting: RunSettings, users_variables: dict[str, str]) -> None:
+def furnish(home: Path, provider: Provider, settings: RunSettings, users_variables: dict[str, str]) -> None:
     """Write the CLI's settings, and the user's and the project's set-up, into a private home that has been cleared."""
-    allowance = Allowance()
-    for name, file in provider.home_files(setting, users_variables, allowance).items():
+    size_allowance = Allowance()
+    for name, file in provider.home_files(settings, users_variables, size_allowance).items():
         path = home / name
         path.parent.mkdir(mode=stat.S_IRWXU, parents=True, exist_ok=True)
         mode = 0o700 if file.is_executable else 0o600
         with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, mode), "wb") as stream:
             stream.write(file.content)
-    if allowance.left_out:
-        names = ", ".join(text.first_of(allowance.left_out, _LEFT_OUT_LISTED))
+    if size_allowance.left_out:
+        names = ", ".join(text.first_of(size_allowance.left_out, _LEFT_OUT_LISTED))
         provider.output.remark(f"The agent's set-up is too large, so it lacks these: {names}\n")

@@ -1,4 +1,4 @@
-"""A run's conversation with its agent: the earlier one that it goes on with, and keeping its own for later runs."""
+"""A run's conversation with its agent: resuming an earlier one, and keeping this one for later runs."""
 
 from pathlib import Path
 
@@ -21,21 +21,25 @@ class Conversation:
         self._provider = provider
         self._run_id = run_id
         self._home = home
+        # The folder in which the CLI keeps its transcripts.
         self.root: Path | None = None
-        # Of the earlier conversation.
+        # The id and the transcript of the conversation that the run resumes, if it resumes one.
         self.id: str | None = None
         self.transcript: Path | None = None
 
     async def open(
         self, store: Store, private_home: Path | None, variables: dict[str, str], context: list[str]
     ) -> None:
-        task, transcripts = self._provider.task, self._provider.transcripts
+        """Find the conversation that this run should resume, if any, and put its transcript within the CLI's reach."""
+        task = self._provider.task
+        transcripts = self._provider.transcripts
         if transcripts is not None:
             self.root = transcripts.root(private_home, variables)
         can_resume = transcripts is not None or private_home is None
-        earlier = await store.read(_interrupted, task) if task.deferrals and can_resume else None
-        # In the user's own home the transcript is shared: with the user, and with other follow-ups of the same run.
-        forks = earlier is None and private_home is None
+        earlier = await store.read(_interrupted_run, task) if task.deferrals and can_resume else None
+        # In the user's own home, a transcript is shared with the user and with other follow-ups of the same run.
+        # A follow-up therefore works on a fork of it.
+        must_fork = earlier is None and private_home is None
         if earlier is not None:
             context.append(_INTERRUPTED)
         elif task.spec.continues is not None:
@@ -43,35 +47,43 @@ class Conversation:
             if earlier is None or not earlier.conversation_id:
                 raise Failure("conversation_unavailable", "The earlier task left no conversation that can be resumed.")
         if earlier is not None:
-            await anyio.to_thread.run_sync(self._resume, earlier, forks)
+            await anyio.to_thread.run_sync(self._resume, earlier, must_fork)
 
     async def keep(self) -> None:
-        """Call this once the run's processes are gone."""
-        conversation_id, transcripts = self._provider.conversation_id, self._provider.transcripts
+        """Save this run's transcript for later runs. Call this once the run's processes are gone."""
+        conversation_id = self._provider.conversation_id
+        transcripts = self._provider.transcripts
         if transcripts and self.root and conversation_id:
-            keeping = self._home.run_conversation(self._run_id)
-            await anyio.to_thread.run_sync(transcripts.keep, self.root, conversation_id, keeping)
+            saved_in = self._home.run_conversation(self._run_id)
+            await anyio.to_thread.run_sync(transcripts.keep, self.root, conversation_id, saved_in)
 
-    def _resume(self, earlier: Run, forks: bool) -> None:
+    def _resume(self, earlier: Run, must_fork: bool) -> None:
         self.id = earlier.conversation_id or ""
         if not is_plain_id(self.id):
             raise Failure("conversation_unavailable", "The earlier run's conversation has no usable id.")
-        transcripts, keeping = self._provider.transcripts, self._home.run_conversation(earlier.id)
+        transcripts = self._provider.transcripts
         if not (transcripts and self.root):
             return
-        copy = transcripts.find(keeping, self.id)
-        source = keeping if copy else self.root
-        if (found := copy or transcripts.find(source, self.id)) is None:
+        # Solar's saved copy of the transcript is preferred to the CLI's own.
+        folder = self._home.run_conversation(earlier.id)
+        transcript = transcripts.find(folder, self.id)
+        if transcript is None:
+            folder = self.root
+            transcript = transcripts.find(folder, self.id)
+        if transcript is None:
             raise Failure("conversation_unavailable", "The earlier run's transcript is gone. Start a new task.")
         if not transcripts.must_be_put_back:
-            self.transcript = found
-        elif forks:
-            self.id, self.transcript = fork(found, self.id, self.root / found.parent.relative_to(source))
+            self.transcript = transcript
+        elif must_fork:
+            self.id, self.transcript = fork(transcript, self.id, self.root / transcript.parent.relative_to(folder))
         else:
-            self.transcript = put_back(found, self.root / found.relative_to(source))
+            self.transcript = put_back(transcript, self.root / transcript.relative_to(folder))
         self._provider.resumes(self.transcript)
 
 
-def _interrupted(tx: Tx, task: Task) -> Run | None:
-    this = runs.of_task(tx, task)
-    return runs.last_conversation(tx, task.id, first_attempt=this.attempt - task.deferrals) if this else None
+def _interrupted_run(tx: Tx, task: Task) -> Run | None:
+    """Return the last run with a conversation among those that a usage limit has interrupted."""
+    current = runs.of_task(tx, task)
+    if not current:
+        return None
+    return runs.last_conversation(tx, task.id, first_attempt=current.attempt - task.deferrals)

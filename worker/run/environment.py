@@ -10,21 +10,21 @@ from shared.installation.variables import CERTIFICATES, inherited
 from shared.processes.process_tree import RUN_VARIABLE
 
 
-def for_run(run_id: str, settings: ProviderConfig, home: Home) -> dict[str, str]:
+def for_run(run_id: str, config: ProviderConfig, home: Home) -> dict[str, str]:
     environment = inherited()
-    if settings.pass_env:
+    if config.pass_env:
         known = os.environ | secrets.read(home.secrets)
-        environment |= {name: known[name] for name in settings.pass_env if name in known}
-    return environment | settings.env | {RUN_VARIABLE: run_id}
+        environment |= {name: known[name] for name in config.pass_env if name in known}
+    return environment | config.env | {RUN_VARIABLE: run_id}
 
 
-def without_keys(environment: dict[str, str], settings: ProviderConfig) -> dict[str, str]:
-    """For a command that may be a stranger's. Whatever the owner passes from the secrets file is taken for a key."""
-    return {name: value for name, value in environment.items() if name not in settings.pass_env and not is_key(name)}
+def without_keys(environment: dict[str, str], config: ProviderConfig) -> dict[str, str]:
+    """Return the environment for a command that a stranger may have written. All of `pass_env` counts as keys."""
+    return {name: value for name, value in environment.items() if name not in config.pass_env and not is_key(name)}
 
 
 def is_key(name: str) -> bool:
-    """The owner may name a key as they like, since an endpoint of their own may."""
+    """Return whether a variable may hold a key. The test is broad, as an owner's own endpoint may use any name."""
     return re.search("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL|HEADERS", name, re.IGNORECASE) is not None
 
 

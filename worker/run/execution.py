@@ -20,14 +20,15 @@ async def execute(
     stop_switch: StopSwitch,
     attach: Callable[[ProcessTree], Awaitable[None]],
 ) -> Failure | None:
-    """Run the command once `attach` has put its identity on record. Returns what went wrong, if anything did."""
+    """Run the command, releasing it only after `attach` has stored its identity. Return its failure, if any."""
 
     async def consume(parse: Callable[[bytes], None], data: bytes) -> None:
         parse(data)
         if provider.hopeless is not None:
             stop_switch.pull(provider.hopeless)
-        if failure := await _echo(output):
-            stop_switch.pull(failure)
+        echo_failure = await _echo(output)
+        if echo_failure:
+            stop_switch.pull(echo_failure)
 
     async with child.start(command) as process:
         tree = ProcessTree.under(run_id, process.pid)
@@ -38,7 +39,7 @@ async def execute(
         async with process.pumping(partial(consume, provider.on_stdout), partial(consume, provider.on_stderr)):
             with stop_switch.interrupting():
                 await process.wait()
-            # From here on, the brake comes too late to be the reason for anything.
+            # If the process has already exited, a pull of the stop switch came too late to be the reason.
             stopped_by = stop_switch.reason if process.is_running else None
             if stopped_by is not None:
                 await tree.end()
@@ -46,13 +47,13 @@ async def execute(
                 output.remark("Solar ended the processes that the run had left in the background.\n")
             exit_code = await process.wait()
     failure = provider.conclude(exit_code)
-    unwritten = await _echo(output)
-    return stopped_by or failure or unwritten
+    echo_failure = await _echo(output)
+    return stopped_by or failure or echo_failure
 
 
 async def _echo(output: Output) -> Failure | None:
     await output.echo()
     if output.echo_error is None:
         return None
-    # As for any command in a pipeline, a reader that leaves ends it.
+    # As with any command in a pipeline, the run ends when the reader of its output goes away.
     return Failure("output_failed", f"Its output could not be written: {output.echo_error.strerror}.")

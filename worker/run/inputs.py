@@ -1,4 +1,4 @@
-"""The results of a task's dependencies, as files: so that no result is ever part of a command or a prompt."""
+"""The results of a task's dependencies. They are given as files, so that none is ever part of a command or a prompt."""
 
 from pathlib import Path
 
@@ -11,7 +11,7 @@ VARIABLE = "SOLAR_INPUTS"
 
 
 async def provide(workplace: Workplace) -> str:
-    """Write one file for each, named by its task's id, and return their folder."""
+    """Write each result to a file that is named by its task's id, and return the folder of those files."""
     workplace.scratch.make()
     workplace.scratch.inputs.mkdir()
     paths = [workplace.scratch.inputs / other.task_id for other in workplace.spec.depends_on]
@@ -24,9 +24,11 @@ async def provide(workplace: Workplace) -> str:
 
 
 def _write_result(tx: Tx, path: Path) -> str:
-    """Returns the line that tells an agent of it."""
+    """Write one result, and return the line that tells the agent about it."""
     run = runs.current(tx, rows.get(tx, path.name))
     assert run is not None
     path.write_bytes(runs.result(tx, run).encode())
     changes = run.report.worktree
-    return f"{path} (its edits are on the git branch {changes.branch})" if changes and changes.branch else str(path)
+    if changes and changes.branch:
+        return f"{path} (its edits are on the git branch {changes.branch})"
+    return str(path)

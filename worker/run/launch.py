@@ -1,7 +1,7 @@
 """Putting a run's command together, in steps that each add to one plan.
 
-The steps fall in two groups, because the task's `setup` command runs between them. It has the agent's surroundings,
-and neither its keys nor its login.
+The steps fall in two groups, because the task's `setup` command runs between them. That command gets the agent's
+surroundings (variables, copies, tools and inputs), but neither the agent's keys nor its login.
 """
 
 from pathlib import Path
@@ -31,7 +31,8 @@ async def add_agent(plan: LaunchPlan) -> None:
 
 async def _find_program(plan: LaunchPlan) -> None:
     name = plan.workplace.spec.provider
-    if (program := plan.site.config.command(name)) is None:
+    program = plan.site.config.command(name)
+    if program is None:
         hint = f"{name} is not on the worker's PATH. Install it, or set providers.{name}.command in config.toml."
         raise Failure("provider_unavailable", hint)
     plan.program = program
@@ -39,19 +40,19 @@ async def _find_program(plan: LaunchPlan) -> None:
 
 async def _add_variables(plan: LaunchPlan) -> None:
     workplace = plan.workplace
-    settings = plan.site.config.provider(workplace.spec.provider)
-    plan.users_variables = environment.for_run(workplace.run_id, settings, workplace.home)
-    plan.variables = environment.without_keys(plan.users_variables, settings)
+    provider_config = plan.site.config.provider(workplace.spec.provider)
+    plan.users_variables = environment.for_run(workplace.run_id, provider_config, workplace.home)
+    plan.variables = environment.without_keys(plan.users_variables, provider_config)
     if workplace.task.has_private_home:
         workplace.scratch.make()
         for name in plan.provider.home_variables:
             plan.variables.pop(name, None)
-        plan.variables["HOME"] = (
-            SANDBOX.home(workplace.scratch) if workplace.task.sandboxed else str(workplace.scratch.home)
-        )
-        plan.variables["TMPDIR"] = (
-            SANDBOX.tmp(workplace.scratch) if workplace.task.sandboxed else str(workplace.scratch.tmp)
-        )
+        if workplace.task.sandboxed:
+            plan.variables["HOME"] = SANDBOX.home(workplace.scratch)
+            plan.variables["TMPDIR"] = SANDBOX.tmp(workplace.scratch)
+        else:
+            plan.variables["HOME"] = str(workplace.scratch.home)
+            plan.variables["TMPDIR"] = str(workplace.scratch.tmp)
 
 
 async def _add_copies(plan: LaunchPlan) -> None:
@@ -75,7 +76,7 @@ async def _add_inputs(plan: LaunchPlan) -> None:
 
 
 async def _lock_a_readers_copy(plan: LaunchPlan) -> None:
-    """It was writable for `setup` alone."""
+    """Make a reader's mounts read-only. They were writable only for the `setup` command."""
     if plan.workplace.task.profile in READER_PROFILES:
         plan.mounts = [
             replace(mount, access=MountAccess.READ) if mount.access is MountAccess.WRITE else mount
@@ -84,9 +85,10 @@ async def _lock_a_readers_copy(plan: LaunchPlan) -> None:
 
 
 async def _add_keys(plan: LaunchPlan) -> None:
-    moved_home = plan.provider.home_variables if plan.workplace.task.has_private_home else ()
-    withheld = {name: value for name, value in plan.users_variables.items() if name not in moved_home}
-    plan.variables = withheld | plan.variables
+    """Add the keys that were withheld from `setup`, but not the variables that would lead out of a private home."""
+    home_variables = plan.provider.home_variables if plan.workplace.task.has_private_home else ()
+    with_keys = {name: value for name, value in plan.users_variables.items() if name not in home_variables}
+    plan.variables = with_keys | plan.variables
 
 
 async def _add_conversation(plan: LaunchPlan) -> None:
@@ -102,30 +104,35 @@ async def _add_conversation(plan: LaunchPlan) -> None:
 
 
 async def _add_arguments(plan: LaunchPlan) -> None:
-    workplace, provider, setting = plan.workplace, plan.provider, _setting(plan)
-    if setting.project:
-        plan.start_folder = await anyio.to_thread.run_sync(provider.start_folder, setting)
-        setting = replace(setting, start_folder=plan.start_folder)
-    setting.input_file.write_bytes(provider.input(workplace.context).encode(errors="replace"))
+    workplace = plan.workplace
+    provider = plan.provider
+    settings = _run_settings(plan)
+    if settings.project:
+        plan.start_folder = await anyio.to_thread.run_sync(provider.start_folder, settings)
+        settings = replace(settings, start_folder=plan.start_folder)
+    settings.input_file.write_bytes(provider.input(workplace.context).encode(errors="replace"))
     if provider.reads_input:
-        plan.stdin = setting.input_file
-    plan.arguments = provider.arguments(setting)
-    plan.variables = provider.variables(setting) | plan.variables
+        plan.stdin = settings.input_file
+    plan.arguments = provider.arguments(settings)
+    plan.variables = provider.variables(settings) | plan.variables
     if workplace.task.has_private_home:
         await anyio.to_thread.run_sync(
-            agent_home.furnish, workplace.scratch.home, provider, setting, plan.users_variables
+            agent_home.furnish, workplace.scratch.home, provider, settings, plan.users_variables
         )
 
 
 async def _add_login(plan: LaunchPlan) -> None:
-    workplace, login = plan.workplace, plan.provider.login
+    workplace = plan.workplace
+    login = plan.provider.login
     if workplace.task.has_private_home and login is not None:
         lock = workplace.home.login_lock(workplace.spec.provider)
         plan.loan = await Loan.open(login, plan.users_variables, workplace.scratch, lock, plan.stack)
 
 
-def _setting(plan: LaunchPlan) -> RunSettings:
-    workplace, task, terms = plan.workplace, plan.workplace.task, plan.terms
+def _run_settings(plan: LaunchPlan) -> RunSettings:
+    workplace = plan.workplace
+    task = workplace.task
+    allowance = plan.allowance
     assert plan.conversation is not None
     return RunSettings(
         profile=task.profile,
@@ -141,16 +148,18 @@ def _setting(plan: LaunchPlan) -> RunSettings:
         project=_project(plan),
         conversation_id=plan.conversation.id,
         transcript=plan.conversation.transcript,
-        cap_nanodollars=terms.cap if terms and not terms.own_prices else None,
+        cap_nanodollars=allowance.cap if allowance and not allowance.own_prices else None,
     )
 
 
 def _project(plan: LaunchPlan) -> ProjectCopy | None:
+    """Return the project whose instructions and skills go into the agent's private home, if there is one."""
     workplace = plan.workplace
-    if not workplace.task.has_private_home or (workplace.spec.review and not workplace.spec.review.commit):
+    is_text_review = workplace.spec.review and not workplace.spec.review.commit
+    if not workplace.task.has_private_home or is_text_review:
         return None
     if not workplace.copies:
         root = workplace.spec.repository or workplace.folder
-        return ProjectCopy(root, Path(root), Path(root))
+        return ProjectCopy(root=root, copy=Path(root), checkout=Path(root))
     copy = workplace.copies[0]
-    return ProjectCopy(str(copy.place / copy.top), copy.tree / copy.top, copy.root / copy.top)
+    return ProjectCopy(root=str(copy.place / copy.top), copy=copy.tree / copy.top, checkout=copy.root / copy.top)

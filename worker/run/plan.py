@@ -21,20 +21,20 @@ class LaunchPlan:
     workplace: Workplace
     provider: Provider
     site: RunSite
-    host: Host
-    # What a step opens is closed with this, once the run's processes are gone.
+    confinement: Host
+    # Whatever a step opens is put on this stack, which closes once the run's processes are gone.
     stack: AsyncExitStack
-    terms: SpendAllowance | None = None
+    allowance: SpendAllowance | None = None
 
-    # The surroundings, which `setup` has too.
+    # The surroundings, which the `setup` command gets too.
     variables: dict[str, str] = field(default_factory=dict)
     mounts: list[Mount] = field(default_factory=list)
     links: dict[str, str] = field(default_factory=dict)
 
-    # The agent: the command that starts its CLI, and what follows that.
+    # The command that starts the agent's CLI, and the arguments that follow it.
     program: list[str] = field(default_factory=list)
     arguments: list[str] = field(default_factory=list)
-    # The stage's folder, unless one is given here.
+    # The command starts in the workplace's folder, unless another is given here.
     start_folder: str | None = None
     stdin: Path = Path(os.devnull)
     # The variables that the CLI would have in the user's own home.
@@ -43,12 +43,18 @@ class LaunchPlan:
     loan: Loan | None = None
 
     def command(self, argv: list[str]) -> ChildCommand:
-        """The command that runs `argv` as the plan stands."""
+        """Return the command that runs `argv` with what the plan has so far, in the sandbox if the task has one."""
         workplace = self.workplace
         start = self.start_folder or workplace.folder
         if not workplace.task.sandboxed:
             return ChildCommand(argv, self.stdin, start, self.variables)
-        view = SandboxView(start, workplace.scratch, tuple(self.mounts), self.links, self.site.config.run_processes)
-        # Seatbelt changes no folder. Bubblewrap does, and its own may exist only inside.
+        view = SandboxView(
+            folder=start,
+            scratch=workplace.scratch,
+            mounts=tuple(self.mounts),
+            links=self.links,
+            most_processes=self.site.config.run_processes,
+        )
+        # Seatbelt must be started in the run's folder. Bubblewrap goes there itself, and it may exist only inside.
         folder = str(workplace.scratch.root) if SANDBOX.remaps else start
         return ChildCommand(SANDBOX.wrap(view, argv), self.stdin, folder, self.variables)

@@ -1,4 +1,26 @@
-"""One run, from its claim to its recorded ending."""
+"""One run, from its claim to its recorded ending.
+
+The worker's dispatch duty, or `solar run`, makes one `Runner` for each claim. `Runner.run` then goes through these
+steps:
+
+1. Check that the task's folders and the sandbox are still as they were when the task was claimed.
+2. Reserve money on the remote ledger if there is one, and run the `pre_start` hooks.
+3. Prepare the workplace, which for a confined run is a private copy, and run the task's `setup` command in it.
+4. Complete the launch plan with the agent's keys, login and arguments, and execute it while metering its cost.
+5. Bring the work back from the copy, even if step 3 or 4 failed, and run the `post_complete` or `on_error` hooks.
+
+A step reports a problem by raising or returning a `Failure`, and `run` returns that failure, or None. The caller then
+passes the result to `record`, which stores the run's ending. A `NotNow` means that the run never began, so the worker
+passes it to `hand_back` instead, which returns the task to the queue.
+
+Background tasks watch the run meanwhile: for its timeout, a request to cancel it, its budget, and its use of the disk.
+Each of them stops the run by pulling the same `StopSwitch`, which keeps the first reason. Pulling it does not cancel
+the runner. It interrupts only the blocks that are marked with `interrupting()`, so the runner still ends the run's
+processes, brings its work back and records its ending.
+
+An ending must not be lost. If the store will not take it, the runner writes it to a file and keeps trying. If this
+process exits first, the recovery duty of the next worker stores the ending from that file.
+"""
 
 import logging
 import os
@@ -30,7 +52,7 @@ from worker.base.failure import Failure, NotNow, caught
 from worker.base.output import ERROR_CHARS, Output
 from worker.base.stop_switch import StopSwitch
 from worker.copies.copy import Host
-from worker.copies.live_files import TooLarge
+from worker.copies.live_files import FolderTooLarge
 from worker.providers import PROVIDERS
 from worker.run import environment, execution, launch, setup
 from worker.run.hooks import Hooks
@@ -45,12 +67,13 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-# Most scripts are over sooner than this, and never need a doorbell of their own.
+# Most scripts finish sooner than this, and so never need to listen for changes to their task.
 _WATCH_AFTER_SECONDS = 0.05
 _RETRY_SECONDS = 1
-# How long an ending waits for the store before it is also written beside it.
+# How long the runner waits for the store to take an ending before it also writes the ending to a file.
 _RECORD_PATIENCE_SECONDS = 5
-_HURRIED_SECONDS = 20
+# How long a run that has been told to stop may take to bring its work back.
+_GRACE_SECONDS = 20
 _PRE_START_COOLDOWN = 30 * SECOND
 
 _CANCELLED = Failure("cancelled", "It was stopped on request.", Outcome.CANCELLED)
@@ -73,23 +96,25 @@ class Runner:
         self._stop_switch = StopSwitch()
         self._is_leaving = False
         self._calls: list[ModelCall] | None = []
-        self._remote: RemoteHold | None = None
-        self._bounds: ResourceLimits | None = None
+        self._remote_hold: RemoteHold | None = None
+        self._resource_limits: ResourceLimits | None = None
 
     def cancel(self) -> None:
+        """Stop the run at the user's request."""
         self._is_leaving = True
         self._stop_switch.pull(_CANCELLED)
 
     def interrupt(self) -> None:
+        """Stop the run because the worker is shutting down."""
         self._is_leaving = True
         self._stop_switch.pull(_INTERRUPTED)
 
     def stop(self, reason: Failure) -> None:
-        """End its processes. Unlike after `interrupt`, its ending then waits for the store however long."""
+        """Stop the run. Unlike after `cancel` or `interrupt`, `record` then waits for the store as long as it takes."""
         self._stop_switch.pull(reason)
 
     async def run(self) -> Failure | None:
-        """Do the work and clean up after it. What is returned must then go to `record` or to `hand_back`."""
+        """Do the work and clean up after it. The caller must pass the result to `record` or to `hand_back`."""
         log.info("Task %s started: %s", self._task.id[:8], text.inert(self._task.title))
         with closing(self._output):
             async with background() as watchers:
@@ -100,6 +125,7 @@ class Runner:
         return failure
 
     async def hand_back(self, reason: NotNow) -> None:
+        """Return the task to the queue. If the store refuses that, record the reason as the run's failure."""
         log.info("Task %s goes back in line. %s", self._task.id[:8], text.inert(reason.message))
         try:
             await self._store.write(runs.hand_back, self._claim, reason.message, reason.changes)
@@ -107,24 +133,32 @@ class Runner:
             await self.record(reason)
         else:
             self._home.run_log(self._claim.run_id).unlink(missing_ok=True)
-            if self._remote is not None:
-                await self._remote.part(has_begun=False)
+            if self._remote_hold is not None:
+                await self._remote_hold.part(has_begun=False)
             await self._scratch.remove()
 
     async def record(self, failure: Failure | None) -> None:
+        """Store the run's ending, and remove its scratch folder."""
         await self._store_ending(failure)
-        if self._remote is not None:
-            await self._remote.part(has_begun=True)
+        if self._remote_hold is not None:
+            await self._remote_hold.part(has_begun=True)
         await self._scratch.remove()
 
     async def _store_ending(self, failure: Failure | None) -> None:
-        """If the store will not take it, leave it for recovery and keep trying while we live."""
+        """Store the ending. If the store will not take it, leave it in a file for recovery, and keep trying."""
         report = self._provider.report
         report.truncated = self._output.truncated
         if failure is not None:
-            report.error_code, report.error = failure.code, text.storable(failure.message[-ERROR_CHARS:])
+            report.error_code = failure.code
+            report.error = text.storable(failure.message[-ERROR_CHARS:])
         outcome = failure.outcome if failure else Outcome.COMPLETED
-        ending = Ending(outcome, report, self._output.result, self._provider.checkpoint, self._calls)
+        ending = Ending(
+            outcome=outcome,
+            report=report,
+            result=self._output.result,
+            checkpoint=self._provider.checkpoint,
+            calls=self._calls,
+        )
         log.info("Task %s ended: %s", self._task.id[:8], failure.code if failure else outcome)
         spool = self._home.run_ending(self._claim.run_id)
         spooled = False
@@ -136,7 +170,7 @@ class Runner:
             except (Refusal, TimeoutError) as error:
                 if not spooled:
                     log.warning("Task %s: its ending is not stored yet. %s", self._task.id[:8], error)
-                    await self._scratch.remove()  # It may be what has filled the disk.
+                    await self._scratch.remove()  # The scratch folder may be what has filled the disk.
                     with suppress(OSError):
                         spool.write_bytes(msgspec.json.encode(ending))
                         spooled = True
@@ -149,51 +183,56 @@ class Runner:
                 return
 
     async def _after_hooks(self, failure: Failure | None) -> Failure | None:
-        complaint = await self._hooks.after(completed=failure is None)
-        return Failure("hook_failed", complaint) if complaint else failure
+        hook_error = await self._hooks.after(completed=failure is None)
+        return Failure("hook_failed", hook_error) if hook_error else failure
 
     async def _carry_out(self, watchers: TaskGroup) -> Failure | None:
-        host = await self._check_the_ground()
+        confinement = await self._recheck_claim()
         with self._stop_switch.interrupting():
             await self._reserve(watchers)
-            if complaint := await self._hooks.before():
+            hook_error = await self._hooks.before()
+            if hook_error:
                 raise NotNow(
                     "hook_failed",
-                    complaint,
+                    hook_error,
                     parked_for=Parking.PRE_START,
                     parked_until=self._store.now() + _PRE_START_COOLDOWN,
                 )
         if self._stop_switch.reason is not None:
             return self._stop_switch.reason
         if self._task.cap_nanodollars:
-            watchers.start_soon(list_prices.load)  # It is slow the first time, and so goes on while the copy is made.
+            # Loading the prices is slow the first time, so it goes on while the copy is made.
+            watchers.start_soon(list_prices.load)
         if not (self._task.has_private_home or self._task.spec.worktree):
-            return await self._run_agent(host)
+            return await self._run_agent(confinement)
         self._scratch.make()
-        self._bounds = ResourceLimits(self._workplace, self._site.config, self._stop_switch)
-        watchers.start_soon(self._bounds.watch)
-        failure = await caught(self._run_agent(host))
-        return await self._conclude(await caught(self._bounds.finish()) or failure)
+        self._resource_limits = ResourceLimits(self._workplace, self._site.config, self._stop_switch)
+        watchers.start_soon(self._resource_limits.watch)
+        failure = await caught(self._run_agent(confinement))
+        limit_failure = await caught(self._resource_limits.finish())
+        return await self._conclude(limit_failure or failure)
 
-    async def _run_agent(self, host: Host) -> Failure | None:
+    async def _run_agent(self, confinement: Host) -> Failure | None:
         async with AsyncExitStack() as stack:
-            plan = LaunchPlan(self._workplace, self._provider, self._site, host, stack)
+            plan = LaunchPlan(self._workplace, self._provider, self._site, confinement, stack)
             return await self._prepare(plan) or await self._execute(plan)
 
     async def _prepare(self, plan: LaunchPlan) -> Failure | None:
         with self._stop_switch.interrupting():
             try:
-                await self._workplace.prepare(plan.host)
-            except TooLarge as error:
+                await self._workplace.prepare(plan.confinement)
+            except FolderTooLarge as error:
                 raise self._needs_consent_to_show(error.folders) from None
             await launch.add_surroundings(plan)
-            await setup.run(plan, self._output, self._follow)
+            await setup.run(plan, self._output, self._limit_process)
             await self._workplace.begin()
         return self._stop_switch.reason
 
     def _needs_consent_to_show(self, folders: list[str]) -> NotNow:
+        """Add the folders to the task's `uncopied`, so that the next claim asks for consent to show them."""
         spec = self._task.spec
-        amended = msgspec.structs.replace(spec, uncopied=tuple(sorted({*spec.uncopied, *map(text.storable, folders)})))
+        uncopied = {*spec.uncopied, *map(text.storable, folders)}
+        amended = msgspec.structs.replace(spec, uncopied=tuple(sorted(uncopied)))
         message = (
             f"With no overlays, these are too large to copy without their secrets: {', '.join(amended.uncopied)}. "
             "A queued task asks for consent to show them as they are."
@@ -201,44 +240,49 @@ class Runner:
         return NotNow("folder_too_large", message, **lifecycle.amendment(self._task, amended, self._site))
 
     async def _conclude(self, failure: Failure | None) -> Failure | None:
-        """Bring the work back. Once the run has been told to stop, that gets only a little longer."""
+        """Bring the work back, and return the run's failure combined with any failure to do that."""
 
-        async def hurry(scope: anyio.CancelScope) -> None:
+        async def set_deadline_once_stopped(scope: anyio.CancelScope) -> None:
             with self._stop_switch.interrupting():
                 await anyio.sleep_forever()
-            scope.deadline = anyio.current_time() + _HURRIED_SECONDS
+            scope.deadline = anyio.current_time() + _GRACE_SECONDS
 
-        trouble: Failure | None = Failure("worktree_failed", "Its work is still only in its copy.")
+        # This value stands if the deadline cuts the work short.
+        export_failure: Failure | None = Failure("worktree_failed", "Its work is still only in its copy.")
         async with background() as tasks:
             with anyio.CancelScope() as scope:
-                tasks.start_soon(hurry, scope)
+                tasks.start_soon(set_deadline_once_stopped, scope)
                 answer = self._output.result if failure is None else ""
-                trouble = await caught(self._workplace.conclude(self._provider.report, answer))
-        if trouble is None or failure is None or isinstance(failure, NotNow):
-            return failure or trouble
-        return Failure(failure.code, f"{failure.message}\n{trouble.message}", failure.outcome)
+                export_failure = await caught(self._workplace.conclude(self._provider.report, answer))
+        if export_failure is None or failure is None or isinstance(failure, NotNow):
+            return failure or export_failure
+        return Failure(failure.code, f"{failure.message}\n{export_failure.message}", failure.outcome)
 
     async def _reserve(self, watchers: TaskGroup) -> None:
-        """No network call sits inside a transaction, so the claim could not ask a remote ledger."""
-        if (ledger := self._task.spec.ledger) and self._task.cap_nanodollars:
+        """Take a hold on the remote ledger, if any. The claim could not, as a transaction makes no network calls."""
+        ledger = self._task.spec.ledger
+        if ledger and self._task.cap_nanodollars:
             from worker.spend.remote_hold import RemoteHold
 
-            self._remote = RemoteHold(self._store, self._home, self._task, self._claim.run_id, ledger)
-            await self._remote.reserve()
-            watchers.start_soon(self._remote.keep, self._stop_switch)
+            self._remote_hold = RemoteHold(self._store, self._home, self._task, self._claim.run_id, ledger)
+            await self._remote_hold.reserve()
+            watchers.start_soon(self._remote_hold.keep, self._stop_switch)
 
     async def _execute(self, plan: LaunchPlan) -> Failure | None:
         run_id = self._claim.run_id
-        plan.terms = terms = await self._terms()
-        if terms is not None:
+        plan.allowance = allowance = await self._terms()
+        if allowance is not None:
             await list_prices.load()
         await launch.add_agent(plan)
         assert plan.conversation is not None
-        command, loan, root = plan.command([*plan.program, *plan.arguments]), plan.loan, plan.conversation.root
+        command = plan.command([*plan.program, *plan.arguments])
+        loan = plan.loan
         if loan is not None:
             with self._stop_switch.interrupting():
                 await loan.until_usable()
-        meter = Meter(self._store, self._claim, terms, self._provider, root) if terms else None
+        meter = (
+            Meter(self._store, self._claim, allowance, self._provider, plan.conversation.root) if allowance else None
+        )
         try:
             async with background() as tasks:
                 if loan is not None:
@@ -254,53 +298,67 @@ class Runner:
         return failure
 
     async def _terms(self) -> SpendAllowance | None:
-        """What the ledger allows the run. It is stopped here if the owner has said so."""
-        terms = (
-            await self._store.read_inline(metering.terms, self._claim.run_id) if self._task.cap_nanodollars else None
-        )
-        if terms is not None and terms.stopped_by_owner:
+        """Return what the ledger allows the run to spend. If the owner has stopped the run there, pull the switch."""
+        if not self._task.cap_nanodollars:
+            return None
+        allowance = await self._store.read_inline(metering.terms, self._claim.run_id)
+        if allowance is not None and allowance.stopped_by_owner:
             self._stop_switch.pull(failure_of(metering.STOPPED))
-        return terms
+        return allowance
 
-    async def _check_the_ground(self) -> Host:
-        """The claim went by stored paths and the last probe. If either has changed, another claim must judge."""
+    async def _recheck_claim(self) -> Host:
+        """Check the paths and the sandbox that the claim relied on. If either has changed, raise `NotNow`."""
         spec = self._task.spec
-        if moved := {path: real for path in (spec.folder, *spec.scopes) if (real := os.path.realpath(path)) != path}:
+        real_paths = {path: os.path.realpath(path) for path in (spec.folder, *spec.scopes)}
+        moved = {path: real for path, real in real_paths.items() if real != path}
+        if moved:
             message = "; ".join(f"{path} now leads to {real}" for path, real in moved.items())
             changes = lifecycle.amendment(self._task, spec.relocated(moved), self._site)
             raise NotNow("folder_invalid", f"{message}.", **changes)
-        problem, has_overlays = await probe.run(self._scratch) if self._task.sandboxed else (None, False)
-        if problem is not None:
-            raise NotNow("sandbox_unavailable", f"No sandbox works. {problem}")
-        return Host(self._scratch, self._task.sandboxed, has_overlays, str(self._home.root))
+        has_overlays = False
+        if self._task.sandboxed:
+            problem, has_overlays = await probe.run(self._scratch)
+            if problem is not None:
+                raise NotNow("sandbox_unavailable", f"No sandbox works. {problem}")
+        return Host(
+            scratch=self._scratch,
+            is_sandboxed=self._task.sandboxed,
+            has_overlays=has_overlays,
+            solar_home=str(self._home.root),
+        )
 
-    def _follow(self, pid: int) -> None:
-        if self._bounds is not None:
-            self._bounds.follow(pid)
+    def _limit_process(self, pid: int) -> None:
+        if self._resource_limits is not None:
+            self._resource_limits.follow(pid)
 
     async def _attach(self, tree: ProcessTree) -> None:
         assert tree.pid is not None
-        self._follow(tree.pid)
-        self._notice(await self._store.write(runs.attach, self._claim, tree.pid, tree.start_time))
+        self._limit_process(tree.pid)
+        self._stop_if_cancelled(await self._store.write(runs.attach, self._claim, tree.pid, tree.start_time))
 
     async def _watch(self) -> None:
+        """Stop the run at its timeout or when someone asks for that, and store its checkpoints meanwhile."""
         limit = self._task.spec.timeout_seconds
         # This clock stands still while the machine sleeps. The event loop's does not, on macOS.
         deadline = time.monotonic() + limit
         await anyio.sleep(_WATCH_AFTER_SECONDS)
-        noted = None
+        stored_checkpoint = None
         with self._store.listen(self._task.id) as bell:
-            while (left := deadline - time.monotonic()) > 0:
+            while True:
+                seconds_left = deadline - time.monotonic()
+                if seconds_left <= 0:
+                    break
                 # Trouble with the store stops neither the run nor its clock.
-                with anyio.move_on_after(min(left, limits.LOOK_SECONDS)), suppress(Refusal):
-                    self._notice(await self._store.read_inline(runs.claimed_task, self._claim))
+                with anyio.move_on_after(min(seconds_left, limits.LOOK_SECONDS)), suppress(Refusal):
+                    self._stop_if_cancelled(await self._store.read_inline(runs.claimed_task, self._claim))
                     await self._terms()
-                    if noted != (checkpoint := self._provider.checkpoint) and checkpoint is not None:
+                    checkpoint = self._provider.checkpoint
+                    if checkpoint is not None and checkpoint != stored_checkpoint:
                         await self._store.write(runs.note_progress, self._claim, checkpoint)
-                        noted = checkpoint
+                        stored_checkpoint = checkpoint
                 await bell.wait(min(deadline - time.monotonic(), limits.LOOK_SECONDS))
         self._stop_switch.pull(Failure("timeout", f"It ran past its limit of {limit} s.", Outcome.TIMEOUT))
 
-    def _notice(self, task: Task) -> None:
+    def _stop_if_cancelled(self, task: Task) -> None:
         if task.cancel_requested_at is not None:
             self._stop_switch.pull(_CANCELLED)

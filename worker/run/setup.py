@@ -1,4 +1,4 @@
-"""A task's `setup` command, which runs before its agent and is confined as that is."""
+"""A task's `setup` command, which runs before its agent and is confined in the same way."""
 
 from collections.abc import Callable
 
@@ -14,11 +14,12 @@ from worker.run.plan import LaunchPlan
 
 
 async def run(plan: LaunchPlan, output: Output, on_start: Callable[[int], None]) -> None:
-    """It has no limit of its own: whoever calls this interrupts it at the task's."""
+    """Run the command, if there is one. It has no timeout of its own, as the caller interrupts it at the task's."""
     workplace = plan.workplace
-    if (script := workplace.setup_command) is None:
+    script = workplace.setup_command
+    if script is None:
         return
-    # A repository's own command is written for its top folder.
+    # A command that comes from the repository's settings is written for the repository's top folder.
     folder = workplace.folder if workplace.spec.setup else str(workplace.copies[0].place)
     command = plan.command(["/bin/sh", "-c", 'cd "$1" && exec /bin/sh -c "$0"', script, folder])
     decoder = text_decoder()

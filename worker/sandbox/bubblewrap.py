@@ -1,4 +1,4 @@
-"""Linux: a new mount namespace that holds only the view."""
+"""The sandbox on Linux: a new mount namespace that holds only what the `SandboxView` lists."""
 
 import os
 import re
@@ -12,15 +12,17 @@ from worker.base.failure import Failure
 from worker.base.scratch import Scratch
 from worker.sandbox.view import Mount, MountAccess, MountRules, SandboxView, links_along
 
-# Often links out of /etc, into /run.
+# These are often links that lead out of /etc, into /run.
 _SYSTEM_FILES = ("/etc/resolv.conf", "/etc/localtime")
 _NOBODY = "65534"
 # The network stays shared, or the CLI could not reach its model.
 _ISOLATION = ("--unshare-all", "--share-net", "--unshare-user", "--die-with-parent", "--new-session")
 # The kernel counts threads, of which an ordinary process has several.
 _THREADS_PER_PROCESS = 8
-# When memory runs out, the kernel kills the run before the worker. Dash names the limit on processes `-p`.
-_LIMITS = """{ echo 1000 >/proc/self/oom_score_adj; [ -z "$0" ] || ulimit -u "$0" || ulimit -p "$0"; } 2>/dev/null
+# This script has the kernel kill the run before the worker when memory runs out. It also limits the run's processes
+# to `$0`, unless that is empty. Dash calls that limit `-p`, and other shells call it `-u`.
+_LIMITS_SCRIPT = """\
+{ echo 1000 >/proc/self/oom_score_adj; [ -z "$0" ] || ulimit -u "$0" || ulimit -p "$0"; } 2>/dev/null
 exec "$@"
 """
 
@@ -29,8 +31,15 @@ class Bubblewrap:
     nests = True
     remaps = True
     system: tuple[str, ...] = (
-        *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc"),
-        *("/nix/store", "/home/linuxbrew/.linuxbrew"),
+        "/usr",
+        "/bin",
+        "/sbin",
+        "/lib",
+        "/lib32",
+        "/lib64",
+        "/etc",
+        "/nix/store",
+        "/home/linuxbrew/.linuxbrew",
     )
     remedy = (
         "Install bubblewrap (apt install bubblewrap, or dnf install bubblewrap), and allow it user namespaces; "
@@ -38,24 +47,24 @@ class Bubblewrap:
     )
 
     def home(self, scratch: Scratch) -> str:
-        """At the user's own path, since tools name it in their scripts. Some services have / for a home."""
+        """Return the user's own home path, which tools name in their scripts, unless a service has / or /tmp there."""
         return "/home/solar" if paths.user_home() in ("/", "/tmp") else paths.user_home()
 
     def tmp(self, scratch: Scratch) -> str:
-        """Codex cannot start its own sandbox if its home lies in the temporary folder."""
+        """Return a folder that does not hold the home, or else Codex could not start its own sandbox."""
         return "/var/tmp" if paths.is_within(self.home(scratch), "/tmp") else "/tmp"
 
     def wrap(self, view: SandboxView, argv: list[str]) -> list[str]:
-        if (bwrap := shutil.which("bwrap")) is None:
+        bwrap = shutil.which("bwrap")
+        if bwrap is None:
             raise FileNotFoundError("bwrap is not on the worker's PATH.")
         scratch = view.scratch
-        system, system_links = _system(self.system)
-        private = [Mount(path, MountAccess.WRITE, str(scratch.tmp)) for path in ("/tmp", "/var/tmp", "/dev/shm")]
-        # What was in /etc when it was listed may have been a temporary file.
+        system, system_links = _system_view(self.system)
+        temporary = [Mount(path, MountAccess.WRITE, str(scratch.tmp)) for path in ("/tmp", "/var/tmp", "/dev/shm")]
+        # The system's mounts are cached, and a file that was in /etc then may have been a temporary one.
         system = [mount for mount in system if os.path.lexists(mount.path)]
-        rules = MountRules(
-            [*system, *view.mounts, *private, Mount(self.home(scratch), MountAccess.WRITE, str(scratch.home))]
-        )
+        home = Mount(self.home(scratch), MountAccess.WRITE, str(scratch.home))
+        rules = MountRules([*system, *view.mounts, *temporary, home])
 
         options = [*_ISOLATION, "--cap-drop", "ALL", "--proc", "/proc", "--dev", "/dev"]
         if os.getuid() == 0 and not view.keeps_root:
@@ -65,13 +74,13 @@ class Bubblewrap:
             options += _options_for(mount, scratch)
         for link, target in (system_links | links_along(str(Path.home())) | view.links).items():
             options += _link(link, target, rules)
-        # Each of these is memory, which a run could otherwise fill.
+        # These file systems live in memory, which a run could fill if they were writable.
         hidden = [mount.path for mount in rules.in_order() if mount.access is MountAccess.HIDDEN]
         for path in (*filter(os.path.isdir, hidden), "/dev", "/"):
             options += ["--remount-ro", path]
         if view.most_processes is not None:
-            threads = view.most_processes * _THREADS_PER_PROCESS if _counts_processes_apart() else ""
-            argv = ["/bin/sh", "-c", _LIMITS, str(threads), *argv]
+            threads = view.most_processes * _THREADS_PER_PROCESS if _counts_only_own_processes() else ""
+            argv = ["/bin/sh", "-c", _LIMITS_SCRIPT, str(threads), *argv]
         return [bwrap, *options, "--chdir", view.folder, "--", *argv]
 
 
@@ -89,7 +98,7 @@ def _options_for(mount: Mount, scratch: Scratch) -> list[str]:
 
 
 def _private_place(path: str, rules: MountRules) -> Path | None:
-    """Where a path lies on the disk, if it is in one of the run's own folders.
+    """Return where a path in the sandbox is stored on the disk, if it lies in one of the run's own folders.
 
     An earlier command of the run may have put a link there, which bubblewrap before 0.12 would follow out of it.
     """
@@ -103,8 +112,9 @@ def _private_place(path: str, rules: MountRules) -> Path | None:
 
 
 def _make_mount_point(mount: Mount, rules: MountRules) -> None:
-    """Bubblewrap could not, in a folder that it has already made read-only."""
-    if (place := _private_place(mount.path, rules)) is None:
+    """Create a mount point in the run's own folders. Bubblewrap cannot, in a folder that it has made read-only."""
+    place = _private_place(mount.path, rules)
+    if place is None:
         return
     if place.is_symlink():
         place.unlink()
@@ -119,7 +129,8 @@ def _link(link: str, target: str, rules: MountRules) -> list[str]:
     """Make a link that the view lacks, or return the options that have bubblewrap make it."""
     if rules.access_to(link) is not MountAccess.HIDDEN:
         return []
-    if (place := _private_place(link, rules)) is None:
+    place = _private_place(link, rules)
+    if place is None:
         return ["--symlink", target, link]
     if not os.path.lexists(place):
         place.parent.mkdir(parents=True, exist_ok=True)
@@ -128,18 +139,23 @@ def _link(link: str, target: str, rules: MountRules) -> list[str]:
 
 
 @cache
-def _counts_processes_apart() -> bool:
-    """Before Linux 5.14, the limit would count the user's processes outside the sandbox too."""
+def _counts_only_own_processes() -> bool:
+    """Return whether the limit on processes counts only the sandbox's. Before Linux 5.14 it counts all the user's."""
     return tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (5, 14)
 
 
 @cache
-def _system(folders: tuple[str, ...]) -> tuple[list[Mount], dict[str, str]]:
-    """The system's real paths, and the links to them. What in /etc only some users may read is hidden."""
-    real = {path: os.path.realpath(path) for path in (*folders, *_SYSTEM_FILES) if Path(path).exists()}
-    private = [
-        Mount(entry.path, MountAccess.HIDDEN)
-        for _, entry in files.walk(Path("/etc"))
-        if not entry.is_symlink() and not entry.stat().st_mode & stat.S_IROTH and os.access(entry, os.R_OK)
-    ]
-    return [*map(Mount, real.values()), *private], {link: target for link, target in real.items() if link != target}
+def _system_view(folders: tuple[str, ...]) -> tuple[list[Mount], dict[str, str]]:
+    """Return the mounts of the system's real paths, and the links to them. Private files in /etc are hidden."""
+    real_paths = {path: os.path.realpath(path) for path in (*folders, *_SYSTEM_FILES) if Path(path).exists()}
+    mounts = [Mount(path) for path in real_paths.values()]
+    mounts += [Mount(entry.path, MountAccess.HIDDEN) for _, entry in files.walk(Path("/etc")) if _is_private(entry)]
+    links = {link: target for link, target in real_paths.items() if link != target}
+    return mounts, links
+
+
+def _is_private(entry: os.DirEntry[str]) -> bool:
+    """Return whether this user may read the entry, although not every user may."""
+    if entry.is_symlink() or entry.stat().st_mode & stat.S_IROTH:
+        return False
+    return os.access(entry, os.R_OK)

@@ -12,9 +12,10 @@ from worker.sandbox import SANDBOX
 from worker.sandbox.view import links_along
 
 _SCRIPT_BYTES = 8192
-# Beside a `bin` folder. Settings, which may hold tokens, lie in `etc` and at the top.
+# A prefix is a folder that holds a `bin`, and these are the parts of it that are shown. Its settings, which may hold
+# tokens, lie in `etc` and at its top.
 _PREFIX_PARTS = ("bin", "sbin", "lib", "lib64", "libexec", "include", "share", "pyvenv.cfg")
-# A file that marks a toolchain, and what else that one needs.
+# Each file marks a toolchain (Go, a JDK or conda) that needs these further parts of its prefix.
 _TOOLCHAIN_PARTS = {
     "go.env": ("go.env", "VERSION", "src", "pkg"),
     "release": ("release", "conf", "jmods"),
@@ -25,7 +26,7 @@ _SHARED_FOLDERS = (".local/share", ".local/state", ".cache", ".config", "Library
 
 
 class Installs:
-    """The real paths to show read-only, and the links that lead to them."""
+    """Collects the real paths that programs need, to be shown read-only, and the links that lead to those paths."""
 
     def __init__(self, search_path: str, protected: Iterable[str]) -> None:
         """No folder that holds any of `protected` counts as part of an install."""
@@ -61,16 +62,18 @@ class Installs:
                     self.add_path(entry)
 
     def may_show(self, folder: Path) -> bool:
+        """Return whether a folder is narrow enough to show: it holds neither a protected path nor many tools' data."""
         is_shared = any(folder == self.home / name for name in _SHARED_FOLDERS)
         return not is_shared and not any(paths.is_within(path, str(folder)) for path in self._protected)
 
     def add_command(self, words: Iterable[str]) -> None:
-        """For the command of an agent CLI, which the owner chose. Its scripts need not be executable."""
+        """Show the files in a command that the owner chose, such as an agent CLI's. They need not be executable."""
         for word in words:
             if word.startswith("/") and os.path.isfile(word):  # noqa: PTH113 (Path.is_file raises for an overlong name)
                 self._add(Path(word), is_chosen=True)
 
     def add_program(self, program: Path) -> None:
+        """Show an executable that Solar found by itself, with what it needs."""
         if os.path.isfile(program) and os.access(program, os.X_OK):  # noqa: PTH113
             self._add(program, is_chosen=False)
 
@@ -79,8 +82,12 @@ class Installs:
         if not self.may_show(prefix):
             return
         self.prefixes.add(prefix.resolve())
-        marked = (parts for marker, parts in _TOOLCHAIN_PARTS.items() if os.path.lexists(prefix / marker))
-        for name in (*_PREFIX_PARTS, *next(marked, ())):
+        toolchain_parts: tuple[str, ...] = ()
+        for marker, parts in _TOOLCHAIN_PARTS.items():
+            if os.path.lexists(prefix / marker):
+                toolchain_parts = parts
+                break
+        for name in (*_PREFIX_PARTS, *toolchain_parts):
             part = prefix / name
             if os.path.isdir(part):  # noqa: PTH112 (it never raises)
                 if name != "share" or not os.path.lexists(prefix / ".git"):
@@ -89,6 +96,7 @@ class Installs:
                 self.add_path(part)
 
     def _add(self, program: Path, *, is_chosen: bool) -> None:
+        """Show a program, its install and whatever it starts. More is allowed for one that the owner has chosen."""
         if program in self._seen:
             return
         self._seen.add(program)
@@ -107,7 +115,7 @@ class Installs:
     def _add_around(self, program: Path, *, is_chosen: bool) -> None:
         folder = program.parent
         if "node_modules" in program.parts:
-            # The outermost, since npm hoists a package's dependencies beside it.
+            # The outermost `node_modules` is shown, because npm hoists a package's dependencies beside it.
             self.readable.add(str(Path(*program.parts[: program.parts.index("node_modules") + 1])))
         elif folder.name == "bin":
             if folder.parent != self.home / ".local":
@@ -116,7 +124,7 @@ class Installs:
             self.add_folder(folder)
 
     def _is_dedicated(self, folder: Path, *, is_chosen: bool) -> bool:
-        """Whether it can be one program's own, unlike /opt, ~/.codex, or a project with a script on PATH."""
+        """Return whether a folder can belong to one program, unlike /opt, ~/.codex, or a project that is on PATH."""
         if not folder.is_relative_to(self.home):
             return len(folder.parts) >= 3 and (is_chosen or folder.is_relative_to("/opt"))
         top, *rest = folder.relative_to(self.home).parts or ("",)
@@ -124,7 +132,7 @@ class Installs:
         return bool(rest) and (is_chosen or is_for_programs)
 
     def _started_by(self, program: Path) -> list[Path]:
-        """A script's interpreter and, for a wrapper in a shell, the programs that it names by their full paths."""
+        """Return a script's interpreter and, for a shell script, the programs that it names by full path or `exec`s."""
         head = ""
         with suppress(OSError), program.open("rb") as file:
             head = os.fsdecode(file.read(_SCRIPT_BYTES))
@@ -134,8 +142,10 @@ class Installs:
         names = [word for word in first_line.split() if not word.startswith("-")]
         if any(name.endswith("sh") for name in names):
             body = re.sub(r"\$HOME\b|\$\{HOME\}|(?<=\s)~(?=/)", lambda _: str(self.home), body)
-            names += [*re.findall(r"(?<![\w$}/.])/[\w@+./-]+", body), *re.findall(r"\bexec +(\w+)", body)]
-        return [Path(found).absolute() for name in names if (found := shutil.which(name, path=self.search_path))]
+            names += re.findall(r"(?<![\w$}/.])/[\w@+./-]+", body)
+            names += re.findall(r"\bexec +(\w+)", body)
+        programs = (shutil.which(name, path=self.search_path) for name in names)
+        return [Path(program).absolute() for program in programs if program]
 
 
 def is_system(path: Path) -> bool:

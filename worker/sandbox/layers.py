@@ -13,7 +13,7 @@ from shared.base import paths
 
 
 def make(layer: Path, hidden: Iterable[str] = ()) -> Path:
-    """A name that is hidden stays so even if the user replaces the file."""
+    """Create a layer with a whiteout for each hidden path, which stays hidden even if the user replaces the file."""
     layer.mkdir(parents=True)
     for path in hidden:
         (layer / path).parent.mkdir(parents=True, exist_ok=True)
@@ -22,7 +22,10 @@ def make(layer: Path, hidden: Iterable[str] = ()) -> Path:
 
 
 def can_cover(folder: Path, layer: Path) -> bool:
-    """The kernel refuses a folder that holds a mount or the layer itself, and cannot change another owner's files."""
+    """Return whether an overlay can be laid over the folder.
+
+    The kernel refuses a folder that holds a mount or the layer itself, and cannot change another owner's files.
+    """
     if layer.is_relative_to(folder) or folder.stat().st_uid != os.getuid():
         return False
     mount_points = (partition.mountpoint for partition in psutil.disk_partitions(all=True))
@@ -30,7 +33,7 @@ def can_cover(folder: Path, layer: Path) -> bool:
 
 
 def hides_what_is_below(entry: os.DirEntry[str]) -> bool:
-    """It is a whiteout, or a folder that was removed and made again."""
+    """Return whether an entry of a layer is a whiteout, or a folder that the run removed and made again."""
     if entry.is_dir(follow_symlinks=False):
         with suppress(OSError):
             return sys.platform == "linux" and os.getxattr(entry, "user.overlay.opaque") == b"y"

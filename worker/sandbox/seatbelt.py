@@ -1,4 +1,4 @@
-"""macOS: a Seatbelt profile that denies everything but the view."""
+"""The sandbox on macOS: a Seatbelt profile that denies everything but what the `SandboxView` lists."""
 
 from pathlib import Path
 
@@ -12,7 +12,7 @@ _SYSTEM = (
     *("/Library/Apple", "/Library/Developer", "/Library/Frameworks", "/Applications/Xcode.app"),
     *("/private/var/db/dyld", "/private/var/run/resolv.conf"),
 )
-# Users, DNS, certificate checks and logging. The Keychain's service is not among them.
+# These services provide user lookups, DNS, certificate checks and logging. The Keychain's is not among them.
 _SERVICES = (
     *("com.apple.system.opendirectoryd.libinfo", "com.apple.system.opendirectoryd.membership"),
     *("com.apple.SystemConfiguration.DNSConfiguration", "com.apple.SystemConfiguration.configd"),
@@ -57,10 +57,11 @@ class Seatbelt:
         own = [Mount(str(folder), MountAccess.WRITE) for folder in (view.scratch.home, view.scratch.tmp)]
         rules = MountRules([*map(Mount, _SYSTEM), *view.mounts, *own]).in_order()
         clauses = [(_RULES[rule.access], rule.path) for rule in rules]
-        # Rules go by name, so moving a folder that holds something hidden would free it.
-        pinned = {
-            str(parent) for rule in rules if rule.access is MountAccess.HIDDEN for parent in Path(rule.path).parents
-        }
+        # Rules match by path, so a run could expose a hidden file by renaming a folder above it.
+        pinned: set[str] = set()
+        for rule in rules:
+            if rule.access is MountAccess.HIDDEN:
+                pinned.update(map(str, Path(rule.path).parents))
         clauses += [("(deny file-write-unlink (literal {}))", path) for path in sorted(pinned)]
         # Paths go in as parameters, so that no name is ever read as part of the profile.
         profile = _BASE + "\n".join(clause.format(f'(param "P{number}")') for number, (clause, _) in enumerate(clauses))

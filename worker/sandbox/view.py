@@ -33,16 +33,18 @@ class Mount(Struct, frozen=True):
 
 
 class SandboxView(Struct, frozen=True):
-    """Beside the system's programs, a private home and a private temporary folder, nothing exists but this."""
+    """All that a run sees, apart from the system's programs, a private home and a private temporary folder."""
 
+    # The folder in which the command starts.
     folder: str
     scratch: Scratch
-    # Of two for one path, the later counts.
+    # If two mounts have the same path, the later one counts.
     mounts: tuple[Mount, ...] = ()
     # The links by which a program is reached, and the real files that they lead to.
     links: dict[str, str] = {}
     most_processes: int | None = None
-    # Some agent CLIs do not work as root. Git is quicker if files have the owner that its index records.
+    # Root normally becomes `nobody` inside, because some agent CLIs do not work as root. Solar's own git stays root,
+    # because git is quicker when files have the owner that its index records.
     keeps_root: bool = False
 
 
@@ -53,16 +55,16 @@ class Sandbox(Protocol):
     remaps: bool
     # The folders that every run is shown.
     system: tuple[str, ...]
-    # What to do if it does not work.
+    # Advice for the user when the sandbox does not work.
     remedy: str
 
     def home(self, scratch: Scratch) -> str:
-        """Where the run's private home appears inside."""
+        """Return the path at which the run sees its private home."""
 
     def tmp(self, scratch: Scratch) -> str: ...
 
     def wrap(self, view: SandboxView, argv: list[str]) -> list[str]:
-        """The command that runs `argv` confined to `view`. Raises FileNotFoundError if the sandbox is not installed.
+        """Return the command that runs `argv` confined to `view`. Raise FileNotFoundError if no sandbox is installed.
 
         It also makes whatever mount points and links the view needs in the run's own folders.
         """
@@ -76,10 +78,9 @@ class MountRules:
         latest = {mount.path: mount for mount in mounts}
         for mount in sorted(latest.values(), key=lambda mount: mount.path.rstrip("/").count("/")):
             inherited = self.access_to(mount.path)
-            adds_nothing = mount.access is inherited or (inherited, mount.access) == (
-                MountAccess.WRITE,
-                MountAccess.READ,
-            )
+            # A read-only mount does not take away the write access that a mount above it has given.
+            is_read_under_write = mount.access is MountAccess.READ and inherited is MountAccess.WRITE
+            adds_nothing = mount.access is inherited or is_read_under_write
             if not (mount.is_in_place and adds_nothing):
                 self._by_path[mount.path] = mount
 
@@ -87,7 +88,7 @@ class MountRules:
         return list(self._by_path.values())
 
     def around(self, path: str) -> Mount | None:
-        """The deepest mount above a path."""
+        """Return the deepest mount above a path."""
         while path != "/":
             path = path.rpartition("/")[0] or "/"
             if path in self._by_path:
@@ -95,13 +96,13 @@ class MountRules:
         return None
 
     def access_to(self, path: str) -> MountAccess:
-        """To what the machine has at this path, by the mounts above it."""
+        """Return the access that the mounts above a path give to the machine's own file at that path."""
         outer = self.around(path)
         return outer.access if outer and outer.is_in_place else MountAccess.HIDDEN
 
 
 def links_along(path: str) -> dict[str, str]:
-    """Every link that is followed on the way to `path`, by its real place. With these, the same name works inside."""
+    """Return the target of each link on the way to `path`. With these links, the same path works in the sandbox."""
     links: dict[str, str] = {}
     place = ""
     for name in Path(path).parts[1:]:

@@ -1,8 +1,9 @@
-"""An ask, or a task with write scopes: a copy of the user's folder as it is now."""
+"""The workplace of an ask, or of a task with write scopes: a copy of the user's folder as it is now."""
 
 import re
 from collections import defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
 import anyio
 
@@ -19,8 +20,17 @@ from worker.copies.scopes import ScopeBaseline
 from worker.copies.source_repository import SourceRepository
 from worker.run.workplaces.base import Workplace
 
-# A name with a suffix, but for `v1.2` and `conf.d`, or one like `Dockerfile`, `LICENSE` and `.gitignore`.
+# This guesses whether a scope that does not exist yet is a file. It matches a name with a suffix, other than one like
+# `v1.2` or `conf.d`, and names like `Dockerfile`, `LICENSE` and `.gitignore`.
 _FILE_NAME = re.compile(r".\.(?!d$)[A-Za-z]\w*$|^[A-Z]\w+file$|^[A-Z]{4,}$|^\.\w*(ignore|attributes|rc|env|config)$")
+
+
+class _PlannedCopy(NamedTuple):
+    root: str
+    top: str
+    source: SourceRepository | None
+    # The absolute paths whose files are copied as they are now. Each is the task's folder or one of its scopes.
+    areas: list[str]
 
 
 class FolderWorkplace(Workplace):
@@ -28,57 +38,65 @@ class FolderWorkplace(Workplace):
     def _writes(self) -> bool:
         return self.spec.profile is RunProfile.SCOPED_WRITE
 
-    async def prepare(self, host: Host) -> None:
+    async def prepare(self, confinement: Host) -> None:
         self.require_folder(self.spec.folder)
-        self._parts: list[LiveFiles] = []
+        self._live_files: list[LiveFiles] = []
         named = [scope for scope in self.spec.scopes if self._writes or Path(scope).exists()]
-        for (root, top), (source, areas) in (await self._group(paths.outermost([self.spec.folder, *named]))).items():
+        for root, top, source, areas in await self._plan_copies(paths.outermost([self.spec.folder, *named])):
             tree = self.scratch.copies / str(len(self.copies))
-            copy = Copy(Path(root), tree, host, is_writable=self._writes or bool(self.setup_command), top=top)
+            copy = Copy(Path(root), tree, confinement, is_writable=self._writes or bool(self.setup_command), top=top)
             self.copies.append(copy)
-            its_scopes = [
-                copy.relative(scope) for scope in named if any(paths.is_within(scope, area) for area in areas)
-            ]
-            self._parts.append(live := LiveFiles(copy, [copy.relative(area) for area in areas], its_scopes))
+            scopes_here = [scope for scope in named if any(paths.is_within(scope, area) for area in areas)]
+            live = LiveFiles(
+                copy,
+                tops=[copy.relative(area) for area in areas],
+                scopes=[copy.relative(scope) for scope in scopes_here],
+            )
+            self._live_files.append(live)
             await self._fill(live, source)
-        self.folder = self.copies[0].inside(self.spec.folder)
+        self.folder = self.copies[0].path_in_run(self.spec.folder)
         self.other_folders = [str(copy.place / copy.top) for copy in self.copies if (copy.tree / copy.top).is_dir()]
         self._describe()
 
     async def begin(self) -> None:
         if self._writes:
-            await anyio.to_thread.run_sync(
-                lambda: json_files.write(self.scratch.baseline, [*map(ScopeBaseline.of, self._parts)])
-            )
+            await anyio.to_thread.run_sync(self._save_baselines)
 
     async def conclude(self, report: RunReport, answer: str = "") -> None:
-        if baselines := await anyio.to_thread.run_sync(json_files.read, self.scratch.baseline, list[ScopeBaseline]):
+        baselines = await anyio.to_thread.run_sync(json_files.read, self.scratch.baseline, list[ScopeBaseline])
+        if baselines:
             removed = set(json_files.read(self.scratch.removed, list[str]) or ())
             kept_in = self.home.run_kept(self.run_id)
             report.writes = await anyio.to_thread.run_sync(scopes.apply, baselines, kept_in, removed)
 
-    async def _group(self, areas: list[str]) -> dict[tuple[str, str], tuple[SourceRepository | None, list[str]]]:
-        """The root and the top of each copy that is needed, with its repository and the areas that it takes live."""
-        lenders: dict[str | None, SourceRepository | None] = {None: None}
+    def _save_baselines(self) -> None:
+        json_files.write(self.scratch.baseline, [ScopeBaseline.of(live) for live in self._live_files])
+
+    async def _plan_copies(self, areas: list[str]) -> list[_PlannedCopy]:
+        """Group the areas into copies. The copy that holds the task's folder comes first.
+
+        The areas in the task's own repository share one copy of that whole repository. Any other gets its own copy.
+        """
+        sources: dict[str, SourceRepository | None] = {}
         groups: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
         for area in sorted(areas, key=lambda area: not paths.is_within(self.spec.folder, area)):
             _refuse_uncopiable(Path(area))
             root = repositories.root_around(area, paths.user_home())
-            if root is not None and root not in lenders:
-                lenders[root] = await repository.source_at(Path(root))
-            if root is None or lenders[root] is None:
+            if root is not None and root not in sources:
+                sources[root] = await repository.source_at(Path(root))
+            if root is None or sources[root] is None:
                 groups[str(Path(area).parent), Path(area).name].append(area)
             elif root == self.spec.repository:
                 groups[root, ""].append(area)
             else:
                 groups[root, paths.relative(area, root)].append(area)
-        return {(root, top): (lenders.get(root), its_areas) for (root, top), its_areas in groups.items()}
+        return [_PlannedCopy(root, top, sources.get(root), group) for (root, top), group in groups.items()]
 
     async def _fill(self, live: LiveFiles, source: SourceRepository | None) -> None:
         copy = live.copy
         copy.tree.mkdir(parents=True)
         if source is None or copy.top:
-            # History would show what lies outside the folder.
+            # A copy of only part of a repository gets no git, because history would show what lies outside that part.
             await live.look(source, None)
         else:
             commit = await source.commit_named(None)
@@ -90,33 +108,32 @@ class FolderWorkplace(Workplace):
                 await concurrency.both(checking_out, live.look(source, commit))
                 await live.hide_overlooked_edits(git)
         await live.bring(self.spec.uncopied, is_written=self._writes)
-        for scope in sorted(live.scopes, reverse=True) if self._writes else ():
-            _make_if_missing(copy, scope)
+        if self._writes:
+            for scope in sorted(live.scopes, reverse=True):
+                _make_if_missing(copy, scope)
 
     def _describe(self) -> None:
         moved = [
             f"{copy.root / copy.top} is at {copy.place / copy.top}" for copy in self.copies if not copy.is_at_own_path
         ]
-        hidden = [
-            live.copy.inside(str(live.copy.root / path))
-            for live in self._parts
-            for path in sorted(live.listing.hidden)
-            if Path(path).name != ".git"
-        ]
+        hidden = []
+        for live in self._live_files:
+            worth_naming = [path for path in sorted(live.listing.hidden) if Path(path).name != ".git"]
+            hidden += [live.copy.path_in_run(str(live.copy.root / path)) for path in worth_naming]
         self.context += [
             wording.section("You work in a private copy of the user's files, in which:", moved),
             wording.section("These are hidden from you. Say so if your answer depends on one:", hidden),
         ]
         if not self._writes:
             return
-        inside = [live.copy.place / scope for live in self._parts for scope in live.scopes]
+        scope_paths = [str(live.copy.place / scope) for live in self._live_files for scope in live.scopes]
         self.context.append(
             "You work in a private copy. When you finish, your changes to files are applied to the user's folder, "
-            "but only inside the paths below, and your git commits are not.\n" + "\n".join(map(str, inside))
+            "but only inside the paths below, and your git commits are not.\n" + "\n".join(scope_paths)
         )
-        single = [str(copy.place / copy.top) for copy in self.copies if (copy.tree / copy.top).is_file()]
+        single_files = [str(copy.place / copy.top) for copy in self.copies if (copy.tree / copy.top).is_file()]
         advice = "These cannot be replaced by a rename, as `sed -i` and some edit tools do. Write them in place:"
-        self.context.append(wording.section(advice, single))
+        self.context.append(wording.section(advice, single_files))
 
 
 def _refuse_uncopiable(area: Path) -> None:
@@ -132,6 +149,7 @@ def _make_if_missing(copy: Copy, scope: str) -> None:
     if path.exists() or path.is_symlink():
         return
     is_file = _FILE_NAME.search(path.name) is not None
-    (path.parent if is_file else path).mkdir(parents=True, exist_ok=True)
+    folder = path.parent if is_file else path
+    folder.mkdir(parents=True, exist_ok=True)
     if is_file and scope == copy.top:
         path.touch()  # Only what exists can be mounted.

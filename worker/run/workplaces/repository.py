@@ -20,7 +20,7 @@ _OMISSIONS_LISTED = 30
 
 
 class RepositoryReview(Workplace):
-    async def prepare(self, host: Host) -> None:
+    async def prepare(self, confinement: Host) -> None:
         review = self.spec.review
         assert review is not None
         assert review.commit is not None
@@ -28,17 +28,20 @@ class RepositoryReview(Workplace):
         if await git.commit_of(review.commit) is None:
             raise Failure("review_input_invalid", "The repository no longer has the commit. Ask for a new review.")
         source = await SourceRepository.of(git)
-        copy = Copy(git.root, self.scratch.copies / "0", host, is_writable=bool(self.setup_command))
+        copy = Copy(git.root, self.scratch.copies / "0", confinement, is_writable=bool(self.setup_command))
         # A stranger's link could lead a reader that has no sandbox to any file.
         copy.git_settings["core.symlinks"] = "false"
-        self.copies, self.folder = [copy], str(copy.place)
+        self.copies = [copy]
+        self.folder = str(copy.place)
         private = repository.make(copy, source, "", review.commit, None)
         checking_out = repository.check_out(copy, source, private, review.commit)
         checkout, borrowed = await concurrency.both(checking_out, dependencies.find(git))
 
         omissions = [f"{path} (submodule)" for path in checkout.empty]
         if review.snapshot:
-            _, _, unstored = (await git.text("cat-file", "commit", review.commit)).partition(f"\n\n{snapshots.HEADING}")
+            # A snapshot's commit message ends with a list of the files that it could not store.
+            commit_text = await git.text("cat-file", "commit", review.commit)
+            _, _, unstored = commit_text.partition(f"\n\n{snapshots.HEADING}")
             omissions += json.loads(unstored or "[]")
         for path in borrowed:
             await dependencies.borrow(copy, path)
@@ -74,5 +77,5 @@ class RepositoryReview(Workplace):
             self.heading.append(f"Left out or made inert: {text.on_one_line(listed)}")
         introduction = "The current folder is a read-only copy of one commit, in which a link is a text file."
         self.context.append("\n".join([introduction, *self.heading]))
-        self.state_rules()
+        self.add_review_rules()
         self.context += about_the_diff

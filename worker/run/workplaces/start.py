@@ -14,16 +14,18 @@ from worker.copies.source_repository import SourceRepository
 
 
 def earlier_work(tx: Tx, spec: Spec) -> tuple[BranchChanges | None, list[BranchChanges]]:
-    """That of the run which the task continues, and that of the tasks which it depends on."""
+    """Return the work of the run that this task continues, and the work of the tasks that it depends on."""
     continued = runs.continued(tx, spec.continues) if spec.continues else None
     awaited = (runs.current(tx, rows.get(tx, other.task_id)) for other in spec.depends_on)
     changes = [run.report.worktree for run in awaited if run and run.report.worktree]
-    return continued.report.worktree if continued else None, changes
+    continued_changes = continued.report.worktree if continued else None
+    return continued_changes, changes
 
 
-async def origin(spec: Spec, source: SourceRepository, with_snapshot: Git, pin: str) -> str | None:
-    """The user's own commit: the tip of `from_ref`, or their snapshot, which is first put in their repository."""
-    if (uncommitted := spec.uncommitted) is None:
+async def users_commit(spec: Spec, source: SourceRepository, with_snapshot: Git, pin: str) -> str | None:
+    """Return the tip of `from_ref` or the snapshot of the user's work. A snapshot is first put in their repository."""
+    uncommitted = spec.uncommitted
+    if uncommitted is None:
         return await source.commit_named(spec.from_ref)
     if await source.git.commit_of(uncommitted.snapshot) is None:
         with ExitStack() as stack:
@@ -32,25 +34,35 @@ async def origin(spec: Spec, source: SourceRepository, with_snapshot: Git, pin: 
     return uncommitted.snapshot
 
 
-async def continued(
-    spec: Spec, source: SourceRepository, changes: BranchChanges | None, users: str | None
+async def continued_commit(
+    spec: Spec, source: SourceRepository, changes: BranchChanges | None, origin: str | None
 ) -> str | None:
-    """Where a follow-up goes on from, unless that work has been merged into the user's commit, or thrown away."""
+    """Return the commit that a follow-up goes on from.
+
+    If the earlier branch is gone, and its work was merged into the user's commit `origin` or thrown away, return None.
+    """
     if spec.continues is None:
         return None
     # A run that version 0.1.0 lost in a crash has reported nothing.
     branch = changes.branch if changes else branches.name(spec.continues.task_id)
-    if commit := source.refs.get(f"refs/heads/{branch}"):
-        return commit
-    if changes is None or (commit := await _commit_with_work(source, changes)) is None:
+    tip = source.refs.get(f"refs/heads/{branch}")
+    if tip:
+        return tip
+    if changes is None:
         return None
-    is_merged = users is not None and await source.git.contains(users, commit)
-    return commit if not is_merged and await source.git.is_on_a_branch(commit) else None
+    commit = await _commit_with_work(source, changes)
+    if commit is None:
+        return None
+    is_merged = origin is not None and await source.git.contains(origin, commit)
+    if is_merged or not await source.git.is_on_a_branch(commit):
+        return None
+    return commit
 
 
-async def awaited(source: SourceRepository, changes: BranchChanges) -> str | None:
-    """The work of a dependency. None if that task worked in another repository, or changed nothing."""
-    if commit := source.refs.get(f"refs/heads/{changes.branch}") or await _commit_with_work(source, changes):
+async def dependency_commit(source: SourceRepository, changes: BranchChanges) -> str | None:
+    """Return the commit with a dependency's work, or None if it worked in another repository or changed nothing."""
+    commit = source.refs.get(f"refs/heads/{changes.branch}") or await _commit_with_work(source, changes)
+    if commit:
         return commit
     if changes.commit != changes.base and await source.git.commit_of(changes.base):
         message = f"It depends on the work on {changes.branch or changes.commit}, which the repository does not have."
