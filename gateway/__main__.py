@@ -1,4 +1,7 @@
-"""`python -I -m gateway` is `solar`, with the interpreter named and no PYTHONPATH obeyed. Clients start it so."""
+"""The entry point of the `solar` command.
+
+Clients start it as `python -I -m gateway`, which fixes the interpreter and ignores PYTHONPATH.
+"""
 
 import signal
 

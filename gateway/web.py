@@ -1,8 +1,9 @@
 """Uvicorn, as both the console and `solar serve` run it: inside our own event loop, with our own signals.
 
-Uvicorn accepts connections until the process has no descriptor left, and it times one out only while that is silent
-after a reply. So we accept them ourselves. Each connection is a task under a deadline, which covers the TLS handshake
-and the request's headers too. When the server is full, the connection that has been idle longest makes way.
+Uvicorn accepts connections until the process has no descriptor left, and it times a connection out only while that
+connection is silent after a reply. So we accept connections ourselves. Each is a task under a deadline, which also
+covers the TLS handshake and the request's headers. When the server is full, it closes the connection that has been idle
+longest.
 """
 
 import asyncio
@@ -26,7 +27,7 @@ from shared.base.limits import KIB
 log = logging.getLogger(__name__)
 
 FIRST_REQUEST_SECONDS = 10
-# Longer than a client keeps a connection, so that the server never closes one that is about to be used.
+# This is longer than a client keeps an idle connection, so the server never closes one that is about to be used.
 KEEP_ALIVE_SECONDS = 75
 # Every call has a shorter deadline of its own. This one is for a client that does not read its reply.
 _REPLY_SECONDS = 300
@@ -41,7 +42,7 @@ _HEADER_BYTES = 64 * KIB
 async def serving(
     app: ASGIApp, listener: socket.socket, tls: ssl.SSLContext | None = None, **settings: Any
 ) -> AsyncIterator[None]:
-    """Answer requests until the block ends, and then finish those under way. `settings` are Uvicorn's."""
+    """Answer requests until the block ends, and then finish those under way. `settings` go to `uvicorn.Config`."""
     server = _Server(app, tls, settings)
     listener.setblocking(False)
     listener.listen(server.config.backlog)
@@ -55,7 +56,7 @@ async def serving(
 
 
 class _Connection(H11Protocol):
-    """Uvicorn's other parser puts no limit on a request's headers."""
+    """One connection, with a deadline. It uses h11, because Uvicorn's other parser puts no limit on headers."""
 
     def __init__(self, server: uvicorn.Server) -> None:
         # Uvicorn gives each request this state, and so the request knows its connection.
@@ -71,7 +72,7 @@ class _Connection(H11Protocol):
 class _Server(uvicorn.Server):
     def __init__(self, app: ASGIApp, tls: ssl.SSLContext | None, settings: dict[str, Any]) -> None:
         config = uvicorn.Config(
-            self._answer,
+            self._handle_request,
             interface="asgi3",
             lifespan="off",
             ws="none",
@@ -85,46 +86,46 @@ class _Server(uvicorn.Server):
         super().__init__(config)
         self._app = app
         self._tls = tls
-        self._capacity = _most_connections()
-        self._places = anyio.Semaphore(self._capacity, fast_acquire=True)
-        # When each idle connection became so, the earliest first.
+        self._capacity = _connection_capacity()
+        self._slots = anyio.Semaphore(self._capacity, fast_acquire=True)
+        # The time at which each idle connection became idle, in order, with the earliest first.
         self._idle_since: dict[_Connection, float] = {}
         self._next_warning_at = 0.0
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """Uvicorn would raise the signal again, and end the process before the audit is flushed."""
+        """Leave signals alone. Uvicorn would raise them again, and end the process before the audit is flushed."""
         yield
 
     async def accept_from(self, listener: socket.socket, connections: TaskGroup) -> NoReturn:
         while True:
             await anyio.wait_readable(listener)
-            await self._take_place()
+            await self._acquire_slot()
             try:
                 accepted, _ = listener.accept()
-            except (BlockingIOError, ConnectionError):  # The client has left again.
-                self._places.release()
+            except (BlockingIOError, ConnectionError):  # The client disconnected before it was accepted.
+                self._slots.release()
             except OSError as error:
-                self._places.release()
+                self._slots.release()
                 self._warn(f"A connection could not be accepted: {error.strerror}.")
                 await anyio.sleep(_GRACE_SECONDS)
             else:
-                connections.start_soon(self._keep, accepted)
+                connections.start_soon(self._serve_connection, accepted)
 
-    async def _take_place(self) -> None:
+    async def _acquire_slot(self) -> None:
         while True:
-            if self._places.value == 0:
+            if self._slots.value == 0:
                 self._warn(f"All {self._capacity:,} connections are taken, so idle ones are closed early.")
                 self._close_longest_idle()
             with anyio.move_on_after(_GRACE_SECONDS):
-                return await self._places.acquire()
+                return await self._slots.acquire()
 
     def _close_longest_idle(self) -> None:
         if self._idle_since:
             connection, since = next(iter(self._idle_since.items()))
             connection.lifetime.deadline = since + _GRACE_SECONDS
 
-    async def _keep(self, accepted: socket.socket) -> None:
+    async def _serve_connection(self, accepted: socket.socket) -> None:
         """Serve one connection until either side closes it, or its deadline passes."""
         loop = asyncio.get_running_loop()
         connection = _Connection(self)
@@ -141,9 +142,9 @@ class _Server(uvicorn.Server):
         finally:
             connection.closed.set()
             self._idle_since.pop(connection, None)
-            self._places.release()
+            self._slots.release()
 
-    async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _handle_request(self, scope: Scope, receive: Receive, send: Send) -> None:
         connection: _Connection = scope["state"]["connection"]
         self._idle_since.pop(connection, None)
         connection.lifetime.deadline = anyio.current_time() + _REPLY_SECONDS
@@ -165,8 +166,8 @@ class _Server(uvicorn.Server):
             log.warning("%s `ulimit -n` sets how many there can be.", message)
 
 
-def _most_connections() -> int:
-    """A quarter of the process's descriptors are left for the store and the files that a request opens."""
+def _connection_capacity() -> int:
+    """Return how many connections may be open, leaving a quarter of the descriptors for the store and other files."""
     descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     if descriptors == resource.RLIM_INFINITY:
         return _MOST_CONNECTIONS

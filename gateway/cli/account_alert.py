@@ -29,30 +29,29 @@ async def show(session: CliSession) -> None:
 @account_alert.command("set")
 @click.argument("spend_threshold_usd", metavar="USD", type=fields.DOLLARS)
 @in_session
-async def set_alert(session: CliSession, /, **given: Any) -> None:
+async def set_alert(session: CliSession, /, **values: Any) -> None:
     """Alert once a month, when all projects together have spent this much."""
-    session.show(_show, await session.call("budget.account_alert.set", AccountAlertState, **given))
+    session.show(_show, await session.call("budget.account_alert.set", AccountAlertState, **values))
 
 
-def _changing(action: str, summary: str) -> SolarCommand:
+def _change_command(action: str, summary: str) -> SolarCommand:
     @in_session
-    async def change(session: CliSession, /, **given: Any) -> None:
-        session.show(
-            _show, await session.call("budget.account_alert.change", AccountAlertState, action=action, **given)
-        )
+    async def change(session: CliSession, /, **values: Any) -> None:
+        state = await session.call("budget.account_alert.change", AccountAlertState, action=action, **values)
+        session.show(_show, state)
 
-    hours = fields.options_for(RuleChange, without=("action",)) if action == "snooze" else []
-    return SolarCommand(action, callback=change, params=hours, help=summary)
+    snooze_options = fields.options_for(RuleChange, without=("action",)) if action == "snooze" else []
+    return SolarCommand(action, callback=change, params=snooze_options, help=summary)
 
 
-for _action in (
+for _action, _summary in (
     ("remove", "Remove the alert."),
     ("pause", "Turn the alert off until it is resumed."),
     ("resume", "Turn a paused alert on again."),
     ("snooze", "Mute the alert for a while."),
     ("unsnooze", "End a snooze."),
 ):
-    account_alert.add_command(_changing(*_action))
+    account_alert.add_command(_change_command(_action, _summary))
 
 
 def _show(state: AccountAlertState) -> None:

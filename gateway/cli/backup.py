@@ -27,13 +27,13 @@ from shared.processes import locks
 from shared.store import backups, file_copies
 from shared.store.schema import MigrationResult
 
-_AS_IN_THE_BACKUP = (
+_LIMITS_FROM_BACKUP_WARNING = (
     "as in the backup, so what was spent since is not counted. "
     "Lower, revoke or remove again whatever you have since: `budget`, `key`, `team`."
 )
 
 
-class BackedUp(Struct):
+class BackupFile(Struct):
     path: str
     size_bytes: int
 
@@ -46,19 +46,19 @@ def backup(path: str | None) -> None:
     The copy has tasks, results and the audit. It has no settings, secrets, logs or worktrees.
     """
 
-    def context(home: Home) -> BackedUp:
+    def work(home: Home) -> BackupFile:
         if home.is_shared:
             raise Refusal(Code.BACKUP_FAILED, "The store is in PostgreSQL. Back it up with `pg_dump --schema=solar`.")
-        home.make()  # It refuses a file that PostgreSQL has taken the place of.
+        home.make()  # This refuses an embedded store that has been moved to PostgreSQL.
         if not home.has_embedded_data:
             raise Refusal(Code.BACKUP_FAILED, f"There is nothing in {home.root} to back up yet.")
         target = Path(path or home.backups)
         if not path or path.endswith("/") or target.is_dir():
             target = file_copies.dated_path(target, "manual", clock.now())
         backups.take(home, target)
-        return BackedUp(str(target.absolute()), target.stat().st_size)
+        return BackupFile(str(target.absolute()), target.stat().st_size)
 
-    session.answer(context, lambda done: render.line(done.path))
+    session.run_standalone(work, lambda backup_file: render.line(backup_file.path))
 
 
 @click.command(cls=SolarCommand)
@@ -73,16 +73,19 @@ def restore(path: Path | None, loaded: bool) -> None:
     if loaded == (path is not None):
         raise click.UsageError("Give either PATH or --loaded.")
 
-    def context(home: Home) -> Restored:
-        if loaded != home.is_shared:
-            shared = "The store is in PostgreSQL. Load a dump with `pg_restore`, then run `restore --loaded`."
-            raise click.UsageError(shared if home.is_shared else "--loaded is for PostgreSQL. Give a PATH.")
+    def work(home: Home) -> Restored:
+        if home.is_shared and not loaded:
+            raise click.UsageError(
+                "The store is in PostgreSQL. Load a dump with `pg_restore`, then run `restore --loaded`."
+            )
+        if loaded and not home.is_shared:
+            raise click.UsageError("--loaded is for PostgreSQL. Give a PATH.")
         if path is None:
             refuse_in_a_run(home, needs_store=True)
             return options.run_async(restoring.adopt(home))
         if not path.is_file():
             raise Refusal(Code.BACKUP_INVALID, f"There is no such file. The worker's backups are in {home.backups}.")
-        # What a dead worker left running is known only to the store that is about to be replaced.
+        # Recover first, because only the store that is about to be replaced knows what a dead worker left running.
         if home.database.exists() and not locks.is_held(home.worker_lock):
             with suppress(subprocess.TimeoutExpired):
                 subprocess.run(
@@ -90,19 +93,18 @@ def restore(path: Path | None, loaded: bool) -> None:
                 )
         return restoring.restore(home, path)
 
-    session.answer(context, _show_restored)
+    session.run_standalone(work, _show_restored)
 
 
-def _show_restored(done: Restored) -> None:
+def _show_restored(restored: Restored) -> None:
+    limits_state = "kept as they were just now" if restored.kept_limits_and_keys else _LIMITS_FROM_BACKUP_WARNING
     render.fields(
         {
-            "tasks restored": done.tasks,
-            "runs marked unknown": done.runs_marked_unknown,
-            "consents voided": done.consents_voided,
-            "limits, keys and charges": "kept as they were just now"
-            if done.kept_limits_and_keys
-            else _AS_IN_THE_BACKUP,
-            "the previous store": done.previous,
+            "tasks restored": restored.tasks,
+            "runs marked unknown": restored.runs_marked_unknown,
+            "consents voided": restored.consents_voided,
+            "limits, keys and charges": limits_state,
+            "the previous store": restored.previous,
             "next": f"Nothing runs until `{solar()} resume`.",
         }
     )
@@ -126,16 +128,18 @@ def migrate(no_backup: bool, force: bool) -> None:
 
     A PostgreSQL database changes its format in no other way. An embedded store is also migrated at its first use.
     """
-    session.answer(lambda home: migrating.migrate(home, with_backup=not no_backup, force=force), _show_upgrade)
+    session.run_standalone(
+        lambda home: migrating.migrate(home, with_backup=not no_backup, force=force), _show_migration
+    )
 
 
-def _show_upgrade(done: MigrationResult) -> None:
-    if done.from_format == done.to_format:
-        render.line(f"The store is in format {done.to_format}, and needs no migration.")
+def _show_migration(migration: MigrationResult) -> None:
+    if migration.from_format == migration.to_format:
+        render.line(f"The store is in format {migration.to_format}, and needs no migration.")
         return
-    render.line(f"The store went from format {done.from_format} to {done.to_format}.")
-    if done.backup:
-        render.line(f"The backup is {done.backup}.")
+    render.line(f"The store went from format {migration.from_format} to {migration.to_format}.")
+    if migration.backup:
+        render.line(f"The backup is {migration.backup}.")
 
 
 @click.command(cls=SolarCommand)
@@ -144,14 +148,14 @@ def copy_store() -> None:
 
     Stop the worker first. The file is backed up and then marked as moved, so that no queued task runs from both.
     """
-    session.answer(move, _show_moved)
+    session.run_standalone(move, _show_moved)
 
 
-def _show_moved(done: Moved) -> None:
-    rows = (
-        (table.name, f"{table.rows:,}", ", ".join(f"{column} {total:,}" for column, total in table.totals.items()))
-        for table in done.tables
-        if table.rows
-    )
+def _show_moved(moved: Moved) -> None:
+    rows = []
+    for table in moved.tables:
+        if table.rows:
+            totals = ", ".join(f"{column} {total:,}" for column, total in table.totals.items())
+            rows.append((table.name, f"{table.rows:,}", totals))
     render.table(("table", "rows", "totals in nano-dollars"), rows)
-    render.line(f"\nThese are the same in PostgreSQL. This machine is {done.machine}. The backup is {done.backup}.")
+    render.line(f"\nThese are the same in PostgreSQL. This machine is {moved.machine}. The backup is {moved.backup}.")

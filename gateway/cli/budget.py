@@ -20,12 +20,12 @@ from shared.base.errors import Exit
 from shared.base.values import present
 from shared.spend.rules import Condition, RuleCondition
 
-_ALIKE = {"token_normalize_func": lambda word: word.replace("_", "-")}
-# What every rule has, and what `show_rules` puts in a column of its own.
-_NOT_CONDITION = ("type", "rule_key", "paused", "snoozed_until", "channel_ids", "routing", "current_usage")
+_ACCEPT_UNDERSCORES = {"token_normalize_func": lambda word: word.replace("_", "-")}
+# The table of rules leaves these out of its "condition" column: every rule has them, or they have their own column.
+_NON_CONDITION_FIELDS = ("type", "rule_key", "paused", "snoozed_until", "channel_ids", "routing", "current_usage")
 
 
-@click.group(cls=SolarGroup, invoke_without_command=True, context_settings=_ALIKE)
+@click.group(cls=SolarGroup, invoke_without_command=True, context_settings=_ACCEPT_UNDERSCORES)
 @click.pass_context
 def budget(context: click.Context) -> None:
     """Show how the budget stands, or change it. --project chooses which."""
@@ -40,29 +40,31 @@ async def status(session: CliSession) -> None:
     session.show(_show_status, await session.call("budget_status", BudgetStatus))
 
 
-def _show_status(found: BudgetStatus) -> None:
-    second = found.sub_period and f"{render.usd(found.sub_usage)} of {render.usd(found.sub_limit)} {found.sub_period}"
+def _show_status(standing: BudgetStatus) -> None:
+    second_limit = None
+    if standing.sub_period:
+        second_limit = f"{render.usd(standing.sub_usage)} of {render.usd(standing.sub_limit)} {standing.sub_period}"
     render.fields(
         {
-            "project": f"{found.project_name} ({found.project_id})",
-            "limit": f"{render.usd(found.budget_limit)} {found.budget_period}, {found.budget_mode}",
-            "spent": render.usd(found.spent_usd),
-            "held": render.usd(found.held_usd),
-            "left": f"{render.usd(found.remaining_budget)} ({found.utilization_pct:.0f}% is used)",
-            "resets": found.resets_at,
-            "second limit": second,
+            "project": f"{standing.project_name} ({standing.project_id})",
+            "limit": f"{render.usd(standing.budget_limit)} {standing.budget_period}, {standing.budget_mode}",
+            "spent": render.usd(standing.spent_usd),
+            "held": render.usd(standing.held_usd),
+            "left": f"{render.usd(standing.remaining_budget)} ({standing.utilization_pct:.0f}% is used)",
+            "resets": standing.resets_at,
+            "second limit": second_limit,
         }
     )
-    if found.thresholds:
-        _show_rules(found.thresholds, "Rules")
+    if standing.thresholds:
+        _show_rules(standing.thresholds, "Rules")
 
 
 @budget.command("set", params=fields.options_for(limits.SetBudget, without=("limit_usd",)))
 @click.argument("limit_usd", metavar="USD", type=fields.DOLLARS)
 @in_session
-async def set_budget(session: CliSession, /, **given: Any) -> None:
+async def set_budget(session: CliSession, /, **values: Any) -> None:
     """Limit what the project may spend in a period. With --project and a new name, it makes that project."""
-    changed = await session.call("budget.set", limits.BudgetSet, **given)
+    changed = await session.call("budget.set", limits.BudgetSet, **values)
     if changed.project_created:
         render.line(f"Made the project {changed.project_name}.", to_stderr=True)
     session.show(_show_status, changed)
@@ -73,17 +75,17 @@ async def set_budget(session: CliSession, /, **given: Any) -> None:
 async def list_projects(session: CliSession) -> None:
     """List the projects."""
 
-    def show(found: Projects) -> None:
+    def show(listing: Projects) -> None:
         rows = (
-            (one.id, render.usd(one.budget_limit), one.budget_period, one.budget_mode, one.name)
-            for one in found.projects
+            (project.id, render.usd(project.budget_limit), project.budget_period, project.budget_mode, project.name)
+            for project in listing.projects
         )
         render.table(("id", "limit", "period", "mode", "name"), rows)
 
     session.show(show, await session.call("list_projects", Projects))
 
 
-@budget.group(cls=SolarGroup, context_settings=_ALIKE)
+@budget.group(cls=SolarGroup, context_settings=_ACCEPT_UNDERSCORES)
 def rule() -> None:
     """Alerts, and caps by model, provider, tag and run."""
 
@@ -92,35 +94,40 @@ def rule() -> None:
 @in_session
 async def list_rules(session: CliSession) -> None:
     """List the project's rules."""
-    session.show(lambda found: _show_rules(found.rules), await session.call("list_budget_rules", RuleList))
+    session.show(lambda listing: _show_rules(listing.rules), await session.call("list_budget_rules", RuleList))
 
 
-def _show_rules(found: list[dict[str, Any]], title: str | None = None) -> None:
-    def row(state: dict[str, Any]) -> tuple[str, ...]:
-        snoozed = state["snoozed_until"] and f"snoozed until {state['snoozed_until'][:16]}Z"
-        words = (f"{name}={value}" for name, value in state.items() if name not in _NOT_CONDITION and value is not None)
-        return (
-            state["rule_key"],
-            "paused" if state["paused"] else snoozed or "on",
-            render.usd(state.get("current_usage")),
-            " ".join(words),
-        )
-
-    render.table(("key", "state", "used", "condition"), map(row, found), title=title)
+def _show_rules(rules: list[dict[str, Any]], title: str | None = None) -> None:
+    render.table(("key", "state", "used", "condition"), map(_rule_row, rules), title=title)
 
 
-@rule.group(cls=SolarGroup, context_settings=_ALIKE)
+def _rule_row(rule_fields: dict[str, Any]) -> tuple[str, ...]:
+    if rule_fields["paused"]:
+        state = "paused"
+    elif rule_fields["snoozed_until"]:
+        state = f"snoozed until {rule_fields['snoozed_until'][:16]}Z"
+    else:
+        state = "on"
+    condition = " ".join(
+        f"{name}={value}"
+        for name, value in rule_fields.items()
+        if name not in _NON_CONDITION_FIELDS and value is not None
+    )
+    return rule_fields["rule_key"], state, render.usd(rule_fields.get("current_usage")), condition
+
+
+@rule.group(cls=SolarGroup, context_settings=_ACCEPT_UNDERSCORES)
 def add() -> None:
     """Add a rule. Each alerts once in a period."""
 
 
-def _adding(kind: type[RuleCondition]) -> SolarCommand:
+def _add_rule_command(kind: type[RuleCondition]) -> SolarCommand:
     name = str(kind.__struct_config__.tag)
 
     @in_session
-    async def add_rule(session: CliSession, /, **given: Any) -> None:
-        # Decoded here, so that a mistake is named by its option.
-        condition = arguments.decode(present(given), kind)
+    async def add_rule(session: CliSession, /, **values: Any) -> None:
+        # The condition is decoded here, so that an error names the option and not a field nested in `condition`.
+        condition = arguments.decode(present(values), kind)
         added = await session.call("budget.rule.add", dict[str, Any], condition=msgspec.to_builtins(condition))
         session.show(_show_rules, [added])
 
@@ -129,30 +136,31 @@ def _adding(kind: type[RuleCondition]) -> SolarCommand:
     )
 
 
-def _changing(action: str, summary: str) -> SolarCommand:
+def _change_rule_command(action: str, summary: str) -> SolarCommand:
     @in_session
-    async def change(session: CliSession, /, **given: Any) -> None:
-        changed = await session.call("budget.rule.change", dict[str, Any], action=action, **given)
-        session.show(
-            (lambda _: render.line(f"Removed {changed['rule_key']}.")) if action == "remove" else _show_rules, [changed]
-        )
+    async def change(session: CliSession, /, **values: Any) -> None:
+        changed = await session.call("budget.rule.change", dict[str, Any], action=action, **values)
+        if action == "remove":
+            session.show(lambda _: render.line(f"Removed {changed['rule_key']}."), changed)
+        else:
+            session.show(_show_rules, [changed])
 
-    hours = fields.options_for(limits.ChangeRule, without=("rule_key", "action")) if action == "snooze" else []
-    return SolarCommand(
-        action, callback=change, params=[click.Argument(["rule_key"], metavar="KEY"), *hours], help=summary
-    )
+    params: list[click.Parameter] = [click.Argument(["rule_key"], metavar="KEY")]
+    if action == "snooze":
+        params += fields.options_for(limits.ChangeRule, without=("rule_key", "action"))
+    return SolarCommand(action, callback=change, params=params, help=summary)
 
 
 for _kind in get_args(Condition):
-    add.add_command(_adding(_kind))
-for _action in (
+    add.add_command(_add_rule_command(_kind))
+for _action, _summary in (
     ("remove", "Remove a rule."),
     ("pause", "Lift a rule, its cap too, until it is resumed."),
     ("resume", "Put a paused rule in force again."),
     ("snooze", "Mute a rule's alerts for a while. Its cap still denies."),
     ("unsnooze", "End a snooze."),
 ):
-    rule.add_command(_changing(*_action))
+    rule.add_command(_change_rule_command(_action, _summary))
 
 
 budget.add_command(account_alert)
@@ -160,25 +168,26 @@ budget.add_command(account_alert)
 
 @budget.command("alerts", params=fields.options_for(alerts.ListAlertEvents, without=("project_id", "scope")))
 @in_session
-async def list_alerts(session: CliSession, /, **given: Any) -> None:
+async def list_alerts(session: CliSession, /, **values: Any) -> None:
     """List the project's alerts, or with --account the account's, newest first."""
 
-    def show(found: alerts.Alerts) -> None:
-        rows = (
-            (one.emitted_at, one.delivery and one.delivery.status, one.metadata_json["message"]) for one in found.events
-        )
+    def show(page: alerts.Alerts) -> None:
+        rows = []
+        for event in page.events:
+            delivery_status = event.delivery.status if event.delivery else None
+            rows.append((event.emitted_at, delivery_status, event.metadata_json["message"]))
         render.table(("at", "delivery", "alert"), rows)
-        render.more(found.next_cursor)
+        render.next_page_hint(page.next_cursor)
 
-    session.show(show, await session.call("list_alert_events", alerts.Alerts, **given))
+    session.show(show, await session.call("list_alert_events", alerts.Alerts, **values))
 
 
 @budget.command("runs", params=fields.options_for(runs.ListAgentRuns, without=("project_id",)))
 @in_session
-async def list_runs(session: CliSession, /, **given: Any) -> None:
+async def list_runs(session: CliSession, /, **values: Any) -> None:
     """List the agent runs, with what each has cost."""
 
-    def show(found: runs.AgentRunPage) -> None:
+    def show(page: runs.AgentRunPage) -> None:
         rows = (
             (
                 run.id[:12],
@@ -188,12 +197,12 @@ async def list_runs(session: CliSession, /, **given: Any) -> None:
                 "stopped" if run.stopped_at else "",
                 run.name,
             )
-            for run in found.runs
+            for run in page.runs
         )
         render.table(("id", "last seen", "calls", "cost", "", "name"), rows)
-        render.more(found.next_cursor)
+        render.next_page_hint(page.next_cursor)
 
-    session.show(show, await session.call("list_agent_runs", runs.AgentRunPage, **given))
+    session.show(show, await session.call("list_agent_runs", runs.AgentRunPage, **values))
 
 
 @budget.command("stop-run")
@@ -202,10 +211,8 @@ async def list_runs(session: CliSession, /, **given: Any) -> None:
 async def stop_run(session: CliSession, run: str) -> None:
     """Stop an agent run for good: its later checks are denied. ID may also be that of a running task."""
     stopped = await session.call("budget.stop_run", stops.Stopped, run=run)
-    session.show(
-        lambda _: render.line(f"{stopped.run_name} {'was already' if stopped.already_stopped else 'is'} stopped."),
-        stopped,
-    )
+    verb = "was already" if stopped.already_stopped else "is"
+    session.show(lambda _: render.line(f"{stopped.run_name} {verb} stopped."), stopped)
 
 
 @budget.command("withdraw-estimate")
@@ -213,33 +220,33 @@ async def stop_run(session: CliSession, run: str) -> None:
 @in_session
 async def withdraw_estimate(session: CliSession, run: str) -> None:
     """Take back what a run, or a task's latest, was charged for leaving no usage."""
-    done = await session.call("budget.withdraw_estimate", stops.Withdrawn, run=run)
-    session.show(lambda _: render.line(f"{render.usd(done.withdrawn_usd)} is withdrawn from {done.run_name}."), done)
+    withdrawn = await session.call("budget.withdraw_estimate", stops.Withdrawn, run=run)
+    session.show(
+        lambda _: render.line(f"{render.usd(withdrawn.withdrawn_usd)} is withdrawn from {withdrawn.run_name}."),
+        withdrawn,
+    )
 
 
-def _guardrail(name: str, operation: str, kind: type, result: type, summary: str) -> None:
+def _add_guardrail_command(name: str, operation: str, arguments_type: type, result_type: type, summary: str) -> None:
+    """Add a subcommand that calls one guardrail operation, and prints the scalar fields of its result."""
+
     @in_session
-    async def send(session: CliSession, /, operation_id: str | None, **given: Any) -> None:
-        request = Request(
-            operation=operation,
-            arguments=present(given),
-            operation_id=operation_id,
-        )
-        answer: Any = await session.send(request, result)
-        plain = {
-            key: value
-            for key, value in msgspec.to_builtins(answer).items()
-            if not isinstance(value, dict | list | tuple)
-        }
-        session.show(render.fields, plain)
-        if isinstance(answer, Checked) and not answer.allowed:
+    async def send(session: CliSession, /, operation_id: str | None, **values: Any) -> None:
+        request = Request(operation=operation, arguments=present(values), operation_id=operation_id)
+        result: Any = await session.send(request, result_type)
+        result_fields = msgspec.to_builtins(result)
+        scalars = {key: value for key, value in result_fields.items() if not isinstance(value, dict | list | tuple)}
+        session.show(render.fields, scalars)
+        if isinstance(result, Checked) and not result.allowed:
             session.exit_status = Exit.DENIED
 
-    params = [*fields.options_for(kind, without=("record_only",)), fields.OPERATION_ID]
+    params = [*fields.options_for(arguments_type, without=("record_only",)), fields.OPERATION_ID]
     budget.add_command(SolarCommand(name, callback=send, params=params, help=summary))
 
 
-_guardrail("check", "budget_check", Check, Checked, "Hold the price of a call. A denial exits with status 4.")
-_guardrail("confirm", "budget_confirm", Confirm, Confirmed, "Swap a hold for what its call used.")
-_guardrail("release", "budget_release", Release, Released, "Free the hold of a call that will not be made.")
-_guardrail("record", "record_call", RecordCall, Recording, "Report a call that was made with no check.")
+_add_guardrail_command(
+    "check", "budget_check", Check, Checked, "Hold the price of a call. A denial exits with status 4."
+)
+_add_guardrail_command("confirm", "budget_confirm", Confirm, Confirmed, "Swap a hold for what its call used.")
+_add_guardrail_command("release", "budget_release", Release, Released, "Free the hold of a call that will not be made.")
+_add_guardrail_command("record", "record_call", RecordCall, Recording, "Report a call that was made with no check.")

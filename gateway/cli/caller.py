@@ -1,4 +1,4 @@
-"""Who this process speaks for, from its options and its environment."""
+"""Building the `Caller` that this process acts as, from its options and its environment."""
 
 import os
 from pathlib import Path
@@ -18,23 +18,41 @@ T = TypeVar("T")
 
 
 def caller_for(role: Role, channel: Literal["mcp", "cli", "console"]) -> Caller:
-    workspace, project = options.workspace(), options.project()
-    run, pairs = os.environ.get("SOLAR_AGENT_RUN_ID"), filter(None, os.environ.get("SOLAR_TAGS", "").split(","))
-    tags = {key: value if equals else None for key, equals, value in (pair.partition("=") for pair in pairs)}
+    workspace = options.workspace()
+    project = options.project()
+    if project:
+        project = _validate(project, ProjectName, "--project, SOLAR_PROJECT_ID: a project's id or name.")
+    agent_run_id = os.environ.get("SOLAR_AGENT_RUN_ID") or None
+    if agent_run_id:
+        agent_run_id = _validate(agent_run_id, Name, "SOLAR_AGENT_RUN_ID: at most 256 characters.")
+    tags = _tags_from_environment()
+    api_url = options.api_url()
     return Caller(
-        role,
-        channel,
-        workspace,
-        _valid(project, ProjectName, "--project, SOLAR_PROJECT_ID: a project's id or name.") if project else None,
-        _valid(run, Name, "SOLAR_AGENT_RUN_ID: at most 256 characters.") if run else None,
-        _valid(tags, Tags, "SOLAR_TAGS: up to ten of key=value, with commas between.") if tags else {},
-        remote.address(url) if (url := options.api_url()) else None,
+        role=role,
+        channel=channel,
+        workspace=workspace,
+        project=project,
+        agent_run_id=agent_run_id,
+        tags=tags,
+        api_url=remote.address(api_url) if api_url else None,
         is_pinned=options.named_workspace() is not None,
         repository=repositories.identity_around(workspace, str(Path.home().resolve())),
     )
 
 
-def _valid(value: object, kind: type[T], hint: str) -> T:
+def _tags_from_environment() -> dict[str, str]:
+    tags: dict[str, str | None] = {}
+    for pair in os.environ.get("SOLAR_TAGS", "").split(","):
+        if pair:
+            key, equals_sign, value = pair.partition("=")
+            # A pair with no equals sign gets None, which the validation refuses.
+            tags[key] = value if equals_sign else None
+    if not tags:
+        return {}
+    return _validate(tags, Tags, "SOLAR_TAGS: up to ten of key=value, with commas between.")
+
+
+def _validate(value: object, kind: type[T], hint: str) -> T:
     try:
         return msgspec.json.decode(msgspec.json.encode(value), type=kind)
     except ValueError:

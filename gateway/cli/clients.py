@@ -38,21 +38,26 @@ class RegistrationChanges(Struct):
 
 
 def pinned_workspace() -> str | None:
-    """The one thing that an entry can pin, beside the store."""
+    """Return the workspace that a client's entry should pin, if any.
+
+    An entry can pin only the workspace and the store, so --project and --api-url are refused.
+    """
     if click.get_current_context().meta.keys() & {"solar.project", "solar.api_url"}:
         raise click.UsageError("An entry pins no ledger. Set that in config.toml, or see `mcp-config`.")
     return options.pinned_workspace()
 
 
-def _named(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[Client] | None:
-    names = dict.fromkeys(" ".join(values).replace(",", " ").lower().split())
-    if values and not (names and names.keys() <= CLIENTS.keys()):
+def _parse_clients(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[Client] | None:
+    if not values:
+        return None
+    names = " ".join(values).replace(",", " ").lower().split()
+    if not names or any(name not in CLIENTS for name in names):
         raise click.BadParameter(f"choose among {', '.join(CLIENTS)}.")
-    return [CLIENTS[name] for name in names] or None
+    return [CLIENTS[name] for name in dict.fromkeys(names)]
 
 
 clients_option = click.option(
-    "--clients", metavar="A,B", multiple=True, callback=_named, help=f"Any of {', '.join(CLIENTS)}."
+    "--clients", metavar="A,B", multiple=True, callback=_parse_clients, help=f"Any of {', '.join(CLIENTS)}."
 )
 
 
@@ -74,24 +79,24 @@ def print_entries(clients: list[Client] | None) -> None:
         except Uneditable as error:
             raise Refusal(Code.REGISTRATION_FAILED, str(error)) from None
 
-    def show(found: Snippets) -> None:
-        for one in found.clients:
-            # One client's entry alone is a file that can be redirected into place.
-            render.line(f"# {one.client}: {one.path}", to_stderr=len(found.clients) == 1)
-            render.write(one.content)
+    def show(snippets: Snippets) -> None:
+        for snippet in snippets.clients:
+            # A single client's heading goes to standard error, so that its entry can be redirected into a file.
+            render.line(f"# {snippet.client}: {snippet.path}", to_stderr=len(snippets.clients) == 1)
+            render.write(snippet.content)
 
-    session.answer(work, show)
+    session.run_standalone(work, show)
 
 
 @click.command(cls=SolarCommand)
 @clients_option
-@options.dry_run
+@options.dry_run_option
 def install(clients: list[Client] | None, dry_run: bool) -> None:
     """Register Solar with the clients that are installed, or those named.
 
     It then works on whichever folder a client starts it in, unless --workspace pins one.
     """
-    _edit(
+    _change_registrations(
         clients or known.present(),
         lambda client, home: registration.install(client, home, pinned_workspace(), dry_run=dry_run),
         dry_run,
@@ -100,23 +105,25 @@ def install(clients: list[Client] | None, dry_run: bool) -> None:
 
 @click.command(cls=SolarCommand)
 @clients_option
-@options.dry_run
+@options.dry_run_option
 def uninstall(clients: list[Client] | None, dry_run: bool) -> None:
     """Remove Solar's entry from every client, or those named. Nothing else in their settings changes."""
-    _edit(
+    _change_registrations(
         clients or [*CLIENTS.values()],
         lambda client, home: registration.uninstall(client, home, dry_run=dry_run),
         dry_run,
     )
 
 
-def _edit(clients: list[Client], change: Callable[[Client, Home], RegistrationChange], dry_run: bool) -> None:
+def _change_registrations(
+    clients: list[Client], change: Callable[[Client, Home], RegistrationChange], dry_run: bool
+) -> None:
     def work(home: Home) -> RegistrationChanges:
         if not dry_run:
             refuse_in_a_run(home, needs_store=False)
         return RegistrationChanges(dry_run, [change(client, home) for client in clients])
 
-    session.answer(work, RegistrationChanges.show, RegistrationChanges.refusal)
+    session.run_standalone(work, RegistrationChanges.show, RegistrationChanges.refusal)
 
 
 COMMANDS = {command.name: command for command in (print_entries, install, uninstall)}

@@ -12,7 +12,7 @@ from gateway.calls.call import Form
 from gateway.cli import fields, options, render
 from gateway.cli.options import SolarCommand
 from gateway.cli.session import CliSession, in_session
-from gateway.cli.task_display import for_whom
+from gateway.cli.task_display import runs_on_suffix
 from gateway.operations.approvals import (
     ApprovalDecision,
     ApprovalDetail,
@@ -47,9 +47,9 @@ async def deny(session: CliSession, pending_id: str | None) -> None:
 
 @click.command(cls=SolarCommand, params=fields.options_for(ListApprovals))
 @in_session
-async def approvals(session: CliSession, /, **given: Any) -> None:
+async def approvals(session: CliSession, /, **values: Any) -> None:
     """List the approvals that could still be spent, and the queued tasks that you have allowed to run."""
-    session.show(_show_unspent, await session.call("approval.unspent", UnspentList, **given))
+    session.show(_show_unspent, await session.call("approval.unspent", UnspentList, **values))
 
 
 @click.command(cls=SolarCommand)
@@ -65,34 +65,35 @@ async def _decide(session: CliSession, pending_id: str | None, operation: str, q
         listing = await session.call("approval.list", PendingList)
         session.show(_show_pending, listing)
         # With one thing waiting there is nothing to choose, so a person at a terminal is asked about it.
-        if session.json or len(listing.pending) != 1 or not sys.stdin.isatty():
+        if session.wants_json or len(listing.pending) != 1 or not sys.stdin.isatty():
             return
         pending_id = listing.pending[0].id
-        termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed ahead cannot have been about it.
-    shown = await session.call("approval.show", ApprovalDetail, id=pending_id)
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)  # Text typed before the question is no answer to it.
+    detail = await session.call("approval.show", ApprovalDetail, id=pending_id)
     if not sys.stdin.isatty():
         raise Refusal(Code.TERMINAL_REQUIRED)
-    if await confirm(shown.content, question):
-        session.show(_show_decided, await session.call(operation, ApprovalDecision, id=shown.id, digest=shown.digest))
+    if await confirm(detail.content, question):
+        session.show(_show_decided, await session.call(operation, ApprovalDecision, id=detail.id, digest=detail.digest))
     else:
         render.line("Nothing was changed.", to_stderr=True)
         session.exit_status = Exit.DENIED
 
 
 async def show_form(form: Form) -> bool | None:
-    """The terminal's stand-in for a client's form."""
+    """Ask for consent on the terminal, in place of a client's form. Return None if there is no terminal."""
     return await confirm(form.content, "Approve it?") if sys.stdin.isatty() else None
 
 
 async def confirm(content: str, question: str) -> bool:
-    # Whoever is asked must see what about, even if standard output has been sent elsewhere.
+    """Show `content`, ask a yes-or-no question about it, and return whether the answer was yes."""
+    # The person must see what they are asked about, even if standard output has been redirected.
     to_stderr = options.wants_json() or (sys.stderr.isatty() and not sys.stdout.isatty())
     render.write(f"\n{content}\n\n{question} [y/N] ", to_stderr=to_stderr)
     await anyio.wait_readable(sys.stdin.fileno())
     return os.read(sys.stdin.fileno(), 1024).strip().lower() in (b"y", b"yes")
 
 
-def pending_table(pending: list[PendingItem], title: str | None = None) -> None:
+def show_pending_table(pending: list[PendingItem], title: str | None = None) -> None:
     rows = ((item.id[:8], item.since, item.expires_at, item.title) for item in pending)
     render.table(("id", "waiting since", "expires", "title"), rows, title=title)
 
@@ -101,7 +102,7 @@ def _show_pending(listing: PendingList) -> None:
     if not listing.pending:
         render.line("Nothing waits for your consent.")
         return
-    pending_table(listing.pending)
+    show_pending_table(listing.pending)
     more = " More wait behind these." if listing.next_cursor else ""
     render.line(f"\nDecide with `{solar()} approve ID` or `{solar()} deny ID`.{more}")
 
@@ -112,11 +113,11 @@ def _show_decided(decided: ApprovalDecision) -> None:
     elif not decided.approved:
         render.line(f"Denied. Task {decided.task.task_id[:8]} is back in draft.")
     elif decided.task.worker_running:
-        # A log stays on its machine.
+        # The log of a task that runs on another machine cannot be followed from this one.
         command = "task wait" if decided.task.runs_on else "task logs -f"
         render.line(f"Approved. Follow it with `{solar()} {command} {decided.task.task_id[:8]}`.")
     else:
-        render.line(f"Approved. It starts once a worker runs{for_whom(decided.task)}: `{solar()} worker run`.")
+        render.line(f"Approved. It starts once a worker runs{runs_on_suffix(decided.task)}: `{solar()} worker run`.")
 
 
 def _show_unspent(listing: UnspentList) -> None:

@@ -11,14 +11,14 @@ from gateway.calls.call import Role
 from gateway.cli import nesting, options, render
 from gateway.cli.caller import caller_for
 from gateway.cli.options import SolarCommand
-from gateway.cli.session import answer, fail
+from gateway.cli.session import fail, run_standalone
 from gateway.console import server
 from gateway.console.access import ADDRESS, ConsoleAccess
 from shared.base.errors import Code, Refusal
 from shared.installation.home import Home
 
 
-class Started(Struct):
+class ConsoleLink(Struct):
     url: str
     read_only: bool
 
@@ -32,19 +32,27 @@ def console(port: int) -> None:
     """
     options.log_to_stderr()
     try:
-        home, caller = Home.locate(), caller_for(Role.OPERATOR, "console")
-        # Whoever reads the link can approve, so it must go to the terminal too, and not into a program's pipe.
+        home = Home.locate()
+        caller = caller_for(Role.OPERATOR, "console")
+        # Whoever reads the link can approve, so standard output must be a terminal too, and not a program's pipe.
         can_act = not _is_in_a_run(home) and sys.stdin.isatty() and sys.stdout.isatty()
         with _listen(port) as listener:
             access = ConsoleAccess(listener.getsockname()[1], can_act=can_act)
-            started = Started(access.sign_in_url, not can_act)
-            options.run_async(server.serve(home, caller, listener, access, lambda: answer(lambda _: started, _show)))
+            link = ConsoleLink(url=access.sign_in_url, read_only=not can_act)
+
+            def print_link() -> None:
+                run_standalone(lambda _: link, _show)
+
+            options.run_async(server.serve(home, caller, listener, access, print_link))
     except Refusal as refusal:
         fail(refusal)
 
 
 def _is_in_a_run(home: Home) -> bool:
-    """Asked at the start, because the console could outlive the run, and the trace of where it came from."""
+    """Return whether a running task started this process.
+
+    This is checked at start-up, because the console could outlive the run, and its origin could not then be traced.
+    """
     try:
         nesting.refuse_in_a_run(home, needs_store=True)
     except Refusal as refusal:
@@ -61,8 +69,8 @@ def _listen(port: int) -> socket.socket:
         raise click.UsageError(f"--port: {os.strerror(error.errno or 0)}. Choose another, or leave it out.") from None
 
 
-def _show(started: Started) -> None:
-    render.line(started.url)
+def _show(link: ConsoleLink) -> None:
+    render.line(link.url)
     render.line("Open this link in a browser. It works once. Ctrl-C stops the console.", to_stderr=True)
-    if started.read_only:
+    if link.read_only:
         render.line("It is read-only, because it was not started by a person at a terminal.", to_stderr=True)

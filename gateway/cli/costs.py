@@ -31,86 +31,109 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 @click.option("--tag", multiple=True, metavar="KEY=VALUE", help="Only calls with this tag. It can be repeated.")
 @click.option("--task", metavar="ID", help="Only this task's calls, and by default over a year.")
 @in_session
-async def costs(session: CliSession, /, task: str | None, tag: tuple[str, ...], **given: Any) -> None:
+async def costs(session: CliSession, /, task: str | None, tag: tuple[str, ...], **values: Any) -> None:
     """Show what was spent, at list prices. --group-by day draws a chart, and --format csv prints CSV.
 
     --from and --to take a date or a time, in UTC unless it names a zone.
     """
     if task is not None:
-        found = await session.call("task.get", ConfigView, task_id=task, view="config")
-        tag = (*tag, funding.tag_of(found.task_id, found.config))
-        given |= {"time_range": given["time_range"] or "365d", "project_id": funding.project_of(found.config)}
-    if given["from_"] and not given["to"]:
-        given["to"] = datetime.now(UTC).isoformat()
-    given |= {name: _moment(given[name]) for name in ("from_", "to") if given[name]}
-    arguments = present(given | {"tag": list(tag) or None})
-    # Whichever ledger a task is charged to, it is metered here.
+        view = await session.call("task.get", ConfigView, task_id=task, view="config")
+        tag = (*tag, funding.tag_of(view.task_id, view.config))
+        values |= {"time_range": values["time_range"] or "365d", "project_id": funding.project_of(view.config)}
+    if values["from_"] and not values["to"]:
+        values["to"] = datetime.now(UTC).isoformat()
+    for name in ("from_", "to"):
+        if values[name]:
+            values[name] = _default_to_utc(values[name])
+    arguments = present(values | {"tag": list(tag) or None})
+    # A task is metered in the embedded ledger, whichever ledger it is charged to.
     report = await session.send(Request(operation="get_costs", arguments=arguments, embedded=task is not None), Costs)
     session.show(_show_csv if options.wants_csv() else _show, report)
 
 
-def _moment(typed: str) -> str:
+def _default_to_utc(typed: str) -> str:
+    """Return a date or a time in ISO form, in UTC if it names no zone. Other text is left for the operation."""
     with suppress(ValueError):
         moment = datetime.fromisoformat(typed)
         return moment.replace(tzinfo=moment.tzinfo or UTC).isoformat()
     return typed
 
 
-def _name(group: CostGroup) -> str:
-    return group.agent_run_name or group.project_name or ("(none)" if group.group_key is None else group.group_key)
+def _group_name(group: CostGroup) -> str:
+    key = "(none)" if group.group_key is None else group.group_key
+    return group.agent_run_name or group.project_name or key
+
+
+def _group_row(group: CostGroup) -> tuple[str, ...]:
+    name = _group_name(group)
+    if group.provider:
+        name += f" ({group.provider})"
+    return (
+        render.usd(group.total_cost),
+        f"{group.call_count:,}",
+        f"{group.total_input_tokens:,}",
+        f"{group.total_output_tokens:,}",
+        name,
+    )
 
 
 def _show(report: Costs) -> None:
     if not report.groups:
         render.line("No calls in this window.")
     elif report.group_by == "day":
-        _chart(report.groups)
+        _show_chart(report.groups)
     else:
-        rows = (
-            (
-                render.usd(group.total_cost),
-                *(f"{count:,}" for count in (group.call_count, group.total_input_tokens, group.total_output_tokens)),
-                _name(group) + (f" ({group.provider})" if group.provider else ""),
-            )
-            for group in report.groups
-        )
-        render.table(("cost", "calls", "input", "output", report.group_by), rows)
-    start, end = report.window.effective_from, report.window.effective_to
+        render.table(("cost", "calls", "input", "output", report.group_by), map(_group_row, report.groups))
+    start = report.window.effective_from
+    end = report.window.effective_to
     window = f"from {start:%Y-%m-%d %H:%M} to {end:%Y-%m-%d %H:%M %Z}"
     notes = [f"{render.usd(report.total_cost)} {window}, an estimate at list prices."]
-    notes += ["Only the dearest groups are listed."] if report.truncated else []
-    if unpriced := sum(group.unpriced_call_count for group in report.groups):
+    if report.truncated:
+        notes.append("Only the dearest groups are listed.")
+    unpriced = sum(group.unpriced_call_count for group in report.groups)
+    if unpriced:
         notes.append(f"Calls with no price, which are not in it: {unpriced:,}. See `{solar()} prices set`.")
-    if saved := report.savings:
-        notes.append(f"Calls that were denied: {saved.blocked_call_count:,}.")
+    if report.savings:
+        notes.append(f"Calls that were denied: {report.savings.blocked_call_count:,}.")
     render.line("\n".join(["", *notes]))
 
 
-def _chart(groups: list[CostGroup]) -> None:
-    costs = {date.fromisoformat(group.group_key or ""): group.total_cost for group in groups}
-    first, dearest = min(costs), max(costs.values()) or 1
+def _show_chart(groups: list[CostGroup]) -> None:
+    cost_by_day = {date.fromisoformat(group.group_key or ""): group.total_cost for group in groups}
+    first_day = min(cost_by_day)
+    day_count = (max(cost_by_day) - first_day).days + 1
+    highest_cost = max(cost_by_day.values()) or 1
     rows = []
-    for day in (first + timedelta(offset) for offset in range((max(costs) - first).days + 1)):
-        cost = costs.get(day, 0)
-        whole, eighths = divmod(max(round(8 * _BAR_COLUMNS * cost / dearest), cost > 0), 8)
-        rows.append((f"{day:%a %Y-%m-%d}", render.usd(cost), "█" * whole + _EIGHTHS[eighths]))
+    for offset in range(day_count):
+        day = first_day + timedelta(offset)
+        cost = cost_by_day.get(day, 0)
+        rows.append((f"{day:%a %Y-%m-%d}", render.usd(cost), _bar(cost, highest_cost)))
     render.table(("day (UTC)", "cost", ""), rows)
 
 
+def _bar(cost: float, highest_cost: float) -> str:
+    """Draw a bar to the nearest eighth of a column. Any cost above zero gets at least one eighth."""
+    eighths = round(8 * _BAR_COLUMNS * cost / highest_cost)
+    if cost > 0:
+        eighths = max(eighths, 1)
+    full_columns, remainder = divmod(eighths, 8)
+    return "█" * full_columns + _EIGHTHS[remainder]
+
+
+def _escape_formula(cell: str) -> str:
+    return f"'{cell}" if cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell
+
+
 def _show_csv(report: Costs) -> None:
-    labels, figures = ("group_key", "provider", "modality", "agent_run_name"), Totals.__struct_fields__
-    writer = csv.writer(sheet := io.StringIO(), lineterminator="\n")
-    writer.writerow([*labels, *figures])
+    label_columns = ("group_key", "provider", "modality", "agent_run_name")
+    figure_columns = Totals.__struct_fields__
+    sheet = io.StringIO()
+    writer = csv.writer(sheet, lineterminator="\n")
+    writer.writerow([*label_columns, *figure_columns])
     for group in report.groups:
-        texts = (getattr(group, label) or "" for label in labels)
-        cost, *counts = (getattr(group, figure) for figure in figures)
-        writer.writerow(
-            [
-                *(f"'{text}" if text.lstrip(" ").startswith(_FORMULA_STARTS) else text for text in texts),
-                f"{cost:.9f}",
-                *counts,
-            ]
-        )
+        labels = [_escape_formula(getattr(group, column) or "") for column in label_columns]
+        cost, *counts = (getattr(group, column) for column in figure_columns)
+        writer.writerow([*labels, f"{cost:.9f}", *counts])
     render.write(sheet.getvalue())
     if report.truncated:
         render.line(

@@ -20,14 +20,21 @@ from shared.spend import remote
 @click.option("--profile", type=click.Choice(options.PROFILES), default="read", show_default=True)
 def mcp_config(executable: str | None, profile: str) -> None:
     """Print the command and arguments with which an MCP client starts the server, as JSON."""
-    found = shutil.which(os.path.expanduser(executable or Path(sys.executable).with_name("solar")))  # noqa: PTH111 (Path would drop a leading ./)
-    if found is None:
+    wanted = executable or Path(sys.executable).with_name("solar")
+    program = shutil.which(os.path.expanduser(wanted))  # noqa: PTH111 (Path would drop a leading ./)
+    if program is None:
         raise click.BadParameter("there is no such program.", param_hint="--executable")
-    chosen = {"--project": options.project(), "--api-url": (url := options.api_url()) and _address(url)}
+    arguments = []
+    project = options.project()
+    if project:
+        arguments += ["--project", project]
+    api_url = options.api_url()
+    if api_url:
+        arguments += ["--api-url", _validated_api_url(api_url)]
     descriptor: dict[str, object] = {
         "schema": "solar.mcp-config.v1",
-        "command": str(Path(found).absolute()),
-        "args": [*(word for pair in chosen.items() if pair[1] for word in pair), "mcp", "--profile", profile],
+        "command": str(Path(program).absolute()),
+        "args": [*arguments, "mcp", "--profile", profile],
     }
     # Some clients pass on almost none of their environment.
     if os.environ.get("SOLAR_HOME"):
@@ -35,7 +42,7 @@ def mcp_config(executable: str | None, profile: str) -> None:
     click.echo(msgspec.json.format(msgspec.json.encode(descriptor), indent=-1 if options.wants_json() else 2))
 
 
-def _address(url: str) -> str:
+def _validated_api_url(url: str) -> str:
     try:
         return remote.address(url)
     except Refusal as refusal:
@@ -49,15 +56,16 @@ def agent_context() -> None:
     from gateway.operations import registry
     from gateway.operations.spend.tools import ADVICE, WRITERS
 
-    described = ("budget_status", *sorted(WRITERS), "budget_release")
-    sections = [
-        f"## {name}\n\n{found.description}" for name in described if (found := registry.find(name, Role.CLIENT))
-    ]
-    ways = (
+    sections = []
+    for name in ("budget_status", *sorted(WRITERS), "budget_release"):
+        operation = registry.find(name, Role.CLIENT)
+        if operation:
+            sections.append(f"## {name}\n\n{operation.description}")
+    how_to_call = (
         "Each is an operation of solar_execute. All but budget_release are tools of `solar mcp --profile guardrails`. "
         "In a shell, see `solar budget --help`: a denied check exits with status 4."
     )
-    markdown = "\n\n".join(["# Spending with Solar", ADVICE, ways, *sections])
+    markdown = "\n\n".join(["# Spending with Solar", ADVICE, how_to_call, *sections])
     if options.wants_json():
         data = {"schema": "solar.agent-context.v1", "ok": True, "data": {"markdown": markdown}, "error": None}
         click.echo(msgspec.json.encode(data))

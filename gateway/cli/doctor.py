@@ -27,21 +27,22 @@ def doctor(mcp: bool, executable: str | None, profile: str | None) -> None:
     """
     if not mcp and (executable or profile):
         raise click.UsageError("--executable and --profile go with --mcp.")
-    further = [partial(server.mcp, executable=executable, profile=profile or "agent")] if mcp else []
-    session.answer(lambda home: examine(home, *further), show, refusal)
+    extra_checks = [partial(server.mcp, executable=executable, profile=profile or "agent")] if mcp else []
+    session.run_standalone(lambda home: examine(home, *extra_checks), show_report, refusal_for)
 
 
-def examine(home: Home, *further: checks.Check) -> DoctorReport:
-    return options.run_async(checks.examine(home, caller_for(Role.OPERATOR, "cli"), [*checks.CHECKS, *further]))
+def examine(home: Home, *extra_checks: checks.Check) -> DoctorReport:
+    caller = caller_for(Role.OPERATOR, "cli")
+    return options.run_async(checks.examine(home, caller, [*checks.CHECKS, *extra_checks]))
 
 
-def refusal(report: DoctorReport) -> Refusal | None:
+def refusal_for(report: DoctorReport) -> Refusal | None:
     return None if report.status == "ok" else Refusal(Code.CHECKS_FAILED)
 
 
-def show(report: DoctorReport) -> None:
-    rows = [
-        (found.check, found.state, f"{found.detail}\nFix: {found.fix}" if found.fix else found.detail)
-        for found in report.checks
-    ]
+def show_report(report: DoctorReport) -> None:
+    rows = []
+    for finding in report.checks:
+        detail = f"{finding.detail}\nFix: {finding.fix}" if finding.fix else finding.detail
+        rows.append((finding.check, finding.state, detail))
     render.table(("", "", ""), rows)

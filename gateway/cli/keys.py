@@ -11,7 +11,7 @@ from gateway.operations.spend.keys import CreateKey, KeyItem, KeyList, RotateKey
 from shared.spend.remote.credentials import KEY_PREFIX
 from shared.spend.team import digest_of, new_secret
 
-_key_id = click.argument("key_id", metavar="ID")
+_key_id_argument = click.argument("key_id", metavar="ID")
 
 
 @click.group(cls=SolarGroup)
@@ -21,32 +21,34 @@ def key() -> None:
 
 @key.command(params=fields.options_for(CreateKey, without=("digest",)))
 @in_session
-async def create(session: CliSession, /, **given: Any) -> None:
+async def create(session: CliSession, /, **values: Any) -> None:
     """Make a key for the project that --project selects. It is shown only this once."""
-    await _issue(session, "key.create", given)
+    await _issue(session, "key.create", values)
 
 
 @key.command(params=fields.options_for(RotateKey, without=("digest", "key_id")))
-@_key_id
+@_key_id_argument
 @in_session
-async def rotate(session: CliSession, /, **given: Any) -> None:
+async def rotate(session: CliSession, /, **values: Any) -> None:
     """Replace a key with a new one."""
-    await _issue(session, "key.rotate", given)
+    await _issue(session, "key.rotate", values)
 
 
-async def _issue(session: CliSession, operation: str, given: dict[str, Any]) -> None:
+async def _issue(session: CliSession, operation: str, values: dict[str, Any]) -> None:
+    """Generate a key in this process, send the operation only its digest, and print the key."""
     secret = new_secret(KEY_PREFIX)
-    made = await session.call(operation, KeyItem, digest=digest_of(secret), **given)
-    about = f"{made.key_id}: a {made.scope} key for {made.project_name} ({made.project_id})."
-    session.reveal("key", secret, f"{about} It is shown only this once.")
+    issued = await session.call(operation, KeyItem, digest=digest_of(secret), **values)
+    summary = f"{issued.key_id}: a {issued.scope} key for {issued.project_name} ({issued.project_id})."
+    session.reveal_secret("key", secret, f"{summary} It is shown only this once.")
 
 
 @key.command()
-@_key_id
+@_key_id_argument
 @in_session
 async def revoke(session: CliSession, key_id: str) -> None:
     """End a key at once."""
-    session.show(_show, KeyList([await session.call("key.revoke", KeyItem, key_id=key_id)]))
+    revoked = await session.call("key.revoke", KeyItem, key_id=key_id)
+    session.show(_show, KeyList([revoked]))
 
 
 @key.command("list")
@@ -56,9 +58,9 @@ async def list_keys(session: CliSession) -> None:
     session.show(_show, await session.call("key.list", KeyList))
 
 
-def _show(found: KeyList) -> None:
-    rows = (
-        (one.key_id, one.project_name, one.scope, one.created_at, one.ends_at if one.is_live else "ended", one.name)
-        for one in found.keys
-    )
+def _show(listing: KeyList) -> None:
+    rows = []
+    for item in listing.keys:
+        ends = item.ends_at if item.is_live else "ended"
+        rows.append((item.key_id, item.project_name, item.scope, item.created_at, ends, item.name))
     render.table(("id", "project", "scope", "made", "ends", "name"), rows)

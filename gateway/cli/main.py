@@ -12,7 +12,7 @@ from gateway.cli.options import SolarCommand, SolarGroup
 from shared import __version__
 from shared.base.errors import Code, Refusal
 
-# name: (module, summary). The summaries are here so that `--help` loads nothing.
+# Each command's name maps to its module and its summary. The summaries are here so that `--help` imports no command.
 _COMMANDS = {
     "setup": ("setup", "Register with your clients, install the worker, and check it all."),
     "run": ("run", "Run one task now, in the foreground."),
@@ -48,16 +48,16 @@ _COMMANDS = {
 }
 
 
-class _Solar(SolarGroup):
+class _RootGroup(SolarGroup):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: SolarCommand = getattr(
-            importlib.import_module(f"gateway.cli.{_COMMANDS[cmd_name][0]}"), cmd_name.replace("-", "_")
-        )
+        module_name, _ = _COMMANDS[cmd_name]
+        module = importlib.import_module(f"gateway.cli.{module_name}")
+        command: SolarCommand = getattr(module, cmd_name.replace("-", "_"))
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -68,7 +68,7 @@ class _Solar(SolarGroup):
 
             fail(refusal)
         except click.UsageError as error:
-            # The mistake may have kept `--json` from being parsed.
+            # The usage error may have kept `--json` from being parsed.
             if ctx.meta.get("solar.json") or "--json" in sys.argv:
                 from gateway.cli.session import fail
 
@@ -81,19 +81,25 @@ class _Solar(SolarGroup):
             formatter.write_dl([(name, summary) for name, (_, summary) in _COMMANDS.items()])
 
 
-@click.group(cls=_Solar, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_RootGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="solar", message="%(prog)s %(version)s")
 def solar() -> None:
     """Hand work to other agents, and walk away."""
 
 
-def main() -> None:
-    # Importing makes many objects and frees few. `options.run_async` lets the collector loose again.
-    gc.disable()
-    # If a standard descriptor is closed, the next file to be opened would take its place.
-    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+def _fill_closed_standard_descriptors() -> None:
+    """Open /dev/null on any of descriptors 0 to 2 that is closed, or the next file to be opened would take it."""
+    descriptor = os.open(os.devnull, os.O_RDWR)
+    while descriptor <= 2:
         os.set_inheritable(descriptor, True)
+        descriptor = os.open(os.devnull, os.O_RDWR)
     os.close(descriptor)
+
+
+def main() -> None:
+    # Importing makes many objects and frees few. `options.run_async` enables the collector again.
+    gc.disable()
+    _fill_closed_standard_descriptors()
     try:
         " ".join(sys.argv[1:]).encode()
     except UnicodeEncodeError:
@@ -103,4 +109,4 @@ def main() -> None:
         solar(prog_name="solar")
     except OSError as error:
         click.echo(f"Error: {error}", err=True)
-        os._exit(1)  # A plain exit would try again to write what could not be written.
+        os._exit(1)  # A normal exit would try again to flush the output that could not be written.

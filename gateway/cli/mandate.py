@@ -35,23 +35,18 @@ async def resume(session: CliSession, name: str) -> None:
     session.show(lambda _: render.line("Resumed."), await session.send(request, MandateResumed))
 
 
-def _show(found: Delegations) -> None:
-    if found.mandates:
-        rows = (
-            (
-                it.name,
-                it.mode,
-                it.expires_at,
-                it.runs_today,
-                it.problem or f"allows {', '.join(it.actions) or 'nothing'}",
-            )
-            for it in found.mandates
-        )
+def _show(delegations: Delegations) -> None:
+    if delegations.mandates:
+        rows = []
+        for item in delegations.mandates:
+            actions = ", ".join(item.actions) or "nothing"
+            standing = item.problem or f"allows {actions}"
+            rows.append((item.name, item.mode, item.expires_at, item.runs_today, standing))
         render.table(("name", "mode", "expires", "runs today", "standing"), rows)
-    elif found.readable:
-        render.line(f"There is no mandate in {found.root}.")
-    if found.skills:
-        skills = ((it.skill, it.mandate, ", ".join(it.actions)) for it in found.skills)
+    elif delegations.readable:
+        render.line(f"There is no mandate in {delegations.root}.")
+    if delegations.skills:
+        skills = ((skill.skill, skill.mandate, ", ".join(skill.actions)) for skill in delegations.skills)
         render.table(("skill", "mandate", "actions"), skills, title="Action skills")
-    for problem in found.problems:
+    for problem in delegations.problems:
         render.line(f"\n{problem}")

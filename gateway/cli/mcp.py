@@ -12,8 +12,8 @@ from shared.base.errors import Refusal
 from shared.installation.home import Home
 
 
-class _Mcp(SolarGroup):
-    """The commands that register a client are loaded only when asked for, and never by the server."""
+class _McpGroup(SolarGroup):
+    """A group that imports the commands that register a client only when one is used, so the server never does."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return ["print", "install", "uninstall"]
@@ -24,7 +24,7 @@ class _Mcp(SolarGroup):
         return COMMANDS.get(cmd_name)
 
 
-@click.group(cls=_Mcp, invoke_without_command=True)
+@click.group(cls=_McpGroup, invoke_without_command=True)
 @click.option("--profile", type=click.Choice(options.PROFILES), default="agent", help="Which tools to serve.")
 def mcp(profile: str) -> None:
     """Serve MCP on standard input and output. It starts no worker."""

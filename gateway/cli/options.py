@@ -18,22 +18,26 @@ PROFILES = ("agent", "read", "guardrails")
 
 
 def flag_for(argument: str) -> str:
+    """Return the command-line flag for an operation's argument, such as `--run-at` for `run_at`."""
     return "--" + argument.rstrip("_").replace("_", "-")
 
 
-def _remember(context: click.Context, option: click.Parameter, value: object) -> None:
+def _store_in_context(context: click.Context, option: click.Parameter, value: object) -> None:
     if value:
         context.meta[f"solar.{option.name}"] = value
 
 
 def _export_url(context: click.Context, option: click.Parameter, value: str | None) -> None:
-    """A worker that this command starts must take the environment's key to be for the same server."""
+    """Put --api-url in the environment.
+
+    A worker that this command starts must agree with it about which server the environment's API key is for.
+    """
     if value is not None:
         os.environ[API_URL] = value
 
 
-def _common() -> list[click.Option]:
-    def option(name: str, callback: Callable[..., None] = _remember, **settings: Any) -> click.Option:
+def _common_options() -> list[click.Option]:
+    def option(name: str, callback: Callable[..., None] = _store_in_context, **settings: Any) -> click.Option:
         return click.Option([name], expose_value=False, callback=callback, **settings)
 
     return [
@@ -56,9 +60,11 @@ def _common() -> list[click.Option]:
 
 
 class SolarCommand(click.Command):
+    """A command that also takes the common options, such as --json and --project."""
+
     def __init__(self, *arguments: Any, **settings: Any) -> None:
         super().__init__(*arguments, **settings)
-        self.params += _common()
+        self.params += _common_options()
 
     def invoke(self, ctx: click.Context) -> Any:
         if wants_csv() and self.name != "costs" and not isinstance(self, click.Group):
@@ -70,23 +76,23 @@ class SolarGroup(SolarCommand, click.Group):
     command_class = SolarCommand
 
 
-dry_run = click.option("--dry-run", is_flag=True, help="Say what would be done, and change nothing.")
+dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would be done, and change nothing.")
 
 
-def _given(name: str) -> Any:
+def _option_value(name: str) -> Any:
     return click.get_current_context().meta.get(f"solar.{name}")
 
 
 def wants_json() -> bool:
-    return bool(_given("json") or _given("format") == "json")
+    return bool(_option_value("json") or _option_value("format") == "json")
 
 
 def wants_csv() -> bool:
-    return bool(_given("format") == "csv")
+    return bool(_option_value("format") == "csv")
 
 
 def project() -> str | None:
-    return _given("project") or os.environ.get("SOLAR_PROJECT_ID") or None
+    return _option_value("project") or os.environ.get("SOLAR_PROJECT_ID") or None
 
 
 def api_url() -> str | None:
@@ -94,14 +100,16 @@ def api_url() -> str | None:
 
 
 def wants_color() -> bool:
-    return not _given("no_color")
+    return not _option_value("no_color")
 
 
 def named_workspace() -> str | None:
-    return _given("workspace") or os.environ.get("SOLAR_WORKSPACE") or None
+    """Return the folder that --workspace or SOLAR_WORKSPACE names, as it was written."""
+    return _option_value("workspace") or os.environ.get("SOLAR_WORKSPACE") or None
 
 
 def workspace() -> str:
+    """Return the resolved path of the workspace, which must be a folder whose path is valid UTF-8."""
     try:
         folder = Path(named_workspace() or ".").expanduser().resolve()
         if folder.is_dir():
@@ -112,22 +120,23 @@ def workspace() -> str:
 
 
 def pinned_workspace() -> str | None:
-    """The workspace, only if it was given on the command line."""
-    return workspace() if _given("workspace") else None
+    """Return the workspace only if it was given on the command line."""
+    return workspace() if _option_value("workspace") else None
 
 
 def log_to_stderr() -> None:
-    """For a command that serves, and so has nobody to return its troubles to."""
+    """Log warnings to standard error. A server needs this, because it has no caller to report its problems to."""
     import logging
 
     logging.basicConfig(level=logging.WARNING, format="solar: %(message)s")
 
 
 def run_async(work: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine on uvloop, after enabling the garbage collector that `main` disabled for the imports."""
     import uvloop
 
     gc.freeze()
-    # A call makes some hundreds of objects, so at the usual threshold nearly every one would start a collection.
+    # A call makes some hundreds of objects, so at the default threshold nearly every call would start a collection.
     gc.set_threshold(20_000)
     gc.enable()
     with ctrl_c_ends_the_process():

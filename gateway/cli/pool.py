@@ -1,4 +1,4 @@
-"""`solar pool`: the pool's policy, by hand."""
+"""`solar pool`: showing and changing the pool's policy."""
 
 import sys
 from typing import Any
@@ -18,12 +18,13 @@ from shared.tasks.queueing.policy import Policy
 
 @click.command(cls=SolarCommand, params=fields.options_for(Propose))
 @in_session
-async def pool(session: CliSession, /, **given: Any) -> None:
+async def pool(session: CliSession, /, **values: Any) -> None:
     """Show the pool's policy. With options, propose a new one and apply it; you are asked about each step."""
-    arguments: dict[str, object] = present(given)
+    arguments: dict[str, object] = present(values)
     if arguments:
         if not sys.stdin.isatty():
-            decode(arguments, Propose)  # A mistake is worth hearing of before the move to a terminal.
+            # Report a mistake in the options now, so that the person does not move to a terminal only to meet it.
+            decode(arguments, Propose)
             raise Refusal(Code.TERMINAL_REQUIRED)
         proposed = await session.send(
             Request(operation="async_execution.propose", arguments=arguments, show_form=consent.show_form), Proposed
@@ -36,12 +37,12 @@ async def pool(session: CliSession, /, **given: Any) -> None:
 
 
 def _show(policy: Policy) -> None:
+    provider_limits = ", ".join(f"{name} {limit}" for name, limit in policy.provider_capacity.items())
     render.fields(
         {
             "revision": policy.revision,
             "global capacity": policy.global_capacity,
-            "provider limits": ", ".join(f"{name} {limit}" for name, limit in policy.provider_capacity.items())
-            or "none",
+            "provider limits": provider_limits or "none",
             "exclusive wait": f"{policy.exclusive_wait_seconds} s",
             "reader profiles": ", ".join(policy.enabled_reader_profiles) or "none",
         }

@@ -10,7 +10,7 @@ from gateway.cli.session import CliSession, in_session
 from gateway.operations.spend.own_prices import Price, PriceKey, Prices, SetPrice
 from gateway.operations.spend.pricing import ListModels, PricedModels
 
-_model = click.argument("model")
+_model_argument = click.argument("model")
 
 
 @click.group(cls=SolarGroup)
@@ -19,11 +19,12 @@ def prices() -> None:
 
 
 @prices.command("set", params=fields.options_for(SetPrice, without=("model",)))
-@_model
+@_model_argument
 @in_session
-async def set_price(session: CliSession, /, **given: Any) -> None:
+async def set_price(session: CliSession, /, **values: Any) -> None:
     """Price a model. It holds for every project, from now on."""
-    session.show(_show, Prices([await session.call("prices.set", Price, **given)]))
+    price = await session.call("prices.set", Price, **values)
+    session.show(_show, Prices([price]))
 
 
 @prices.command("list")
@@ -34,40 +35,37 @@ async def list_prices(session: CliSession) -> None:
 
 
 @prices.command(params=fields.options_for(PriceKey, without=("model",)))
-@_model
+@_model_argument
 @in_session
-async def remove(session: CliSession, /, **given: Any) -> None:
+async def remove(session: CliSession, /, **values: Any) -> None:
     """Remove one of your own prices."""
-    session.show(_show, await session.call("prices.remove", Prices, **given))
+    session.show(_show, await session.call("prices.remove", Prices, **values))
 
 
 @prices.command(params=fields.options_for(ListModels, without=("project_id", "query")))
 @click.argument("query", metavar="[TEXT]", required=False)
 @in_session
-async def search(session: CliSession, /, **given: Any) -> None:
+async def search(session: CliSession, /, **values: Any) -> None:
     """List the priced models whose name has TEXT in it."""
 
-    def show(found: PricedModels) -> None:
-        rows = (
-            (one.provider, render.usd(one.input_usd), render.usd(one.output_usd), "yours" * one.is_own_price, one.model)
-            for one in found.models
-        )
+    def show(page: PricedModels) -> None:
+        rows = []
+        for item in page.models:
+            owner = "yours" if item.is_own_price else ""
+            rows.append((item.provider, render.usd(item.input_usd), render.usd(item.output_usd), owner, item.model))
         render.table(("provider", "input", "output", "", "model"), rows)
-        render.more(found.next_cursor)
+        render.next_page_hint(page.next_cursor)
 
-    session.show(show, await session.call("list_priced_models", PricedModels, **given))
+    session.show(show, await session.call("list_priced_models", PricedModels, **values))
 
 
-def _show(found: Prices) -> None:
-    if not found.prices:
+def _show(own_prices: Prices) -> None:
+    if not own_prices.prices:
         render.line("You have no prices of your own, so the list's apply.")
         return
-    rows = (
-        (
-            one.provider,
-            " ".join(filter(None, (one.model, one.resolution, one.quality))),
-            " ".join(f"{name}={render.usd(rate)}" for name, rate in one.rates.items()),
-        )
-        for one in found.prices
-    )
+    rows = []
+    for price in own_prices.prices:
+        model = " ".join(filter(None, (price.model, price.resolution, price.quality)))
+        rates = " ".join(f"{name}={render.usd(rate)}" for name, rate in price.rates.items())
+        rows.append((price.provider, model, rates))
     render.table(("provider", "model", "rates"), rows)

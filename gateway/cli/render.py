@@ -1,4 +1,4 @@
-"""Tables and text for a terminal. Whatever passes through here is shown as text, and never obeyed."""
+"""Tables and text for a terminal. Control characters are dropped or spelled out, so a terminal never obeys them."""
 
 import sys
 from collections.abc import Iterable, Mapping
@@ -36,29 +36,34 @@ def line(content: str = "", *, to_stderr: bool = False) -> None:
 def table(
     headings: Iterable[str], rows: Iterable[Iterable[object]], *, title: str | None = None, folds: bool = True
 ) -> None:
-    """The last column folds at a terminal's edge, and the others keep their width."""
-    grid = Table(box=None, pad_edge=False, header_style="bold", show_header=any(headings := list(headings)))
+    """Print a table. With `folds`, the last column wraps at a terminal's edge; the others always keep their width."""
+    headings = list(headings)
+    grid = Table(box=None, pad_edge=False, header_style="bold", show_header=any(headings))
     for position, heading in enumerate(headings, 1):
         grid.add_column(heading.upper(), no_wrap=position < len(headings), overflow="fold")
     for row in rows:
         grid.add_row(*map(_cell, row))
-    console = Console(
-        width=None if folds and sys.stdout.isatty() else _UNBOUNDED_COLUMNS, no_color=not options.wants_color() or None
-    )
+    # For both settings, None leaves the choice to rich, which looks at the terminal and at NO_COLOR.
+    width = None if folds and sys.stdout.isatty() else _UNBOUNDED_COLUMNS
+    no_color = None if options.wants_color() else True
+    console = Console(width=width, no_color=no_color)
     with console.capture() as captured:
         if title:
             console.print(Text(f"\n{title}", "bold underline"))
         console.print(grid)
-    sys.stdout.buffer.write("".join(f"{printed.rstrip()}\n" for printed in captured.get().split("\n")[:-1]).encode())
+    padded_lines = captured.get().split("\n")[:-1]
+    output = "".join(f"{padded.rstrip()}\n" for padded in padded_lines)
+    sys.stdout.buffer.write(output.encode())
     sys.stdout.buffer.flush()
 
 
 def fields(values: Mapping[str, object]) -> None:
-    shown = ((name.replace("_", " "), value) for name, value in values.items() if value not in (None, "", []))
-    table(("", ""), shown)
+    """Print names and values in two columns, leaving out the values that are empty."""
+    rows = ((name.replace("_", " "), value) for name, value in values.items() if value not in (None, "", []))
+    table(("", ""), rows)
 
 
-def more(next_cursor: str | None) -> None:
+def next_page_hint(next_cursor: str | None) -> None:
     if next_cursor:
         line(f"\nFor the next page, add --cursor {next_cursor}")
 

@@ -28,46 +28,47 @@ from shared.processes.signals import receiving, stop_signals, suspend_signals, s
 from shared.tasks.runs.runs import Claim
 from shared.tasks.states import Status
 
-# These mean something only to the worker.
-_NOT_OFFERED = ("priority", "review_batch", "schedule", "retries", "notify_when", "worker")
+_WORKER_ONLY_FIELDS = ("priority", "review_batch", "schedule", "retries", "notify_when", "worker")
 
 
-@click.command(cls=SolarCommand, params=fields.task_options(NewTask, without=("instructions", *_NOT_OFFERED)))
+@click.command(cls=SolarCommand, params=fields.task_options(NewTask, without=("instructions", *_WORKER_ONLY_FIELDS)))
 @click.argument("text")
 @in_session
-async def run(session: CliSession, /, text: str, **given: Any) -> None:
+async def run(session: CliSession, /, text: str, **values: Any) -> None:
     """Run one task now, and print its output as it comes. Ctrl-C cancels it.
 
     TEXT is the prompt, or with --provider shell the script; - reads it from standard input.
     It needs no worker and no approval, because it can do nothing that you could not type yourself.
     """
-    given = fields.new_task(given, text)
+    values = fields.new_task_arguments(values, text)
     if text != "-" and fields.stdin_holds_data():
         render.line(
             "Note: the run does not get standard input. With - as TEXT, it becomes the instructions.", to_stderr=True
         )
     try:
-        await _run(session, given)
+        await _run_task(session, values)
     except CommandRefused as refused:
-        # The repository would give the agent secrets, which only a person can allow.
+        # This refusal means that the repository would give the agent secrets, which only a person can allow.
         error = refused.envelope.error
-        needs_a_person = error is not None and error.refusal.code is Code.TERMINAL_REQUIRED and sys.stdin.isatty()
-        if not (error and needs_a_person and await consent.confirm(error.hint, "Allow that?")):
+        if error is None or error.refusal.code is not Code.TERMINAL_REQUIRED or not sys.stdin.isatty():
             raise
-        await _run(session, given | {"with_secrets": True})
+        if not await consent.confirm(error.hint, "Allow that?"):
+            raise
+        await _run_task(session, values | {"with_secrets": True})
 
 
-async def _run(session: CliSession, given: dict[str, Any]) -> None:
-    command = worker_command("foreground", *([] if session.json else ["--echo"]))
-    # The first signal cancels the run. Later ones change nothing, so that its ending is still stored and shown.
+async def _run_task(session: CliSession, values: dict[str, Any]) -> None:
+    command = worker_command("foreground") if session.wants_json else worker_command("foreground", "--echo")
+    # The first signal cancels the run. Later signals are ignored, so that the run's ending is still stored and shown.
     with receiving(*stop_signals(), *suspend_signals()) as signals:
         with locks.ownership(session.home) as owner:
             # The runner loads its modules while the task is being stored.
-            async with _started(command) as (runner, control), background() as tasks:
-                claimed = await session.call("task.run", Claimed, owner=owner, **given)
-                for note in () if session.json else claimed.notes:
-                    render.line(note, to_stderr=True)
-                tasks.start_soon(_hand_over, claimed.claim, control, signals)
+            async with _start_runner(command) as (runner, control), background() as tasks:
+                claimed = await session.call("task.run", Claimed, owner=owner, **values)
+                if not session.wants_json:
+                    for note in claimed.notes:
+                        render.line(note, to_stderr=True)
+                tasks.start_soon(_control_runner, claimed.claim, control, signals)
                 exit_status = await runner.wait()
         if exit_status != 0:
             recover = worker_command("recover")
@@ -80,20 +81,23 @@ async def _run(session: CliSession, given: dict[str, Any]) -> None:
 
 
 @asynccontextmanager
-async def _started(command: list[str]) -> AsyncIterator[tuple[Process, io.FileIO]]:
-    """The runner, and its input. It ends by itself if that closes before it has been given a claim."""
-    # The event loop's own pipes write later, and what is said at Ctrl-Z must be out before this process stops.
-    theirs, ours = os.pipe()
-    with io.FileIO(theirs) as runner_input:
-        # In a session of its own, so that Ctrl-C comes to us alone.
+async def _start_runner(command: list[str]) -> AsyncIterator[tuple[Process, io.FileIO]]:
+    """Start the runner, and yield it with a pipe to its standard input.
+
+    The runner exits by itself if the pipe closes before it has been given a claim.
+    """
+    # The event loop's own pipes defer their writes, but the suspend message must be sent before this process stops.
+    read_end, write_end = os.pipe()
+    with io.FileIO(read_end) as runner_input:
+        # The runner gets a session of its own, so that Ctrl-C reaches only this process.
         runner = await anyio.open_process(command, stdin=runner_input, stdout=None, stderr=None, start_new_session=True)
     async with runner:
-        with io.FileIO(ours, "w") as control:
+        with io.FileIO(write_end, "w") as control:
             yield runner, control
 
 
-async def _hand_over(claim: Claim, control: io.FileIO, signals: AsyncIterator[int]) -> None:
-    """Give the runner its claim, and pass on each Ctrl-Z. Closing its input cancels the run."""
+async def _control_runner(claim: Claim, control: io.FileIO, signals: AsyncIterator[int]) -> None:
+    """Give the runner its claim, and pass on each Ctrl-Z. Any other signal closes the pipe, which cancels the run."""
     # A Ctrl-C that comes while the runner is being started can still reach it. Recovery then ends the run.
     with control, suppress(BrokenPipeError):
         control.write(msgspec.json.encode(claim) + b"\n")
@@ -109,5 +113,5 @@ def _show_ending(waited: Waited) -> None:
             f"Task {waited.task_id[:8]}: its ending is not stored yet. The next worker does that.", to_stderr=True
         )
     else:
-        task_display.changes(waited.result)
-        task_display.ending(waited.result, waited.task_id)
+        task_display.show_changes(waited.result)
+        task_display.show_ending(waited.result, waited.task_id)

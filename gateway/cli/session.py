@@ -1,4 +1,21 @@
-"""A command's way into the pipeline, and out to the terminal."""
+"""How a command calls operations, prints its result and chooses its exit status.
+
+Most commands are async functions under `@in_session`. The decorator finds Solar's home, opens a pipeline as the
+operator, and passes the function a `CliSession`. The function calls operations with `call` or `send`, which decode the
+data of each reply, and prints with `show`. It sets `exit_status` if a call succeeded but its outcome counts as a
+failure, as a denied budget check does.
+
+Output has two forms. A person sees whatever the render function that is passed to `show` prints. With --json, `show`
+ignores its arguments and prints the envelope of the most recent call. A command must therefore call `show` straight
+after the call whose result it reports.
+
+Commands seldom handle errors. When an operation refuses, `send` raises `CommandRefused`, and a command raises `Refusal`
+for a problem that it finds itself. Either exception closes the pipeline and reaches the decorator, which prints the
+error and exits with the status of the error's code.
+
+Some commands, such as `doctor` and `restore`, must work when the store is missing or damaged, so they cannot depend on
+a pipeline. They use `run_standalone`, which builds an envelope of the same shape around the result of a plain function.
+"""
 
 import functools
 import re
@@ -27,60 +44,72 @@ P = ParamSpec("P")
 
 
 class CommandRefused(Exception):
+    """An operation that the command called has refused. The envelope holds the error."""
+
     def __init__(self, envelope: Envelope) -> None:
         self.envelope = envelope
 
 
-class _Foreign(Exception):
-    """A result from a server that lacks what the command would show. It has been printed as it is."""
+class _UnexpectedResult(Exception):
+    """A server's result lacks fields that the command needs. The raw result has already been printed."""
 
 
 class CliSession:
+    """One command's open pipeline, together with the last reply that it received and its exit status."""
+
     def __init__(self, home: Home, pipeline: Pipeline) -> None:
         self.home = home
-        self.json = options.wants_json()
+        self.wants_json = options.wants_json()
         self.exit_status = 0
         self._pipeline = pipeline
-        self._last: Envelope | None = None
+        self._last_envelope: Envelope | None = None
 
-    async def call(self, operation: str, result: type[T], /, **arguments: object) -> T:
+    async def call(self, operation: str, result_type: type[T], /, **arguments: object) -> T:
         """Call an operation, leaving out the arguments that are None. A refusal ends the command."""
-        return await self.send(Request(operation=operation, arguments=present(arguments)), result)
+        return await self.send(Request(operation=operation, arguments=present(arguments)), result_type)
 
-    async def send(self, request: Request, result: type[T]) -> T:
-        self._last = (await self._pipeline.call(request)).envelope
-        if not self._last.ok:
-            raise CommandRefused(self._last)
+    async def send(self, request: Request, result_type: type[T]) -> T:
+        """Send a whole request, and decode the data of its reply. A refusal ends the command."""
+        reply = await self._pipeline.call(request)
+        envelope = reply.envelope
+        self._last_envelope = envelope
+        if not envelope.ok:
+            raise CommandRefused(envelope)
         try:
-            return msgspec.json.decode(self._last.data, type=result)
+            return msgspec.json.decode(envelope.data, type=result_type)
         except msgspec.ValidationError:
-            self.show(click.echo, text.inert(msgspec.json.format(self._last.data).decode()))
-            raise _Foreign from None
+            raw_result = msgspec.json.format(envelope.data).decode()
+            self.show(click.echo, text.inert(raw_result))
+            raise _UnexpectedResult from None
 
-    def reveal(self, name: str, secret: str, about: str) -> None:
-        """Print a secret that this process made: alone on standard output, or with --json in the last call's data."""
-        assert self._last is not None
-        data = msgspec.json.encode(msgspec.json.decode(self._last.data) | {name: secret})
-        self._last = msgspec.structs.replace(self._last, data=msgspec.Raw(data))
-        if not self.json:
-            click.echo(text.inert(about), err=True)
+    def reveal_secret(self, name: str, secret: str, explanation: str) -> None:
+        """Print a secret that this process generated.
+
+        The secret is alone on standard output, and the explanation goes to standard error. With --json, the secret is
+        added to the last call's data under `name`.
+        """
+        assert self._last_envelope is not None
+        data = msgspec.json.encode(msgspec.json.decode(self._last_envelope.data) | {name: secret})
+        self._last_envelope = msgspec.structs.replace(self._last_envelope, data=msgspec.Raw(data))
+        if not self.wants_json:
+            click.echo(text.inert(explanation), err=True)
         self.show(click.echo, secret)
 
     def show(self, render: Callable[[T], None], data: T) -> None:
         """Print `data` for a person, or with --json the envelope of the last call."""
-        if self.json:
-            click.echo(msgspec.json.encode(self._last))
+        if self.wants_json:
+            click.echo(msgspec.json.encode(self._last_envelope))
         else:
             render(data)
 
 
 def in_session(body: Callable[Concatenate[CliSession, P], Awaitable[None]]) -> Callable[P, None]:
-    """Make an async function into a command's callback."""
+    """Turn an async function that takes a `CliSession` into a click callback."""
 
     async def run(home: Home, caller: Caller, *arguments: Any, **keywords: Any) -> int:
         async with open_pipeline(home, caller) as pipeline:
             session = CliSession(home, pipeline)
-            with suppress(_Foreign):
+            with suppress(_UnexpectedResult):
                 await body(session, *arguments, **keywords)
             return session.exit_status
 
@@ -88,38 +117,40 @@ def in_session(body: Callable[Concatenate[CliSession, P], Awaitable[None]]) -> C
     def callback(*arguments: P.args, **keywords: P.kwargs) -> None:
         try:
             home = Home.locate()
-            # A mistake in the settings is reported at once, but never stands between a person and stopping a task.
+            # A mistake in the settings is reported at once, except that it must never prevent cancelling a task.
             if click.get_current_context().command.name != "cancel":
                 ConfigFile(home.config).current()
-            sys.exit(options.run_async(run(home, caller_for(Role.OPERATOR, "cli"), *arguments, **keywords)))
+            caller = caller_for(Role.OPERATOR, "cli")
+            exit_status = options.run_async(run(home, caller, *arguments, **keywords))
+            sys.exit(exit_status)
         except Refusal as refusal:
             fail(refusal)
         except CommandRefused as refused:
-            _report(refused.envelope)
+            _exit_with_error(refused.envelope)
 
     return callback
 
 
-def answer(
-    context: Callable[[Home], T], show: Callable[[T], None], judge: Callable[[T], Refusal | None] | None = None
+def run_standalone(
+    work: Callable[[Home], T], show: Callable[[T], None], failure_of: Callable[[T], Refusal | None] | None = None
 ) -> None:
-    """For a command that is no operation, because it must work with a store that is missing or damaged.
+    """Run `work` and print its result, for a command that must work even if the store is missing or damaged.
 
-    `judge` says whether the answer, which is shown either way, is a failure.
+    `failure_of` returns a refusal if the result counts as a failure. The result is shown either way.
     """
     try:
         with ctrl_c_unwinds():
-            data = context(Home.locate())
+            data = work(Home.locate())
         encoded = msgspec.Raw(msgspec.json.encode(data))
     except UnicodeEncodeError:
         fail(Refusal(Code.SERVICE_VALUE_INVALID, "A path, such as that of HOME, is not UTF-8."))
     except Refusal as refusal:
         fail(refusal)
-    failure = judge(data) if judge else None
+    failure = failure_of(data) if failure_of else None
     if options.wants_json():
         error = Error.of(failure) if failure else None
-        schema = f"{click.get_current_context().command_path.replace(' ', '.')}.v1"
-        click.echo(msgspec.json.encode(Envelope(schema, not failure, encoded, error, ids.ordered_id(), None)))
+        dotted_command = click.get_current_context().command_path.replace(" ", ".")
+        click.echo(msgspec.json.encode(_envelope(f"{dotted_command}.v1", encoded, error)))
     else:
         show(data)
     if failure:
@@ -127,16 +158,21 @@ def answer(
 
 
 def fail(refusal: Refusal) -> NoReturn:
-    """End the command with a refusal that no operation made."""
-    _report(Envelope("solar.cli.v1", False, NULL, Error.of(refusal), ids.ordered_id(), None))
+    """End the command with a refusal that did not come from an operation."""
+    _exit_with_error(_envelope("solar.cli.v1", NULL, Error.of(refusal)))
 
 
-def _report(envelope: Envelope) -> NoReturn:
+def _envelope(schema: str, data: msgspec.Raw, error: Error | None) -> Envelope:
+    return Envelope(schema=schema, ok=error is None, data=data, error=error, trace_id=ids.ordered_id(), recovery=None)
+
+
+def _exit_with_error(envelope: Envelope) -> NoReturn:
     error = envelope.error
     assert error is not None
     if options.wants_json():
         click.echo(msgspec.json.encode(envelope))
     else:
-        hint = re.sub(r"^arguments\.(\w+):", lambda field: f"{options.flag_for(field[1])}:", error.hint)
+        # The hint names an operation's argument, but the person typed an option.
+        hint = re.sub(r"^arguments\.(\w+):", lambda match: f"{options.flag_for(match[1])}:", error.hint)
         click.echo(text.inert(f"Error: {error.message} ({error.code})\n{hint}"), err=True)
     sys.exit(error.refusal.code.exit_status)

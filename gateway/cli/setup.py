@@ -19,18 +19,22 @@ from shared.installation.config import ConfigFile
 from shared.installation.home import Home
 
 
-class Setup(RegistrationChanges):
-    # One of these two.
+class SetupResult(RegistrationChanges):
+    # Exactly one of `service` and `service_error` is set.
     service: control.ServiceChange | None = None
     service_error: Error | None = None
-    # A dry run has none.
+    # A dry run does not run the doctor.
     doctor: DoctorReport | None = None
 
     def refusal(self) -> Refusal | None:
-        # Where there is no manager, there is nothing that a second try could do better.
-        if (error := self.service_error) and error.code != str(Code.SERVICE_MANAGER_UNAVAILABLE):
+        error = self.service_error
+        # A machine with no service manager is not a failure, because a second try could do no better.
+        if error and error.code != str(Code.SERVICE_MANAGER_UNAVAILABLE):
             return error.refusal
-        return super().refusal() or (doctor.refusal(self.doctor) if self.doctor else None)
+        registration_refusal = super().refusal()
+        if registration_refusal:
+            return registration_refusal
+        return doctor.refusal_for(self.doctor) if self.doctor else None
 
     def show(self) -> None:
         super().show()
@@ -41,31 +45,31 @@ class Setup(RegistrationChanges):
             render.line(f"No worker service was installed. {self.service_error.message} {self.service_error.hint}")
         if self.doctor:
             render.line()
-            doctor.show(self.doctor)
+            doctor.show_report(self.doctor)
 
 
 @click.command(cls=SolarCommand)
 @clients_option
-@options.dry_run
+@options.dry_run_option
 def setup(clients: list[Client] | None, dry_run: bool) -> None:
     """Register Solar with the clients it finds, install the worker's service, and run `doctor --mcp`.
 
     It is safe to repeat: what is already right is left as it is.
     """
 
-    def context(home: Home) -> Setup:
-        ConfigFile(home.config).current()
+    def work(home: Home) -> SetupResult:
+        ConfigFile(home.config).current()  # A mistake in the settings is refused before anything changes.
         workspace = pinned_workspace()
         if not dry_run:
             refuse_in_a_run(home, needs_store=True)
         register = partial(registration.install, home=home, workspace=workspace, dry_run=dry_run, keep_choices=True)
-        done = Setup(dry_run, [register(client) for client in clients or known.present()])
+        result = SetupResult(dry_run, [register(client) for client in clients or known.present()])
         try:
-            done.service = control.install(home, dry_run=dry_run)
+            result.service = control.install(home, dry_run=dry_run)
         except Refusal as refusal:
-            done.service_error = Error.of(refusal)
+            result.service_error = Error.of(refusal)
         if not dry_run:
-            done.doctor = doctor.examine(home, server.mcp)
-        return done
+            result.doctor = doctor.examine(home, server.mcp)
+        return result
 
-    session.answer(context, Setup.show, Setup.refusal)
+    session.run_standalone(work, SetupResult.show, SetupResult.refusal)

@@ -25,12 +25,12 @@ def _show_overview(overview: StatusOverview) -> None:
     components = [(part.component, part.state, part.detail) for part in health.components]
     render.table(("", "", ""), [("solar", health.status, f"tasks: {counts}"), *components])
     if overview.waiting:
-        consent.pending_table(overview.waiting, f"Waiting for you: {solar()} approve ID")
+        consent.show_pending_table(overview.waiting, f"Waiting for you: {solar()} approve ID")
     if overview.running:
-        task_display.task_table(overview.running, "Running")
+        task_display.show_table(overview.running, "Running")
     if overview.upcoming:
-        coming = ((task.task_id[:8], task.next_run_at, task.title) for task in overview.upcoming)
-        render.table(("id", "not before", "title"), coming, title="Coming up")
+        upcoming = ((task.task_id[:8], task.next_run_at, task.title) for task in overview.upcoming)
+        render.table(("id", "not before", "title"), upcoming, title="Coming up")
     if overview.finished:
         rows = ((run.task_id[:8], run.outcome, run.ended_at, run.title) for run in overview.finished)
         render.table(("id", "outcome", "ended", "title"), rows, title="Finished lately")
@@ -38,13 +38,13 @@ def _show_overview(overview: StatusOverview) -> None:
 
 @click.command(cls=SolarCommand, params=fields.options_for(ListAudit))
 @in_session
-async def audit(session: CliSession, /, **given: Any) -> None:
+async def audit(session: CliSession, /, **values: Any) -> None:
     """List what was allowed and refused, and how it turned out, newest first."""
-    session.show(_show_decisions, await session.call("audit.list", AuditPage, **given))
+    session.show(_show_decisions, await session.call("audit.list", AuditPage, **values))
 
 
-def _show_decisions(found: AuditPage) -> None:
-    if not found.decisions:
+def _show_decisions(page: AuditPage) -> None:
+    if not page.decisions:
         render.line("Nothing is recorded.")
         return
     rows = (
@@ -57,8 +57,8 @@ def _show_decisions(found: AuditPage) -> None:
             (entry.task_id or "")[:8],
             entry.trace_id,
         )
-        for entry in found.decisions
+        for entry in page.decisions
     )
     render.table(("at", "by", "operation", "decision", "outcome", "task", "trace"), rows, folds=False)
-    if found.next_cursor:
-        render.line(f"\nFor older entries, add --cursor {found.next_cursor}")
+    if page.next_cursor:
+        render.line(f"\nFor older entries, add --cursor {page.next_cursor}")

@@ -22,64 +22,73 @@ _NEXT_COMMAND = {
     Status.ACTIVE: "task logs -f",
     Status.ERROR: "task requeue",
 }
-_COST = {
+_COST_MESSAGES = {
     CostBasis.LIST_PRICE: "Cost: {}, an estimate at list prices.",
     CostBasis.REST_OF_HOLD: "Cost: {}, an estimate. The agent left no account of its usage, so its hold is charged.",
     CostBasis.UNPRICED: "Cost: {}, without the calls to a model that has no price. See `prices set`.",
 }
 
 
-def _status(task: TaskState | TaskItem) -> str:
+def _status_text(task: TaskState | TaskItem) -> str:
     if task.awaiting_approval:
         return "awaiting approval"
     return f"due {task.next_run_at.astimezone():%Y-%m-%d %H:%M}" if task.next_run_at else task.status
 
 
-def for_whom(task: TaskState) -> str:
+def runs_on_suffix(task: TaskState) -> str:
+    """Return the words that name the machine or label that a task runs on, or nothing if it has none."""
     return f" for {task.runs_on}" if task.runs_on else ""
 
 
-def task_table(tasks: list[TaskItem], title: str | None = None) -> None:
-    rows = ((task.task_id[:8], _status(task), task.provider, task.updated_at, task.title) for task in tasks)
+def show_table(tasks: list[TaskItem], title: str | None = None) -> None:
+    rows = ((task.task_id[:8], _status_text(task), task.provider, task.updated_at, task.title) for task in tasks)
     render.table(("id", "status", "provider", "updated", "title"), rows, title=title)
 
 
-def listing(found: TaskPage) -> None:
-    if not found.tasks:
+def show_page(page: TaskPage) -> None:
+    if not page.tasks:
         render.line("No tasks found.")
         return
-    task_table(found.tasks)
-    if found.next_cursor:
-        render.line(f"\n{len(found.tasks)} of {found.count}. For the next page, add --cursor {found.next_cursor}")
+    show_table(page.tasks)
+    if page.next_cursor:
+        render.line(f"\n{len(page.tasks)} of {page.count}. For the next page, add --cursor {page.next_cursor}")
 
 
-def state(task: TaskState, **more: object) -> None:
+def show_state(task: TaskState, **extra_fields: object) -> None:
+    """Print a task's state, any further fields, and the commands that a person is likely to want next."""
     steps = []
-    if command := "approve" if task.awaiting_approval else _NEXT_COMMAND.get(task.status):
+    command = "approve" if task.awaiting_approval else _NEXT_COMMAND.get(task.status)
+    if command:
         steps.append(f"{solar()} {command} {task.task_id[:8]}")
     if task.status is Status.QUEUED and not task.worker_running:
-        steps.append(f"{solar()} worker run   (no worker is running{for_whom(task)})")
+        steps.append(f"{solar()} worker run   (no worker is running{runs_on_suffix(task)})")
     schedule: ScheduleView | None = getattr(task, "schedule", None)
-    coming = [f"{one.local:%a %Y-%m-%d %H:%M %z}" for one in schedule.next_occurrences] if schedule else []
+    schedule_lines = []
+    run_times = []
+    if schedule:
+        schedule_lines = [schedule.summary, *schedule.notes]
+        run_times = [f"{occurrence.local:%a %Y-%m-%d %H:%M %z}" for occurrence in schedule.next_occurrences]
     render.fields(
         {
             "task": task.task_id,
             "title": task.title,
-            "status": "stopping" if task.cancellation_requested else _status(task),
+            "status": "stopping" if task.cancellation_requested else _status_text(task),
             "risk": f"{task.risk}. {task.risk_reason}",
             "version": task.row_version,
             "waits until": task.waiting_expires_at,
-            "schedule": schedule and "\n".join([schedule.summary, *schedule.notes]),
-            "runs at": "\n".join(coming),
-            **more,
+            "schedule": "\n".join(schedule_lines),
+            "runs at": "\n".join(run_times),
+            **extra_fields,
             "note": "\n".join(getattr(task, "notes", ())),
             "next": "\n".join(steps),
         }
     )
 
 
-def changes(result: Result) -> None:
-    if worktree := result.worktree:
+def show_changes(result: Result) -> None:
+    """Print the branch that a run made and the files that it wrote, on standard error."""
+    worktree = result.worktree
+    if worktree:
         start = f", from {worktree.from_ref}" if worktree.from_ref else ""
         heading = f"Branch {worktree.branch}{start}" if worktree.branch else f"No branch was made{start}."
         render.line(f"{heading}\n{worktree.diff_summary}", to_stderr=True)
@@ -87,12 +96,12 @@ def changes(result: Result) -> None:
         render.line(result.writes.summary, to_stderr=True)
 
 
-def ending(result: Result, task_id: str) -> None:
-    """What there is to say of a run beside its answer, on standard error."""
+def show_ending(result: Result, task_id: str) -> None:
+    """Print the notes that go with a run's result, such as its cost and its error, on standard error."""
     if result.truncated:
         render.line("The result was too long to keep whole: its middle is left out.", to_stderr=True)
     if result.cost_basis is not None:
-        render.line(_COST[result.cost_basis].format(render.usd(result.cost_usd or 0)), to_stderr=True)
+        render.line(_COST_MESSAGES[result.cost_basis].format(render.usd(result.cost_usd or 0)), to_stderr=True)
     if (result.task_cost_usd or 0) > (result.cost_usd or 0):
         render.line(f"With its other runs, the task has cost {render.usd(result.task_cost_usd or 0)}.", to_stderr=True)
     if result.denied_tool_calls:
@@ -103,55 +112,69 @@ def ending(result: Result, task_id: str) -> None:
         render.line(f"Task {task_id[:8]}: {result.outcome}. {reason}", to_stderr=True)
 
 
-def view(shown: AnyView) -> None:
-    own = {name: getattr(shown, name) for name in shown.__struct_fields__ if name not in TaskState.__struct_fields__}
+def show_view(shown: AnyView) -> None:
     match shown:
         case views.DetailView():
-            hidden = {"approved_digest", "authorized_digest", "revises_digest", "checkpoint", "schedule"}
-            if not (shown.schedule and shown.schedule.recurring):
-                hidden |= {"recurring_run_count", "recurring_last_run"}
-            own = {name: value or None for name, value in own.items()} | {"depends_on": "\n".join(shown.depends_on)}
-            checkpoint = msgspec.structs.asdict(shown.checkpoint) if shown.checkpoint else {}
-            state(shown, **{name: value for name, value in own.items() if name not in hidden}, **checkpoint)
+            _show_detail(shown)
         case views.ConfigView():
-            unknown = {"unknown settings": ", ".join(shown.unknown_settings) or None}
-            settings = (msgspec.to_builtins(shown.config) | unknown).items()
-            render.fields(
-                {
-                    name: json.dumps(value, ensure_ascii=False) if isinstance(value, dict) else value
-                    for name, value in settings
-                }
-            )
+            _show_config(shown)
         case views.StatusView():
-            blocked = shown.blocked_by and f"{shown.blocked_by}. {shown.blocked_detail}"
-            subtasks = " ".join(task_id[:8] for task_id in shown.subtask_ids)
-            state(
-                shown,
-                blocked_by=blocked,
-                blocking_task=shown.blocking_task_id,
-                subtasks=subtasks,
-                **(msgspec.structs.asdict(shown.run) if shown.run else {}),
-            )
-            _events(shown.events, "Latest events")
+            _show_status(shown)
         case views.HistoryView():
-            _events(shown.events)
+            _show_events(shown.events)
         case views.ErrorView():
             for error in shown.errors:
                 render.fields(msgspec.structs.asdict(error))
             if not shown.errors:
                 render.line("No error is recorded.")
         case views.InstructionsView():
-            render.write(shown.instructions + ("" if shown.next_cursor or shown.instructions.endswith("\n") else "\n"))
+            text = shown.instructions
+            if not shown.next_cursor and not text.endswith("\n"):
+                text += "\n"
+            render.write(text)
         case views.LogView():
             render.write(shown.text)
         case views.ResultView(result=None):
             render.line("There is no result yet.", to_stderr=True)
         case views.ResultView(result=Result() as result):
-            render.write(result.text + ("" if result.next_cursor or result.text[-1:] in ("", "\n") else "\n"))
+            text = result.text
+            if text and not result.next_cursor and not text.endswith("\n"):
+                text += "\n"
+            render.write(text)
             if not result.next_cursor:
-                changes(result)
+                show_changes(result)
 
 
-def _events(events: list[TaskEventItem], title: str | None = None) -> None:
+def _show_detail(detail: views.DetailView) -> None:
+    hidden = {"approved_digest", "authorized_digest", "revises_digest", "checkpoint", "schedule"}
+    if not (detail.schedule and detail.schedule.recurring):
+        hidden |= {"recurring_run_count", "recurring_last_run"}
+    extra_fields = {}
+    for name in detail.__struct_fields__:
+        if name not in TaskState.__struct_fields__ and name not in hidden:
+            # Zero and False become None, so that they get no row.
+            extra_fields[name] = getattr(detail, name) or None
+    extra_fields["depends_on"] = "\n".join(detail.depends_on)
+    checkpoint = msgspec.structs.asdict(detail.checkpoint) if detail.checkpoint else {}
+    show_state(detail, **extra_fields, **checkpoint)
+
+
+def _show_config(config_view: views.ConfigView) -> None:
+    settings = {}
+    for name, value in msgspec.to_builtins(config_view.config).items():
+        settings[name] = json.dumps(value, ensure_ascii=False) if isinstance(value, dict) else value
+    settings["unknown settings"] = ", ".join(config_view.unknown_settings)
+    render.fields(settings)
+
+
+def _show_status(status: views.StatusView) -> None:
+    blocked_by = f"{status.blocked_by}. {status.blocked_detail}" if status.blocked_by else None
+    subtasks = " ".join(task_id[:8] for task_id in status.subtask_ids)
+    run_fields = msgspec.structs.asdict(status.run) if status.run else {}
+    show_state(status, blocked_by=blocked_by, blocking_task=status.blocking_task_id, subtasks=subtasks, **run_fields)
+    _show_events(status.events, "Latest events")
+
+
+def _show_events(events: list[TaskEventItem], title: str | None = None) -> None:
     rows = ((event.row_version, event.at, event.event, event.to_status, event.actor, event.note) for event in events)
     render.table(("version", "at", "event", "status", "by", "note"), rows, title=title)

@@ -29,8 +29,10 @@ async def list_members(session: CliSession) -> None:
     session.show(_show, await session.call("list_team_members", Members))
 
 
-def _show(found: Members) -> None:
-    rows = ((one.email or "(this machine)", one.role, one.joined_at, one.name) for one in found.members)
+def _show(listing: Members) -> None:
+    rows = (
+        (member.email or "(this machine)", member.role, member.joined_at, member.name) for member in listing.members
+    )
     render.table(("email", "role", "joined", "name"), rows)
 
 
@@ -39,8 +41,8 @@ def _show(found: Members) -> None:
 async def invites(session: CliSession) -> None:
     """List the invitations that nobody has accepted."""
 
-    def show(found: Invitations) -> None:
-        rows = ((one.invited_email, one.invited_role, one.expires_at) for one in found.invitations)
+    def show(listing: Invitations) -> None:
+        rows = ((item.invited_email, item.invited_role, item.expires_at) for item in listing.invitations)
         render.table(("email", "role", "expires"), rows)
 
     session.show(show, await session.call("list_team_invites", Invitations))
@@ -53,8 +55,12 @@ async def invites(session: CliSession) -> None:
 async def invite(session: CliSession, email: str, role: Role) -> None:
     """Print a token with which one person can join, within seven days. Solar sends no email: pass it on yourself."""
     token = new_secret("si_")
-    made = await session.call("team.invite", InvitationItem, email=email.strip(), role=role, digest=digest_of(token))
-    session.reveal("token", token, f"With this, {made.invited_email} can join once: solar --api-url URL login --join")
+    invitation = await session.call(
+        "team.invite", InvitationItem, email=email.strip(), role=role, digest=digest_of(token)
+    )
+    session.reveal_secret(
+        "token", token, f"With this, {invitation.invited_email} can join once: solar --api-url URL login --join"
+    )
 
 
 @team.command("set-role")
@@ -63,7 +69,8 @@ async def invite(session: CliSession, email: str, role: Role) -> None:
 @in_session
 async def set_role(session: CliSession, email: str, role: Role) -> None:
     """Change a member's role."""
-    session.show(_show, Members([await session.call("team.set_role", MemberItem, email=email.strip(), role=role)]))
+    member = await session.call("team.set_role", MemberItem, email=email.strip(), role=role)
+    session.show(_show, Members([member]))
 
 
 @team.command()

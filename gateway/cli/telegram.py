@@ -22,12 +22,12 @@ from shared.telegram.settings import Settings
 
 _PAIRING_SECONDS = 300
 _POLL_SECONDS = 5
-# A worker's poll may be starting just as ours does, and one of the two is then cut off.
+# A worker may start a poll just as this command does, and Telegram then cuts off one of the two.
 _POLLS_THAT_MAY_FAIL = 2
 _GREETING = "Solar is connected to this chat. /status shows what it is doing."
 
 
-class Connected(Struct):
+class TelegramSetupResult(Struct):
     bot: str
     chat_id: str
     secrets_file: str
@@ -48,18 +48,20 @@ def setup(chat_id: str | None, server: str | None) -> None:
     Make the bot with @BotFather first. The token is read without echo, or from standard input if that is no terminal.
     """
 
-    def context(home: Home) -> Connected:
+    def work(home: Home) -> TelegramSetupResult:
         refuse_in_a_run(home, needs_store=True)
         home.make()
         stored = secrets.read(home.secrets)
-        given = {settings.TOKEN: _ask_for_token(), settings.CHAT: chat_id or ""}
-        given |= {settings.API_URL: server} if server else {}
+        new_secrets = {settings.TOKEN: _ask_for_token(), settings.CHAT: chat_id or ""}
+        if server:
+            new_secrets[settings.API_URL] = server
         try:
-            return options.run_async(_connect(home, Settings.of(stored | given, "Nothing was saved"), given))
-        except TelegramFailure as trouble:
-            raise Refusal(Code.TELEGRAM_FAILED, f"{trouble.words} Nothing was saved.") from None
+            bot_settings = Settings.of(stored | new_secrets, "Nothing was saved")
+            return options.run_async(_connect(home, bot_settings, new_secrets))
+        except TelegramFailure as failure:
+            raise Refusal(Code.TELEGRAM_FAILED, f"{failure.words} Nothing was saved.") from None
 
-    session.answer(context, _show)
+    session.run_standalone(work, _show)
 
 
 def _ask_for_token() -> str:
@@ -69,40 +71,52 @@ def _ask_for_token() -> str:
     return sys.stdin.buffer.readline(1024).decode("utf-8-sig", "replace").strip()
 
 
-async def _connect(home: Home, found: Settings, values: dict[str, str]) -> Connected:
-    async with connect(found) as bot:
-        name = await bot.username()
-        if found.chat_id is None:
+async def _connect(home: Home, bot_settings: Settings, new_secrets: dict[str, str]) -> TelegramSetupResult:
+    """Find the chat unless one was named, and send it a greeting. The secrets are saved only if that works."""
+    async with connect(bot_settings) as bot:
+        bot_name = await bot.username()
+        if bot_settings.chat_id is None:
             async with locks.hold_when_free(home.telegram_setup_lock):
-                owner = await _pair(bot, name)
-            values[settings.CHAT] = owner.chat_id
-            if found.allowed_user_ids or owner.chat_id != str(owner.user_id):
-                values[settings.ALLOWED_USERS] = ",".join(map(str, sorted({*found.allowed_user_ids, owner.user_id})))
-        await bot.send(values[settings.CHAT], _GREETING)
-    secrets.update(home.secrets, {key: value.strip() for key, value in values.items()})
-    return Connected(f"@{name}", values[settings.CHAT], str(home.secrets), connection_state.check(home).detail)
+                owner = await _pair(bot, bot_name)
+            new_secrets[settings.CHAT] = owner.chat_id
+            is_group_chat = owner.chat_id != str(owner.user_id)
+            if bot_settings.allowed_user_ids or is_group_chat:
+                allowed_user_ids = sorted({*bot_settings.allowed_user_ids, owner.user_id})
+                new_secrets[settings.ALLOWED_USERS] = ",".join(map(str, allowed_user_ids))
+        await bot.send(new_secrets[settings.CHAT], _GREETING)
+    secrets.update(home.secrets, {key: value.strip() for key, value in new_secrets.items()})
+    return TelegramSetupResult(
+        bot=f"@{bot_name}",
+        chat_id=new_secrets[settings.CHAT],
+        secrets_file=str(home.secrets),
+        detail=connection_state.check(home).detail,
+    )
 
 
-async def _pair(bot: Bot, name: str) -> Sender:
-    """Anyone can write to a bot. Only whoever reads this terminal knows the code."""
+async def _pair(bot: Bot, bot_name: str) -> Sender:
+    """Print a random code, wait for a message that holds it, and return that message's sender.
+
+    Anyone can write to a bot, but only the person who reads this terminal knows the code.
+    """
     code = os.urandom(8).hex()
-    render.line(f"Open https://t.me/{name}?start={code} and press Start.", to_stderr=True)
-    render.line(f"Or, to use a group, add the bot and send there: /start@{name} {code}\nWaiting...", to_stderr=True)
+    render.line(f"Open https://t.me/{bot_name}?start={code} and press Start.", to_stderr=True)
+    render.line(f"Or, to use a group, add the bot and send there: /start@{bot_name} {code}\nWaiting...", to_stderr=True)
     failures = 0
     with anyio.move_on_after(_PAIRING_SECONDS):
         while True:
             try:
-                for news in await bot.poll(_POLL_SECONDS):
-                    if isinstance(news, IncomingMessage) and code in news.words:
-                        return news.sender
-            except TelegramFailure as trouble:
-                if (failures := failures + 1) > _POLLS_THAT_MAY_FAIL:
+                for update in await bot.poll(_POLL_SECONDS):
+                    if isinstance(update, IncomingMessage) and code in update.words:
+                        return update.sender
+            except TelegramFailure as failure:
+                failures += 1
+                if failures > _POLLS_THAT_MAY_FAIL:
                     raise
-                await anyio.sleep(trouble.retry_after_seconds)
+                await anyio.sleep(failure.retry_after_seconds)
             await anyio.sleep(0.2)
     raise Refusal(Code.OPERATION_DEADLINE, "No message with the code came. Nothing was saved.")
 
 
-def _show(connected: Connected) -> None:
+def _show(connected: TelegramSetupResult) -> None:
     render.line(f"Connected {connected.bot}: {connected.detail}.\nSaved in {connected.secrets_file}.")
     render.line(f"The worker sends notices and hears taps; `{solar()} status` shows whether one runs.")

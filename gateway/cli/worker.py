@@ -1,4 +1,4 @@
-"""`solar worker`. The worker is another program: this only starts it, or has a service manager do so."""
+"""`solar worker`. The worker is a separate program, which these commands start or hand to a service manager."""
 
 import os
 import sys
@@ -36,50 +36,50 @@ def run(drain_seconds: int) -> None:
 
 
 @worker.command()
-@options.dry_run
+@options.dry_run_option
 def install(dry_run: bool) -> None:
     """Keep the worker running, as a systemd or launchd service.
 
     It gets this shell's PATH and proxy settings, so repeat this when they change. The worker is restarted only then.
     """
 
-    def context(home: Home) -> ServiceChange:
+    def work(home: Home) -> ServiceChange:
         if not dry_run:
             refuse_in_a_run(home, needs_store=True)
         return control.install(home, dry_run=dry_run)
 
-    session.answer(context, lambda change: render.write(wording.installed(change, Home.locate())))
+    session.run_standalone(work, lambda change: render.write(wording.installed(change, Home.locate())))
 
 
 @worker.command()
-@options.dry_run
+@options.dry_run_option
 def uninstall(dry_run: bool) -> None:
     """Stop and remove the service. Tasks and settings stay."""
 
-    def context(home: Home) -> ServiceChange:
+    def work(home: Home) -> ServiceChange:
         if not dry_run:
             refuse_in_a_run(home, needs_store=False)  # A broken store is no reason to keep its service.
         return control.uninstall(home, dry_run=dry_run)
 
-    session.answer(context, lambda change: render.write(wording.uninstalled(change)))
+    session.run_standalone(work, lambda change: render.write(wording.uninstalled(change)))
 
 
 @worker.command()
 def status() -> None:
     """Show how the service stands, and whether any worker runs."""
-    session.answer(control.status, _show_status)
+    session.run_standalone(control.status, _show_status)
 
 
 @worker.command("print")
 @click.option("--system", type=click.Choice(get_args(System)), default=NATIVE, show_default=True)
 def print_unit(system: System) -> None:
     """Print the unit that `install` would write."""
-    session.answer(lambda home: control.unit(home, system), _show_unit)
+    session.run_standalone(lambda home: control.unit(home, system), _show_unit)
 
 
-def _show_status(found: ServiceStatus) -> None:
-    render.fields(wording.facts(found))
-    render.write(wording.notes(found))
+def _show_status(service_status: ServiceStatus) -> None:
+    render.fields(wording.facts(service_status))
+    render.write(wording.notes(service_status))
 
 
 def _show_unit(unit: Unit) -> None:

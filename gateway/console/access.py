@@ -1,4 +1,4 @@
-"""Who may use the console: one browser, on its own pages, having followed the link that was printed."""
+"""Access control. The console serves only the browser that followed the printed link, and only from its own pages."""
 
 import secrets
 from http import HTTPStatus
@@ -15,8 +15,8 @@ ADDRESS = "127.0.0.1"
 STATIC = "/static"
 
 _COOKIE = "solar"
-_READING = ("GET", "HEAD")
-_HEADERS = {
+_READ_METHODS = ("GET", "HEAD")
+_SECURITY_HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
         "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
@@ -39,52 +39,64 @@ class ConsoleAccess:
         self.host = f"{ADDRESS}:{port}".removesuffix(":80")
         self.origin = f"http://{self.host}"
         # A browser sends a cookie to every port of its host, but only under the cookie's path. So the pages lie under
-        # one that no other server on this machine can guess, and that is never told to a request without it.
+        # a random path that no other server on this machine can guess. A request that lacks the path is never told it.
         self.root = f"/{secrets.token_urlsafe(12)}"
-        self._session = secrets.token_urlsafe(32)
-        self._code: str | None = secrets.token_urlsafe(24)
-        self.sign_in_url = f"{self.origin}{self.root}/?code={self._code}"
+        self._session_token = secrets.token_urlsafe(32)
+        self._sign_in_code: str | None = secrets.token_urlsafe(24)
+        self.sign_in_url = f"{self.origin}{self.root}/?code={self._sign_in_code}"
 
     def intercept(self, request: Request) -> Response | None:
-        """The answer to a request that may not reach a page."""
-        headers, is_reading = request.headers, request.method in _READING
-        if headers.get("host") != self.host:
+        """Return a refusal or a redirect for a request that must not reach a page, or None to let it through."""
+        is_read = request.method in _READ_METHODS
+        if request.headers.get("host") != self.host:
             return problem_page(WRONG_HOST)
-        # Another port of this address is the same site, so SameSite alone would let its pages through.
-        is_foreign = headers.get("sec-fetch-site", "none") not in ("none", "same-origin")
-        if is_foreign or headers.get("origin", self.origin if is_reading else None) != self.origin:
+        if not self._is_same_origin(request):
             return problem_page(WRONG_ORIGIN)
         if request.scope["path"].startswith(f"{STATIC}/"):
             return None
         if request.scope["path"] == self.root:  # The cookie's path ends in a slash.
             return RedirectResponse(f"{self.root}/")
-        is_signed_in = _matches(request.cookies.get(_COOKIE), self._session)
-        if request.method == "GET" and (code := request.query_params.get("code")):
-            return self._sign_in() if is_signed_in or _matches(code, self._code) else problem_page(SIGNED_OUT)
+        is_signed_in = _matches(request.cookies.get(_COOKIE), self._session_token)
+        code = request.query_params.get("code") if request.method == "GET" else None
+        if code and (is_signed_in or _matches(code, self._sign_in_code)):
+            return self._sign_in()
         if not is_signed_in:
             return problem_page(SIGNED_OUT)
-        return None if is_reading or self.can_act else problem_page(READ_ONLY)
+        if not is_read and not self.can_act:
+            return problem_page(READ_ONLY)
+        return None
+
+    def _is_same_origin(self, request: Request) -> bool:
+        # Another port of this address is the same site, so the cookie's SameSite alone would let its pages through.
+        if request.headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):
+            return False
+        origin = request.headers.get("origin")
+        if origin is None:
+            # A browser may leave the header out of a read, but it sends one with every form.
+            return request.method in _READ_METHODS
+        return origin == self.origin
 
     def _sign_in(self) -> Response:
-        self._code = None
+        self._sign_in_code = None
         response = RedirectResponse(f"{self.root}/", HTTPStatus.SEE_OTHER)
-        response.set_cookie(_COOKIE, self._session, path=f"{self.root}/", httponly=True, samesite="strict")
+        response.set_cookie(_COOKIE, self._session_token, path=f"{self.root}/", httponly=True, samesite="strict")
         return response
 
 
-def _matches(given: str | None, secret: str | None) -> bool:
-    return given is not None and secret is not None and secrets.compare_digest(given.encode(), secret.encode())
+def _matches(candidate: str | None, secret: str | None) -> bool:
+    return candidate is not None and secret is not None and secrets.compare_digest(candidate.encode(), secret.encode())
 
 
 def guard(app: ASGIApp, access: ConsoleAccess) -> ASGIApp:
-    """Around the whole application, so that no route can forget it and every answer has the headers."""
+    """Wrap the whole application, so that no route can skip the checks and every response has the security headers."""
 
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_HEADERS)
+                MutableHeaders(scope=message).update(_SECURITY_HEADERS)
             await send(message)
 
-        await (access.intercept(Request(scope)) or app)(scope, receive, send_with_headers)
+        handler = access.intercept(Request(scope)) or app
+        await handler(scope, receive, send_with_headers)
 
     return guarded

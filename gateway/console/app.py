@@ -1,4 +1,4 @@
-"""The console's addresses, and the page that answers each."""
+"""The console's routes, and the function that answers each."""
 
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -25,16 +25,16 @@ _FORM_BYTES = 16 * KIB
 
 
 async def _no_such_page(page_request: PageRequest) -> Response:
-    return page_request.problem(NO_SUCH_PAGE)
+    return page_request.render_problem(NO_SUCH_PAGE)
 
 
 _PAGES: list[tuple[str, str, Page]] = [
     ("GET", "/", overview.show),
-    ("GET", "/approvals", approvals.waiting),
+    ("GET", "/approvals", approvals.list_waiting),
     ("GET", "/approvals/{id}", approvals.review),
     ("POST", "/approvals/{id}/approve", approvals.approve),
     ("POST", "/approvals/{id}/deny", approvals.deny),
-    ("GET", "/tasks", tasks.listing),
+    ("GET", "/tasks", tasks.list_tasks),
     ("GET", "/tasks/{task_id}", task.show),
     ("POST", "/tasks/{task_id}/cancel", task.cancel),
     ("POST", "/tasks/{task_id}/requeue", task.requeue),
@@ -55,9 +55,11 @@ def build(pipeline: Pipeline, access: ConsoleAccess, now: Callable[[], Instant] 
             try:
                 return await page(page_request)
             except PageRefused as refused:
-                return page_request.problem(refused.problem)
+                return page_request.render_problem(refused.problem)
 
         return Route(access.root + path, endpoint, methods=[method])
 
     static = Mount(STATIC, StaticFiles(directory=Path(__file__).with_name("static")))
-    return guard(Starlette(routes=[static, *(route(*page) for page in _PAGES)], max_body_size=_FORM_BYTES), access)
+    page_routes = [route(method, path, page) for method, path, page in _PAGES]
+    app = Starlette(routes=[static, *page_routes], max_body_size=_FORM_BYTES)
+    return guard(app, access)

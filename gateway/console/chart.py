@@ -1,4 +1,4 @@
-"""The geometry of the daily chart. Every position is a percentage, so it stretches while its text keeps its size."""
+"""The geometry of the daily chart. Positions are percentages, so the chart stretches while its text keeps its size."""
 
 import math
 from datetime import date, timedelta
@@ -11,10 +11,10 @@ from gateway.operations.spend.budget import BudgetStatus
 from gateway.operations.spend.costs import Costs
 from shared.spend.periods import Period
 
-# As many dates as fit under it on a phone.
-_DATES = 5
-# A limit further above the dearest day than this would flatten every bar.
-_FURTHEST_LIMIT = 10
+# This many dates fit under the chart on a phone.
+_MAX_DATE_LABELS = 5
+# A limit of more than this many times the tallest bar is left off the chart, because it would flatten every bar.
+_MAX_LIMIT_RATIO = 10
 _ROUND_STEPS = (1, 2, 2.5, 5, 10)
 _GRID_LINES = 4
 
@@ -23,6 +23,7 @@ class Bar(Struct, frozen=True):
     day: date
     usd: float
     is_forecast: bool
+    # Whether the date is printed under this bar.
     is_dated: bool
 
 
@@ -34,26 +35,34 @@ class Chart(Struct, frozen=True):
 
     @classmethod
     def of(cls, first: date, today: date, days: Costs, budget: BudgetStatus, forecast: CostForecast) -> Self:
-        spent = {group.group_key: group.total_cost for group in days.groups}
-        last = today + timedelta(0 if forecast.insufficient_data else forecast.days_remaining)
-        count = (last - first).days + 1
-        gap = math.ceil(count / _DATES)
+        """Build a bar for each day from `first` to today, and for the rest of the month if there is a forecast."""
+        spent_by_day = {group.group_key: group.total_cost for group in days.groups}
+        forecast_days = 0 if forecast.insufficient_data else forecast.days_remaining
+        bar_count = (today - first).days + 1 + forecast_days
+        bars_per_label = math.ceil(bar_count / _MAX_DATE_LABELS)
         bars = []
-        for offset in range(count):
+        for offset in range(bar_count):
             day = first + timedelta(offset)
-            usd = forecast.burn_rate_per_day if day > today else spent.get(day.isoformat(), 0)
-            bars.append(Bar(day, usd, day > today, offset % gap == gap // 2))
-        month = forecast.days_elapsed + forecast.days_remaining
-        limit = budget.budget_limit / {Period.DAILY: 1, Period.WEEKLY: 7, Period.MONTHLY: month}[budget.budget_period]
-        dearest = max(bar.usd for bar in bars) or limit
-        return cls(bars, limit, _grid(max(dearest, limit) if limit <= _FURTHEST_LIMIT * dearest else dearest))
+            is_forecast = day > today
+            usd = forecast.burn_rate_per_day if is_forecast else spent_by_day.get(day.isoformat(), 0)
+            is_dated = offset % bars_per_label == bars_per_label // 2
+            bars.append(Bar(day=day, usd=usd, is_forecast=is_forecast, is_dated=is_dated))
+
+        days_in_month = forecast.days_elapsed + forecast.days_remaining
+        days_in_period = {Period.DAILY: 1, Period.WEEKLY: 7, Period.MONTHLY: days_in_month}[budget.budget_period]
+        daily_limit = budget.budget_limit / days_in_period
+        top = max(bar.usd for bar in bars) or daily_limit
+        if daily_limit <= _MAX_LIMIT_RATIO * top:
+            top = max(top, daily_limit)
+        return cls(bars=bars, daily_limit_usd=daily_limit, grid_usd=_grid_amounts(top))
 
     def height(self, usd: float) -> float:
+        """Return the height of an amount, as a percentage of the chart's height."""
         return round(100 * usd / self.grid_usd[-1], 2)
 
 
-def _grid(most: float) -> list[float]:
-    """Round amounts from zero to at least `most`."""
-    magnitude = 10 ** math.floor(math.log10(most / _GRID_LINES))
-    step = next(step * magnitude for step in _ROUND_STEPS if step * magnitude * _GRID_LINES >= most)
-    return [line * step for line in range(math.ceil(most / step) + 1)]
+def _grid_amounts(top: float) -> list[float]:
+    """Return evenly spaced round amounts, from zero to at least `top`."""
+    magnitude = 10 ** math.floor(math.log10(top / _GRID_LINES))
+    step = next(step * magnitude for step in _ROUND_STEPS if step * magnitude * _GRID_LINES >= top)
+    return [line * step for line in range(math.ceil(top / step) + 1)]

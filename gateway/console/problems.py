@@ -1,4 +1,4 @@
-"""What a person is told in place of the page that they asked for."""
+"""The errors that the console shows in place of the page that was asked for."""
 
 from http import HTTPStatus
 
@@ -11,17 +11,17 @@ from shared.base.errors import Code, Exit
 class Problem(Struct, frozen=True):
     status: HTTPStatus
     heading: str
-    # Backticks mark a command.
+    # Text between backticks is shown as a command.
     advice: str
 
     @staticmethod
-    def of(operation: str, error: Error) -> "Problem":
+    def from_error(operation: str, error: Error) -> "Problem":
         code = error.refusal.code
-        if operation.startswith("approval.") and code in _WAIT_IS_OVER:
+        if operation.startswith("approval.") and code in _NOT_WAITING_CODES:
             return _NOT_WAITING
         status = _STATUSES.get(code.exit_status, HTTPStatus.CONFLICT)
-        as_given = Problem(status, error.message.removesuffix("."), error.hint.removeprefix("arguments."))
-        return _FOR_A_PERSON.get(code, as_given)
+        default = Problem(status, error.message.removesuffix("."), error.hint.removeprefix("arguments."))
+        return _REWORDED.get(code, default)
 
 
 NO_SUCH_PAGE = Problem(HTTPStatus.NOT_FOUND, "There is no such page", "Check the address, or choose a page above.")
@@ -40,7 +40,7 @@ READ_ONLY = Problem(
     HTTPStatus.FORBIDDEN, "This console is read-only", "To change something, run `solar console` in a terminal."
 )
 SLOW_LEDGER = Problem(HTTPStatus.GATEWAY_TIMEOUT, "The ledger is not answering", "This page keeps asking.")
-FOREIGN_ANSWER = Problem(
+INCOMPLETE_LEDGER_REPLY = Problem(
     HTTPStatus.BAD_GATEWAY,
     "The ledger's answer lacks what this page shows",
     "`solar costs` and `solar budget` print it as it is.",
@@ -49,9 +49,9 @@ FOREIGN_ANSWER = Problem(
 _NOT_WAITING = Problem(
     HTTPStatus.GONE, "This no longer waits for you", "It was decided, withdrawn or has expired. Nothing was changed."
 )
-_WAIT_IS_OVER = (Code.NOTHING_PENDING, Code.TASK_AUTHORIZATION_NOT_REQUIRED, Code.TASK_STATE_REFUSED)
-# The usual words for these are addressed to a program.
-_FOR_A_PERSON = {
+_NOT_WAITING_CODES = (Code.NOTHING_PENDING, Code.TASK_AUTHORIZATION_NOT_REQUIRED, Code.TASK_STATE_REFUSED)
+# The standard messages for these codes are written for a program, so the console rewords them for a person.
+_REWORDED = {
     Code.TASK_CHANGED: Problem(
         HTTPStatus.CONFLICT,
         "The task has changed",
@@ -67,7 +67,7 @@ _STATUSES = {
 
 
 class PageRefused(Exception):
-    """A call that a page needs gave it nothing to show."""
+    """A call that a page depends on has failed, so the problem is shown in place of the page."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem

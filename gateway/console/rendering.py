@@ -15,21 +15,27 @@ _UNITS = ((timedelta(days=1), "d"), (timedelta(hours=1), "h"), (timedelta(minute
 
 
 def _usd(dollars: float | None) -> str:
-    """In cents, so that a column lines up, unless that would hide most of the amount."""
+    """Format dollars to the cent, so that a column lines up. An amount below ten cents keeps two significant digits."""
     if dollars is None:
         return ""
-    return f"${dollars:,.2f}" if dollars >= 0.1 else money.in_words(money.nanodollars(float(f"{dollars:.2g}")))
+    if dollars >= 0.1:
+        return f"${dollars:,.2f}"
+    rounded = float(f"{dollars:.2g}")
+    return money.in_words(money.nanodollars(rounded))
 
 
-def _length(span: timedelta) -> str:
-    # From two of a unit up, so that 119 minutes never read as one hour.
-    return next((f"{span // unit} {name}" for unit, name in _UNITS if span >= 2 * unit), f"{span.seconds} s")
+def _duration(span: timedelta) -> str:
+    for unit, name in _UNITS:
+        # A unit is used only for two or more of it, so that 119 minutes never read as one hour.
+        if span >= 2 * unit:
+            return f"{span // unit} {name}"
+    return f"{span.seconds} s"
 
 
 def _relative(moment: datetime, now: datetime) -> str:
     if moment > now:
-        return f"in {_length(moment - now)}"
-    return f"{_length(now - moment)} ago" if now - moment >= timedelta(minutes=2) else "just now"
+        return f"in {_duration(moment - now)}"
+    return f"{_duration(now - moment)} ago" if now - moment >= timedelta(minutes=2) else "just now"
 
 
 _TEMPLATES = Environment(
@@ -44,7 +50,7 @@ _TEMPLATES.globals["solar"] = solar
 _TEMPLATES.filters |= {
     "usd": _usd,
     "number": "{:,}".format,
-    "lasting": lambda span: _length(abs(span)),
+    "lasting": lambda span: _duration(abs(span)),
     "relative": _relative,
     "local": datetime.astimezone,
     "inert": text.inert,
@@ -52,10 +58,11 @@ _TEMPLATES.filters |= {
 }
 
 
-def page(template: str, values: dict[str, Any], status: HTTPStatus = HTTPStatus.OK) -> Response:
+def render_page(template: str, values: dict[str, Any], status: HTTPStatus = HTTPStatus.OK) -> Response:
     return HTMLResponse(_TEMPLATES.get_template(template).render(values), status)
 
 
 def problem_page(problem: Problem, **values: Any) -> Response:
-    """Without `root` it has no links, and so tells a stranger nothing."""
-    return page("problem.html", {"problem": problem, "root": None, "badge": "", "now": None} | values, problem.status)
+    """Render a problem. Unless `root` is passed the page has no links, so a stranger does not learn the secret path."""
+    defaults = {"problem": problem, "root": None, "badge": "", "now": None}
+    return render_page("problem.html", defaults | values, problem.status)

@@ -15,10 +15,10 @@ _DRAIN_SECONDS = 2
 
 
 async def serve(
-    home: Home, caller: Caller, listener: socket.socket, access: ConsoleAccess, ready: Callable[[], None]
+    home: Home, caller: Caller, listener: socket.socket, access: ConsoleAccess, on_ready: Callable[[], None]
 ) -> None:
     with receiving(*stop_signals()) as signals:
-        ready()
+        on_ready()
         async with open_pipeline(home, caller) as pipeline:
             app = build(pipeline, access)
             async with web.serving(app, listener, proxy_headers=False, timeout_graceful_shutdown=_DRAIN_SECONDS):

@@ -1,7 +1,8 @@
 """The consent form, in both protocol eras.
 
-After `initialize`, the server sends `elicitation/create` and waits. Under 2026-07-28 it answers `input_required`, and
-the client repeats the call with the person's response.
+With a client that began with `initialize`, the server sends `elicitation/create` during the call and waits. Under
+protocol 2026-07-28, the server answers the call with `input_required`, and the client repeats the call with the
+person's response.
 """
 
 from typing import Any
@@ -12,7 +13,7 @@ from mcp.shared.message import ServerMessageMetadata
 
 from gateway.calls.call import Form, FormAnswer
 
-_KEY = "consent"
+_INPUT_KEY = "consent"
 _SCHEMA = {
     "type": "object",
     "properties": {"approve": {"type": "boolean", "title": "Approve", "default": False}},
@@ -23,14 +24,15 @@ _SCHEMA = {
 def are_supported(context: ServerRequestContext[Any]) -> bool:
     capabilities = context.session.client_capabilities
     modes = capabilities.elicitation if capabilities else None
-    # A client that names no mode means forms.
+    # A client that declares elicitation without naming a mode supports forms.
     return modes is not None and (modes.form is not None or modes.url is None)
 
 
 async def show(context: ServerRequestContext[Any], form: Form) -> bool | None:
+    """Show a form and return whether the person consented, or None if the client could not ask them."""
     if not are_supported(context):
         return None
-    request = _request(form)
+    request = _elicit_request(form)
     # Some clients show a form only if it carries the progress token of the call that it belongs to.
     if context.meta and "progress_token" in context.meta:
         request.params.meta = {"progress_token": context.meta["progress_token"]}
@@ -40,21 +42,24 @@ async def show(context: ServerRequestContext[Any], form: Form) -> bool | None:
     except MCPError:
         return None
     except ValueError:
-        return False  # It answered, though not with anything that the protocol allows.
+        return False  # The client answered, but not with anything that the protocol allows.
 
 
 def input_required(form: Form) -> dict[str, Any]:
-    result = types.InputRequiredResult(input_requests={_KEY: _request(form)}, request_state=form.token)
+    """Return the result that asks the client to show a form and then repeat its call."""
+    result = types.InputRequiredResult(input_requests={_INPUT_KEY: _elicit_request(form)}, request_state=form.token)
     return result.model_dump(by_alias=True, mode="json", exclude_none=True)
 
 
-def answer_in(params: types.CallToolRequestParams) -> FormAnswer | None:
+def read_answer(params: types.CallToolRequestParams) -> FormAnswer | None:
+    """Return the person's answer if this call repeats one that returned `input_required`."""
     if params.request_state is None:
         return None
-    return FormAnswer(params.request_state, _is_consent((params.input_responses or {}).get(_KEY)))
+    responses = params.input_responses or {}
+    return FormAnswer(params.request_state, _is_consent(responses.get(_INPUT_KEY)))
 
 
-def _request(form: Form) -> types.ElicitRequest:
+def _elicit_request(form: Form) -> types.ElicitRequest:
     return types.ElicitRequest(params=types.ElicitRequestFormParams(message=form.content, requested_schema=_SCHEMA))
 
 

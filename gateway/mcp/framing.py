@@ -1,4 +1,4 @@
-"""Between bytes and JSON-RPC messages, one to a line. No I/O happens here."""
+"""Converting between lines of bytes and JSON-RPC messages, one message to a line. No I/O happens here."""
 
 import json
 import re
@@ -13,7 +13,7 @@ from shared.base.lines import TooLong
 
 
 class Rejected(Exception):
-    """A line that is no message. `reply` tells the client why."""
+    """A line is not a valid message. `reply` tells the client why."""
 
     def __init__(self, code: int, message: str, line: bytes) -> None:
         error = types.ErrorData(code=code, message=message)
@@ -31,7 +31,8 @@ class _Frame(msgspec.Struct):
 
 _decode_frame = msgspec.json.Decoder(_Frame).decode
 _TOO_DEEP = f"The message is nested more than {limits.REQUEST_DEPTH} deep."
-# The id of a line that cannot be parsed whole. Some clients put it before the parameters, and some after them.
+# These patterns find the id in a line that cannot be parsed whole. Some clients put the id before the parameters, and
+# some after them.
 _ID = rb'\s*"id"\s*:\s*(0|-?[1-9]\d{0,17}|"[ !#-\[\]-~]*")\s*'
 _MEMBER = rb'\s*"\w+"\s*:\s*"[\w./]*"\s*'
 _LEADING_ID = re.compile(rb"\s*\{(?:%s,){0,2}%s," % (_MEMBER, _ID))
@@ -57,7 +58,9 @@ def decode(line: bytes | TooLong) -> types.JSONRPCMessage:
         raise Rejected(types.PARSE_ERROR, "The line is not valid JSON.", line) from None
     except RecursionError:
         raise Rejected(types.INVALID_REQUEST, _TOO_DEEP, line) from None
-    if line.count(b"{") + line.count(b"[") > limits.REQUEST_DEPTH and _is_too_deep(frame):
+    # Counting brackets is cheap, and spares most messages the walk.
+    opening_brackets = line.count(b"{") + line.count(b"[")
+    if opening_brackets > limits.REQUEST_DEPTH and _is_too_deep(frame):
         raise Rejected(types.INVALID_REQUEST, _TOO_DEEP, line)
     match frame:
         case _Frame(id=int() | str() as request_id, method=str() as method):
@@ -76,27 +79,32 @@ def decode(line: bytes | TooLong) -> types.JSONRPCMessage:
 def encode(message: types.JSONRPCMessage) -> bytes:
     if isinstance(message, types.JSONRPCResponse):
         return msgspec.json.encode({"jsonrpc": "2.0", "id": message.id, "result": message.result}) + b"\n"
-    # The SDK would quote the method's name back.
-    is_unknown = isinstance(message, types.JSONRPCError) and message.error.code == types.METHOD_NOT_FOUND
-    left_out = {"error": {"data"}} if is_unknown else None
-    return message.model_dump_json(by_alias=True, exclude_unset=True, exclude=left_out).encode() + b"\n"
+    # The SDK puts an unknown method's name in `data`, and the client's text should not be echoed back.
+    is_unknown_method = isinstance(message, types.JSONRPCError) and message.error.code == types.METHOD_NOT_FOUND
+    excluded = {"error": {"data"}} if is_unknown_method else None
+    return message.model_dump_json(by_alias=True, exclude_unset=True, exclude=excluded).encode() + b"\n"
 
 
 def _is_too_deep(frame: _Frame) -> bool:
     level: list[Any] = [frame.params, frame.result, frame.error]
     for _ in range(limits.REQUEST_DEPTH - 1):
-        containers = (value for value in level if isinstance(value, dict | list))
-        level = [child for value in containers for child in (value.values() if isinstance(value, dict) else value)]
+        children: list[Any] = []
+        for value in level:
+            if isinstance(value, dict):
+                children += value.values()
+            elif isinstance(value, list):
+                children += value
+        level = children
     return any(isinstance(value, dict | list) for value in level)
 
 
 def _request_id(line: bytes) -> int | str | None:
-    """The id of a rejected request, if a lenient parser can find it, so that its sender is not left waiting."""
+    """Return the id of a rejected request if a lenient search finds it, so that its sender is not left waiting."""
     with suppress(ValueError, RecursionError):
         match json.loads(line.decode(errors="replace")):
             case {"id": int() | str() as request_id, "method": _} if not isinstance(request_id, bool):
-                msgspec.json.encode(request_id)
+                msgspec.json.encode(request_id)  # This raises for an id that a reply could not carry.
                 return request_id
         return None
-    found = _LEADING_ID.match(line) or _TRAILING_ID.search(line[-_TAIL_BYTES:])
-    return json.loads(found[1]) if found else None
+    id_match = _LEADING_ID.match(line) or _TRAILING_ID.search(line[-_TAIL_BYTES:])
+    return json.loads(id_match[1]) if id_match else None

@@ -9,7 +9,9 @@ class Replacement(Struct, frozen=True, omit_defaults=True):
     scope: str | None = None
 
 
-class Renamed(Struct, frozen=True):
+class RenamedTool(Struct, frozen=True):
+    """The data of the refusal that a call to an old tool name gets."""
+
     legacy_tool: str
     replacement: Replacement
     executed: bool = False
@@ -32,6 +34,6 @@ REPLACEMENTS = {
 def hint(replacement: Replacement) -> str:
     if replacement.operation:
         return f"Call {replacement.tool} with operation={replacement.operation}."
-    return (
-        f"Call {replacement.tool} with scope={replacement.scope}." if replacement.scope else f"Call {replacement.tool}."
-    )
+    if replacement.scope:
+        return f"Call {replacement.tool} with scope={replacement.scope}."
+    return f"Call {replacement.tool}."

@@ -1,4 +1,19 @@
-"""`solar mcp`: the SDK speaks the protocol, and every call goes on to the pipeline."""
+"""The server behind `solar mcp`. It serves one client, over standard input and output.
+
+The SDK's low-level `Server` speaks the protocol, over the streams in `stdio`. This module supplies its handlers. A tool
+call is looked up in the `ToolProfile`, whose route turns the tool's arguments into a `Request`. The pipeline answers
+with an envelope, which becomes the tool's result. A refusal is a result too, with `isError` set, so that the model can
+read its hint. A tool name that the profile does not know is a protocol error.
+
+Two eras of the protocol are served. An older client begins with an `initialize` handshake. When one of its calls needs
+consent, the server sends it a form and waits inside the call. A client of protocol 2026-07-28 makes no handshake. Its
+call returns `input_required` with the form, and it repeats the call with the person's answer. The results of its calls
+also carry a `resultType` and the server's name and version. `_has_handshake` tells the eras apart.
+
+Most tool calls never reach the SDK's dispatch. `McpHandlers.fast_path` is a middleware that recognises a call with only
+a name and arguments, and answers it directly. Other calls, such as one that carries a form's answer, are validated by
+the SDK and arrive at `call_tool`. Both ways lead to `_tool_result`, which builds the result as the client receives it.
+"""
 
 import signal
 from functools import partial
@@ -27,13 +42,15 @@ from shared.processes.signals import receiving
 
 Context: TypeAlias = ServerRequestContext[Any]
 
-_LISTS_CHANGE_RARELY = CacheHint(ttl_ms=60_000, scope="private")
-_STAMP = {"_meta": {types.SERVER_INFO_META_KEY: {"name": "solar", "version": __version__}}}
+_LIST_CACHE_HINT = CacheHint(ttl_ms=60_000, scope="private")
+_SERVER_INFO = {"_meta": {types.SERVER_INFO_META_KEY: {"name": "solar", "version": __version__}}}
 _JSON = "application/json"
 _RESOURCE_NOT_FOUND = -32002
 
 
-class Handlers:
+class McpHandlers:
+    """The functions that the SDK calls for each method of the protocol."""
+
     def __init__(self, pipeline: Pipeline, profile: ToolProfile) -> None:
         self._pipeline = pipeline
         self._profile = profile
@@ -44,18 +61,18 @@ class Handlers:
         return types.ListToolsResult(tools=self._profile.definitions())
 
     async def call_tool(self, context: Context, params: types.CallToolRequestParams) -> Any:
-        return await self._call(context, params.name, params.arguments or {}, forms.answer_in(params))
+        return await self._tool_result(context, params.name, params.arguments or {}, forms.read_answer(params))
 
-    async def shortcut(self, ctx: Context, call_next: CallNext) -> HandlerResult:
+    async def fast_path(self, ctx: Context, call_next: CallNext) -> HandlerResult:
         """Take a plain tool call straight to the pipeline, and leave everything else to the SDK.
 
         The SDK would check the call and our result against four models, which costs as much as answering it.
         """
         match ctx.params:
-            case {"name": str(name), "arguments": dict(given), **rest} if (
+            case {"name": str(name), "arguments": dict(arguments), **rest} if (
                 ctx.method == "tools/call" and rest.keys() <= {"_meta"} and ctx.session.client_capabilities is not None
             ):
-                return await self._call(ctx, name, given, None)
+                return await self._tool_result(ctx, name, arguments, None)
         return await call_next(ctx)
 
     async def list_resources(self, context: Context, params: object) -> types.ListResourcesResult:
@@ -69,45 +86,53 @@ class Handlers:
     async def read_resource(
         self, context: Context, params: types.ReadResourceRequestParams
     ) -> types.ReadResourceResult:
-        envelope = (
-            await self._pipeline.call(Request(operation="resource.read", arguments={"uri": params.uri}))
-        ).envelope
-        if error := envelope.error:
-            is_callers_fault = error.code in (str(Code.UNKNOWN_RESOURCE), str(Code.INVALID_ARGUMENTS))
-            not_found = _RESOURCE_NOT_FOUND if _has_handshake(context) else types.INVALID_PARAMS
-            raise MCPError(
-                not_found if is_callers_fault else types.INTERNAL_ERROR, error.message, msgspec.to_builtins(error)
-            )
+        reply = await self._pipeline.call(Request(operation="resource.read", arguments={"uri": params.uri}))
+        envelope = reply.envelope
+        error = envelope.error
+        if error:
+            if error.code not in (str(Code.UNKNOWN_RESOURCE), str(Code.INVALID_ARGUMENTS)):
+                rpc_code = types.INTERNAL_ERROR
+            elif _has_handshake(context):
+                rpc_code = _RESOURCE_NOT_FOUND
+            else:
+                rpc_code = types.INVALID_PARAMS
+            raise MCPError(rpc_code, error.message, msgspec.to_builtins(error))
         text = as_json(msgspec.json.decode(envelope.data)["contents"])
         return types.ReadResourceResult(
             contents=[types.TextResourceContents(uri=params.uri, mime_type=_JSON, text=text)]
         )
 
-    async def _call(
-        self, context: Context, name: str, given: dict[str, Any], answer: FormAnswer | None
+    async def _tool_result(
+        self, context: Context, name: str, arguments: dict[str, Any], answer: FormAnswer | None
     ) -> dict[str, Any]:
-        reply = await self._reply(context, name, given, answer)
+        reply = await self._call_pipeline(context, name, arguments, answer)
         if reply.form is not None and forms.are_supported(context):
-            return forms.input_required(reply.form) | _STAMP
-        # Clients differ in which of the two they show the model, so both hold the whole envelope.
+            return forms.input_required(reply.form) | _SERVER_INFO
+        # Some clients show the model `content` and others `structuredContent`, so both hold the whole envelope.
         text = msgspec.json.encode(reply.envelope)
         result = {
             "content": [{"type": "text", "text": text.decode()}],
             "structuredContent": msgspec.json.decode(text),
             "isError": not reply.envelope.ok,
         }
-        return result if _has_handshake(context) else result | {"resultType": "complete"} | _STAMP
+        if _has_handshake(context):
+            return result
+        return result | {"resultType": "complete"} | _SERVER_INFO
 
-    async def _reply(self, context: Context, name: str, given: dict[str, Any], answer: FormAnswer | None) -> Reply:
-        if replacement := self._profile.renamed.get(name):
+    async def _call_pipeline(
+        self, context: Context, name: str, arguments: dict[str, Any], answer: FormAnswer | None
+    ) -> Reply:
+        replacement = self._profile.renamed.get(name)
+        if replacement:
             refusal = Refusal(Code.TOOL_RENAMED, renamed.hint(replacement))
-            return self._pipeline.refuse(name, refusal, renamed.Renamed(name, replacement))
+            return self._pipeline.refuse(name, refusal, renamed.RenamedTool(name, replacement))
         if name not in self._profile.routes:
+            # The refusal is only for the audit. The client gets a protocol error.
             self._pipeline.refuse("tools/call", Refusal(Code.UNKNOWN_TOOL))
             raise MCPError(types.INVALID_PARAMS, "Unknown tool", {"code": str(Code.UNKNOWN_TOOL)})
-        given.pop("wait_for_previous", None)  # Gemini CLI adds this to every call.
+        arguments.pop("wait_for_previous", None)  # Gemini CLI adds this to every call.
         try:
-            request = self._profile.routes[name](given)
+            request = self._profile.routes[name](arguments)
         except Refusal as refusal:
             return self._pipeline.refuse(name, refusal)
         request.has_forms = forms.are_supported(context)
@@ -123,31 +148,37 @@ def _has_handshake(context: Context) -> bool:
     return context.protocol_version in HANDSHAKE_PROTOCOL_VERSIONS
 
 
-def _server(pipeline: Pipeline, profile: ToolProfile) -> Server[Any]:
-    handlers = Handlers(pipeline, profile)
-    resources: dict[str, Any] = {
-        "on_list_resources": handlers.list_resources,
-        "on_list_resource_templates": handlers.list_resource_templates,
-        "on_read_resource": handlers.read_resource,
-    }
+def _build_server(pipeline: Pipeline, profile: ToolProfile) -> Server[Any]:
+    handlers = McpHandlers(pipeline, profile)
+    resource_handlers: dict[str, Any] = {}
+    if profile.has_resources:
+        resource_handlers = {
+            "on_list_resources": handlers.list_resources,
+            "on_list_resource_templates": handlers.list_resource_templates,
+            "on_read_resource": handlers.read_resource,
+        }
     server: Server[Any] = Server(
         "solar",
         version=__version__,
         instructions=profile.instructions,
         cache_hints=dict.fromkeys(
-            ("server/discover", "tools/list", "resources/list", "resources/templates/list"), _LISTS_CHANGE_RARELY
+            ("server/discover", "tools/list", "resources/list", "resources/templates/list"), _LIST_CACHE_HINT
         ),
         on_list_tools=handlers.list_tools,
         on_call_tool=handlers.call_tool,
-        **(resources if profile.has_resources else {}),
+        **resource_handlers,
     )
-    server.middleware = [handlers.shortcut]  # In place of OpenTelemetry: the audit is our trace.
+    # This also drops the SDK's OpenTelemetry middleware, because the audit already traces every call.
+    server.middleware = [handlers.fast_path]
     return server
 
 
 async def serve(home: Home, caller: Caller, profile: str) -> None:
     """Serve one client until its input ends, or SIGINT or SIGTERM arrives."""
-    with receiving(signal.SIGINT, signal.SIGTERM) as signals, stdio.claim_descriptors() as wire:
+    with (
+        receiving(signal.SIGINT, signal.SIGTERM) as signals,
+        stdio.claim_descriptors() as (input_descriptor, output_descriptor),
+    ):
         async with open_pipeline(home, caller) as pipeline, background() as tasks:
 
             async def stop_on_signal() -> None:
@@ -157,6 +188,7 @@ async def serve(home: Home, caller: Caller, profile: str) -> None:
             tasks.start_soon(stop_on_signal)
             if profile == "agent":
                 tasks.start_soon(catalog.warm_up, home, caller.workspace)
-            server = _server(pipeline, profiles.named(profile, caller))
-            outgoing = stdio.Outgoing(wire[1])
-            await server.run(stdio.Incoming(wire[0], outgoing), outgoing, server.create_initialization_options())
+            server = _build_server(pipeline, profiles.build_profile(profile, caller))
+            outgoing = stdio.OutgoingStream(output_descriptor)
+            incoming = stdio.IncomingStream(input_descriptor, outgoing)
+            await server.run(incoming, outgoing, server.create_initialization_options())

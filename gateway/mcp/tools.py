@@ -49,47 +49,55 @@ class ExecuteToolArguments(Arguments, frozen=True, kw_only=True):
     approval_id: Annotated[str, line(200, "From recovery.approval_id, once the user has approved it.")] | None = None
 
 
-def _search(given: dict[str, Any]) -> Request:
-    args = arguments.decode(given, SearchToolArguments, root="")
+def _search_request(tool_arguments: dict[str, Any]) -> Request:
+    """Choose the operation that answers a `solar_search` call, from its scope and its other arguments."""
+    args = arguments.decode(tool_arguments, SearchToolArguments, root="")
     # Each operation's own closed schema refuses the keys that its scope does not use.
-    rest = {name: getattr(args, name) for name in given if name != "scope" and getattr(args, name) is not None}
+    forwarded = {
+        name: getattr(args, name) for name in tool_arguments if name != "scope" and getattr(args, name) is not None
+    }
     if args.scope == "operations":
-        name = "operation.search"
+        operation = "operation.search"
     elif args.scope == "spend":
-        name = "spend.summary"
-    elif args.scope in ("capabilities", "docs"):
-        name = "docs.search" if args.scope == "docs" else "capability.search"
+        operation = "spend.summary"
+    elif args.scope == "capabilities":
+        operation = "capability.search"
+    elif args.scope == "docs":
+        operation = "docs.search"
     elif args.scope == "resources":
-        name = "resource.list" if args.uri is None else "resource.read"
+        operation = "resource.list" if args.uri is None else "resource.read"
     elif args.task_id is None:
-        if rest.keys() & {"wait_seconds", "view", "section", "attempt"}:
+        if forwarded.keys() & {"wait_seconds", "view", "section", "attempt"}:
             raise arguments.invalid("task_id", "required with wait_seconds, view, section or attempt.")
-        name = "task.list"
+        operation = "task.list"
     elif args.wait_seconds is None:
-        name = "task.get"
+        operation = "task.get"
     elif args.cursor is not None:
-        name = "task.get"  # The same call again, for the result's next page.
-        rest["view"] = "result"
-        del rest["wait_seconds"]
+        # The client has repeated its waiting call with a cursor, to get the result's next page.
+        operation = "task.get"
+        forwarded["view"] = "result"
+        del forwarded["wait_seconds"]
     else:
-        name = "task.wait"
-        rest["timeout_seconds"] = rest.pop("wait_seconds")
+        operation = "task.wait"
+        forwarded["timeout_seconds"] = forwarded.pop("wait_seconds")
         if args.view == "result":
-            del rest["view"]
-    return Request(operation=name, arguments=rest)
+            del forwarded["view"]
+    return Request(operation=operation, arguments=forwarded)
 
 
-def _docs(given: dict[str, Any]) -> Request:
-    return Request(operation="docs.read", arguments=given)
+def _docs_request(tool_arguments: dict[str, Any]) -> Request:
+    return Request(operation="docs.read", arguments=tool_arguments)
 
 
-def _execute(given: dict[str, Any]) -> Request:
-    args = arguments.decode(given, ExecuteToolArguments, root="")
-    if misplaced := {"operation_id", "recover_only", "approval_id"} & (args.arguments or {}).keys():
+def _execute_request(tool_arguments: dict[str, Any]) -> Request:
+    args = arguments.decode(tool_arguments, ExecuteToolArguments, root="")
+    operation_arguments = args.arguments or {}
+    misplaced = {"operation_id", "recover_only", "approval_id"} & operation_arguments.keys()
+    if misplaced:
         raise arguments.invalid(min(misplaced), "it goes beside arguments, not inside them.")
     return Request(
         operation=args.operation,
-        arguments=args.arguments or {},
+        arguments=operation_arguments,
         operation_id=args.operation_id,
         recover_only=bool(args.recover_only),
         approval_id=args.approval_id,
@@ -97,12 +105,12 @@ def _execute(given: dict[str, Any]) -> Request:
 
 
 ROUTES: dict[str, Callable[[dict[str, Any]], Request]] = {
-    "solar_search": _search,
-    "solar_docs": _docs,
-    "solar_execute": _execute,
+    "solar_search": _search_request,
+    "solar_docs": _docs_request,
+    "solar_execute": _execute_request,
 }
 
-_SEARCH = """\
+_SEARCH_DESCRIPTION = """\
 Read from Solar; changes nothing.
 scope=tasks: list tasks, or read one by task_id. To get a task's result: \
 {"scope":"tasks","task_id":ID,"wait_seconds":60}; the answer is in data.result.text. If it is still running, call again.
@@ -112,9 +120,11 @@ scope=resources: health, counts and the audit.
 scope=spend: the budget and recent costs; with task_id, that task's.
 Long answers come in pages: repeat the call with cursor set to next_cursor (for a result, with view=result)."""
 
-_DOCS = "Read a skill, a doc, or an operation's exact arguments. A long text comes as an outline: ask for a section."
+_DOCS_DESCRIPTION = (
+    "Read a skill, a doc, or an operation's exact arguments. A long text comes as an outline: ask for a section."
+)
 
-_EXECUTE = f"""\
+_EXECUTE_DESCRIPTION = f"""\
 Run one Solar operation. To hand work to a background agent:
 {{"operation":"task.create","arguments":{{"title":"...","instructions":"...","queue":true}}}}
 The agent sees only `instructions`, so make them complete. Optional: provider ({", ".join(AGENTS)}, or shell to run \
@@ -147,7 +157,7 @@ def definitions() -> list[types.Tool]:
         )
 
     return [
-        tool("solar_search", "Search Solar", _SEARCH, SearchToolArguments, reads=True),
-        tool("solar_docs", "Read Solar's docs", _DOCS, ReadDocument, reads=True),
-        tool("solar_execute", "Run a Solar operation", _EXECUTE, ExecuteToolArguments, reads=False),
+        tool("solar_search", "Search Solar", _SEARCH_DESCRIPTION, SearchToolArguments, reads=True),
+        tool("solar_docs", "Read Solar's docs", _DOCS_DESCRIPTION, ReadDocument, reads=True),
+        tool("solar_execute", "Run a Solar operation", _EXECUTE_DESCRIPTION, ExecuteToolArguments, reads=False),
     ]

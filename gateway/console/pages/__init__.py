@@ -1,1 +1,1 @@
-"""One file for each part of the console. A page reads through its `Visit`, and names a template."""
+"""One file for each part of the console. A page calls operations through its `PageRequest`, and renders a template."""

@@ -1,4 +1,4 @@
-"""What waits for a person, and their yes or no to exactly what they were shown."""
+"""The approvals that wait for a person. A decision carries the digest of exactly what the person was shown."""
 
 from starlette.responses import Response
 
@@ -6,15 +6,14 @@ from gateway.console.page_request import PageRequest
 from gateway.operations.approvals import ApprovalDecision, ApprovalDetail, PendingList
 
 
-async def waiting(page_request: PageRequest) -> Response:
+async def list_waiting(page_request: PageRequest) -> Response:
     listing = await page_request.call("approval.list", PendingList, cursor=page_request.query.get("cursor"))
-    return await page_request.page("approvals.html", listing=listing)
+    return await page_request.render("approvals.html", listing=listing)
 
 
 async def review(page_request: PageRequest) -> Response:
-    return await page_request.page(
-        "approval.html", shown=await page_request.call("approval.show", ApprovalDetail, **page_request.path)
-    )
+    detail = await page_request.call("approval.show", ApprovalDetail, **page_request.path_params)
+    return await page_request.render("approval.html", shown=detail)
 
 
 async def approve(page_request: PageRequest) -> Response:
@@ -28,6 +27,7 @@ async def deny(page_request: PageRequest) -> Response:
 
 
 async def _decide(page_request: PageRequest, operation: str) -> ApprovalDecision:
+    form = await page_request.read_form()
     return await page_request.call(
-        operation, ApprovalDecision, id=page_request.path["id"], digest=(await page_request.form()).get("digest")
+        operation, ApprovalDecision, id=page_request.path_params["id"], digest=form.get("digest")
     )

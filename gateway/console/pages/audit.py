@@ -1,4 +1,4 @@
-"""The audit."""
+"""The page that lists the audit's entries."""
 
 from starlette.responses import Response
 
@@ -9,10 +9,11 @@ _PER_PAGE = 50
 
 
 async def show(page_request: PageRequest) -> Response:
-    trace_id, cursor = page_request.query.get("trace_id"), page_request.query.get("cursor")
+    trace_id = page_request.query.get("trace_id")
+    cursor = page_request.query.get("cursor")
     without_reads = not (trace_id or "reads" in page_request.query)
-    found = await page_request.call(
+    audit_page = await page_request.call(
         "audit.list", AuditPage, trace_id=trace_id, without_reads=without_reads, limit=_PER_PAGE, cursor=cursor
     )
-    tasks = await page_request.tasks(entry.task_id for entry in found.decisions)
-    return await page_request.page("audit.html", found=found, tasks=tasks)
+    tasks = await page_request.lookup_tasks(entry.task_id for entry in audit_page.decisions)
+    return await page_request.render("audit.html", found=audit_page, tasks=tasks)

@@ -21,8 +21,8 @@ async def show(page_request: PageRequest) -> Response:
                 "forecast": await page_request.call("get_forecast", CostForecast),
             }
     except TimeoutError:
-        return await page_request.page("overview.html", overview=overview, spend_problem=SLOW_LEDGER)
+        return await page_request.render("overview.html", overview=overview, spend_problem=SLOW_LEDGER)
     except PageRefused as refused:
-        # A mistake in the settings is when the rest of this page is most wanted.
-        return await page_request.page("overview.html", overview=overview, spend_problem=refused.problem)
-    return await page_request.page("overview.html", overview=overview, spend_problem=None, **spend)
+        # The rest of the page is still shown, because it is needed most when the settings have a mistake.
+        return await page_request.render("overview.html", overview=overview, spend_problem=refused.problem)
+    return await page_request.render("overview.html", overview=overview, spend_problem=None, **spend)

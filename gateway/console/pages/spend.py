@@ -24,21 +24,33 @@ async def show(page_request: PageRequest) -> Response:
     budget = await _budget(page_request, projects)
     forecast = await page_request.call("get_forecast", CostForecast, project_id=budget.project_id)
     days = _RANGES.get(page_request.query.get("days", ""), 30)
-    by = next((name for name in _GROUPINGS if name == page_request.query.get("by")), "model")
-    # Whole days, so that the chart's first bar is no stub, and the breakdown adds up to the chart.
+    grouping = page_request.query.get("by", "")
+    if grouping not in _GROUPINGS:
+        grouping = "model"
+    # The window is whole days, so that the chart's first bar is complete and the breakdown adds up to the chart.
     today = page_request.now.replace(hour=0, minute=0, second=0, microsecond=0)
-    start, end = today - timedelta(days - 1), today + timedelta(1)
+    start = today - timedelta(days - 1)
+    end = today + timedelta(1)
 
     async def costs(group_by: str) -> Costs:
         window = {"from_": start.isoformat(), "to": end.isoformat()}
         return await page_request.call("get_costs", Costs, project_id=budget.project_id, group_by=group_by, **window)
 
-    keys = await _tag_keys(page_request, budget.project_id) if by == "tag" else []
-    key = TASK_TAG if by == "task" else page_request.query.get("key", keys[0]) if keys else None
+    tag_keys = await _tag_keys(page_request, budget.project_id) if grouping == "tag" else []
+    tag_key = None
+    if grouping == "task":
+        tag_key = TASK_TAG
+    elif tag_keys:
+        tag_key = page_request.query.get("key", tag_keys[0])
     daily = await costs("day")
-    breakdown = None if by == "tag" and not key else await costs(f"tag:{key}" if key else by)
-    names = [group.group_key for group in breakdown.groups] if breakdown and key in _TASK_TAGS else []
-    return await page_request.page(
+    if tag_key:
+        breakdown = await costs(f"tag:{tag_key}")
+    elif grouping == "tag":
+        breakdown = None  # The project has no tag to group by.
+    else:
+        breakdown = await costs(grouping)
+    task_ids = [group.group_key for group in breakdown.groups] if breakdown and tag_key in _TASK_TAGS else []
+    return await page_request.render(
         "spend.html",
         projects=projects,
         budget=budget,
@@ -48,11 +60,11 @@ async def show(page_request: PageRequest) -> Response:
         daily=daily,
         chart=Chart.of(start.date(), today.date(), daily, budget, forecast),
         groupings=_GROUPINGS,
-        by=by,
-        keys=keys,
-        key=key,
+        by=grouping,
+        keys=tag_keys,
+        key=tag_key,
         breakdown=breakdown,
-        tasks=await page_request.tasks(names),
+        tasks=await page_request.lookup_tasks(task_ids),
     )
 
 
@@ -62,7 +74,7 @@ async def _budget(page_request: PageRequest, projects: list[ProjectItem]) -> Bud
     except PageRefused:
         if "project" in page_request.query or not projects:
             raise
-    # A login to a remote ledger has no project of its own.
+    # A login to a remote ledger has no default project, so the first project is shown.
     return await page_request.call("budget_status", BudgetStatus, project_id=projects[0].id)
 
 
@@ -70,10 +82,10 @@ async def _projects(page_request: PageRequest) -> list[ProjectItem]:
     try:
         return (await page_request.call("list_projects", Projects)).projects
     except PageRefused:
-        return []  # A remote ledger shows a key only its own.
+        return []  # A remote ledger does not list its projects to the holder of one project's key.
 
 
 async def _tag_keys(page_request: PageRequest, project_id: str) -> list[str]:
-    """The owner's own come first. Tasks have a breakdown to themselves."""
-    found = await page_request.call("list_tags", TagKeyPage, project_id=project_id)
-    return sorted((tag.key for tag in found.keys if tag.key != TASK_TAG), key=lambda key: key in _TASK_TAGS)
+    """Return the project's tag keys, with the user's before Solar's. The task tag has its own breakdown instead."""
+    listing = await page_request.call("list_tags", TagKeyPage, project_id=project_id)
+    return sorted((tag.key for tag in listing.keys if tag.key != TASK_TAG), key=lambda key: key in _TASK_TAGS)

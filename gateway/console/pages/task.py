@@ -11,7 +11,7 @@ from gateway.operations.tasks.views import DetailView, HistoryView, Instructions
 from shared.tasks.states import TRANSITIONS, Event, Status
 from shared.tasks.summary import TaskState
 
-_ACTIONS = {
+_STATUSES_BY_ACTION = {
     "cancel": set(TRANSITIONS[Event.CANCELLED]),
     "requeue": set(TRANSITIONS[Event.REQUEUED]),
     "archive": {*TRANSITIONS[Event.ARCHIVED], Status.QUEUED},
@@ -20,22 +20,22 @@ _LINE_KINDS = {"+": "added", "-": "removed", "@": "hunk"}
 
 
 async def show(page_request: PageRequest) -> Response:
-    task = await page_request.call("task.get", DetailView, task_id=page_request.path["task_id"])
+    task = await page_request.call("task.get", DetailView, task_id=page_request.path_params["task_id"])
     task_id = task.task_id
     status = await page_request.call("task.get", StatusView, task_id=task_id, view="status")
     history = await page_request.call(
         "task.get", HistoryView, task_id=task_id, view="history", cursor=page_request.query.get("events")
     )
     runs = await page_request.call("task.runs", RunList, task_id=task_id, cursor=page_request.query.get("runs"))
-    instructions = page_request.whole_text(
+    instruction_pages = page_request.text_pages(
         InstructionsView, lambda view: (view.instructions, view.next_cursor), task_id=task_id, view="instructions"
     )
     tail = result = None
-    if attempt := page_request.query.get("run") or task.attempts:
+    attempt = page_request.query.get("run") or task.attempts
+    if attempt:
         tail = await page_request.call("task.tail", RunTail, task_id=task_id, attempt=attempt)
-        result = (
-            await page_request.call("task.get", ResultView, task_id=task_id, view="result", attempt=attempt)
-        ).result
+        result_view = await page_request.call("task.get", ResultView, task_id=task_id, view="result", attempt=attempt)
+        result = result_view.result
     relations: dict[str, Sequence[str | None]] = {
         "Subtask": status.subtask_ids,
         "Parent": [task.parent_task_id],
@@ -43,18 +43,22 @@ async def show(page_request: PageRequest) -> Response:
         "Continues": [task.continues_task_id],
         "Revises": [task.revises_task_id],
     }
-    others = await page_request.tasks(chain(*relations.values()))
-    return await page_request.page(
+    tasks_by_id = await page_request.lookup_tasks(chain(*relations.values()))
+    related = []
+    for relation, task_ids in relations.items():
+        related += [(relation, tasks_by_id[other_id]) for other_id in task_ids if other_id in tasks_by_id]
+    instructions = "".join([page async for page in instruction_pages])
+    return await page_request.render(
         "task.html",
         task=task,
         status=status,
         history=history,
         runs=runs,
-        instructions="".join([page async for page in instructions]),
+        instructions=instructions,
         tail=tail,
         result=result,
-        related=[(relation, others[other]) for relation, ids in relations.items() for other in ids if other in others],
-        actions=[name for name, statuses in _ACTIONS.items() if task.status in statuses],
+        related=related,
+        actions=[name for name, statuses in _STATUSES_BY_ACTION.items() if task.status in statuses],
     )
 
 
@@ -67,56 +71,68 @@ async def requeue(page_request: PageRequest) -> Response:
 
 
 async def archive(page_request: PageRequest) -> Response:
-    reason = (await page_request.form()).get("reason", "").strip()
+    form = await page_request.read_form()
+    reason = form.get("reason", "").strip()
     return await _change(page_request, "task.archive", reason or "Archived in the console.")
 
 
 async def _change(page_request: PageRequest, operation: str, reason: str | None = None) -> Response:
-    version = (await page_request.form()).get("row_version")
+    form = await page_request.read_form()
+    version = form.get("row_version")
     task = await page_request.call(
-        operation, TaskState, task_id=page_request.path["task_id"], expected_row_version=version, reason=reason
+        operation, TaskState, task_id=page_request.path_params["task_id"], expected_row_version=version, reason=reason
     )
     return page_request.redirect(f"/tasks/{task.task_id}")
 
 
 async def diff(page_request: PageRequest) -> Response:
-    found = await page_request.call("task.diff", Diff, **page_request.path)
-    return await page_request.page("diff.html", diff=found, files=_by_file(found.text or ""), **page_request.path)
+    run_diff = await page_request.call("task.diff", Diff, **page_request.path_params)
+    return await page_request.render(
+        "diff.html", diff=run_diff, files=_split_by_file(run_diff.text or ""), **page_request.path_params
+    )
 
 
-def _by_file(patch: str) -> list[list[tuple[str, str]]]:
-    """Each file's lines, with what kind each is."""
+def _split_by_file(patch: str) -> list[list[tuple[str, str]]]:
+    """Split a patch into files. Each file is a list of (kind, line), where the kind is the line's CSS class."""
+    if not patch:
+        return []
     files: list[list[tuple[str, str]]] = []
     in_hunk = False
-    for line in patch.removesuffix("\n").split("\n") if patch else ():
+    for line in patch.removesuffix("\n").split("\n"):
         if line.startswith("diff ") or not files:
             files.append([])
             in_hunk = False
-        in_hunk = in_hunk or line.startswith("@@")
-        files[-1].append((_LINE_KINDS.get(line[:1], "same") if in_hunk else "preface", line))
+        if line.startswith("@@"):
+            in_hunk = True
+        kind = _LINE_KINDS.get(line[:1], "same") if in_hunk else "preface"
+        files[-1].append((kind, line))
     return files
 
 
 async def whole_output(page_request: PageRequest) -> Response:
     return await _stream(
-        page_request.whole_text(LogView, lambda log: (log.text, log.next_cursor), view="log", **page_request.path)
+        page_request.text_pages(
+            LogView, lambda log: (log.text, log.next_cursor), view="log", **page_request.path_params
+        )
     )
 
 
 async def whole_result(page_request: PageRequest) -> Response:
-    def page_of(view: ResultView) -> tuple[str, str | None]:
+    def text_and_cursor(view: ResultView) -> tuple[str, str | None]:
         return (view.result.text, view.result.next_cursor) if view.result else ("", None)
 
-    return await _stream(page_request.whole_text(ResultView, page_of, view="result", **page_request.path))
+    return await _stream(
+        page_request.text_pages(ResultView, text_and_cursor, view="result", **page_request.path_params)
+    )
 
 
 async def _stream(pages: AsyncIterator[str]) -> Response:
-    # Read before the status is sent, so that a refusal can still be a page.
+    # The first page is read before the HTTP status is sent, so that a refusal can still be shown as a problem page.
     first = await anext(pages)
 
-    async def every() -> AsyncIterator[str]:
+    async def all_pages() -> AsyncIterator[str]:
         yield first
         async for page in pages:
             yield page
 
-    return StreamingResponse(every(), media_type="text/plain")
+    return StreamingResponse(all_pages(), media_type="text/plain")

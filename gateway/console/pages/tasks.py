@@ -9,7 +9,7 @@ from shared.tasks.states import Status
 _PER_PAGE = 25
 
 
-async def listing(page_request: PageRequest) -> Response:
+async def list_tasks(page_request: PageRequest) -> Response:
     filters = {name: page_request.query.get(name) for name in ("query", "state", "cursor")}
-    found = await page_request.call("task.list", TaskPage, limit=_PER_PAGE, **filters)
-    return await page_request.page("tasks.html", found=found, states=list(Status))
+    task_page = await page_request.call("task.list", TaskPage, limit=_PER_PAGE, **filters)
+    return await page_request.render("tasks.html", found=task_page, states=list(Status))
