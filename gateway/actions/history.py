@@ -1,4 +1,4 @@
-"""The runs made under each mandate, and whether it allows another. Solar does the counting, under the write lock."""
+"""The runs made under each mandate, and whether a mandate allows another. Runs are counted under the write lock."""
 
 import shlex
 from enum import StrEnum
@@ -6,7 +6,7 @@ from itertools import takewhile
 
 from msgspec import Struct
 
-from gateway.actions.mandate_terms import LOOKING, MandateTerms
+from gateway.actions.mandate_terms import READ_ONLY_ACTIONS, MandateTerms
 from gateway.actions.mandates import Mandate
 from gateway.actions.skills import ActionSkill
 from shared.base import clock, ids
@@ -22,7 +22,7 @@ FAILURES_TO_STOP = 3
 class ActionOutcome(StrEnum):
     SUCCEEDED = "succeeded"
     FAILED = "failed"
-    # It failed, and the owner has since resumed the mandate.
+    # The run failed, and the owner has since resumed the mandate.
     EXCUSED = "excused"
 
 
@@ -32,16 +32,17 @@ class ActionRun(Record, frozen=True):
     mandate: str
     skill: str
     action: str
+    # Whether the action is one of `READ_ONLY_ACTIONS`.
     is_look: bool
     started_at: Instant
-    # With no outcome by then, it was cancelled or its gateway died, and it counts as failed.
+    # A run that has no outcome by this time was cancelled or lost its gateway, and counts as failed.
     deadline_at: Instant
     outcome: ActionOutcome | None = None
 
 
 class MandateUsage(Struct, frozen=True):
     runs_today: int
-    # Of the actions that only look, and of the others.
+    # When the latest read-only action started, and when the latest of any other action did.
     last_look_at: Instant | None
     last_change_at: Instant | None
     failures_in_a_row: int
@@ -56,41 +57,53 @@ class MandateUsage(Struct, frozen=True):
 
 
 _RUNS = Table("action_runs", ActionRun)
-_UNDER = "workspace = ? AND mandate = ?"
-_ENDED = f"{_UNDER} AND (outcome IS NOT NULL OR deadline_at <= ?)"
-_LOOKS, _CHANGES = "is_look = TRUE", "is_look = FALSE"
+_OF_MANDATE = "workspace = ? AND mandate = ?"
+_ENDED_OF_MANDATE = f"{_OF_MANDATE} AND (outcome IS NOT NULL OR deadline_at <= ?)"
+_READ_ONLY = "is_look = TRUE"
+_CHANGING = "is_look = FALSE"
+_ANY_ACTION = "TRUE"
 
 
 def usage(tx: Tx, workspace: str, mandate: str, now: Instant) -> MandateUsage:
-    """A look neither uses up another action's turn, nor makes up for its failure."""
+    """Return how a mandate has been used.
+
+    Read-only actions are tracked apart, so that one neither delays a changing action nor ends its series of failures.
+    """
     key = workspace, mandate
 
-    def last_start(kind: str) -> Instant | None:
-        run = _RUNS.first(tx, f"WHERE {_UNDER} AND {kind} ORDER BY started_at DESC", *key)
+    def last_start(condition: str) -> Instant | None:
+        run = _RUNS.first(tx, f"WHERE {_OF_MANDATE} AND {condition} ORDER BY started_at DESC", *key)
         return run.started_at if run else None
 
-    def failures(kind: str) -> int:
-        latest = _RUNS.all(
-            tx, f"WHERE {_ENDED} AND {kind} ORDER BY started_at DESC LIMIT ?", *key, now, FAILURES_TO_STOP
-        )
-        return len([*takewhile(lambda run: run.outcome in (None, ActionOutcome.FAILED), latest)])
+    def failures_in_a_row(condition: str) -> int:
+        clause = f"WHERE {_ENDED_OF_MANDATE} AND {condition} ORDER BY started_at DESC LIMIT ?"
+        latest = _RUNS.all(tx, clause, *key, now, FAILURES_TO_STOP)
+        failed = list(takewhile(lambda run: run.outcome in (None, ActionOutcome.FAILED), latest))
+        return len(failed)
 
+    midnight = now - now % DAY
+    runs_today = tx.value(f"SELECT COUNT(*) FROM action_runs WHERE {_OF_MANDATE} AND started_at >= ?", *key, midnight)
     return MandateUsage(
-        tx.value(f"SELECT COUNT(*) FROM action_runs WHERE {_UNDER} AND started_at >= ?", *key, now - now % DAY),
-        last_start(_LOOKS),
-        last_start(_CHANGES),
-        max(failures("TRUE"), failures(_CHANGES)),
+        runs_today=runs_today,
+        last_look_at=last_start(_READ_ONLY),
+        last_change_at=last_start(_CHANGING),
+        failures_in_a_row=max(failures_in_a_row(_ANY_ACTION), failures_in_a_row(_CHANGING)),
     )
 
 
 def belongs_elsewhere(tx: Tx, name: str, skill: ActionSkill, workspace: str) -> bool:
-    """Any folder can hold a mandate, and a script at a relative path. So a skill that names none keeps to its first."""
-    first = None if skill.workspace else _RUNS.first(tx, "WHERE skill = ? ORDER BY id", name)
-    return first is not None and first.workspace != workspace
+    """Return whether the skill names no workspace and first ran in another one.
+
+    Any folder can hold a mandate and a script at a relative path, so such a skill is tied to its first workspace.
+    """
+    if skill.workspace:
+        return False
+    first_run = _RUNS.first(tx, "WHERE skill = ? ORDER BY id", name)
+    return first_run is not None and first_run.workspace != workspace
 
 
 def obstacle(tx: Tx, mandate: Mandate, used: MandateUsage, now: Instant, action: str | None = None) -> str | None:
-    """Why the mandate does not allow that action now, if it does not. With none named, what it is written for."""
+    """Return why the mandate forbids the action now, or None. With no action named, judge the mandate's own actions."""
     terms = mandate.terms
     if not isinstance(terms, MandateTerms):
         return terms
@@ -109,32 +122,44 @@ def obstacle(tx: Tx, mandate: Mandate, used: MandateUsage, now: Instant, action:
         return f"max_items_per_day is {terms.runs_per_day}, and today's (UTC) are used."
     if action is not None and action not in terms.actions:
         return f"in {terms.mode} mode it allows only: {', '.join(sorted(terms.actions)) or 'nothing'}."
-    last = used.last_look_at if LOOKING.issuperset([action] if action else terms.actions) else used.last_change_at
-    if terms.interval and last and now < (due := last + terms.interval):
-        return f"its frequency allows the next run at {clock.in_words(due)}."
+    actions = [action] if action else terms.actions
+    last_started_at = used.last_look_at if READ_ONLY_ACTIONS.issuperset(actions) else used.last_change_at
+    if terms.interval and last_started_at:
+        due_at = last_started_at + terms.interval
+        if now < due_at:
+            return f"its frequency allows the next run at {clock.in_words(due_at)}."
     return None
 
 
 def begin(tx: Tx, workspace: str, mandate: str, skill: str, action: str, now: Instant) -> ActionRun:
     run = ActionRun(
-        ids.ordered_id(), workspace, mandate, skill, action, action in LOOKING, now, now + RUN_SECONDS * SECOND
+        id=ids.ordered_id(),
+        workspace=workspace,
+        mandate=mandate,
+        skill=skill,
+        action=action,
+        is_look=action in READ_ONLY_ACTIONS,
+        started_at=now,
+        deadline_at=now + RUN_SECONDS * SECOND,
     )
     _RUNS.insert(tx, run)
     return run
 
 
 def end(tx: Tx, run: ActionRun, succeeded: bool, now: Instant) -> None:
+    """Record a run's outcome, and notify the owner if that stops the mandate."""
     # A run that ends at its deadline must not already count as lost.
     was_stopped = usage(tx, run.workspace, run.mandate, min(now, run.deadline_at - 1)).is_stopped
     outcome = ActionOutcome.SUCCEEDED if succeeded else ActionOutcome.FAILED
     tx.execute("UPDATE action_runs SET outcome = ? WHERE id = ?", outcome, run.id)
     if not was_stopped and usage(tx, run.workspace, run.mandate, now).is_stopped:
-        words = f'Mandate "{run.mandate}" in {run.workspace} has stopped: {FAILURES_TO_STOP} runs in a row failed.'
-        outbox.post(tx, outbox.NoticeKind.MANDATE_STOPPED, None, words, now)
+        notice = f'Mandate "{run.mandate}" in {run.workspace} has stopped: {FAILURES_TO_STOP} runs in a row failed.'
+        outbox.post(tx, outbox.NoticeKind.MANDATE_STOPPED, None, notice, now)
 
 
 def excuse(tx: Tx, workspace: str, mandate: str, now: Instant) -> None:
-    failed = f"{_ENDED} AND (outcome IS NULL OR outcome = ?)"
+    """Mark the mandate's failed runs as excused, so that they no longer stop it."""
+    failed = f"{_ENDED_OF_MANDATE} AND (outcome IS NULL OR outcome = ?)"
     tx.execute(
         f"UPDATE action_runs SET outcome = ? WHERE {failed}",
         ActionOutcome.EXCUSED,

@@ -13,11 +13,11 @@ from shared.base.clock import DAY, HOUR, MINUTE, Instant
 
 Mode: TypeAlias = Literal["shadow", "active", "paused", "revoked"]
 
-# The actions that are taken to change nothing. No other runs in shadow.
-LOOKING = frozenset({"status", "check", "dry-run", "validate", "shadow"})
-# The file is read as text, so YAML's ways of writing nothing arrive as they were written.
-_NOTHING = ("", "~", "null", "Null", "NULL")
-_MUST_BE_SAID = ("owner", "objective", "systems", "stop_conditions", "revoke_with", "evidence_log")
+# These actions are assumed to change nothing. No other action runs in shadow mode.
+READ_ONLY_ACTIONS = frozenset({"status", "check", "dry-run", "validate", "shadow"})
+# Every value in the file is read as text, so YAML's spellings of null arrive as they were written.
+_YAML_NULLS = ("", "~", "null", "Null", "NULL")
+_NON_EMPTY_KEYS = ("owner", "objective", "systems", "stop_conditions", "revoke_with", "evidence_log")
 _PERIODS = {
     **dict.fromkeys(("minute", "minuto"), MINUTE),
     **dict.fromkeys(("hour", "hora"), HOUR),
@@ -28,22 +28,22 @@ _ADVERBS = {"hourly": "every hour", "daily": "every day", "weekly": "every week"
 _FREQUENCY = re.compile(rf"(?:every|cada)\s+([0-9]{{1,4}})?\s*({'|'.join(_PERIODS)})s?")
 
 
-class _Limits(Struct, forbid_unknown_fields=True):
+class _MandateLimits(Struct, forbid_unknown_fields=True):
     frequency: str = ""
     max_items_per_day: str = ""
     volume: object = None
     cost: object = None
 
 
-class _Written(Struct, forbid_unknown_fields=True):
-    """A misspelt or misplaced key could be a limit that its author believes in, so none is ignored."""
+class _Delegation(Struct, forbid_unknown_fields=True):
+    """A mandate as it is written. Unknown keys are refused, since one may be a misspelt or misplaced limit."""
 
     name: str
     allowed_actions: frozenset[str]
-    limits: _Limits | str
+    limits: _MandateLimits | str
     valid_from: str
     expires_at: str
-    # These are for people. They must be there, and Solar cannot judge them.
+    # The next six fields are for people to read. They are required, but Solar cannot judge their content.
     owner: object
     objective: object
     systems: object
@@ -52,7 +52,7 @@ class _Written(Struct, forbid_unknown_fields=True):
     evidence_log: object
     mode: str = "shadow"
     revoked_at: str = ""
-    shadow_safe_actions: frozenset[str] = LOOKING
+    shadow_safe_actions: frozenset[str] = READ_ONLY_ACTIONS
     recipients: object = None
     excluded_data: object = None
     approval_exceptions: object = None
@@ -60,13 +60,13 @@ class _Written(Struct, forbid_unknown_fields=True):
     notes: object = None
 
 
-class _File(Struct, forbid_unknown_fields=True):
-    delegation: _Written
+class _MandateFile(Struct, forbid_unknown_fields=True):
+    delegation: _Delegation
 
 
 class MandateTerms(Struct, frozen=True):
     mode: Mode
-    # In shadow, only those that are safe there.
+    # The allowed actions. In shadow mode, only the ones that are safe in that mode are included.
     actions: frozenset[str]
     begins_at: Instant
     ends_at: Instant
@@ -75,29 +75,32 @@ class MandateTerms(Struct, frozen=True):
     runs_per_day: int | None
 
     @classmethod
-    def of(cls, document: object) -> Self:
-        """Raises ValueError, which names the key."""
+    def parse(cls, document: object) -> Self:
+        """Read the terms from a YAML document, or raise a ValueError that names the faulty key."""
         if not isinstance(document, dict) or "delegation" not in document:
             raise ValueError("it must have the key delegation at its top")
-        written = msgspec.convert(document, _File).delegation
-        if unsaid := next((key for key in _MUST_BE_SAID if getattr(written, key) in _NOTHING), None):
-            raise ValueError(f"{unsaid} must not be empty")
-        limits = _Limits() if written.limits in _NOTHING else written.limits
+        written = msgspec.convert(document, _MandateFile).delegation
+        for key in _NON_EMPTY_KEYS:
+            if getattr(written, key) in _YAML_NULLS:
+                raise ValueError(f"{key} must not be empty")
+        limits = _MandateLimits() if written.limits in _YAML_NULLS else written.limits
         if isinstance(limits, str):
             raise ValueError("limits must have keys under it, or be empty")
-        mode = _mode(written.mode) if written.revoked_at in _NOTHING else "revoked"
+        mode = _parse_mode(written.mode) if written.revoked_at in _YAML_NULLS else "revoked"
         actions = written.allowed_actions
+        if mode == "shadow":
+            actions = actions & written.shadow_safe_actions & READ_ONLY_ACTIONS
         return cls(
-            mode,
-            actions & written.shadow_safe_actions & LOOKING if mode == "shadow" else actions,
-            _instant("valid_from", written.valid_from, time.min),
-            _instant("expires_at", written.expires_at, time.max),
-            _interval(limits.frequency),
-            _count(limits.max_items_per_day),
+            mode=mode,
+            actions=actions,
+            begins_at=_parse_instant("valid_from", written.valid_from, time.min),
+            ends_at=_parse_instant("expires_at", written.expires_at, time.max),
+            interval=_parse_interval(limits.frequency),
+            runs_per_day=_parse_runs_per_day(limits.max_items_per_day),
         )
 
 
-def _mode(written: str) -> Mode:
+def _parse_mode(written: str) -> Mode:
     modes: tuple[Mode, ...] = get_args(Mode)
     for mode in modes:
         if mode == written.lower():
@@ -105,8 +108,8 @@ def _mode(written: str) -> Mode:
     raise ValueError(f"mode must be one of {', '.join(modes)}")
 
 
-def _instant(key: str, written: str, time_of_day: time) -> Instant:
-    """A date alone stands for that whole day in UTC."""
+def _parse_instant(key: str, written: str, time_of_day: time) -> Instant:
+    """Parse an ISO date or timestamp. A date alone is taken at `time_of_day`, and the default zone is UTC."""
     with suppress(ValueError):
         return clock.from_datetime(datetime.combine(date.fromisoformat(written), time_of_day, UTC))
     with suppress(ValueError):
@@ -115,17 +118,19 @@ def _instant(key: str, written: str, time_of_day: time) -> Instant:
     raise ValueError(f"{key} must be a date such as 2027-01-31")
 
 
-def _interval(written: str) -> int | None:
-    if written in _NOTHING:
+def _parse_interval(written: str) -> int | None:
+    if written in _YAML_NULLS:
         return None
     words = written.strip().lower()
-    if found := _FREQUENCY.fullmatch(_ADVERBS.get(words, words)):
-        return int(found[1] or 1) * _PERIODS[found[2]]
+    match = _FREQUENCY.fullmatch(_ADVERBS.get(words, words))
+    if match:
+        count, period = match.groups()
+        return int(count or 1) * _PERIODS[period]
     raise ValueError("limits.frequency must be like 'every 6 hours', in minutes, hours, days or weeks")
 
 
-def _count(written: str) -> int | None:
-    if written in _NOTHING:
+def _parse_runs_per_day(written: str) -> int | None:
+    if written in _YAML_NULLS:
         return None
     if re.fullmatch(r"[0-9]{1,9}", written):
         return int(written)

@@ -13,18 +13,17 @@ from shared.base.errors import Code, Refusal
 from shared.base.limits import KIB
 
 _FILE_BYTES = 64 * KIB
-_WORD_CHARS = 200
-_HEADING = ("name", "mode", "valid_from", "expires_at")
+_TEXT_CHARS = 200
 
 
 class Mandate(Struct, frozen=True):
     file: str
     name: str
-    # As they are written, for people.
+    # These three are the file's own text, which is shown to people even if it is not valid.
     mode: str | None
     valid_from: str | None
     expires_at: str | None
-    # Or why there are none.
+    # The parsed terms, or a sentence that says why the file has no valid ones.
     terms: MandateTerms | str
 
     def is_called(self, name: str) -> bool:
@@ -36,7 +35,7 @@ def folder_of(workspace: str) -> Path:
 
 
 def read_all(folder: Path) -> list[Mandate]:
-    """It blocks."""
+    """Read every mandate in the folder, including the invalid ones. This blocks."""
     try:
         paths = sorted(path for path in folder.iterdir() if path.suffix.lower() in (".yaml", ".yml"))
     except FileNotFoundError:
@@ -48,48 +47,59 @@ def read_all(folder: Path) -> list[Mandate]:
 
 
 def find(mandates: list[Mandate], name: str) -> Mandate:
-    found = [mandate for mandate in mandates if mandate.is_called(name)]
-    if len(found) == 1:
-        return found[0]
-    if found:
-        raise Refusal(Code.MANDATE_DENIED, f"Both {found[0].file} and {found[1].file} are the mandate {name}.")
-    broken = [f" It may be {it.file}: {it.terms}" for it in mandates if isinstance(it.terms, str)]
-    raise Refusal(Code.MANDATE_DENIED, f"No file in sun/delegations is the mandate {name}.{''.join(broken[:1])}")
+    """Return the one mandate with this name, or refuse."""
+    matches = [mandate for mandate in mandates if mandate.is_called(name)]
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        raise Refusal(Code.MANDATE_DENIED, f"Both {matches[0].file} and {matches[1].file} are the mandate {name}.")
+    hint = f"No file in sun/delegations is the mandate {name}."
+    invalid = [mandate for mandate in mandates if isinstance(mandate.terms, str)]
+    if invalid:
+        hint += f" It may be {invalid[0].file}: {invalid[0].terms}"
+    raise Refusal(Code.MANDATE_DENIED, hint)
 
 
 def _read(path: Path) -> Mandate:
     document: object = None
     terms: MandateTerms | str
     try:
-        document = _load(path)
-        terms = MandateTerms.of(document)
+        document = _load_yaml(path)
+        terms = MandateTerms.parse(document)
     except OSError as error:
         terms = f"{error.strerror}."
     except ValueError as error:
-        terms = f"{text.storable(str(error))[:_WORD_CHARS]}."
-    name, mode, valid_from, expires_at = (_written(document, key) for key in _HEADING)
-    return Mandate(text.storable(path.name), name or text.storable(path.stem), mode, valid_from, expires_at, terms)
+        terms = f"{text.storable(str(error))[:_TEXT_CHARS]}."
+    return Mandate(
+        file=text.storable(path.name),
+        name=_raw_field(document, "name") or text.storable(path.stem),
+        mode=_raw_field(document, "mode"),
+        valid_from=_raw_field(document, "valid_from"),
+        expires_at=_raw_field(document, "expires_at"),
+        terms=terms,
+    )
 
 
-def _written(document: object, key: str) -> str | None:
+def _raw_field(document: object, key: str) -> str | None:
+    """Return a field's text from a document that need not be a valid mandate."""
     match document:
         case {"delegation": dict(fields)} if isinstance(fields.get(key), str):
-            return text.storable(fields[key][:_WORD_CHARS])
+            return text.storable(fields[key][:_TEXT_CHARS])
     return None
 
 
-def _load(path: Path) -> object:
+def _load_yaml(path: Path) -> object:
     import yaml
 
     if path.stat().st_size > _FILE_BYTES or not path.is_file():
         raise ValueError(f"it must be a file of at most {_FILE_BYTES // KIB} KiB")
 
     class Loader(yaml.BaseLoader):
-        """It builds nothing but text, lists and maps, so a date stays as it was written."""
+        """This loader builds only text, lists and maps, so a date stays as it was written."""
 
         def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
             mapping = super().construct_mapping(node, deep)
-            # PyYAML lets the last one win, and would so ignore a `mode: paused` that was added above `mode: active`.
+            # PyYAML keeps the last of two equal keys, so it would ignore a `mode: paused` added above `mode: active`.
             if len(mapping) < len(node.value):
                 repeated = Counter(key.value for key, _ in node.value).most_common(1)[0][0]
                 raise ValueError(f"it has the key {repeated} twice")

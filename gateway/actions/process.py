@@ -19,7 +19,7 @@ _GRACE_SECONDS = 0.5
 
 
 class OutputTail:
-    """The end of one output."""
+    """Keeps the last bytes that a process writes to stdout or stderr."""
 
     def __init__(self) -> None:
         self.content = b""
@@ -28,16 +28,19 @@ class OutputTail:
         self.content = (self.content + data)[-_KEPT_BYTES:]
 
 
-class Ended(Struct, frozen=True):
-    # None if it ran out of time.
+class ActionExit(Struct, frozen=True):
+    # This is None if the command ran out of time.
     exit_code: int | None
     stdout: bytes
     stderr: bytes
 
 
-async def run(run_id: str, argv: list[str], folder: str, seconds: float) -> Ended:
-    command = ChildCommand(argv, Path(os.devnull), folder, variables.inherited() | {process_tree.RUN_VARIABLE: run_id})
-    stdout, stderr, exit_code = OutputTail(), OutputTail(), None
+async def run(run_id: str, argv: list[str], folder: str, seconds: float) -> ActionExit:
+    environment = variables.inherited() | {process_tree.RUN_VARIABLE: run_id}
+    command = ChildCommand(argv=argv, stdin=Path(os.devnull), folder=folder, environment=environment)
+    stdout = OutputTail()
+    stderr = OutputTail()
+    exit_code = None
     async with child.start(command) as process, process.pumping(stdout.add, stderr.add):
         tree = ProcessTree.under(run_id, process.pid)
         process.release()
@@ -49,11 +52,11 @@ async def run(run_id: str, argv: list[str], folder: str, seconds: float) -> Ende
         finally:
             if exit_code is None:
                 await _stop(process, tree)
-    return Ended(exit_code, stdout.content, stderr.content)
+    return ActionExit(exit_code, stdout.content, stderr.content)
 
 
 async def _stop(process: Child, tree: ProcessTree) -> None:
-    # The second round is for whatever left the group, and outlived a first process that would not go when asked.
+    # If the tree does not end in time, its group is killed. The second round ends any process that left that group.
     for _ in range(2):
         with anyio.move_on_after(_GRACE_SECONDS, shield=True):
             await tree.end()

@@ -19,7 +19,7 @@ class ActionSkill(Struct, frozen=True, forbid_unknown_fields=True):
     actions: tuple[str, ...]
     command: Annotated[tuple[Word, ...], Meta(min_length=1)]
     mandate: str | None = None
-    # Where it exists. Without this, it belongs to the workspace in which it first runs.
+    # The workspaces that have this skill. If none is named, the skill belongs to the workspace in which it first runs.
     workspace: _Folder | tuple[_Folder, ...] = ()
     description: str = ""
 
@@ -34,7 +34,7 @@ class ActionSkill(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def registered(path: Path, workspace: str) -> dict[str, ActionSkill]:
-    """It blocks."""
+    """Return the skills that name this workspace or name none, by name. This blocks."""
     try:
         if path.stat().st_size > _FILE_BYTES:
             raise Refusal(Code.CONFIG_INVALID, f"{path}: it is larger than {_FILE_BYTES // MIB} MiB.")
@@ -45,15 +45,16 @@ def registered(path: Path, workspace: str) -> dict[str, ActionSkill]:
         raise Refusal(Code.CONFIG_INVALID, f"{path}: save it as UTF-8.") from None
     except (OSError, msgspec.DecodeError, RecursionError) as error:
         raise Refusal(Code.CONFIG_INVALID, f"{path}: {error}.") from error
-    skills = {name: _skill(entry, f"{path}, skill {name}") for name, entry in entries.items()}
+    skills = {name: _decode_skill(entry, f"{path}, skill {name}") for name, entry in entries.items()}
     return {name: skill for name, skill in skills.items() if not skill.workspace or Path(workspace) in skill.workspaces}
 
 
 def elsewhere_in_words(path: Path) -> str:
+    """Return the end of a sentence about a skill that belongs to another workspace."""
     return f"first ran in another workspace. To use it here, give this one as its workspace in {path}."
 
 
-def _skill(entry: object, place: str) -> ActionSkill:
+def _decode_skill(entry: object, place: str) -> ActionSkill:
     try:
         return msgspec.convert(entry, ActionSkill)
     except msgspec.ValidationError as error:

@@ -21,53 +21,58 @@ class Arguments(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
 
     @property
     def follows_up(self) -> bool:
-        """Whether the call's operation id names an earlier call that it adds to, and not the call itself."""
+        """Whether the operation id names an earlier call that this call adds to, instead of naming this call."""
         return False
 
 
 def invalid(path: str, allowed: str) -> Refusal:
+    """Return the refusal for the argument at `path`. `allowed` says what that argument may be."""
     return Refusal(Code.INVALID_ARGUMENTS, f"{path}: {allowed}")
 
 
-def decode(given: object, kind: type[A], root: str = "arguments") -> A:
+def decode(raw: object, kind: type[A], root: str = "arguments") -> A:
+    """Convert JSON values to `kind`, or refuse. In a hint, the path of an argument starts with `root`."""
     try:
-        return msgspec.convert(given, kind)
+        return msgspec.convert(raw, kind)
     except msgspec.ValidationError:
         pass
     try:
-        return msgspec.convert(_unquote(given, schema_of(kind)), kind)
+        return msgspec.convert(_unquote(raw, schema_of(kind)), kind)
     except msgspec.ValidationError as error:
         raise _explain(str(error), schema_of(kind), root) from None
 
 
 @cache
 def schema_of(kind: type) -> Schema:
-    """A plain JSON Schema: no references, since clients differ on those, and the bounds repeated in words."""
+    """Return a JSON Schema with its bounds repeated in words, and with no references, which clients treat unevenly."""
     (root,), definitions = msgspec.json.schema_components([kind], ref_template="{name}")
 
-    def plain(node: Schema) -> Schema:
+    def simplify(node: Schema) -> Schema:
         node = dict(node)
         if "$ref" in node:
-            node = {key: value for key, value in definitions[node.pop("$ref")].items() if key != "description"} | node
-        # That a field may be null is said by its not being required.
-        if len(choices := [choice for choice in node.get("anyOf", ()) if choice != {"type": "null"}]) == 1:
+            definition = definitions[node.pop("$ref")]
+            node = {key: value for key, value in definition.items() if key != "description"} | node
+        # A field that may be null is simply not required, so the null choice is dropped.
+        choices = [choice for choice in node.get("anyOf", ()) if choice != {"type": "null"}]
+        if len(choices) == 1:
             del node["anyOf"]
-            return plain(choices[0] | node)
+            return simplify(choices[0] | node)
         if "enum" in node:
             node.setdefault("type", "string")
         if "properties" in node:
-            node["properties"] = {name: plain(field) for name, field in node["properties"].items()}
+            node["properties"] = {name: simplify(field) for name, field in node["properties"].items()}
         if isinstance(node.get("items"), dict):
-            node["items"] = plain(node["items"])
-        if words := " ".join(filter(None, (node.get("description"), _bounds(node)))):
-            node["description"] = words
+            node["items"] = simplify(node["items"])
+        description = " ".join(filter(None, (node.get("description"), _describe_bounds(node))))
+        if description:
+            node["description"] = description
         return {key: value for key, value in node.items() if key != "title" and value not in (None, [])}
 
-    return plain(root)
+    return simplify(root)
 
 
-def _bounds(node: Schema) -> str | None:
-    """Codex drops the keywords for these."""
+def _describe_bounds(node: Schema) -> str | None:
+    """Return a node's bounds in words, because Codex drops the schema keywords that state them."""
     for low, high, unit in (
         ("minimum", "maximum", ""),
         ("minLength", "maxLength", " chars"),
@@ -79,7 +84,7 @@ def _bounds(node: Schema) -> str | None:
 
 
 def _unquote(value: object, schema: Schema) -> object:
-    """Some clients send JSON text where the schema wants something else. Where it wants text, text stays text."""
+    """Decode each string that stands where the schema wants another type. Some clients send values as JSON text."""
     if isinstance(value, str) and schema.get("type", "string") != "string":
         with suppress(ValueError, RecursionError):
             value = msgspec.json.decode(value)
@@ -90,19 +95,25 @@ def _unquote(value: object, schema: Schema) -> object:
     return value
 
 
-def _explain(complaint: str, schema: Schema, path: str) -> Refusal:
-    """Follow the decoder's complaint to its place in the schema, and say what is allowed there."""
-    where = _PATH.search(complaint)
-    missing = _MISSING.match(complaint)
-    for step in [*re.findall(r"\w+", where[1] if where else ""), *(missing.groups() if missing else ())]:
+def _explain(error_message: str, schema: Schema, path: str) -> Refusal:
+    """Follow the path in msgspec's error message through the schema, and say what is allowed there."""
+    location = _PATH.search(error_message)
+    steps = re.findall(r"\w+", location[1]) if location else []
+    missing_field = _MISSING.match(error_message)
+    if missing_field:
+        steps.append(missing_field[1])
+    for step in steps:
         if step.isdigit() and "items" in schema:
-            schema, path = schema["items"], f"{path}[{step}]"
+            schema = schema["items"]
+            path = f"{path}[{step}]"
         elif step in schema.get("properties", ()):
-            schema, path = schema["properties"][step], f"{path}.{step}"
+            schema = schema["properties"][step]
+            path = f"{path}.{step}"
     if "properties" in schema:
         allowed = f"an object with no keys but {', '.join(schema['properties']) or 'none'}."
     elif "enum" in schema:
         allowed = f"one of {', '.join(schema['enum'])}."
     else:
         allowed = f"{schema.get('type', 'a value')}. {schema.get('description', '')}".rstrip()
-    return invalid(path.removeprefix("."), f"{'required' if missing else 'expected'} {allowed}")
+    verb = "required" if missing_field else "expected"
+    return invalid(path.removeprefix("."), f"{verb} {allowed}")

@@ -41,14 +41,14 @@ class Caller(Struct, frozen=True):
     role: Role
     # How the call arrived. The audit and a task's history record this, and no permission depends on it.
     channel: Literal["mcp", "cli", "console", "http"]
-    # Over HTTP, the id of the key or the member.
+    # The caller's folder. Over HTTP there is none, and this is the id of the key or the member.
     workspace: str
-    # For spend: the project's id or name, and the run and tags of any call that names none.
+    # The defaults for spend operations: the project's id or name, and the run and tags of a call that names none.
     project: str | None = None
     agent_run_id: str | None = None
     tags: dict[str, str] = {}
     api_url: str | None = None
-    # Over HTTP, one of these two.
+    # An HTTP caller has either a key or a member.
     key: ApiKey | None = None
     member: Member | None = None
     # Whether the workspace was named, and is not just the folder that the process started in.
@@ -86,18 +86,18 @@ class Request(Struct, kw_only=True):
     operation_id: str | None = None
     recover_only: bool = False
     approval_id: str | None = None
-    # Shows a form and waits for the person. None, returned or in its place, means that nobody answered.
+    # This shows a form and waits for the person. If it is absent or returns None, nobody answered.
     show_form: Callable[[Form], Awaitable[bool | None]] | None = None
-    # Whether the client says that it shows forms, by either route.
+    # Whether the client says that it can show forms, either through `show_form` or from a reply.
     has_forms: bool = False
     # The answer to a form that an earlier reply carried.
     answer: FormAnswer | None = None
     progress: Progress | None = None
-    # A read that only refreshes, or goes on with, one that is on record. If it succeeds, it is not audited again.
+    # Whether this read only refreshes or continues one that is already audited. If so, its success is not audited.
     is_repeat: bool = False
-    # In place of the pipeline's own, for a front end that has many.
+    # A front end that serves many callers sets this to override the pipeline's own caller.
     caller: Caller | None = None
-    # Answer from this store, whatever ledger is configured.
+    # Whether to answer from this store even if a remote ledger is configured.
     embedded: bool = False
 
 
@@ -106,19 +106,19 @@ class Call(RuleContext, kw_only=True):
 
     caller: Caller
     home: Home
-    # A mistake in the file stops only the calls that need it.
+    # A mistake in config.toml is kept as a refusal, so that it stops only the calls that read `config`.
     loaded_config: Config | Refusal
     progress: Progress | None
     operation_id: str | None = None
 
     @property
     def project(self) -> str | None:
-        """None for the default one."""
+        """The selected project's id or name, or None for the default project."""
         return self.caller.project or self.config.default_project
 
     @property
     def api_url(self) -> str | None:
-        """None for the embedded ledger."""
+        """The remote ledger's URL, or None for the embedded ledger."""
         url = self.caller.api_url or self.config.api_url
         return remote.address(url) if url else None
 
@@ -129,7 +129,7 @@ class Call(RuleContext, kw_only=True):
         return self.loaded_config
 
     def site(self, tx: Tx) -> RunSite:
-        """What a forecast of risk goes by: the worker's last word on its machine."""
+        """Return what a forecast of risk is based on: the machine that the latest worker published, and the config."""
         worker = workers.latest(tx)
         return RunSite(worker.machine if worker else assumed_machine(self.home), self.config)
 

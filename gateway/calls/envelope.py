@@ -51,18 +51,18 @@ class RecoveryIds(Struct, frozen=True, omit_defaults=True):
 
 
 class Recoverable(Struct, kw_only=True):
-    """A result that has more for `recovery` than its operation id."""
+    """A result that adds ids of its own to the envelope's `recovery`, beside the operation id."""
 
     def recovery(self) -> RecoveryIds:
         raise NotImplementedError
 
     def recovered(self) -> Self:
-        """As the answer to `recover_only`."""
+        """Return this result in the form in which `recover_only` answers with it."""
         return self
 
 
 class Incomplete(Refusal):
-    """A refusal that keeps the part of the result that there is."""
+    """A refusal that carries a partial result."""
 
     def __init__(self, code: Code, result: Recoverable) -> None:
         super().__init__(code)
@@ -72,7 +72,7 @@ class Incomplete(Refusal):
 class Envelope(Struct, frozen=True):
     schema: str
     ok: bool
-    # Encoded once: the journal keeps these same bytes.
+    # The result is encoded only once, and the journal keeps the same bytes.
     data: Raw
     error: Error | None
     trace_id: str
@@ -81,5 +81,5 @@ class Envelope(Struct, frozen=True):
 
 class Reply(Struct, frozen=True):
     envelope: Envelope
-    # With `approval_required`: the form, for a client that shows it and then repeats the call with the answer.
+    # An `approval_required` reply may carry the form. The client shows it, and repeats the call with the answer.
     form: Form | None = None

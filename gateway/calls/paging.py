@@ -15,7 +15,7 @@ Position = TypeVar("Position")
 
 # The most chunks of text that one page can hold.
 CHUNKS_PER_PAGE = PAGE_BYTES // CHUNK_CHARS
-# For a caller that can take more. All the pages of one call then fill a result, but for the fields around the items.
+# The page size for a caller that takes large pages. One call's pages then fill a result, less 8 KiB for other fields.
 LARGE_PAGE_BYTES = (RESULT_BYTES - 8 * KIB) // PAGES_PER_CALL
 
 
@@ -24,24 +24,30 @@ def page(
     limit: int,
     show: Callable[[Row], Item],
     position: Callable[[Row], object],
-    most_bytes: int = PAGE_BYTES,
+    max_bytes: int = PAGE_BYTES,
 ) -> tuple[list[Item], str | None]:
-    """Show up to `limit` rows, or fewer if they fill a page. Fetch one more than that, to learn if others follow."""
+    """Return up to `limit` items, or fewer if they fill a page, and the cursor of the next page if there is one.
+
+    Callers fetch one row more than `limit`, which is how this function learns that another page follows.
+    """
     items: list[Item] = []
-    room = most_bytes
+    room = max_bytes
     for row in rows[:limit]:
         item = show(row)
         room -= len(msgspec.json.encode(item)) + 1
         if room < 0 and items:
             break
         items.append(item)
-    return items, cursor_at(position(rows[len(items) - 1])) if len(items) < len(rows) else None
+    if len(items) == len(rows):
+        return items, None
+    last_shown = rows[len(items) - 1]
+    return items, cursor_at(position(last_shown))
 
 
 def text_page(numbered_chunks: Sequence[tuple[int, str]], source: object) -> tuple[str, str | None]:
-    """A page of text. Its cursor holds `source`, which names the text, and the number of the next chunk."""
+    """Return a page of text and a cursor, which holds `source` (the text's name) and the number of the next chunk."""
     chunks, cursor = page(
-        numbered_chunks, CHUNKS_PER_PAGE, lambda chunk: chunk[1], lambda chunk: (source, chunk[0] + 1)
+        numbered_chunks, CHUNKS_PER_PAGE, show=lambda chunk: chunk[1], position=lambda chunk: (source, chunk[0] + 1)
     )
     return "".join(chunks), cursor
 
@@ -51,11 +57,19 @@ def cursor_at(position: object) -> str:
 
 
 def position_of(cursor: str, kind: type[Position]) -> Position:
+    """Decode a cursor that a caller sent, or refuse it."""
     try:
         position = msgspec.json.decode(base64.urlsafe_b64decode(cursor), type=kind)
         parts = position if isinstance(position, tuple) else (position,)
-        if all(0 <= part < 2**62 if isinstance(part, int) else "\0" not in str(part) for part in parts):
+        if all(_is_storable(part) for part in parts):
             return position
     except ValueError:
         pass
     raise invalid("cursor", "expected the next_cursor of the previous page of this same listing.")
+
+
+def _is_storable(part: object) -> bool:
+    """Return whether a part of a cursor can be passed to a query on either database."""
+    if isinstance(part, int):
+        return 0 <= part < 2**62
+    return "\0" not in str(part)

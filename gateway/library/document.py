@@ -17,8 +17,8 @@ from shared.base.limits import MIB
 FILE_BYTES = 1 * MIB
 _OPENING_CHARS = 300
 
-_OPENS = re.compile(r"\s*---[ \t]*\n")
-_CLOSES = re.compile(r"^(?:---+|\.\.\.)[ \t]*$\n?", re.MULTILINE)
+_OPENING_FENCE = re.compile(r"\s*---[ \t]*\n")
+_CLOSING_FENCE = re.compile(r"^(?:---+|\.\.\.)[ \t]*$\n?", re.MULTILINE)
 _KEY = re.compile(r"""^["']?([\w-]+)["']?[ \t]*:(?!//)""", re.MULTILINE)
 _COMMENT_LINE = re.compile(r"^#.*", re.MULTILINE)
 # YAML would also cut `#12` and `#general`, which nobody means as comments.
@@ -27,7 +27,7 @@ _BLOCK_MARKER = re.compile(r"[>|][-+0-9]{0,2}[ \t]*(?:#.*)?(?:\n|\Z)")
 
 
 class Unreadable(Exception):
-    """Says why, and what to do about it."""
+    """A file cannot be used as a document. The message says why, and what to do about it."""
 
 
 class Document(Struct, frozen=True):
@@ -39,7 +39,7 @@ class Document(Struct, frozen=True):
 
     @property
     def description(self) -> str:
-        return _scalar(self.fields.get("description", "")) or _opening(self.body)
+        return _scalar(self.fields.get("description", "")) or _opening_paragraph(self.body)
 
     @property
     def is_hidden(self) -> bool:
@@ -64,21 +64,28 @@ def _parse(revision: str, content: str) -> Document:
         raise Unreadable("It holds NUL bytes. Save it as UTF-8.")
     if "\r" in content:
         content = content.replace("\r\n", "\n").replace("\r", "\n")
-    if not (opening := _OPENS.match(content)):
-        return Document(revision, "", content, {})
-    if not (closing := _CLOSES.search(content, opening.end())):
+    opening = _OPENING_FENCE.match(content)
+    if not opening:
+        return Document(revision, front_matter="", body=content, fields={})
+    closing = _CLOSING_FENCE.search(content, opening.end())
+    if not closing:
         if _KEY.match(content, opening.end()):
             raise Unreadable("Its front matter never ends. Close it with a line of ---.")
-        return Document(revision, "", content, {})
+        return Document(revision, front_matter="", body=content, fields={})
     lines = _COMMENT_LINE.sub("", content[opening.end() : closing.start()])
-    _, *parts = _KEY.split(lines if lines[:1].isalpha() else textwrap.dedent(lines))
-    fields = dict(zip(map(str.lower, parts[::2]), parts[1::2], strict=True))
-    return Document(revision, content[: closing.end()], content[closing.end() :], fields)
+    if not lines[:1].isalpha():
+        lines = textwrap.dedent(lines)
+    # After whatever precedes the first key, the parts alternate between a key and its value.
+    _, *parts = _KEY.split(lines)
+    fields = {key.lower(): value for key, value in zip(parts[::2], parts[1::2], strict=True)}
+    return Document(revision, front_matter=content[: closing.end()], body=content[closing.end() :], fields=fields)
 
 
 def _scalar(value: str) -> str:
+    """Return a front-matter value on one line, without its block marker, quotes or comments."""
     value = value.strip()
-    if marker := _BLOCK_MARKER.match(value):
+    marker = _BLOCK_MARKER.match(value)
+    if marker:
         value = value[marker.end() :]
     elif value.startswith(("'", '"')):
         value = _unquoted(value)
@@ -91,8 +98,9 @@ def _unquoted(value: str) -> str:
     import yaml
 
     try:
-        # The one in C is thirty times as fast, and not in every build.
-        match list(islice(yaml.scan(value, getattr(yaml, "CBaseLoader", yaml.BaseLoader)), 3)):
+        # The loader written in C is thirty times as fast, but not every build has it.
+        loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+        match list(islice(yaml.scan(value, loader), 3)):
             case [_, yaml.ScalarToken(value=words), yaml.StreamEndToken()]:
                 return text.storable(words)
     except yaml.YAMLError:
@@ -100,10 +108,16 @@ def _unquoted(value: str) -> str:
     return value[1:-1] if value[0] == value[-1] else value
 
 
-def _opening(body: str) -> str:
-    """The first paragraph, after the title if there is one."""
-    first, _, rest = body.lstrip()[: 4 * _OPENING_CHARS].partition("\n")
-    paragraphs = re.split(r"\n\s*\n", rest.strip() if first.startswith("#") else f"{first}\n{rest}")
-    title = first.strip("# ") if first.startswith("#") else ""
+def _opening_paragraph(body: str) -> str:
+    """Return the title, if there is one, and the first paragraph of prose, on one line."""
+    first_line, _, rest = body.lstrip()[: 4 * _OPENING_CHARS].partition("\n")
+    if first_line.startswith("#"):
+        title = first_line.strip("# ")
+        content = rest.strip()
+    else:
+        title = ""
+        content = f"{first_line}\n{rest}"
+    paragraphs = re.split(r"\n\s*\n", content)
     prose = next((paragraph for paragraph in paragraphs if not paragraph.startswith(("#", "```", "|"))), "")
-    return " ".join(": ".join(filter(None, (title, prose))).split())[:_OPENING_CHARS]
+    opening = ": ".join(filter(None, (title, prose)))
+    return " ".join(opening.split())[:_OPENING_CHARS]

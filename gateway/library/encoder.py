@@ -17,8 +17,8 @@ _MODEL_FILE = "onnx/model_quantized.onnx"
 _TOKENS = 256
 
 # The runtime aborts the process if Python shuts down while another thread is inside it.
-_in_runtime = threading.Lock()
-atexit.register(_in_runtime.acquire, timeout=1.5)
+_runtime_lock = threading.Lock()
+atexit.register(_runtime_lock.acquire, timeout=1.5)
 
 # Both libraries would otherwise report on their use to their makers. They read these when they are imported.
 os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
@@ -26,12 +26,13 @@ os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
 
 class Encoder:
     def __init__(self, tokenizer_file: str, model_file: str) -> None:
-        with _in_runtime:
+        with _runtime_lock:
             import onnxruntime
             from tokenizers import Tokenizer, Truncation
 
             tokenizer = Tokenizer.from_file(tokenizer_file)
-            tokenizer.padding, tokenizer.truncation = None, Truncation(max_length=_TOKENS)
+            tokenizer.padding = None
+            tokenizer.truncation = Truncation(max_length=_TOKENS)
             self._tokenizer = tokenizer.compile()
             options = onnxruntime.SessionOptions()
             # Further threads would spin while they wait, in a process that is nearly always idle.
@@ -39,27 +40,28 @@ class Encoder:
             self._session = onnxruntime.InferenceSession(model_file, options, providers=["CPUExecutionProvider"])
 
     def encode(self, text: str) -> Vectors:
-        """The mean of its tokens' vectors, at length 1."""
-        with _in_runtime:
+        """Return the mean of the vectors of the text's tokens, scaled to length 1."""
+        with _runtime_lock:
             tokens = numpy.array([self._tokenizer.encode(text).ids], dtype=numpy.int64)
             inputs = {
                 "input_ids": tokens,
                 "attention_mask": numpy.ones_like(tokens),
                 "token_type_ids": numpy.zeros_like(tokens),
             }
-            states = self._session.run(None, {taken.name: inputs[taken.name] for taken in self._session.get_inputs()})
+            model_inputs = {node.name: inputs[node.name] for node in self._session.get_inputs()}
+            states = self._session.run(None, model_inputs)
         mean: Vectors = states[0][0].mean(axis=0)
         return mean / numpy.linalg.norm(mean)
 
     def cosines(self, text: str, rows: Vectors) -> Vectors:
-        # Not `@`, which would wake a pool of threads for less work than waking them takes.
+        # The `@` operator would wake a pool of threads, which takes longer than this product does.
         products: Vectors = numpy.einsum("ij,j->i", rows, self.encode(text))
         return products
 
 
 @cache
 def load(model: str) -> Encoder:
-    """From a folder, or by its name on the Hugging Face Hub. That is asked only for what its cache lacks."""
+    """Load a model from a folder, or by its name on the Hugging Face Hub, which is asked only for uncached files."""
     return Encoder(_locate(model, _TOKENIZER_FILE), _locate(model, _MODEL_FILE))
 
 

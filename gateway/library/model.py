@@ -28,7 +28,7 @@ class LibraryEntry(Struct, frozen=True):
     type: Kind
     namespace: str
     description: str
-    # The SHA-256 of its file.
+    # The SHA-256 of the entry's file.
     revision: str
 
 
@@ -43,8 +43,10 @@ class Passage(Struct, frozen=True):
     text: str
 
 
-class Reading(LibraryEntry, frozen=True, kw_only=True):
-    # Of the file that was read: the skill's own, or a reference.
+class DocumentMetadata(LibraryEntry, frozen=True, kw_only=True):
+    """The fields that every answer to `ReadDocument` has, whether it is a text or an outline."""
+
+    # The revision of the file that was read, which is the skill's own file or one of its references.
     unit_revision: str
     # Where the skill's scripts are, for a client that may run them with its own tools.
     folder: str
@@ -54,23 +56,24 @@ class Reading(LibraryEntry, frozen=True, kw_only=True):
     governance: list[str]
 
 
-class DocumentText(Reading, frozen=True, kw_only=True):
+class DocumentText(DocumentMetadata, frozen=True, kw_only=True):
     instructions: str
     next_cursor: str | None
 
 
-class Outline(Reading, frozen=True, kw_only=True):
+class Outline(DocumentMetadata, frozen=True, kw_only=True):
     preamble: str
     sections: list[Heading]
-    # These come whole, since whoever follows any other section is bound by them.
+    # These sections are sent in full, because they bind whoever follows any other section.
     governance_sections: list[Passage]
     usage: str
     next_cursor: None = None
 
 
 def shortened(description: str, chars: int) -> str:
-    """Cut at a word where there is one."""
+    """Shorten a description to `chars` characters. Cut between words, unless that would lose half of them."""
     if len(description) <= chars:
         return description
-    words = description[:chars].rpartition(" ")[0]
-    return (words if len(words) > chars // 2 else description[: chars - 1]) + "\N{HORIZONTAL ELLIPSIS}"
+    whole_words = description[:chars].rpartition(" ")[0]
+    kept = whole_words if len(whole_words) > chars // 2 else description[: chars - 1]
+    return kept + "\N{HORIZONTAL ELLIPSIS}"

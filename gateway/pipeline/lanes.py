@@ -1,4 +1,4 @@
-"""Bounded admission: so many calls at once, so many waiting, and the rest turned away."""
+"""Bounded admission: a limited number of calls run at once, a limited number wait, and the rest are refused."""
 
 import asyncio
 
@@ -8,7 +8,7 @@ from shared.base.errors import Code, Refusal
 
 class Lane:
     def __init__(self, width: int) -> None:
-        self._places = asyncio.Semaphore(width)
+        self._slots = asyncio.Semaphore(width)
         self._queued = 0
 
     async def __aenter__(self) -> None:
@@ -16,9 +16,9 @@ class Lane:
             raise Refusal(Code.SERVICE_BUSY)
         self._queued += 1
         try:
-            await self._places.acquire()
+            await self._slots.acquire()
         finally:
             self._queued -= 1
 
     async def __aexit__(self, *exception: object) -> None:
-        self._places.release()
+        self._slots.release()

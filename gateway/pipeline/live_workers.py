@@ -1,4 +1,4 @@
-"""What the workers on other machines take. Every reply about a task tells of it, so it is read only now and then."""
+"""Which labels and other machines have a live worker. Every reply about a task needs this, so it is cached briefly."""
 
 from contextlib import suppress
 
@@ -16,12 +16,12 @@ class LiveWorkers:
         self._store = store
         self._served: frozenset[str] = frozenset()
         self._stale_at = 0.0
-        self._reading = anyio.Lock(fast_acquire=True)
+        self._read_lock = anyio.Lock(fast_acquire=True)
 
     async def served(self) -> frozenset[str]:
-        """The labels and the other machines that have a live worker. Trouble with the store is left to the call."""
+        """Return the labels and other machines that have a live worker, or the last answer if the store fails."""
         if self._store.is_shared:
-            async with self._reading:
+            async with self._read_lock:
                 if self._stale_at <= anyio.current_time():
                     with anyio.move_on_after(_FRESH_SECONDS), suppress(Refusal):
                         self._served = await self._store.read(self._read)

@@ -7,7 +7,7 @@ from shared.tasks.runs import runs
 
 
 async def descends_from_a_run(store: Store) -> bool:
-    """This is best effort, because a process can hide where it came from."""
+    """Return whether this process belongs to an open run. This is best effort: a process can hide its origin."""
     open_runs = await store.read(runs.open_runs)
     if not open_runs:
         return False

@@ -85,16 +85,17 @@ class AuditBuffer:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._entries: deque[audit.AuditEntry] = deque(maxlen=_BUFFERED_ENTRIES)
-        self._filled = anyio.Event()
+        self._has_entries = anyio.Event()
 
     def add(self, entry: audit.AuditEntry) -> None:
         self._entries.append(entry)
-        self._filled.set()
+        self._has_entries.set()
 
     async def flush(self) -> bool:
-        """Write what is buffered. What the store does not take stays buffered."""
+        """Write the buffered entries, and return whether that succeeded. Unwritten entries stay buffered."""
         for _ in range(0, len(self._entries), _ENTRIES_PER_WRITE):
-            batch = [self._entries.popleft() for _ in range(min(len(self._entries), _ENTRIES_PER_WRITE))]
+            batch_size = min(len(self._entries), _ENTRIES_PER_WRITE)
+            batch = [self._entries.popleft() for _ in range(batch_size)]
             try:
                 if batch:
                     await self._store.write(_write, batch)
@@ -107,10 +108,11 @@ class AuditBuffer:
         return True
 
     async def serve(self) -> NoReturn:
+        """Flush shortly after entries arrive, until cancelled."""
         while True:
-            await self._filled.wait()
+            await self._has_entries.wait()
             await anyio.sleep(_FLUSH_AFTER_SECONDS)
-            self._filled = anyio.Event()
+            self._has_entries = anyio.Event()
             while not await self.flush():  # noqa: ASYNC110 (nothing signals that a disk has room again)
                 await anyio.sleep(_RETRY_SECONDS)
 

@@ -10,27 +10,34 @@ from shared.spend.team import digest_of, keys, members
 from shared.store import Tx
 
 
-def token_in(authorization: str | None) -> str:
+def bearer_token(authorization: str | None) -> str:
     scheme, _, token = (authorization or "").partition(" ")
     if scheme.lower() != "bearer" or not token.strip():
         raise Refusal(Code.AUTHENTICATION_REQUIRED)
     return token.strip()
 
 
-def caller(tx: Tx, token: str, needs: Needs, project: str | None, now: Instant) -> Caller:
-    """`project` is the one in the path. A key's caller has the key's own, so no handler can be led to another."""
+def authenticate(tx: Tx, token: str, needs: Needs, project: str | None, now: Instant) -> Caller:
+    """Return the caller that a token stands for, or refuse if the token may not use the route.
+
+    `project` is the project in the URL's path. The caller for a key always has the key's own project, so no handler can
+    be led to another.
+    """
     if token.startswith(KEY_PREFIX):
-        if (key := keys.presented(tx, digest_of(token), now)) is None:
+        key = keys.presented(tx, digest_of(token), now)
+        if key is None:
             raise Refusal(Code.AUTHENTICATION_FAILED)
-        own = projects.get(tx, key.project_id)
-        if needs.kind == "login" or (project is not None and project.lower() not in (own.id, own.name)):
+        key_project = projects.get(tx, key.project_id)
+        names_another_project = project is not None and project.lower() not in (key_project.id, key_project.name)
+        if needs.kind == "login" or names_another_project:
             raise Refusal(Code.FORBIDDEN)
         if needs is Needs.FULL_KEY and key.scope != "full":
             raise Refusal(Code.READ_ONLY_KEY)
-        return Caller(Role.TEAM_MEMBER, "http", key.id, own.id, key=key)
-    if (member := members.presented(tx, digest_of(token), now)) is None:
+        return Caller(Role.TEAM_MEMBER, "http", workspace=key.id, project=key_project.id, key=key)
+    member = members.presented(tx, digest_of(token), now)
+    if member is None:
         raise Refusal(Code.AUTHENTICATION_FAILED)
     role = Role.TEAM_MEMBER if member.role == "member" else Role.TEAM_ADMIN
     if needs.kind == "key" or (needs is Needs.ADMIN and role is not Role.TEAM_ADMIN):
         raise Refusal(Code.FORBIDDEN)
-    return Caller(role, "http", member.id, project or projects.DEFAULT_ID, member=member)
+    return Caller(role, "http", workspace=member.id, project=project or projects.DEFAULT_ID, member=member)

@@ -1,4 +1,4 @@
-"""The application: an endpoint for each route of the table."""
+"""The Starlette application, which has an endpoint for each route in the route table."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -26,7 +26,7 @@ from shared.spend.remote.shapes import joined
 from shared.store import Store
 
 
-class _InPath(arguments.Arguments, frozen=True):
+class _PathArguments(arguments.Arguments, frozen=True):
     project_id: ProjectName | None
 
 
@@ -36,10 +36,10 @@ class Api:
         self._pipeline = pipeline
 
     def application(self) -> Starlette:
-        door = SignIn(self._store)
+        accounts = SignIn(self._store)
         endpoints: list[tuple[Route, Callable[[HttpRequest], Awaitable[Response]]]]
         endpoints = [(route, partial(self._serve, route)) for route in ROUTES.values()]
-        endpoints += [(SIGN_IN, door.sign_in), (JOIN, door.join), (SIGN_OUT, door.sign_out)]
+        endpoints += [(SIGN_IN, accounts.sign_in), (JOIN, accounts.join), (SIGN_OUT, accounts.sign_out)]
         routes = [
             # A run's name may have a slash in it.
             HttpRoute(PREFIX + route.path.replace("{run}", "{run:path}"), endpoint, methods=[route.method])
@@ -54,48 +54,51 @@ class Api:
 
     async def _serve(self, route: Route, request: HttpRequest) -> Response:
         path = dict(request.path_params)
-        token = access.token_in(request.headers.get("authorization"))
-        project = arguments.decode({"project_id": path.pop("project_id", None)}, _InPath, root="").project_id
-        caller = await self._store.read_inline(access.caller, token, route.needs, project, self._store.now())
-        body = await messages.body_of(request, limits.REQUEST_BYTES) if route.method == "POST" else None
-        message = Message(path, request.query_params.multi_items(), body, messages.additions_of(request))
+        token = access.bearer_token(request.headers.get("authorization"))
+        project = arguments.decode({"project_id": path.pop("project_id", None)}, _PathArguments, root="").project_id
+        caller = await self._store.read_inline(access.authenticate, token, route.needs, project, self._store.now())
+        body = await messages.read_body(request, limits.REQUEST_BYTES) if route.method == "POST" else None
+        query = request.query_params.multi_items()
+        message = Message(path=path, query=query, body=body, additions=messages.read_additions(request))
+        is_solar_client = message.additions is not None
         try:
-            given = route.unpack(message)
+            fields = route.unpack(message)
         except ValueError:
             raise arguments.invalid("body", "expected an object.") from None
-        operation_id = given.pop("operation_id", None)
-        # The client turns the pages itself. Only Solar's, when it reads a single one, needs that kept short.
-        takes_large_pages = bool(given.pop("all_pages", message.additions is None))
-        # Only a path selects a project, and only a route the whole account.
-        if "project_id" in given or given.get("account") != route.implied.get("account"):
+        operation_id = fields.pop("operation_id", None)
+        # Clients fetch further pages themselves. Only Solar's client needs a short page, when it reads just one.
+        takes_large_pages = bool(fields.pop("all_pages", not is_solar_client))
+        # Only the path may select a project, and only the route may select the whole account.
+        if "project_id" in fields or fields.get("account") != route.implied.get("account"):
             raise arguments.invalid("body", "project_id and account are not among its fields.")
         call = Request(
             operation=route.operation,
-            arguments=solwyn.arguments(route, given),
+            arguments=solwyn.adapt_arguments(route, fields),
             operation_id=operation_id,
             recover_only=route.recovers,
             caller=replace(caller, takes_large_pages=takes_large_pages),
             embedded=True,
         )
         data = await self._call(call)
-        if uncounted := solwyn.uncounted(route, given):
-            # The check is made, and its answer is owed whatever becomes of this.
+        uncounted = solwyn.uncounted_usage(route, fields)
+        if uncounted:
+            # The check has been made, so its answer is sent even if this second call fails.
             await self._pipeline.call(
                 replace(call, operation="ledger.note_uncounted", arguments=uncounted, operation_id=None)
             )
-        if message.additions is not None:
+        if is_solar_client:
             return messages.respond(request, 200, data)
         result = msgspec.json.decode(data)
-        # Solwyn's reply to it has no cursor, so it must have every page.
-        while "cursor" in route.additions and (cursor := result["next_cursor"]):
-            page = await self._call(replace(call, arguments=call.arguments | {"cursor": cursor}))
+        # Where the cursor is Solar's own addition, Solwyn's clients cannot ask for more, so they get every page.
+        while "cursor" in route.additions and result["next_cursor"]:
+            page = await self._call(replace(call, arguments=call.arguments | {"cursor": result["next_cursor"]}))
             result = joined(result, msgspec.json.decode(page))
-        return messages.respond(request, route.status, solwyn.reply(route, result, given))
+        return messages.respond(request, route.status, solwyn.adapt_reply(route, result, fields))
 
     async def _call(self, call: Request) -> Raw:
         envelope = (await self._pipeline.call(call)).envelope
-        if error := envelope.error:
-            raise error.refusal
+        if envelope.error:
+            raise envelope.error.refusal
         return envelope.data
 
 

@@ -16,21 +16,22 @@ from shared.spend.remote.route import ADDITIONS
 _RETRY_SECONDS = {429: 60, 503: 1}
 
 
-async def body_of(request: Request, most_bytes: int) -> Any:
-    """None if there is none."""
+async def read_body(request: Request, max_bytes: int) -> Any:
+    """Return the request's JSON body, or None if it has no body."""
     content = bytearray()
     try:
         with anyio.fail_after(limits.CALL_SECONDS):
             async for chunk in request.stream():
                 content += chunk
-                if len(content) > most_bytes:
+                if len(content) > max_bytes:
                     raise Refusal(Code.REQUEST_SIZE_LIMIT)
     except (TimeoutError, ClientDisconnect):
         raise Refusal(Code.OPERATION_DEADLINE) from None
     return _decode(content, Any, "body") if content else None
 
 
-def additions_of(request: Request) -> dict[str, Any] | None:
+def read_additions(request: Request) -> dict[str, Any] | None:
+    """Return the arguments in the header that only Solar's client sends, or None if the header is absent."""
     header = request.headers.get(ADDITIONS)
     return None if header is None else _decode(header, dict, ADDITIONS)
 
@@ -57,9 +58,9 @@ def respond(request: Request, status: int, data: object) -> Response:
 
 def refuse(request: Request, refusal: Refusal) -> Response:
     status = refusals.status_of(refusal.code)
-    # The hint for a fault of the server's own names its files.
+    # Only invalid input gets its hint, because the hint for a fault in the server may name the server's files.
     message = f"{refusal.code.message} {refusal.hint}" if status == 422 else refusal.code.message
     detail: object = {"code": str(refusal.code), "message": message}
     if refusal.code is Code.RESERVATION_NOT_FOUND and ADDITIONS not in request.headers:
-        detail = "Reservation not found or expired"  # Solwyn's SDK knows it by these words.
+        detail = "Reservation not found or expired"  # Solwyn's SDK recognizes this error by its wording.
     return respond(request, status, {"detail": detail})

@@ -10,72 +10,83 @@ from shared.spend.usage import Receipt
 
 Data: TypeAlias = dict[str, Any]
 
-# What a check's caller says that it can read. Each is a field of the reply.
+# A budget check opts in to a field of the reply by sending the matching version argument.
 _OPT_INS = {
     "price_hints_version": "price_hints",
     "run_directive_version": "run_control",
     "failover_directive_version": "failover_directive",
 }
 _UNCOUNTED = ("uncounted_calls", "uncounted_tokens")
-# Its clients know no account without a tier and a number of seats.
+# Solwyn's clients expect every account to have a tier and a number of seats.
 _NO_PLAN = {"subscription_tier": "free", "alert_email_override": None, "display_name": "Solar"}
 _SEATS = 1_000_000
 _PROVIDERS = """openai anthropic google bedrock xai deepseek mistral qwen groq together fireworks perplexity
     azure_openai openrouter zai ollama vllm lmstudio openai_compatible"""
 
 
-def arguments(route: Route, given: Data) -> Data:
-    """What the schema will refuse is left for it to explain."""
+def adapt_arguments(route: Route, fields: Data) -> Data:
+    """Turn a request's fields into an operation's arguments. Invalid values are left for the schema to explain."""
     match route.operation:
         case "budget_check":
-            return _without(given, *_OPT_INS, *_UNCOUNTED)
-        case "budget_confirm" if "lease_id" in given and "reservation_id" not in given:
+            return _without(fields, *_OPT_INS, *_UNCOUNTED)
+        case "budget_confirm" if "lease_id" in fields and "reservation_id" not in fields:
             raise Refusal(Code.RESERVATION_NOT_FOUND)
-        case "budget_check_batch" if isinstance(checks := given.get("checks"), list):
-            estimates = given.get("output_estimates")
+        case "budget_check_batch" if isinstance(fields.get("checks"), list):
+            estimates = fields.get("output_estimates")
             outputs = dict(enumerate(estimates if isinstance(estimates, list) else ()))
-            items = [_item(check, outputs.get(index)) for index, check in enumerate(checks)]
-            return _without(given, "output_estimates") | {"checks": items}
+            items = [_batch_item(check, outputs.get(index)) for index, check in enumerate(fields["checks"])]
+            return _without(fields, "output_estimates") | {"checks": items}
         case "ledger.ingest":
-            return given | {"events": _each_cut(given["events"], Receipt.__struct_fields__)}
+            return fields | {"events": _keep_fields(fields["events"], Receipt.__struct_fields__)}
         case "report_untracked_surfaces":
-            return given | {"surfaces": _each_cut(given.get("surfaces"), (*Surface.__struct_fields__, "occurrences"))}
-    return given
+            names = (*Surface.__struct_fields__, "occurrences")
+            return fields | {"surfaces": _keep_fields(fields.get("surfaces"), names)}
+    return fields
 
 
-def uncounted(route: Route, given: Data) -> Data:
-    """What a check says of earlier calls."""
-    return {name: given[name] for name in _UNCOUNTED if given.get(name)} if route.name == "budget_check" else {}
+def uncounted_usage(route: Route, fields: Data) -> Data:
+    """Return what a budget check reports about earlier calls that were not counted."""
+    if route.name != "budget_check":
+        return {}
+    return {name: fields[name] for name in _UNCOUNTED if fields.get(name)}
 
 
-def _without(given: Data, *names: str) -> Data:
-    return {name: value for name, value in given.items() if name not in names and value is not None}
+def _without(fields: Data, *names: str) -> Data:
+    """Return the fields without the named ones, and without any that is None."""
+    return {name: value for name, value in fields.items() if name not in names and value is not None}
 
 
-def _item(check: object, output: object) -> object:
+def _batch_item(check: object, output: object) -> object:
     if not isinstance(check, dict):
         return check
     return _without({"estimated_output_tokens": output} | check, *_OPT_INS)
 
 
-def _each_cut(records: object, names: tuple[str, ...]) -> object:
-    """An SDK says more of a call than the ledger keeps, and gives empty text for what it does not know."""
+def _keep_fields(records: object, names: tuple[str, ...]) -> object:
+    """Keep only the named fields of each record, and only those that have a value.
+
+    An SDK reports more about a call than the ledger keeps, and sends empty text for what it does not know.
+    """
     if not isinstance(records, list) or not all(isinstance(record, dict) for record in records):
         return records
-    return [{name: record[name] for name in names if record.get(name) not in (None, "")} for record in records]
+
+    def kept(record: Data) -> Data:
+        return {name: record[name] for name in names if record.get(name) not in (None, "")}
+
+    return [kept(record) for record in records]
 
 
-def reply(route: Route, result: Data, given: Data) -> object:
-    """An operation's result, with exactly the fields that Solwyn's clients know."""
+def adapt_reply(route: Route, result: Data, fields: Data) -> object:
+    """Return an operation's result with exactly the fields that Solwyn's clients know."""
     if route.reply is None:
         return result
-    if route.name in _ADAPTED:
-        result = _ADAPTED[route.name](result)
+    if route.name in _REPLY_ADAPTERS:
+        result = _REPLY_ADAPTERS[route.name](result)
     if route.items is not None:
         return route.reply.cut_each(result[route.items])
     if route.name == "budget_check":
         directive = {"failover_directive": {"version": "1", "failover_tuning_allowed": True}}
-        unasked = (field for opt_in, field in _OPT_INS.items() if given.get(opt_in) != "1")
+        unasked = (field for opt_in, field in _OPT_INS.items() if fields.get(opt_in) != "1")
         return _without(route.reply.cut(result) | directive, *unasked)
     return route.reply.cut(result)
 
@@ -90,18 +101,19 @@ def _tags(keys: Data) -> Data:
     return _without(keys, "scope") | {"usage": _without(keys["usage"])}
 
 
-def _models(listed: Data) -> Data:
+def _models(listing: Data) -> Data:
     known = _PROVIDERS.split()
-    return _without(listed, "provenance") | {"models": [one for one in listed["models"] if one["provider"] in known]}
+    models = [model for model in listing["models"] if model["provider"] in known]
+    return _without(listing, "provenance") | {"models": models}
 
 
 def _zero_for_null(result: Data, *names: str) -> Data:
-    """Solwyn's clients reject a reply that has null for one of these figures, even where nothing was measured."""
+    """Replace null with 0 in the named figures. Solwyn's clients reject null there, even if nothing was measured."""
     return result | {name: 0 for name in names if result[name] is None}
 
 
-def _events(listed: Data) -> Data:
-    return listed | {"items": [_zero_for_null(event, "latency_ms") for event in listed["items"]]}
+def _events(listing: Data) -> Data:
+    return listing | {"items": [_zero_for_null(event, "latency_ms") for event in listing["items"]]}
 
 
 def _providers(status: Data) -> Data:
@@ -129,7 +141,7 @@ def _economics(economics: Data) -> Data:
     return economics | {name: _zero_for_null(economics[name], "value") for name in figures}
 
 
-_ADAPTED: dict[str, Callable[[Data], Data]] = {
+_REPLY_ADAPTERS: dict[str, Callable[[Data], Data]] = {
     "get_whoami": _user,
     "get_whoami/account": lambda identity: identity | _NO_PLAN | {"id": identity["account_id"], "seat_limit": _SEATS},
     "list_tags": _tags,

@@ -1,4 +1,4 @@
-"""The service's variables that may hold a secret. A unit is no place for them: its manager shows it to others."""
+"""The service's variables that may hold a secret. They stay out of the unit, which its manager shows to others."""
 
 from pathlib import Path
 

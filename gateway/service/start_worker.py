@@ -1,4 +1,4 @@
-"""How the worker is started. As a program, this is what a service runs: it adds what a unit must not hold."""
+"""Starting the worker. A service runs this module, which adds the secret variables that a unit must not hold."""
 
 import os
 import sys
@@ -11,7 +11,7 @@ DRAIN_SECONDS = 20
 
 
 def worker_command(*arguments: str) -> list[str]:
-    # Isolated, so that a project's own `worker` or `shared` folder is never imported in place of ours.
+    # `-I` isolates Python, so that a project's own `worker` or `shared` folder is never imported in place of ours.
     return [sys.executable, "-I", "-m", "worker", *arguments]
 
 
@@ -20,7 +20,7 @@ def main() -> None:
         environment = os.environ | secret_variables.read(Home.locate())
     except Refusal as refusal:
         sys.exit(f"Error: {refusal}")
-    # In place of this process, so that the service manager's signals reach the worker and its exit status comes back.
+    # The worker replaces this process, so that the service manager can signal it and see its exit status.
     os.execve(sys.executable, worker_command("serve", *sys.argv[1:]), environment)
 
 

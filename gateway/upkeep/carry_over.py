@@ -1,4 +1,8 @@
-"""What a restore keeps from the store that it replaces. It must revive no key, lift no limit and forget no charge."""
+"""What a restore keeps from the store that it replaces.
+
+A restore must revive no key, lift no limit and forget no charge. In the SQL here, `main` is the backup that is being
+restored, and `later` is a copy of the store that it replaces.
+"""
 
 from pathlib import Path
 
@@ -22,7 +26,7 @@ _LEDGER = (
 )
 TABLES = (*_DECISIONS, *_LEDGER, "retention_clock", "workspaces")
 
-# The ids of the ledger's writes belong to a project. Their effects are kept, so their answers must be too.
+# Writes to the ledger are journalled under their project. Their effects are kept, so their journal entries must be too.
 _LEDGER_JOURNAL = """
     INSERT INTO main.journal SELECT * FROM later.journal WHERE scope IN (SELECT id FROM later.projects)
     ON CONFLICT DO NOTHING"""
@@ -33,31 +37,35 @@ _NOT_IN_LATER = """
 
 
 def carry_over(replaced: Path, backup: Path) -> bool:
-    """Give the backup the decisions and the ledger of `replaced`, if that is what became of it. It blocks."""
+    """Copy the owner's decisions and the ledger from `replaced` into `backup`, and return whether that was done.
+
+    It is done only if `replaced` is a later state of the store that the backup was taken from. This blocks.
+    """
     with file_copies.draft_of(replaced, backup) as later, file_copies.connect(backup) as connection:
         try:
             _bring_up_to_date(later)
         except Refusal:
-            return False  # It cannot be migrated, which may be why a backup is wanted.
+            return False  # The replaced store cannot be migrated, which may be the reason for the restore.
         tx = Tx(connection)
         tx.execute("ATTACH ? AS later", str(later))
-        if not _has_followed(tx):
+        if not _descends_from_backup(tx):
             return False
         tx.execute("BEGIN")
-        # An earlier restore, or a copy of the file, may have left the replaced store without some of these.
+        # An earlier restore, or a copy of the file, may have left the replaced store without some of the charges.
         only_in_backup = events.EVENTS.all(tx, _NOT_IN_LATER)
         for table in TABLES:
             tx.execute(f"DELETE FROM main.{table}")
             tx.execute(f"INSERT INTO main.{table} SELECT * FROM later.{table}")
         tx.execute(_LEDGER_JOURNAL)
-        for event in [event for event in only_in_backup if not _is_superseded(tx, event)]:
+        missing_charges = [event for event in only_in_backup if not _is_superseded(tx, event)]
+        for event in missing_charges:
             _charge_again(tx, event)
         tx.execute("COMMIT")
     return True
 
 
 def _bring_up_to_date(later: Path) -> None:
-    """Give it the backup's format, and close its open runs, whose holds nothing else would ever close."""
+    """Migrate the copy to the backup's format, and close its open runs, whose holds nothing else would ever close."""
     with file_copies.connect(later) as connection:
         file_format.unmark(connection)
         file_format.migrate(connection, Schema())
@@ -68,15 +76,17 @@ def _bring_up_to_date(later: Path) -> None:
         tx.execute("COMMIT")
 
 
-def _has_followed(tx: Tx) -> bool:
-    """Both began at the same instant, and the later one knows every decision that the backup does."""
-    began = {tx.value(f"SELECT created_at FROM {side}.projects WHERE id = ?", DEFAULT_ID) for side in ("main", "later")}
-    unknown = tx.value("SELECT 1 FROM main.spend_changes WHERE id NOT IN (SELECT id FROM later.spend_changes)")
-    return len(began) == 1 and not unknown
+def _descends_from_backup(tx: Tx) -> bool:
+    """Return whether both stores were created at the same instant, and `later` has every decision of the backup."""
+    backup_created_at, later_created_at = (
+        tx.value(f"SELECT created_at FROM {side}.projects WHERE id = ?", DEFAULT_ID) for side in ("main", "later")
+    )
+    lacks_a_change = tx.value("SELECT 1 FROM main.spend_changes WHERE id NOT IN (SELECT id FROM later.spend_changes)")
+    return backup_created_at == later_created_at and not lacks_a_change
 
 
 def _is_superseded(tx: Tx, event: CostEvent) -> bool:
-    """It stood in for the cost of a run of which the replaced store has its own account."""
+    """Return whether the event only guessed the cost of a run for which the replaced store has its own record."""
     return metering.is_guess(event) and agent_runs.get(tx, event.project_id, event.run_id) is not None
 
 

@@ -10,7 +10,7 @@ from shared.store.store import require_psycopg
 
 
 def migrate(home: Home, *, with_backup: bool, force: bool) -> MigrationResult:
-    """It blocks."""
+    """Migrate the store, whether it is embedded or shared. This blocks."""
     home.make()
     if home.is_shared:
         require_psycopg()

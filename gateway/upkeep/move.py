@@ -1,4 +1,4 @@
-"""Moving an embedded store to PostgreSQL: all of it, checked, or none."""
+"""Moving an embedded store to PostgreSQL. Either all of it is copied and checked, or nothing is."""
 
 import sqlite3
 from contextlib import ExitStack
@@ -24,7 +24,7 @@ class Moved(Struct):
 
 
 def move(home: Home) -> Moved:
-    """It blocks."""
+    """Copy the embedded store into the configured database, back it up, and mark it as moved. This blocks."""
     if not home.is_shared:
         raise Refusal(Code.COPY_FAILED, f"Set {DATABASE_URL} to the database to copy into.")
     if not home.has_embedded_data:
@@ -42,7 +42,7 @@ def move(home: Home) -> Moved:
             if file_format.stored(source) == MOVED:
                 raise Refusal(Code.COPY_FAILED, f"{home.database} has been copied already.")
             file_format.migrate(source, Schema(), home)
-            # Held to the end, so that no gateway adds what the copy would miss.
+            # The write lock is held to the end, so that no gateway adds a row that the copy would miss.
             source.execute("BEGIN IMMEDIATE")
             file_format.require_known(source)
             with loading.loaded(home, source) as tables:

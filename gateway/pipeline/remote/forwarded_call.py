@@ -19,7 +19,7 @@ class ForwardedCall(Struct):
     store: Store
     call: Call
     trace: Trace
-    # The server keeps the answer under the call's operation id, so our own journal need not.
+    # Whether the server keeps the result under the call's operation id, so that the local journal need not.
     is_journalled: bool = False
 
     @property
@@ -28,33 +28,36 @@ class ForwardedCall(Struct):
         return self.trace.operation_id
 
     async def send(self, name: str, arguments: dict[str, Any]) -> LedgerReply:
+        """Send one request to the named route. The project is filled in only if the route's path has one."""
         route = ROUTES[name]
         self.exchange.require(route.needs)
-        given = {name: value for name, value in arguments.items() if name != "project_id"}
+        sent = {key: value for key, value in arguments.items() if key != "project_id"}
         if "{project_id}" in route.path:
-            given["project_id"] = await self.project(arguments.get("project_id"))
-        return await self.exchange.send(route, given)
+            sent["project_id"] = await self.resolve_project(arguments.get("project_id"))
+        return await self.exchange.send(route, sent)
 
-    async def change(self, name: str, arguments: dict[str, Any]) -> LedgerReply:
+    async def send_change(self, name: str, arguments: dict[str, Any]) -> LedgerReply:
         """Send the request that the call's operation id stands for."""
-        answer = await self.send(name, arguments | {"operation_id": self.operation_id})
-        self.is_journalled = answer.is_solar
-        return answer
+        reply = await self.send(name, arguments | {"operation_id": self.operation_id})
+        self.is_journalled = reply.is_solar
+        return reply
 
-    async def project(self, named: str | None) -> str:
-        if selected := named or self.call.project:
+    async def resolve_project(self, named: str | None) -> str:
+        """Return the project that the call names, or else the selected one, or else the one that owns the key."""
+        selected = named or self.call.project
+        if selected:
             return selected
         credential = self.exchange.credential
         if credential and credential.kind == "key":
-            if whose := await self.exchange.whose_key():
-                return whose.project_id
-            raise Refusal(
-                Code.PROJECT_REQUIRED, "The server does not say whose key this is. Check its URL, or give --project."
-            )
+            key_owner = await self.exchange.whose_key()
+            if key_owner:
+                return key_owner.project_id
+            hint = "The server does not say whose key this is. Check its URL, or give --project."
+            raise Refusal(Code.PROJECT_REQUIRED, hint)
         raise Refusal(Code.PROJECT_REQUIRED)
 
 
-def given(args: Arguments) -> dict[str, Any]:
-    """As JSON has them, without the defaults."""
+def json_arguments(args: Arguments) -> dict[str, Any]:
+    """Return the arguments as JSON values, without those that are at their defaults."""
     arguments: dict[str, Any] = msgspec.to_builtins(args)
     return arguments

@@ -22,45 +22,57 @@ class Forwarder:
     def __init__(self, home: Home, store: Store) -> None:
         self._home = home
         self._store = store
-        self._servers: dict[str, LedgerClient] = {}
+        self._clients: dict[str, LedgerClient] = {}
 
     async def send(self, url: str, operation: AnyOperation, args: Arguments, call: Call, trace: Trace) -> bytes | str:
+        """Return the remote ledger's result as JSON. A change is journalled here if the server does not journal it."""
         if operation.authority is Authority.READ:
-            return msgspec.json.encode(await reads.read(await self._forwarded_call(url, call, trace), operation, args))
-        is_given = trace.operation_id is not None
-        call.operation_id = trace.operation_id = trace.operation_id or ids.ordered_id()
-        if is_given and not args.follows_up and (data := await self._replay(call, trace)):
-            return data
+            forwarded = await self._forwarded_call(url, call, trace)
+            return msgspec.json.encode(await reads.read(forwarded, operation, args))
+        has_given_id = trace.operation_id is not None
+        trace.operation_id = trace.operation_id or ids.ordered_id()
+        call.operation_id = trace.operation_id
+        if has_given_id and not args.follows_up:
+            replayed = await self._replay(call, trace)
+            if replayed:
+                return replayed
         forwarded = await self._forwarded_call(url, call, trace)
         result = await writes.write(forwarded, operation, args)
-        data = as_json(result)
+        data_json = as_json(result)
         if not forwarded.is_journalled and not args.follows_up:
-            writes.note(forwarded, result)
-            await self._store.write(journal.record, _journal_key(call, trace), data)
+            writes.keep_partial_result(forwarded, result)
+            await self._store.write(journal.record, _journal_key(call, trace), data_json)
         trace.recovery = None
-        return data
+        return data_json
 
     async def recover(self, url: str, operation: AnyOperation, call: Call, trace: Trace) -> bytes | str:
-        if data := await self._replay(call, trace):
-            return data
+        """Answer `recover_only` from the local journal, or else from the server's."""
+        replayed = await self._replay(call, trace)
+        if replayed:
+            return replayed
         try:
-            result = await writes.recover(await self._forwarded_call(url, call, trace), operation)
+            forwarded = await self._forwarded_call(url, call, trace)
+            result = await writes.recover(forwarded, operation)
         except Refusal as refusal:
-            raise (Refusal(Code.OPERATION_NOT_FOUND) if refusal.code is Code.NOT_OFFERED else refusal) from None
-        trace.decision, trace.recovery = REPLAYED, None
+            if refusal.code is Code.NOT_OFFERED:
+                raise Refusal(Code.OPERATION_NOT_FOUND) from None
+            raise refusal from None
+        trace.decision = REPLAYED
+        trace.recovery = None
         return msgspec.json.encode(result)
 
     async def aclose(self) -> None:
-        for server in self._servers.values():
-            await server.aclose()
+        for client in self._clients.values():
+            await client.aclose()
 
     async def _forwarded_call(self, url: str, call: Call, trace: Trace) -> ForwardedCall:
-        if url not in self._servers:
-            self._servers[url] = LedgerClient(self._home, url)
-        return ForwardedCall(await self._servers[url].exchange(), self._store, call, trace)
+        if url not in self._clients:
+            self._clients[url] = LedgerClient(self._home, url)
+        exchange = await self._clients[url].exchange()
+        return ForwardedCall(exchange, self._store, call, trace)
 
     async def _replay(self, call: Call, trace: Trace) -> str | None:
-        """What our own journal has, of a server that keeps none."""
+        """Return the call's result from the local journal, which stands in for a server that keeps no journal."""
         entry = await self._store.read_inline(_look_up, _journal_key(call, trace), call)
         if entry is None:
             return None

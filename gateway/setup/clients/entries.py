@@ -10,22 +10,25 @@ from shared.installation.home import Home
 
 _ARGUMENTS = ["-I", "-m", "gateway"]
 _PACKAGE_RUNNERS = ("npx", "bunx", "pnpm", "yarn", "node", "bun", "deno", "docker", "podman", "uvx", "pipx")
-_HOME, _WORKSPACE = "SOLAR_HOME", "SOLAR_WORKSPACE"
+_HOME = "SOLAR_HOME"
+_WORKSPACE = "SOLAR_WORKSPACE"
 
 
 def server_command() -> list[str]:
-    # Not resolved: the link's place is what tells Python its virtual environment.
+    # The path is not resolved, because Python finds its virtual environment from where the link is.
     return [sys.executable, *_ARGUMENTS, "mcp"]
 
 
-def wanted(client: Client, home: Home, workspace: str | None, old: Table | None = None) -> Table:
-    """The entry that starts this Solar. Whatever else the user has set in the old one stays."""
+def desired_entry(client: Client, home: Home, workspace: str | None, old: Table | None = None) -> Table:
+    """Return the entry that starts this Solar, keeping whatever else the user has set in the old entry."""
     old = old or {}
     if is_foreign(old):
         raise Uneditable(f"Another server is called {SERVER}. Rename it.")
     command, *arguments = server_command()
     # A client that is started from the desktop has no shell's variables, and Codex passes almost none on.
-    pins = {_HOME: str(home.root)} | ({_WORKSPACE: workspace} if workspace else {})
+    pins = {_HOME: str(home.root)}
+    if workspace:
+        pins[_WORKSPACE] = workspace
     for value in (command, *pins.values()):
         if not value.isprintable() or (client.expands and client.expands.search(value)):
             raise Uneditable(f"{client.name} would misread {value!a}, for a $ or an unprintable character. Rename it.")
@@ -34,17 +37,19 @@ def wanted(client: Client, home: Home, workspace: str | None, old: Table | None 
 
 
 def is_foreign(entry: Table) -> bool:
-    """One that Solar could not have been started by: a remote server, or somebody else's package."""
+    """Return whether the entry cannot be Solar's, because it names a remote server or somebody else's package."""
     if "command" not in entry:
         return any("url" in key.lower() for key in entry)
     return PurePath(str(entry["command"])).name in _PACKAGE_RUNNERS and "solar-gateway" not in str(entry.get("args"))
 
 
 def is_current(entry: Table, home: Home) -> bool:
-    """Whether it starts this Solar on this store, with whatever options the user has added."""
+    """Return whether the entry starts this Solar on this store, whatever options the user has added."""
     arguments = entry.get("args")
-    starts_this = isinstance(arguments, list) and arguments[: len(_ARGUMENTS)] == _ARGUMENTS and "mcp" in arguments
-    return starts_this and entry.get("command") == sys.executable and _variables(entry).get(_HOME) == str(home.root)
+    starts_server = isinstance(arguments, list) and arguments[: len(_ARGUMENTS)] == _ARGUMENTS and "mcp" in arguments
+    uses_this_python = entry.get("command") == sys.executable
+    uses_this_home = _variables(entry).get(_HOME) == str(home.root)
+    return starts_server and uses_this_python and uses_this_home
 
 
 def is_disabled(entry: Table) -> bool:
@@ -57,17 +62,18 @@ def workspace_of(entry: Table) -> str | None:
 
 
 def redacted(entry: Table) -> Table:
-    """With every text hidden but those of the kinds that Solar writes."""
-    harmless = ["stdio", *server_command(), entry.get("command"), *map(_variables(entry).get, (_HOME, _WORKSPACE))]
+    """Return the entry with its values hidden, except for booleans and the values that Solar itself writes."""
+    variables = _variables(entry)
+    harmless = ["stdio", *server_command(), entry.get("command"), variables.get(_HOME), variables.get(_WORKSPACE)]
 
-    def shown(value: Any) -> Any:
+    def redact(value: Any) -> Any:
         if isinstance(value, dict):
-            return {key: shown(item) for key, item in value.items()}
+            return {key: redact(item) for key, item in value.items()}
         if isinstance(value, list):
-            return [shown(item) for item in value]
+            return [redact(item) for item in value]
         return value if isinstance(value, bool) or value in harmless else "<hidden>"
 
-    return {key: shown(value) for key, value in entry.items()}
+    return {key: redact(value) for key, value in entry.items()}
 
 
 def _variables(entry: Table) -> Table:

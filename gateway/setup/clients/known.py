@@ -21,20 +21,21 @@ class Client(Struct, frozen=True, kw_only=True):
     programs: tuple[str, ...]
     locate: Callable[[], Path]
     syntax: Syntax
-    # What its entries have beside `command`, `args` and `env`.
+    # The keys that this client's entries have beside `command`, `args` and `env`.
     extras: Table = {}
-    # What it takes for a variable in a value. No client has a way to escape that.
+    # This matches what the client would expand as a variable in a value. No client has a way to escape that.
     expands: re.Pattern[str] | None = None
 
     @property
     def is_present(self) -> bool:
-        """Whether it is installed, or has been used."""
+        """Whether the client is installed, or has been used."""
         path = self.locate()
         has_folder = path.parent != Path.home() and os.path.isdir(path.parent)
         return has_folder or os.path.lexists(path) or any(map(shutil.which, self.programs))
 
 
 def _folder(variable: str, default: str = "") -> Path:
+    """Return the folder that an environment variable names, or else `default` in the user's home."""
     return Path(os.environ.get(variable) or Path.home() / default).absolute()
 
 

@@ -9,13 +9,13 @@ SERVER = "solar"
 
 
 class Uneditable(Exception):
-    """Says what stands in the way. It quotes nothing of the file, which may hold keys."""
+    """A settings file cannot be edited. The message says why, and quotes none of the file, which may hold keys."""
 
 
 class Syntax(ABC):
-    """An edit changes the bytes of Solar's entry, and no others."""
+    """The language of a settings file. An edit changes the bytes of Solar's entry, and no others."""
 
-    # The key under which the servers are.
+    # The top-level key that holds the table of servers.
     servers: ClassVar[str]
 
     @abstractmethod
@@ -23,14 +23,14 @@ class Syntax(ABC):
 
     @abstractmethod
     def snippet(self, entry: Table) -> str:
-        """A whole file that has nothing but this entry."""
+        """Return the text of a whole file that has nothing but this entry."""
 
     @abstractmethod
     def put(self, text: str, entry: Table) -> str: ...
 
     @abstractmethod
     def remove(self, text: str, *, tidy: bool) -> str:
-        """With `tidy`, the table of servers goes too if nothing else is in it."""
+        """Return the text without Solar's entry. With `tidy`, a table of servers that is left empty goes too."""
 
     def entry_in(self, text: str) -> Table | None:
         servers = self.parse(text).get(self.servers, {})
@@ -39,16 +39,17 @@ class Syntax(ABC):
         return servers.get(SERVER)
 
     def edited(self, text: str, entry: Table | None, *, tidy: bool) -> str:
-        """The text with this entry, or with none. It is parsed again, to prove that nothing else has changed."""
+        """Return the text with this entry, or with none. It is parsed again to prove that nothing else has changed."""
         changed = self.remove(text, tidy=tidy) if entry is None else self.put(text, entry)
         try:
-            if self.entry_in(changed) == entry and self._rest(changed) == self._rest(text):
+            has_entry = self.entry_in(changed) == entry
+            if has_entry and self._other_settings(changed) == self._other_settings(text):
                 return changed
         except Uneditable:
             pass
         raise Uneditable(f"{self.servers} is written in a way that Solar cannot edit safely, such as inline or twice.")
 
-    def _rest(self, text: str) -> tuple[Table, Table]:
+    def _other_settings(self, text: str) -> tuple[Table, Table]:
         settings = self.parse(text)
         servers = settings.pop(self.servers, {})
         return settings, {name: server for name, server in servers.items() if name != SERVER}

@@ -1,4 +1,4 @@
-"""Editing TOML in place, by whole statements. A TOML library would take the comments that follow a table with it."""
+"""Editing TOML in place, by whole statements. A TOML library would remove the comments after a table along with it."""
 
 import re
 import tomllib
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from gateway.setup.clients.syntax import SERVER, Syntax, Table, Uneditable
 
-# Strings and comments, to step over them, and what decides where a statement ends.
+# Brackets, braces and line ends decide where a statement ends. Strings and comments are matched only to be skipped.
 _TOKEN = re.compile(
     r'"""(?:\\.|[^\\])*?"{3,5}' + r"|'''.*?'{3,5}" + r'|"(?:\\.|[^"\\])*"' + r"|'[^']*'|#[^\n]*|[\[\]{}\n]", re.DOTALL
 )
@@ -34,44 +34,57 @@ class Toml(Syntax):
     def remove(self, text: str, *, tidy: bool) -> str:
         return self._rewritten(text, "")
 
-    def _rewritten(self, text: str, ours: str) -> str:
-        """Without the statements of the old entry, and with `ours` where its table was, or else at the end."""
+    def _rewritten(self, text: str, new_table: str) -> str:
+        """Drop the statements of Solar's old entry, and put `new_table` where its table was, or else at the end."""
         newline = "\r\n" if "\r\n" in text else "\n"
-        # A last line with no end is lent one, which is taken back.
-        lent = newline if text and not text.endswith("\n") else ""
-        path = [self.servers, SERVER]
+        # If the last line has no line end, one is added here and removed again at the end.
+        added_newline = newline if text and not text.endswith("\n") else ""
+        entry_path = [self.servers, SERVER]
         kept: list[str] = []
-        table: list[str] = []
-        place = None
-        for statement in _statements(text + lent):
+        current_table: list[str] = []
+        insert_at = None
+        for statement in _statements(text + added_newline):
             keys = _keys(statement)
-            if is_header := statement.lstrip().startswith("["):
-                table, keys = keys, []
-            if not (is_header or keys) or (table + keys)[:2] != path:
+            is_header = statement.lstrip().startswith("[")
+            if is_header:
+                current_table = keys
+                keys = []
+            is_comment_or_blank = not is_header and not keys
+            if is_comment_or_blank or (current_table + keys)[:2] != entry_path:
                 kept.append(statement)
             elif is_header:
-                if ours and place is None:
-                    place = len(kept)
-                elif len(kept) > (place or 0) and not kept[-1].strip():
+                if new_table and insert_at is None:
+                    insert_at = len(kept)
+                elif len(kept) > (insert_at or 0) and not kept[-1].strip():
+                    # The blank line above a dropped header is dropped with it.
                     kept.pop()
-        if ours:
-            ours = (f"\n{ours}" if kept and place is None else ours).replace("\n", newline)
-            kept.insert(len(kept) if place is None else place, ours)
-        return "".join(kept).removesuffix(lent)
+        if new_table:
+            if insert_at is None:
+                insert_at = len(kept)
+                if kept:
+                    new_table = f"\n{new_table}"
+            kept.insert(insert_at, new_table.replace("\n", newline))
+        return "".join(kept).removesuffix(added_newline)
 
 
 def _statements(text: str) -> Iterator[str]:
-    """The lines of a valid text, with those of one value together."""
-    start = depth = 0
+    """Yield the lines of valid TOML, keeping together the lines of a value that spans several."""
+    start = 0
+    depth = 0
     for token in _TOKEN.finditer(text):
-        depth += (token[0] in ("[", "{")) - (token[0] in ("]", "}"))
-        if token[0] == "\n" and depth == 0:
-            yield text[start : (start := token.end())]
+        if token[0] in ("[", "{"):
+            depth += 1
+        elif token[0] in ("]", "}"):
+            depth -= 1
+        elif token[0] == "\n" and depth == 0:
+            yield text[start : token.end()]
+            start = token.end()
 
 
 def _keys(statement: str) -> list[str]:
-    """The path to what a header or an assignment defines. A comment or an empty line has none."""
-    keys, node = [], tomllib.loads(statement)
+    """Return the path of keys that a header or an assignment defines. A comment or an empty line has none."""
+    keys = []
+    node = tomllib.loads(statement)
     while isinstance(node, dict) and len(node) == 1:
         ((key, node),) = node.items()
         keys.append(key)

@@ -13,12 +13,14 @@ _VERBS = {
 def changed(changes: list[RegistrationChange], *, dry_run: bool) -> str:
     if not changes:
         return f"No client was found. Name one with `mcp install --clients`: {', '.join(CLIENTS)}.\n"
-    said = "".join(f"{change.client}: {_one(change, dry_run)}" for change in changes)
+    message = "".join(f"{change.client}: {_describe_change(change, dry_run)}" for change in changes)
     is_any_done = not dry_run and any(change.action in _VERBS for change in changes)
-    return said + ("Restart a client that is open, so that it sees the change.\n" if is_any_done else "")
+    if is_any_done:
+        message += "Restart a client that is open, so that it sees the change.\n"
+    return message
 
 
-def _one(change: RegistrationChange, dry_run: bool) -> str:
+def _describe_change(change: RegistrationChange, dry_run: bool) -> str:
     if change.action == "unchanged":
         return f"Nothing to change in {change.path}\n"
     if change.action == "failed":
@@ -27,4 +29,6 @@ def _one(change: RegistrationChange, dry_run: bool) -> str:
     done, would = _VERBS[change.action]
     if dry_run:
         return f"{would} {change.path}\n{change.diff}"
-    return f"{done} {change.path}" + (f" (the file as it was: {change.backup})\n" if change.backup else "\n")
+    if change.backup:
+        return f"{done} {change.path} (the file as it was: {change.backup})\n"
+    return f"{done} {change.path}\n"

@@ -15,54 +15,67 @@ from gateway.setup.service import control
 from shared.base import limits, paths
 from shared.base.errors import Refusal
 from shared.git import repositories
+from shared.installation.config import Config
 from shared.installation.invocation import solar
 from shared.installation.machine import PLATFORM_SANDBOX
 from shared.installation.provider_checks import Trial, Trials
 from shared.installation.providers import AGENTS, DEFAULT_AGENTS
 from shared.records import workers
 
-_INSTALL = f"Install one of {', '.join(DEFAULT_AGENTS)}. Until then, only shell tasks run."
+_INSTALL_FIX = f"Install one of {', '.join(DEFAULT_AGENTS)}. Until then, only shell tasks run."
 
 
-async def providers(subject: Installation) -> list[Finding]:
-    whose, environment = await _workers_environment(subject)
-    root = repositories.root_around(subject.caller.workspace, paths.user_home())
-    command = worker_command("try", *([f"--repository={root}"] if root else []))
+async def providers(installation: Installation) -> list[Finding]:
+    starter, environment = await _worker_environment(installation)
+    root = repositories.root_around(installation.caller.workspace, paths.user_home())
+    command = worker_command("try")
+    if root:
+        command.append(f"--repository={root}")
     with anyio.move_on_after(limits.HELPER_SECONDS) as deadline:
         done = await anyio.run_process(command, stdin=subprocess.DEVNULL, env=environment, cwd="/", check=False)
     if deadline.cancelled_caught:
         return [problem("providers", "Trying them did not end.", "Check for a disk or a mount that does not answer.")]
     if done.returncode:
-        complaint = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        return [problem("providers", f"The worker did not start: {complaint}", "Correct that, then check again.")]
+        last_line = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        return [problem("providers", f"The worker did not start: {last_line}", "Correct that, then check again.")]
     trials = msgspec.json.decode(done.stdout, type=Trials)
-    found = [_sandbox(trials)]
-    here = subject.config.installed_agents()
-    for name in AGENTS:
-        is_wanted = name == subject.config.default_provider or subject.config.provider(name).command
-        if trial := trials.agents.get(name):
-            found.append(_provider(name, trial, whose))
-        elif name in here:
-            found.append(problem(name, f"This shell finds it, and {whose} does not.", _repair_path()))
-        elif is_wanted:
-            fix = f"Install it, or set providers.{name}.command in config.toml to its path."
-            found.append(problem(name, f"config.toml names it, and {whose} does not find it.", fix))
-    if not found[1:]:
-        found.append(warning("providers", "No agent CLI is installed.", _INSTALL))
+    findings = [_sandbox(trials), *_agents(installation.config, trials, starter)]
     if trials.shortfalls == []:
-        found.append(ok("repository", f"A confined agent has the files, dependencies and tools of {root}"))
-    return [*found, *(warning("repository", lack.what, lack.fix) for lack in trials.shortfalls or ())]
+        findings.append(ok("repository", f"A confined agent has the files, dependencies and tools of {root}"))
+    findings += [warning("repository", shortfall.what, shortfall.fix) for shortfall in trials.shortfalls or ()]
+    return findings
 
 
-async def _workers_environment(subject: Installation) -> tuple[str, dict[str, str]]:
-    """Whose it is, and the variables: of the worker that runs, else of the service, else of one started here."""
-    home = subject.home
+def _agents(config: Config, trials: Trials, starter: str) -> list[Finding]:
+    """Return a finding for each agent CLI that was tried, or that should have been found and was not."""
+    findings = []
+    found_by_this_shell = config.installed_agents()
+    for name in AGENTS:
+        is_configured = name == config.default_provider or config.provider(name).command
+        trial = trials.agents.get(name)
+        if trial:
+            findings.append(_provider(name, trial, starter))
+        elif name in found_by_this_shell:
+            findings.append(problem(name, f"This shell finds it, and {starter} does not.", _path_fix()))
+        elif is_configured:
+            fix = f"Install it, or set providers.{name}.command in config.toml to its path."
+            findings.append(problem(name, f"config.toml names it, and {starter} does not find it.", fix))
+    return findings or [warning("providers", "No agent CLI is installed.", _INSTALL_FIX)]
+
+
+async def _worker_environment(installation: Installation) -> tuple[str, dict[str, str]]:
+    """Return a phrase that names what would start the agents, and its environment.
+
+    That is the running worker, or else the installed service, or else a worker started from this shell.
+    """
+    home = installation.home
     service = await anyio.to_thread.run_sync(control.status, home)
     if service.worker_running:
         with suppress(Refusal, psutil.Error):
-            worker = await subject.store.read(workers.latest)
+            worker = await installation.store.read(workers.latest)
             pid = service.pid or (worker.pid if worker else None)
-            if pid and (variables := psutil.Process(pid).environ()):
+            variables = psutil.Process(pid).environ() if pid else None
+            if variables:
                 return "the worker", variables | {"SOLAR_HOME": str(home.root)}
     if service.installed:
         return "the service", service.environment | secret_variables.read(home)
@@ -76,17 +89,19 @@ def _sandbox(trials: Trials) -> Finding:
     return ok("sandbox", f"{PLATFORM_SANDBOX} passed its probe. Dependencies are {how}")
 
 
-def _provider(name: str, trial: Trial, whose: str) -> Finding:
+def _provider(name: str, trial: Trial, starter: str) -> Finding:
     if trial.failure and not trial.sandboxed:
-        return problem(name, f"It does not start for {whose}: {trial.failure}", _repair_path())
+        return problem(name, f"It does not start for {starter}: {trial.failure}", _path_fix())
     if trial.failure:
         fix = f"Add the folders that it needs to providers.{name}.sandbox_paths in config.toml."
         return problem(name, f"It starts, but not inside the sandbox: {trial.failure}", fix)
-    starts = f"{trial.version} starts for {whose}{', and inside the sandbox' if trial.sandboxed else ''}"
+    starts = f"{trial.version} starts for {starter}"
+    if trial.sandboxed:
+        starts += ", and inside the sandbox"
     if not trial.has_login:
         return warning(name, f"{starts}. No login was found for a confined run.", trial.login_help)
     return ok(name, f"{starts}, with a login")
 
 
-def _repair_path() -> str:
+def _path_fix() -> str:
     return f"From a shell in which it works, run `{solar()} worker install`, or start `worker run` again."

@@ -1,4 +1,4 @@
-"""The list of checks, and running them side by side."""
+"""The list of checks, and running them concurrently."""
 
 from collections.abc import Awaitable, Callable
 from typing import Literal, TypeAlias
@@ -39,34 +39,42 @@ async def examine(home: Home, caller: Caller, checks: list[Check]) -> DoctorRepo
     try:
         config = ConfigFile(home.config).current()
     except Refusal as refusal:
-        return DoctorReport(
-            "degraded", [problem("config", refusal.hint, "Correct that. The other checks depend on it.")]
-        )
-    found = [ok("config", str(home.config) if home.config.exists() else f"the defaults; there is no {home.config}")]
+        fix = "Correct that. The other checks depend on it."
+        return DoctorReport("degraded", [problem("config", refusal.hint, fix)])
+    config_source = str(home.config) if home.config.exists() else f"the defaults; there is no {home.config}"
+    findings = [ok("config", config_source)]
     try:
         async with open_store(home) as store, serve_pipeline(home, store, caller) as pipeline:
-            found += await _side_by_side(checks, Installation(home, caller, config, store, pipeline))
+            subject = Installation(home=home, caller=caller, config=config, store=store, pipeline=pipeline)
+            findings += await _run_concurrently(checks, subject)
     except Refusal as refusal:
-        found.append(problem("store", refusal.code.message, refusal.hint))
-    return DoctorReport("degraded" if any(finding.state == "problem" for finding in found) else "ok", found)
+        findings.append(problem("store", refusal.code.message, refusal.hint))
+    has_problem = any(finding.state == "problem" for finding in findings)
+    return DoctorReport("degraded" if has_problem else "ok", findings)
 
 
-async def _side_by_side(checks: list[Check], subject: Installation) -> list[Finding]:
-    found: dict[Check, list[Finding]] = {}
-    refused: dict[Check, tuple[str, str]] = {}
+async def _run_concurrently(checks: list[Check], subject: Installation) -> list[Finding]:
+    findings: dict[Check, list[Finding]] = {}
+    faults: dict[Check, tuple[str, str]] = {}
 
     async def run(check: Check) -> None:
         try:
-            found[check] = await check(subject)
+            findings[check] = await check(subject)
         except Refusal as refusal:
-            refused[check] = (refusal.code.message, refusal.hint)
+            faults[check] = (refusal.code.message, refusal.hint)
         except OSError as error:
-            refused[check] = (str(error), Code.STATE_UNAVAILABLE.hint)
+            faults[check] = (str(error), Code.STATE_UNAVAILABLE.hint)
 
     async with anyio.create_task_group() as tasks:
         for check in checks:
             tasks.start_soon(run, check)
-    # A fault that stops several checks is told once, under the first one's name.
-    for fault, check in {refused[check]: check for check in reversed(checks) if check in refused}.items():
-        found[check] = [problem(getattr(check, "func", check).__name__, *fault)]
-    return [finding for check in checks for finding in found.get(check, ())]
+    # A fault that stops several checks is reported once, under the first check's name.
+    reported = set()
+    for check in checks:
+        fault = faults.get(check)
+        if fault is not None and fault not in reported:
+            reported.add(fault)
+            function = getattr(check, "func", check)  # A check may be a `functools.partial`.
+            detail, fix = fault
+            findings[check] = [problem(function.__name__, detail, fix)]
+    return [finding for check in checks for finding in findings.get(check, ())]

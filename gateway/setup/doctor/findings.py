@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 class Finding(Struct, frozen=True):
     check: str
-    # After a warning Solar works, with less than it could do. After a problem, something that was set up does not.
+    # A warning means that Solar works but could do more. A problem means that something that was set up does not work.
     state: Literal["ok", "warning", "problem"]
     detail: str
     fix: str | None = None
@@ -36,7 +36,7 @@ def problem(check: str, detail: str, fix: str) -> Finding:
 
 
 class Installation(Struct, frozen=True):
-    """The installation. A check may let a Refusal out: it becomes a problem, with its hint as the fix."""
+    """What a check examines. A Refusal that a check raises becomes a problem, with its hint as the fix."""
 
     home: Home
     caller: Caller
@@ -45,7 +45,8 @@ class Installation(Struct, frozen=True):
     pipeline: Pipeline
 
     async def read(self, operation: str, result: type[T], /, **arguments: object) -> T:
+        """Call a read operation through the pipeline, and return its result or raise its refusal."""
         envelope = (await self.pipeline.call(Request(operation=operation, arguments=arguments))).envelope
-        if error := envelope.error:
-            raise error.refusal
+        if envelope.error:
+            raise envelope.error.refusal
         return msgspec.json.decode(envelope.data, type=result)

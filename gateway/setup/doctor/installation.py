@@ -29,40 +29,51 @@ from shared.store.embedded import explain
 _TOLERATED_SKEW = 30 * SECOND
 
 
-async def secrets(subject: Installation) -> list[Finding]:
-    names = secrets_file.read(subject.home.secrets)
-    return [ok("secrets", f"{subject.home.secrets} sets {', '.join(names)}")] if names else []
+async def secrets(installation: Installation) -> list[Finding]:
+    names = secrets_file.read(installation.home.secrets)
+    return [ok("secrets", f"{installation.home.secrets} sets {', '.join(names)}")] if names else []
 
 
-async def store(subject: Installation) -> list[Finding]:
-    parts = await _components(subject)
-    if not subject.home.is_shared and not await anyio.to_thread.run_sync(_is_intact, subject.home):
-        return [problem("store", f"{subject.home.database} is damaged.", f"`{solar()} restore` puts a backup back.")]
-    storage = parts["storage"]
-    fix = f"Make room on that disk, and see that `{solar()} backup` works."
-    found = [problem("store", storage.detail, fix) if storage.state == "problem" else ok("store", storage.detail)]
+async def store(installation: Installation) -> list[Finding]:
+    home = installation.home
+    components = await _components(installation)
+    if not home.is_shared and not await anyio.to_thread.run_sync(_is_intact, home):
+        return [problem("store", f"{home.database} is damaged.", f"`{solar()} restore` puts a backup back.")]
+    storage = components["storage"]
+    if storage.state == "problem":
+        findings = [problem("store", storage.detail, f"Make room on that disk, and see that `{solar()} backup` works.")]
+    else:
+        findings = [ok("store", storage.detail)]
     fix = f"`{solar()} status` shows the tasks, and `task show ID` what each needs."
-    troubled = [name for name in ("queue", "continuity", "machines") if name in parts and parts[name].state != "ok"]
-    found += [warning(name, parts[name].detail, fix) for name in troubled]
-    return found + (_sharing(subject) if subject.home.is_shared else [])
+    for name in ("queue", "continuity", "machines"):
+        component = components.get(name)
+        if component is not None and component.state != "ok":
+            findings.append(warning(name, component.detail, fix))
+    if home.is_shared:
+        findings += _shared_store_findings(installation)
+    return findings
 
 
-async def _components(subject: Installation) -> dict[str, Component]:
-    return {part.component: part for part in (await subject.read("status", StatusOverview)).health.components}
+async def _components(installation: Installation) -> dict[str, Component]:
+    """Return the components of the `status` operation's health report, by name."""
+    overview = await installation.read("status", StatusOverview)
+    return {component.component: component for component in overview.health.components}
 
 
-def _sharing(subject: Installation) -> list[Finding]:
-    found, secrets_path = [], subject.home.secrets
-    if DATABASE_URL not in secrets_file.read(secrets_path):
+def _shared_store_findings(installation: Installation) -> list[Finding]:
+    home = installation.home
+    findings = []
+    if DATABASE_URL not in secrets_file.read(home.secrets):
         detail = f"{DATABASE_URL} is only in this environment, which an MCP client may not pass on."
-        found.append(warning("database", detail, f"Put it in {secrets_path}, with mode 600."))
-    if subject.home.has_embedded_data and not _was_moved(subject.home):
-        detail = f"The tasks and limits in {subject.home.database} were not copied, and do not apply."
-        found.append(warning("database", detail, f"Run `{solar()} copy-store`, or remove that file."))
-    if (skew := abs(subject.store.skew())) > _TOLERATED_SKEW:
+        findings.append(warning("database", detail, f"Put it in {home.secrets}, with mode 600."))
+    if home.has_embedded_data and not _was_moved(home):
+        detail = f"The tasks and limits in {home.database} were not copied, and do not apply."
+        findings.append(warning("database", detail, f"Run `{solar()} copy-store`, or remove that file."))
+    skew = abs(installation.store.skew())
+    if skew > _TOLERATED_SKEW:
         detail = f"This machine's clock and PostgreSQL's differ by {skew // SECOND:,} s."
-        found.append(warning("clock", detail, "Set both by NTP. Past 5 minutes, operation ids can be refused."))
-    return found
+        findings.append(warning("clock", detail, "Set both by NTP. Past 5 minutes, operation ids can be refused."))
+    return findings
 
 
 def _was_moved(home: Home) -> bool:
@@ -79,61 +90,75 @@ def _is_intact(home: Home) -> bool:
         raise explain(error) from None
 
 
-async def worker(subject: Installation) -> list[Finding]:
-    service = await anyio.to_thread.run_sync(control.status, subject.home)
-    on_record = await subject.store.read(workers.latest)
-    parts = await _components(subject)
-    part = parts["worker"]
+async def worker(installation: Installation) -> list[Finding]:
+    service = await anyio.to_thread.run_sync(control.status, installation.home)
+    on_record = await installation.store.read(workers.latest)
+    components = await _components(installation)
+    health = components["worker"]
     notes = " ".join(service.notes)
     if not service.worker_running:
-        judge = problem if service.installed or part.state == "problem" else warning
-        return [judge("worker", "None is running, so queued tasks wait.", notes or f"Run `{solar()} worker run`.")]
-    # Until a new worker has published itself, the heartbeat on record is the last one's.
+        severity = problem if service.installed or health.state == "problem" else warning
+        return [severity("worker", "None is running, so queued tasks wait.", notes or f"Run `{solar()} worker run`.")]
+    # Until a new worker has published itself, the heartbeat on record is the previous worker's.
     is_starting = on_record is None or service.pid not in (None, on_record.pid)
-    if part.state == "problem" and not is_starting:
-        return [problem("worker", part.detail, "Stop that process, and start the worker again.")]
+    if health.state == "problem" and not is_starting:
+        return [problem("worker", health.detail, "Stop that process, and start the worker again.")]
     how = f"as {service.name}" if service.running else "started by hand"
-    detail = f"Solar {service.worker_version}, starting, {how}" if is_starting else f"{part.detail}, {how}"
+    detail = f"Solar {service.worker_version}, starting, {how}" if is_starting else f"{health.detail}, {how}"
     if service.worker_is_behind:
-        found = [warning("worker", f"Solar {service.worker_version}, {how}", notes)]
+        findings = [warning("worker", f"Solar {service.worker_version}, {how}", notes)]
+    elif service.installed and notes:
+        findings = [warning("worker", detail, notes)]
     else:
-        found = [warning("worker", detail, notes) if service.installed and notes else ok("worker", detail)]
-    if "duties" in parts:
-        found.append(problem("duties", parts["duties"].detail, "Correct that. The worker then goes on by itself."))
-    return found
+        findings = [ok("worker", detail)]
+    if "duties" in components:
+        fix = "Correct that. The worker then goes on by itself."
+        findings.append(problem("duties", components["duties"].detail, fix))
+    return findings
 
 
-async def budget(subject: Installation) -> list[Finding]:
-    if item := await subject.store.read(ledger_outbox.stuck):
-        return [problem("budget", item.trouble, item.last_error or "")]
-    found = await subject.read("budget_status", OfAnyLedger)
-    left, limit = (money.in_words(money.nanodollars(usd)) for usd in (found.remaining_budget, found.budget_limit))
-    name = found.project_name or found.project_id
-    detail = f"project {name} has {left} left of {limit} {found.budget_period}, {found.budget_mode}"
-    room = found.remaining_budget
-    if found.sub_limit is not None:
-        room = min(room, second := max(0, found.sub_limit - (found.sub_usage or 0)))
-        detail += f"; {money.in_words(money.nanodollars(second))} of its {found.sub_period} limit is left"
-    if room or found.budget_mode == "alert_only":
+async def budget(installation: Installation) -> list[Finding]:
+    stuck_message = await installation.store.read(ledger_outbox.stuck)
+    if stuck_message:
+        return [problem("budget", stuck_message.trouble, stuck_message.last_error or "")]
+    status = await installation.read("budget_status", OfAnyLedger)
+    left = _format_usd(status.remaining_budget)
+    limit = _format_usd(status.budget_limit)
+    name = status.project_name or status.project_id
+    detail = f"project {name} has {left} left of {limit} {status.budget_period}, {status.budget_mode}"
+    spendable = status.remaining_budget
+    if status.sub_limit is not None:
+        sub_limit_left = max(0, status.sub_limit - (status.sub_usage or 0))
+        spendable = min(spendable, sub_limit_left)
+        detail += f"; {_format_usd(sub_limit_left)} of its {status.sub_period} limit is left"
+    if spendable or status.budget_mode == "alert_only":
         return [ok("budget", detail)]
     return [warning("budget", detail, f"No agent starts until it resets, or `{solar()} budget set` raises it.")]
 
 
-async def telegram(subject: Installation) -> list[Finding]:
-    secrets_file.read(subject.home.secrets)  # A file that is refused is then told of once, and not here too.
-    part = (await _components(subject))["telegram"]
-    if part.state in ("ok", "idle"):
-        return [ok("telegram", part.detail)]
-    return [problem("telegram", part.detail, f"Correct that, or run `{solar()} telegram setup` again.")]
+def _format_usd(usd: float) -> str:
+    return money.in_words(money.nanodollars(usd))
 
 
-async def clients(subject: Installation) -> list[Finding]:
-    found = [_registration(client, subject.home) for client in known.present()]
-    return found or [warning("clients", "No MCP client was found.", f"Install one, then run `{solar()} mcp install`.")]
+async def telegram(installation: Installation) -> list[Finding]:
+    # If the secrets file is refused, this raises the same fault as the `secrets` check, so it is reported only once.
+    secrets_file.read(installation.home.secrets)
+    health = (await _components(installation))["telegram"]
+    if health.state in ("ok", "idle"):
+        return [ok("telegram", health.detail)]
+    return [problem("telegram", health.detail, f"Correct that, or run `{solar()} telegram setup` again.")]
+
+
+async def clients(installation: Installation) -> list[Finding]:
+    present = known.present()
+    if not present:
+        return [warning("clients", "No MCP client was found.", f"Install one, then run `{solar()} mcp install`.")]
+    return [_registration(client, installation.home) for client in present]
 
 
 def _registration(client: Client, home: Home) -> Finding:
-    check, path = f"client {client.name}", client.locate()
+    check = f"client {client.name}"
+    path = client.locate()
     install = f"`{solar()} mcp install --clients {client.name}`"
     try:
         entry = registration.installed(client)
@@ -143,7 +168,8 @@ def _registration(client: Client, home: Home) -> Finding:
         return warning(check, f"Solar is not in {path}.", f"Run {install}.")
     if not shutil.which(str(entry.get("command"))):
         return problem(check, f"The program that {path} names for Solar is not there.", f"Run {install}.")
-    if (workspace := entries.workspace_of(entry)) and "$" not in workspace and not os.path.isdir(workspace):
+    workspace = entries.workspace_of(entry)
+    if workspace and "$" not in workspace and not os.path.isdir(workspace):
         return problem(check, f"{path} pins the workspace {workspace}, which is gone.", f"Run {install}.")
     if not entries.is_current(entry, home):
         return warning(check, f"{path} may start another Solar, or use another SOLAR_HOME.", f"Run {install}.")

@@ -1,4 +1,4 @@
-"""Installing, removing and describing the worker's service. These block, for as long as a worker takes to drain."""
+"""Installing, removing and describing the worker's service. These calls block for as long as a worker drains."""
 
 import time
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from gateway.service import secret_variables
 from gateway.setup.service import job
-from gateway.setup.service.inspection import NATIVE, ServiceStatus, installed_unit, manager_for, restart_owed, status
+from gateway.setup.service.inspection import NATIVE, ServiceStatus, installed_unit, manager_for, restart_marker, status
 from gateway.setup.service.manager import Manager, System, UnitState
 from shared.base import files
 from shared.base.errors import Code, Refusal
@@ -22,9 +22,9 @@ __all__ = ["ServiceChange", "ServiceStatus", "Unit", "install", "status", "unins
 
 Step: TypeAlias = Literal["write", "enable", "start", "restart", "stop", "remove"]
 
-# A worker takes its lock well within this. One that is slower has not failed, so the wait just ends.
+# A worker usually takes its lock well within this time. A slower one has not failed, so the wait ends with no error.
 _START_SECONDS = 5
-_LOOK_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 
 
 class Unit(Struct, frozen=True):
@@ -37,7 +37,7 @@ class Unit(Struct, frozen=True):
 
 class ServiceChange(Struct, frozen=True, kw_only=True):
     dry_run: bool
-    # What was done, or in a dry run would be. Empty if all was as it should be.
+    # The steps that were taken, or in a dry run would be. The list is empty if nothing had to change.
     steps: list[Step]
     unit: Unit | None = None
     # The private variables that the service had, and has no longer.
@@ -46,36 +46,40 @@ class ServiceChange(Struct, frozen=True, kw_only=True):
 
 
 def unit(home: Home, system: System = NATIVE) -> Unit:
-    """What `install` would write."""
-    return _prepare(manager_for(home, system))[0]
+    """Return the unit that `install` would write."""
+    wanted, _ = _prepare(manager_for(home, system))
+    return wanted
 
 
 def install(home: Home, system: System = NATIVE, *, dry_run: bool = False) -> ServiceChange:
-    """Make the service match this shell, and run. A worker is restarted only if it has to be."""
+    """Make the service match this shell's environment, and start it. A worker is restarted only if it has to be."""
     manager = manager_for(home, system)
     wanted, variables = _prepare(manager)
     saved = secret_variables.read(home)
-    is_changed = installed_unit(manager) != wanted.content.encode() or saved != variables or restart_owed(home).exists()
+    is_unit_changed = installed_unit(manager) != wanted.content.encode()
+    is_changed = is_unit_changed or saved != variables or restart_marker(home).exists()
     state = _state(manager, is_needed=not dry_run)
     steps: list[Step] = ["write"] if is_changed else []
     if is_changed or not state.enabled:
         steps.append("enable")
     report = worker_report.read(home)
-    if must_start := is_changed or state.pid is None or (report.is_behind and not report.moves_by_itself):
+    is_stuck_on_old_version = report.is_behind and not report.moves_by_itself
+    must_start = is_changed or state.pid is None or is_stuck_on_old_version
+    if must_start:
         steps.append("start" if state.pid is None else "restart")
     if steps and not dry_run:
         home.make()
-        with _writing(manager):
+        with _refusing_os_errors(manager):
             if is_changed:
-                restart_owed(home).touch()
+                restart_marker(home).touch()
                 secret_variables.write(home, variables)
                 files.replace(manager.path, wanted.content.encode())
             if "enable" in steps:
                 manager.enable()
             if must_start:
                 manager.restart()
-                restart_owed(home).unlink(missing_ok=True)
-                _see_it_start(manager)
+                restart_marker(home).unlink(missing_ok=True)
+                _wait_for_start(manager)
     forgotten = sorted(saved.keys() - variables.keys())
     return ServiceChange(
         dry_run=dry_run, steps=steps, unit=wanted, forgotten_variables=forgotten, status=status(home, system)
@@ -91,22 +95,26 @@ def uninstall(home: Home, system: System = NATIVE, *, dry_run: bool = False) -> 
     if is_installed or state.loaded:
         steps.append("remove")
     if not dry_run:
-        with _writing(manager):
+        with _refusing_os_errors(manager):
             if steps:
                 manager.remove()
             secret_variables.write(home, {})
-            restart_owed(home).unlink(missing_ok=True)
+            restart_marker(home).unlink(missing_ok=True)
     return ServiceChange(dry_run=dry_run, steps=steps, status=status(home, system))
 
 
 def _prepare(manager: Manager) -> tuple[Unit, dict[str, str]]:
+    """Return the unit for this shell's environment, and the private variables that are saved apart from it."""
     config = ConfigFile(manager.home.config).current()
-    wanted = job.from_this_shell(manager.home, config)
-    variables = job.private_variables(wanted, manager.home, config)
-    return Unit(manager.system, str(manager.path), manager.render(wanted).decode(), list(variables)), variables
+    shell_job = job.from_this_shell(manager.home, config)
+    variables = job.private_variables(shell_job, manager.home, config)
+    content = manager.render(shell_job).decode()
+    wanted = Unit(system=manager.system, path=str(manager.path), content=content, private_variables=list(variables))
+    return wanted, variables
 
 
 def _state(manager: Manager, *, is_needed: bool) -> UnitState:
+    """Return the service's state. If the manager cannot be reached, refuse only if `is_needed`."""
     try:
         return manager.state()
     except Refusal:
@@ -116,22 +124,25 @@ def _state(manager: Manager, *, is_needed: bool) -> UnitState:
 
 
 @contextmanager
-def _writing(manager: Manager) -> Iterator[None]:
+def _refusing_os_errors(manager: Manager) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         raise Refusal(Code.SERVICE_FAILED, f"{error.filename or manager.path}: {error.strerror}.") from error
 
 
-def _see_it_start(manager: Manager) -> None:
-    """A manager calls a start done once it has forked, whatever becomes of the process."""
+def _wait_for_start(manager: Manager) -> None:
+    """Wait for the worker to start, and refuse if it exits. A manager reports success as soon as it has forked."""
     deadline = time.monotonic() + _START_SECONDS
     while not _has_started(manager.home) and time.monotonic() < deadline:
         if manager.state().failing:
             raise Refusal(Code.SERVICE_FAILED, f"It is installed, but the worker exited. To see why: `{manager.logs}`.")
-        time.sleep(_LOOK_SECONDS)
+        time.sleep(_POLL_SECONDS)
 
 
 def _has_started(home: Home) -> bool:
-    """A worker that is behind may still hold the lock, and a new one writes its report only after taking it."""
+    """Return whether an up-to-date worker holds the lock.
+
+    The lock alone proves nothing, since an older worker may still hold it. A new one writes its report after taking it.
+    """
     return locks.is_held(home.worker_lock) and not worker_report.read(home).is_behind

@@ -1,4 +1,4 @@
-"""How a service stands, and what its owner should do about it. Nothing here changes anything."""
+"""The state of the service, and what its owner should do about it. Nothing here changes anything."""
 
 import sys
 from pathlib import Path
@@ -26,7 +26,7 @@ class ServiceStatus(Struct, frozen=True, kw_only=True):
     name: str
     path: str
     logs: str
-    # Whether the manager answered. If it did not, `enabled` and `running` are false for want of its word.
+    # Whether the manager answered. If it did not, `enabled` and `running` are unknown and given as false.
     available: bool
     installed: bool
     enabled: bool
@@ -49,7 +49,7 @@ def manager_for(home: Home, system: System) -> Manager:
 
 
 def installed_unit(manager: Manager) -> bytes | None:
-    """The service's file, if there is one. Somebody else's file under its name is refused."""
+    """Return the content of the service's file, if there is one. Refuse somebody else's file of the same name."""
     try:
         unit = manager.path.read_bytes()
     except (FileNotFoundError, NotADirectoryError):
@@ -61,41 +61,53 @@ def installed_unit(manager: Manager) -> bytes | None:
     return unit
 
 
-def restart_owed(home: Home) -> Path:
-    """There from before a unit is rewritten until it is restarted, so an install that is cut short can be finished."""
+def restart_marker(home: Home) -> Path:
+    """Return the path of a file that exists from before a unit is rewritten until the service has been restarted.
+
+    It lets the next install finish one that was cut short.
+    """
     return home.root / "service.restart"
 
 
 def status(home: Home, system: System = NATIVE) -> ServiceStatus:
-    """Never refuses: whatever stands in the way is among the notes."""
+    """Describe the service. This never refuses: whatever stands in the way is put in the notes."""
     manager = manager_for(home, system)
     notes = []
-    unit, state, environment, reasons = None, None, {}, []
+    state = None
     try:
         state = manager.state()
     except Refusal as refusal:
         notes.append(refusal.hint)
+
+    unit = None
+    environment = {}
+    out_of_date_reasons = []
     try:
-        if unit := installed_unit(manager):
+        unit = installed_unit(manager)
+        if unit:
             environment = manager.environment_in(unit)
-            lost, absent = _not_found(home, environment.get("PATH", ""))
-            reasons = _why_out_of_date(manager, unit, environment, lost)
-            notes += reasons
+            only_in_shell, absent = _missing_programs(home, environment.get("PATH", ""))
+            out_of_date_reasons = _why_out_of_date(manager, unit, environment, only_in_shell)
+            notes += out_of_date_reasons
             notes += [f"An agent needs {name}. Put it on PATH, then run `{solar()} worker install`." for name in absent]
     except Refusal as refusal:
         notes.append(f"{refusal.code.message} {refusal.hint}")
+
+    known_state = state or UnitState()
     worker_running = locks.is_held(home.worker_lock)
     report = worker_report.read(home) if worker_running else None
     if report and report.standing:
-        is_the_services = state and state.pid and not report.moves_by_itself
+        needs_service_restart = known_state.pid and not report.moves_by_itself
         restart = f"The service runs Solar {report.version}. `{solar()} worker install` restarts it on {__version__}."
-        notes.append(restart if is_the_services else report.standing)
-    lingering = manager.lingering() if state else None
+        notes.append(restart if needs_service_restart else report.standing)
+    lingering = None
     if state:
+        lingering = manager.lingering()
         notes += _advice(manager, state, bool(unit), worker_running)
     if unit and lingering is False:
         notes.append("The worker stops when you log out. To keep it running, from boot on: `loginctl enable-linger`.")
-    known = state or UnitState()
+    worker_is_behind = report is not None and report.is_behind
+    runs_old_worker = bool(known_state.pid) and worker_is_behind
     return ServiceStatus(
         system=system,
         name=manager.name,
@@ -103,37 +115,42 @@ def status(home: Home, system: System = NATIVE) -> ServiceStatus:
         logs=manager.logs,
         available=state is not None,
         installed=bool(unit),
-        enabled=known.enabled,
-        running=known.pid is not None,
-        pid=known.pid,
-        out_of_date=bool(reasons or (known.pid and report and report.is_behind)),
+        enabled=known_state.enabled,
+        running=known_state.pid is not None,
+        pid=known_state.pid,
+        out_of_date=bool(out_of_date_reasons) or runs_old_worker,
         lingering=lingering,
         worker_running=worker_running,
         worker_version=report.version if report else None,
-        worker_is_behind=bool(report and report.is_behind),
+        worker_is_behind=worker_is_behind,
         environment=environment,
         notes=notes,
     )
 
 
-def _why_out_of_date(manager: Manager, unit: bytes, environment: dict[str, str], lost: list[str]) -> list[str]:
-    """Shells differ, so other variables here than in the unit are no reason, unless an agent is lost by it."""
+def _why_out_of_date(manager: Manager, unit: bytes, environment: dict[str, str], only_in_shell: list[str]) -> list[str]:
+    """Return the reasons to install the service again.
+
+    Shells differ, so a difference from the unit's variables counts only if the service misses a program because of it.
+    """
     reasons = []
     if unit != manager.render(Job(job.command(), environment)):
         reasons.append("The unit was edited, or written by another copy or version of Solar.")
-    if restart_owed(manager.home).exists():
+    if restart_marker(manager.home).exists():
         reasons.append("The last install did not finish.")
-    if lost:
-        reasons.append(f"This shell finds {', '.join(lost)}, and the service does not.")
+    if only_in_shell:
+        reasons.append(f"This shell finds {', '.join(only_in_shell)}, and the service does not.")
     return [f"{reason} Run `{solar()} worker install`." for reason in reasons]
 
 
-def _not_found(home: Home, saved_path: str) -> tuple[list[str], list[str]]:
-    """What the agents need and the service does not find: that which a new install would, and the rest."""
+def _missing_programs(home: Home, saved_path: str) -> tuple[list[str], list[str]]:
+    """Return the agents' programs that the service does not find: those that a new install would find, and the rest."""
     config = ConfigFile(home.config).current()
     missing = search_path.missing_from(saved_path, config)
-    here_too = search_path.missing_from(search_path.for_service(config), config)
-    return [name for name in missing if name not in here_too], [name for name in missing if name in here_too]
+    missing_after_install = search_path.missing_from(search_path.for_service(config), config)
+    only_in_shell = [name for name in missing if name not in missing_after_install]
+    absent = [name for name in missing if name in missing_after_install]
+    return only_in_shell, absent
 
 
 def _advice(manager: Manager, state: UnitState, is_installed: bool, worker_running: bool) -> list[str]:

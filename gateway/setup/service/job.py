@@ -18,16 +18,16 @@ from shared.installation.variables import API_KEY, API_URL, CERTIFICATES, DATABA
 
 # After the drain, ending a run takes up to 9 s and each of its hooks up to 30 s. launchd waits 60 s at most.
 STOP_SECONDS = start_worker.DRAIN_SECONDS + 40
-# launchd's own pace. Tries never run out, since what stops a worker (a full disk, a second worker) passes.
+# This is launchd's default. Restarts are unlimited, since what stops a worker (a full disk, a second worker) passes.
 RESTART_SECONDS = 10
 
 _LOCALE = ("ALL", "COLLATE", "CTYPE", "MESSAGES", "MONETARY", "NUMERIC", "TIME")
-# Not TMPDIR, which may go when the shell does.
+# These variables are copied into the unit. TMPDIR is not, because its folder may be removed when the shell ends.
 _SETTINGS = ("LANG", *(f"LC_{part}" for part in _LOCALE), "TZ", "XDG_CONFIG_HOME", "SOLAR_APPROVAL_WAIT_HOURS")
 # Any URL may hold a password, so none is inspected: all count as secret.
 _PRIVATE = (*PROXIES, DATABASE_URL, API_URL, API_KEY)
 # These name things that end with a login. A saved one would hide the fresh one that the manager gives.
-_OF_ONE_LOGIN = ("SSH_AUTH_SOCK", "DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR", "TMPDIR")
+_LOGIN_SESSION_VARIABLES = ("SSH_AUTH_SOCK", "DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR", "TMPDIR")
 
 _NOT_UTF8 = re.compile(r"[\ud800-\udfff]")
 # XML takes no control character, and systemd none of Unicode's noncharacters.
@@ -46,33 +46,34 @@ class Job(Struct, frozen=True):
 
 
 def command() -> list[str]:
-    # Not resolved: the link's place is what tells Python its virtual environment.
+    # The path is not resolved, because Python finds its virtual environment from where the link is.
     return [sys.executable, "-I", "-m", start_worker.__name__, f"--drain-seconds={start_worker.DRAIN_SECONDS}"]
 
 
 def from_this_shell(home: Home, config: Config) -> Job:
     environment = {"SOLAR_HOME": str(home.root), "HOME": str(Path.home()), "PATH": search_path.for_service(config)}
-    environment |= _set_here(*_SETTINGS)
-    environment |= {name: str(Path(value).absolute()) for name, value in _set_here(*CERTIFICATES).items()}
-    _check(environment | {"The path of Solar's Python": sys.executable}, _NOT_FOR_A_UNIT)
+    environment |= _shell_variables(*_SETTINGS)
+    environment |= {name: str(Path(value).absolute()) for name, value in _shell_variables(*CERTIFICATES).items()}
+    _refuse_forbidden_characters(environment | {"The path of Solar's Python": sys.executable}, _NOT_FOR_A_UNIT)
     return Job(command(), environment)
 
 
 def private_variables(job: Job, home: Home, config: Config) -> dict[str, str]:
-    """What else a worker started from this shell would use."""
+    """Return the variables that a worker started from this shell would use, but that must stay out of the unit."""
     passed = {name for provider in astuple(config.providers) for name in provider.pass_env}
     if passed:
-        passed -= {*secrets.read(home.secrets), *job.environment, *_OF_ONE_LOGIN}
-    variables = _set_here(*_PRIVATE, *sorted(passed))
-    _check(variables, _NOT_UTF8)
+        passed -= {*secrets.read(home.secrets), *job.environment, *_LOGIN_SESSION_VARIABLES}
+    variables = _shell_variables(*_PRIVATE, *sorted(passed))
+    _refuse_forbidden_characters(variables, _NOT_UTF8)
     return variables
 
 
-def _set_here(*names: str) -> dict[str, str]:
-    return {name: value for name in names if (value := os.environ.get(name))}
+def _shell_variables(*names: str) -> dict[str, str]:
+    """Return those of the named variables that are set and not empty."""
+    return {name: os.environ[name] for name in names if os.environ.get(name)}
 
 
-def _check(values: dict[str, str], forbidden: re.Pattern[str]) -> None:
+def _refuse_forbidden_characters(values: dict[str, str], forbidden: re.Pattern[str]) -> None:
     for name, value in values.items():
         if forbidden.search(value):
             raise Refusal(Code.SERVICE_VALUE_INVALID, f"{name} has a control character, or is not UTF-8.")

@@ -11,7 +11,7 @@ from xml.parsers.expat import ExpatError
 import msgspec
 
 from gateway.setup.service.job import RESTART_SECONDS, STOP_SECONDS, Job
-from gateway.setup.service.manager import Manager, UnitState, ask, require
+from gateway.setup.service.manager import Manager, UnitState, require_success, run_command
 from shared.base.errors import Code, Refusal
 from shared.installation.home import Home
 from shared.installation.invocation import solar
@@ -19,7 +19,7 @@ from shared.installation.invocation import solar
 # For some seconds after a job has gone, launchd may still refuse its label, with this status.
 _LABEL_BUSY = 5
 _LABEL_SECONDS = 15
-_LOOK_SECONDS = 0.25
+_POLL_SECONDS = 0.25
 
 
 class Launchd(Manager):
@@ -31,7 +31,7 @@ class Launchd(Manager):
         self.path = Path.home() / "Library/LaunchAgents" / f"{self.name}.plist"
         self._log = home.worker_log
         self.logs = f"tail {shlex.quote(str(self._log))}"
-        # The desktop's domain: only there can an agent CLI reach its login in the keychain.
+        # Only in the desktop's domain can an agent CLI reach its login in the keychain.
         self._domain = f"gui/{os.getuid()}"
         self._target = f"{self._domain}/{self.name}"
 
@@ -59,7 +59,7 @@ class Launchd(Manager):
             return {}
 
     def state(self) -> UnitState:
-        overrides = ask("launchctl", "print-disabled", self._domain)
+        overrides = run_command("launchctl", "print-disabled", self._domain)
         if overrides.returncode:
             raise Refusal(
                 Code.SERVICE_MANAGER_UNAVAILABLE,
@@ -68,7 +68,7 @@ class Launchd(Manager):
             )
         # Older versions of macOS say `true`.
         is_disabled = re.search(rf'"{re.escape(self.name)}" => (disabled|true)', overrides.stdout)
-        job = ask("launchctl", "print", self._target)
+        job = run_command("launchctl", "print", self._target)
         pid = re.search(r"^\s*pid = (\d+)", job.stdout, re.MULTILINE)
         return UnitState(
             loaded=job.returncode == 0,
@@ -78,18 +78,19 @@ class Launchd(Manager):
         )
 
     def enable(self) -> None:
-        require(ask("launchctl", "enable", self._target))
+        require_success(run_command("launchctl", "enable", self._target))
 
     def restart(self) -> None:
         # launchd reads a plist only when it loads it, so `kickstart` would start the old one again.
         self._unload()
         self._log.touch(mode=0o600)
         deadline = time.monotonic() + _LABEL_SECONDS
-        while (answer := ask("launchctl", "bootstrap", self._domain, str(self.path))).returncode == _LABEL_BUSY:
-            if time.monotonic() > deadline:
+        while True:
+            result = run_command("launchctl", "bootstrap", self._domain, str(self.path))
+            if result.returncode != _LABEL_BUSY or time.monotonic() > deadline:
                 break
-            time.sleep(_LOOK_SECONDS)
-        require(answer)
+            time.sleep(_POLL_SECONDS)
+        require_success(result)
 
     def remove(self) -> None:
         self._unload()
@@ -98,13 +99,13 @@ class Launchd(Manager):
     def _unload(self) -> None:
         if not self._is_loaded():
             return
-        # It may return, even with an error, while the worker still drains. Only the job's absence tells.
-        ask("launchctl", "bootout", self._target)
+        # `bootout` may return, even with an error, while the worker still drains. So this waits until the job is gone.
+        run_command("launchctl", "bootout", self._target)
         deadline = time.monotonic() + STOP_SECONDS + _LABEL_SECONDS
         while self._is_loaded():
             if time.monotonic() > deadline:
                 raise Refusal(Code.SERVICE_FAILED, f"`launchctl bootout {self._target}` did not stop it.")
-            time.sleep(_LOOK_SECONDS)
+            time.sleep(_POLL_SECONDS)
 
     def _is_loaded(self) -> bool:
-        return ask("launchctl", "print", self._target).returncode == 0
+        return run_command("launchctl", "print", self._target).returncode == 0

@@ -19,17 +19,17 @@ System: TypeAlias = Literal["launchd", "systemd"]
 
 # A command that stops the worker waits for its drain.
 _COMMAND_SECONDS = STOP_SECONDS + 30
-# Not the home that `Home.locate` finds: that goes by XDG_DATA_HOME, so two folders could both be the default.
+# This path is fixed. `Home.locate` follows XDG_DATA_HOME, so by its rule two folders could both be the default.
 _USUAL_HOME = "Library/Application Support/solar" if sys.platform == "darwin" else ".local/share/solar"
 
 
 class UnitState(Struct, frozen=True):
-    """The manager's own word on the service."""
+    """What the manager reports about the service."""
 
     loaded: bool = False
     enabled: bool = False
     pid: int | None = None
-    # Its last start ended in an error, and the next is not yet due.
+    # Whether the last start ended in an error, and the next is not yet due.
     failing: bool = False
 
 
@@ -51,11 +51,11 @@ class Manager(ABC):
 
     @abstractmethod
     def environment_in(self, unit: bytes) -> dict[str, str]:
-        """The variables of a unit that `render` wrote. Any other file may give none."""
+        """Return the variables of a unit that `render` wrote. For any other file, the result may be empty."""
 
     @abstractmethod
     def state(self) -> UnitState:
-        """Refuses if the manager cannot be reached."""
+        """Ask the manager about the service, and refuse if it cannot be reached."""
 
     @abstractmethod
     def enable(self) -> None:
@@ -70,12 +70,12 @@ class Manager(ABC):
         """Let any running worker drain, then remove the unit."""
 
     def lingering(self) -> bool | None:
-        """Whether the service outlives the user's last session. None where that is unknown or cannot be chosen."""
+        """Return whether the service outlives the user's last session, or None if that is unknown or not a choice."""
         return None
 
 
-def ask(*command: str) -> subprocess.CompletedProcess[str]:
-    """Run one of a manager's programs. One that is not there has a shell's status for that."""
+def run_command(*command: str) -> subprocess.CompletedProcess[str]:
+    """Run one of a manager's programs. A program that is not installed gives status 127, as it does in a shell."""
     try:
         return subprocess.run(
             command,
@@ -92,7 +92,7 @@ def ask(*command: str) -> subprocess.CompletedProcess[str]:
         raise Refusal(Code.SERVICE_FAILED, f"`{shlex.join(command)}` gave no answer.") from error
 
 
-def require(answer: subprocess.CompletedProcess[str]) -> None:
-    if answer.returncode:
-        hint = f"`{shlex.join(answer.args)}` exited with status {answer.returncode}. Run it to see why."
+def require_success(result: subprocess.CompletedProcess[str]) -> None:
+    if result.returncode:
+        hint = f"`{shlex.join(result.args)}` exited with status {result.returncode}. Run it to see why."
         raise Refusal(Code.SERVICE_FAILED, hint)

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from gateway.setup.service.job import RESTART_SECONDS, STOP_SECONDS, Job
-from gateway.setup.service.manager import Manager, UnitState, ask, require
+from gateway.setup.service.manager import Manager, UnitState, require_success, run_command
 from shared.base.errors import Code, Refusal
 from shared.installation.home import Home
 from shared.installation.invocation import solar
@@ -35,7 +35,8 @@ SyslogIdentifier=solar-worker
 WantedBy=default.target
 """
 _VARIABLE = re.compile(r'^Environment="(\w+)=(.*)"\r?$', re.MULTILINE)
-# systemd refuses a program whose path has a quote or a backslash, and undoubles `$` in its arguments alone.
+# systemd refuses a program whose path has a quote or a backslash, and turns `$$` into `$` only in the arguments.
+# A program with one of these characters is therefore started through a shell.
 _NOT_IN_A_PROGRAM = re.compile(r"""["'\\$]""")
 
 
@@ -45,8 +46,10 @@ class Systemd(Manager):
     def __init__(self, home: Home) -> None:
         super().__init__(home)
         self.name = f"solar-worker{self._suffix}.service"
-        settings = Path(os.environ.get("XDG_CONFIG_HOME", ""))
-        self.path = (settings if settings.is_absolute() else Path.home() / ".config") / "systemd/user" / self.name
+        config_home = Path(os.environ.get("XDG_CONFIG_HOME", ""))
+        if not config_home.is_absolute():
+            config_home = Path.home() / ".config"
+        self.path = config_home / "systemd/user" / self.name
         self.logs = f"journalctl --user-unit {self.name}"
 
     def render(self, job: Job) -> bytes:
@@ -67,23 +70,25 @@ class Systemd(Manager):
         return {name: re.sub(r"\\(.)", r"\1", value).replace("%%", "%") for name, value in lines}
 
     def state(self) -> UnitState:
-        answer = ask("systemctl", "--user", "show", "--property=LoadState,UnitFileState,SubState,MainPID", self.name)
-        if answer.returncode:
+        result = run_command(
+            "systemctl", "--user", "show", "--property=LoadState,UnitFileState,SubState,MainPID", self.name
+        )
+        if result.returncode:
             raise Refusal(
                 Code.SERVICE_MANAGER_UNAVAILABLE,
                 "There is no systemd user session here, as in most containers, after su or sudo, or in WSL without "
                 f"systemd. Log in as this user directly, or keep `{solar()} worker run` going some other way.",
             )
-        said = dict(re.findall(r"^(\w+)=(.*)$", answer.stdout, re.MULTILINE))
+        properties = dict(re.findall(r"^(\w+)=(.*)$", result.stdout, re.MULTILINE))
         return UnitState(
-            loaded=said.get("LoadState") == "loaded",
-            enabled=said.get("UnitFileState") == "enabled",
-            pid=int(said.get("MainPID", 0)) or None,
-            failing=said.get("SubState", "").startswith(("auto-restart", "failed")),
+            loaded=properties.get("LoadState") == "loaded",
+            enabled=properties.get("UnitFileState") == "enabled",
+            pid=int(properties.get("MainPID", 0)) or None,
+            failing=properties.get("SubState", "").startswith(("auto-restart", "failed")),
         )
 
     def enable(self) -> None:
-        # By its path, which systemd links if its own XDG_CONFIG_HOME is not this shell's.
+        # The unit is named by its path, so that systemd links it if systemd's XDG_CONFIG_HOME is not this shell's.
         _systemctl("enable", str(self.path))
 
     def restart(self) -> None:
@@ -91,7 +96,8 @@ class Systemd(Manager):
         _systemctl("restart", self.name)
 
     def remove(self) -> None:
-        if (state := self.state()).loaded or state.pid:
+        state = self.state()
+        if state.loaded or state.pid:
             _systemctl("stop", self.name)
         if state.enabled or self.path.exists():
             _systemctl("disable", self.name)
@@ -99,12 +105,12 @@ class Systemd(Manager):
         _systemctl("daemon-reload")
 
     def lingering(self) -> bool | None:
-        answer = ask("loginctl", "show-user", str(os.getuid()), "--property=Linger")
-        return None if answer.returncode else answer.stdout.strip() == "Linger=yes"
+        result = run_command("loginctl", "show-user", str(os.getuid()), "--property=Linger")
+        return None if result.returncode else result.stdout.strip() == "Linger=yes"
 
 
 def _systemctl(*arguments: str) -> None:
-    require(ask("systemctl", "--user", *arguments))
+    require_success(run_command("systemctl", "--user", *arguments))
 
 
 def _quoted(word: str) -> str:

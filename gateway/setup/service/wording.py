@@ -4,7 +4,7 @@ from gateway.service import secret_variables
 from gateway.setup.service.control import ServiceChange, ServiceStatus, Unit
 from shared.installation.home import Home
 
-_DONE = {
+_PAST_TENSE = {
     "write": "Wrote",
     "enable": "Enabled",
     "start": "Started",
@@ -16,63 +16,72 @@ _DONE = {
 
 def installed(change: ServiceChange, home: Home) -> str:
     assert change.unit is not None
-    standing = "installed" if change.status.worker_is_behind else "up to date"
-    said = _steps(change) or f"{change.status.name} is {standing} and running.\n"
-    if "write" in change.steps and (names := change.unit.private_variables):
-        said += f"Kept out of the unit, in {secret_variables.path(home)}: {', '.join(names)}\n"
-    if names := change.forgotten_variables:
-        said += f"No longer saved for the service: {', '.join(names)}\n"
+    condition = "installed" if change.status.worker_is_behind else "up to date"
+    message = _steps(change) or f"{change.status.name} is {condition} and running.\n"
+    if "write" in change.steps and change.unit.private_variables:
+        names = ", ".join(change.unit.private_variables)
+        message += f"Kept out of the unit, in {secret_variables.path(home)}: {names}\n"
+    if change.forgotten_variables:
+        message += f"No longer saved for the service: {', '.join(change.forgotten_variables)}\n"
     if not change.dry_run:
-        return f"{said}Its log: {change.status.logs}\n{notes(change.status)}"
+        return f"{message}Its log: {change.status.logs}\n{notes(change.status)}"
     if "write" in change.steps:
-        said += f"\n{change.unit.content}"
-    # Notes on the service as it stands would only repeat the steps, unless these cannot be taken.
-    is_repetition = change.status.available and (change.steps or not change.status.worker_is_behind)
-    return said if is_repetition else said + notes(change.status)
+        message += f"\n{change.unit.content}"
+    # In a dry run the notes would only repeat the steps. They are shown if the manager cannot be reached, or if the
+    # worker is behind and no step would change that.
+    is_left_behind = change.status.worker_is_behind and not change.steps
+    if not change.status.available or is_left_behind:
+        message += notes(change.status)
+    return message
 
 
 def uninstalled(change: ServiceChange) -> str:
-    said = _steps(change) or "No service is installed for this SOLAR_HOME.\n"
-    return said + ("A worker started by hand is still running.\n" if _is_by_hand(change.status) else "")
+    message = _steps(change) or "No service is installed for this SOLAR_HOME.\n"
+    if _is_started_by_hand(change.status):
+        message += "A worker started by hand is still running.\n"
+    return message
 
 
-def facts(found: ServiceStatus) -> dict[str, str]:
-    no = "no" if _is_known(found) else "unknown"
-    worker = "running, started by hand" if _is_by_hand(found) else "running"
-    said = {
-        "worker": worker if found.worker_running else "not running",
-        "service": f"{found.name} ({found.system})",
-        "installed": "yes" if found.installed else "no",
-        "enabled": "yes" if found.enabled else no,
-        "running": f"yes, pid {found.pid}" if found.running else no,
+def facts(status: ServiceStatus) -> dict[str, str]:
+    """Return the service's status as labelled rows."""
+    no_or_unknown = "no" if _is_state_known(status) else "unknown"
+    worker = "running, started by hand" if _is_started_by_hand(status) else "running"
+    rows = {
+        "worker": worker if status.worker_running else "not running",
+        "service": f"{status.name} ({status.system})",
+        "installed": "yes" if status.installed else "no",
+        "enabled": "yes" if status.enabled else no_or_unknown,
+        "running": f"yes, pid {status.pid}" if status.running else no_or_unknown,
     }
-    if found.installed:
-        said |= {"out of date": "yes" if found.out_of_date else "no", "file": found.path, "log": found.logs}
-    if found.worker_version:
-        said["version"] = f"the worker runs Solar {found.worker_version}"
-    return said
+    if status.installed:
+        rows |= {"out of date": "yes" if status.out_of_date else "no", "file": status.path, "log": status.logs}
+    if status.worker_version:
+        rows["version"] = f"the worker runs Solar {status.worker_version}"
+    return rows
 
 
-def notes(found: ServiceStatus) -> str:
-    return "".join(f"{line}\n" for line in ("", *found.notes)) if found.notes else ""
+def notes(status: ServiceStatus) -> str:
+    return "".join(f"{line}\n" for line in ("", *status.notes)) if status.notes else ""
 
 
 def left_out(unit: Unit) -> str:
+    """Return a line that names the private variables that the unit leaves out, if there are any."""
     names = ", ".join(unit.private_variables)
     return f"Left out, as they may be secret: {names}. `worker install` saves them apart.\n" if names else ""
 
 
 def _steps(change: ServiceChange) -> str:
-    said = ""
+    message = ""
     for step in change.steps:
-        verb = f"Would {step}" if change.dry_run else _DONE[step]
-        said += f"{verb} {change.status.path if step in ('write', 'remove') else change.status.name}\n"
-    return said
+        verb = f"Would {step}" if change.dry_run else _PAST_TENSE[step]
+        target = change.status.path if step in ("write", "remove") else change.status.name
+        message += f"{verb} {target}\n"
+    return message
 
 
-def _is_known(found: ServiceStatus) -> bool:
-    return found.available or not found.installed
+def _is_state_known(status: ServiceStatus) -> bool:
+    return status.available or not status.installed
 
 
-def _is_by_hand(found: ServiceStatus) -> bool:
-    return found.worker_running and _is_known(found) and not found.running
+def _is_started_by_hand(status: ServiceStatus) -> bool:
+    return status.worker_running and _is_state_known(status) and not status.running
