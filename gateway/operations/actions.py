@@ -31,7 +31,7 @@ class RunAction(Arguments, frozen=True, kw_only=True):
     automated: Annotated[bool, Meta(description="It changes nothing: every run counts against the limits.")] = False
 
 
-class ActionGrounds(Struct, frozen=True):
+class SkillAndMandate(Struct, frozen=True):
     skill: ActionSkill
     mandate: Mandate
 
@@ -49,7 +49,7 @@ class ActionResult(Struct):
     truncated: bool
 
 
-def _grounds(args: RunAction, call: Call) -> ActionGrounds:
+def _read_skill_and_mandate(args: RunAction, call: Call) -> SkillAndMandate:
     skill = skills.registered(call.home.action_skills, call.caller.workspace).get(args.skill)
     if skill is None:
         raise Refusal(Code.SKILL_NOT_REGISTERED)
@@ -59,16 +59,16 @@ def _grounds(args: RunAction, call: Call) -> ActionGrounds:
         raise Refusal(Code.MANDATE_DENIED, f"{call.home.action_skills} registers no mandate for this skill.")
     if args.mandate not in (None, skill.mandate):
         raise Refusal(Code.MANDATE_MISMATCH)
-    return ActionGrounds(
+    return SkillAndMandate(
         skill, mandates.find(mandates.read_all(mandates.folder_of(call.caller.workspace)), skill.mandate)
     )
 
 
-async def _find_grounds(store: Store, args: RunAction, call: Call) -> ActionGrounds:
-    return await anyio.to_thread.run_sync(_grounds, args, call)
+async def _load_skill_and_mandate(store: Store, args: RunAction, call: Call) -> SkillAndMandate:
+    return await anyio.to_thread.run_sync(_read_skill_and_mandate, args, call)
 
 
-async def _carry_out(plan: ActionPlan, call: Call) -> ActionResult:
+async def _run_process(plan: ActionPlan, call: Call) -> ActionResult:
     from gateway.actions import process
 
     try:
@@ -95,7 +95,7 @@ async def _carry_out(plan: ActionPlan, call: Call) -> ActionResult:
     raise Refusal(Code.OPERATION_DEADLINE if ended.exit_code is None else Code.ACTION_FAILED, hint)
 
 
-def _count(tx: Tx, plan: ActionPlan, succeeded: bool, now: Instant) -> None:
+def _record_outcome(tx: Tx, plan: ActionPlan, succeeded: bool, now: Instant) -> None:
     history.end(tx, plan.run, succeeded, now)
 
 
@@ -111,11 +111,11 @@ def _count(tx: Tx, plan: ActionPlan, succeeded: bool, now: Instant) -> None:
         Code.ACTION_FAILED,
     ),
     waits_seconds=history.RUN_SECONDS,
-    prepare=_find_grounds,
-    carry_out=_carry_out,
-    conclude=_count,
+    prepare=_load_skill_and_mandate,
+    carry_out=_run_process,
+    conclude=_record_outcome,
 )
-def run(tx: Tx, args: Prepared[RunAction, ActionGrounds], call: Call) -> ActionPlan:
+def run_action(tx: Tx, args: Prepared[RunAction, SkillAndMandate], call: Call) -> ActionPlan:
     """Run one action of a skill that the owner registered, if its written mandate allows that now.
 
     solar://delegations lists the skills and how their mandates stand. It takes no other arguments, and up to 600 s.

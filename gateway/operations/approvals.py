@@ -18,7 +18,7 @@ from shared.store import Tx
 from shared.tasks.model import Risk, Task
 from shared.tasks.summary import TaskState
 
-_FINDING = (Code.NOTHING_PENDING, Code.TASK_AMBIGUOUS, Code.TASK_CHANGED, Code.TASK_STATE_REFUSED)
+_LOOKUP_REFUSALS = (Code.NOTHING_PENDING, Code.TASK_AMBIGUOUS, Code.TASK_CHANGED, Code.TASK_STATE_REFUSED)
 
 
 class ListApprovals(Arguments, frozen=True, kw_only=True):
@@ -30,7 +30,7 @@ class ListApprovals(Arguments, frozen=True, kw_only=True):
         return paging.position_of(self.cursor, tuple[int, str]) if self.cursor else (0, "")
 
 
-class Stakes(Struct):
+class TaskStakes(Struct):
     provider: str
     risk: Risk
     risk_reason: str
@@ -50,12 +50,12 @@ class PendingItem(Struct):
     since: datetime
     expires_at: datetime | None
     # None for a call that is not about running a task.
-    stakes: Stakes | None
+    stakes: TaskStakes | None
 
     @classmethod
     def of(cls, item: approvals.Pending) -> Self:
         times = to_datetime(item.since), to_datetime(item.expires_at)
-        stakes = Stakes.of(item.task) if item.task else None
+        stakes = TaskStakes.of(item.task) if item.task else None
         return cls(item.id, item.operation, item.title, item.workspace, *times, stakes)
 
 
@@ -71,7 +71,7 @@ def list_pending(tx: Tx, args: ListApprovals, call: Call) -> PendingList:
     return PendingList(*paging.page(found, args.limit, PendingItem.of, lambda item: (item.since, item.id)))
 
 
-class ShowApproval(Arguments, frozen=True, kw_only=True):
+class ApprovalRef(Arguments, frozen=True, kw_only=True):
     id: Id
 
 
@@ -82,14 +82,14 @@ class ApprovalDetail(Struct):
     pending: PendingItem
 
 
-@declare.read("approval.show", refusals=_FINDING, roles=declare.OPERATOR_ONLY)
-def show(tx: Tx, args: ShowApproval, call: Call) -> ApprovalDetail:
+@declare.read("approval.show", refusals=_LOOKUP_REFUSALS, roles=declare.OPERATOR_ONLY)
+def show_approval(tx: Tx, args: ApprovalRef, call: Call) -> ApprovalDetail:
     """Read the whole of what waits under a task's id or an approval's."""
     item = approvals.find_pending(tx, args.id, call.now)
     return ApprovalDetail(item.id, item.digest, item.content, PendingItem.of(item))
 
 
-class DecideApproval(ShowApproval, frozen=True, kw_only=True):
+class DecideApproval(ApprovalRef, frozen=True, kw_only=True):
     digest: Id
 
 
@@ -99,14 +99,14 @@ class ApprovalDecision(Struct):
     task: TaskState | None
 
 
-@declare.write("approval.grant", refusals=_FINDING, roles=declare.OPERATOR_ONLY)
-def grant(tx: Tx, args: DecideApproval, call: Call) -> ApprovalDecision:
+@declare.write("approval.grant", refusals=_LOOKUP_REFUSALS, roles=declare.OPERATOR_ONLY)
+def grant_approval(tx: Tx, args: DecideApproval, call: Call) -> ApprovalDecision:
     """Record a person's yes to the content with this digest. A waiting task then starts."""
     return ApprovalDecision(args.id, True, approvals.decide(tx, args.id, args.digest, True, call))
 
 
-@declare.write("approval.deny", refusals=_FINDING, roles=declare.OPERATOR_ONLY)
-def deny(tx: Tx, args: DecideApproval, call: Call) -> ApprovalDecision:
+@declare.write("approval.deny", refusals=_LOOKUP_REFUSALS, roles=declare.OPERATOR_ONLY)
+def deny_approval(tx: Tx, args: DecideApproval, call: Call) -> ApprovalDecision:
     """Record a person's no to the content with this digest. A waiting task returns to draft."""
     return ApprovalDecision(args.id, False, approvals.decide(tx, args.id, args.digest, False, call))
 
@@ -142,7 +142,7 @@ class Revoked(Struct):
 
 
 @declare.write("approval.revoke", refusals=(Code.NOTHING_TO_REVOKE, Code.TASK_AMBIGUOUS), roles=declare.OPERATOR_ONLY)
-def revoke(tx: Tx, args: ShowApproval, call: Call) -> Revoked:
+def revoke_approval(tx: Tx, args: ApprovalRef, call: Call) -> Revoked:
     """Take back an approval that has not been spent. A queued task then waits for consent again."""
     revoked = revocation.revoke(tx, args.id, call.site(tx), call)
     if isinstance(revoked, Task):

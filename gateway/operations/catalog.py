@@ -30,8 +30,8 @@ from shared.installation.home import Home
 from shared.store import Store
 
 _DESCRIPTION_CHARS = 120
-_MOST_SKILLS = 10
-_MOST_DOCS = 20
+_MAX_SKILLS_PER_PAGE = 10
+_MAX_DOCS_PER_PAGE = 20
 # By then a client has had its handshake and its tool list.
 _WARM_UP_SECONDS = 1
 
@@ -54,23 +54,25 @@ class OperationPage(Struct):
 
 
 @declare.async_read("operation.search")
-async def search(store: Store, args: SearchOperations, call: Call) -> OperationPage:
+async def search_operations(store: Store, args: SearchOperations, call: Call) -> OperationPage:
     """List the operations, or those whose name or summary has words of the query."""
-    wanted = _words(args.query)
+    wanted = _words_in(args.query)
     scored = [
-        (len(wanted & _words(f"{found.name} {found.summary}")), found)
+        (len(wanted & _words_in(f"{found.name} {found.summary}")), found)
         for found in registry.offered_to(call.caller.role)
     ]
     ranked = [found for score, found in sorted(scored, key=lambda pair: -pair[0]) if score or not wanted]
     start = paging.position_of(args.cursor, int) if args.cursor else 0
-    return OperationPage(*paging.page(ranked[start:], args.limit, _item, lambda found: ranked.index(found) + 1))
+    return OperationPage(
+        *paging.page(ranked[start:], args.limit, _operation_item, lambda found: ranked.index(found) + 1)
+    )
 
 
-def _words(text: str) -> set[str]:
+def _words_in(text: str) -> set[str]:
     return set(re.findall(r"[^\W_]+", text.casefold()))
 
 
-def _item(found: AnyOperation) -> OperationItem:
+def _operation_item(found: AnyOperation) -> OperationItem:
     return OperationItem(found.name, found.authority.level, found.summary)
 
 
@@ -99,16 +101,16 @@ class SearchResults(Struct):
 @declare.async_read("capability.search")
 async def search_skills(store: Store, args: SearchSkills, call: Call) -> SearchResults:
     """Find skills by what you want done, or by id. solar_docs reads one."""
-    return await _results("skill", args, args.preferred_namespace, _MOST_SKILLS, call)
+    return await _search_library("skill", args, args.preferred_namespace, _MAX_SKILLS_PER_PAGE, call)
 
 
 @declare.async_read("docs.search")
 async def search_docs(store: Store, args: SearchDocs, call: Call) -> SearchResults:
     """Find pages of Solar's manual and of the workspace's core/docs."""
-    return await _results("doc", args, None, _MOST_DOCS, call)
+    return await _search_library("doc", args, None, _MAX_DOCS_PER_PAGE, call)
 
 
-async def _results(
+async def _search_library(
     kind: Kind, args: SearchSkills | SearchDocs, preferred: str | None, most: int, call: Call
 ) -> SearchResults:
     from gateway.library.search import search_for
@@ -119,11 +121,13 @@ async def _results(
         shelf.search, args.query, preferred, call.config.skills, abandon_on_cancel=True
     )
     numbered = list(enumerate(found.entries[start : start + limit + 1], start + 1))
-    results, next_cursor = paging.page(numbered, limit, lambda pair: _brief(pair[1]), lambda pair: pair[0])
+    results, next_cursor = paging.page(
+        numbered, limit, lambda pair: _with_short_description(pair[1]), lambda pair: pair[0]
+    )
     return SearchResults(results, found.method, args.limit > most, next_cursor is not None, next_cursor)
 
 
-def _brief(entry: LibraryEntry) -> LibraryEntry:
+def _with_short_description(entry: LibraryEntry) -> LibraryEntry:
     return msgspec.structs.replace(entry, description=shortened(entry.description, _DESCRIPTION_CHARS))
 
 
@@ -138,7 +142,7 @@ async def warm_up(home: Home, workspace: str) -> None:
             await anyio.to_thread.run_sync(shelf.search, "", None, settings, abandon_on_cancel=True)
 
 
-class Contract(Struct):
+class OperationContract(Struct):
     id: str
     name: str
     summary: str
@@ -153,7 +157,7 @@ class Contract(Struct):
 
 
 @declare.async_read("docs.read", refusals=(Code.UNKNOWN_OPERATION, Code.DOCS_REFUSED))
-async def read(store: Store, args: ReadDocument, call: Call) -> Contract | DocumentText | Outline:
+async def read_document(store: Store, args: ReadDocument, call: Call) -> OperationContract | DocumentText | Outline:
     """Read a skill, one of its references, a document, or an operation's contract. It runs nothing.
 
     A long text comes as an outline: then ask for one `section` by its title, or for the `full` text. With `revision`,
@@ -185,13 +189,13 @@ async def _read_text(args: ReadDocument, call: Call) -> DocumentText | Outline:
     )
 
 
-def contract_of(found: AnyOperation) -> Contract:
+def contract_of(found: AnyOperation) -> OperationContract:
     shapes = map(msgspec.inspect.type_info, get_args(found.result) or (found.result,))
     fields = [field.name for shape in shapes if isinstance(shape, msgspec.inspect.StructType) for field in shape.fields]
     consent = (
         [code for code in Code if code.name.startswith("APPROVAL_")] if found.authority is Authority.PERSON else []
     )
-    return Contract(
+    return OperationContract(
         id=f"operation:{found.name}",
         name=found.name,
         summary=found.summary,

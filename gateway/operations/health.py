@@ -28,11 +28,11 @@ from shared.tasks.runs import runs, usage_limits
 from shared.tasks.states import Status
 from shared.telegram import connection_state
 
-_SILENCE = 3 * workers.HEARTBEAT
+_MAX_SILENCE = 3 * workers.HEARTBEAT
 _LOW_DISK_BYTES = 100 * MIB
 # A worker that has run this long has had time for the day's backup.
-_BACKUP_PATIENCE = 30 * MINUTE
-_STUCK = {
+_BACKUP_GRACE = 30 * MINUTE
+_STUCK_MESSAGES = {
     Parking.PRE_START: "a pre_start hook refuses task {}; see its history",
     Parking.FAULT: "task {} is set aside, because the worker failed on it; see the worker's log",
 }
@@ -50,7 +50,7 @@ class Continuity(Struct):
     unresolved: int
 
 
-class Waiting(Struct):
+class WaitingTask(Struct):
     task_id: str
     title: str
     since: datetime
@@ -58,7 +58,7 @@ class Waiting(Struct):
 
     @classmethod
     def of(cls, task: Task) -> Self:
-        return cls(task.id, task.title, to_datetime(_since(task)), task.waiting_since is not None)
+        return cls(task.id, task.title, to_datetime(_waiting_since(task)), task.waiting_since is not None)
 
 
 class Health(Struct, kw_only=True):
@@ -71,27 +71,27 @@ class Health(Struct, kw_only=True):
     paused: bool
     counts: dict[Status, int]
     # Of the tasks that wait for a person or for a place in the pool.
-    oldest_waiting: Waiting | None
+    oldest_waiting: WaitingTask | None
     continuity: Continuity
     components: list[Component]
 
 
-def health(tx: Tx, call: Call) -> Health:
+def check_health(tx: Tx, call: Call) -> Health:
     visible = call.visible_workspaces(tx)
     counts, worker = rows.counts(tx, visible), workers.latest(tx)
-    continuity, oldest = _continuity(tx, visible), _oldest_waiting(tx, visible)
+    continuity, oldest = _count_interrupted_runs(tx, visible), _oldest_waiting(tx, visible)
     report = worker_report.read(call.home) if call.worker_running else None
     components = [
-        _storage(call, worker),
-        _gateway(call),
-        _worker(tx, call, visible, worker, report),
-        *([_duties(report)] if report and report.failing else []),
-        *([_machines(tx, call, visible)] if tx.machine else []),
-        _sandbox(worker),
-        _providers(tx, call, worker),
-        _queue(tx, visible, oldest, counts[Status.QUEUED]),
-        _telegram(tx, call),
-        *([_unsent(item)] if (item := ledger_outbox.stuck(tx)) else []),
+        _check_storage(call, worker),
+        _check_gateway(call),
+        _check_worker(tx, call, visible, worker, report),
+        *([_report_failing_duties(report)] if report and report.failing else []),
+        *([_check_machines(tx, call, visible)] if tx.machine else []),
+        _check_sandbox(worker),
+        _check_providers(tx, call, worker),
+        _check_queue(tx, visible, oldest, counts[Status.QUEUED]),
+        _check_telegram(tx, call),
+        *([_report_unsent(item)] if (item := ledger_outbox.stuck(tx)) else []),
         Component(
             "continuity",
             "problem" if continuity.unresolved else "ok",
@@ -106,13 +106,13 @@ def health(tx: Tx, call: Call) -> Health:
         worker_heartbeat_at=to_datetime(worker.seen_at) if worker else None,
         paused=restores.is_paused(tx),
         counts=counts,
-        oldest_waiting=Waiting.of(oldest) if oldest else None,
+        oldest_waiting=WaitingTask.of(oldest) if oldest else None,
         continuity=continuity,
         components=components,
     )
 
 
-def _storage(call: Call, worker: Worker | None) -> Component:
+def _check_storage(call: Call, worker: Worker | None) -> Component:
     free_bytes = shutil.disk_usage(call.home.root).free
     if call.home.is_shared:
         detail = f"PostgreSQL, schema {VERSION}; {free_bytes // MIB:,} MiB free here for logs"
@@ -120,7 +120,7 @@ def _storage(call: Call, worker: Worker | None) -> Component:
     backed_up_at = max((at for at, _ in backups.listed(call.home)), default=None)
     last_backup = f"last backup {clock.in_words(backed_up_at)}" if backed_up_at else "no backup yet"
     is_backing_up = call.worker_running and not isinstance(call.loaded_config, Refusal) and call.config.backups_kept
-    if is_backing_up and worker and worker.started_at < call.now - _BACKUP_PATIENCE:
+    if is_backing_up and worker and worker.started_at < call.now - _BACKUP_GRACE:
         is_overdue = (backed_up_at or 0) < worker.seen_at - 2 * DAY
         last_backup += ", which is overdue; see the worker's log" if is_overdue else ""
     else:
@@ -129,17 +129,19 @@ def _storage(call: Call, worker: Worker | None) -> Component:
     return Component("storage", "problem" if is_overdue or free_bytes < _LOW_DISK_BYTES else "ok", detail)
 
 
-def _unsent(item: ledger_outbox.LedgerMessage) -> Component:
+def _report_unsent(item: ledger_outbox.LedgerMessage) -> Component:
     return Component("ledger", "problem", f"{item.trouble} {item.last_error}")
 
 
-def _gateway(call: Call) -> Component:
+def _check_gateway(call: Call) -> Component:
     if isinstance(call.loaded_config, Refusal):
         return Component("gateway", "problem", call.loaded_config.hint)
     return Component("gateway", "ok", f"Solar {__version__}, workspace {call.caller.workspace}")
 
 
-def _worker(tx: Tx, call: Call, visible: Workspaces, worker: Worker | None, report: WorkerReport | None) -> Component:
+def _check_worker(
+    tx: Tx, call: Call, visible: Workspaces, worker: Worker | None, report: WorkerReport | None
+) -> Component:
     if report is None:
         where = Filter().add("status = 'queued' AND runs_on = ?", tx.machine)
         where.add_unindexed("workspace", visible)
@@ -151,14 +153,14 @@ def _worker(tx: Tx, call: Call, visible: Workspaces, worker: Worker | None, repo
         return Component("worker", "ok", "starting")
     silence = max(0, call.now - worker.seen_at)
     detail = f"Solar {report.version}, pid {worker.pid}, last heartbeat {silence // SECOND:,} s ago"
-    if silence > _SILENCE:
+    if silence > _MAX_SILENCE:
         return Component("worker", "problem", f"{detail}: it is suspended, stuck, or cannot write to the store")
     if report.standing:
         return Component("worker", "degraded", f"{detail}. {report.standing}")
     return Component("worker", "ok", detail)
 
 
-def _duties(report: WorkerReport) -> Component:
+def _report_failing_duties(report: WorkerReport) -> Component:
     """Duties that fail for one cause, such as a mistake in the settings, are named together."""
     by_cause: dict[str, list[str]] = {}
     for name, failure in report.failing.items():
@@ -168,7 +170,7 @@ def _duties(report: WorkerReport) -> Component:
     return Component("duties", "problem", f"failing since {since}, and tried again. {causes}")
 
 
-def _machines(tx: Tx, call: Call, visible: Workspaces) -> Component:
+def _check_machines(tx: Tx, call: Call, visible: Workspaces) -> Component:
     live = workers.live(tx, call.now)
     named = (f"{one.name} ({', '.join(labels)})" if (labels := one.machine.labels) else one.name for one in live)
     detail = f"this is {tx.machine}; workers run on {', '.join(named) or 'none'}"
@@ -179,28 +181,28 @@ def _machines(tx: Tx, call: Call, visible: Workspaces) -> Component:
     return Component("machines", "ok", detail)
 
 
-def _sandbox(worker: Worker | None) -> Component:
+def _check_sandbox(worker: Worker | None) -> Component:
     if worker is None:
         return Component("sandbox", "idle", "not probed yet; the worker does that when it starts")
     problem = worker.machine.sandbox_problem
     return Component("sandbox", "problem" if problem else "ok", problem or f"{worker.machine.sandbox} passed its probe")
 
 
-def _providers(tx: Tx, call: Call, worker: Worker | None) -> Component:
+def _check_providers(tx: Tx, call: Call, worker: Worker | None) -> Component:
     limited = usage_limits.in_force(tx, call.now)
     found = f"the worker finds {', '.join([*worker.machine.agents, 'shell'])}" if worker else "no worker has looked yet"
     limits = (f"{name} is at a usage limit until {clock.in_words(until)}" for name, until in limited.items())
     return Component("providers", "problem" if limited else "ok" if worker else "idle", "; ".join([found, *limits]))
 
 
-def _queue(tx: Tx, visible: Workspaces, oldest: Task | None, queued: int) -> Component:
+def _check_queue(tx: Tx, visible: Workspaces, oldest: Task | None, queued: int) -> Component:
     if restores.is_paused(tx):
         return Component("queue", "problem", f"paused by a restore; `{solar()} resume` lets tasks run again")
-    where = Filter().add("parked_until IS NOT NULL").add_any("parked_for", tuple(_STUCK))
+    where = Filter().add("parked_until IS NOT NULL").add_any("parked_for", tuple(_STUCK_MESSAGES))
     where.add_unindexed("workspace", visible)
     if stuck := tx.rows(f"SELECT id, parked_for FROM tasks {where} LIMIT 1", *where.parameters):
         ((task_id, reason),) = stuck
-        return Component("queue", "problem", _STUCK[reason].format(task_id[:8]))
+        return Component("queue", "problem", _STUCK_MESSAGES[reason].format(task_id[:8]))
     if too_new := newer_specs.first_parked(tx, visible):
         return Component("queue", "problem", f"task {too_new.id[:8]} needs a worker of a newer version of Solar")
     if stalled := dependencies.stalled(tx, visible):
@@ -211,11 +213,11 @@ def _queue(tx: Tx, visible: Workspaces, oldest: Task | None, queued: int) -> Com
         return Component("queue", "ok", parked if queued else "nothing waits")
     what_for = "consent" if oldest.waiting_since else "a place"
     return Component(
-        "queue", "ok", f"task {oldest.id[:8]} has waited for {what_for} since {clock.in_words(_since(oldest))}"
+        "queue", "ok", f"task {oldest.id[:8]} has waited for {what_for} since {clock.in_words(_waiting_since(oldest))}"
     )
 
 
-def _telegram(tx: Tx, call: Call) -> Component:
+def _check_telegram(tx: Tx, call: Call) -> Component:
     found, elsewhere = connection_state.check(call.home), leases.other_holder(tx, leases.TELEGRAM)
     if elsewhere and found.state != "problem":
         found = connection_state.ConnectionCheck("ok", f"notices go out from {elsewhere}")
@@ -238,14 +240,14 @@ def _oldest_waiting(tx: Tx, workspaces: Workspaces) -> Task | None:
     for condition, since in (("waiting_since IS NOT NULL", "waiting_since"), (rows.CLAIMABLE, "in_line_since")):
         where = Filter().add(condition).add_unindexed("workspace", workspaces)
         found += rows.TASKS.all(tx, f"{where} ORDER BY {since} LIMIT 1", *where.parameters)
-    return min(found, key=_since, default=None)
+    return min(found, key=_waiting_since, default=None)
 
 
-def _since(task: Task) -> Instant:
+def _waiting_since(task: Task) -> Instant:
     return task.waiting_since or max(task.in_line_since, task.updated_at)
 
 
-def _continuity(tx: Tx, workspaces: Workspaces) -> Continuity:
+def _count_interrupted_runs(tx: Tx, workspaces: Workspaces) -> Continuity:
     where = Filter().add("runs.outcome = 'unknown'").add_any("runs.workspace", workspaces)
     (row,) = tx.rows(
         f"""SELECT COUNT(*), COUNT(*) FILTER (WHERE tasks.status = 'error' AND tasks.updated_at = runs.ended_at)

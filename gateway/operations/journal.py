@@ -29,7 +29,7 @@ class OperationIds(Struct):
 
 
 @declare.async_read("operation.new")
-async def new(store: Store, args: NewOperationIds, call: Call) -> OperationIds:
+async def new_operation_ids(store: Store, args: NewOperationIds, call: Call) -> OperationIds:
     """Get fresh operation ids. Send one with a change, and repeating that call can have no second effect."""
     minted = [ids.ordered_id() for _ in range(args.count)]
     return OperationIds(minted[0], minted, to_datetime(ids.minted_at(minted[0]) + limits.OPERATION_ID_LIFE))
@@ -67,7 +67,7 @@ class JournalPage(Struct):
 
 
 @declare.read("operation.list")
-def list_recent(tx: Tx, args: ListJournal, call: Call) -> JournalPage:
+def list_journal(tx: Tx, args: ListJournal, call: Call) -> JournalPage:
     """List this repository's and project's changes of 24 hours, newest id first, for a caller that lost even the id."""
     before = paging.position_of(args.cursor, str) if args.cursor else None
     project = projects.find(tx, call.project)

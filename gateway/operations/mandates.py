@@ -58,7 +58,7 @@ def list_mandates(tx: Tx, args: Arguments, call: Call) -> Delegations:
     folder = mandates.folder_of(call.caller.workspace)
     listing = Delegations(str(folder))
     try:
-        listing.mandates = [_standing(tx, mandate, call) for mandate in mandates.read_all(folder)]
+        listing.mandates = [_standing_of(tx, mandate, call) for mandate in mandates.read_all(folder)]
     except Refusal as refusal:
         listing.readable = False
         listing.problems.append(refusal.hint)
@@ -75,7 +75,7 @@ def list_mandates(tx: Tx, args: Arguments, call: Call) -> Delegations:
     return listing
 
 
-def _standing(tx: Tx, mandate: Mandate, call: Call) -> MandateStanding:
+def _standing_of(tx: Tx, mandate: Mandate, call: Call) -> MandateStanding:
     used = history.usage(tx, call.caller.workspace, mandate.name, call.now)
     obstacle = history.obstacle(tx, mandate, used, call.now)
     terms = mandate.terms if isinstance(mandate.terms, MandateTerms) else None
@@ -102,13 +102,13 @@ class MandateResumed(Struct):
     name: str
 
 
-async def _find_name(store: Store, args: ResumeMandate, call: Call) -> str:
+async def _resolve_mandate_name(store: Store, args: ResumeMandate, call: Call) -> str:
     """Its runs are counted under its own name, though it may be asked for by its file's."""
     found = await anyio.to_thread.run_sync(mandates.read_all, mandates.folder_of(call.caller.workspace))
     return next((mandate.name for mandate in found if mandate.is_called(args.name)), args.name)
 
 
-def _may_it_go_on(tx: Tx, args: Prepared[ResumeMandate, str], call: Call) -> Question:
+def _resume_question(tx: Tx, args: Prepared[ResumeMandate, str], call: Call) -> Question:
     if not history.usage(tx, call.caller.workspace, args.found, call.now).is_stopped:
         raise Refusal(Code.MANDATE_NOT_STOPPED)
     return Question(visible(f"Resume the mandate {args.found} in {call.caller.workspace}? Its last runs all failed."))
@@ -118,11 +118,11 @@ def _may_it_go_on(tx: Tx, args: Prepared[ResumeMandate, str], call: Call) -> Que
     "mandate.resume",
     ResumeMandate,
     refusals=(Code.MANDATE_NOT_STOPPED,),
-    prepare=_find_name,
-    question=_may_it_go_on,
+    prepare=_resolve_mandate_name,
+    question=_resume_question,
     roles=declare.OPERATOR_ONLY,
 )
-def resume(tx: Tx, args: Prepared[ResumeMandate, str], call: Call) -> MandateResumed:
+def resume_mandate(tx: Tx, args: Prepared[ResumeMandate, str], call: Call) -> MandateResumed:
     """Let a mandate be used again after three failures in a row."""
     history.excuse(tx, call.caller.workspace, args.found, call.now)
     return MandateResumed(args.found)

@@ -22,8 +22,8 @@ from shared.tasks import rows
 from shared.tasks.queueing import policy
 from shared.tasks.queueing.policy import Capacity, ExclusiveWait, Policy, ReaderProfile
 
-_PROPOSAL_BYTES = 64 * KIB
-_LIMITS = 'The most runs at once for each provider, such as [{"provider": "claude", "limit": 2}].'
+_MAX_PROPOSAL_BYTES = 64 * KIB
+_LIMITS_HELP = 'The most runs at once for each provider, such as [{"provider": "claude", "limit": 2}].'
 
 
 class ProviderLimit(Arguments, frozen=True, kw_only=True):
@@ -33,7 +33,7 @@ class ProviderLimit(Arguments, frozen=True, kw_only=True):
 
 class Propose(Arguments, frozen=True, kw_only=True):
     global_capacity: Capacity | None = None
-    provider_limits: Annotated[tuple[ProviderLimit, ...], Meta(max_length=16, description=_LIMITS)] | None = None
+    provider_limits: Annotated[tuple[ProviderLimit, ...], Meta(max_length=16, description=_LIMITS_HELP)] | None = None
     exclusive_wait_seconds: ExclusiveWait | None = None
     enabled_reader_profiles: Annotated[tuple[ReaderProfile, ...], Meta(max_length=16)] | None = None
 
@@ -47,17 +47,17 @@ class Proposed(Struct):
     applied: bool = False
 
 
-class Apply(Arguments, frozen=True, kw_only=True):
+class ApplyPolicy(Arguments, frozen=True, kw_only=True):
     revision: Annotated[int, between(1, 1_000_000)]
     proposal_digest: Annotated[str, Meta(min_length=64, max_length=64, description="From async_execution.propose.")]
 
 
-class Applied(Policy, frozen=True):
+class PolicyApplied(Policy, frozen=True):
     applied: bool = True
 
 
 @declare.read("async_execution.get")
-def get(tx: Tx, args: Arguments, call: Call) -> Policy:
+def get_policy(tx: Tx, args: Arguments, call: Call) -> Policy:
     """Read the pool's policy: its capacity, provider limits, exclusive wait and reader profiles."""
     return policy.applied(tx)
 
@@ -79,7 +79,7 @@ def _next_policy(tx: Tx, args: Propose) -> Policy:
     return msgspec.structs.replace(current, **changes)
 
 
-def _describe(question: str, wanted: Policy) -> Question:
+def _policy_question(question: str, wanted: Policy) -> Question:
     limits = ", ".join(f"{name} {limit}" for name, limit in wanted.provider_capacity.items())
     return Question(
         f"{question}\n\nRuns at once: {wanted.global_capacity}\nProvider limits: {limits or 'none'}\n"
@@ -88,9 +88,9 @@ def _describe(question: str, wanted: Policy) -> Question:
     )
 
 
-def _may_it_be_proposed(tx: Tx, args: Prepared[Propose, None], call: Call) -> Question:
+def _propose_question(tx: Tx, args: Prepared[Propose, None], call: Call) -> Question:
     wanted = _next_policy(tx, args.given)
-    return _describe("Propose this policy for the pool? Nothing changes until it is applied.", wanted)
+    return _policy_question("Propose this policy for the pool? Nothing changes until it is applied.", wanted)
 
 
 async def _write_proposal(proposal: Policy, call: Call) -> Proposed:
@@ -109,10 +109,10 @@ async def _write_proposal(proposal: Policy, call: Call) -> Proposed:
     authority=Authority.PERSON,
     refusals=(Code.POLICY_INVALID,),
     prepare=declare.nothing_to_prepare,
-    question=_may_it_be_proposed,
+    question=_propose_question,
     carry_out=_write_proposal,
 )
-def propose(tx: Tx, args: Prepared[Propose, None], call: Call) -> Policy:
+def propose_policy(tx: Tx, args: Prepared[Propose, None], call: Call) -> Policy:
     """Propose the pool's next policy. Fields that are left out keep their applied values.
 
     Nothing changes until async_execution.apply.
@@ -123,36 +123,36 @@ def propose(tx: Tx, args: Prepared[Propose, None], call: Call) -> Policy:
 def _read_proposal(path: Path) -> Policy:
     try:
         with path.open(encoding="utf-8-sig") as file:
-            return msgspec.json.decode(file.read(_PROPOSAL_BYTES), type=Policy)
+            return msgspec.json.decode(file.read(_MAX_PROPOSAL_BYTES), type=Policy)
     except FileNotFoundError:
         raise Refusal(Code.PROPOSAL_MISSING) from None
     except (OSError, ValueError, RecursionError) as error:
         raise Refusal(Code.POLICY_INVALID, f"{path}: {error}.") from error
 
 
-async def _find_proposal(store: Store, args: Apply, call: Call) -> Policy:
+async def _load_matching_proposal(store: Store, args: ApplyPolicy, call: Call) -> Policy:
     proposal = await anyio.to_thread.run_sync(_read_proposal, call.home.policy_proposal)
     if (proposal.revision, ids.digest(proposal)) != (args.revision, args.proposal_digest):
         raise Refusal(Code.PROPOSAL_CHANGED)
     return proposal
 
 
-def _may_it_be_applied(tx: Tx, args: Prepared[Apply, Policy], call: Call) -> Question:
+def _apply_question(tx: Tx, args: Prepared[ApplyPolicy, Policy], call: Call) -> Question:
     if args.found.revision != policy.applied(tx).revision + 1:
         raise Refusal(Code.PROPOSAL_CHANGED)
-    return _describe("Apply this policy to the pool?", args.found)
+    return _policy_question("Apply this policy to the pool?", args.found)
 
 
 @declare.prepared_write(
     "async_execution.apply",
-    Apply,
+    ApplyPolicy,
     refusals=(Code.PROPOSAL_MISSING, Code.PROPOSAL_CHANGED, Code.POLICY_INVALID),
-    prepare=_find_proposal,
-    question=_may_it_be_applied,
+    prepare=_load_matching_proposal,
+    question=_apply_question,
 )
-def apply(tx: Tx, args: Prepared[Apply, Policy], call: Call) -> Applied:
+def apply_policy(tx: Tx, args: Prepared[ApplyPolicy, Policy], call: Call) -> PolicyApplied:
     """Apply a proposed policy, if its file still holds exactly that. A lower capacity stops nothing that runs."""
-    _may_it_be_applied(tx, args, call)
+    _apply_question(tx, args, call)
     policy.apply(tx, args.found, call.now)
     tx.wake(rows.QUEUE_TOPIC)
-    return Applied(**msgspec.structs.asdict(args.found))
+    return PolicyApplied(**msgspec.structs.asdict(args.found))

@@ -26,12 +26,12 @@ class TasksByState(task_reads.TaskPage):
     by_state: dict[Status, int]
 
 
-def _tasks(tx: Tx, call: Call) -> TasksByState:
+def _read_tasks(tx: Tx, call: Call) -> TasksByState:
     newest = task_reads.list_tasks(tx, task_reads.ListTasks(limit=50), call)
     return TasksByState(newest.tasks, newest.count, newest.next_cursor, rows.counts(tx, call.visible_workspaces(tx)))
 
 
-class Counts(Struct):
+class IndexCounts(Struct):
     tasks: int
     executions: int
     errors: int
@@ -40,66 +40,66 @@ class Counts(Struct):
 
 class ResourceIndex(Struct):
     path: str
-    counts: Counts
+    counts: IndexCounts
 
 
-def _index(tx: Tx, call: Call) -> ResourceIndex:
+def _read_index(tx: Tx, call: Call) -> ResourceIndex:
     by_state = rows.counts(tx, call.visible_workspaces(tx))
     where = Filter().add_any("workspace", call.visible_workspaces(tx))
     executions = tx.value(f"SELECT COUNT(*) FROM runs {where}", *where.parameters)
     return ResourceIndex(
-        call.home.store_location, Counts(sum(by_state.values()), executions, by_state[Status.ERROR], by_state)
+        call.home.store_location, IndexCounts(sum(by_state.values()), executions, by_state[Status.ERROR], by_state)
     )
 
 
-def _delegations(tx: Tx, call: Call) -> mandates.Delegations:
+def _read_delegations(tx: Tx, call: Call) -> mandates.Delegations:
     return mandates.list_mandates(tx, Arguments(), call)
 
 
-class Gate(audit.AuditPage):
+class GateReport(audit.AuditPage):
     path: str
     unspent_approvals: list[approvals.UnspentItem]
 
 
-def _gate(tx: Tx, call: Call) -> Gate:
+def _read_gate(tx: Tx, call: Call) -> GateReport:
     lately = audit.list_decisions(tx, audit.ListAudit(), call)
     unspent = approvals.list_unspent(tx, approvals.ListApprovals(limit=20), call).approvals
-    return Gate(lately.decisions, lately.next_cursor, call.home.store_location, unspent)
+    return GateReport(lately.decisions, lately.next_cursor, call.home.store_location, unspent)
 
 
 _READERS: dict[Resource, Callable[[Tx, Call], object]] = {
-    Resource("solar://health", "health", "Storage, worker, sandbox, providers and the queue"): health.health,
-    Resource("solar://tasks", "tasks", "The newest tasks, and the number in each state"): _tasks,
-    Resource("solar://index", "index", "Counts of tasks, runs and errors"): _index,
-    Resource("solar://delegations", "delegations", "Action skills, and how their mandates stand"): _delegations,
-    Resource("solar://gate", "gate", "What was lately allowed and refused"): _gate,
+    Resource("solar://health", "health", "Storage, worker, sandbox, providers and the queue"): health.check_health,
+    Resource("solar://tasks", "tasks", "The newest tasks, and the number in each state"): _read_tasks,
+    Resource("solar://index", "index", "Counts of tasks, runs and errors"): _read_index,
+    Resource("solar://delegations", "delegations", "Action skills, and how their mandates stand"): _read_delegations,
+    Resource("solar://gate", "gate", "What was lately allowed and refused"): _read_gate,
 }
 RESOURCES = list(_READERS)
 
 
-class Resources(Struct):
+class ResourceList(Struct):
     resources: list[Resource]
 
 
 @declare.async_read("resource.list")
-async def list_resources(store: Store, args: Arguments, call: Call) -> Resources:
+async def list_resources(store: Store, args: Arguments, call: Call) -> ResourceList:
     """List the solar:// resources."""
-    return Resources(RESOURCES)
+    return ResourceList(RESOURCES)
 
 
 class ReadResource(Arguments, frozen=True, kw_only=True):
     uri: Annotated[str, line(100, "Such as solar://health")]
 
 
-class Contents(Struct):
+class ResourceContents(Struct):
     uri: str
     contents: object
 
 
 @declare.read("resource.read", refusals=(Code.UNKNOWN_RESOURCE,), reads_audit=True)
-def read(tx: Tx, args: ReadResource, call: Call) -> Contents:
+def read_resource(tx: Tx, args: ReadResource, call: Call) -> ResourceContents:
     """Read one solar:// resource."""
     for resource, reader in _READERS.items():
         if resource.uri == args.uri:
-            return Contents(resource.uri, reader(tx, call))
+            return ResourceContents(resource.uri, reader(tx, call))
     raise Refusal(Code.UNKNOWN_RESOURCE)

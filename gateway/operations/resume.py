@@ -13,7 +13,7 @@ from shared.store import Tx
 from shared.tasks import rows
 from shared.tasks.runs import usage_limits
 
-_LISTED = 50
+_MAX_TASKS_LISTED = 50
 
 
 class WorkResumed(Struct):
@@ -21,22 +21,24 @@ class WorkResumed(Struct):
     providers: list[str]
 
 
-def _may_it_go_on(tx: Tx, args: Arguments, call: Call) -> Question:
+def _resume_question(tx: Tx, args: Arguments, call: Call) -> Question:
     limited = usage_limits.in_force(tx, call.now)
     lines = [f"Try {name} again now, and not at {clock.in_words(until)}?" for name, until in limited.items()]
     if restores.is_paused(tx):
         lines += ["Resume after the restore? What ran or was cancelled since the backup is not on record."]
-        ready = rows.TASKS.all(tx, "WHERE status = 'queued' AND waiting_since IS NULL LIMIT ?", _LISTED + 1)
+        ready = rows.TASKS.all(tx, "WHERE status = 'queued' AND waiting_since IS NULL LIMIT ?", _MAX_TASKS_LISTED + 1)
         lines += ["These would run with no further question:"] if ready else []
-        lines += [f"  {task.id[:8]}  {text.visible(task.title)}" for task in ready[:_LISTED]]
-        lines += ["  and more."] if len(ready) > _LISTED else []
+        lines += [f"  {task.id[:8]}  {text.visible(task.title)}" for task in ready[:_MAX_TASKS_LISTED]]
+        lines += ["  and more."] if len(ready) > _MAX_TASKS_LISTED else []
     if not lines:
         raise Refusal(Code.NOTHING_PAUSED)
     return Question("\n".join(lines))
 
 
-@declare.consented_write("resume", refusals=(Code.NOTHING_PAUSED,), question=_may_it_go_on, roles=declare.OPERATOR_ONLY)
-def resume(tx: Tx, args: Arguments, call: Call) -> WorkResumed:
+@declare.consented_write(
+    "resume", refusals=(Code.NOTHING_PAUSED,), question=_resume_question, roles=declare.OPERATOR_ONLY
+)
+def resume_work(tx: Tx, args: Arguments, call: Call) -> WorkResumed:
     """End the pause that follows a restore, and stop waiting for any usage limit."""
     resumed = WorkResumed(restores.is_paused(tx), list(usage_limits.in_force(tx, call.now)))
     restores.resume(tx, call.now)

@@ -9,7 +9,7 @@ from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call
 from gateway.operations import approvals, declare
 from gateway.operations.approvals import PendingItem
-from gateway.operations.health import Health, health
+from gateway.operations.health import Health, check_health
 from gateway.operations.tasks.reads import TaskItem
 from shared.base.clock import to_datetime
 from shared.base.money import usd
@@ -20,12 +20,12 @@ from shared.tasks.runs import runs
 from shared.tasks.search import TaskSearch
 from shared.tasks.states import Status
 
-_SHOWN = 10
+_ITEMS_SHOWN = 10
 # Failures are looked for among this many runs, so that finding none costs the same however long the history is.
 _LATEST_RUNS = 1000
 
 
-class Finished(Struct):
+class FinishedRun(Struct):
     task_id: str
     title: str
     outcome: Outcome | None
@@ -47,27 +47,27 @@ class StatusOverview(Struct):
     running: list[TaskItem]
     # Queued for a time that has not come.
     upcoming: list[TaskItem]
-    finished: list[Finished]
-    failed: list[Finished]
+    finished: list[FinishedRun]
+    failed: list[FinishedRun]
 
 
 @declare.read("status", roles=declare.OPERATOR_ONLY)
-def status(tx: Tx, args: Arguments, call: Call) -> StatusOverview:
+def get_status(tx: Tx, args: Arguments, call: Call) -> StatusOverview:
     """Show health, what waits for a person, what runs and what finished lately."""
-    waiting = approvals.list_pending(tx, approvals.ListApprovals(limit=_SHOWN), call).pending
-    running = TaskSearch(None, Status.ACTIVE, None, ()).page(tx, None, _SHOWN)
-    upcoming = rows.TASKS.all(tx, "WHERE parked_until IS NOT NULL ORDER BY parked_until LIMIT ?", _SHOWN)
+    waiting = approvals.list_pending(tx, approvals.ListApprovals(limit=_ITEMS_SHOWN), call).pending
+    running = TaskSearch(None, Status.ACTIVE, None, ()).page(tx, None, _ITEMS_SHOWN)
+    upcoming = rows.TASKS.all(tx, "WHERE parked_until IS NOT NULL ORDER BY parked_until LIMIT ?", _ITEMS_SHOWN)
     return StatusOverview(
-        health(tx, call),
+        check_health(tx, call),
         waiting,
         [*map(TaskItem.of, running)],
         [*map(TaskItem.of, upcoming)],
-        [Finished.of(tx, run) for run in runs.lately_ended(tx, _SHOWN)],
-        [Finished.of(tx, run) for run in _lately_failed(tx)],
+        [FinishedRun.of(tx, run) for run in runs.lately_ended(tx, _ITEMS_SHOWN)],
+        [FinishedRun.of(tx, run) for run in _recently_failed_runs(tx)],
     )
 
 
-def _lately_failed(tx: Tx) -> list[runs.Run]:
+def _recently_failed_runs(tx: Tx) -> list[runs.Run]:
     """Archiving a task is how a person says that they have dealt with it."""
     return runs.RUNS.all(
         tx,
@@ -78,5 +78,5 @@ def _lately_failed(tx: Tx) -> list[runs.Run]:
            )
            AND outcome IN (?, ?, ?) AND (SELECT status FROM tasks WHERE tasks.id = runs.task_id) <> ?
            ORDER BY ended_at DESC LIMIT ?""",
-        *(_LATEST_RUNS, Outcome.FAILED, Outcome.TIMEOUT, Outcome.UNKNOWN, Status.ARCHIVED, _SHOWN),
+        *(_LATEST_RUNS, Outcome.FAILED, Outcome.TIMEOUT, Outcome.UNKNOWN, Status.ARCHIVED, _ITEMS_SHOWN),
     )

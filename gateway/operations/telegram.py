@@ -17,22 +17,22 @@ from shared.telegram import bot, message_parts, settings
 from shared.telegram.failures import FailureKind, TelegramFailure
 from shared.telegram.settings import Settings
 
-_CHAT = "Text such as '123456' or '@channel'. solar://health names the configured chat."
+_CHAT_HELP = "Text such as '123456' or '@channel'. solar://health names the configured chat."
 
 
-class Send(Arguments, frozen=True, kw_only=True):
-    chat_id: Annotated[str, Meta(pattern=rf"^({settings.CHAT_PATTERN})$(?!\n)", description=_CHAT)]
+class SendMessage(Arguments, frozen=True, kw_only=True):
+    chat_id: Annotated[str, Meta(pattern=rf"^({settings.CHAT_PATTERN})$(?!\n)", description=_CHAT_HELP)]
     text: Annotated[str, fields.text(message_parts.MESSAGE_UNITS, "The final text. An emoji counts as two.")]
     parse_mode: Literal["Markdown", "MarkdownV2", "HTML"] | None = None
 
 
-class Sent(Struct):
+class MessageSent(Struct):
     chat_id: str
     message_id: int
     sent: bool = True
 
 
-async def _find_settings(store: Store, args: Send, call: Call) -> Settings:
+async def _load_settings(store: Store, args: SendMessage, call: Call) -> Settings:
     if message_parts.units(args.text) > message_parts.MESSAGE_UNITS:
         raise invalid("arguments.text", f"at most {message_parts.MESSAGE_UNITS} UTF-16 units; an emoji counts as two.")
     found = await anyio.to_thread.run_sync(settings.load, call.home)
@@ -44,7 +44,7 @@ async def _find_settings(store: Store, args: Send, call: Call) -> Settings:
     return found
 
 
-def _may_it_be_sent(tx: Tx, args: Prepared[Send, Settings], call: Call) -> Question:
+def _send_question(tx: Tx, args: Prepared[SendMessage, Settings], call: Call) -> Question:
     message = args.given
     length, workspace = length_in_lines(message.text), on_one_line(call.caller.workspace)
     # As in a task's form, the free text follows the facts and does not have the last word.
@@ -57,7 +57,7 @@ def _may_it_be_sent(tx: Tx, args: Prepared[Send, Settings], call: Call) -> Quest
     )
 
 
-async def _send(plan: Prepared[Send, Settings], call: Call) -> Sent:
+async def _deliver(plan: Prepared[SendMessage, Settings], call: Call) -> MessageSent:
     message = plan.given
     try:
         async with bot.connect(plan.found) as telegram:
@@ -68,12 +68,12 @@ async def _send(plan: Prepared[Send, Settings], call: Call) -> Sent:
             raise Refusal(Code.OUTCOME_UNKNOWN, hint) from None
         hint = f"{trouble.words} Nothing was sent. Another try needs a new operation_id and new consent."
         raise Refusal(Code.TELEGRAM_FAILED, hint) from None
-    return Sent(message.chat_id, message_id)
+    return MessageSent(message.chat_id, message_id)
 
 
 @declare.effect(
     "telegram.send",
-    Send,
+    SendMessage,
     authority=Authority.PERSON,
     refusals=(
         Code.TELEGRAM_NOT_CONFIGURED,
@@ -82,11 +82,11 @@ async def _send(plan: Prepared[Send, Settings], call: Call) -> Sent:
         Code.OUTCOME_UNKNOWN,
     ),
     waits_seconds=bot.REQUEST_SECONDS,
-    prepare=_find_settings,
-    question=_may_it_be_sent,
-    carry_out=_send,
+    prepare=_load_settings,
+    question=_send_question,
+    carry_out=_deliver,
 )
-def send(tx: Tx, args: Prepared[Send, Settings], call: Call) -> Prepared[Send, Settings]:
+def send_message(tx: Tx, args: Prepared[SendMessage, Settings], call: Call) -> Prepared[SendMessage, Settings]:
     """Send one Telegram message, at most once. It is plain text unless parse_mode is given.
 
     The user is asked about the exact text and chat. The chat must be the configured one, or on their allow-list.

@@ -10,9 +10,9 @@ from gateway.calls import paging
 from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call
 from gateway.operations.fields import line
-from gateway.operations.spend.alerts import ACCOUNT_ID, Paged
-from gateway.operations.spend.budget import Constraints
-from gateway.operations.spend.queries import Page, Pages, Savings, Span, UpToAYear
+from gateway.operations.spend.alerts import ACCOUNT_ID, PagingArguments
+from gateway.operations.spend.budget import BudgetConstraints
+from gateway.operations.spend.queries import Page, Pager, Savings, Span, UpToAYear
 from gateway.operations.spend.tools import read_tool
 from shared.base import limits
 from shared.base.clock import DAY, SECOND, to_datetime
@@ -69,7 +69,7 @@ class AccountOverview(Struct, kw_only=True):
 
 
 @read_tool("get_overview", "mcp.overview")
-def overview(tx: Tx, args: Arguments, call: Call) -> AccountOverview:
+def get_overview(tx: Tx, args: Arguments, call: Call) -> AccountOverview:
     """Add up this calendar month over all projects, and compare it with the same part of the last."""
     start, end = Period.MONTHLY.start(call.now), Period.MONTHLY.end(call.now)
     month = Selection(None, start, end)
@@ -89,7 +89,7 @@ def overview(tx: Tx, args: Arguments, call: Call) -> AccountOverview:
     )
 
 
-class Phone(Struct):
+class AccountPhone(Struct):
     state: str = "none"
     phone_number: str | None = None
     verified: bool = False
@@ -102,9 +102,9 @@ class Phone(Struct):
 
 
 @read_tool("get_account_phone", "account.phone")
-def phone(tx: Tx, args: Arguments, call: Call) -> Phone:
+def get_account_phone(tx: Tx, args: Arguments, call: Call) -> AccountPhone:
     """Read the account's phone number. Solar sends no SMS, so it keeps none."""
-    return Phone()
+    return AccountPhone()
 
 
 class AccountPlan(Struct, kw_only=True):
@@ -122,7 +122,7 @@ class AccountPlan(Struct, kw_only=True):
 
 
 @read_tool("plan_status", "plan")
-def plan(tx: Tx, args: Arguments, call: Call) -> AccountPlan:
+def get_plan(tx: Tx, args: Arguments, call: Call) -> AccountPlan:
     """Read the ledger's own limits. It is self-hosted, and has no subscription."""
     bounds = {
         "rules_per_project": rules.MOST_RULES,
@@ -131,7 +131,7 @@ def plan(tx: Tx, args: Arguments, call: Call) -> AccountPlan:
         "pages_per_call": limits.PAGES_PER_CALL,
         "result_bytes": limits.RESULT_BYTES,
     }
-    return AccountPlan(limits=bounds, capabilities={"budget": Constraints(), "data_retention_days": None})
+    return AccountPlan(limits=bounds, capabilities={"budget": BudgetConstraints(), "data_retention_days": None})
 
 
 class PlanCatalog(Struct):
@@ -142,7 +142,7 @@ class PlanCatalog(Struct):
 
 
 @read_tool("plan_catalog", "plan.catalog")
-def catalog(tx: Tx, args: Arguments, call: Call) -> PlanCatalog:
+def get_plan_catalog(tx: Tx, args: Arguments, call: Call) -> PlanCatalog:
     """List the plans that can be bought. A self-hosted ledger has none."""
     return PlanCatalog()
 
@@ -153,12 +153,12 @@ class PreviewPlan(Arguments, frozen=True, kw_only=True):
 
 
 @read_tool("plan_preview", "plan.preview", Code.BILLING_PREVIEW_UNAVAILABLE)
-def preview(tx: Tx, args: PreviewPlan, call: Call) -> None:
+def preview_plan(tx: Tx, args: PreviewPlan, call: Call) -> None:
     """Price a change of plan. A self-hosted ledger has none to change."""
     raise Refusal(Code.BILLING_PREVIEW_UNAVAILABLE)
 
 
-class ListChanges(Paged, frozen=True, kw_only=True):
+class ListChanges(PagingArguments, frozen=True, kw_only=True):
     time_range: UpToAYear = "30d"
     action: Annotated[str, line(100, "Such as budget.set, rule.add or run.stop.")] | None = None
 
@@ -198,6 +198,6 @@ def list_changes(tx: Tx, args: ListChanges, call: Call) -> ChangePage:
             created_at=to_datetime(change.at),
         )
 
-    return Pages(call, args.cursor, _CHANGES_PER_PAGE, args.all_pages).read(
+    return Pager(call, args.cursor, _CHANGES_PER_PAGE, args.all_pages).read(
         fetch, show, lambda change: change.id, lambda events, **page: ChangePage(events=events, **page)
     )

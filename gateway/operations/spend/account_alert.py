@@ -7,11 +7,11 @@ from msgspec import Meta, Struct
 
 from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call
-from gateway.operations.spend.alerts import ACCOUNT_ID, AlertItem, Routing, last_fired, latest
-from gateway.operations.spend.change_log import note_change
+from gateway.operations.spend.alerts import ACCOUNT_ID, AlertItem, AlertRouting, last_fired, latest_event
+from gateway.operations.spend.change_log import log_change
 from gateway.operations.spend.limits import EVENT_TYPES, RuleChange
 from gateway.operations.spend.queries import Span, Window
-from gateway.operations.spend.team import founded_at
+from gateway.operations.spend.team import account_created_at
 from gateway.operations.spend.tools import owner_write, read_tool
 from shared.base.clock import Instant, to_datetime
 from shared.base.errors import Code, Refusal
@@ -31,7 +31,7 @@ class AccountAlertState(Struct, kw_only=True):
     enabled: bool = False
     channel_ids: list[str] = []
     snoozed_until: datetime | None = None
-    routing: Routing
+    routing: AlertRouting
     created_at: datetime
     updated_at: datetime
     last_fired: AlertItem | None = None
@@ -39,20 +39,20 @@ class AccountAlertState(Struct, kw_only=True):
     latest_window: Window | None = None
 
 
-def _state(tx: Tx, now: Instant) -> AccountAlertState:
+def _alert_state(tx: Tx, now: Instant) -> AccountAlertState:
     alert = account_alert.get(tx)
     spent = usd(totals.spent_by_all(tx, Period.MONTHLY.start(now)))
     if alert is None:
-        opened_at = founded_at(tx)
+        opened_at = account_created_at(tx)
         return AccountAlertState(
-            spent_usd=spent, routing=Routing.of(tx, muted=True), created_at=opened_at, updated_at=opened_at
+            spent_usd=spent, routing=AlertRouting.of(tx, muted=True), created_at=opened_at, updated_at=opened_at
         )
     return AccountAlertState(
         spend_threshold_usd=usd(alert.threshold_nanodollars),
         spent_usd=spent,
         enabled=not alert.paused,
         snoozed_until=to_datetime(alert.snoozed_until) if now < (alert.snoozed_until or 0) else None,
-        routing=Routing.of(tx, muted=alert.is_muted(now)),
+        routing=AlertRouting.of(tx, muted=alert.is_muted(now)),
         created_at=to_datetime(alert.created_at),
         updated_at=to_datetime(alert.updated_at),
     )
@@ -63,13 +63,13 @@ class GetAccountAlert(Arguments, frozen=True, kw_only=True):
 
 
 @read_tool("get_account_alert", "alerts.account")
-def get(tx: Tx, args: GetAccountAlert, call: Call) -> AccountAlertState:
+def get_alert(tx: Tx, args: GetAccountAlert, call: Call) -> AccountAlertState:
     """Read the alert on what all projects together spend in a calendar month."""
-    state = _state(tx, call.now)
+    state = _alert_state(tx, call.now)
     if args.with_last_fired:
         span = Span.of("90d", call.now)
         state.last_fired = last_fired(tx, None, KEY, span.start)
-        state.latest_event = latest(tx, None, KEY, span.start)
+        state.latest_event = latest_event(tx, None, KEY, span.start)
         state.latest_window = span.window
     return state
 
@@ -82,8 +82,8 @@ class SetAccountAlert(Arguments, frozen=True, kw_only=True):
 def set_alert(tx: Tx, args: SetAccountAlert, call: Call) -> AccountAlertState:
     """Alert once a month, when all projects together have spent this much. It denies nothing."""
     account_alert.put(tx, nanodollars(args.spend_threshold_usd), call.now)
-    note_change(tx, "account_alert.set", ACCOUNT_ID, args, call)
-    return _state(tx, call.now)
+    log_change(tx, "account_alert.set", ACCOUNT_ID, args, call)
+    return _alert_state(tx, call.now)
 
 
 @owner_write("budget.account_alert.change", Code.ACCOUNT_ALERT_NOT_FOUND)
@@ -97,5 +97,5 @@ def change_alert(tx: Tx, args: RuleChange, call: Call) -> AccountAlertState:
     else:
         ACCOUNT_ALERTS.update(tx, alert, updated_at=call.now, **args.columns(call.now))
         alerts.note_for_account(tx, EVENT_TYPES[args.action], call.now)
-    note_change(tx, f"account_alert.{args.action}", ACCOUNT_ID, {}, call)
-    return _state(tx, call.now)
+    log_change(tx, f"account_alert.{args.action}", ACCOUNT_ID, {}, call)
+    return _alert_state(tx, call.now)

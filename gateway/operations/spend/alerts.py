@@ -10,7 +10,16 @@ from gateway.calls import paging
 from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call
 from gateway.operations.fields import Cursor, Moment
-from gateway.operations.spend.queries import AllPages, OfProject, Page, Pages, Span, Start, UpToAQuarter, Window
+from gateway.operations.spend.queries import (
+    AllPages,
+    Page,
+    Pager,
+    ProjectArguments,
+    Span,
+    UpToAQuarter,
+    Window,
+    WindowStart,
+)
 from gateway.operations.spend.tools import read_tool
 from shared.base.clock import Instant, to_datetime
 from shared.base.errors import Code
@@ -24,20 +33,20 @@ from shared.telegram import connection_state
 # An installation is one account.
 ACCOUNT_ID = "local"
 
-_PER_PAGE = 25
+_ALERTS_PER_PAGE = 25
 
 
-class Channel(Struct, frozen=True):
+class AlertChannel(Struct, frozen=True):
     id: str
     name: str
 
 
-_TELEGRAM = Channel("telegram", "Telegram")
+_TELEGRAM = AlertChannel("telegram", "Telegram")
 
 
-class Routing(Struct, frozen=True):
+class AlertRouting(Struct, frozen=True):
     will_send: bool
-    channels: tuple[Channel, ...]
+    channels: tuple[AlertChannel, ...]
     email: str | None = None
     source: str = "account_default"
     muted: None = None
@@ -48,7 +57,7 @@ class Routing(Struct, frozen=True):
         return cls(is_linked and not muted, (_TELEGRAM,) * is_linked)
 
 
-class Leg(Struct, kw_only=True):
+class DeliveryLeg(Struct, kw_only=True):
     leg_key: str = _TELEGRAM.id
     channel_type: str = _TELEGRAM.id
     channel_name: str = _TELEGRAM.name
@@ -65,14 +74,14 @@ class AlertDelivery(Struct):
     attempt_count: int
     next_attempt_at: datetime | None
     dead_lettered_at: datetime | None
-    legs: list[Leg]
+    legs: list[DeliveryLeg]
 
     @classmethod
     def of(cls, notice: Notice) -> Self:
         if notice.state is NoticeState.SKIPPED:
             return cls("processed", notice.attempts, None, None, [])
         tried_at = to_datetime(notice.last_attempt_at)
-        leg = Leg(
+        leg = DeliveryLeg(
             status=notice.state,
             attempt_count=notice.attempts,
             last_attempted_at=tried_at,
@@ -119,10 +128,10 @@ class AlertItem(Struct, kw_only=True):
 
 
 def last_fired(tx: Tx, project_id: str | None, rule_key: str, since: Instant) -> AlertItem | None:
-    return latest(tx, project_id, rule_key, since, "fired")
+    return latest_event(tx, project_id, rule_key, since, "fired")
 
 
-def latest(
+def latest_event(
     tx: Tx, project_id: str | None, rule_key: str, since: Instant, event_type: EventType | None = None
 ) -> AlertItem | None:
     """Of a project's rule, or with None of the account's alert."""
@@ -137,8 +146,8 @@ class Alerts(Page, kw_only=True):
     window: Window | None = None
 
 
-def _listing(
-    tx: Tx, where: Callable[[], Filter], span: Span | None, args: "Paged | ListAlertEvents", call: Call
+def _alert_page(
+    tx: Tx, where: Callable[[], Filter], span: Span | None, args: "PagingArguments | ListAlertEvents", call: Call
 ) -> Alerts:
     def fetch(cursor: str | None, limit: int) -> list[Alert]:
         chosen = where().add("emitted_at >= ? AND emitted_at < ?", span and span.start, span and span.end)
@@ -146,7 +155,7 @@ def _listing(
             chosen.add("(emitted_at, id) < (?, ?)", *paging.position_of(cursor, tuple[int, str]))
         return ALERTS.all(tx, f"{chosen} ORDER BY emitted_at DESC, id DESC LIMIT ?", *chosen.parameters, limit)
 
-    return Pages(call, args.cursor, _PER_PAGE, args.all_pages).read(
+    return Pager(call, args.cursor, _ALERTS_PER_PAGE, args.all_pages).read(
         fetch,
         lambda alert: AlertItem.of(tx, alert),
         lambda alert: (alert.emitted_at, alert.id),
@@ -154,10 +163,10 @@ def _listing(
     )
 
 
-class ListAlertEvents(OfProject, frozen=True, kw_only=True):
+class ListAlertEvents(ProjectArguments, frozen=True, kw_only=True):
     account: Annotated[bool, Meta(description="The account's own alerts, in place of a project's.")] = False
     time_range: UpToAQuarter = "30d"
-    from_: Start | None = None
+    from_: WindowStart | None = None
     to: Moment | None = None
     rule_type: Label | None = None
     scope: Annotated[Label, Meta(description="project, or with account=true, account.")] | None = None
@@ -167,7 +176,7 @@ class ListAlertEvents(OfProject, frozen=True, kw_only=True):
 
 
 @read_tool("list_alert_events", "alerts", Code.PAGE_LIMIT)
-def list_events(tx: Tx, args: ListAlertEvents, call: Call) -> Alerts:
+def list_alert_events(tx: Tx, args: ListAlertEvents, call: Call) -> Alerts:
     """List a project's alerts or the account's, newest first, with how the delivery of each stands."""
     project_id = None if args.account else args.project(tx, call).id
 
@@ -177,15 +186,15 @@ def list_events(tx: Tx, args: ListAlertEvents, call: Call) -> Alerts:
         chosen.add("? = CASE WHEN project_id IS NULL THEN 'account' ELSE 'project' END", args.scope)
         return chosen.add("notice_id IN (SELECT id FROM outbox WHERE state = 'failed')") if args.failed_only else chosen
 
-    return _listing(tx, where, Span.of(args.time_range, call.now, args.from_, args.to), args, call)
+    return _alert_page(tx, where, Span.of(args.time_range, call.now, args.from_, args.to), args, call)
 
 
-class Paged(Arguments, frozen=True, kw_only=True):
+class PagingArguments(Arguments, frozen=True, kw_only=True):
     cursor: Cursor | None = None
     all_pages: AllPages = False
 
 
-class ListActivity(Paged, frozen=True, kw_only=True):
+class ListActivity(PagingArguments, frozen=True, kw_only=True):
     time_range: UpToAQuarter = "30d"
     event_type: EventType | None = None
 
@@ -194,13 +203,13 @@ class ListActivity(Paged, frozen=True, kw_only=True):
 def list_activity(tx: Tx, args: ListActivity, call: Call) -> Alerts:
     """List when any rule or the account's alert fired, or was snoozed or paused, newest first."""
     span = Span.of(args.time_range, call.now)
-    return _listing(tx, lambda: Filter().add("event_type = ?", args.event_type), span, args, call)
+    return _alert_page(tx, lambda: Filter().add("event_type = ?", args.event_type), span, args, call)
 
 
 @read_tool("list_open_alert_deliveries", "alerts.pending", Code.PAGE_LIMIT)
-def list_open(tx: Tx, args: Paged, call: Call) -> Alerts:
+def list_open_deliveries(tx: Tx, args: PagingArguments, call: Call) -> Alerts:
     """List the alerts of the account and every project that have yet to be delivered."""
-    return _listing(
+    return _alert_page(
         tx,
         lambda: Filter().add("notice_id IN (SELECT id FROM outbox WHERE next_attempt_at IS NOT NULL)"),
         None,

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from gateway.calls.call import Call
-from gateway.operations.spend.queries import InWindow, OfProject, Span, UpToAQuarter, Window
+from gateway.operations.spend.queries import ProjectArguments, Span, UpToAQuarter, Window, WindowArguments
 from gateway.operations.spend.tools import read_tool
 from shared.base.clock import DAY, to_datetime
 from shared.base.money import DOLLAR, usd
@@ -19,8 +19,8 @@ from shared.spend.rules import LookbackDays
 from shared.spend.selection import Selection
 from shared.store import Tx
 
-_CAUSES = 3
-_MOST_GROUPS = 100
+_MAX_CAUSES = 3
+_MAX_GROUPS = 100
 
 
 class CostForecast(Struct, kw_only=True):
@@ -39,7 +39,7 @@ class CostForecast(Struct, kw_only=True):
 
 
 @read_tool("get_forecast", "mcp.forecast")
-def forecast(tx: Tx, args: OfProject, call: Call) -> CostForecast:
+def get_forecast(tx: Tx, args: ProjectArguments, call: Call) -> CostForecast:
     """Project this calendar month's spend to its end, at its rate so far, with a 95% interval."""
     project = args.project(tx, call)
     found = trends.forecast(tx, project.id, call.now)
@@ -58,7 +58,7 @@ def forecast(tx: Tx, args: OfProject, call: Call) -> CostForecast:
     )
 
 
-class Lookback(OfProject, frozen=True, kw_only=True):
+class GetCostBaseline(ProjectArguments, frozen=True, kw_only=True):
     days: LookbackDays = 7
 
 
@@ -74,7 +74,7 @@ class CostBaseline(Struct):
 
 
 @read_tool("get_cost_baseline", "costs.baseline")
-def baseline(tx: Tx, args: Lookback, call: Call) -> CostBaseline:
+def get_cost_baseline(tx: Tx, args: GetCostBaseline, call: Call) -> CostBaseline:
     """Read the mean and deviation of daily spend, over the days before today that had a call."""
     project = args.project(tx, call)
     found = trends.baseline(tx, project.id, args.days, call.now)
@@ -82,13 +82,13 @@ def baseline(tx: Tx, args: Lookback, call: Call) -> CostBaseline:
     return CostBaseline(project.id, args.days, found.days_with_data, usd(found.mean), usd(found.deviation), is_armed)
 
 
-class Economics(OfProject, frozen=True, kw_only=True):
+class GetUnitEconomics(ProjectArguments, frozen=True, kw_only=True):
     time_range: UpToAQuarter = "30d"
     vs_prev: Annotated[bool, Meta(description="Compare with the window before.")] = True
     cause: Annotated[bool, Meta(description="Say which models moved the cost of a request.")] = False
 
 
-class Figure(Struct):
+class ComparedFigure(Struct):
     # None where there is nothing to divide by.
     value: float | None
     prev_value: float | None
@@ -107,7 +107,7 @@ class Contribution(Struct):
     contribution_pct: float
 
 
-class Cause(Struct):
+class SuspectedCause(Struct):
     summary: str
     confidence: Literal["low", "medium", "high"]
     spans: list[Contribution]
@@ -119,15 +119,15 @@ class UnitEconomics(Struct, kw_only=True):
     window_end: datetime
     prev_window_start: datetime | None
     prev_window_end: datetime | None
-    cost_per_request: Figure
-    cost_per_agent_run: Figure | None
-    tokens_per_dollar: Figure
-    avg_prompt_tokens: Figure
-    suspected_cause: Cause | None
+    cost_per_request: ComparedFigure
+    cost_per_agent_run: ComparedFigure | None
+    tokens_per_dollar: ComparedFigure
+    avg_prompt_tokens: ComparedFigure
+    suspected_cause: SuspectedCause | None
 
 
 @read_tool("get_unit_economics", "costs.unit-economics")
-def unit_economics(tx: Tx, args: Economics, call: Call) -> UnitEconomics:
+def get_unit_economics(tx: Tx, args: GetUnitEconomics, call: Call) -> UnitEconomics:
     """Read the cost of a request and of a run, tokens per dollar and the size of a prompt, and how each has moved."""
     span = Span.of(args.time_range, call.now)
     project_id = args.project(tx, call).id
@@ -135,8 +135,8 @@ def unit_economics(tx: Tx, args: Economics, call: Call) -> UnitEconomics:
     earlier = msgspec.structs.replace(recent, start=2 * span.start - call.now, end=span.start)
     now, before = recent.total(tx), earlier.total(tx) if args.vs_prev else Sums()
 
-    def figure(of: Callable[[Sums], tuple[float, float]], context: str) -> Figure:
-        return Figure.of(_ratio(*of(now)), _ratio(*of(before)), context)
+    def figure(of: Callable[[Sums], tuple[float, float]], context: str) -> ComparedFigure:
+        return ComparedFigure.of(_ratio(*of(now)), _ratio(*of(before)), context)
 
     runs = run_counts.within(tx, project_id, recent.start, recent.end)
     runs_before = run_counts.within(tx, project_id, earlier.start, earlier.end) if args.vs_prev else 0
@@ -148,18 +148,20 @@ def unit_economics(tx: Tx, args: Economics, call: Call) -> UnitEconomics:
         window_end=span.window.effective_to,
         prev_window_start=to_datetime(earlier.start) if args.vs_prev else None,
         prev_window_end=to_datetime(earlier.end) if args.vs_prev else None,
-        cost_per_request=figure(lambda sums: (sums.cost / DOLLAR, _priced(sums)), f"{_priced(now):,} priced calls"),
-        cost_per_agent_run=Figure.of(per_run, per_run_before, f"{runs:,} runs") if runs else None,
+        cost_per_request=figure(
+            lambda sums: (sums.cost / DOLLAR, _priced_calls(sums)), f"{_priced_calls(now):,} priced calls"
+        ),
+        cost_per_agent_run=ComparedFigure.of(per_run, per_run_before, f"{runs:,} runs") if runs else None,
         tokens_per_dollar=figure(
             lambda sums: (sums.input_tokens + sums.output_tokens, sums.cost / DOLLAR),
             f"{now.input_tokens + now.output_tokens:,} tokens",
         ),
         avg_prompt_tokens=figure(lambda sums: (sums.input_tokens, sums.calls), f"{now.calls:,} calls"),
-        suspected_cause=_cause(tx, recent, earlier) if args.cause else None,
+        suspected_cause=_suspected_cause(tx, recent, earlier) if args.cause else None,
     )
 
 
-def _priced(sums: Sums) -> int:
+def _priced_calls(sums: Sums) -> int:
     return sums.calls - sums.unpriced_calls
 
 
@@ -171,12 +173,12 @@ def _ratio(top: float, bottom: float) -> float | None:
     return top / bottom if bottom else None
 
 
-def _cause(tx: Tx, recent: Selection, earlier: Selection) -> Cause | None:
+def _suspected_cause(tx: Tx, recent: Selection, earlier: Selection) -> SuspectedCause | None:
     """The cost of a request is the sum of each model's part in it, so its change is too."""
 
     def parts(chosen: Selection) -> dict[str, float]:
         groups = chosen.groups(tx, "model")
-        calls = sum(map(_priced, groups.values()))
+        calls = sum(map(_priced_calls, groups.values()))
         return {model: sums.cost / calls for (model,), sums in groups.items()} if calls else {}
 
     now, before = parts(recent), parts(earlier)
@@ -188,10 +190,10 @@ def _cause(tx: Tx, recent: Selection, earlier: Selection) -> Cause | None:
     shares = [
         Contribution("model", model, round(100 * move / sum(pushing.values()), 2)) for model, move in pushing.items()
     ]
-    shares = sorted(shares, key=lambda share: -share.contribution_pct)[:_CAUSES]
+    shares = sorted(shares, key=lambda share: -share.contribution_pct)[:_MAX_CAUSES]
     summary = f"A request costs {'more' if change > 0 else 'less'} than before, and {shares[0].label} moved it most."
     lead = shares[0].contribution_pct
-    return Cause(summary, "high" if lead >= 80 else "medium" if lead >= 50 else "low", shares)
+    return SuspectedCause(summary, "high" if lead >= 80 else "medium" if lead >= 50 else "low", shares)
 
 
 class DriftGroup(Struct):
@@ -210,7 +212,7 @@ class DriftCaveats(Struct, frozen=True):
     denied_events_included: bool = False
 
 
-class Drift(Struct, kw_only=True):
+class CostDrift(Struct, kw_only=True):
     project_id: str
     range: str
     window: Window
@@ -227,7 +229,7 @@ class Drift(Struct, kw_only=True):
 
 
 @read_tool("get_cost_drift", "costs.drift")
-def drift(tx: Tx, args: InWindow, call: Call) -> Drift:
+def get_cost_drift(tx: Tx, args: WindowArguments, call: Call) -> CostDrift:
     """Compare what checks held with what those calls then cost, by model.
 
     A task's calls are not checked one by one, so they have no estimate and count only in missing_estimate_count.
@@ -236,12 +238,12 @@ def drift(tx: Tx, args: InWindow, call: Call) -> Drift:
     chosen = Selection(project.id, span.start, span.end)
     whole = chosen.total(tx)
     groups = [
-        DriftGroup(provider, model, *_drift(sums), sums.checked_calls)
+        DriftGroup(provider, model, *_drift_amounts(sums), sums.checked_calls)
         for (provider, model), sums in chosen.groups(tx, "provider", "model").items()
         if sums.checked_calls
     ]
-    actual, estimate, difference = _drift(whole) if whole.checked_calls else (None, None, None)
-    return Drift(
+    actual, estimate, difference = _drift_amounts(whole) if whole.checked_calls else (None, None, None)
+    return CostDrift(
         project_id=project.id,
         range=span.name,
         window=span.window,
@@ -251,9 +253,9 @@ def drift(tx: Tx, args: InWindow, call: Call) -> Drift:
         insufficient_data=not whole.checked_calls,
         included_event_count=whole.checked_calls,
         missing_estimate_count=whole.calls - whole.checked_calls,
-        groups=groups[:_MOST_GROUPS],
+        groups=groups[:_MAX_GROUPS],
     )
 
 
-def _drift(sums: Sums) -> tuple[float, float, float]:
+def _drift_amounts(sums: Sums) -> tuple[float, float, float]:
     return usd(sums.checked_cost), usd(sums.checked_estimate), usd(sums.checked_cost - sums.checked_estimate)

@@ -9,8 +9,8 @@ from msgspec import Meta, Struct
 from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call, Caller
 from gateway.calls.envelope import Recoverable, RecoveryIds, RecoveryItem
-from gateway.operations.spend.checking import Checked, Planned, decide
-from gateway.operations.spend.reporting import Recording, record
+from gateway.operations.spend.checking import Checked, Planned, check_planned_call
+from gateway.operations.spend.reporting import Recording, record_receipt
 from gateway.operations.spend.tools import write_tool
 from shared.base import ids, limits
 from shared.base.clock import to_datetime
@@ -24,8 +24,8 @@ from shared.spend.projects import Project
 from shared.spend.usage import Count, Media, Receipt
 from shared.store import Tx
 
-_NAME = "budget_check_batch"
-_MOST_CHECKS = 32
+_OPERATION_NAME = "budget_check_batch"
+_MAX_CHECKS = 32
 
 
 class BatchItem(Planned, frozen=True, kw_only=True):
@@ -46,18 +46,18 @@ class BatchItem(Planned, frozen=True, kw_only=True):
 
 
 class Denied(Arguments, frozen=True, kw_only=True):
-    index: Annotated[int, Meta(ge=0, le=_MOST_CHECKS - 1)]
+    index: Annotated[int, Meta(ge=0, le=_MAX_CHECKS - 1)]
     event: Receipt
 
 
 class Batch(Arguments, frozen=True, kw_only=True):
-    checks: Annotated[tuple[BatchItem, ...], Meta(min_length=1, max_length=_MOST_CHECKS)] | None = None
+    checks: Annotated[tuple[BatchItem, ...], Meta(min_length=1, max_length=_MAX_CHECKS)] | None = None
     estimated_output_tokens: Annotated[Count, Meta(description="For each check that gives none.")] | None = None
     no_record: Annotated[bool, Meta(description="Keep denials out of the reports.")] = False
     record_only: (
         Annotated[
             tuple[Denied, ...],
-            Meta(min_length=1, max_length=_MOST_CHECKS, description="In place of checks: items' recording_retry."),
+            Meta(min_length=1, max_length=_MAX_CHECKS, description="In place of checks: items' recording_retry."),
         ]
         | None
     ) = None
@@ -82,7 +82,7 @@ class BatchItemOutcome(Struct, kw_only=True):
     recording_retry: Denied | None = None
 
 
-class Plain(Struct):
+class BatchItemSummary(Struct):
     result: Checked | None
     error_code: str | None = None
     error_message: str | None = None
@@ -95,12 +95,12 @@ class Batched(Recoverable, kw_only=True):
     expires_at: datetime
     items: list[BatchItemOutcome]
     recordings: list[Recording] = msgspec.field(default_factory=list)
-    results: list[Plain] = msgspec.field(default_factory=list)
+    results: list[BatchItemSummary] = msgspec.field(default_factory=list)
 
     def summed_up(self) -> Self:
         """With the last two fields as the items have them."""
         recordings = [item.result.recorded for item in self.items if item.result and item.result.recorded]
-        results = [Plain(item.result, item.error_code) for item in self.items]
+        results = [BatchItemSummary(item.result, item.error_code) for item in self.items]
         return msgspec.structs.replace(self, recordings=recordings, results=results)
 
     def recovery(self) -> RecoveryIds:
@@ -117,7 +117,9 @@ class Batched(Recoverable, kw_only=True):
         return msgspec.structs.replace(self, mode="recover")
 
 
-@write_tool(_NAME, "budget.check.batch", Code.INVALID_BUDGET_CHECK_BATCH_REQUEST, Code.FALLBACK_ALIGNMENT_REQUIRED)
+@write_tool(
+    _OPERATION_NAME, "budget.check.batch", Code.INVALID_BUDGET_CHECK_BATCH_REQUEST, Code.FALLBACK_ALIGNMENT_REQUIRED
+)
 def check_batch(tx: Tx, args: Batch, call: Call) -> Batched:
     """Make up to 32 checks in order, each with its own hold. Confirm each allowed call by its own reservation_id.
 
@@ -129,7 +131,7 @@ def check_batch(tx: Tx, args: Batch, call: Call) -> Batched:
     args.require_one_mode()
     if args.record_only is not None:
         return _record_denials(tx, project, call.operation_id, args.record_only, call)
-    items = [_check(tx, project, index, item, args, call) for index, item in enumerate(args.checks or ())]
+    items = [_check_item(tx, project, index, item, args, call) for index, item in enumerate(args.checks or ())]
     return Batched(
         operation_id=call.operation_id,
         mode="submit",
@@ -138,12 +140,12 @@ def check_batch(tx: Tx, args: Batch, call: Call) -> Batched:
     ).summed_up()
 
 
-def _check(tx: Tx, project: Project, index: int, item: BatchItem, batch: Batch, call: Call) -> BatchItemOutcome:
+def _check_item(tx: Tx, project: Project, index: int, item: BatchItem, batch: Batch, call: Call) -> BatchItemOutcome:
     assert call.operation_id is not None
     if item.uncounted_calls or item.uncounted_tokens:
         gaps.note_uncounted(tx, project.id, item.uncounted_calls, item.uncounted_tokens, call.now)
     denial_id = ids.derived_id(call.operation_id, f"denial:{index}")
-    result, receipt = decide(
+    result, receipt = check_planned_call(
         tx, project, item.for_caller(call.caller), item.intent(batch), denial_id, batch.no_record, call
     )
     return BatchItemOutcome(
@@ -156,7 +158,7 @@ def _check(tx: Tx, project: Project, index: int, item: BatchItem, batch: Batch, 
 
 
 def _record_denials(tx: Tx, project: Project, operation_id: str, denials: tuple[Denied, ...], call: Call) -> Batched:
-    entry = journal.look_up(tx, JournalKey(project.id, operation_id, _NAME, None), call.now)
+    entry = journal.look_up(tx, JournalKey(project.id, operation_id, _OPERATION_NAME, None), call.now)
     if entry is None or entry.data_json is None:
         raise Refusal(Code.OPERATION_NOT_FOUND, "operation_id: that of the batch in which these were denied.")
     batch = msgspec.json.decode(entry.data_json, type=Batched)
@@ -166,6 +168,8 @@ def _record_denials(tx: Tx, project: Project, operation_id: str, denials: tuple[
         if item is None or item.result is None:
             raise Refusal(Code.INVALID_BUDGET_CHECK_BATCH_REQUEST, "record_only: each as this batch returned it.")
         estimate = item.result.cost_usd
-        recordings.append(record(tx, project, denied.event, call, None if estimate is None else nanodollars(estimate)))
+        recordings.append(
+            record_receipt(tx, project, denied.event, call, None if estimate is None else nanodollars(estimate))
+        )
         item.result.recorded = recordings[-1]
     return msgspec.structs.replace(batch.summed_up(), mode="record_only", recordings=recordings)

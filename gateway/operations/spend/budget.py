@@ -7,8 +7,8 @@ import msgspec
 from msgspec import Struct
 
 from gateway.calls.call import Call
-from gateway.operations.spend.alerts import AlertItem, Routing, last_fired
-from gateway.operations.spend.queries import OfProject, Span, Window
+from gateway.operations.spend.alerts import AlertItem, AlertRouting, last_fired
+from gateway.operations.spend.queries import ProjectArguments, Span, Window
 from gateway.operations.spend.tools import read_tool
 from shared.base.clock import Instant, to_datetime
 from shared.base.money import usd
@@ -54,7 +54,7 @@ class OfAnyLedger(Budget, kw_only=True):
     sub_usage: float | None = None
 
 
-class Constraints(Struct, frozen=True):
+class BudgetConstraints(Struct, frozen=True):
     allowed_modes: tuple[Mode, ...] = get_args(Mode)
     allowed_periods: tuple[Period, ...] = tuple(Period)
     sub_period_enabled: bool = True
@@ -72,7 +72,7 @@ class BudgetStatus(Budget, kw_only=True):
     sub_usage: float | None
     # Each rule's condition, with how it stands.
     thresholds: list[dict[str, Any]]
-    constraints: Constraints = Constraints()
+    constraints: BudgetConstraints = BudgetConstraints()
     # The ledger never lets a call through unchecked, and lends no money in advance.
     outage_overspend_ceiling_usd: float = 0.0
     lease_float_usd: float = 0.0
@@ -102,7 +102,7 @@ def rule_state(tx: Tx, project: Project, rule: Rule, now: Instant) -> dict[str, 
         "paused": rule.paused,
         "snoozed_until": to_datetime(rule.snoozed_until) if now < (rule.snoozed_until or 0) else None,
         "channel_ids": [],
-        "routing": Routing.of(tx, muted=rule.is_muted(now)),
+        "routing": AlertRouting.of(tx, muted=rule.is_muted(now)),
     }
     if cap := caps.of_rule(project, rule, None):
         state["current_usage"] = usd(cap.standing(tx, now).usage)
@@ -110,12 +110,12 @@ def rule_state(tx: Tx, project: Project, rule: Rule, now: Instant) -> dict[str, 
 
 
 @read_tool("budget_status", "mcp.budget-status", is_inline=True)
-def status(tx: Tx, args: OfProject, call: Call) -> BudgetStatus:
+def get_budget_status(tx: Tx, args: ProjectArguments, call: Call) -> BudgetStatus:
     """Read a project's limit, what is spent and held, what is left and when that resets. It holds nothing."""
     return status_of(tx, args.project(tx, call), call.now)
 
 
-class ListRules(OfProject, frozen=True, kw_only=True):
+class ListRules(ProjectArguments, frozen=True, kw_only=True):
     with_last_fired: bool = False
 
 
@@ -148,7 +148,7 @@ class UncountedCalls(Struct):
 
 
 @read_tool("budget_uncounted", "budget.uncounted")
-def uncounted(tx: Tx, args: OfProject, call: Call) -> UncountedCalls:
+def get_uncounted_calls(tx: Tx, args: ProjectArguments, call: Call) -> UncountedCalls:
     """Read how many calls went ahead while no ledger answered, as their callers later reported. None is charged."""
     project = args.project(tx, call)
     calls, tokens, reported_at = gaps.uncounted(tx, project.id)

@@ -12,11 +12,11 @@ def actor_of(call: Call) -> str:
     return call.caller.member.id if call.caller.member else OWNER_ID
 
 
-def note_change(tx: Tx, action: str, target_id: str, detail: object, call: Call) -> None:
+def log_change(tx: Tx, action: str, target_id: str, detail: object, call: Call) -> None:
     changes.note(tx, action, target_id, detail, actor_of(call), call.now)
 
 
-def note_change_of_room(tx: Tx, action: str, target_id: str, detail: object, call: Call) -> None:
+def log_budget_change(tx: Tx, action: str, target_id: str, detail: object, call: Call) -> None:
     """`note_change`, for one that may let a task start which waits for room."""
-    note_change(tx, action, target_id, detail, call)
+    log_change(tx, action, target_id, detail, call)
     funding.reconsider(tx)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call, Caller
 from gateway.calls.envelope import Recoverable, RecoveryIds
-from gateway.operations.spend.reporting import LOCAL, Recording, record
+from gateway.operations.spend.reporting import LOCAL, Recording, record_receipt
 from gateway.operations.spend.tools import write_tool
 from shared.base import ids
 from shared.base.clock import to_datetime
@@ -101,7 +101,7 @@ class Checked(Recoverable, kw_only=True):
         )
 
 
-def decide(
+def check_planned_call(
     tx: Tx, project: Project, planned: Planned, intent: Intent, denial_id: str, no_record: bool, call: Call
 ) -> tuple[Checked, Receipt | None]:
     """Check one call. A denial comes with its receipt. `planned` has its run and tags as they are to apply."""
@@ -121,17 +121,17 @@ def decide(
         current_usage=usd(standing.usage),
         remaining_budget=usd(standing.room),
         project_id=project.id,
-        price_hints=_hints(tx, chain, intent, call),
+        price_hints=_price_hints(tx, chain, intent, call),
     )
     if isinstance(outcome, Hold):
         checked.reservation_id, checked.reservation_expires_at = outcome.id, to_datetime(outcome.expires_at)
         return checked, None
     receipt = denial_receipt(denial_id, planned, intent, outcome.label, outcome.reason, call)
-    recorded = Recording(status="not_recorded") if no_record else record(tx, project, receipt, call, estimate)
-    return _denied(checked, outcome, receipt, recorded), receipt
+    recorded = Recording(status="not_recorded") if no_record else record_receipt(tx, project, receipt, call, estimate)
+    return _with_denial(checked, outcome, receipt, recorded), receipt
 
 
-def _hints(tx: Tx, chain: list[tuple[str, str]], intent: Intent, call: Call) -> dict[str, float] | None:
+def _price_hints(tx: Tx, chain: list[tuple[str, str]], intent: Intent, call: Call) -> dict[str, float] | None:
     """Each provider's price for this call, as a multiple of the lowest that is not free."""
     if len(chain) == 1:
         return None
@@ -141,7 +141,7 @@ def _hints(tx: Tx, chain: list[tuple[str, str]], intent: Intent, call: Call) -> 
     return {name: round(cost / cheapest, 4) for name, cost in costs.items()}
 
 
-def _denied(checked: Checked, denial: Denial, receipt: Receipt, recorded: Recording) -> Checked:
+def _with_denial(checked: Checked, denial: Denial, receipt: Receipt, recorded: Recording) -> Checked:
     is_stopped = denial.label == checks.STOPPED
     return msgspec.structs.replace(
         checked,
@@ -206,7 +206,7 @@ class Check(Planned, frozen=True, kw_only=True):
 
 
 @write_tool("budget_check", "mcp.budget-check", Code.FALLBACK_ALIGNMENT_REQUIRED)
-def check(tx: Tx, args: Check, call: Call) -> Checked:
+def check_budget(tx: Tx, args: Check, call: Call) -> Checked:
     """Ask before a call to a model that nothing else meters. If it is allowed, its price is held for 300 seconds.
 
     A denial is an answer and no error: allowed is false, and the call must not be made. If its reason is
@@ -215,4 +215,6 @@ def check(tx: Tx, args: Check, call: Call) -> Checked:
     """
     assert call.operation_id is not None
     planned, denial_id = args.for_caller(call.caller), ids.derived_id(call.operation_id, "denial")
-    return decide(tx, projects.get(tx, call.project), planned, args.intent(), denial_id, args.no_record, call)[0]
+    return check_planned_call(
+        tx, projects.get(tx, call.project), planned, args.intent(), denial_id, args.no_record, call
+    )[0]

@@ -12,7 +12,7 @@ from gateway.calls.call import Call
 from gateway.operations import declare
 from gateway.operations.fields import Cursor, Id
 from gateway.operations.spend.budget import BudgetStatus, status_of
-from gateway.operations.spend.queries import AllPages, Filtered, Limit, OfProject, Page, Pages, Savings, Window
+from gateway.operations.spend.queries import AllPages, Filtered, Limit, Page, Pager, ProjectArguments, Savings, Window
 from gateway.operations.spend.tools import (
     EVERY_ROLE,
     read_tool,
@@ -28,7 +28,7 @@ from shared.spend.usage import Media
 from shared.store import Tx
 from shared.tasks import funding, rows
 
-_MOST_GROUPS = 100
+_MAX_GROUPS = 100
 _WINDOW_REFUSALS = (Code.INVALID_COST_QUERY, Code.CUSTOM_WINDOW_PAIR_REQUIRED, Code.CUSTOM_WINDOW_INVALID)
 _DIMENSIONS = ("model", "provider", "modality", "status", "service_tier", "provider_region", "failover_reason")
 _GROUPINGS = (*_DIMENSIONS, "day", "agent_run", "project")
@@ -57,7 +57,7 @@ class Totals(Struct, kw_only=True):
         )
 
 
-class Total(Totals, kw_only=True):
+class CostTotal(Totals, kw_only=True):
     project_id: str
     range: str
     savings: Savings | None
@@ -65,12 +65,12 @@ class Total(Totals, kw_only=True):
 
 
 @read_tool("get_cost_total", "mcp.cost-total", *_WINDOW_REFUSALS)
-def total(tx: Tx, args: Filtered, call: Call) -> Total:
+def get_cost_total(tx: Tx, args: Filtered, call: Call) -> CostTotal:
     """Add up the cost, tokens and calls that match. Denied calls are under savings."""
     project, span = args.project(tx, call), args.span(call)
     chosen = args.selection(project.id, span)
     savings = Savings.within(tx, chosen)
-    return Total.of(chosen.total(tx), project_id=project.id, range=span.name, savings=savings, window=span.window)
+    return CostTotal.of(chosen.total(tx), project_id=project.id, range=span.name, savings=savings, window=span.window)
 
 
 class Grouped(Filtered, frozen=True, kw_only=True):
@@ -95,7 +95,7 @@ class Grouped(Filtered, frozen=True, kw_only=True):
         return group_by
 
 
-class Day(Struct):
+class DailyCost(Struct):
     day: str
     cost: float
 
@@ -108,7 +108,7 @@ class CostGroup(Totals, kw_only=True):
     agent_run_name: str | None = None
     project_name: str | msgspec.UnsetType = msgspec.UNSET
     current_period_cost: float | msgspec.UnsetType = msgspec.UNSET
-    daily: list[Day] | msgspec.UnsetType = msgspec.UNSET
+    daily: list[DailyCost] | msgspec.UnsetType = msgspec.UNSET
 
 
 class Costs(Struct, kw_only=True):
@@ -125,18 +125,18 @@ class Costs(Struct, kw_only=True):
 
 
 @read_tool("get_costs", "mcp.costs", *_WINDOW_REFUSALS)
-def costs(tx: Tx, args: Grouped, call: Call) -> Costs:
+def get_costs(tx: Tx, args: Grouped, call: Call) -> Costs:
     """Break down the cost of the calls that match, dearest first. For what a task cost, give tag=["task=ID"]."""
     group_by, span = args.grouping(), args.span(call)
     chosen = args.selection(None if args.account else args.project(tx, call).id, span)
     whole = msgspec.structs.replace(chosen, with_denied=group_by == "status")
-    groups = _groups(tx, whole, group_by, call)
-    is_cut = group_by != "day" and len(groups) > _MOST_GROUPS
+    groups = _cost_groups(tx, whole, group_by, call)
+    is_cut = group_by != "day" and len(groups) > _MAX_GROUPS
     return Costs(
         project_id=chosen.project_id or msgspec.UNSET,
         range=span.name,
         group_by=group_by,
-        groups=groups[:_MOST_GROUPS] if is_cut else groups,
+        groups=groups[:_MAX_GROUPS] if is_cut else groups,
         truncated=is_cut,
         total_cost=usd(chosen.total(tx).cost),
         savings=Savings.within(tx, chosen),
@@ -144,8 +144,8 @@ def costs(tx: Tx, args: Grouped, call: Call) -> Costs:
     )
 
 
-def _groups(tx: Tx, chosen: Selection, group_by: str, call: Call) -> list[CostGroup]:
-    dearest = partial(chosen.groups, tx, limit=_MOST_GROUPS + 1)
+def _cost_groups(tx: Tx, chosen: Selection, group_by: str, call: Call) -> list[CostGroup]:
+    dearest = partial(chosen.groups, tx, limit=_MAX_GROUPS + 1)
     match group_by:
         case "day":
             return [
@@ -180,7 +180,7 @@ def _project_group(tx: Tx, chosen: Selection, project_id: str, sums: Sums, call:
         group_key=project.id,
         project_name=project.name,
         current_period_cost=usd(caps.of_project(project)[0].standing(tx, call.now).spent),
-        daily=[Day(date_of(day), usd(spent.cost)) for (day,), spent in sorted(days.items())],
+        daily=[DailyCost(date_of(day), usd(spent.cost)) for (day,), spent in sorted(days.items())],
     )
 
 
@@ -252,11 +252,11 @@ class CostEventPage(Page, kw_only=True):
 
 
 @read_tool("list_cost_events", "costs.events", *_WINDOW_REFUSALS, Code.PAGE_LIMIT)
-def list_events(tx: Tx, args: ListCostEvents, call: Call) -> CostEventPage:
+def list_cost_events(tx: Tx, args: ListCostEvents, call: Call) -> CostEventPage:
     """List the single calls that match, denied ones too, newest first."""
     span = args.span(call)
     chosen = msgspec.structs.replace(args.selection(args.project(tx, call).id, span), with_denied=True)
-    return Pages(call, args.cursor, args.limit, args.all_pages).read(
+    return Pager(call, args.cursor, args.limit, args.all_pages).read(
         lambda cursor, limit: chosen.newest(tx, paging.position_of(cursor, tuple[int, str]) if cursor else None, limit),
         CostEventItem.of,
         lambda event: (event.at, event.id),
@@ -264,11 +264,11 @@ def list_events(tx: Tx, args: ListCostEvents, call: Call) -> CostEventPage:
     )
 
 
-class OfTask(OfProject, frozen=True, kw_only=True):
+class OfTask(ProjectArguments, frozen=True, kw_only=True):
     task_id: Annotated[Id, Meta(description="Only what this task has cost, in the last year.")] | None = None
 
 
-class Summary(Struct):
+class SpendSummary(Struct):
     budget: BudgetStatus
     costs: Costs
 
@@ -276,12 +276,14 @@ class Summary(Struct):
 @declare.read(
     "spend.summary", refusals=(Code.PROJECT_NOT_FOUND, Code.TASK_NOT_FOUND), roles=EVERY_ROLE, is_forwarded=True
 )
-def summary(tx: Tx, args: OfTask, call: Call) -> Summary:
+def summary(tx: Tx, args: OfTask, call: Call) -> SpendSummary:
     """Read the budget, and the last seven days' costs by model."""
     if args.task_id is None:
         project = args.project(tx, call)
-        return Summary(status_of(tx, project, call.now), costs(tx, Grouped(project_id=project.id), call))
+        return SpendSummary(status_of(tx, project, call.now), get_costs(tx, Grouped(project_id=project.id), call))
     task = rows.find(tx, args.task_id, call.visibility)
     tag = funding.tag_of(task.id, task.known_spec)
     query = Grouped(project_id=funding.project_of(task.known_spec), time_range="365d", tag=(tag,))
-    return Summary(status_of(tx, projects.get(tx, task.known_spec.project_id), call.now), costs(tx, query, call))
+    return SpendSummary(
+        status_of(tx, projects.get(tx, task.known_spec.project_id), call.now), get_costs(tx, query, call)
+    )

@@ -9,7 +9,7 @@ from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call
 from gateway.operations import declare
 from gateway.operations.fields import Id, line
-from gateway.operations.spend.change_log import note_change
+from gateway.operations.spend.change_log import log_change
 from gateway.operations.spend.team import Digest
 from gateway.operations.spend.tools import (
     OWNER_ROLES,
@@ -47,8 +47,8 @@ class KeyItem(Struct, kw_only=True):
         )
 
 
-def _changed(tx: Tx, action: str, key: ApiKey, call: Call) -> KeyItem:
-    note_change(tx, action, key.id, {"project_id": key.project_id, "scope": key.scope}, call)
+def _log_key_change(tx: Tx, action: str, key: ApiKey, call: Call) -> KeyItem:
+    log_change(tx, action, key.id, {"project_id": key.project_id, "scope": key.scope}, call)
     return KeyItem.of(tx, key, call)
 
 
@@ -59,10 +59,10 @@ class CreateKey(Arguments, frozen=True, kw_only=True):
 
 
 @owner_write("key.create", Code.PROJECT_NOT_FOUND)
-def create(tx: Tx, args: CreateKey, call: Call) -> KeyItem:
+def create_key(tx: Tx, args: CreateKey, call: Call) -> KeyItem:
     """Give the selected project another key."""
     key = keys.create(tx, args.digest, projects.get(tx, call.project).id, args.scope, args.name, call.now)
-    return _changed(tx, "key.create", key, call)
+    return _log_key_change(tx, "key.create", key, call)
 
 
 class KeyRef(Arguments, frozen=True, kw_only=True):
@@ -75,18 +75,20 @@ class RotateKey(KeyRef, frozen=True, kw_only=True):
 
 
 @owner_write("key.rotate", Code.KEY_NOT_FOUND)
-def rotate(tx: Tx, args: RotateKey, call: Call) -> KeyItem:
+def rotate_key(tx: Tx, args: RotateKey, call: Call) -> KeyItem:
     """Replace a key with one of the same project, scope and name."""
     if not (old := keys.find(tx, args.key_id)).is_live(call.now):
         raise Refusal(Code.KEY_NOT_FOUND, "That key has ended. Make another with `key create`.")
-    _changed(tx, "key.rotate", keys.end(tx, old, call.now + round(args.grace_hours * HOUR)), call)
-    return _changed(tx, "key.create", keys.create(tx, args.digest, old.project_id, old.scope, old.name, call.now), call)
+    _log_key_change(tx, "key.rotate", keys.end(tx, old, call.now + round(args.grace_hours * HOUR)), call)
+    return _log_key_change(
+        tx, "key.create", keys.create(tx, args.digest, old.project_id, old.scope, old.name, call.now), call
+    )
 
 
 @owner_write("key.revoke", Code.KEY_NOT_FOUND)
-def revoke(tx: Tx, args: KeyRef, call: Call) -> KeyItem:
+def revoke_key(tx: Tx, args: KeyRef, call: Call) -> KeyItem:
     """End a key, from its next request on."""
-    return _changed(tx, "key.revoke", keys.end(tx, keys.find(tx, args.key_id), call.now), call)
+    return _log_key_change(tx, "key.revoke", keys.end(tx, keys.find(tx, args.key_id), call.now), call)
 
 
 class KeyList(Struct):

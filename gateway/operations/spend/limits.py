@@ -9,7 +9,7 @@ from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call
 from gateway.operations.fields import line
 from gateway.operations.spend.budget import BudgetStatus, rule_state, status_of
-from gateway.operations.spend.change_log import note_change_of_room
+from gateway.operations.spend.change_log import log_budget_change
 from gateway.operations.spend.tools import owner_write
 from shared.base.clock import HOUR, Instant
 from shared.base.errors import Code, Refusal
@@ -50,7 +50,7 @@ def set_budget(tx: Tx, args: SetBudget, call: Call) -> BudgetSet:
     project = PROJECTS.update(tx, project, **changed)
     if project.sub_period and list(Period).index(project.sub_period) >= list(Period).index(project.period):
         raise Refusal(Code.RULE_INVALID, "The second limit's period must be the shorter. Change it, or clear it.")
-    note_change_of_room(tx, "budget.set", project.id, args, call)
+    log_budget_change(tx, "budget.set", project.id, args, call)
     return BudgetSet(**msgspec.structs.asdict(status_of(tx, project, call.now)), project_created=existing is None)
 
 
@@ -65,12 +65,12 @@ RuleState: TypeAlias = dict[str, Any]
 def add_rule(tx: Tx, args: AddRule, call: Call) -> RuleState:
     """Add a rule to the selected project. One for the same model, provider, tag or run is replaced."""
     project = projects.get(tx, call.project)
-    rule = rules.put(tx, project.id, _normalised(args.condition))
-    note_change_of_room(tx, "rule.add", rule.rule_key, {"project_id": project.id, "condition": rule.condition}, call)
+    rule = rules.put(tx, project.id, _normalise(args.condition))
+    log_budget_change(tx, "rule.add", rule.rule_key, {"project_id": project.id, "condition": rule.condition}, call)
     return rule_state(tx, project, rule, call.now)
 
 
-def _normalised(condition: Condition) -> Condition:
+def _normalise(condition: Condition) -> Condition:
     match condition:
         case RunawayRun() if (condition.call_threshold is None) != (condition.window_minutes is None):
             raise Refusal(Code.RULE_INVALID, "A number of calls and a window of minutes go together.")
@@ -117,5 +117,5 @@ def change_rule(tx: Tx, args: ChangeRule, call: Call) -> RuleState:
     else:
         rule = RULES.update(tx, rule, **args.columns(call.now))
         alerts.note(tx, rule, EVENT_TYPES[args.action], call.now)
-    note_change_of_room(tx, f"rule.{args.action}", rule.rule_key, {"project_id": project.id}, call)
+    log_budget_change(tx, f"rule.{args.action}", rule.rule_key, {"project_id": project.id}, call)
     return rule_state(tx, project, rule, call.now)

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call
 from gateway.operations import declare
-from gateway.operations.spend.change_log import note_change_of_room
+from gateway.operations.spend.change_log import log_budget_change
 from gateway.operations.spend.tools import (
     OWNER_ROLES,
     TEAM_ROLES,
@@ -77,7 +77,7 @@ def set_price(tx: Tx, args: SetPrice, call: Call) -> Price:
     if "input" in given:
         given.setdefault("cache_write", given["input"] * Decimal("1.25"))
     price = Price.of(prices.put(tx, args.provider, args.model, args.resolution, args.quality, Rates(**given)))
-    note_change_of_room(tx, "price.set", f"{price.provider}/{price.model}", price, call)
+    log_budget_change(tx, "price.set", f"{price.provider}/{price.model}", price, call)
     return price
 
 
@@ -92,5 +92,5 @@ def remove_price(tx: Tx, args: PriceKey, call: Call) -> Prices:
     """Go back to the list's price for a model, if it has one."""
     if not prices.remove(tx, args.provider, args.model, args.resolution, args.quality):
         raise Refusal(Code.UNKNOWN_MODEL, "`prices list` shows your own prices, and this is not one of them.")
-    note_change_of_room(tx, "price.remove", f"{prices.vendor(args.provider)}/{args.model.lower()}", args, call)
+    log_budget_change(tx, "price.remove", f"{prices.vendor(args.provider)}/{args.model.lower()}", args, call)
     return list_own_prices(tx, args, call)

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 from gateway.calls import paging
 from gateway.calls.call import Call
 from gateway.operations.fields import Cursor, Query
-from gateway.operations.spend.queries import InWindow, OfProject, Page, Pages, Window
+from gateway.operations.spend.queries import Page, Pager, ProjectArguments, Window, WindowArguments
 from gateway.operations.spend.tools import read_tool
 from shared.base.errors import Code, Refusal
 from shared.base.money import usd
@@ -21,13 +21,13 @@ from shared.spend.selection import Selection
 from shared.spend.usage import Label, Media, Modality, Model, Provider
 from shared.store import Tx
 
-_MOST_SIMULATED = 25_000
+_MAX_SIMULATED_CALLS = 25_000
 _MODELS_PER_PAGE = 500
 # The providers of the agents that Solar runs come first, so that the first page has them.
-_FIRST = ("anthropic", "openai", "google")
+_LEADING_PROVIDERS = ("anthropic", "openai", "google")
 
 
-class ListModels(OfProject, frozen=True, kw_only=True):
+class ListModels(ProjectArguments, frozen=True, kw_only=True):
     provider: Provider | None = None
     query: Annotated[Query, Meta(description="A part of the model's name.")] = ""
     cursor: Cursor | None = None
@@ -58,14 +58,14 @@ def list_models(tx: Tx, args: ListModels, call: Call) -> PricedModels:
     every = {**list_prices.every_model(call.now), **own}
     wanted = args.provider and prices.vendor(args.provider)
     names = [name for name in every if wanted in (None, name[0]) and args.query.lower() in name[1].lower()]
-    names.sort(key=lambda name: (name not in own, name[0] not in _FIRST, name))
+    names.sort(key=lambda name: (name not in own, name[0] not in _LEADING_PROVIDERS, name))
 
     def show(position: int) -> PricedModel:
         rates = every[name := names[position]]
         rate_in, rate_out = (None if rate is None else float(rate) for rate in (rates.input, rates.output))
         return PricedModel(*name, rates.modality, rate_in, rate_out, name in own)
 
-    return Pages(call, args.cursor, _MODELS_PER_PAGE).read(
+    return Pager(call, args.cursor, _MODELS_PER_PAGE).read(
         lambda cursor, limit: range(paging.position_of(cursor, int) if cursor else 0, len(names))[:limit],
         show,
         lambda position: position + 1,
@@ -75,7 +75,7 @@ def list_models(tx: Tx, args: ListModels, call: Call) -> PricedModels:
     )
 
 
-class Simulate(InWindow, frozen=True, kw_only=True):
+class SimulateCosts(WindowArguments, frozen=True, kw_only=True):
     provider: Provider
     model: Model
     region: Label | None = None
@@ -90,14 +90,14 @@ class SimulationTarget(Struct):
     service_tier: str | None
 
 
-class Excluded(Struct):
+class ExcludedCalls(Struct):
     unpriced: int = 0
     local: int = 0
     modality_mismatch: int = 0
     missing_breakdown: int = 0
 
 
-class Caveats(Struct):
+class SimulationCaveats(Struct):
     pricing_version: str
     current_rates_snapshot: bool = True
     baseline_uses_stored_actual_cost: bool = True
@@ -106,7 +106,7 @@ class Caveats(Struct):
     modality_mismatches_excluded: bool = True
 
 
-class Simulation(Struct, kw_only=True):
+class CostSimulation(Struct, kw_only=True):
     project_id: str
     range: str
     window: Window
@@ -119,12 +119,12 @@ class Simulation(Struct, kw_only=True):
     baseline_event_count: int
     included_event_count: int
     excluded_event_count: int
-    excluded: Excluded
-    caveats: Caveats
+    excluded: ExcludedCalls
+    caveats: SimulationCaveats
 
 
 @read_tool("simulate_costs", "costs.simulation", Code.UNKNOWN_MODEL, Code.INVALID_COST_QUERY)
-def simulate(tx: Tx, args: Simulate, call: Call) -> Simulation:
+def simulate_costs(tx: Tx, args: SimulateCosts, call: Call) -> CostSimulation:
     """Price a window's calls, 25,000 at most, as if another model had served them with the same tokens."""
     project, span, provider = args.project(tx, call), args.span(call), prices.vendor(args.provider)
 
@@ -137,13 +137,13 @@ def simulate(tx: Tx, args: Simulate, call: Call) -> Simulation:
     if (rates := rates_for(None, 0)) is None:
         raise Refusal(Code.UNKNOWN_MODEL)
     chosen = Selection(project.id, span.start, span.end)
-    if chosen.total(tx).calls > _MOST_SIMULATED:
-        raise Refusal(Code.INVALID_COST_QUERY, f"The window has more than {_MOST_SIMULATED:,} calls. Narrow it.")
-    found = chosen.newest(tx, None, _MOST_SIMULATED)
-    outcomes = [_repriced(event, rates.modality, rates_for) for event in found]
+    if chosen.total(tx).calls > _MAX_SIMULATED_CALLS:
+        raise Refusal(Code.INVALID_COST_QUERY, f"The window has more than {_MAX_SIMULATED_CALLS:,} calls. Narrow it.")
+    found = chosen.newest(tx, None, _MAX_SIMULATED_CALLS)
+    outcomes = [_reprice(event, rates.modality, rates_for) for event in found]
     included = [(event.cost, cost) for event, cost in zip(found, outcomes, strict=True) if isinstance(cost, int)]
     actual, simulated = sum(cost for cost, _ in included), sum(cost for _, cost in included)
-    return Simulation(
+    return CostSimulation(
         project_id=project.id,
         range=span.name,
         window=span.window,
@@ -155,14 +155,12 @@ def simulate(tx: Tx, args: Simulate, call: Call) -> Simulation:
         baseline_event_count=len(included),
         included_event_count=len(included),
         excluded_event_count=len(found) - len(included),
-        excluded=Excluded(**Counter(reason for reason in outcomes if isinstance(reason, str))),
-        caveats=Caveats(list_prices.version()),
+        excluded=ExcludedCalls(**Counter(reason for reason in outcomes if isinstance(reason, str))),
+        caveats=SimulationCaveats(list_prices.version()),
     )
 
 
-def _repriced(
-    event: CostEvent, modality: Modality, rates_for: Callable[[Media | None, int], Rates | None]
-) -> int | str:
+def _reprice(event: CostEvent, modality: Modality, rates_for: Callable[[Media | None, int], Rates | None]) -> int | str:
     """The cost, or why the call is left out."""
     if event.unpriced_calls:
         return "unpriced"

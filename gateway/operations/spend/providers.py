@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call
 from gateway.operations.spend.budget import Budget
-from gateway.operations.spend.queries import OfProject, Span, UpToAQuarter
+from gateway.operations.spend.queries import ProjectArguments, Span, UpToAQuarter
 from gateway.operations.spend.tools import ledger_write, read_tool
 from shared.base.clock import to_datetime
 from shared.base.money import usd
@@ -20,8 +20,8 @@ from shared.spend.selection import Selection
 from shared.spend.usage import Count
 from shared.store import Tx
 
-_MOST_FAILOVERS = 50
-_MOST_SURFACES = 25
+_MAX_FAILOVERS = 50
+_MAX_SURFACES = 25
 
 
 class ProviderHealth(Struct, kw_only=True):
@@ -50,7 +50,7 @@ class ProjectStatus(Struct):
 
 
 @read_tool("get_project_status", "mcp.project-status")
-def project_status(tx: Tx, args: OfProject, call: Call) -> ProjectStatus:
+def get_project_status(tx: Tx, args: ProjectArguments, call: Call) -> ProjectStatus:
     """Read a project's budget, and each provider's calls, errors, failovers and latency over seven days.
 
     A task's calls are not timed and its failed calls are not seen, so they count towards no rate or latency.
@@ -63,10 +63,12 @@ def project_status(tx: Tx, args: OfProject, call: Call) -> ProjectStatus:
     for (provider, status, by_model, by_other), sums in groups.items():
         by_provider.setdefault(provider, []).append((status, by_model, by_other, sums))
     budget = Budget.of(project, caps.of_project(project)[0].standing(tx, call.now), call.now)
-    return ProjectStatus(project.id, budget, [_health(name, by_provider[name]) for name in sorted(by_provider)])
+    return ProjectStatus(
+        project.id, budget, [_provider_health(name, by_provider[name]) for name in sorted(by_provider)]
+    )
 
 
-def _health(provider: str, groups: list[tuple[str, bool, bool, Sums]]) -> ProviderHealth:
+def _provider_health(provider: str, groups: list[tuple[str, bool, bool, Sums]]) -> ProviderHealth:
     calls = sum(sums.calls for *_, sums in groups)
     successes = sum(sums.calls for status, *_, sums in groups if status == "success")
     rated = calls - sum(sums.transcript_calls for *_, sums in groups)
@@ -88,7 +90,7 @@ def _health(provider: str, groups: list[tuple[str, bool, bool, Sums]]) -> Provid
     )
 
 
-class ListFailovers(OfProject, frozen=True, kw_only=True):
+class ListFailovers(ProjectArguments, frozen=True, kw_only=True):
     time_range: Literal["24h", "7d", "30d"] = "7d"
 
 
@@ -106,14 +108,14 @@ class Failover(Struct):
     is_unpriced: bool
 
 
-class Failovers(Struct):
+class FailoverList(Struct):
     project_id: str
     range: str
     failovers: list[Failover]
 
 
 @read_tool("list_provider_failovers", "providers.failovers")
-def list_failovers(tx: Tx, args: ListFailovers, call: Call) -> Failovers:
+def list_failovers(tx: Tx, args: ListFailovers, call: Call) -> FailoverList:
     """List the 50 commonest ways in which a call went to another model or provider than it asked for."""
     project, span = args.project(tx, call), Span.of(args.time_range, call.now)
     clauses = (
@@ -142,32 +144,32 @@ def list_failovers(tx: Tx, args: ListFailovers, call: Call) -> Failovers:
         )
         for route, found in routes.items()
     ]
-    return Failovers(project.id, span.name, sorted(failovers, key=lambda way: -way.event_count)[:_MOST_FAILOVERS])
+    return FailoverList(project.id, span.name, sorted(failovers, key=lambda way: -way.event_count)[:_MAX_FAILOVERS])
 
 
-class Sighted(Surface, frozen=True, kw_only=True):
+class ReportedSurface(Surface, frozen=True, kw_only=True):
     occurrences: Count = 1
 
 
 class ReportSurfaces(Arguments, frozen=True, kw_only=True):
-    surfaces: Annotated[tuple[Sighted, ...], Meta(min_length=1, max_length=100)]
+    surfaces: Annotated[tuple[ReportedSurface, ...], Meta(min_length=1, max_length=100)]
 
 
-class Accepted(Struct):
+class SurfacesAccepted(Struct):
     accepted: int
 
 
 @ledger_write("report_untracked_surfaces")
-def report_surfaces(tx: Tx, args: ReportSurfaces, call: Call) -> Accepted:
+def report_surfaces(tx: Tx, args: ReportSurfaces, call: Call) -> SurfacesAccepted:
     """Say which parts of a provider's API were used with no metering, for list_untracked_surfaces."""
     project = projects.get(tx, call.project)
     for seen in args.surfaces:
         surface = Surface(**{name: getattr(seen, name) for name in Surface.__struct_fields__})
         gaps.note_surface(tx, project.id, surface, seen.occurrences, call.now)
-    return Accepted(len(args.surfaces))
+    return SurfacesAccepted(len(args.surfaces))
 
 
-class ListSurfaces(OfProject, frozen=True, kw_only=True):
+class ListSurfaces(ProjectArguments, frozen=True, kw_only=True):
     time_range: UpToAQuarter = "7d"
 
 
@@ -178,7 +180,7 @@ class SurfaceItem(Surface, frozen=True, kw_only=True):
     last_seen_at: datetime
 
 
-class Surfaces(Struct, kw_only=True):
+class SurfaceList(Struct, kw_only=True):
     project_id: str
     requested_range: str
     requested_window_days: int
@@ -190,10 +192,10 @@ class Surfaces(Struct, kw_only=True):
 
 
 @read_tool("list_untracked_surfaces", "providers.untracked")
-def list_surfaces(tx: Tx, args: ListSurfaces, call: Call) -> Surfaces:
+def list_surfaces(tx: Tx, args: ListSurfaces, call: Call) -> SurfaceList:
     """List the 25 parts of providers' APIs that callers most often say they used with no metering."""
     project, days = args.project(tx, call), int(args.time_range[:-1])
-    found = gaps.surfaces(tx, project.id, Span.of(args.time_range, call.now).start, _MOST_SURFACES)
+    found = gaps.surfaces(tx, project.id, Span.of(args.time_range, call.now).start, _MAX_SURFACES)
     items = [
         SurfaceItem(
             **msgspec.structs.asdict(surface),
@@ -203,7 +205,7 @@ def list_surfaces(tx: Tx, args: ListSurfaces, call: Call) -> Surfaces:
         )
         for surface, count, first, last in found
     ]
-    return Surfaces(
+    return SurfaceList(
         project_id=project.id,
         requested_range=args.time_range,
         requested_window_days=days,

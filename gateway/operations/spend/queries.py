@@ -31,7 +31,7 @@ P = TypeVar("P", bound="Page")
 UpToAYear: TypeAlias = Literal["7d", "30d", "90d", "365d"]
 UpToAQuarter: TypeAlias = Literal["7d", "30d", "90d"]
 Limit: TypeAlias = Annotated[int, Meta(ge=1, le=100, description="The most items in a page.")]
-Start: TypeAlias = Annotated[
+WindowStart: TypeAlias = Annotated[
     datetime, Meta(tz=True, description="With its end, in place of time_range. ISO 8601, with a zone.")
 ]
 TagFilter: TypeAlias = Annotated[
@@ -39,7 +39,7 @@ TagFilter: TypeAlias = Annotated[
 ]
 
 
-class OfProject(Arguments, frozen=True, kw_only=True):
+class ProjectArguments(Arguments, frozen=True, kw_only=True):
     project_id: ProjectName | None = None
 
     def project(self, tx: Tx, call: Call) -> Project:
@@ -77,16 +77,16 @@ class Span(Struct, frozen=True):
         return cls(from_datetime(start), from_datetime(end), "custom", Window(start, end, start, end))
 
 
-class InWindow(OfProject, frozen=True, kw_only=True):
+class WindowArguments(ProjectArguments, frozen=True, kw_only=True):
     time_range: UpToAYear = "7d"
-    from_: Start | None = None
+    from_: WindowStart | None = None
     to: Annotated[Moment, Meta(description="The window's end, which is not in it.")] | None = None
 
     def span(self, call: Call) -> Span:
         return Span.of(self.time_range, call.now, self.from_, self.to)
 
 
-class Filtered(InWindow, frozen=True, kw_only=True):
+class Filtered(WindowArguments, frozen=True, kw_only=True):
     model: Model | None = None
     provider: Provider | None = None
     modality: Modality | None = None
@@ -147,7 +147,7 @@ class Page(Recoverable, kw_only=True):
         return RecoveryIds(cursor=self.next_cursor)
 
 
-class Pages(Struct, frozen=True):
+class Pager(Struct, frozen=True):
     """How much of a listing to read, and from where."""
 
     call: Call

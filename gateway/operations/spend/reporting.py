@@ -73,7 +73,7 @@ class Recording(Recoverable, kw_only=True):
         return RecoveryIds(call_id=self.call_ids[0], recording=self.status)
 
 
-def record(tx: Tx, project: Project, receipt: Receipt, call: Call, estimate: int | None = None) -> Recording:
+def record_receipt(tx: Tx, project: Project, receipt: Receipt, call: Call, estimate: int | None = None) -> Recording:
     return Recording.of(
         charges.record(tx, project, checked(receipt, Code.INVALID_RECORD_REQUEST), call.now, estimate=estimate)
     )
@@ -85,7 +85,7 @@ def checked(receipt: Receipt, otherwise: Code) -> Receipt:
     return msgspec.structs.replace(receipt, call_id=receipt.call_id.lower(), provider=prices.vendor(receipt.provider))
 
 
-class Made(Arguments, frozen=True, kw_only=True):
+class ReportedCall(Arguments, frozen=True, kw_only=True):
     """What both ways of reporting a call may say of it."""
 
     call_id: CallId | None = None
@@ -102,7 +102,7 @@ class Made(Arguments, frozen=True, kw_only=True):
 
     def receipt(self, call_id: str, tokens: Tokens, call: Call, **facts: Any) -> Receipt:
         """`facts` fill in the rest, and take the place of any field here."""
-        given = {name: getattr(self, name) for name in Made.__struct_fields__}
+        given = {name: getattr(self, name) for name in ReportedCall.__struct_fields__}
         derived: dict[str, Any] = {
             "call_id": self.call_id or call_id,
             "timestamp": to_datetime(call.now),
@@ -115,7 +115,7 @@ class Made(Arguments, frozen=True, kw_only=True):
         return Receipt(**given | derived | facts)
 
 
-class RecordCall(Made, frozen=True, kw_only=True):
+class RecordCall(ReportedCall, frozen=True, kw_only=True):
     model: Model
     provider: Provider
     input_tokens: Annotated[Count, Meta(description="All of the input, cached tokens included.")] | None = None
@@ -136,7 +136,7 @@ def record_call(tx: Tx, args: RecordCall, call: Call) -> Recording:
 
     A call that budget_confirm has settled needs no record. A model with no price is stored as unpriced.
     """
-    return record(tx, projects.get(tx, call.project), receipt_of(args, ids.random_id(), call), call)
+    return record_receipt(tx, projects.get(tx, call.project), receipt_of(args, ids.random_id(), call), call)
 
 
 def receipt_of(args: RecordCall, call_id: str, call: Call) -> Receipt:
@@ -147,7 +147,7 @@ def receipt_of(args: RecordCall, call_id: str, call: Call) -> Receipt:
     tokens = msgspec.structs.replace(
         details, **{name: count for name, count in totals.items() if not getattr(details, name)}
     )
-    own = set(RecordCall.__struct_fields__) - {*Made.__struct_fields__, "token_details"}
+    own = set(RecordCall.__struct_fields__) - {*ReportedCall.__struct_fields__, "token_details"}
     facts = {name: value for name in own if (value := getattr(args, name)) is not None}
     whose = {
         "agent_run_id": args.agent_run_id or call.caller.agent_run_id,
@@ -156,7 +156,7 @@ def receipt_of(args: RecordCall, call_id: str, call: Call) -> Receipt:
     return args.receipt(call_id, tokens, call, **facts, **whose)
 
 
-class Confirm(Made, frozen=True, kw_only=True):
+class Confirm(ReportedCall, frozen=True, kw_only=True):
     reservation_id: Annotated[Id, Meta(description="From budget_check.")] | None = None
     model: Annotated[Model, Meta(description="The one that answered. By default, the check's.")] | None = None
     provider: Provider | None = None
@@ -208,7 +208,7 @@ class Confirmed(Recoverable, kw_only=True):
 
 
 @write_tool("budget_confirm", "mcp.budget-confirm", Code.RESERVATION_NOT_FOUND, Code.INVALID_BUDGET_CONFIRM_REQUEST)
-def confirm(tx: Tx, args: Confirm, call: Call) -> Confirmed:
+def confirm_call(tx: Tx, args: Confirm, call: Call) -> Confirmed:
     """After an allowed call, give its reservation_id and the tokens that it used. That swaps the hold for its cost.
 
     The model, run and tags are the check's unless you give others. It is accepted after the hold has expired, and
@@ -216,7 +216,7 @@ def confirm(tx: Tx, args: Confirm, call: Call) -> Confirmed:
     """
     project = projects.get(tx, call.project)
     if isinstance(subject := args.subject(), Receipt):
-        return confirmed(None, record(tx, project, subject, call), subject)
+        return confirmed(None, record_receipt(tx, project, subject, call), subject)
     hold = charges.reservation(tx, project, subject)
     receipt = checked(receipt_for(args, hold.id, hold.subject, call), Code.INVALID_BUDGET_CONFIRM_REQUEST)
     charge = charges.confirm(tx, project, hold, receipt, call.now, is_provisional=args.no_record)
@@ -269,7 +269,7 @@ class Released(Struct):
 
 
 @ledger_write("budget_release", refusals=(Code.RESERVATION_NOT_FOUND,))
-def release(tx: Tx, args: Release, call: Call) -> Released:
+def release_hold(tx: Tx, args: Release, call: Call) -> Released:
     """Free the hold of a call that will not be made."""
     hold = charges.reservation(tx, projects.get(tx, call.project), args.reservation_id)
     freed = hold.nanodollars if hold.expires_at > call.now else 0

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 from gateway.calls import paging
 from gateway.calls.call import Call
 from gateway.operations.fields import Cursor, Moment, Query
-from gateway.operations.spend.queries import Limit, OfProject, Page, Pages, Span, Start, UpToAYear, Window
+from gateway.operations.spend.queries import Limit, Page, Pager, ProjectArguments, Span, UpToAYear, Window, WindowStart
 from gateway.operations.spend.tools import read_tool
 from shared.base.clock import to_datetime
 from shared.base.errors import Code, Refusal
@@ -18,7 +18,7 @@ from shared.spend.agent_runs import RUNS, AgentRun
 from shared.spend.usage import Name
 from shared.store import Filter, Tx, containing
 
-_COLUMNS = {"last_seen_at": "last_seen_at", "total_cost": "cost", "total_calls": "calls"}
+_SORT_COLUMNS = {"last_seen_at": "last_seen_at", "total_cost": "cost", "total_calls": "calls"}
 
 
 class AgentRunItem(Struct, kw_only=True):
@@ -59,19 +59,19 @@ class AgentRunItem(Struct, kw_only=True):
         )
 
 
-class GetAgentRun(OfProject, frozen=True, kw_only=True):
+class GetAgentRun(ProjectArguments, frozen=True, kw_only=True):
     run: Annotated[Name, Meta(description="Its own id, its run_ id or its exact name.")]
 
 
 @read_tool("get_agent_run", "mcp.agent-run", Code.AGENT_RUN_NOT_FOUND, Code.AMBIGUOUS_AGENT_RUN)
-def get(tx: Tx, args: GetAgentRun, call: Call) -> AgentRunItem:
+def get_agent_run(tx: Tx, args: GetAgentRun, call: Call) -> AgentRunItem:
     """Read one run's lifetime totals, and whether it was stopped."""
     return AgentRunItem.of(agent_runs.find(tx, args.project(tx, call).id, args.run))
 
 
-class ListAgentRuns(OfProject, frozen=True, kw_only=True):
+class ListAgentRuns(ProjectArguments, frozen=True, kw_only=True):
     time_range: UpToAYear = "7d"
-    from_time: Start | None = None
+    from_time: WindowStart | None = None
     to_time: Moment | None = None
     query: Annotated[Query, Meta(description="A part of the name, in any case.")] = ""
     parent: Annotated[Name, Meta(description="Only the runs that this one started.")] | None = None
@@ -86,9 +86,9 @@ class AgentRunPage(Page, kw_only=True):
 
 
 @read_tool("list_agent_runs", "mcp.agent-runs", Code.CURSOR_SORT_MISMATCH)
-def list_runs(tx: Tx, args: ListAgentRuns, call: Call) -> AgentRunPage:
+def list_agent_runs(tx: Tx, args: ListAgentRuns, call: Call) -> AgentRunPage:
     """List the runs that were active in a window, highest first. Their totals are for their whole lives."""
-    project, column = args.project(tx, call), _COLUMNS[args.sort]
+    project, column = args.project(tx, call), _SORT_COLUMNS[args.sort]
     span = Span.of(args.time_range, call.now, args.from_time, args.to_time)
 
     def fetch(cursor: str | None, limit: int) -> list[AgentRun]:
@@ -104,7 +104,7 @@ def list_runs(tx: Tx, args: ListAgentRuns, call: Call) -> AgentRunPage:
             where.add(f"({column}, id) < (?, ?)", *position)
         return RUNS.all(tx, f"{where} ORDER BY {column} DESC, id DESC LIMIT ?", *where.parameters, limit)
 
-    return Pages(call, args.cursor, args.limit).read(
+    return Pager(call, args.cursor, args.limit).read(
         fetch,
         AgentRunItem.of,
         lambda run: (args.sort, getattr(run, column), run.id),

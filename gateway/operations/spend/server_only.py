@@ -25,11 +25,11 @@ from shared.tasks.runs import team_holds
 from shared.tasks.runs.team_holds import HoldDecision, HoldRequest
 
 
-class Ingest(Arguments, frozen=True, kw_only=True):
+class IngestEvents(Arguments, frozen=True, kw_only=True):
     events: Annotated[tuple[Receipt, ...], Meta(max_length=1000)]
 
 
-class Ingested(Struct):
+class EventsIngested(Struct):
     ingested: int
     # A call with no price is stored as unpriced.
     rejected: tuple[()]
@@ -38,20 +38,20 @@ class Ingested(Struct):
 
 
 @ledger_write("ledger.ingest", roles=TEAM_ROLES)
-def ingest(tx: Tx, args: Ingest, call: Call) -> Ingested:
+def ingest_events(tx: Tx, args: IngestEvents, call: Call) -> EventsIngested:
     """Charge the calls that are new, and say whose each confirmed one was."""
     project, duplicates, costs = projects.get(tx, call.project), [], []
     for index, receipt in enumerate(args.events):
-        charge = charges.record(tx, project, checked(_reconciled(receipt), Code.INVALID_RECORD_REQUEST), call.now)
+        charge = charges.record(tx, project, checked(_reconcile_counts(receipt), Code.INVALID_RECORD_REQUEST), call.now)
         costs.append(usd(charge.event.price))
         if charge.is_new:
             team_holds.draw(tx, charge.event)
         else:
             duplicates.append(Duplicate(index, receipt.call_id))
-    return Ingested(len(costs) - len(duplicates), (), duplicates, costs)
+    return EventsIngested(len(costs) - len(duplicates), (), duplicates, costs)
 
 
-def _reconciled(receipt: Receipt) -> Receipt:
+def _reconcile_counts(receipt: Receipt) -> Receipt:
     """An SDK sends a refused batch no second time, so where an event's counts disagree, the larger is taken."""
     if (tokens := receipt.token_details) is None:
         return receipt
@@ -67,15 +67,15 @@ class NoteUncounted(Arguments, frozen=True, kw_only=True):
     uncounted_tokens: Annotated[int, Meta(ge=0, le=10**12)] = 0
 
 
-class Done(Struct):
+class Acknowledged(Struct):
     pass
 
 
 @ledger_write("ledger.note_uncounted", roles=TEAM_ROLES)
-def note_uncounted(tx: Tx, args: NoteUncounted, call: Call) -> Done:
+def note_uncounted(tx: Tx, args: NoteUncounted, call: Call) -> Acknowledged:
     """Note calls that went ahead while no ledger answered."""
     gaps.note_uncounted(tx, projects.get(tx, call.project).id, args.uncounted_calls, args.uncounted_tokens, call.now)
-    return Done()
+    return Acknowledged()
 
 
 class HoldRun(Arguments, frozen=True, kw_only=True):
@@ -94,14 +94,14 @@ class EndRun(Arguments, frozen=True, kw_only=True):
 
 
 @ledger_write("ledger.end_run", roles=TEAM_ROLES)
-def end_run(tx: Tx, args: EndRun, call: Call) -> Done:
+def end_run(tx: Tx, args: EndRun, call: Call) -> Acknowledged:
     """Free the rest of a run's hold, or charge that if the run left no account of its usage."""
     team_holds.end(tx, projects.get(tx, call.project), args.run_id, call.now, is_unaccounted=args.is_unaccounted)
-    return Done()
+    return Acknowledged()
 
 
 @declare.read("ledger.whose_key", roles=TEAM_ROLES)
-def whose_key(tx: Tx, args: Arguments, call: Call) -> KeyOwner:
+def get_key_owner(tx: Tx, args: Arguments, call: Call) -> KeyOwner:
     """Read the project and the scope of the caller's key."""
     key = call.caller.key
     assert key is not None
@@ -113,7 +113,7 @@ class RuleRef(Struct, frozen=True):
     project_id: Name | None = None
 
 
-class Latest(Arguments, frozen=True, kw_only=True):
+class GetLatestAlerts(Arguments, frozen=True, kw_only=True):
     rules: Annotated[tuple[RuleRef, ...], Meta(max_length=100)]
     time_range: UpToAQuarter = "90d"
 
@@ -124,7 +124,7 @@ class LatestAlerts(Struct):
 
 
 @declare.read("ledger.latest_alerts", roles=TEAM_ROLES)
-def latest_alerts(tx: Tx, args: Latest, call: Call) -> LatestAlerts:
+def get_latest_alerts(tx: Tx, args: GetLatestAlerts, call: Call) -> LatestAlerts:
     """Read when each of these rules last fired."""
     span = Span.of(args.time_range, call.now)
     found = (last_fired(tx, rule.project_id, rule.rule_key, span.start) for rule in args.rules)

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 
 from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call
-from gateway.operations.spend.change_log import actor_of, note_change, note_change_of_room
+from gateway.operations.spend.change_log import actor_of, log_budget_change, log_change
 from gateway.operations.spend.tools import owner_write
 from shared.base.clock import to_datetime
 from shared.base.errors import Code, Refusal
@@ -36,12 +36,12 @@ class Stopped(Struct):
 @owner_write("budget.stop_run", Code.AGENT_RUN_NOT_FOUND, Code.AMBIGUOUS_AGENT_RUN, Code.RUN_NOT_STOPPABLE)
 def stop_run(tx: Tx, args: AgentRunRef, call: Call) -> Stopped:
     """Deny every later check of a run, whatever the project's mode. If it is a task's, its agent is stopped."""
-    run = _run_named(tx, args.run, call)
+    run = _find_agent_run(tx, args.run, call)
     if not run.is_named:
         raise Refusal(Code.RUN_NOT_STOPPABLE)
     if run.stopped_at is None:
         agent_runs.RUNS.update(tx, run, stopped_at=call.now, stopped_by=actor_of(call))
-        note_change(tx, "run.stop", run.id, {"project_id": run.project_id, "name": run.name}, call)
+        log_change(tx, "run.stop", run.id, {"project_id": run.project_id, "name": run.name}, call)
     if of_task := runs.RUNS.first(tx, "WHERE id = ?", run.given_id):
         tx.wake(of_task.task_id)
     return Stopped(
@@ -57,13 +57,13 @@ class Withdrawn(Struct):
 @owner_write("budget.withdraw_estimate", Code.AGENT_RUN_NOT_FOUND, Code.AMBIGUOUS_AGENT_RUN)
 def withdraw_estimate(tx: Tx, args: AgentRunRef, call: Call) -> Withdrawn:
     """Take back the rest of its hold that a run was charged for leaving no usage. What it did report stays."""
-    run = _run_named(tx, args.run, call)
+    run = _find_agent_run(tx, args.run, call)
     if withdrawn := usd(metering.withdraw_guess(tx, run)):
-        note_change_of_room(tx, "run.withdraw_estimate", run.id, {"project_id": run.project_id, "usd": withdrawn}, call)
+        log_budget_change(tx, "run.withdraw_estimate", run.id, {"project_id": run.project_id, "usd": withdrawn}, call)
     return Withdrawn(run.name, withdrawn)
 
 
-def _run_named(tx: Tx, wanted: str, call: Call) -> AgentRun:
+def _find_agent_run(tx: Tx, wanted: str, call: Call) -> AgentRun:
     try:
         return agent_runs.find(tx, projects.get(tx, call.project).id, wanted)
     except Refusal:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from gateway.calls import paging
 from gateway.calls.call import Call
 from gateway.operations.fields import Cursor
-from gateway.operations.spend.queries import Limit, OfProject, Page, Pages
+from gateway.operations.spend.queries import Limit, Page, Pager, ProjectArguments
 from gateway.operations.spend.tools import (
     read_tool,
 )
@@ -19,7 +19,7 @@ from shared.store import Filter, Tx
 _KEYS_PER_PAGE = 100
 
 
-class ListTagKeys(OfProject, frozen=True, kw_only=True):
+class ListTagKeys(ProjectArguments, frozen=True, kw_only=True):
     cursor: Cursor | None = None
 
 
@@ -46,7 +46,7 @@ class TagKeyPage(Page, kw_only=True):
 
 
 @read_tool("list_tags", "mcp.tags")
-def list_keys(tx: Tx, args: ListTagKeys, call: Call) -> TagKeyPage:
+def list_tag_keys(tx: Tx, args: ListTagKeys, call: Call) -> TagKeyPage:
     """List a project's tag keys, with how many values each has."""
     found = tx.rows(
         """SELECT tag_key, COUNT(*), MIN(first_seen_at), MAX(last_seen_at) FROM spend_tags WHERE project_id = ?
@@ -55,16 +55,20 @@ def list_keys(tx: Tx, args: ListTagKeys, call: Call) -> TagKeyPage:
     )
     alike: dict[str, list[str]] = {}
     for key, *_ in sorted(found):
-        alike.setdefault(_bare(key), []).append(key)
+        alike.setdefault(_similarity_key(key), []).append(key)
 
     def show(row: tuple[str, int, Instant, Instant]) -> TagKeyItem:
         key, count, first, last = row
         return TagKeyItem(
-            key, count, to_datetime(first), to_datetime(last), [other for other in alike[_bare(key)] if other != key]
+            key,
+            count,
+            to_datetime(first),
+            to_datetime(last),
+            [other for other in alike[_similarity_key(key)] if other != key],
         )
 
     after = paging.position_of(args.cursor, str) if args.cursor else ""
-    return Pages(call, args.cursor, _KEYS_PER_PAGE).read(
+    return Pager(call, args.cursor, _KEYS_PER_PAGE).read(
         lambda _, limit: sorted(row for row in found if row[0] > after)[:limit],
         show,
         lambda row: row[0],
@@ -72,11 +76,11 @@ def list_keys(tx: Tx, args: ListTagKeys, call: Call) -> TagKeyPage:
     )
 
 
-def _bare(key: str) -> str:
+def _similarity_key(key: str) -> str:
     return re.sub(r"[\W_]", "", key.casefold()) or key
 
 
-class ListTagValues(OfProject, frozen=True, kw_only=True):
+class ListTagValues(ProjectArguments, frozen=True, kw_only=True):
     key: TagKey
     prefix: TagValue | None = None
     limit: Limit = 25
@@ -95,13 +99,13 @@ class TagValuePage(Page, kw_only=True):
 
 
 @read_tool("list_tag_values", "mcp.tags.values")
-def list_values(tx: Tx, args: ListTagValues, call: Call) -> TagValuePage:
+def list_tag_values(tx: Tx, args: ListTagValues, call: Call) -> TagValuePage:
     """List the values of one tag key, in order."""
     where = Filter().add("project_id = ? AND tag_key = ?", args.project(tx, call).id, args.key)
     where.add("tag_value >= ? AND SUBSTR(tag_value, 1, ?) = ?", args.prefix, len(args.prefix or ""), args.prefix)
     where.add("tag_value > ?", paging.position_of(args.cursor, str) if args.cursor else None)
     sql = f"SELECT tag_value, first_seen_at, last_seen_at FROM spend_tags {where} ORDER BY tag_value LIMIT ?"
-    return Pages(call, args.cursor, args.limit).read(
+    return Pager(call, args.cursor, args.limit).read(
         lambda _, limit: tx.rows(sql, *where.parameters, limit),
         lambda row: TagValueItem(row[0], to_datetime(row[1]), to_datetime(row[2])),
         lambda row: row[0],

@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call
 from gateway.operations.spend.alerts import ACCOUNT_ID
-from gateway.operations.spend.change_log import OWNER_ID, actor_of, note_change
+from gateway.operations.spend.change_log import OWNER_ID, actor_of, log_change
 from gateway.operations.spend.tools import (
     owner_write,
     read_tool,
@@ -30,7 +30,7 @@ Email: TypeAlias = Annotated[
 ]
 
 
-def founded_at(tx: Tx) -> datetime:
+def account_created_at(tx: Tx) -> datetime:
     return to_datetime(projects.get(tx, None).created_at)
 
 
@@ -47,11 +47,11 @@ class MemberItem(Struct, kw_only=True):
         return cls(user_id=member.id, email=member.email, name=member.name, role=member.role, joined_at=joined_at)
 
 
-def _owner(tx: Tx) -> MemberItem:
+def _machine_owner(tx: Tx) -> MemberItem:
     name = None
     with suppress(KeyError):
         name = pwd.getpwuid(os.getuid()).pw_name
-    return MemberItem(name=name, joined_at=founded_at(tx))
+    return MemberItem(name=name, joined_at=account_created_at(tx))
 
 
 class Members(Struct):
@@ -63,15 +63,15 @@ def list_members(tx: Tx, args: Arguments, call: Call) -> Members:
     """List who can use the ledger."""
     invited = [*map(MemberItem.of, MEMBERS.all(tx, "ORDER BY joined_at, id"))]
     # The machine's owner has no login, and the name of their account is nobody else's business.
-    return Members(invited if call.caller.member else [_owner(tx), *invited])
+    return Members(invited if call.caller.member else [_machine_owner(tx), *invited])
 
 
-class Named(Struct):
+class ProjectRef(Struct):
     id: str
     name: str
 
 
-class Identity(Struct, kw_only=True):
+class CallerIdentity(Struct, kw_only=True):
     auth_type: str = "local"
     auth_source: str = "file_permissions"
     configured_project: str | None
@@ -80,21 +80,21 @@ class Identity(Struct, kw_only=True):
     seats_used: int
     seat_limit: int | None = None
     user: MemberItem
-    projects: list[Named]
+    projects: list[ProjectRef]
     hint: str | None
 
 
 @read_tool("get_whoami", "whoami")
-def whoami(tx: Tx, args: Arguments, call: Call) -> Identity:
+def whoami(tx: Tx, args: Arguments, call: Call) -> CallerIdentity:
     """Read who the caller is to the ledger, and which project is selected."""
     selected, member = projects.find(tx, call.project), call.caller.member
-    user = MemberItem.of(member) if member else _owner(tx)
-    return Identity(
+    user = MemberItem.of(member) if member else _machine_owner(tx)
+    return CallerIdentity(
         configured_project=selected.id if selected else None,
         your_role=user.role,
         seats_used=len(list_members(tx, args, call).members),
         user=user,
-        projects=[Named(project.id, project.name) for project in projects.every(tx)],
+        projects=[ProjectRef(project.id, project.name) for project in projects.every(tx)],
         hint=None if member else "This ledger is on this machine. Whoever can open its files is its owner.",
     )
 
@@ -122,36 +122,36 @@ def list_invites(tx: Tx, args: Arguments, call: Call) -> Invitations:
     return Invitations([*map(InvitationItem.of, INVITATIONS.all(tx, "ORDER BY expires_at, id"))])
 
 
-class Person(Arguments, frozen=True, kw_only=True):
+class MemberRef(Arguments, frozen=True, kw_only=True):
     email: Email
 
 
-class WithRole(Person, frozen=True, kw_only=True):
+class RoleAssignment(MemberRef, frozen=True, kw_only=True):
     role: Role = "member"
 
 
-class Invite(WithRole, frozen=True, kw_only=True):
+class InviteMember(RoleAssignment, frozen=True, kw_only=True):
     digest: Digest
 
 
 @owner_write("team.invite", Code.ALREADY_A_MEMBER, Code.FORBIDDEN)
-def invite(tx: Tx, args: Invite, call: Call) -> InvitationItem:
+def invite_member(tx: Tx, args: InviteMember, call: Call) -> InvitationItem:
     """Let the holder of a token join, once and within seven days."""
     earlier = members.invitation_to(tx, args.email)
     _require_rank(call, args.role, earlier.role if earlier else args.role)
     invitation = members.invite(tx, args.email, args.role, args.digest, actor_of(call), call.now)
-    _changed(tx, "member.invite", invitation.id, invitation, call)
+    _log_member_change(tx, "member.invite", invitation.id, invitation, call)
     return InvitationItem.of(invitation)
 
 
 @owner_write("team.set_role", Code.MEMBER_NOT_FOUND, Code.FORBIDDEN)
-def set_role(tx: Tx, args: WithRole, call: Call) -> MemberItem:
+def set_role(tx: Tx, args: RoleAssignment, call: Call) -> MemberItem:
     """Change what a member may do, from their next request on."""
     if (member := members.with_email(tx, args.email)) is None:
         raise Refusal(Code.MEMBER_NOT_FOUND)
     _require_rank(call, member.role, args.role)
     member = members.set_role(tx, member, args.role)
-    _changed(tx, "member.set_role", member.id, member, call)
+    _log_member_change(tx, "member.set_role", member.id, member, call)
     return MemberItem.of(member)
 
 
@@ -160,13 +160,13 @@ class Removed(Struct):
 
 
 @owner_write("team.remove", Code.MEMBER_NOT_FOUND, Code.FORBIDDEN)
-def remove(tx: Tx, args: Person, call: Call) -> Removed:
+def remove_member(tx: Tx, args: MemberRef, call: Call) -> Removed:
     """End a member's logins and place, or withdraw an invitation. Keys belong to projects, and stay."""
     if (found := members.with_email(tx, args.email) or members.invitation_to(tx, args.email)) is None:
         raise Refusal(Code.MEMBER_NOT_FOUND)
     _require_rank(call, found.role)
     members.remove(tx, found.email)
-    _changed(tx, "member.remove", found.id, found, call)
+    _log_member_change(tx, "member.remove", found.id, found, call)
     return Removed(found.email)
 
 
@@ -176,5 +176,7 @@ def _require_rank(call: Call, *roles: Role) -> None:
         raise Refusal(Code.FORBIDDEN)
 
 
-def _changed(tx: Tx, action: str, target_id: str, who: members.Member | members.Invitation, call: Call) -> None:
-    note_change(tx, action, target_id, {"email": who.email, "role": who.role}, call)
+def _log_member_change(
+    tx: Tx, action: str, target_id: str, who: members.Member | members.Invitation, call: Call
+) -> None:
+    log_change(tx, action, target_id, {"email": who.email, "role": who.role}, call)

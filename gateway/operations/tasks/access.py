@@ -16,12 +16,12 @@ from shared.installation.home import Home
 from shared.installation.providers import AgentName
 from shared.tasks import spec
 
-_EVIDENCE_BYTES = 98_304
+_MAX_EVIDENCE_BYTES = 98_304
 
-Rules = Annotated[
+ReviewRules = Annotated[
     tuple[Annotated[str, line(1000)], ...], Meta(max_length=32, description="What a review must hold to.")
 ]
-Ref = Annotated[str, line(200, "A commit, branch or tag, resolved when the task is stored.")]
+GitRef = Annotated[str, line(200, "A commit, branch or tag, resolved when the task is stored.")]
 
 
 class AccessArguments(Arguments, frozen=True, kw_only=True):
@@ -32,14 +32,14 @@ class AccessArguments(Arguments, frozen=True, kw_only=True):
     ] = ()
 
 
-class Ask(Arguments, frozen=True, kw_only=True):
+class AskArguments(Arguments, frozen=True, kw_only=True):
     folder: AbsolutePath | None = None
     model: ModelName | None = None
 
 
 class EvidenceArguments(Arguments, frozen=True, kw_only=True):
     source_path: AbsolutePath
-    content: Annotated[str, Meta(max_length=_EVIDENCE_BYTES, pattern=r"^[^\x00]*$")]
+    content: Annotated[str, Meta(max_length=_MAX_EVIDENCE_BYTES, pattern=r"^[^\x00]*$")]
     sha256: Annotated[str, Meta(min_length=64, max_length=64, description="Of the content as UTF-8, in hex.")]
 
 
@@ -47,12 +47,12 @@ class ReviewTarget(Arguments, frozen=True, kw_only=True):
     repository: Annotated[AbsolutePath, Meta(description="An absolute path; by default, the task's folder.")] | None = (
         None
     )
-    commit: Ref | None = None
+    commit: GitRef | None = None
     base: Annotated[str, line(200, "Adds the diff since the history left this ref.")] | None = None
     working_tree: Annotated[bool, Meta(description="Review a snapshot of uncommitted work in place of a commit.")] = (
         False
     )
-    rules: Rules = ()
+    rules: ReviewRules = ()
 
 
 class ReviewArguments(ReviewTarget, frozen=True, kw_only=True):
@@ -69,7 +69,7 @@ class ReviewerArguments(Arguments, frozen=True, kw_only=True):
     instructions: Instructions
     provider: AgentName
     model: ModelName | None = None
-    rules: Rules = ()
+    rules: ReviewRules = ()
 
 
 class ReviewBatch(ReviewTarget, frozen=True, kw_only=True):
@@ -82,14 +82,14 @@ async def real_path(path: str) -> str:
 
 async def real_folder(folder: str) -> str:
     real = await real_path(folder)
-    if not (checkout.is_text(real) and await anyio.to_thread.run_sync(os.path.isdir, real)):
+    if not (checkout.is_utf8(real) and await anyio.to_thread.run_sync(os.path.isdir, real)):
         raise Refusal(Code.FOLDER_INVALID)
     return real
 
 
 async def resolve_access(given: AccessArguments) -> spec.AccessPolicy:
     scopes = sorted({await real_path(scope) for scope in given.scopes})
-    if not all(map(checkout.is_text, scopes)):
+    if not all(map(checkout.is_utf8, scopes)):
         raise Refusal(Code.ACCESS_POLICY_INVALID, "access_policy.scopes: a real path is not UTF-8.")
     return spec.AccessPolicy(given.mode, tuple(scopes), tuple(sorted(set(given.resources))))
 
@@ -97,7 +97,7 @@ async def resolve_access(given: AccessArguments) -> spec.AccessPolicy:
 async def resolve_review(given: ReviewArguments | ReviewBatch, folder: str, home: Home) -> tuple[str, spec.Review]:
     """The folder that the review is of, and the review with every ref made a commit."""
     if isinstance(given, ReviewArguments) and (given.evidence or given.profile == "text_only_review_v1"):
-        return folder, await _text_review(given)
+        return folder, await _resolve_text_review(given)
     reviewers = tuple(
         spec.Reviewer(one.key, one.title, one.instructions, one.provider, one.model, one.rules)
         for one in (given.reviews if isinstance(given, ReviewBatch) else ())
@@ -107,26 +107,26 @@ async def resolve_review(given: ReviewArguments | ReviewBatch, folder: str, home
     if given.working_tree and given.commit not in (None, "HEAD"):
         raise _invalid("commit: leave it out with working_tree.")
     no_repository = _invalid("repository: a git repository with a commit.")
-    git = await checkout.repository_around(given.repository or folder, no_repository)
+    git = await checkout.find_repository(given.repository or folder, no_repository)
     if await git.commit_of("HEAD") is None:
         raise no_repository
-    commit = await _commit(git, given.commit or "HEAD", "commit")
+    commit = await _resolve_commit(git, given.commit or "HEAD", "commit")
     base = snapshot_of = None
     if given.base is not None:
-        base = await _parting(git, await _commit(git, given.base, "base"), commit)
+        base = await _merge_base(git, await _resolve_commit(git, given.base, "base"), commit)
     await checkout.require_fetched(git, Code.REVIEW_INPUT_INVALID, commit, base)
     if given.working_tree:
         snapshot_of, base = commit, base or commit
-        commit, _ = await checkout.snapshot(git, commit, home, Code.REVIEW_INPUT_INVALID)
+        commit, _ = await checkout.take_snapshot(git, commit, home, Code.REVIEW_INPUT_INVALID)
     return str(git.root), spec.Review(commit, base, snapshot_of, given.rules, reviewers=reviewers)
 
 
-async def _text_review(given: ReviewArguments) -> spec.Review:
+async def _resolve_text_review(given: ReviewArguments) -> spec.Review:
     of_a_repository = given.repository or given.commit or given.base or given.working_tree
     if not given.evidence or of_a_repository or given.profile == "repository_readonly_v1":
         raise _invalid("review: text_only_review_v1 takes evidence, and repository_readonly_v1 takes a commit.")
-    if sum(len(item.content.encode()) for item in given.evidence) > _EVIDENCE_BYTES:
-        raise _invalid(f"review.evidence: at most {_EVIDENCE_BYTES} bytes in all.")
+    if sum(len(item.content.encode()) for item in given.evidence) > _MAX_EVIDENCE_BYTES:
+        raise _invalid(f"review.evidence: at most {_MAX_EVIDENCE_BYTES} bytes in all.")
     evidence = []
     for position, item in enumerate(given.evidence):
         if hashlib.sha256(item.content.encode()).hexdigest() != item.sha256.lower():
@@ -135,13 +135,13 @@ async def _text_review(given: ReviewArguments) -> spec.Review:
     return spec.Review(rules=given.rules, evidence=tuple(evidence))
 
 
-async def _commit(git: Git, ref: str, field: str) -> str:
+async def _resolve_commit(git: Git, ref: str, field: str) -> str:
     if (commit := await git.commit_of(ref)) is None:
         raise _invalid(f"{field}: a commit, branch or tag that the repository has.")
     return commit
 
 
-async def _parting(git: Git, base: str, commit: str) -> str:
+async def _merge_base(git: Git, base: str, commit: str) -> str:
     if parting := await git.find("merge-base", base, commit):
         return parting
     if await git.find("rev-parse", "--is-shallow-repository") == "true":

@@ -9,7 +9,14 @@ from gateway.calls.call import Call
 from gateway.operations import declare
 from gateway.operations.fields import Id, Instructions, Title, line
 from gateway.operations.kinds import Prepared
-from gateway.operations.tasks.content import NewTask, Resolved, SpecFields, inherited, resolve, spec_of
+from gateway.operations.tasks.content import (
+    NewTask,
+    ResolvedFields,
+    SpecFields,
+    build_spec,
+    inherited_spec,
+    resolve_fields,
+)
 from gateway.operations.tasks.schedule import ScheduleFields, ScheduleView
 from shared.base import paths, text
 from shared.base.errors import Code, Refusal
@@ -27,14 +34,14 @@ from shared.tasks.summary import TaskState
 
 RowVersion = Annotated[int, Meta(ge=1, description="The task's row_version when you last read it.")]
 
-_STALE = (*rows.FINDING, Code.TASK_CHANGED)
-_MOVING = (*_STALE, Code.TASK_STATE_REFUSED)
-_EDITING = (*_STALE, Code.NO_CHANGES, Code.TASK_ACTIVE_IMMUTABLE, Code.TASK_NOT_EDITABLE)
-_WRITING = (
+_VERSION_REFUSALS = (*rows.FINDING, Code.TASK_CHANGED)
+_TRANSITION_REFUSALS = (*_VERSION_REFUSALS, Code.TASK_STATE_REFUSED)
+_EDIT_REFUSALS = (*_VERSION_REFUSALS, Code.NO_CHANGES, Code.TASK_ACTIVE_IMMUTABLE, Code.TASK_NOT_EDITABLE)
+_SPEC_REFUSALS = (
     *(Code.FOLDER_INVALID, Code.ACCESS_POLICY_INVALID, Code.REVIEW_INPUT_INVALID),
     *(Code.SCHEDULE_INVALID, Code.DEPENDENCY_INVALID, Code.CONTINUATION_INVALID),
 )
-_CREATING = (*_WRITING, Code.PROVIDER_UNAVAILABLE, Code.TASK_NOT_FOUND, Code.PROJECT_NOT_FOUND)
+_CREATE_REFUSALS = (*_SPEC_REFUSALS, Code.PROVIDER_UNAVAILABLE, Code.TASK_NOT_FOUND, Code.PROJECT_NOT_FOUND)
 
 
 class TaskRef(Arguments, frozen=True, kw_only=True):
@@ -61,7 +68,7 @@ class UpdateTask(SpecFields, frozen=True, kw_only=True):
     instructions: Instructions | UnsetType = UNSET
 
 
-class Updated(TaskState, kw_only=True):
+class TaskUpdated(TaskState, kw_only=True):
     approval_withdrawn: bool
     # Queued tasks that depend on this one, and that the edit took back to draft.
     dependents_withdrawn: list[str]
@@ -78,7 +85,7 @@ class ArchiveTask(TaskRef, frozen=True, kw_only=True):
     reason: Annotated[str, line(300, "One line, kept in the history.")]
 
 
-class RunHere(NewTask, frozen=True, kw_only=True):
+class RunInForeground(NewTask, frozen=True, kw_only=True):
     owner: Id
     # The person has agreed to the secrets that the repository's .worktreeinclude names.
     with_secrets: bool = False
@@ -96,16 +103,16 @@ def _at_version(tx: Tx, ref: TaskRef | UpdateTask, call: Call) -> Task:
     return task
 
 
-def _draft(tx: Tx, args: Prepared[NewTask, Resolved], site: RunSite, call: Call) -> Task:
+def _build_draft(tx: Tx, args: Prepared[NewTask, ResolvedFields], site: RunSite, call: Call) -> Task:
     given = args.given
     source = rows.find(tx, given.revises_task_id, call.visibility) if given.revises_task_id else None
-    base, workspace = inherited(tx, given, call)
-    content = Content(given.title, given.instructions, spec_of(tx, args, base, workspace, call))
+    base, workspace = inherited_spec(tx, given, call)
+    content = Content(given.title, given.instructions, build_spec(tx, args, base, workspace, call))
     return lifecycle.new(content, workspace, call.caller.channel, source, site, call.now, tx.machine)
 
 
-@declare.prepared_write("task.create", CreateTask, refusals=_CREATING, prepare=resolve)
-def create(tx: Tx, args: Prepared[CreateTask, Resolved], call: Call) -> Created:
+@declare.prepared_write("task.create", CreateTask, refusals=_CREATE_REFUSALS, prepare=resolve_fields)
+def create_task(tx: Tx, args: Prepared[CreateTask, ResolvedFields], call: Call) -> Created:
     """Store a task as a draft, or queue it at once with queue=true.
 
     `provider` defaults to the configured or first installed agent, and `folder` to the workspace.
@@ -120,7 +127,7 @@ def create(tx: Tx, args: Prepared[CreateTask, Resolved], call: Call) -> Created:
     `continues_task_id` goes on with that task's conversation, and takes its provider, folder and access by default.
     """
     site = call.site(tx)
-    draft = _draft(tx, args, site, call)
+    draft = _build_draft(tx, args, site, call)
     task, refused = None, None
     if args.given.queue:
         try:
@@ -135,19 +142,19 @@ def create(tx: Tx, args: Prepared[CreateTask, Resolved], call: Call) -> Created:
     return created
 
 
-@declare.prepared_write("task.update", UpdateTask, refusals=(*_EDITING, *_WRITING), prepare=resolve)
-def update(tx: Tx, args: Prepared[UpdateTask, Resolved], call: Call) -> Updated:
+@declare.prepared_write("task.update", UpdateTask, refusals=(*_EDIT_REFUSALS, *_SPEC_REFUSALS), prepare=resolve_fields)
+def update_task(tx: Tx, args: Prepared[UpdateTask, ResolvedFields], call: Call) -> TaskUpdated:
     """Edit a draft, planned or queued task.
 
     A queued task that is only renamed keeps its place and approval. Any other change returns it to draft and
     withdraws both its approval and a person's consent. Null clears a field that may be empty.
     """
     task = _at_version(tx, args.given, call)
-    spec = spec_of(tx, args, task.spec, task.workspace, call, task)
+    spec = build_spec(tx, args, task.spec, task.workspace, call, task)
     content = Content(args.given.title or task.title, args.given.instructions or task.instructions, spec)
     edited, dependents = lifecycle.edit(tx, task, content, call.site(tx), call)
     withdrawn = task.status is Status.QUEUED and edited.status is Status.DRAFT
-    updated = Updated.of(
+    updated = TaskUpdated.of(
         edited,
         call,
         approval_withdrawn=withdrawn,
@@ -160,8 +167,8 @@ def update(tx: Tx, args: Prepared[UpdateTask, Resolved], call: Call) -> Updated:
     return updated
 
 
-@declare.write("task.schedule", refusals=(*_EDITING, Code.SCHEDULE_INVALID, Code.DEPENDENCY_INVALID))
-def schedule(tx: Tx, args: Reschedule, call: Call) -> Updated:
+@declare.write("task.schedule", refusals=(*_EDIT_REFUSALS, Code.SCHEDULE_INVALID, Code.DEPENDENCY_INVALID))
+def schedule_task(tx: Tx, args: Reschedule, call: Call) -> TaskUpdated:
     """Say when a draft, planned or queued task runs: once or again and again. It is left a draft, for task.approve.
 
     Give `run_at` for one instant; `cron`; `scheduled_time` and `scheduled_timezone`, with `scheduled_weekdays` and
@@ -169,17 +176,17 @@ def schedule(tx: Tx, args: Reschedule, call: Call) -> Updated:
     out keeps its value. No run starts early or beside the last. One consent covers every run until the task is edited.
     """
     as_update = UpdateTask(task_id=args.task_id, expected_row_version=args.expected_row_version, schedule=args)
-    return update(tx, Prepared(as_update, Resolved()), call)
+    return update_task(tx, Prepared(as_update, ResolvedFields()), call)
 
 
-@declare.write("task.plan", refusals=_MOVING, roles=declare.OPERATOR_ONLY)
-def plan(tx: Tx, args: TaskRef, call: Call) -> TaskState:
+@declare.write("task.plan", refusals=_TRANSITION_REFUSALS, roles=declare.OPERATOR_ONLY)
+def plan_task(tx: Tx, args: TaskRef, call: Call) -> TaskState:
     """Mark a draft as planned."""
     return TaskState.of(lifecycle.plan(tx, _at_version(tx, args, call), call), call)
 
 
-@declare.write("task.approve", refusals=(*_MOVING, Code.BUDGET_DENIED))
-def approve(tx: Tx, args: TaskRef, call: Call) -> TaskState:
+@declare.write("task.approve", refusals=(*_TRANSITION_REFUSALS, Code.BUDGET_DENIED))
+def approve_task(tx: Tx, args: TaskRef, call: Call) -> TaskState:
     """Queue a draft or planned task, exactly as it is stored.
 
     A high-risk task then waits for task.authorize_run. A revision is refused while its source can still run.
@@ -187,14 +194,14 @@ def approve(tx: Tx, args: TaskRef, call: Call) -> TaskState:
     return TaskState.of(lifecycle.approve(tx, _at_version(tx, args, call), call.site(tx), call), call)
 
 
-@declare.write("task.return_to_draft", refusals=_MOVING)
+@declare.write("task.return_to_draft", refusals=_TRANSITION_REFUSALS)
 def return_to_draft(tx: Tx, args: TaskRef, call: Call) -> TaskState:
     """Withdraw a queued or failed task's approval. It keeps its id, history and results."""
     return TaskState.of(lifecycle.return_to_draft(tx, _at_version(tx, args, call), call), call)
 
 
-@declare.write("task.cancel", refusals=_MOVING)
-def cancel(tx: Tx, args: TaskRef, call: Call) -> TaskState:
+@declare.write("task.cancel", refusals=_TRANSITION_REFUSALS)
+def cancel_task(tx: Tx, args: TaskRef, call: Call) -> TaskState:
     """Cancel a queued task, or ask for an active one to be stopped.
 
     An active task becomes `cancelled` once its processes have ended; task.wait returns then.
@@ -202,8 +209,8 @@ def cancel(tx: Tx, args: TaskRef, call: Call) -> TaskState:
     return TaskState.of(rows.cancel(tx, _at_version(tx, args, call), call), call)
 
 
-@declare.write("task.requeue", refusals=(*_MOVING, Code.BUDGET_DENIED))
-def requeue(tx: Tx, args: TaskRef, call: Call) -> TaskState:
+@declare.write("task.requeue", refusals=(*_TRANSITION_REFUSALS, Code.BUDGET_DENIED))
+def requeue_task(tx: Tx, args: TaskRef, call: Call) -> TaskState:
     """Queue a failed task again.
 
     It keeps a person's consent, unless its last run's outcome is unknown. Earlier runs keep their results.
@@ -212,20 +219,22 @@ def requeue(tx: Tx, args: TaskRef, call: Call) -> TaskState:
     return TaskState.of(lifecycle.requeue(tx, _at_version(tx, args, call), call.site(tx), call), call)
 
 
-@declare.write("task.archive", refusals=_MOVING)
-def archive(tx: Tx, args: ArchiveTask, call: Call) -> TaskState:
+@declare.write("task.archive", refusals=_TRANSITION_REFUSALS)
+def archive_task(tx: Tx, args: ArchiveTask, call: Call) -> TaskState:
     """Put away a task that is not running, keeping its history and results. A queued one is cancelled first."""
     return TaskState.of(lifecycle.archive(tx, _at_version(tx, args, call), args.reason, call), call)
 
 
-def _may_it_run(tx: Tx, args: TaskRef, call: Call) -> Question:
+def _authorize_question(tx: Tx, args: TaskRef, call: Call) -> Question:
     task = _at_version(tx, args, call)
     lifecycle.require_waiting(task)
     return Question(task_form.describe(task), task)
 
 
 @declare.consented_write(
-    "task.authorize_run", refusals=(*_MOVING, Code.TASK_AUTHORIZATION_NOT_REQUIRED), question=_may_it_run
+    "task.authorize_run",
+    refusals=(*_TRANSITION_REFUSALS, Code.TASK_AUTHORIZATION_NOT_REQUIRED),
+    question=_authorize_question,
 )
 def authorize_run(tx: Tx, args: TaskRef, call: Call) -> TaskState:
     """Ask the user to let a task that is awaiting_approval run, exactly as it is stored.
@@ -240,15 +249,17 @@ def authorize_run(tx: Tx, args: TaskRef, call: Call) -> TaskState:
     return TaskState.of(task, call)
 
 
-@declare.prepared_write("task.run", RunHere, refusals=_CREATING, prepare=resolve, roles=declare.OPERATOR_ONLY)
-def run(tx: Tx, args: Prepared[RunHere, Resolved], call: Call) -> Claimed:
+@declare.prepared_write(
+    "task.run", RunInForeground, refusals=_CREATE_REFUSALS, prepare=resolve_fields, roles=declare.OPERATOR_ONLY
+)
+def run_in_foreground(tx: Tx, args: Prepared[RunInForeground, ResolvedFields], call: Call) -> Claimed:
     """Create a task and claim it for the caller's own child process.
 
     The caller could have started that process themselves, so nobody is asked, and no consent is kept for a later run.
     """
     # The child probes the sandbox itself, and does not run a confined task without one.
     site = RunSite(assumed_machine(call.home), call.config)
-    draft = _draft(tx, args, site, call)
+    draft = _build_draft(tx, args, site, call)
     if draft.spec.reviewers:
         raise Refusal(Code.REVIEW_INPUT_INVALID, "A batch needs the worker's pool. Queue it instead.")
     if draft.spec.worker:

@@ -15,11 +15,11 @@ from shared.git import snapshots
 from shared.git.commands import NOT_OWNED, PLAIN_DIFF, Git, GitError, NotOwned
 from shared.installation.home import Home
 
-_SNAPSHOT_FILES = 50_000
-_SNAPSHOT_BYTES = 256 * MIB
+_MAX_SNAPSHOT_FILES = 50_000
+_MAX_SNAPSHOT_BYTES = 256 * MIB
 
 
-async def repository_around(folder: str, otherwise: Refusal) -> Git:
+async def find_repository(folder: str, otherwise: Refusal) -> Git:
     try:
         git = await Git.around(folder)
     except NotOwned:
@@ -28,7 +28,7 @@ async def repository_around(folder: str, otherwise: Refusal) -> Git:
         raise otherwise from None
     if paths.is_within(paths.user_home(), str(git.root)):
         raise Refusal(otherwise.code, "A repository whose top is the home folder, or above it, counts as none.")
-    if not is_text(str(git.root)):
+    if not is_utf8(str(git.root)):
         raise otherwise
     return git
 
@@ -44,7 +44,7 @@ async def require_fetched(git: Git, code: Code, commit: str, base: str | None = 
             raise Refusal(code, f"The repository is a partial clone that lacks some of the files. {remedy}")
 
 
-async def snapshot(repository: Git, parent: str, home: Home, code: Code) -> tuple[str, list[str]]:
+async def take_snapshot(repository: Git, parent: str, home: Home, code: Code) -> tuple[str, list[str]]:
     """Store the uncommitted work under `SOLAR_HOME` as a commit. Returns that, or else `parent`, and what it lacks."""
     try:
         tracked = set(await repository.names("ls-files", "-z"))
@@ -53,13 +53,13 @@ async def snapshot(repository: Git, parent: str, home: Home, code: Code) -> tupl
             return None if path in tracked else _private_part(path, repository, home)
 
         changed = [path for path in await snapshots.uncommitted(repository) if not omitted_part(path)]
-        await _require_storable(repository, changed, code)
+        await _require_within_limits(repository, changed, code)
         home.snapshots.mkdir(exist_ok=True)
         with tempfile.TemporaryDirectory(dir=home.snapshots) as draft:
             git = repository.with_objects_in(Path(draft))
             tree, left_out = await snapshots.take(git, lambda path: not omitted_part(path))
-            lines = [omitted_part(path) or _why_left_out(path) for path in left_out]
-            lines += [f"{path} (in a submodule)" for path in await _in_submodules(repository, home)]
+            lines = [omitted_part(path) or _describe_left_out(path) for path in left_out]
+            lines += [f"{path} (in a submodule)" for path in await _uncommitted_in_submodules(repository, home)]
             omissions = list(dict.fromkeys(map(text.storable, lines)))
             if not omissions and tree == await git.tree_of(parent):
                 return parent, []
@@ -79,11 +79,11 @@ async def uncommitted_paths(git: Git, home: Home) -> list[str]:
         listed = [
             entry[3:] for entry in entries if not (entry.startswith("??") and _private_part(entry[3:], git, home))
         ]
-        return listed + await _in_submodules(git, home)
+        return listed + await _uncommitted_in_submodules(git, home)
     return []
 
 
-async def _in_submodules(git: Git, home: Home) -> list[str]:
+async def _uncommitted_in_submodules(git: Git, home: Home) -> list[str]:
     """Git is not left to look into them by itself, since it would run their filters."""
     found: list[str] = []
     if (git.root / ".gitmodules").exists():
@@ -96,7 +96,7 @@ async def _in_submodules(git: Git, home: Home) -> list[str]:
     return found
 
 
-def is_text(path: str) -> bool:
+def is_utf8(path: str) -> bool:
     return text.storable(path) == path
 
 
@@ -109,14 +109,17 @@ def _private_part(untracked_path: str, git: Git, home: Home) -> str | None:
     return next(packages, None) or paths.hidden_part(untracked_path)
 
 
-async def _require_storable(git: Git, changed: list[str], code: Code) -> None:
+async def _require_within_limits(git: Git, changed: list[str], code: Code) -> None:
     stored = set(changed) - await snapshots.in_need_of_a_filter(git, changed)
-    if len(stored) > _SNAPSHOT_FILES or await anyio.to_thread.run_sync(_size_of, git, stored, code) > _SNAPSHOT_BYTES:
-        most = f"{_SNAPSHOT_FILES:,} files or {_SNAPSHOT_BYTES // MIB} MiB"
+    if (
+        len(stored) > _MAX_SNAPSHOT_FILES
+        or await anyio.to_thread.run_sync(_total_size, git, stored, code) > _MAX_SNAPSHOT_BYTES
+    ):
+        most = f"{_MAX_SNAPSHOT_FILES:,} files or {_MAX_SNAPSHOT_BYTES // MIB} MiB"
         raise Refusal(code, f"More than {most} is uncommitted. Add what is no source to .gitignore.")
 
 
-def _size_of(git: Git, names: set[str], code: Code) -> int:
+def _total_size(git: Git, names: set[str], code: Code) -> int:
     total = 0
     for name in names:
         with suppress(OSError):
@@ -126,5 +129,5 @@ def _size_of(git: Git, names: set[str], code: Code) -> int:
     return total
 
 
-def _why_left_out(path: str) -> str:
+def _describe_left_out(path: str) -> str:
     return f"{path[:-1]} (nested repository)" if path.endswith("/") else f"{path} (needs a git filter)"

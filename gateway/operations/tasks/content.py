@@ -11,7 +11,7 @@ from gateway.calls.call import Call
 from gateway.operations.fields import AbsolutePath, Id, Instructions, ModelName, Slug, Title, between, line, text
 from gateway.operations.kinds import Prepared
 from gateway.operations.tasks import access, copies
-from gateway.operations.tasks.schedule import ScheduleFields, merged
+from gateway.operations.tasks.schedule import ScheduleFields, merge_schedule
 from shared.base import paths
 from shared.base.errors import Code, Refusal
 from shared.base.money import Usd
@@ -65,7 +65,7 @@ class SpecFields(Arguments, frozen=True, kw_only=True):
     access_policy: (
         Annotated[access.AccessArguments, Meta(description="What it reads or writes.")] | UnsetType | None
     ) = UNSET
-    ask: Annotated[access.Ask, Meta(description="Make it a read-only question. {} is enough.")] | None = None
+    ask: Annotated[access.AskArguments, Meta(description="Make it a read-only question. {} is enough.")] | None = None
     review: (
         Annotated[access.ReviewArguments, Meta(description="Make it a review; of HEAD by default.")] | UnsetType | None
     ) = UNSET
@@ -107,14 +107,14 @@ class NewTask(SpecFields, frozen=True, kw_only=True):
     revises_task_id: Id | None = None
 
 
-class Resolved(Struct, frozen=True):
+class ResolvedFields(Struct, frozen=True):
     # What a caller's fields come to, once paths are real and refs are commits.
     settings: dict[str, Any] = {}
     # What the caller should know about them.
     notes: list[str] = []
 
 
-def inherited(tx: Tx, given: SpecFields, call: Call) -> tuple[Spec | None, str]:
+def inherited_spec(tx: Tx, given: SpecFields, call: Call) -> tuple[Spec | None, str]:
     """The settings that the caller's fields go over, if another task supplies any, and the task's workspace."""
     if task_id := getattr(given, "task_id", None) or getattr(given, "revises_task_id", None):
         task = rows.find(tx, task_id, call.visibility)
@@ -125,9 +125,9 @@ def inherited(tx: Tx, given: SpecFields, call: Call) -> tuple[Spec | None, str]:
     return None, call.caller.workspace
 
 
-def spec_of(
+def build_spec(
     tx: Tx,
-    args: Prepared[SpecFields, Resolved],
+    args: Prepared[SpecFields, ResolvedFields],
     base: Spec | None,
     workspace: str,
     call: Call,
@@ -135,18 +135,18 @@ def spec_of(
 ) -> Spec:
     """The caller's fields over `base`. `task` is the one that they edit, if it exists."""
     given = args.given
-    spec = _laid_over(base, given, args.found.settings, workspace)
+    spec = _merge_settings(base, given, args.found.settings, workspace)
     if given.schedule is not UNSET:
-        schedule = given.schedule and merged(given.schedule, spec.schedule, call.now)
+        schedule = given.schedule and merge_schedule(given.schedule, spec.schedule, call.now)
         spec = msgspec.structs.replace(spec, schedule=schedule)
     if given.depends_on or given.continues_task_id or spec.depends_on or spec.continues:
-        spec = _chained(tx, given, spec, task, call)
-    _check(spec, is_ask=given.ask is not None)
-    _check_place(tx, spec, task.machine if task else tx.machine)
+        spec = _link_other_tasks(tx, given, spec, task, call)
+    _check_consistency(spec, is_ask=given.ask is not None)
+    _check_machine(tx, spec, task.machine if task else tx.machine)
     return spec
 
 
-def _laid_over(base: Spec | None, given: SpecFields, settings: dict[str, Any], workspace: str) -> Spec:
+def _merge_settings(base: Spec | None, given: SpecFields, settings: dict[str, Any], workspace: str) -> Spec:
     defaults = {"folder": workspace, "priority": "normal", "timeout_seconds": _DEFAULT_TIMEOUT_SECONDS}
     spec = Spec(**(msgspec.structs.asdict(base) if base else defaults) | settings)
     if given.ask is not None and not given.access_policy:
@@ -154,30 +154,30 @@ def _laid_over(base: Spec | None, given: SpecFields, settings: dict[str, Any], w
     return spec
 
 
-def _chained(tx: Tx, given: SpecFields, spec: Spec, task: Task | None, call: Call) -> Spec:
+def _link_other_tasks(tx: Tx, given: SpecFields, spec: Spec, task: Task | None, call: Call) -> Spec:
     """With the tasks that it depends on and continues, as they are now."""
     continues = spec.continues
     awaited = [old.task_id for old in spec.depends_on if continues != Continuation(old.task_id)]
     if given.depends_on is not UNSET:
         awaited = list(given.depends_on or ())
     if given.continues_task_id is not UNSET:
-        continues = _continuation(tx, given.continues_task_id, call) if given.continues_task_id else None
+        continues = _resolve_continuation(tx, given.continues_task_id, call) if given.continues_task_id else None
     if continues is not None:
         if spec.provider == SHELL or spec.provider != rows.get(tx, continues.task_id).spec.provider:
             raise Refusal(Code.CONTINUATION_INVALID, "provider: both tasks must have the same one, and not shell.")
         awaited += [continues.task_id] if continues.attempt is None else []
-    others = [_dependency(tx, task_id, call) for task_id in awaited]
+    others = [_find_dependency(tx, task_id, call) for task_id in awaited]
     return msgspec.structs.replace(spec, continues=continues, depends_on=dependencies.on(tx, others, task))
 
 
-def _dependency(tx: Tx, task_id: str, call: Call) -> Task:
+def _find_dependency(tx: Tx, task_id: str, call: Call) -> Task:
     try:
         return rows.find(tx, task_id, call.visibility)
     except Refusal as refusal:
         raise Refusal(refusal.code, f"depends_on: {refusal.hint}") from None
 
 
-def _continuation(tx: Tx, task_id: str, call: Call) -> Continuation:
+def _resolve_continuation(tx: Tx, task_id: str, call: Call) -> Continuation:
     source = rows.find(tx, task_id, call.visibility)
     if source.status not in states.FINISHED and not source.spec.recurrence:
         return Continuation(source.id)
@@ -186,13 +186,15 @@ def _continuation(tx: Tx, task_id: str, call: Call) -> Continuation:
     return Continuation(source.id, run.attempt)
 
 
-_READ_IN_TX = ("schedule", "depends_on")
-_PLAIN = [name for name in SpecFields.__struct_fields__ if name in Spec.__struct_fields__ and name not in _READ_IN_TX]
+_RESOLVED_IN_TX = ("schedule", "depends_on")
+_COPIED_FIELDS = [
+    name for name in SpecFields.__struct_fields__ if name in Spec.__struct_fields__ and name not in _RESOLVED_IN_TX
+]
 
 
-async def resolve(store: Store, args: SpecFields, call: Call) -> Resolved:
+async def resolve_fields(store: Store, args: SpecFields, call: Call) -> ResolvedFields:
     """Pin everything down now, so that what a person approves is what runs."""
-    settings = {name: value for name in _PLAIN if (value := getattr(args, name)) is not UNSET}
+    settings = {name: value for name in _COPIED_FIELDS if (value := getattr(args, name)) is not UNSET}
     kinds = [kind for kind in (args.ask, args.review, args.review_batch) if kind]
     if len(kinds) > 1:
         raise Refusal(Code.REVIEW_INPUT_INVALID, "ask, review and review_batch exclude each other.")
@@ -217,33 +219,33 @@ async def resolve(store: Store, args: SpecFields, call: Call) -> Resolved:
         settings["access_policy"] = await access.resolve_access(args.access_policy)
     if args.ask:
         settings["review"] = None
-    base, workspace = await store.read_inline(inherited, args, call) if earlier else (None, call.caller.workspace)
+    base, workspace = await store.read_inline(inherited_spec, args, call) if earlier else (None, call.caller.workspace)
     if review := args.review or args.review_batch:
         folder = settings.get("folder") or (base.folder if base else workspace)
         settings["folder"], settings["review"] = await access.resolve_review(review, folder, call.home)
     if earlier is None and settings.get("folder", workspace) == "/" and args.folder is UNSET:
         raise Refusal(Code.FOLDER_INVALID, "arguments.folder: required, because the workspace is /.")
-    return await _with_source(args, base, settings, workspace, call)
+    return await _add_copy_origin(args, base, settings, workspace, call)
 
 
-async def _with_source(
+async def _add_copy_origin(
     args: SpecFields, base: Spec | None, settings: dict[str, Any], workspace: str, call: Call
-) -> Resolved:
+) -> ResolvedFields:
     """Add what the task's copy will be made from. An edit that has no bearing on that leaves it as it was."""
     is_fresh = base is not None and isinstance(args, NewTask)
     if not (is_fresh or args.declares_access or args.moves_start or (base and args.provider is not UNSET)):
-        return Resolved(settings)
-    spec = _laid_over(base, args, settings, workspace)
+        return ResolvedFields(settings)
+    spec = _merge_settings(base, args, settings, workspace)
     if not spec.worktree and (args.from_ref or args.include_uncommitted):
         raise invalid("arguments.worktree", "true, since from_ref and include_uncommitted say where a worktree starts.")
     if base is not None and spec.folder != base.folder and args.from_ref is UNSET:
         spec = msgspec.structs.replace(spec, from_ref=None)  # It may be another repository's.
     keeps_start = base is not None and base.worktree and not args.moves_start
-    source, notes = await copies.pin(spec, call, keeps_start=keeps_start)
-    return Resolved(settings | msgspec.structs.asdict(source), notes)
+    source, notes = await copies.pin_origin(spec, call, keeps_start=keeps_start)
+    return ResolvedFields(settings | msgspec.structs.asdict(source), notes)
 
 
-def _check(spec: Spec, *, is_ask: bool) -> None:
+def _check_consistency(spec: Spec, *, is_ask: bool) -> None:
     """Refuse settings that contradict each other."""
     reads = is_ask or spec.review is not None
     mode = spec.access_policy.mode if spec.access_policy else None
@@ -276,7 +278,7 @@ def _check(spec: Spec, *, is_ask: bool) -> None:
             raise Refusal(Code.ACCESS_POLICY_INVALID, f"access_policy: {hint}")
 
 
-def _check_place(tx: Tx, spec: Spec, machine: str) -> None:
+def _check_machine(tx: Tx, spec: Spec, machine: str) -> None:
     """Refuse a task that would run where something that it needs is not."""
     if spec.worker and not tx.machine:
         raise invalid("arguments.worker", "only with a shared database; see SOLAR_DATABASE_URL.")

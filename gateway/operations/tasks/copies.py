@@ -27,11 +27,11 @@ class CopyOrigin(Struct):
     uncopied: tuple[str, ...] = ()
 
 
-async def pin(spec: Spec, call: Call, *, keeps_start: bool) -> tuple[CopyOrigin, list[str]]:
+async def pin_origin(spec: Spec, call: Call, *, keeps_start: bool) -> tuple[CopyOrigin, list[str]]:
     """Also returns what the caller should be told. With `keeps_start`, the spec's own start is already pinned."""
     if not spec.worktree:
         return CopyOrigin(repository=_repository_above(spec, call)), []
-    git = await checkout.repository_around(spec.checkout if keeps_start else spec.folder, _invalid(_NO_REPOSITORY))
+    git = await checkout.find_repository(spec.checkout if keeps_start else spec.folder, _invalid(_NO_REPOSITORY))
     source, notes = CopyOrigin(spec.from_ref, spec.include_uncommitted, spec.uncommitted), []
     source.repository = str(git.root) if str(git.root) != spec.folder else None
     if not keeps_start:
@@ -53,8 +53,8 @@ def _repository_above(spec: Spec, call: Call) -> str | None:
 
 
 async def _pin_start(source: CopyOrigin, git: Git, call: Call) -> list[str]:
-    checked_out = await _start_named(git, "HEAD")
-    start = await _start_named(git, source.from_ref) if source.from_ref else checked_out
+    checked_out = await _resolve_start(git, "HEAD")
+    start = await _resolve_start(git, source.from_ref) if source.from_ref else checked_out
     if start is None:
         raise _invalid(
             "from_ref: a branch, tag or commit that the repository has." if source.from_ref else _NO_REPOSITORY
@@ -65,20 +65,20 @@ async def _pin_start(source: CopyOrigin, git: Git, call: Call) -> list[str]:
     if source.include_uncommitted:
         if checked_out is None or commit != checked_out[1]:
             raise _invalid("include_uncommitted: that work lies on the commit that is checked out. Leave out from_ref.")
-        snapshot, omissions = await checkout.snapshot(git, commit, call.home, Code.FOLDER_INVALID)
+        snapshot, omissions = await checkout.take_snapshot(git, commit, call.home, Code.FOLDER_INVALID)
         source.uncommitted = Uncommitted(snapshot, commit) if snapshot != commit else None
-        return [f"The snapshot of uncommitted work lacks: {_listed(omissions)}."] if omissions else []
+        return [f"The snapshot of uncommitted work lacks: {_format_names(omissions)}."] if omissions else []
     if start == checked_out and (left_out := await checkout.uncommitted_paths(git, call.home)):
         remedy = "include_uncommitted (--include-uncommitted) starts from it."
-        return [f"Uncommitted work is left out: {_listed(left_out)}. {remedy}"]
+        return [f"Uncommitted work is left out: {_format_names(left_out)}. {remedy}"]
     return []
 
 
-def _listed(names: list[str]) -> str:
+def _format_names(names: list[str]) -> str:
     return text.visible(text.on_one_line(", ".join(text.first_of(names, _NAMES_LISTED))))
 
 
-async def _start_named(git: Git, ref: str) -> tuple[str, str] | None:
+async def _resolve_start(git: Git, ref: str) -> tuple[str, str] | None:
     """What to store for a ref, and its commit. A branch keeps its name, and anything else becomes its commit."""
     # Git would take a tag of the same name first.
     for candidate in (ref,) if ref == "HEAD" else (f"refs/heads/{ref}", ref):

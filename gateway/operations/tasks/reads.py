@@ -100,7 +100,7 @@ def list_tasks(tx: Tx, args: ListTasks, call: Call) -> TaskPage:
     return TaskPage(tasks, search.count(tx) if after or next_cursor else len(tasks), next_cursor)
 
 
-class Lookup(Arguments, frozen=True, kw_only=True):
+class LookUpTasks(Arguments, frozen=True, kw_only=True):
     task_ids: Annotated[tuple[Id, ...], Meta(max_length=200)]
 
 
@@ -110,7 +110,7 @@ class Found(Struct):
 
 
 @declare.read("task.lookup", roles=declare.OPERATOR_ONLY)
-def lookup(tx: Tx, args: Lookup, call: Call) -> Found:
+def look_up_tasks(tx: Tx, args: LookUpTasks, call: Call) -> Found:
     """Read several tasks in brief. An id that names no one task is left out."""
     found = {}
     for task_id in args.task_ids:
@@ -120,7 +120,7 @@ def lookup(tx: Tx, args: Lookup, call: Call) -> Found:
 
 
 @declare.async_read("task.get", refusals=(*rows.FINDING, Code.UNKNOWN_SECTION, Code.RUN_NOT_FOUND))
-async def get(store: Store, args: GetTask, call: Call) -> AnyView:
+async def get_task(store: Store, args: GetTask, call: Call) -> AnyView:
     """Read one view of a task: detail, instructions, config, status, result, error, history or log.
 
     `status` says why a queued task is not running. `log` is the run's output so far, and can be read while it runs.
@@ -128,10 +128,10 @@ async def get(store: Store, args: GetTask, call: Call) -> AnyView:
     """
     args.check()
     # These two open a file, or parse Markdown.
-    return await (store.read if args.view in ("log", "instructions") else store.read_inline)(_view, args, call)
+    return await (store.read if args.view in ("log", "instructions") else store.read_inline)(_read_view, args, call)
 
 
-def _view(tx: Tx, args: GetTask, call: Call) -> AnyView:
+def _read_view(tx: Tx, args: GetTask, call: Call) -> AnyView:
     return VIEWS[args.view](tx, rows.find(tx, args.task_id, call.visibility), args, call)
 
 
@@ -155,21 +155,21 @@ class Waited(TaskState, kw_only=True):
 
 
 @declare.async_read("task.wait", refusals=rows.FINDING, waits_seconds=limits.WAIT_SECONDS)
-async def wait(store: Store, args: WaitForTask, call: Call) -> Waited:
+async def wait_for_task(store: Store, args: WaitForTask, call: Call) -> Waited:
     """Wait for a task, or for the current occurrence of a recurrence, to finish, and return its result.
 
     Running out of time is no error: call again. A task that cannot start without a further call, such as a draft or
     one that is awaiting_approval, is answered at once. For the rest of a long result, pass its next_cursor to
     view=result.
     """
-    task, result = await store.read_inline(_look, args.task_id, args.after_attempt, call)
+    task, result = await store.read_inline(_read_task_and_result, args.task_id, args.after_attempt, call)
     seen = (task.result_attempt or 0) if args.after_attempt is None else args.after_attempt
     # Time spent waiting for admission counts.
     started = anyio.current_time() - max(0, store.now() - call.now) / 1e6
     if result is None and _is_under_way(task):
         with store.listen(task.id) as bell, anyio.CancelScope(deadline=started + args.timeout_seconds):
             while True:
-                task, result = await store.read_inline(_look, task.id, seen, call)
+                task, result = await store.read_inline(_read_task_and_result, task.id, seen, call)
                 if result is not None or not _is_under_way(task):
                     break
                 if call.progress is not None:
@@ -196,7 +196,7 @@ async def wait(store: Store, args: WaitForTask, call: Call) -> Waited:
     return waited
 
 
-def _look(tx: Tx, task_id: str, seen: int | None, call: Call) -> tuple[Task, Result | None]:
+def _read_task_and_result(tx: Tx, task_id: str, seen: int | None, call: Call) -> tuple[Task, Result | None]:
     task = rows.find(tx, task_id, call.visibility)
     has_recurred = seen is not None and (task.result_attempt or 0) > seen
     return task, result_of(tx, task) if has_recurred or task.status in states.FINISHED else None

@@ -83,7 +83,7 @@ class RunRef(Arguments, frozen=True, kw_only=True):
     attempt: Annotated[int, between(1, 1_000_000, "Which run.")]
 
 
-def _find(tx: Tx, args: RunRef, call: Call) -> tuple[Task, runs.Run]:
+def _find_run(tx: Tx, args: RunRef, call: Call) -> tuple[Task, runs.Run]:
     task = rows.find(tx, args.task_id, call.visibility)
     run = runs.of_task(tx, task, args.attempt)
     assert run is not None
@@ -98,13 +98,13 @@ class RunTail(Struct):
 
 
 @declare.async_read("task.tail", refusals=(*rows.FINDING, Code.RUN_NOT_FOUND), roles=declare.OPERATOR_ONLY)
-async def tail(store: Store, args: RunRef, call: Call) -> RunTail:
+async def tail_run(store: Store, args: RunRef, call: Call) -> RunTail:
     """Read the end of what a run has written so far."""
-    return await store.read(_tail, args, call)
+    return await store.read(_read_tail, args, call)
 
 
-def _tail(tx: Tx, args: RunRef, call: Call) -> RunTail:
-    _, run = _find(tx, args, call)
+def _read_tail(tx: Tx, args: RunRef, call: Call) -> RunTail:
+    _, run = _find_run(tx, args, call)
     if run.machine != tx.machine:
         return RunTail(RunSummary.of(tx, run), f"[The log is on {run.machine}, where the task ran.]", False)
     start, data = 0, b""
@@ -127,19 +127,19 @@ class Diff(Struct):
 
 
 @declare.async_read("task.diff", refusals=(*rows.FINDING, Code.RUN_NOT_FOUND), roles=declare.OPERATOR_ONLY)
-async def diff(store: Store, args: RunRef, call: Call) -> Diff:
+async def diff_run(store: Store, args: RunRef, call: Call) -> Diff:
     """Read what a run left on its worktree's branch, as a patch."""
-    task, run = await store.read_inline(_find, args, call)
+    task, run = await store.read_inline(_find_run, args, call)
     if changes := run.known_report.worktree:
         with suppress(GitError):
             git = await Git.around(task.known_spec.checkout)
             if await git.commit_of(changes.base) and await git.commit_of(changes.commit):
-                patch = await _patch(git, changes)
+                patch = await _read_patch(git, changes)
                 return Diff(task.title, changes, patch[:_DIFF_BYTES].decode(errors="replace"), len(patch) > _DIFF_BYTES)
     return Diff(task.title, changes)
 
 
-async def _patch(git: Git, changes: BranchChanges) -> bytes:
+async def _read_patch(git: Git, changes: BranchChanges) -> bytes:
     """Up to one byte more than is shown. An agent can commit a file of any size, so the rest is never read."""
     command = ["git", *PLAIN_DIFF, changes.base, changes.commit, "--"]
     async with await anyio.open_process(

@@ -17,7 +17,7 @@ from shared.tasks.model import Task
 from shared.tasks.schedule import NEVER, Missed, Schedule
 from shared.tasks.states import FINISHED
 
-_PREVIEWED = 4
+_OCCURRENCES_SHOWN = 4
 _YEARS = range(1971, 2200)
 _MACROS = {
     "@hourly": "0 * * * *",
@@ -39,7 +39,9 @@ ClockTime = Annotated[str, Meta(pattern=r"^([01]?[0-9]|2[0-3]):[0-5][0-9]$(?!\n)
 Weekdays = Annotated[
     tuple[Annotated[int, between(1, 7)], ...], Meta(min_length=1, max_length=7, description="Monday is 1.")
 ]
-Seconds = Annotated[int, between(3600, 31_536_000, "Seconds between runs of a recurrence that has no clock time.")]
+IntervalSeconds = Annotated[
+    int, between(3600, 31_536_000, "Seconds between runs of a recurrence that has no clock time.")
+]
 
 
 class ScheduleFields(Arguments, frozen=True, kw_only=True):
@@ -56,7 +58,7 @@ class ScheduleFields(Arguments, frozen=True, kw_only=True):
     ) = UNSET
     starts_at: Moment | UnsetType | None = UNSET
     recurring: bool | UnsetType = UNSET
-    recurring_min_interval: Seconds | UnsetType | None = UNSET
+    recurring_min_interval: IntervalSeconds | UnsetType | None = UNSET
     recurring_max_runs: (
         Annotated[int, between(0, 10_000, "Stop after this many complete; 0 is no cap.")] | UnsetType
     ) = UNSET
@@ -69,7 +71,7 @@ class ScheduleFields(Arguments, frozen=True, kw_only=True):
     clear: Annotated[bool, Meta(description="Remove the schedule.")] = False
 
 
-def merged(given: ScheduleFields, stored: Schedule | None, now: Instant) -> Schedule | None:
+def merge_schedule(given: ScheduleFields, stored: Schedule | None, now: Instant) -> Schedule | None:
     changes = {name: value for name in Schedule.__struct_fields__ if (value := getattr(given, name)) is not UNSET}
     if given.clear:
         if changes:
@@ -86,12 +88,12 @@ def merged(given: ScheduleFields, stored: Schedule | None, now: Instant) -> Sche
     kept = {name: value for name, value in msgspec.structs.asdict(stored or Schedule()).items() if name not in replaced}
     if changes.get("cron"):
         kept["recurring"] = True
-    schedule = Schedule(**_normalised(kept | changes))
-    _check(schedule, now)
+    schedule = Schedule(**_normalise(kept | changes))
+    _check_schedule(schedule, now)
     return schedule
 
 
-def _normalised(fields: dict[str, Any]) -> dict[str, Any]:
+def _normalise(fields: dict[str, Any]) -> dict[str, Any]:
     for name in ("run_at", "starts_at"):
         if moment := fields.get(name):
             if moment.year not in _YEARS:
@@ -107,7 +109,7 @@ def _normalised(fields: dict[str, Any]) -> dict[str, Any]:
     return fields
 
 
-def _check(schedule: Schedule, now: Instant) -> None:
+def _check_schedule(schedule: Schedule, now: Instant) -> None:
     ways = [way for way in _REPLACES if getattr(schedule, way)]
     interval, recurs, ceiling = schedule.recurring_min_interval, schedule.recurring, schedule.interval_ceiling_seconds
     for is_wrong, hint in (
@@ -171,7 +173,7 @@ class ScheduleView(Schedule, frozen=True, kw_only=True, omit_defaults=False):
     def of(cls, task: Task, now: Instant) -> Self | None:
         if (schedule := task.known_spec.schedule) is None:
             return None
-        coming = _coming(task, schedule, now)
+        coming = _next_occurrences(task, schedule, now)
         notes = []
         if coming and coming[0] < now:
             notes.append("Its next time has passed. It runs once as soon as it can, unless that is beyond its grace.")
@@ -184,11 +186,11 @@ class ScheduleView(Schedule, frozen=True, kw_only=True, omit_defaults=False):
         return cls(**fields, summary=schedule.in_words(), notes=notes, next_occurrences=shown)
 
 
-def _coming(task: Task, schedule: Schedule, now: Instant) -> list[Instant]:
+def _next_occurrences(task: Task, schedule: Schedule, now: Instant) -> list[Instant]:
     """For a task that is not queued, what would come if it were queued now."""
     if task.status in FINISHED:
         return []
-    count = _PREVIEWED
+    count = _OCCURRENCES_SHOWN
     if schedule.recurring_max_runs:
         count = max(0, min(count, schedule.recurring_max_runs - task.completed_runs))
     onwards = schedule.onwards(task.occurrence_at or schedule.first(now, task.last_occurrence_at))

@@ -50,12 +50,12 @@ class GetTask(Arguments, frozen=True, kw_only=True):
     cursor: Cursor | None = None
 
     def check(self) -> None:
-        for name, views in _ONLY_FOR.items():
+        for name, views in _VIEWS_BY_ARGUMENT.items():
             if getattr(self, name) is not None and self.view not in views:
                 raise invalid(f"arguments.{name}", f"only with view {' or '.join(views)}.")
 
 
-_ONLY_FOR = {
+_VIEWS_BY_ARGUMENT = {
     "section": ("instructions",),
     "attempt": ("result", "error", "log"),
     "cursor": ("instructions", "result", "history", "log"),
@@ -119,7 +119,7 @@ class DetailView(TaskView, kw_only=True, tag="detail"):
     checkpoint: Checkpoint | None
 
 
-def _detail(tx: Tx, task: Task, args: GetTask, call: Call) -> DetailView:
+def _detail_view(tx: Tx, task: Task, args: GetTask, call: Call) -> DetailView:
     spec = task.known_spec
     run = runs.of_task(tx, task)
     archiving = _last_events(tx, task, 1)[0] if task.status is Status.ARCHIVED else None
@@ -168,7 +168,7 @@ class InstructionsView(TaskView, kw_only=True, tag="instructions"):
     next_cursor: str | None
 
 
-def _instructions(tx: Tx, task: Task, args: GetTask, call: Call) -> InstructionsView:
+def _instructions_view(tx: Tx, task: Task, args: GetTask, call: Call) -> InstructionsView:
     # In a script, a line that starts with # is a comment.
     found = {} if task.known_spec.provider == SHELL else sections.by_title(task.instructions)
     if args.section is not None and args.section not in found:
@@ -188,7 +188,7 @@ class ConfigView(TaskView, kw_only=True, tag="config"):
     unknown_settings: tuple[str, ...]
 
 
-def _config(tx: Tx, task: Task, args: GetTask, call: Call) -> ConfigView:
+def _config_view(tx: Tx, task: Task, args: GetTask, call: Call) -> ConfigView:
     """The settings, with any long text in them cut to its beginning so that they fit a page."""
     spec = task.known_spec
     if review := spec.review:
@@ -244,7 +244,7 @@ def blocker_of(tx: Tx, task: Task, call: Call) -> Blocker | None:
     return admission.blocker(tx, task, config, call.now) or idle
 
 
-def _status(tx: Tx, task: Task, args: GetTask, call: Call) -> StatusView:
+def _status_view(tx: Tx, task: Task, args: GetTask, call: Call) -> StatusView:
     blocker = blocker_of(tx, task, call)
     run = runs.of_task(tx, task)
     events = [TaskEventItem.of(event) for event in _last_events(tx, task, _STATUS_EVENTS)]
@@ -264,7 +264,7 @@ class ResultView(TaskView, kw_only=True, tag="result"):
     result: Result | None
 
 
-def _result(tx: Tx, task: Task, args: GetTask, call: Call) -> ResultView:
+def _result_view(tx: Tx, task: Task, args: GetTask, call: Call) -> ResultView:
     return ResultView.of(task, call, result=result_of(tx, task, args.attempt, args.cursor))
 
 
@@ -281,7 +281,7 @@ class ErrorView(TaskView, kw_only=True, tag="error"):
     errors: list[ErrorItem]
 
 
-def _error(tx: Tx, task: Task, args: GetTask, call: Call) -> ErrorView:
+def _error_view(tx: Tx, task: Task, args: GetTask, call: Call) -> ErrorView:
     """Once a task is requeued its error is history, which `attempt` can still reach."""
     is_to_be_tried_again = task.status is Status.QUEUED and (task.retries_used or task.deferrals)
     run = runs.of_task(tx, task, args.attempt) if args.attempt or is_to_be_tried_again else runs.current(tx, task)
@@ -299,7 +299,7 @@ class HistoryView(TaskView, kw_only=True, tag="history"):
     next_cursor: str | None
 
 
-def _history(tx: Tx, task: Task, args: GetTask, call: Call) -> HistoryView:
+def _history_view(tx: Tx, task: Task, args: GetTask, call: Call) -> HistoryView:
     before = paging.position_of(args.cursor, int) if args.cursor else task.row_version + 1
     found = rows.history(tx, task, before_version=before, limit=_HISTORY_EVENTS + 1)
     events, next_cursor = paging.page(found, _HISTORY_EVENTS, TaskEventItem.of, lambda event: event.row_version)
@@ -317,7 +317,7 @@ class LogView(TaskView, kw_only=True, tag="log"):
     next_cursor: str | None
 
 
-def _log(tx: Tx, task: Task, args: GetTask, call: Call) -> LogView:
+def _log_view(tx: Tx, task: Task, args: GetTask, call: Call) -> LogView:
     attempt, offset = paging.position_of(args.cursor, tuple[int, int]) if args.cursor else (args.attempt, 0)
     run = runs.of_task(tx, task, attempt)
     if run is None:
@@ -351,12 +351,12 @@ AnyView: TypeAlias = (
 )
 
 VIEWS: dict[ViewName, Callable[[Tx, Task, GetTask, Call], AnyView]] = {
-    "detail": _detail,
-    "instructions": _instructions,
-    "config": _config,
-    "status": _status,
-    "result": _result,
-    "error": _error,
-    "history": _history,
-    "log": _log,
+    "detail": _detail_view,
+    "instructions": _instructions_view,
+    "config": _config_view,
+    "status": _status_view,
+    "result": _result_view,
+    "error": _error_view,
+    "history": _history_view,
+    "log": _log_view,
 }
