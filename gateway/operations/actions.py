@@ -21,6 +21,7 @@ from shared.store import Store, Tx
 
 _STDOUT_CHARS = 2000
 _STDERR_CHARS = 1000
+# A shell exits with this status when it cannot find a command.
 _NO_SUCH_PROGRAM = 127
 
 
@@ -43,7 +44,7 @@ class ActionPlan(Struct, frozen=True):
 
 class ActionResult(Struct):
     exit_code: int
-    # The end of each.
+    # Only the end of each stream is kept.
     stdout: str
     stderr: str
     truncated: bool
@@ -59,9 +60,8 @@ def _read_skill_and_mandate(args: RunAction, call: Call) -> SkillAndMandate:
         raise Refusal(Code.MANDATE_DENIED, f"{call.home.action_skills} registers no mandate for this skill.")
     if args.mandate not in (None, skill.mandate):
         raise Refusal(Code.MANDATE_MISMATCH)
-    return SkillAndMandate(
-        skill, mandates.find(mandates.read_all(mandates.folder_of(call.caller.workspace)), skill.mandate)
-    )
+    all_mandates = mandates.read_all(mandates.folder_of(call.caller.workspace))
+    return SkillAndMandate(skill, mandates.find(all_mandates, skill.mandate))
 
 
 async def _load_skill_and_mandate(store: Store, args: RunAction, call: Call) -> SkillAndMandate:
@@ -76,9 +76,12 @@ async def _run_process(plan: ActionPlan, call: Call) -> ActionResult:
     except OSError as error:
         raise Refusal(Code.ACTION_FAILED, f"It could not be started: {error.strerror}.") from error
     if ended.exit_code == 0:
-        stdout, stderr = (output.decode(errors="replace") for output in (ended.stdout, ended.stderr))
+        stdout = ended.stdout.decode(errors="replace")
+        stderr = ended.stderr.decode(errors="replace")
         truncated = len(stdout) > _STDOUT_CHARS or len(stderr) > _STDERR_CHARS
-        return ActionResult(0, stdout[-_STDOUT_CHARS:], stderr[-_STDERR_CHARS:], truncated)
+        return ActionResult(
+            exit_code=0, stdout=stdout[-_STDOUT_CHARS:], stderr=stderr[-_STDERR_CHARS:], truncated=truncated
+        )
     if ended.exit_code is None:
         hint = f"It was stopped after {history.RUN_SECONDS} seconds."
     elif ended.exit_code < 0:
@@ -88,9 +91,8 @@ async def _run_process(plan: ActionPlan, call: Call) -> ActionResult:
     else:
         hint = f"It exited with status {ended.exit_code}."
     with suppress(OSError):
-        await anyio.to_thread.run_sync(
-            files.replace, log := call.home.run_log(plan.run.id), ended.stdout + ended.stderr
-        )
+        log = call.home.run_log(plan.run.id)
+        await anyio.to_thread.run_sync(files.replace, log, ended.stdout + ended.stderr)
         hint += f" The end of its output is in {log}"
     raise Refusal(Code.OPERATION_DEADLINE if ended.exit_code is None else Code.ACTION_FAILED, hint)
 
@@ -120,11 +122,16 @@ def run_action(tx: Tx, args: Prepared[RunAction, SkillAndMandate], call: Call) -
 
     solar://delegations lists the skills and how their mandates stand. It takes no other arguments, and up to 600 s.
     """
-    action, mandate, workspace = args.given.action, args.found.mandate, call.caller.workspace
-    if history.belongs_elsewhere(tx, args.given.skill, args.found.skill, workspace):
+    skill_name = args.given.skill
+    action = args.given.action
+    skill = args.found.skill
+    mandate = args.found.mandate
+    workspace = call.caller.workspace
+    if history.belongs_elsewhere(tx, skill_name, skill, workspace):
         raise Refusal(Code.MANDATE_DENIED, f"This skill {skills.elsewhere_in_words(call.home.action_skills)}")
-    used = history.usage(tx, workspace, mandate.name, call.now)
-    if obstacle := history.obstacle(tx, mandate, used, call.now, action):
+    usage = history.usage(tx, workspace, mandate.name, call.now)
+    obstacle = history.obstacle(tx, mandate, usage, call.now, action)
+    if obstacle:
         raise Refusal(Code.MANDATE_DENIED, f"{mandate.file}: {obstacle}")
-    begun = history.begin(tx, workspace, mandate.name, args.given.skill, action, call.now)
-    return ActionPlan(begun, args.found.skill.argv(action))
+    run = history.begin(tx, workspace, mandate.name, skill_name, action, call.now)
+    return ActionPlan(run, skill.argv(action))

@@ -1,4 +1,4 @@
-"""The operator's side of consent. No MCP client is offered these."""
+"""The operations with which the operator lists, decides and revokes approvals. No MCP client is offered them."""
 
 from datetime import datetime
 from typing import Self
@@ -27,19 +27,27 @@ class ListApprovals(Arguments, frozen=True, kw_only=True):
 
     @property
     def after(self) -> tuple[int, str]:
+        """The time and id of the previous page's last item."""
         return paging.position_of(self.cursor, tuple[int, str]) if self.cursor else (0, "")
 
 
 class TaskStakes(Struct):
+    """What a person weighs before letting a task run."""
+
     provider: str
     risk: Risk
     risk_reason: str
-    # Of one run. A script costs nothing.
+    # The most that one run may cost. It is None for a shell script, which costs nothing.
     cap_usd: float | None
 
     @classmethod
     def of(cls, task: Task) -> Self:
-        return cls(task.known_spec.provider, task.risk, task.risk_reason, usd(task.cap_nanodollars))
+        return cls(
+            provider=task.known_spec.provider,
+            risk=task.risk,
+            risk_reason=task.risk_reason,
+            cap_usd=usd(task.cap_nanodollars),
+        )
 
 
 class PendingItem(Struct):
@@ -49,14 +57,20 @@ class PendingItem(Struct):
     workspace: str
     since: datetime
     expires_at: datetime | None
-    # None for a call that is not about running a task.
+    # This is None for a call that is not about running a task.
     stakes: TaskStakes | None
 
     @classmethod
     def of(cls, item: approvals.Pending) -> Self:
-        times = to_datetime(item.since), to_datetime(item.expires_at)
-        stakes = TaskStakes.of(item.task) if item.task else None
-        return cls(item.id, item.operation, item.title, item.workspace, *times, stakes)
+        return cls(
+            id=item.id,
+            operation=item.operation,
+            title=item.title,
+            workspace=item.workspace,
+            since=to_datetime(item.since),
+            expires_at=to_datetime(item.expires_at),
+            stakes=TaskStakes.of(item.task) if item.task else None,
+        )
 
 
 class PendingList(Struct):
@@ -67,8 +81,9 @@ class PendingList(Struct):
 @declare.read("approval.list", roles=declare.OPERATOR_ONLY)
 def list_pending(tx: Tx, args: ListApprovals, call: Call) -> PendingList:
     """List the tasks and calls that wait for a person, oldest first."""
-    found = approvals.pending(tx, args.after, args.limit + 1, call.now)
-    return PendingList(*paging.page(found, args.limit, PendingItem.of, lambda item: (item.since, item.id)))
+    pending = approvals.pending(tx, args.after, args.limit + 1, call.now)
+    items, next_cursor = paging.page(pending, args.limit, PendingItem.of, lambda item: (item.since, item.id))
+    return PendingList(items, next_cursor)
 
 
 class ApprovalRef(Arguments, frozen=True, kw_only=True):
@@ -102,13 +117,15 @@ class ApprovalDecision(Struct):
 @declare.write("approval.grant", refusals=_LOOKUP_REFUSALS, roles=declare.OPERATOR_ONLY)
 def grant_approval(tx: Tx, args: DecideApproval, call: Call) -> ApprovalDecision:
     """Record a person's yes to the content with this digest. A waiting task then starts."""
-    return ApprovalDecision(args.id, True, approvals.decide(tx, args.id, args.digest, True, call))
+    task = approvals.decide(tx, args.id, args.digest, True, call)
+    return ApprovalDecision(args.id, approved=True, task=task)
 
 
 @declare.write("approval.deny", refusals=_LOOKUP_REFUSALS, roles=declare.OPERATOR_ONLY)
 def deny_approval(tx: Tx, args: DecideApproval, call: Call) -> ApprovalDecision:
     """Record a person's no to the content with this digest. A waiting task returns to draft."""
-    return ApprovalDecision(args.id, False, approvals.decide(tx, args.id, args.digest, False, call))
+    task = approvals.decide(tx, args.id, args.digest, False, call)
+    return ApprovalDecision(args.id, approved=False, task=task)
 
 
 class UnspentItem(Struct):
@@ -121,7 +138,14 @@ class UnspentItem(Struct):
 
     @classmethod
     def of(cls, item: revocation.Unspent) -> Self:
-        return cls(item.id, item.operation, item.state, item.title, item.workspace, to_datetime(item.expires_at))
+        return cls(
+            id=item.id,
+            operation=item.operation,
+            state=item.state,
+            title=item.title,
+            workspace=item.workspace,
+            expires_at=to_datetime(item.expires_at),
+        )
 
 
 class UnspentList(Struct):
@@ -132,8 +156,9 @@ class UnspentList(Struct):
 @declare.read("approval.unspent", roles=declare.OPERATOR_ONLY)
 def list_unspent(tx: Tx, args: ListApprovals, call: Call) -> UnspentList:
     """List the approvals that could still be spent, and the queued tasks that have consent, oldest first."""
-    found = revocation.unspent(tx, call.visible_workspaces(tx), args.after, args.limit + 1, call.now)
-    return UnspentList(*paging.page(found, args.limit, UnspentItem.of, lambda item: (item.created_at, item.id)))
+    unspent = revocation.unspent(tx, call.visible_workspaces(tx), args.after, args.limit + 1, call.now)
+    items, next_cursor = paging.page(unspent, args.limit, UnspentItem.of, lambda item: (item.created_at, item.id))
+    return UnspentList(items, next_cursor)
 
 
 class Revoked(Struct):

@@ -1,4 +1,4 @@
-"""Reading the audit."""
+"""The operation that lists the audit's entries."""
 
 from datetime import datetime
 from typing import Annotated, Self
@@ -55,13 +55,14 @@ def list_decisions(tx: Tx, args: ListAudit, call: Call) -> AuditPage:
     """List what was allowed and refused, and how it turned out, newest first."""
     before = paging.position_of(args.cursor, str) if args.cursor else None
     trace_id = args.trace_id and args.trace_id.lower()
-    without = Authority.READ.audit_decision if args.without_reads else None
+    excluded_decision = Authority.READ.audit_decision if args.without_reads else None
     entries = audit.recent(
         tx,
         workspaces=call.visible_workspaces(tx),
         trace_id=trace_id,
         before=before,
         limit=args.limit + 1,
-        without=without,
+        without=excluded_decision,
     )
-    return AuditPage(*paging.page(entries, args.limit, AuditItem.of, lambda entry: entry.id))
+    items, next_cursor = paging.page(entries, args.limit, AuditItem.of, lambda entry: entry.id)
+    return AuditPage(items, next_cursor)

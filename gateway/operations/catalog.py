@@ -1,4 +1,4 @@
-"""The operations that say what there is: the registry itself, skills and documents."""
+"""The operations that search and read what Solar offers: its operations, skills and documents."""
 
 import re
 from contextlib import suppress
@@ -32,7 +32,7 @@ from shared.store import Store
 _DESCRIPTION_CHARS = 120
 _MAX_SKILLS_PER_PAGE = 10
 _MAX_DOCS_PER_PAGE = 20
-# By then a client has had its handshake and its tool list.
+# The warm-up waits this long, so that a client has had its handshake and its tool list first.
 _WARM_UP_SECONDS = 1
 
 
@@ -56,24 +56,27 @@ class OperationPage(Struct):
 @declare.async_read("operation.search")
 async def search_operations(store: Store, args: SearchOperations, call: Call) -> OperationPage:
     """List the operations, or those whose name or summary has words of the query."""
-    wanted = _words_in(args.query)
-    scored = [
-        (len(wanted & _words_in(f"{found.name} {found.summary}")), found)
-        for found in registry.offered_to(call.caller.role)
-    ]
-    ranked = [found for score, found in sorted(scored, key=lambda pair: -pair[0]) if score or not wanted]
+    query_words = _words_in(args.query)
+
+    def matching_words(operation: AnyOperation) -> int:
+        return len(query_words & _words_in(f"{operation.name} {operation.summary}"))
+
+    ranked = registry.offered_to(call.caller.role)
+    if query_words:
+        ranked = sorted(filter(matching_words, ranked), key=matching_words, reverse=True)
     start = paging.position_of(args.cursor, int) if args.cursor else 0
-    return OperationPage(
-        *paging.page(ranked[start:], args.limit, _operation_item, lambda found: ranked.index(found) + 1)
+    items, next_cursor = paging.page(
+        ranked[start:], args.limit, _operation_item, lambda operation: ranked.index(operation) + 1
     )
+    return OperationPage(items, next_cursor)
 
 
 def _words_in(text: str) -> set[str]:
     return set(re.findall(r"[^\W_]+", text.casefold()))
 
 
-def _operation_item(found: AnyOperation) -> OperationItem:
-    return OperationItem(found.name, found.authority.level, found.summary)
+def _operation_item(operation: AnyOperation) -> OperationItem:
+    return OperationItem(operation.name, operation.authority.level, operation.summary)
 
 
 class SearchDocs(Arguments, frozen=True, kw_only=True):
@@ -92,8 +95,9 @@ class SearchSkills(Arguments, frozen=True, kw_only=True):
 class SearchResults(Struct):
     results: list[LibraryEntry]
     ranked_by: Method
-    # Whether more was asked for than a page holds, and whether more matched.
+    # Whether the caller's limit was more than a page may hold.
     limit_capped: bool
+    # Whether more matches follow this page.
     truncated: bool
     next_cursor: str | None
 
@@ -111,20 +115,28 @@ async def search_docs(store: Store, args: SearchDocs, call: Call) -> SearchResul
 
 
 async def _search_library(
-    kind: Kind, args: SearchSkills | SearchDocs, preferred: str | None, most: int, call: Call
+    kind: Kind, args: SearchSkills | SearchDocs, preferred_namespace: str | None, max_per_page: int, call: Call
 ) -> SearchResults:
     from gateway.library.search import search_for
 
     start = paging.position_of(args.cursor, int) if args.cursor else 0
-    shelf, limit = search_for(call.home, call.caller.workspace, kind), min(args.limit, most)
-    found = await anyio.to_thread.run_sync(
-        shelf.search, args.query, preferred, call.config.skills, abandon_on_cancel=True
+    library = search_for(call.home, call.caller.workspace, kind)
+    limit = min(args.limit, max_per_page)
+    ranking = await anyio.to_thread.run_sync(
+        library.search, args.query, preferred_namespace, call.config.skills, abandon_on_cancel=True
     )
-    numbered = list(enumerate(found.entries[start : start + limit + 1], start + 1))
+    # Each entry is paired with the position at which a page after it would start.
+    numbered = list(enumerate(ranking.entries[start : start + limit + 1], start + 1))
     results, next_cursor = paging.page(
-        numbered, limit, lambda pair: _with_short_description(pair[1]), lambda pair: pair[0]
+        numbered, limit, show=lambda pair: _with_short_description(pair[1]), position=lambda pair: pair[0]
     )
-    return SearchResults(results, found.method, args.limit > most, next_cursor is not None, next_cursor)
+    return SearchResults(
+        results=results,
+        ranked_by=ranking.method,
+        limit_capped=args.limit > max_per_page,
+        truncated=next_cursor is not None,
+        next_cursor=next_cursor,
+    )
 
 
 def _with_short_description(entry: LibraryEntry) -> LibraryEntry:
@@ -132,14 +144,18 @@ def _with_short_description(entry: LibraryEntry) -> LibraryEntry:
 
 
 async def warm_up(home: Home, workspace: str) -> None:
-    """A search never waits for the sentence encoder, and a session's first is often its last. So load it early."""
+    """Load the sentence encoder early.
+
+    A search never waits for the encoder, and a session's first search is often its only one.
+    """
     await anyio.sleep(_WARM_UP_SECONDS)
     with suppress(Refusal):
-        if (settings := ConfigFile(home.config).current().skills).semantic:
+        settings = ConfigFile(home.config).current().skills
+        if settings.semantic:
             from gateway.library.search import search_for
 
-            shelf = search_for(home, workspace, "skill")
-            await anyio.to_thread.run_sync(shelf.search, "", None, settings, abandon_on_cancel=True)
+            library = search_for(home, workspace, "skill")
+            await anyio.to_thread.run_sync(library.search, "", None, settings, abandon_on_cancel=True)
 
 
 class OperationContract(Struct):
@@ -163,20 +179,20 @@ async def read_document(store: Store, args: ReadDocument, call: Call) -> Operati
     A long text comes as an outline: then ask for one `section` by its title, or for the `full` text. With `revision`,
     a file that has changed since the search is refused.
     """
-    is_plain = not (args.revision or args.reference or args.section or args.full)
-    found = registry.find(args.id.removeprefix(OPERATION_PREFIX), call.caller.role)
+    has_text_options = bool(args.revision or args.reference or args.section or args.full)
+    operation = registry.find(args.id.removeprefix(OPERATION_PREFIX), call.caller.role)
     if not args.id.startswith(OPERATION_PREFIX):
         try:
             return await _read_text(args, call)
         except Refusal:
-            # An operation's bare name will do, unless a skill has it.
-            if found is None or not is_plain:
+            # An operation may be named without its prefix, as long as no skill has the same id.
+            if operation is None or has_text_options:
                 raise
-    if found is None:
+    if operation is None:
         raise Refusal(Code.UNKNOWN_OPERATION)
-    if not is_plain:
+    if has_text_options:
         raise invalid("id", "an operation's contract takes no revision, reference, section or full.")
-    return contract_of(found)
+    return contract_of(operation)
 
 
 async def _read_text(args: ReadDocument, call: Call) -> DocumentText | Outline:
@@ -189,21 +205,29 @@ async def _read_text(args: ReadDocument, call: Call) -> DocumentText | Outline:
     )
 
 
-def contract_of(found: AnyOperation) -> OperationContract:
-    shapes = map(msgspec.inspect.type_info, get_args(found.result) or (found.result,))
-    fields = [field.name for shape in shapes if isinstance(shape, msgspec.inspect.StructType) for field in shape.fields]
-    consent = (
-        [code for code in Code if code.name.startswith("APPROVAL_")] if found.authority is Authority.PERSON else []
-    )
+def contract_of(operation: AnyOperation) -> OperationContract:
+    codes = list(operation.refusals)
+    if operation.authority is Authority.PERSON:
+        codes += [code for code in Code if code.name.startswith("APPROVAL_")]
     return OperationContract(
-        id=f"operation:{found.name}",
-        name=found.name,
-        summary=found.summary,
-        description=found.description,
-        authority=found.authority.level,
-        approval=found.authority.rule,
-        changes_state=found.authority is not Authority.READ,
-        input_schema=found.input_schema,
-        result_fields=list(dict.fromkeys(fields)),
-        errors={str(code): code.message for code in (*found.refusals, *consent)},
+        id=f"operation:{operation.name}",
+        name=operation.name,
+        summary=operation.summary,
+        description=operation.description,
+        authority=operation.authority.level,
+        approval=operation.authority.rule,
+        changes_state=operation.authority is not Authority.READ,
+        input_schema=operation.input_schema,
+        result_fields=_result_fields(operation),
+        errors={str(code): code.message for code in codes},
     )
+
+
+def _result_fields(operation: AnyOperation) -> list[str]:
+    """Return the names of the result's fields. For a union of Structs, each name that any of them has comes once."""
+    names = []
+    for result_type in get_args(operation.result) or (operation.result,):
+        type_info = msgspec.inspect.type_info(result_type)
+        if isinstance(type_info, msgspec.inspect.StructType):
+            names += [field.name for field in type_info.fields]
+    return list(dict.fromkeys(names))

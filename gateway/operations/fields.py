@@ -1,13 +1,19 @@
-"""The kinds of value that arguments are made of."""
+"""The constrained types that operations' arguments are made of, and a way to read the arguments that were given."""
 
+from collections.abc import Iterable
 from datetime import datetime
-from typing import Annotated, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
-from msgspec import Meta
+from msgspec import UNSET, Meta, Struct
 
 # In Python, a bare `$` also matches before a final newline.
 _END = r"$(?!\n)"
 _ONE_LINE = rf"^(?! *$)[^\x00-\x1f\x7f-\x9f]*{_END}"
+
+
+def fields_given(arguments: Struct, names: Iterable[str]) -> dict[str, Any]:
+    """Return the values of the named fields, without those that the caller left `UNSET`."""
+    return {name: getattr(arguments, name) for name in names if getattr(arguments, name) is not UNSET}
 
 
 def line(chars: int, description: str = "One line.") -> Meta:

@@ -1,4 +1,4 @@
-"""How the installation is doing, part by part."""
+"""The health of the installation, checked one component at a time."""
 
 import shutil
 from datetime import datetime
@@ -45,8 +45,9 @@ class Component(Struct):
 
 
 class Continuity(Struct):
-    # Runs whose outcome is unknown, and those of them whose task is still in error.
+    # The number of runs whose outcome is unknown.
     interrupted_runs: int
+    # The number of those runs whose task is still in error.
     unresolved: int
 
 
@@ -58,48 +59,60 @@ class WaitingTask(Struct):
 
     @classmethod
     def of(cls, task: Task) -> Self:
-        return cls(task.id, task.title, to_datetime(_waiting_since(task)), task.waiting_since is not None)
+        return cls(
+            task_id=task.id,
+            title=task.title,
+            since=to_datetime(_waiting_since(task)),
+            awaiting_approval=task.waiting_since is not None,
+        )
 
 
 class Health(Struct, kw_only=True):
     status: Literal["healthy", "problems"]
     version: str
     worker_running: bool
-    # It differs from `version` for a time after an upgrade.
+    # The worker's version differs from `version` for a time after an upgrade.
     worker_version: str | None
     worker_heartbeat_at: datetime | None
     paused: bool
     counts: dict[Status, int]
-    # Of the tasks that wait for a person or for a place in the pool.
+    # The task that has waited longest for a person, or for a place in the pool.
     oldest_waiting: WaitingTask | None
     continuity: Continuity
     components: list[Component]
 
 
 def check_health(tx: Tx, call: Call) -> Health:
-    visible = call.visible_workspaces(tx)
-    counts, worker = rows.counts(tx, visible), workers.latest(tx)
-    continuity, oldest = _count_interrupted_runs(tx, visible), _oldest_waiting(tx, visible)
+    workspaces = call.visible_workspaces(tx)
+    counts = rows.counts(tx, workspaces)
+    worker = workers.latest(tx)
+    continuity = _count_interrupted_runs(tx, workspaces)
+    oldest = _oldest_waiting(tx, workspaces)
     report = worker_report.read(call.home) if call.worker_running else None
+
     components = [
         _check_storage(call, worker),
         _check_gateway(call),
-        _check_worker(tx, call, visible, worker, report),
-        *([_report_failing_duties(report)] if report and report.failing else []),
-        *([_check_machines(tx, call, visible)] if tx.machine else []),
+        _check_worker(tx, call, workspaces, worker, report),
+    ]
+    if report and report.failing:
+        components.append(_report_failing_duties(report))
+    if tx.machine:
+        components.append(_check_machines(tx, call, workspaces))
+    components += [
         _check_sandbox(worker),
         _check_providers(tx, call, worker),
-        _check_queue(tx, visible, oldest, counts[Status.QUEUED]),
+        _check_queue(tx, workspaces, oldest, counts[Status.QUEUED]),
         _check_telegram(tx, call),
-        *([_report_unsent(item)] if (item := ledger_outbox.stuck(tx)) else []),
-        Component(
-            "continuity",
-            "problem" if continuity.unresolved else "ok",
-            f"interrupted runs: {continuity.interrupted_runs}; still to requeue or archive: {continuity.unresolved}",
-        ),
     ]
+    unsent = ledger_outbox.stuck(tx)
+    if unsent:
+        components.append(_report_unsent(unsent))
+    components.append(_check_continuity(continuity))
+
+    is_healthy = all(component.state in ("ok", "idle") for component in components)
     return Health(
-        status="healthy" if all(component.state in ("ok", "idle") for component in components) else "problems",
+        status="healthy" if is_healthy else "problems",
         version=__version__,
         worker_running=call.worker_running,
         worker_version=report.version if report else None,
@@ -114,23 +127,24 @@ def check_health(tx: Tx, call: Call) -> Health:
 
 def _check_storage(call: Call, worker: Worker | None) -> Component:
     free_bytes = shutil.disk_usage(call.home.root).free
+    is_disk_low = free_bytes < _LOW_DISK_BYTES
     if call.home.is_shared:
         detail = f"PostgreSQL, schema {VERSION}; {free_bytes // MIB:,} MiB free here for logs"
-        return Component("storage", "problem" if free_bytes < _LOW_DISK_BYTES else "ok", detail)
-    backed_up_at = max((at for at, _ in backups.listed(call.home)), default=None)
+        return Component("storage", "problem" if is_disk_low else "ok", detail)
+    backed_up_at = max((made_at for made_at, _ in backups.listed(call.home)), default=None)
     last_backup = f"last backup {clock.in_words(backed_up_at)}" if backed_up_at else "no backup yet"
     is_backing_up = call.worker_running and not isinstance(call.loaded_config, Refusal) and call.config.backups_kept
+    is_overdue = False
     if is_backing_up and worker and worker.started_at < call.now - _BACKUP_GRACE:
         is_overdue = (backed_up_at or 0) < worker.seen_at - 2 * DAY
-        last_backup += ", which is overdue; see the worker's log" if is_overdue else ""
-    else:
-        is_overdue = False
+    if is_overdue:
+        last_backup += ", which is overdue; see the worker's log"
     detail = f"{call.home.database}, schema {VERSION}, {free_bytes // MIB:,} MiB free, {last_backup}"
-    return Component("storage", "problem" if is_overdue or free_bytes < _LOW_DISK_BYTES else "ok", detail)
+    return Component("storage", "problem" if is_overdue or is_disk_low else "ok", detail)
 
 
-def _report_unsent(item: ledger_outbox.LedgerMessage) -> Component:
-    return Component("ledger", "problem", f"{item.trouble} {item.last_error}")
+def _report_unsent(message: ledger_outbox.LedgerMessage) -> Component:
+    return Component("ledger", "problem", f"{message.trouble} {message.last_error}")
 
 
 def _check_gateway(call: Call) -> Component:
@@ -140,13 +154,13 @@ def _check_gateway(call: Call) -> Component:
 
 
 def _check_worker(
-    tx: Tx, call: Call, visible: Workspaces, worker: Worker | None, report: WorkerReport | None
+    tx: Tx, call: Call, workspaces: Workspaces, worker: Worker | None, report: WorkerReport | None
 ) -> Component:
     if report is None:
         where = Filter().add("status = 'queued' AND runs_on = ?", tx.machine)
-        where.add_unindexed("workspace", visible)
-        queued = tx.value(f"SELECT 1 FROM tasks {where} LIMIT 1", *where.parameters)
-        is_needed = queued or any(run.lane is runs.RunMode.POOL for run in runs.open_runs(tx))
+        where.add_unindexed("workspace", workspaces)
+        has_queued_task = tx.value(f"SELECT 1 FROM tasks {where} LIMIT 1", *where.parameters)
+        is_needed = has_queued_task or any(run.lane is runs.RunMode.POOL for run in runs.open_runs(tx))
         detail = f"not running; start it with `{solar()} worker run`, or for good with `worker install`"
         return Component("worker", "problem" if is_needed else "idle", detail)
     if worker is None:
@@ -161,7 +175,7 @@ def _check_worker(
 
 
 def _report_failing_duties(report: WorkerReport) -> Component:
-    """Duties that fail for one cause, such as a mistake in the settings, are named together."""
+    """Name the failing duties. Those that fail for one cause, such as a mistake in the settings, are grouped."""
     by_cause: dict[str, list[str]] = {}
     for name, failure in report.failing.items():
         by_cause.setdefault(failure.cause, []).append(name)
@@ -170,80 +184,107 @@ def _report_failing_duties(report: WorkerReport) -> Component:
     return Component("duties", "problem", f"failing since {since}, and tried again. {causes}")
 
 
-def _check_machines(tx: Tx, call: Call, visible: Workspaces) -> Component:
-    live = workers.live(tx, call.now)
-    named = (f"{one.name} ({', '.join(labels)})" if (labels := one.machine.labels) else one.name for one in live)
-    detail = f"this is {tx.machine}; workers run on {', '.join(named) or 'none'}"
-    where = Filter().add(rows.CLAIMABLE).add_unindexed("workspace", visible)
+def _check_machines(tx: Tx, call: Call, workspaces: Workspaces) -> Component:
+    """Check that some live worker serves every other machine or label that a claimable task waits for."""
+    live_workers = workers.live(tx, call.now)
+    names = ", ".join(_name_with_labels(worker) for worker in live_workers)
+    detail = f"this is {tx.machine}; workers run on {names or 'none'}"
+    where = Filter().add(rows.CLAIMABLE).add_unindexed("workspace", workspaces)
     wanted = {runs_on for (runs_on,) in tx.rows(f"SELECT DISTINCT runs_on FROM tasks {where}", *where.parameters)}
-    if unserved := sorted(wanted - {tx.machine} - {served for one in live for served in one.serves}):
+    served = {destination for worker in live_workers for destination in worker.serves}
+    unserved = sorted(wanted - {tx.machine} - served)
+    if unserved:
         return Component("machines", "problem", f"{detail}; tasks wait for a worker on {', '.join(unserved)}")
     return Component("machines", "ok", detail)
+
+
+def _name_with_labels(worker: Worker) -> str:
+    labels = worker.machine.labels
+    return f"{worker.name} ({', '.join(labels)})" if labels else worker.name
 
 
 def _check_sandbox(worker: Worker | None) -> Component:
     if worker is None:
         return Component("sandbox", "idle", "not probed yet; the worker does that when it starts")
-    problem = worker.machine.sandbox_problem
-    return Component("sandbox", "problem" if problem else "ok", problem or f"{worker.machine.sandbox} passed its probe")
+    if worker.machine.sandbox_problem:
+        return Component("sandbox", "problem", worker.machine.sandbox_problem)
+    return Component("sandbox", "ok", f"{worker.machine.sandbox} passed its probe")
 
 
 def _check_providers(tx: Tx, call: Call, worker: Worker | None) -> Component:
     limited = usage_limits.in_force(tx, call.now)
-    found = f"the worker finds {', '.join([*worker.machine.agents, 'shell'])}" if worker else "no worker has looked yet"
-    limits = (f"{name} is at a usage limit until {clock.in_words(until)}" for name, until in limited.items())
-    return Component("providers", "problem" if limited else "ok" if worker else "idle", "; ".join([found, *limits]))
+    if worker:
+        remarks = [f"the worker finds {', '.join([*worker.machine.agents, 'shell'])}"]
+    else:
+        remarks = ["no worker has looked yet"]
+    remarks += [f"{name} is at a usage limit until {clock.in_words(until)}" for name, until in limited.items()]
+    detail = "; ".join(remarks)
+    if limited:
+        return Component("providers", "problem", detail)
+    return Component("providers", "ok" if worker else "idle", detail)
 
 
-def _check_queue(tx: Tx, visible: Workspaces, oldest: Task | None, queued: int) -> Component:
+def _check_queue(tx: Tx, workspaces: Workspaces, oldest: Task | None, queued_count: int) -> Component:
     if restores.is_paused(tx):
         return Component("queue", "problem", f"paused by a restore; `{solar()} resume` lets tasks run again")
     where = Filter().add("parked_until IS NOT NULL").add_any("parked_for", tuple(_STUCK_MESSAGES))
-    where.add_unindexed("workspace", visible)
-    if stuck := tx.rows(f"SELECT id, parked_for FROM tasks {where} LIMIT 1", *where.parameters):
+    where.add_unindexed("workspace", workspaces)
+    stuck = tx.rows(f"SELECT id, parked_for FROM tasks {where} LIMIT 1", *where.parameters)
+    if stuck:
         ((task_id, reason),) = stuck
         return Component("queue", "problem", _STUCK_MESSAGES[reason].format(task_id[:8]))
-    if too_new := newer_specs.first_parked(tx, visible):
+    too_new = newer_specs.first_parked(tx, workspaces)
+    if too_new:
         return Component("queue", "problem", f"task {too_new.id[:8]} needs a worker of a newer version of Solar")
-    if stalled := dependencies.stalled(tx, visible):
+    stalled = dependencies.stalled(tx, workspaces)
+    if stalled:
         waiting, awaited = (task_id[:8] for task_id in stalled)
         return Component("queue", "problem", f"task {waiting} depends on task {awaited}, which is not queued")
     if oldest is None:
-        parked = f"{queued:,} queued, waiting for a time, a usage limit or another task"
-        return Component("queue", "ok", parked if queued else "nothing waits")
-    what_for = "consent" if oldest.waiting_since else "a place"
-    return Component(
-        "queue", "ok", f"task {oldest.id[:8]} has waited for {what_for} since {clock.in_words(_waiting_since(oldest))}"
-    )
+        parked = f"{queued_count:,} queued, waiting for a time, a usage limit or another task"
+        return Component("queue", "ok", parked if queued_count else "nothing waits")
+    waits_for = "consent" if oldest.waiting_since else "a place"
+    since = clock.in_words(_waiting_since(oldest))
+    return Component("queue", "ok", f"task {oldest.id[:8]} has waited for {waits_for} since {since}")
 
 
 def _check_telegram(tx: Tx, call: Call) -> Component:
-    found, elsewhere = connection_state.check(call.home), leases.other_holder(tx, leases.TELEGRAM)
-    if elsewhere and found.state != "problem":
-        found = connection_state.ConnectionCheck("ok", f"notices go out from {elsewhere}")
-    if found.state != "ok":
-        return Component("telegram", found.state, found.detail)
+    check = connection_state.check(call.home)
+    other_machine = leases.other_holder(tx, leases.TELEGRAM)
+    if other_machine and check.state != "problem":
+        check = connection_state.ConnectionCheck("ok", f"notices go out from {other_machine}")
+    if check.state != "ok":
+        return Component("telegram", check.state, check.detail)
     backlog = outbox.backlog(tx, call.now)
-    detail = f"{found.detail}; {backlog:,} to send" if backlog else found.detail
-    if not call.has_worker(elsewhere or tx.machine):
+    detail = f"{check.detail}; {backlog:,} to send" if backlog else check.detail
+    if not call.has_worker(other_machine or tx.machine):
         return Component("telegram", "idle", f"{detail}; that needs a running worker")
-    contact = connection_state.current(tx)
-    problems = {"Sending": contact.sending_problem, "Polling": contact.polling_problem} if contact else {}
-    troubles = [f"{direction}: {problem}" for direction, problem in problems.items() if problem]
-    if troubles:
-        return Component("telegram", "degraded", f"{detail}. {' '.join(troubles)}")
+    connection = connection_state.current(tx)
+    problems = []
+    if connection and connection.sending_problem:
+        problems.append(f"Sending: {connection.sending_problem}")
+    if connection and connection.polling_problem:
+        problems.append(f"Polling: {connection.polling_problem}")
+    if problems:
+        return Component("telegram", "degraded", f"{detail}. {' '.join(problems)}")
     return Component("telegram", "ok", detail)
 
 
+def _check_continuity(continuity: Continuity) -> Component:
+    detail = f"interrupted runs: {continuity.interrupted_runs}; still to requeue or archive: {continuity.unresolved}"
+    return Component("continuity", "problem" if continuity.unresolved else "ok", detail)
+
+
 def _oldest_waiting(tx: Tx, workspaces: Workspaces) -> Task | None:
-    found = []
-    for condition, since in (("waiting_since IS NOT NULL", "waiting_since"), (rows.CLAIMABLE, "in_line_since")):
+    candidates = []
+    for condition, since_column in (("waiting_since IS NOT NULL", "waiting_since"), (rows.CLAIMABLE, "in_line_since")):
         where = Filter().add(condition).add_unindexed("workspace", workspaces)
-        found += rows.TASKS.all(tx, f"{where} ORDER BY {since} LIMIT 1", *where.parameters)
-    return min(found, key=_waiting_since, default=None)
+        candidates += rows.TASKS.all(tx, f"{where} ORDER BY {since_column} LIMIT 1", *where.parameters)
+    return min(candidates, key=_waiting_since, default=None)
 
 
 def _waiting_since(task: Task) -> Instant:
+    """Return when the task began to wait for a person, or else for a place in the pool."""
     return task.waiting_since or max(task.in_line_since, task.updated_at)
 
 

@@ -3,7 +3,6 @@
 from datetime import datetime
 from typing import Annotated, Literal, Self
 
-import msgspec
 from msgspec import Raw, Struct
 
 from gateway.calls import paging
@@ -32,7 +31,8 @@ class OperationIds(Struct):
 async def new_operation_ids(store: Store, args: NewOperationIds, call: Call) -> OperationIds:
     """Get fresh operation ids. Send one with a change, and repeating that call can have no second effect."""
     minted = [ids.ordered_id() for _ in range(args.count)]
-    return OperationIds(minted[0], minted, to_datetime(ids.minted_at(minted[0]) + limits.OPERATION_ID_LIFE))
+    expires_at = to_datetime(ids.minted_at(minted[0]) + limits.OPERATION_ID_LIFE)
+    return OperationIds(operation_id=minted[0], operation_ids=minted, expires_at=expires_at)
 
 
 class ListJournal(Arguments, frozen=True, kw_only=True):
@@ -42,6 +42,15 @@ class ListJournal(Arguments, frozen=True, kw_only=True):
 
 
 EntryState = Literal["committed", "awaiting_approval", "started", "failed"]
+
+
+def _state_of(entry: journal.JournalEntry) -> EntryState:
+    if entry.data_json:
+        return "committed"
+    # An entry gets an owner when its effect outside the store begins.
+    if not entry.owner:
+        return "awaiting_approval"
+    return "failed" if entry.refusal_code else "started"
 
 
 class JournalItem(Struct):
@@ -54,11 +63,14 @@ class JournalItem(Struct):
 
     @classmethod
     def of(cls, entry: journal.JournalEntry) -> Self:
-        state: EntryState = "awaiting_approval"
-        if entry.data_json or entry.owner:
-            state = "committed" if entry.data_json else "failed" if entry.refusal_code else "started"
-        data = msgspec.Raw(entry.data_json or "null")
-        return cls(entry.operation_id, entry.operation, state, to_datetime(entry.recorded_at), entry.approval_id, data)
+        return cls(
+            operation_id=entry.operation_id,
+            operation=entry.operation,
+            state=_state_of(entry),
+            recorded_at=to_datetime(entry.recorded_at),
+            approval_id=entry.approval_id,
+            data=Raw(entry.data_json or "null"),
+        )
 
 
 class JournalPage(Struct):
@@ -79,4 +91,5 @@ def list_journal(tx: Tx, args: ListJournal, call: Call) -> JournalPage:
         limit=args.limit + 1,
         now=call.now,
     )
-    return JournalPage(*paging.page(entries, args.limit, JournalItem.of, lambda entry: entry.operation_id))
+    items, next_cursor = paging.page(entries, args.limit, JournalItem.of, lambda entry: entry.operation_id)
+    return JournalPage(items, next_cursor)

@@ -1,4 +1,4 @@
-"""How a workspace's mandates stand, and the operator's way to resume one that failures have stopped."""
+"""Listing a workspace's mandates, and resuming one that repeated failures have stopped."""
 
 from datetime import datetime
 from typing import Annotated
@@ -27,7 +27,7 @@ class MandateStanding(Struct):
     mode: str | None
     valid_from: str | None
     expires_at: str | None
-    # Whether it allows a run now, and if not, why.
+    # Whether the mandate allows a run now. If it does not, `problem` says why.
     live: bool
     problem: str | None
     actions: list[str]
@@ -44,11 +44,13 @@ class SkillItem(Struct):
 
 
 class Delegations(Struct):
+    """A workspace's mandates, and the action skills that are registered to run under them."""
+
     root: str
     readable: bool = True
     mandates: list[MandateStanding] = []
     skills: list[SkillItem] = []
-    # Why the folder or the list of skills could not be read, or a skill does not work here.
+    # Each entry says why the mandates or the skills could not be read, or why a skill does not work in this workspace.
     problems: list[str] = []
 
 
@@ -63,12 +65,14 @@ def list_mandates(tx: Tx, args: Arguments, call: Call) -> Delegations:
         listing.readable = False
         listing.problems.append(refusal.hint)
     try:
-        found = skills.registered(call.home.action_skills, call.caller.workspace)
-        listing.skills = [SkillItem(name, it.actions, it.mandate, it.description) for name, it in found.items()]
+        registered = skills.registered(call.home.action_skills, call.caller.workspace)
+        listing.skills = [
+            SkillItem(name, skill.actions, skill.mandate, skill.description) for name, skill in registered.items()
+        ]
         listing.problems += [
             f"The skill {name} {skills.elsewhere_in_words(call.home.action_skills)}"
-            for name, it in found.items()
-            if history.belongs_elsewhere(tx, name, it, call.caller.workspace)
+            for name, skill in registered.items()
+            if history.belongs_elsewhere(tx, name, skill, call.caller.workspace)
         ]
     except Refusal as refusal:
         listing.problems.append(refusal.hint)
@@ -76,8 +80,8 @@ def list_mandates(tx: Tx, args: Arguments, call: Call) -> Delegations:
 
 
 def _standing_of(tx: Tx, mandate: Mandate, call: Call) -> MandateStanding:
-    used = history.usage(tx, call.caller.workspace, mandate.name, call.now)
-    obstacle = history.obstacle(tx, mandate, used, call.now)
+    usage = history.usage(tx, call.caller.workspace, mandate.name, call.now)
+    obstacle = history.obstacle(tx, mandate, usage, call.now)
     terms = mandate.terms if isinstance(mandate.terms, MandateTerms) else None
     return MandateStanding(
         file=mandate.file,
@@ -88,9 +92,9 @@ def _standing_of(tx: Tx, mandate: Mandate, call: Call) -> MandateStanding:
         live=obstacle is None,
         problem=obstacle,
         actions=sorted(terms.actions) if terms else [],
-        runs_today=used.runs_today,
-        last_run_at=to_datetime(used.last_started_at),
-        failures_in_a_row=used.failures_in_a_row,
+        runs_today=usage.runs_today,
+        last_run_at=to_datetime(usage.last_started_at),
+        failures_in_a_row=usage.failures_in_a_row,
     )
 
 
@@ -103,15 +107,19 @@ class MandateResumed(Struct):
 
 
 async def _resolve_mandate_name(store: Store, args: ResumeMandate, call: Call) -> str:
-    """Its runs are counted under its own name, though it may be asked for by its file's."""
-    found = await anyio.to_thread.run_sync(mandates.read_all, mandates.folder_of(call.caller.workspace))
-    return next((mandate.name for mandate in found if mandate.is_called(args.name)), args.name)
+    """Return the mandate's own name, under which its runs are counted. The caller may have given its file's name."""
+    all_mandates = await anyio.to_thread.run_sync(mandates.read_all, mandates.folder_of(call.caller.workspace))
+    for mandate in all_mandates:
+        if mandate.is_called(args.name):
+            return mandate.name
+    return args.name
 
 
 def _resume_question(tx: Tx, args: Prepared[ResumeMandate, str], call: Call) -> Question:
-    if not history.usage(tx, call.caller.workspace, args.found, call.now).is_stopped:
+    name = args.found
+    if not history.usage(tx, call.caller.workspace, name, call.now).is_stopped:
         raise Refusal(Code.MANDATE_NOT_STOPPED)
-    return Question(visible(f"Resume the mandate {args.found} in {call.caller.workspace}? Its last runs all failed."))
+    return Question(visible(f"Resume the mandate {name} in {call.caller.workspace}? Its last runs all failed."))
 
 
 @declare.prepared_write(
@@ -124,5 +132,6 @@ def _resume_question(tx: Tx, args: Prepared[ResumeMandate, str], call: Call) -> 
 )
 def resume_mandate(tx: Tx, args: Prepared[ResumeMandate, str], call: Call) -> MandateResumed:
     """Let a mandate be used again after three failures in a row."""
-    history.excuse(tx, call.caller.workspace, args.found, call.now)
-    return MandateResumed(args.found)
+    name = args.found
+    history.excuse(tx, call.caller.workspace, name, call.now)
+    return MandateResumed(name)

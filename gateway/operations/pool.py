@@ -1,4 +1,4 @@
-"""Changing the pool's policy: a proposal is written to a file, and a second consent applies exactly that."""
+"""Changing the pool's policy. One consent writes a proposal to a file, and a second applies exactly that file."""
 
 from pathlib import Path
 from typing import Annotated
@@ -63,6 +63,7 @@ def get_policy(tx: Tx, args: Arguments, call: Call) -> Policy:
 
 
 def _next_policy(tx: Tx, args: Propose) -> Policy:
+    """Return the applied policy with the caller's changes, under the next revision number."""
     current = policy.applied(tx)
     changes: dict[str, object] = {"revision": current.revision + 1}
     if args.global_capacity is not None:
@@ -79,18 +80,18 @@ def _next_policy(tx: Tx, args: Propose) -> Policy:
     return msgspec.structs.replace(current, **changes)
 
 
-def _policy_question(question: str, wanted: Policy) -> Question:
-    limits = ", ".join(f"{name} {limit}" for name, limit in wanted.provider_capacity.items())
+def _policy_question(heading: str, proposal: Policy) -> Question:
+    limits = ", ".join(f"{name} {limit}" for name, limit in proposal.provider_capacity.items())
     return Question(
-        f"{question}\n\nRuns at once: {wanted.global_capacity}\nProvider limits: {limits or 'none'}\n"
-        f"A blocked task goes first after: {wanted.exclusive_wait_seconds} seconds\n"
-        f"Readers that share the pool: {', '.join(wanted.enabled_reader_profiles) or 'none'}"
+        f"{heading}\n\nRuns at once: {proposal.global_capacity}\nProvider limits: {limits or 'none'}\n"
+        f"A blocked task goes first after: {proposal.exclusive_wait_seconds} seconds\n"
+        f"Readers that share the pool: {', '.join(proposal.enabled_reader_profiles) or 'none'}"
     )
 
 
 def _propose_question(tx: Tx, args: Prepared[Propose, None], call: Call) -> Question:
-    wanted = _next_policy(tx, args.given)
-    return _policy_question("Propose this policy for the pool? Nothing changes until it is applied.", wanted)
+    proposal = _next_policy(tx, args.given)
+    return _policy_question("Propose this policy for the pool? Nothing changes until it is applied.", proposal)
 
 
 async def _write_proposal(proposal: Policy, call: Call) -> Proposed:
@@ -99,8 +100,8 @@ async def _write_proposal(proposal: Policy, call: Call) -> Proposed:
         await anyio.to_thread.run_sync(files.replace, path, msgspec.json.format(msgspec.json.encode(proposal)) + b"\n")
     except OSError as error:
         raise Refusal(Code.STATE_UNAVAILABLE, f"{path}: {error.strerror}.") from error
-    step = "Call async_execution.apply with this revision and proposal_digest."
-    return Proposed(proposal.revision, ids.digest(proposal), str(path), step)
+    next_step = "Call async_execution.apply with this revision and proposal_digest."
+    return Proposed(revision=proposal.revision, proposal_digest=ids.digest(proposal), path=str(path), next=next_step)
 
 
 @declare.effect(
@@ -138,9 +139,10 @@ async def _load_matching_proposal(store: Store, args: ApplyPolicy, call: Call) -
 
 
 def _apply_question(tx: Tx, args: Prepared[ApplyPolicy, Policy], call: Call) -> Question:
-    if args.found.revision != policy.applied(tx).revision + 1:
+    proposal = args.found
+    if proposal.revision != policy.applied(tx).revision + 1:
         raise Refusal(Code.PROPOSAL_CHANGED)
-    return _policy_question("Apply this policy to the pool?", args.found)
+    return _policy_question("Apply this policy to the pool?", proposal)
 
 
 @declare.prepared_write(
@@ -152,7 +154,9 @@ def _apply_question(tx: Tx, args: Prepared[ApplyPolicy, Policy], call: Call) -> 
 )
 def apply_policy(tx: Tx, args: Prepared[ApplyPolicy, Policy], call: Call) -> PolicyApplied:
     """Apply a proposed policy, if its file still holds exactly that. A lower capacity stops nothing that runs."""
+    proposal = args.found
+    # This refuses the proposal if another revision has been applied since the person was asked.
     _apply_question(tx, args, call)
-    policy.apply(tx, args.found, call.now)
+    policy.apply(tx, proposal, call.now)
     tx.wake(rows.QUEUE_TOPIC)
-    return PolicyApplied(**msgspec.structs.asdict(args.found))
+    return PolicyApplied(**msgspec.structs.asdict(proposal))

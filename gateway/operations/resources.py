@@ -28,7 +28,8 @@ class TasksByState(task_reads.TaskPage):
 
 def _read_tasks(tx: Tx, call: Call) -> TasksByState:
     newest = task_reads.list_tasks(tx, task_reads.ListTasks(limit=50), call)
-    return TasksByState(newest.tasks, newest.count, newest.next_cursor, rows.counts(tx, call.visible_workspaces(tx)))
+    by_state = rows.counts(tx, call.visible_workspaces(tx))
+    return TasksByState(tasks=newest.tasks, count=newest.count, next_cursor=newest.next_cursor, by_state=by_state)
 
 
 class IndexCounts(Struct):
@@ -47,9 +48,10 @@ def _read_index(tx: Tx, call: Call) -> ResourceIndex:
     by_state = rows.counts(tx, call.visible_workspaces(tx))
     where = Filter().add_any("workspace", call.visible_workspaces(tx))
     executions = tx.value(f"SELECT COUNT(*) FROM runs {where}", *where.parameters)
-    return ResourceIndex(
-        call.home.store_location, IndexCounts(sum(by_state.values()), executions, by_state[Status.ERROR], by_state)
+    counts = IndexCounts(
+        tasks=sum(by_state.values()), executions=executions, errors=by_state[Status.ERROR], task_states=by_state
     )
+    return ResourceIndex(call.home.store_location, counts)
 
 
 def _read_delegations(tx: Tx, call: Call) -> mandates.Delegations:
@@ -57,14 +59,21 @@ def _read_delegations(tx: Tx, call: Call) -> mandates.Delegations:
 
 
 class GateReport(audit.AuditPage):
+    """The latest decisions in the audit, and the approvals that could still be spent."""
+
     path: str
     unspent_approvals: list[approvals.UnspentItem]
 
 
 def _read_gate(tx: Tx, call: Call) -> GateReport:
-    lately = audit.list_decisions(tx, audit.ListAudit(), call)
+    recent = audit.list_decisions(tx, audit.ListAudit(), call)
     unspent = approvals.list_unspent(tx, approvals.ListApprovals(limit=20), call).approvals
-    return GateReport(lately.decisions, lately.next_cursor, call.home.store_location, unspent)
+    return GateReport(
+        decisions=recent.decisions,
+        next_cursor=recent.next_cursor,
+        path=call.home.store_location,
+        unspent_approvals=unspent,
+    )
 
 
 _READERS: dict[Resource, Callable[[Tx, Call], object]] = {

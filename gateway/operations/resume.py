@@ -18,6 +18,7 @@ _MAX_TASKS_LISTED = 50
 
 class WorkResumed(Struct):
     was_paused: bool
+    # The providers whose usage limits are no longer waited for.
     providers: list[str]
 
 
@@ -25,11 +26,13 @@ def _resume_question(tx: Tx, args: Arguments, call: Call) -> Question:
     limited = usage_limits.in_force(tx, call.now)
     lines = [f"Try {name} again now, and not at {clock.in_words(until)}?" for name, until in limited.items()]
     if restores.is_paused(tx):
-        lines += ["Resume after the restore? What ran or was cancelled since the backup is not on record."]
+        lines.append("Resume after the restore? What ran or was cancelled since the backup is not on record.")
         ready = rows.TASKS.all(tx, "WHERE status = 'queued' AND waiting_since IS NULL LIMIT ?", _MAX_TASKS_LISTED + 1)
-        lines += ["These would run with no further question:"] if ready else []
+        if ready:
+            lines.append("These would run with no further question:")
         lines += [f"  {task.id[:8]}  {text.visible(task.title)}" for task in ready[:_MAX_TASKS_LISTED]]
-        lines += ["  and more."] if len(ready) > _MAX_TASKS_LISTED else []
+        if len(ready) > _MAX_TASKS_LISTED:
+            lines.append("  and more.")
     if not lines:
         raise Refusal(Code.NOTHING_PAUSED)
     return Question("\n".join(lines))
@@ -40,7 +43,7 @@ def _resume_question(tx: Tx, args: Arguments, call: Call) -> Question:
 )
 def resume_work(tx: Tx, args: Arguments, call: Call) -> WorkResumed:
     """End the pause that follows a restore, and stop waiting for any usage limit."""
-    resumed = WorkResumed(restores.is_paused(tx), list(usage_limits.in_force(tx, call.now)))
+    resumed = WorkResumed(was_paused=restores.is_paused(tx), providers=list(usage_limits.in_force(tx, call.now)))
     restores.resume(tx, call.now)
     usage_limits.lift_all(tx)
     tx.wake(rows.QUEUE_TOPIC)

@@ -21,7 +21,7 @@ from shared.tasks.search import TaskSearch
 from shared.tasks.states import Status
 
 _ITEMS_SHOWN = 10
-# Failures are looked for among this many runs, so that finding none costs the same however long the history is.
+# Only this many of the latest runs are searched for failures, so that a long history does not slow the search.
 _LATEST_RUNS = 1000
 
 
@@ -36,16 +36,24 @@ class FinishedRun(Struct):
 
     @classmethod
     def of(cls, tx: Tx, run: runs.Run) -> Self:
-        title, report = rows.get(tx, run.task_id).title, run.known_report
-        ended_at, cost_usd = to_datetime(run.ended_at), usd(report.cost_nanodollars)
-        return cls(run.task_id, title, run.outcome, report.error_code, ended_at, run.attempt, cost_usd)
+        title = rows.get(tx, run.task_id).title
+        report = run.known_report
+        return cls(
+            task_id=run.task_id,
+            title=title,
+            outcome=run.outcome,
+            error_code=report.error_code,
+            ended_at=to_datetime(run.ended_at),
+            attempt=run.attempt,
+            cost_usd=usd(report.cost_nanodollars),
+        )
 
 
 class StatusOverview(Struct):
     health: Health
     waiting: list[PendingItem]
     running: list[TaskItem]
-    # Queued for a time that has not come.
+    # The tasks that are queued to run at a later time.
     upcoming: list[TaskItem]
     finished: list[FinishedRun]
     failed: list[FinishedRun]
@@ -58,17 +66,17 @@ def get_status(tx: Tx, args: Arguments, call: Call) -> StatusOverview:
     running = TaskSearch(None, Status.ACTIVE, None, ()).page(tx, None, _ITEMS_SHOWN)
     upcoming = rows.TASKS.all(tx, "WHERE parked_until IS NOT NULL ORDER BY parked_until LIMIT ?", _ITEMS_SHOWN)
     return StatusOverview(
-        check_health(tx, call),
-        waiting,
-        [*map(TaskItem.of, running)],
-        [*map(TaskItem.of, upcoming)],
-        [FinishedRun.of(tx, run) for run in runs.lately_ended(tx, _ITEMS_SHOWN)],
-        [FinishedRun.of(tx, run) for run in _recently_failed_runs(tx)],
+        health=check_health(tx, call),
+        waiting=waiting,
+        running=[TaskItem.of(task) for task in running],
+        upcoming=[TaskItem.of(task) for task in upcoming],
+        finished=[FinishedRun.of(tx, run) for run in runs.lately_ended(tx, _ITEMS_SHOWN)],
+        failed=[FinishedRun.of(tx, run) for run in _recently_failed_runs(tx)],
     )
 
 
 def _recently_failed_runs(tx: Tx) -> list[runs.Run]:
-    """Archiving a task is how a person says that they have dealt with it."""
+    """Return the latest failed runs, leaving out archived tasks: archiving says that a failure has been dealt with."""
     return runs.RUNS.all(
         tx,
         """WHERE ended_at >= (
@@ -78,5 +86,10 @@ def _recently_failed_runs(tx: Tx) -> list[runs.Run]:
            )
            AND outcome IN (?, ?, ?) AND (SELECT status FROM tasks WHERE tasks.id = runs.task_id) <> ?
            ORDER BY ended_at DESC LIMIT ?""",
-        *(_LATEST_RUNS, Outcome.FAILED, Outcome.TIMEOUT, Outcome.UNKNOWN, Status.ARCHIVED, _ITEMS_SHOWN),
+        _LATEST_RUNS,
+        Outcome.FAILED,
+        Outcome.TIMEOUT,
+        Outcome.UNKNOWN,
+        Status.ARCHIVED,
+        _ITEMS_SHOWN,
     )

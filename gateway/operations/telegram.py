@@ -33,21 +33,23 @@ class MessageSent(Struct):
 
 
 async def _load_settings(store: Store, args: SendMessage, call: Call) -> Settings:
+    """Return the Telegram settings. Refuse a message that is too long, or is for a chat that is not allowed."""
     if message_parts.units(args.text) > message_parts.MESSAGE_UNITS:
         raise invalid("arguments.text", f"at most {message_parts.MESSAGE_UNITS} UTF-16 units; an emoji counts as two.")
-    found = await anyio.to_thread.run_sync(settings.load, call.home)
-    if found is None:
+    configured = await anyio.to_thread.run_sync(settings.load, call.home)
+    if configured is None:
         raise Refusal(Code.TELEGRAM_NOT_CONFIGURED, f"In the user's terminal, {settings.how_to_set_up()}.")
-    if not found.may_write_to(args.chat_id):
+    if not configured.may_write_to(args.chat_id):
         hint = f"chat_id: the one that solar://health names, or one that the user lists in {settings.ALLOWED_CHATS}."
         raise Refusal(Code.EXTERNAL_COMMUNICATION_REFUSED, hint)
-    return found
+    return configured
 
 
 def _send_question(tx: Tx, args: Prepared[SendMessage, Settings], call: Call) -> Question:
     message = args.given
-    length, workspace = length_in_lines(message.text), on_one_line(call.caller.workspace)
-    # As in a task's form, the free text follows the facts and does not have the last word.
+    length = length_in_lines(message.text)
+    workspace = on_one_line(call.caller.workspace)
+    # As in a task's consent form, Solar's own words come before and after the caller's text, which could imitate them.
     return Question(
         visible(
             f"Send this message to Telegram chat {message.chat_id}?\n\nWorkspace: {workspace}\n"
@@ -62,11 +64,11 @@ async def _deliver(plan: Prepared[SendMessage, Settings], call: Call) -> Message
     try:
         async with bot.connect(plan.found) as telegram:
             message_id = await telegram.send(message.chat_id, message.text, parse_mode=message.parse_mode)
-    except TelegramFailure as trouble:
-        if trouble.fate is FailureKind.UNKNOWN:
-            hint = f"{trouble.words} It may have arrived, so it is not sent again. Ask the user to look at the chat."
+    except TelegramFailure as failure:
+        if failure.fate is FailureKind.UNKNOWN:
+            hint = f"{failure.words} It may have arrived, so it is not sent again. Ask the user to look at the chat."
             raise Refusal(Code.OUTCOME_UNKNOWN, hint) from None
-        hint = f"{trouble.words} Nothing was sent. Another try needs a new operation_id and new consent."
+        hint = f"{failure.words} Nothing was sent. Another try needs a new operation_id and new consent."
         raise Refusal(Code.TELEGRAM_FAILED, hint) from None
     return MessageSent(message.chat_id, message_id)
 

@@ -1,4 +1,4 @@
-"""The account: its projects and their history. It has no subscription, and no seats to buy."""
+"""Reads of the whole account: its projects, its totals and its history. It has no subscription and no paid seats."""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal
@@ -43,24 +43,30 @@ class Projects(Struct):
 @read_tool("list_projects", "mcp.projects")
 def list_projects(tx: Tx, args: Arguments, call: Call) -> Projects:
     """List the projects, each with its limit."""
-    return Projects(
-        [
-            ProjectItem(one.id, one.name, usd(one.limit_nanodollars), one.period, one.mode, to_datetime(one.created_at))
-            for one in projects.every(tx)
-        ]
-    )
+    items = [
+        ProjectItem(
+            id=project.id,
+            name=project.name,
+            budget_limit=usd(project.limit_nanodollars),
+            budget_period=project.period,
+            budget_mode=project.mode,
+            created_at=to_datetime(project.created_at),
+        )
+        for project in projects.every(tx)
+    ]
+    return Projects(items)
 
 
 class AccountOverview(Struct, kw_only=True):
     total_spend: float
     total_requests: int
     project_count: int
-    # In percent, against as much of last month as has passed of this one. It is None if that had no spend.
+    # The change in percent from the same part of last month, or None if nothing was spent then.
     trend_vs_last_period: float | None
     period_start: str
     period_end: str
     savings: Savings | None
-    # There is no quota.
+    # Solar has no quota, so these two fields keep their defaults.
     quota_exceeded: bool = False
     included_requests: int | None = None
     current_requests: int
@@ -71,19 +77,20 @@ class AccountOverview(Struct, kw_only=True):
 @read_tool("get_overview", "mcp.overview")
 def get_overview(tx: Tx, args: Arguments, call: Call) -> AccountOverview:
     """Add up this calendar month over all projects, and compare it with the same part of the last."""
-    start, end = Period.MONTHLY.start(call.now), Period.MONTHLY.end(call.now)
+    start = Period.MONTHLY.start(call.now)
+    end = Period.MONTHLY.end(call.now)
     month = Selection(None, start, end)
-    now = month.total(tx)
-    trend = trends.change_from_last_month(tx, now.cost, call.now)
+    sums = month.total(tx)
+    trend = trends.change_from_last_month(tx, sums.cost, call.now)
     return AccountOverview(
-        total_spend=usd(now.cost),
-        total_requests=now.calls,
+        total_spend=usd(sums.cost),
+        total_requests=sums.calls,
         project_count=len(projects.every(tx)),
         trend_vs_last_period=None if trend is None else round(trend, 4),
         period_start=date_of(start),
         period_end=date_of(end - DAY),
         savings=Savings.within(tx, month),
-        current_requests=now.calls,
+        current_requests=sums.calls,
         window_start=to_datetime(start),
         window_end=to_datetime(end),
     )
@@ -124,14 +131,14 @@ class AccountPlan(Struct, kw_only=True):
 @read_tool("plan_status", "plan")
 def get_plan(tx: Tx, args: Arguments, call: Call) -> AccountPlan:
     """Read the ledger's own limits. It is self-hosted, and has no subscription."""
-    bounds = {
+    ledger_limits = {
         "rules_per_project": rules.MOST_RULES,
         "reservation_seconds": holds.LIFE // SECOND,
         "calls_at_once": limits.CALLS_AT_ONCE,
         "pages_per_call": limits.PAGES_PER_CALL,
         "result_bytes": limits.RESULT_BYTES,
     }
-    return AccountPlan(limits=bounds, capabilities={"budget": BudgetConstraints(), "data_retention_days": None})
+    return AccountPlan(limits=ledger_limits, capabilities={"budget": BudgetConstraints(), "data_retention_days": None})
 
 
 class PlanCatalog(Struct):
@@ -199,5 +206,5 @@ def list_changes(tx: Tx, args: ListChanges, call: Call) -> ChangePage:
         )
 
     return Pager(call, args.cursor, _CHANGES_PER_PAGE, args.all_pages).read(
-        fetch, show, lambda change: change.id, lambda events, **page: ChangePage(events=events, **page)
+        fetch, show, position=lambda change: change.id, result=lambda events, **page: ChangePage(events=events, **page)
     )

@@ -24,7 +24,7 @@ from shared.store import Tx
 
 class AccountAlertState(Struct, kw_only=True):
     account_id: str = ACCOUNT_ID
-    # None while no alert is set.
+    # The threshold is None while no alert is set.
     spend_threshold_usd: float | None = None
     # What all projects have been charged in this calendar month.
     spent_usd: float
@@ -43,9 +43,9 @@ def _alert_state(tx: Tx, now: Instant) -> AccountAlertState:
     alert = account_alert.get(tx)
     spent = usd(totals.spent_by_all(tx, Period.MONTHLY.start(now)))
     if alert is None:
-        opened_at = account_created_at(tx)
+        created_at = account_created_at(tx)
         return AccountAlertState(
-            spent_usd=spent, routing=AlertRouting.of(tx, muted=True), created_at=opened_at, updated_at=opened_at
+            spent_usd=spent, routing=AlertRouting.of(tx, muted=True), created_at=created_at, updated_at=created_at
         )
     return AccountAlertState(
         spend_threshold_usd=usd(alert.threshold_nanodollars),

@@ -1,4 +1,4 @@
-"""The history of alerts, and how far each got on its way to the owner."""
+"""Reading the history of alerts, with the state of each alert's delivery."""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -45,6 +45,8 @@ _TELEGRAM = AlertChannel("telegram", "Telegram")
 
 
 class AlertRouting(Struct, frozen=True):
+    """Whether a rule's alerts will be sent, and to which channels."""
+
     will_send: bool
     channels: tuple[AlertChannel, ...]
     email: str | None = None
@@ -53,11 +55,14 @@ class AlertRouting(Struct, frozen=True):
 
     @classmethod
     def of(cls, tx: Tx, *, muted: bool) -> Self:
-        is_linked = connection_state.current(tx) is not None
-        return cls(is_linked and not muted, (_TELEGRAM,) * is_linked)
+        if connection_state.current(tx) is None:
+            return cls(will_send=False, channels=())
+        return cls(will_send=not muted, channels=(_TELEGRAM,))
 
 
 class DeliveryLeg(Struct, kw_only=True):
+    """The delivery of an alert to one channel. Telegram is the only channel."""
+
     leg_key: str = _TELEGRAM.id
     channel_type: str = _TELEGRAM.id
     channel_name: str = _TELEGRAM.name
@@ -69,7 +74,7 @@ class DeliveryLeg(Struct, kw_only=True):
 
 
 class AlertDelivery(Struct):
-    # `processed` is for one that had nowhere to go.
+    # The notice's state, or "processed" for an alert that had no channel to go to.
     status: str
     attempt_count: int
     next_attempt_at: datetime | None
@@ -79,7 +84,9 @@ class AlertDelivery(Struct):
     @classmethod
     def of(cls, notice: Notice) -> Self:
         if notice.state is NoticeState.SKIPPED:
-            return cls("processed", notice.attempts, None, None, [])
+            return cls(
+                status="processed", attempt_count=notice.attempts, next_attempt_at=None, dead_lettered_at=None, legs=[]
+            )
         tried_at = to_datetime(notice.last_attempt_at)
         leg = DeliveryLeg(
             status=notice.state,
@@ -89,7 +96,13 @@ class AlertDelivery(Struct):
             error=notice.last_error,
         )
         given_up_at = tried_at if notice.state is NoticeState.FAILED else None
-        return cls(notice.state, notice.attempts, to_datetime(notice.next_attempt_at), given_up_at, [leg])
+        return cls(
+            status=notice.state,
+            attempt_count=notice.attempts,
+            next_attempt_at=to_datetime(notice.next_attempt_at),
+            dead_lettered_at=given_up_at,
+            legs=[leg],
+        )
 
 
 class AlertItem(Struct, kw_only=True):
@@ -134,7 +147,7 @@ def last_fired(tx: Tx, project_id: str | None, rule_key: str, since: Instant) ->
 def latest_event(
     tx: Tx, project_id: str | None, rule_key: str, since: Instant, event_type: EventType | None = None
 ) -> AlertItem | None:
-    """Of a project's rule, or with None of the account's alert."""
+    """Return the latest event of a project's rule. With no project, return that of the account's alert."""
     where = belonging_to(project_id).add("rule_key = ? AND emitted_at >= ?", rule_key, since)
     where.add("event_type = ?", event_type)
     alert = ALERTS.first(tx, f"{where} ORDER BY emitted_at DESC, id DESC", *where.parameters)
@@ -147,19 +160,23 @@ class Alerts(Page, kw_only=True):
 
 
 def _alert_page(
-    tx: Tx, where: Callable[[], Filter], span: Span | None, args: "PagingArguments | ListAlertEvents", call: Call
+    tx: Tx, new_filter: Callable[[], Filter], span: Span | None, args: "PagingArguments | ListAlertEvents", call: Call
 ) -> Alerts:
+    """List the alerts that match. `new_filter` is called for each page, because adding to a `Filter` changes it."""
+
     def fetch(cursor: str | None, limit: int) -> list[Alert]:
-        chosen = where().add("emitted_at >= ? AND emitted_at < ?", span and span.start, span and span.end)
+        where = new_filter()
+        if span is not None:
+            where.add("emitted_at >= ? AND emitted_at < ?", span.start, span.end)
         if cursor is not None:
-            chosen.add("(emitted_at, id) < (?, ?)", *paging.position_of(cursor, tuple[int, str]))
-        return ALERTS.all(tx, f"{chosen} ORDER BY emitted_at DESC, id DESC LIMIT ?", *chosen.parameters, limit)
+            where.add("(emitted_at, id) < (?, ?)", *paging.position_of(cursor, tuple[int, str]))
+        return ALERTS.all(tx, f"{where} ORDER BY emitted_at DESC, id DESC LIMIT ?", *where.parameters, limit)
 
     return Pager(call, args.cursor, _ALERTS_PER_PAGE, args.all_pages).read(
         fetch,
-        lambda alert: AlertItem.of(tx, alert),
-        lambda alert: (alert.emitted_at, alert.id),
-        lambda events, **page: Alerts(events=events, window=span.window if span else None, **page),
+        show=lambda alert: AlertItem.of(tx, alert),
+        position=lambda alert: (alert.emitted_at, alert.id),
+        result=lambda events, **page: Alerts(events=events, window=span.window if span else None, **page),
     )
 
 
@@ -180,13 +197,16 @@ def list_alert_events(tx: Tx, args: ListAlertEvents, call: Call) -> Alerts:
     """List a project's alerts or the account's, newest first, with how the delivery of each stands."""
     project_id = None if args.account else args.project(tx, call).id
 
-    def where() -> Filter:
-        chosen = belonging_to(project_id).add("rule_type = ?", args.rule_type)
-        # The scope only filters. A project's key must not reach the account's alerts by it.
-        chosen.add("? = CASE WHEN project_id IS NULL THEN 'account' ELSE 'project' END", args.scope)
-        return chosen.add("notice_id IN (SELECT id FROM outbox WHERE state = 'failed')") if args.failed_only else chosen
+    def new_filter() -> Filter:
+        where = belonging_to(project_id).add("rule_type = ?", args.rule_type)
+        # `scope` only narrows the listing. A project's key must not be able to reach the account's alerts with it.
+        where.add("? = CASE WHEN project_id IS NULL THEN 'account' ELSE 'project' END", args.scope)
+        if args.failed_only:
+            where.add("notice_id IN (SELECT id FROM outbox WHERE state = 'failed')")
+        return where
 
-    return _alert_page(tx, where, Span.of(args.time_range, call.now, args.from_, args.to), args, call)
+    span = Span.of(args.time_range, call.now, args.from_, args.to)
+    return _alert_page(tx, new_filter, span, args, call)
 
 
 class PagingArguments(Arguments, frozen=True, kw_only=True):
@@ -209,10 +229,5 @@ def list_activity(tx: Tx, args: ListActivity, call: Call) -> Alerts:
 @read_tool("list_open_alert_deliveries", "alerts.pending", Code.PAGE_LIMIT)
 def list_open_deliveries(tx: Tx, args: PagingArguments, call: Call) -> Alerts:
     """List the alerts of the account and every project that have yet to be delivered."""
-    return _alert_page(
-        tx,
-        lambda: Filter().add("notice_id IN (SELECT id FROM outbox WHERE next_attempt_at IS NOT NULL)"),
-        None,
-        args,
-        call,
-    )
+    is_undelivered = "notice_id IN (SELECT id FROM outbox WHERE next_attempt_at IS NOT NULL)"
+    return _alert_page(tx, lambda: Filter().add(is_undelivered), None, args, call)

@@ -1,4 +1,4 @@
-"""What the costs mean: where the month is heading, what is usual, and how good the estimates were."""
+"""Analyses of cost: the month's forecast, the usual daily spend, unit costs, and the accuracy of estimates."""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -28,7 +28,7 @@ class CostForecast(Struct, kw_only=True):
     current_spend: float
     forecast_eom: float
     burn_rate_per_day: float
-    # None on the month's first two days.
+    # The bounds of the confidence interval are None on the month's first two days.
     ci_low: float | None
     ci_high: float | None
     period_start: str
@@ -42,19 +42,19 @@ class CostForecast(Struct, kw_only=True):
 def get_forecast(tx: Tx, args: ProjectArguments, call: Call) -> CostForecast:
     """Project this calendar month's spend to its end, at its rate so far, with a 95% interval."""
     project = args.project(tx, call)
-    found = trends.forecast(tx, project.id, call.now)
+    forecast = trends.forecast(tx, project.id, call.now)
     return CostForecast(
         project_id=project.id,
-        current_spend=usd(found.spent),
-        forecast_eom=usd(found.month_end),
-        burn_rate_per_day=usd(found.per_day),
-        ci_low=usd(found.low),
-        ci_high=usd(found.high),
+        current_spend=usd(forecast.spent),
+        forecast_eom=usd(forecast.month_end),
+        burn_rate_per_day=usd(forecast.per_day),
+        ci_low=usd(forecast.low),
+        ci_high=usd(forecast.high),
         period_start=Period.MONTHLY.date(call.now),
         period_end=date_of(Period.MONTHLY.end(call.now) - DAY),
-        days_elapsed=found.days_elapsed,
-        days_remaining=found.days_remaining,
-        insufficient_data=found.days_elapsed < trends.ENOUGH_DAYS or not found.spent,
+        days_elapsed=forecast.days_elapsed,
+        days_remaining=forecast.days_remaining,
+        insufficient_data=forecast.days_elapsed < trends.ENOUGH_DAYS or not forecast.spent,
     )
 
 
@@ -69,7 +69,7 @@ class CostBaseline(Struct):
     # The mean needs one day with a call, and the deviation two.
     mean_daily_spend: float | None
     stdev_daily_spend: float | None
-    # Whether there is enough for a daily_anomaly rule to fire.
+    # Whether there is enough data for a daily_anomaly rule to fire.
     armed: bool
 
 
@@ -77,9 +77,15 @@ class CostBaseline(Struct):
 def get_cost_baseline(tx: Tx, args: GetCostBaseline, call: Call) -> CostBaseline:
     """Read the mean and deviation of daily spend, over the days before today that had a call."""
     project = args.project(tx, call)
-    found = trends.baseline(tx, project.id, args.days, call.now)
-    is_armed = found.days_with_data >= trends.ENOUGH_DAYS
-    return CostBaseline(project.id, args.days, found.days_with_data, usd(found.mean), usd(found.deviation), is_armed)
+    baseline = trends.baseline(tx, project.id, args.days, call.now)
+    return CostBaseline(
+        project_id=project.id,
+        lookback_days=args.days,
+        days_with_data=baseline.days_with_data,
+        mean_daily_spend=usd(baseline.mean),
+        stdev_daily_spend=usd(baseline.deviation),
+        armed=baseline.days_with_data >= trends.ENOUGH_DAYS,
+    )
 
 
 class GetUnitEconomics(ProjectArguments, frozen=True, kw_only=True):
@@ -89,16 +95,20 @@ class GetUnitEconomics(ProjectArguments, frozen=True, kw_only=True):
 
 
 class ComparedFigure(Struct):
-    # None where there is nothing to divide by.
+    """A ratio in this window, beside the same ratio in the window before."""
+
+    # Each number is None where there is nothing to divide by.
     value: float | None
     prev_value: float | None
     delta_pct: float | None
     context: str
 
     @classmethod
-    def of(cls, value: float | None, before: float | None, context: str) -> Self:
-        change = round(100 * (value - before) / before, 4) if before and value is not None else None
-        return cls(_rounded(value), _rounded(before), change, context)
+    def of(cls, value: float | None, previous: float | None, context: str) -> Self:
+        delta_pct = None
+        if previous and value is not None:
+            delta_pct = round(100 * (value - previous) / previous, 4)
+        return cls(value=_rounded(value), prev_value=_rounded(previous), delta_pct=delta_pct, context=context)
 
 
 class Contribution(Struct):
@@ -132,33 +142,42 @@ def get_unit_economics(tx: Tx, args: GetUnitEconomics, call: Call) -> UnitEconom
     span = Span.of(args.time_range, call.now)
     project_id = args.project(tx, call).id
     recent = Selection(project_id, span.start, span.end)
-    earlier = msgspec.structs.replace(recent, start=2 * span.start - call.now, end=span.start)
-    now, before = recent.total(tx), earlier.total(tx) if args.vs_prev else Sums()
+    window_length = call.now - span.start
+    earlier = msgspec.structs.replace(recent, start=span.start - window_length, end=span.start)
+    current = recent.total(tx)
+    previous = earlier.total(tx) if args.vs_prev else Sums()
 
-    def figure(of: Callable[[Sums], tuple[float, float]], context: str) -> ComparedFigure:
-        return ComparedFigure.of(_ratio(*of(now)), _ratio(*of(before)), context)
+    def compare(measure: Callable[[Sums], float | None], context: str) -> ComparedFigure:
+        return ComparedFigure.of(measure(current), measure(previous), context)
 
     runs = run_counts.within(tx, project_id, recent.start, recent.end)
-    runs_before = run_counts.within(tx, project_id, earlier.start, earlier.end) if args.vs_prev else 0
-    per_run = _ratio(now.named_run_cost / DOLLAR, runs)
-    per_run_before = _ratio(before.named_run_cost / DOLLAR, runs_before)
+    previous_runs = run_counts.within(tx, project_id, earlier.start, earlier.end) if args.vs_prev else 0
+    per_run = _ratio(current.named_run_cost / DOLLAR, runs)
+    previous_per_run = _ratio(previous.named_run_cost / DOLLAR, previous_runs)
     return UnitEconomics(
         range=span.name,
         window_start=span.window.effective_from,
         window_end=span.window.effective_to,
         prev_window_start=to_datetime(earlier.start) if args.vs_prev else None,
         prev_window_end=to_datetime(earlier.end) if args.vs_prev else None,
-        cost_per_request=figure(
-            lambda sums: (sums.cost / DOLLAR, _priced_calls(sums)), f"{_priced_calls(now):,} priced calls"
-        ),
-        cost_per_agent_run=ComparedFigure.of(per_run, per_run_before, f"{runs:,} runs") if runs else None,
-        tokens_per_dollar=figure(
-            lambda sums: (sums.input_tokens + sums.output_tokens, sums.cost / DOLLAR),
-            f"{now.input_tokens + now.output_tokens:,} tokens",
-        ),
-        avg_prompt_tokens=figure(lambda sums: (sums.input_tokens, sums.calls), f"{now.calls:,} calls"),
+        cost_per_request=compare(_cost_per_request, f"{_priced_calls(current):,} priced calls"),
+        cost_per_agent_run=ComparedFigure.of(per_run, previous_per_run, f"{runs:,} runs") if runs else None,
+        tokens_per_dollar=compare(_tokens_per_dollar, f"{current.input_tokens + current.output_tokens:,} tokens"),
+        avg_prompt_tokens=compare(_prompt_tokens_per_call, f"{current.calls:,} calls"),
         suspected_cause=_suspected_cause(tx, recent, earlier) if args.cause else None,
     )
+
+
+def _cost_per_request(sums: Sums) -> float | None:
+    return _ratio(sums.cost / DOLLAR, _priced_calls(sums))
+
+
+def _tokens_per_dollar(sums: Sums) -> float | None:
+    return _ratio(sums.input_tokens + sums.output_tokens, sums.cost / DOLLAR)
+
+
+def _prompt_tokens_per_call(sums: Sums) -> float | None:
+    return _ratio(sums.input_tokens, sums.calls)
 
 
 def _priced_calls(sums: Sums) -> int:
@@ -169,31 +188,47 @@ def _rounded(value: float | None) -> float | None:
     return None if value is None else round(value, 9)
 
 
-def _ratio(top: float, bottom: float) -> float | None:
-    return top / bottom if bottom else None
+def _ratio(numerator: float, denominator: float) -> float | None:
+    return numerator / denominator if denominator else None
 
 
 def _suspected_cause(tx: Tx, recent: Selection, earlier: Selection) -> SuspectedCause | None:
-    """The cost of a request is the sum of each model's part in it, so its change is too."""
+    """Name the models that did most to change the mean cost of a request.
 
-    def parts(chosen: Selection) -> dict[str, float]:
-        groups = chosen.groups(tx, "model")
-        calls = sum(map(_priced_calls, groups.values()))
-        return {model: sums.cost / calls for (model,), sums in groups.items()} if calls else {}
-
-    now, before = parts(recent), parts(earlier)
-    moves = {model: now.get(model, 0) - before.get(model, 0) for model in sorted(now | before)}
-    change = sum(moves.values())
-    if not now or not before or abs(change) < 1:
+    That mean is the sum of each model's part in it, so its change is the sum of the changes in those parts.
+    """
+    current = _parts_of_mean_cost(tx, recent)
+    previous = _parts_of_mean_cost(tx, earlier)
+    changes = {model: current.get(model, 0) - previous.get(model, 0) for model in sorted(current | previous)}
+    total_change = sum(changes.values())
+    if not current or not previous or abs(total_change) < 1:
         return None
-    pushing = {model: move for model, move in moves.items() if move * change > 0}
-    shares = [
-        Contribution("model", model, round(100 * move / sum(pushing.values()), 2)) for model, move in pushing.items()
-    ]
-    shares = sorted(shares, key=lambda share: -share.contribution_pct)[:_MAX_CAUSES]
-    summary = f"A request costs {'more' if change > 0 else 'less'} than before, and {shares[0].label} moved it most."
-    lead = shares[0].contribution_pct
-    return SuspectedCause(summary, "high" if lead >= 80 else "medium" if lead >= 50 else "low", shares)
+    # Only the models that moved in the same direction as the total count as causes.
+    causes = {model: change for model, change in changes.items() if change * total_change > 0}
+    caused_change = sum(causes.values())
+    shares = [Contribution("model", model, round(100 * change / caused_change, 2)) for model, change in causes.items()]
+    shares.sort(key=lambda share: -share.contribution_pct)
+    largest = shares[0]
+    direction = "more" if total_change > 0 else "less"
+    summary = f"A request costs {direction} than before, and {largest.label} moved it most."
+    return SuspectedCause(summary, _confidence(largest.contribution_pct), shares[:_MAX_CAUSES])
+
+
+def _parts_of_mean_cost(tx: Tx, selection: Selection) -> dict[str, float]:
+    """Return each model's cost in nano-dollars, divided by the number of priced calls to all models."""
+    groups = selection.groups(tx, "model")
+    calls = sum(_priced_calls(sums) for sums in groups.values())
+    if not calls:
+        return {}
+    return {model: sums.cost / calls for (model,), sums in groups.items()}
+
+
+def _confidence(largest_share_pct: float) -> Literal["low", "medium", "high"]:
+    if largest_share_pct >= 80:
+        return "high"
+    if largest_share_pct >= 50:
+        return "medium"
+    return "low"
 
 
 class DriftGroup(Struct):
@@ -216,10 +251,10 @@ class CostDrift(Struct, kw_only=True):
     project_id: str
     range: str
     window: Window
-    # These three are of the calls that had an estimate, and None if no call had one.
+    # These three amounts cover the calls that had an estimate. They are None if no call had one.
     actual_total: float | None
     estimate_total: float | None
-    # The actual less the estimate.
+    # The actual cost minus the estimate.
     difference: float | None
     insufficient_data: bool
     included_event_count: int
@@ -234,15 +269,16 @@ def get_cost_drift(tx: Tx, args: WindowArguments, call: Call) -> CostDrift:
 
     A task's calls are not checked one by one, so they have no estimate and count only in missing_estimate_count.
     """
-    project, span = args.project(tx, call), args.span(call)
-    chosen = Selection(project.id, span.start, span.end)
-    whole = chosen.total(tx)
+    project = args.project(tx, call)
+    span = args.span(call)
+    selection = Selection(project.id, span.start, span.end)
+    total = selection.total(tx)
     groups = [
         DriftGroup(provider, model, *_drift_amounts(sums), sums.checked_calls)
-        for (provider, model), sums in chosen.groups(tx, "provider", "model").items()
+        for (provider, model), sums in selection.groups(tx, "provider", "model").items()
         if sums.checked_calls
     ]
-    actual, estimate, difference = _drift_amounts(whole) if whole.checked_calls else (None, None, None)
+    actual, estimate, difference = _drift_amounts(total) if total.checked_calls else (None, None, None)
     return CostDrift(
         project_id=project.id,
         range=span.name,
@@ -250,12 +286,13 @@ def get_cost_drift(tx: Tx, args: WindowArguments, call: Call) -> CostDrift:
         actual_total=actual,
         estimate_total=estimate,
         difference=difference,
-        insufficient_data=not whole.checked_calls,
-        included_event_count=whole.checked_calls,
-        missing_estimate_count=whole.calls - whole.checked_calls,
+        insufficient_data=not total.checked_calls,
+        included_event_count=total.checked_calls,
+        missing_estimate_count=total.calls - total.checked_calls,
         groups=groups[:_MAX_GROUPS],
     )
 
 
 def _drift_amounts(sums: Sums) -> tuple[float, float, float]:
+    """Return the actual cost of the checked calls, their estimate, and the difference, in dollars."""
     return usd(sums.checked_cost), usd(sums.checked_estimate), usd(sums.checked_cost - sums.checked_estimate)

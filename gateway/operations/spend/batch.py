@@ -1,4 +1,4 @@
-"""Several checks under one operation id."""
+"""Making several budget checks under one operation id."""
 
 from datetime import datetime
 from typing import Annotated, Literal, Self
@@ -32,20 +32,27 @@ class BatchItem(Planned, frozen=True, kw_only=True):
     estimated_media: Media | None = None
     uncounted_calls: Annotated[Count, Meta(description="Calls that went ahead while no ledger answered.")] = 0
     uncounted_tokens: Count = 0
-    # Both are always in the answer. Some callers ask for them.
+    # Some callers opt in to price hints and run control with these. Solar gives both whether or not they do.
     price_hints_version: Literal["1"] | None = None
     run_directive_version: Literal["1"] | None = None
 
     def intent(self, batch: "Batch") -> Intent:
-        output = batch.estimated_output_tokens if self.estimated_output_tokens is None else self.estimated_output_tokens
-        return Intent(self.estimated_input_tokens, output, self.estimated_media)
+        output_tokens = self.estimated_output_tokens
+        if output_tokens is None:
+            output_tokens = batch.estimated_output_tokens
+        return Intent(self.estimated_input_tokens, output_tokens, self.estimated_media)
 
     def for_caller(self, caller: Caller) -> Self:
-        tags = caller.tags or None if self.tags is None else self.tags
+        """Return the item with the caller's run and tags in place of any that it leaves out."""
+        tags = self.tags
+        if tags is None:
+            tags = caller.tags or None
         return msgspec.structs.replace(self, agent_run_id=self.agent_run_id or caller.agent_run_id, tags=tags)
 
 
 class Denied(Arguments, frozen=True, kw_only=True):
+    """The receipt of a denied check, which the caller can send back in `record_only` to have it recorded."""
+
     index: Annotated[int, Meta(ge=0, le=_MAX_CHECKS - 1)]
     event: Receipt
 
@@ -73,7 +80,7 @@ class Batch(Arguments, frozen=True, kw_only=True):
 
 class BatchItemOutcome(Struct, kw_only=True):
     index: int
-    # The checks of a batch commit together, so only from a remote ledger is one ever failed, unknown or unattempted.
+    # The embedded ledger commits a batch's checks together, so only a remote ledger gives any state but "completed".
     state: Literal["completed", "failed", "unknown", "unattempted"] = "completed"
     result: Checked | None = None
     error_code: str | None = None
@@ -98,7 +105,7 @@ class Batched(Recoverable, kw_only=True):
     results: list[BatchItemSummary] = msgspec.field(default_factory=list)
 
     def summed_up(self) -> Self:
-        """With the last two fields as the items have them."""
+        """Return the result with `recordings` and `results` filled in from `items`."""
         recordings = [item.result.recorded for item in self.items if item.result and item.result.recorded]
         results = [BatchItemSummary(item.result, item.error_code) for item in self.items]
         return msgspec.structs.replace(self, recordings=recordings, results=results)
@@ -106,10 +113,17 @@ class Batched(Recoverable, kw_only=True):
     def recovery(self) -> RecoveryIds:
         items = []
         for item in self.items:
-            known = item.result.recovery() if item.result else RecoveryIds()
-            ids_and_status = (known.reservation_id, known.call_id, known.recording)
+            check_ids = item.result.recovery() if item.result else RecoveryIds()
             items.append(
-                RecoveryItem(item.index, item.state, *ids_and_status, item.checked_at, item.reservation_expires_at)
+                RecoveryItem(
+                    index=item.index,
+                    state=item.state,
+                    reservation_id=check_ids.reservation_id,
+                    call_id=check_ids.call_id,
+                    recording_status=check_ids.recording,
+                    checked_at=item.checked_at,
+                    reservation_expires_at=item.reservation_expires_at,
+                )
             )
         return RecoveryIds(state=self.status, items=items)
 
@@ -145,9 +159,8 @@ def _check_item(tx: Tx, project: Project, index: int, item: BatchItem, batch: Ba
     if item.uncounted_calls or item.uncounted_tokens:
         gaps.note_uncounted(tx, project.id, item.uncounted_calls, item.uncounted_tokens, call.now)
     denial_id = ids.derived_id(call.operation_id, f"denial:{index}")
-    result, receipt = check_planned_call(
-        tx, project, item.for_caller(call.caller), item.intent(batch), denial_id, batch.no_record, call
-    )
+    planned = item.for_caller(call.caller)
+    result, receipt = check_planned_call(tx, project, planned, item.intent(batch), denial_id, batch.no_record, call)
     return BatchItemOutcome(
         index=index,
         result=result,
@@ -158,6 +171,7 @@ def _check_item(tx: Tx, project: Project, index: int, item: BatchItem, batch: Ba
 
 
 def _record_denials(tx: Tx, project: Project, operation_id: str, denials: tuple[Denied, ...], call: Call) -> Batched:
+    """Record denials from an earlier batch. Each must be exactly as that batch's journal entry has it."""
     entry = journal.look_up(tx, JournalKey(project.id, operation_id, _OPERATION_NAME, None), call.now)
     if entry is None or entry.data_json is None:
         raise Refusal(Code.OPERATION_NOT_FOUND, "operation_id: that of the batch in which these were denied.")
@@ -167,9 +181,8 @@ def _record_denials(tx: Tx, project: Project, operation_id: str, denials: tuple[
         item = next((item for item in batch.items if item.recording_retry == denied), None)
         if item is None or item.result is None:
             raise Refusal(Code.INVALID_BUDGET_CHECK_BATCH_REQUEST, "record_only: each as this batch returned it.")
-        estimate = item.result.cost_usd
-        recordings.append(
-            record_receipt(tx, project, denied.event, call, None if estimate is None else nanodollars(estimate))
-        )
-        item.result.recorded = recordings[-1]
+        estimate = None if item.result.cost_usd is None else nanodollars(item.result.cost_usd)
+        recording = record_receipt(tx, project, denied.event, call, estimate)
+        item.result.recorded = recording
+        recordings.append(recording)
     return msgspec.structs.replace(batch.summed_up(), mode="record_only", recordings=recordings)

@@ -1,4 +1,4 @@
-"""How a project's budget stands, and its rules."""
+"""Reading a project's budget and its rules."""
 
 from datetime import datetime
 from typing import Any, Self, get_args
@@ -22,7 +22,7 @@ from shared.store import Tx
 
 class Budget(Struct, kw_only=True):
     budget_limit: float
-    # What is spent, and what is held for calls and runs that are under way.
+    # The sum of what is spent and what is held for calls and runs that are under way.
     current_usage: float
     remaining_budget: float
     utilization_pct: float
@@ -31,7 +31,7 @@ class Budget(Struct, kw_only=True):
     period_date: str
 
     @classmethod
-    def of(cls, project: Project, standing: CapStanding, now: Instant, **more: Any) -> Self:
+    def of(cls, project: Project, standing: CapStanding, now: Instant, **subclass_fields: Any) -> Self:
         return cls(
             budget_limit=usd(standing.cap.limit),
             current_usage=usd(standing.usage),
@@ -40,12 +40,12 @@ class Budget(Struct, kw_only=True):
             budget_mode=project.mode,
             budget_period=project.period,
             period_date=project.period.date(now),
-            **more,
+            **subclass_fields,
         )
 
 
 class OfAnyLedger(Budget, kw_only=True):
-    """As much of a status as every server gives."""
+    """The part of a budget's status that every kind of ledger gives."""
 
     project_id: str
     project_name: str | None = None
@@ -70,16 +70,16 @@ class BudgetStatus(Budget, kw_only=True):
     sub_period: Period | None
     sub_limit: float | None
     sub_usage: float | None
-    # Each rule's condition, with how it stands.
+    # Each entry is the `rule_state` of one rule.
     thresholds: list[dict[str, Any]]
     constraints: BudgetConstraints = BudgetConstraints()
-    # The ledger never lets a call through unchecked, and lends no money in advance.
+    # Both are always zero, because the ledger never lets a call through unchecked and lends no money in advance.
     outage_overspend_ceiling_usd: float = 0.0
     lease_float_usd: float = 0.0
 
 
 def status_of(tx: Tx, project: Project, now: Instant) -> BudgetStatus:
-    standing, *second = (cap.standing(tx, now) for cap in caps.of_project(project))
+    standing, *sub_standings = (cap.standing(tx, now) for cap in caps.of_project(project))
     return BudgetStatus.of(
         project,
         standing,
@@ -91,12 +91,13 @@ def status_of(tx: Tx, project: Project, now: Instant) -> BudgetStatus:
         resets_at=to_datetime(project.period.end(now)),
         sub_period=project.sub_period,
         sub_limit=usd(project.sub_limit_nanodollars),
-        sub_usage=usd(second[0].usage) if second else None,
+        sub_usage=usd(sub_standings[0].usage) if sub_standings else None,
         thresholds=[rule_state(tx, project, rule, now) for rule in rules.of(tx, project.id)],
     )
 
 
 def rule_state(tx: Tx, project: Project, rule: Rule, now: Instant) -> dict[str, Any]:
+    """Return the rule's condition, with whether it is muted, where its alerts go and how much of its cap is used."""
     state: dict[str, Any] = msgspec.json.decode(rule.condition_json) | {
         "rule_key": rule.rule_key,
         "paused": rule.paused,
@@ -104,7 +105,8 @@ def rule_state(tx: Tx, project: Project, rule: Rule, now: Instant) -> dict[str, 
         "channel_ids": [],
         "routing": AlertRouting.of(tx, muted=rule.is_muted(now)),
     }
-    if cap := caps.of_rule(project, rule, None):
+    cap = caps.of_rule(project, rule, None)
+    if cap:
         state["current_usage"] = usd(cap.standing(tx, now).usage)
     return state
 
@@ -122,7 +124,7 @@ class ListRules(ProjectArguments, frozen=True, kw_only=True):
 class RuleList(Struct):
     project_id: str
     rules: list[dict[str, Any]]
-    # By rule_key, within latest_window.
+    # For each rule_key, the last time within `latest_window` that the rule fired.
     last_fired: dict[str, AlertItem | None] | None = None
     latest_window: Window | None = None
 
@@ -131,13 +133,15 @@ class RuleList(Struct):
 def list_rules(tx: Tx, args: ListRules, call: Call) -> RuleList:
     """List a project's alert rules and its caps by model, provider, tag and run."""
     project = args.project(tx, call)
-    found = rules.of(tx, project.id)
-    listed = RuleList(project.id, [rule_state(tx, project, rule, call.now) for rule in found])
+    project_rules = rules.of(tx, project.id)
+    result = RuleList(project.id, [rule_state(tx, project, rule, call.now) for rule in project_rules])
     if args.with_last_fired:
         span = Span.of("90d", call.now)
-        listed.last_fired = {rule.rule_key: last_fired(tx, project.id, rule.rule_key, span.start) for rule in found}
-        listed.latest_window = span.window
-    return listed
+        result.last_fired = {
+            rule.rule_key: last_fired(tx, project.id, rule.rule_key, span.start) for rule in project_rules
+        }
+        result.latest_window = span.window
+    return result
 
 
 class UncountedCalls(Struct):
@@ -152,4 +156,6 @@ def get_uncounted_calls(tx: Tx, args: ProjectArguments, call: Call) -> Uncounted
     """Read how many calls went ahead while no ledger answered, as their callers later reported. None is charged."""
     project = args.project(tx, call)
     calls, tokens, reported_at = gaps.uncounted(tx, project.id)
-    return UncountedCalls(project.id, calls, tokens, to_datetime(reported_at))
+    return UncountedCalls(
+        project_id=project.id, uncounted_calls=calls, uncounted_tokens=tokens, last_reported_at=to_datetime(reported_at)
+    )

@@ -1,4 +1,4 @@
-"""Who made a change that only an owner may, and the history's entry for it."""
+"""Recording the changes that only an owner may make, and who made each, in the account's history."""
 
 from gateway.calls.call import Call
 from shared.spend import changes
@@ -9,6 +9,7 @@ OWNER_ID = "owner"
 
 
 def actor_of(call: Call) -> str:
+    """Return the id of the team member who calls, or `OWNER_ID` for the machine's owner."""
     return call.caller.member.id if call.caller.member else OWNER_ID
 
 
@@ -17,6 +18,6 @@ def log_change(tx: Tx, action: str, target_id: str, detail: object, call: Call) 
 
 
 def log_budget_change(tx: Tx, action: str, target_id: str, detail: object, call: Call) -> None:
-    """`note_change`, for one that may let a task start which waits for room."""
+    """Log a change that may free money, and reconsider the tasks that wait for room in a budget."""
     log_change(tx, action, target_id, detail, call)
     funding.reconsider(tx)

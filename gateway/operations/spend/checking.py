@@ -41,7 +41,7 @@ _FALLBACKS = Meta(max_length=8, description="In pairs, for price_hints.")
 
 
 class Planned(Arguments, frozen=True, kw_only=True):
-    """A call that is about to be made."""
+    """The arguments that describe a call to a model that is about to be made."""
 
     estimated_input_tokens: Annotated[int, Meta(ge=0, le=10**12)]
     model: Model
@@ -56,14 +56,17 @@ class Planned(Arguments, frozen=True, kw_only=True):
     tags: Tags | None = None
 
     def chain(self) -> list[tuple[str, str]]:
-        """Each provider and model that might serve it, in order."""
-        providers, models = self.fallback_providers or (), self.fallback_models or ()
+        """Return each provider and model that might serve the call, in order. Refuse fallbacks that are not paired."""
+        providers = self.fallback_providers or ()
+        models = self.fallback_models or ()
         if len(providers) != len(models):
             raise Refusal(Code.FALLBACK_ALIGNMENT_REQUIRED)
         return [(self.provider, self.model), *zip(providers, models, strict=True)]
 
 
 class RunControl(Struct):
+    """Tells the caller to end an agent run that the owner has stopped."""
+
     agent_run_id: str
     version: str = "1"
     action: str = "terminate"
@@ -74,7 +77,7 @@ class Checked(Recoverable, kw_only=True):
     allowed: bool
     reservation_id: str | None = None
     reservation_expires_at: datetime | None = None
-    # The price of the estimate.
+    # The price of the estimated usage.
     cost_usd: float | None = None
     mode: Mode
     budget_limit: float
@@ -82,7 +85,7 @@ class Checked(Recoverable, kw_only=True):
     remaining_budget: float
     project_id: str
     price_hints: dict[str, float] | None = None
-    # The rest is for a denial.
+    # Only a denial has the remaining fields.
     denied_by_period: str | None = None
     reason: str | None = None
     rule: str | None = None
@@ -104,15 +107,20 @@ class Checked(Recoverable, kw_only=True):
 def check_planned_call(
     tx: Tx, project: Project, planned: Planned, intent: Intent, denial_id: str, no_record: bool, call: Call
 ) -> tuple[Checked, Receipt | None]:
-    """Check one call. A denial comes with its receipt. `planned` has its run and tags as they are to apply."""
+    """Check one call against the budget. Return the result, and for a denial also its receipt.
+
+    `planned` must already have the caller's default run and tags. `denial_id` becomes the call id of a denial.
+    """
     chain = planned.chain()
-    subject = Spender(
+    spender = Spender(
         project.id, prices.vendor(planned.provider), planned.model, planned.agent_run_id, planned.tags or {}
     )
     if intent.media:
-        subject = replace(subject, resolution=intent.media.resolution, quality=intent.media.quality)
-    decision = checks.check(tx, project, subject, intent, call.now)
-    standing, outcome, estimate = decision.standing, decision.outcome, decision.quote.total if decision.quote else None
+        spender = replace(spender, resolution=intent.media.resolution, quality=intent.media.quality)
+    decision = checks.check(tx, project, spender, intent, call.now)
+    standing = decision.standing
+    outcome = decision.outcome
+    estimate = decision.quote.total if decision.quote else None
     checked = Checked(
         allowed=isinstance(outcome, Hold),
         cost_usd=usd(estimate),
@@ -124,7 +132,8 @@ def check_planned_call(
         price_hints=_price_hints(tx, chain, intent, call),
     )
     if isinstance(outcome, Hold):
-        checked.reservation_id, checked.reservation_expires_at = outcome.id, to_datetime(outcome.expires_at)
+        checked.reservation_id = outcome.id
+        checked.reservation_expires_at = to_datetime(outcome.expires_at)
         return checked, None
     receipt = denial_receipt(denial_id, planned, intent, outcome.label, outcome.reason, call)
     recorded = Recording(status="not_recorded") if no_record else record_receipt(tx, project, receipt, call, estimate)
@@ -132,20 +141,24 @@ def check_planned_call(
 
 
 def _price_hints(tx: Tx, chain: list[tuple[str, str]], intent: Intent, call: Call) -> dict[str, float] | None:
-    """Each provider's price for this call, as a multiple of the lowest that is not free."""
+    """Return each provider's price for the call, as a multiple of the lowest price that is not zero."""
     if len(chain) == 1:
         return None
-    quotes = ((name, checks.quote(tx, prices.vendor(name), model, intent, call.now)) for name, model in reversed(chain))
-    costs = {name: quote.total for name, quote in quotes if quote}
-    cheapest = min(filter(None, costs.values()), default=1)
-    return {name: round(cost / cheapest, 4) for name, cost in costs.items()}
+    costs = {}
+    # The chain is read backwards, so that a provider that comes twice gets the price of its first model.
+    for provider, model in reversed(chain):
+        quote = checks.quote(tx, prices.vendor(provider), model, intent, call.now)
+        if quote:
+            costs[provider] = quote.total
+    cheapest = min((cost for cost in costs.values() if cost), default=1)
+    return {provider: round(cost / cheapest, 4) for provider, cost in costs.items()}
 
 
 def _with_denial(checked: Checked, denial: Denial, receipt: Receipt, recorded: Recording) -> Checked:
     is_stopped = denial.label == checks.STOPPED
     return msgspec.structs.replace(
         checked,
-        # Clients let a call through unless its denial says this, whatever the project's own mode.
+        # Clients let a denied call through unless the mode is hard_deny, so the project's own mode is not shown.
         mode="hard_deny",
         remaining_budget=0.0 if is_stopped else checked.remaining_budget,
         denied_by_period=denial.label,
@@ -201,6 +214,7 @@ class Check(Planned, frozen=True, kw_only=True):
         return Intent(self.estimated_input_tokens, self.estimated_output_tokens, None if media == Media() else media)
 
     def for_caller(self, caller: Caller) -> Self:
+        """Return the check with the caller's default run, and with the caller's tags under its own."""
         tags = caller.tags | (self.tags or {})
         return msgspec.structs.replace(self, agent_run_id=self.agent_run_id or caller.agent_run_id, tags=tags or None)
 
@@ -214,7 +228,8 @@ def check_budget(tx: Tx, args: Check, call: Call) -> Checked:
     Keep one agent_run_id for a whole job. price_hints are only advice.
     """
     assert call.operation_id is not None
-    planned, denial_id = args.for_caller(call.caller), ids.derived_id(call.operation_id, "denial")
-    return check_planned_call(
-        tx, projects.get(tx, call.project), planned, args.intent(), denial_id, args.no_record, call
-    )[0]
+    planned = args.for_caller(call.caller)
+    denial_id = ids.derived_id(call.operation_id, "denial")
+    project = projects.get(tx, call.project)
+    result, _ = check_planned_call(tx, project, planned, args.intent(), denial_id, args.no_record, call)
+    return result

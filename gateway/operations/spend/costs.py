@@ -13,10 +13,7 @@ from gateway.operations import declare
 from gateway.operations.fields import Cursor, Id
 from gateway.operations.spend.budget import BudgetStatus, status_of
 from gateway.operations.spend.queries import AllPages, Filtered, Limit, Page, Pager, ProjectArguments, Savings, Window
-from gateway.operations.spend.tools import (
-    EVERY_ROLE,
-    read_tool,
-)
+from gateway.operations.spend.tools import EVERY_ROLE, read_tool
 from shared.base.clock import to_datetime
 from shared.base.errors import Code, Refusal
 from shared.base.money import usd
@@ -45,7 +42,7 @@ class Totals(Struct, kw_only=True):
     local_call_count: int
 
     @classmethod
-    def of(cls, sums: Sums, **more: Any) -> Self:
+    def of(cls, sums: Sums, **subclass_fields: Any) -> Self:
         return cls(
             total_cost=usd(sums.cost),
             total_input_tokens=sums.input_tokens,
@@ -53,7 +50,7 @@ class Totals(Struct, kw_only=True):
             call_count=sums.calls,
             unpriced_call_count=sums.unpriced_calls,
             local_call_count=sums.local_calls,
-            **more,
+            **subclass_fields,
         )
 
 
@@ -67,10 +64,13 @@ class CostTotal(Totals, kw_only=True):
 @read_tool("get_cost_total", "mcp.cost-total", *_WINDOW_REFUSALS)
 def get_cost_total(tx: Tx, args: Filtered, call: Call) -> CostTotal:
     """Add up the cost, tokens and calls that match. Denied calls are under savings."""
-    project, span = args.project(tx, call), args.span(call)
-    chosen = args.selection(project.id, span)
-    savings = Savings.within(tx, chosen)
-    return CostTotal.of(chosen.total(tx), project_id=project.id, range=span.name, savings=savings, window=span.window)
+    project = args.project(tx, call)
+    span = args.span(call)
+    selection = args.selection(project.id, span)
+    savings = Savings.within(tx, selection)
+    return CostTotal.of(
+        selection.total(tx), project_id=project.id, range=span.name, savings=savings, window=span.window
+    )
 
 
 class Grouped(Filtered, frozen=True, kw_only=True):
@@ -87,9 +87,10 @@ class Grouped(Filtered, frozen=True, kw_only=True):
     account: Annotated[bool, Meta(description="Over all projects, and by default grouped by project.")] = False
 
     def grouping(self) -> str:
+        """Return what to group by. Refuse the filters and groupings that a query of the whole account cannot have."""
         group_by = self.group_by or ("project" if self.account else "model")
-        others = msgspec.to_builtins(self).keys() - _ACCOUNT_ARGUMENTS
-        if self.account and (group_by not in _ACCOUNT_GROUPINGS or others):
+        project_only_arguments = msgspec.to_builtins(self).keys() - _ACCOUNT_ARGUMENTS
+        if self.account and (group_by not in _ACCOUNT_GROUPINGS or project_only_arguments):
             hint = "it takes a window, model, provider and modality, and groups by project, day, model or provider."
             raise Refusal(Code.INVALID_COST_QUERY, f"account: {hint}")
         return group_by
@@ -101,7 +102,7 @@ class DailyCost(Struct):
 
 
 class CostGroup(Totals, kw_only=True):
-    # None for the calls that have no value for it.
+    # The key is None for the group of calls that have no value for what is grouped by.
     group_key: str | None
     provider: str | None = None
     modality: str | None = None
@@ -116,7 +117,7 @@ class Costs(Struct, kw_only=True):
     range: str
     group_by: str
     groups: list[CostGroup]
-    # Only the dearest groups are listed. The total is of all.
+    # Whether only the most expensive groups are listed. The total covers all groups even then.
     truncated: bool
     total_cost: float
     analytics_withheld: bool = False
@@ -127,60 +128,70 @@ class Costs(Struct, kw_only=True):
 @read_tool("get_costs", "mcp.costs", *_WINDOW_REFUSALS)
 def get_costs(tx: Tx, args: Grouped, call: Call) -> Costs:
     """Break down the cost of the calls that match, dearest first. For what a task cost, give tag=["task=ID"]."""
-    group_by, span = args.grouping(), args.span(call)
-    chosen = args.selection(None if args.account else args.project(tx, call).id, span)
-    whole = msgspec.structs.replace(chosen, with_denied=group_by == "status")
-    groups = _cost_groups(tx, whole, group_by, call)
-    is_cut = group_by != "day" and len(groups) > _MAX_GROUPS
+    group_by = args.grouping()
+    span = args.span(call)
+    project_id = None if args.account else args.project(tx, call).id
+    selection = args.selection(project_id, span)
+    # Denied calls are left out by default, but a breakdown by status gives them a group.
+    grouped_calls = msgspec.structs.replace(selection, with_denied=group_by == "status")
+    groups = _cost_groups(tx, grouped_calls, group_by, call)
+    is_truncated = group_by != "day" and len(groups) > _MAX_GROUPS
     return Costs(
-        project_id=chosen.project_id or msgspec.UNSET,
+        project_id=selection.project_id or msgspec.UNSET,
         range=span.name,
         group_by=group_by,
-        groups=groups[:_MAX_GROUPS] if is_cut else groups,
-        truncated=is_cut,
-        total_cost=usd(chosen.total(tx).cost),
-        savings=Savings.within(tx, chosen),
+        groups=groups[:_MAX_GROUPS] if is_truncated else groups,
+        truncated=is_truncated,
+        total_cost=usd(selection.total(tx).cost),
+        savings=Savings.within(tx, selection),
         window=span.window,
     )
 
 
-def _cost_groups(tx: Tx, chosen: Selection, group_by: str, call: Call) -> list[CostGroup]:
-    dearest = partial(chosen.groups, tx, limit=_MAX_GROUPS + 1)
+def _cost_groups(tx: Tx, selection: Selection, group_by: str, call: Call) -> list[CostGroup]:
+    top_groups = partial(selection.groups, tx, limit=_MAX_GROUPS + 1)
     match group_by:
         case "day":
-            return [
-                CostGroup.of(sums, group_key=date_of(day)) for (day,), sums in sorted(chosen.groups(tx, BY_DAY).items())
-            ]
+            days = sorted(selection.groups(tx, BY_DAY).items())
+            return [CostGroup.of(sums, group_key=date_of(day)) for (day,), sums in days]
         case "model":
-            found = dearest("model", "provider", "modality").items()
-            return [CostGroup.of(sums, group_key=key[0], provider=key[1], modality=key[2]) for key, sums in found]
+            return [
+                CostGroup.of(sums, group_key=model, provider=provider, modality=modality)
+                for (model, provider, modality), sums in top_groups("model", "provider", "modality").items()
+            ]
         case "project":
             return [
-                _project_group(tx, chosen, project_id, sums, call) for (project_id,), sums in dearest(PROJECT).items()
+                _project_group(tx, selection, project_id, sums, call)
+                for (project_id,), sums in top_groups(PROJECT).items()
             ]
         case "agent_run":
-            found = dearest(PROJECT, FACET_VALUE, facet=totals.RUN).items()
             return [
-                CostGroup.of(sums, group_key=key[1], agent_run_name=agent_runs.find(tx, *key).name)
-                for key, sums in found
+                CostGroup.of(sums, group_key=run_id, agent_run_name=agent_runs.find(tx, project_id, run_id).name)
+                for (project_id, run_id), sums in top_groups(PROJECT, FACET_VALUE, facet=totals.RUN).items()
             ]
         case _ if group_by in _DIMENSIONS:
-            return [CostGroup.of(sums, group_key=key or None) for (key,), sums in dearest(group_by).items()]
-    groups = [CostGroup.of(sums, group_key=value) for (value,), sums in dearest(FACET_VALUE, facet=group_by).items()]
-    untagged = Sums(*map(int.__sub__, chosen.total(tx), chosen.total(tx, group_by)))
-    groups += [CostGroup.of(untagged, group_key=None)] if untagged.calls else []
+            return [CostGroup.of(sums, group_key=key or None) for (key,), sums in top_groups(group_by).items()]
+    # The only other grouping is `tag:KEY`.
+    by_value = top_groups(FACET_VALUE, facet=group_by)
+    groups = [CostGroup.of(sums, group_key=value) for (value,), sums in by_value.items()]
+    overall = selection.total(tx)
+    tagged = selection.total(tx, group_by)
+    untagged = Sums(*(whole - part for whole, part in zip(overall, tagged, strict=True)))
+    if untagged.calls:
+        groups.append(CostGroup.of(untagged, group_key=None))
     return sorted(groups, key=lambda group: -group.total_cost)
 
 
-def _project_group(tx: Tx, chosen: Selection, project_id: str, sums: Sums, call: Call) -> CostGroup:
+def _project_group(tx: Tx, selection: Selection, project_id: str, sums: Sums, call: Call) -> CostGroup:
     project = projects.get(tx, project_id)
-    days = msgspec.structs.replace(chosen, project_id=project_id).groups(tx, BY_DAY)
+    days = msgspec.structs.replace(selection, project_id=project_id).groups(tx, BY_DAY)
+    main_cap = caps.of_project(project)[0]
     return CostGroup.of(
         sums,
         group_key=project.id,
         project_name=project.name,
-        current_period_cost=usd(caps.of_project(project)[0].standing(tx, call.now).spent),
-        daily=[DailyCost(date_of(day), usd(spent.cost)) for (day,), spent in sorted(days.items())],
+        current_period_cost=usd(main_cap.standing(tx, call.now).spent),
+        daily=[DailyCost(date_of(day), usd(day_sums.cost)) for (day,), day_sums in sorted(days.items())],
     )
 
 
@@ -229,8 +240,8 @@ class CostEventItem(Struct, kw_only=True):
     def of(cls, event: CostEvent) -> Self:
         receipt = event.receipt
         media = receipt.media_usage
-        facts = msgspec.structs.asdict(receipt) | msgspec.structs.asdict(receipt.tokens)
-        facts |= {
+        fields = msgspec.structs.asdict(receipt) | msgspec.structs.asdict(receipt.tokens)
+        fields |= {
             "id": event.id,
             "project_id": event.project_id,
             "agent_run_id": event.run_id,
@@ -243,7 +254,7 @@ class CostEventItem(Struct, kw_only=True):
             "latency_ms": receipt.latency_ms if event.timed_calls else None,
             "created_at": to_datetime(event.at),
         }
-        return cls(**{name: facts[name] for name in cls.__struct_fields__})
+        return cls(**{name: fields[name] for name in cls.__struct_fields__})
 
 
 class CostEventPage(Page, kw_only=True):
@@ -255,12 +266,18 @@ class CostEventPage(Page, kw_only=True):
 def list_cost_events(tx: Tx, args: ListCostEvents, call: Call) -> CostEventPage:
     """List the single calls that match, denied ones too, newest first."""
     span = args.span(call)
-    chosen = msgspec.structs.replace(args.selection(args.project(tx, call).id, span), with_denied=True)
+    project = args.project(tx, call)
+    selection = msgspec.structs.replace(args.selection(project.id, span), with_denied=True)
+
+    def fetch(cursor: str | None, limit: int) -> list[CostEvent]:
+        before = paging.position_of(cursor, tuple[int, str]) if cursor else None
+        return selection.newest(tx, before, limit)
+
     return Pager(call, args.cursor, args.limit, args.all_pages).read(
-        lambda cursor, limit: chosen.newest(tx, paging.position_of(cursor, tuple[int, str]) if cursor else None, limit),
-        CostEventItem.of,
-        lambda event: (event.at, event.id),
-        lambda items, **page: CostEventPage(items=items, window=span.window, **page),
+        fetch,
+        show=CostEventItem.of,
+        position=lambda event: (event.at, event.id),
+        result=lambda items, **page: CostEventPage(items=items, window=span.window, **page),
     )
 
 
@@ -280,10 +297,10 @@ def summary(tx: Tx, args: OfTask, call: Call) -> SpendSummary:
     """Read the budget, and the last seven days' costs by model."""
     if args.task_id is None:
         project = args.project(tx, call)
-        return SpendSummary(status_of(tx, project, call.now), get_costs(tx, Grouped(project_id=project.id), call))
-    task = rows.find(tx, args.task_id, call.visibility)
-    tag = funding.tag_of(task.id, task.known_spec)
-    query = Grouped(project_id=funding.project_of(task.known_spec), time_range="365d", tag=(tag,))
-    return SpendSummary(
-        status_of(tx, projects.get(tx, task.known_spec.project_id), call.now), get_costs(tx, query, call)
-    )
+        query = Grouped(project_id=project.id)
+    else:
+        task = rows.find(tx, args.task_id, call.visibility)
+        tag = funding.tag_of(task.id, task.known_spec)
+        query = Grouped(project_id=funding.project_of(task.known_spec), time_range="365d", tag=(tag,))
+        project = projects.get(tx, task.known_spec.project_id)
+    return SpendSummary(budget=status_of(tx, project, call.now), costs=get_costs(tx, query, call))

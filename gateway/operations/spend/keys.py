@@ -11,10 +11,7 @@ from gateway.operations import declare
 from gateway.operations.fields import Id, line
 from gateway.operations.spend.change_log import log_change
 from gateway.operations.spend.team import Digest
-from gateway.operations.spend.tools import (
-    OWNER_ROLES,
-    owner_write,
-)
+from gateway.operations.spend.tools import OWNER_ROLES, owner_write
 from shared.base.clock import HOUR, to_datetime
 from shared.base.errors import Code, Refusal
 from shared.spend import projects
@@ -48,6 +45,7 @@ class KeyItem(Struct, kw_only=True):
 
 
 def _log_key_change(tx: Tx, action: str, key: ApiKey, call: Call) -> KeyItem:
+    """Log a change to a key, and return the key as the caller is shown it."""
     log_change(tx, action, key.id, {"project_id": key.project_id, "scope": key.scope}, call)
     return KeyItem.of(tx, key, call)
 
@@ -77,18 +75,20 @@ class RotateKey(KeyRef, frozen=True, kw_only=True):
 @owner_write("key.rotate", Code.KEY_NOT_FOUND)
 def rotate_key(tx: Tx, args: RotateKey, call: Call) -> KeyItem:
     """Replace a key with one of the same project, scope and name."""
-    if not (old := keys.find(tx, args.key_id)).is_live(call.now):
+    old_key = keys.find(tx, args.key_id)
+    if not old_key.is_live(call.now):
         raise Refusal(Code.KEY_NOT_FOUND, "That key has ended. Make another with `key create`.")
-    _log_key_change(tx, "key.rotate", keys.end(tx, old, call.now + round(args.grace_hours * HOUR)), call)
-    return _log_key_change(
-        tx, "key.create", keys.create(tx, args.digest, old.project_id, old.scope, old.name, call.now), call
-    )
+    ended_key = keys.end(tx, old_key, call.now + round(args.grace_hours * HOUR))
+    _log_key_change(tx, "key.rotate", ended_key, call)
+    new_key = keys.create(tx, args.digest, old_key.project_id, old_key.scope, old_key.name, call.now)
+    return _log_key_change(tx, "key.create", new_key, call)
 
 
 @owner_write("key.revoke", Code.KEY_NOT_FOUND)
 def revoke_key(tx: Tx, args: KeyRef, call: Call) -> KeyItem:
     """End a key, from its next request on."""
-    return _log_key_change(tx, "key.revoke", keys.end(tx, keys.find(tx, args.key_id), call.now), call)
+    ended_key = keys.end(tx, keys.find(tx, args.key_id), call.now)
+    return _log_key_change(tx, "key.revoke", ended_key, call)
 
 
 class KeyList(Struct):

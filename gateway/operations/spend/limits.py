@@ -41,17 +41,20 @@ def set_budget(tx: Tx, args: SetBudget, call: Call) -> BudgetSet:
     """Give the selected project this limit. A project that is not there yet is made."""
     if (args.sub_period is None) != (args.sub_limit_usd is None):
         raise Refusal(Code.RULE_INVALID, "A second limit needs both its period and its amount.")
-    limit, existing = nanodollars(args.limit_usd), projects.find(tx, call.project)
+    limit = nanodollars(args.limit_usd)
+    existing = projects.find(tx, call.project)
     project = existing or projects.create(tx, call.project or "", limit, args.period, args.mode, call.now)
-    changed: dict[str, object] = {"limit_nanodollars": limit, "period": args.period, "mode": args.mode}
+    columns: dict[str, object] = {"limit_nanodollars": limit, "period": args.period, "mode": args.mode}
     if args.sub_limit_usd or args.clear_sub_limit:
-        second = nanodollars(args.sub_limit_usd) if args.sub_limit_usd else None
-        changed |= {"sub_period": args.sub_period, "sub_limit_nanodollars": second}
-    project = PROJECTS.update(tx, project, **changed)
-    if project.sub_period and list(Period).index(project.sub_period) >= list(Period).index(project.period):
+        sub_limit = nanodollars(args.sub_limit_usd) if args.sub_limit_usd else None
+        columns |= {"sub_period": args.sub_period, "sub_limit_nanodollars": sub_limit}
+    project = PROJECTS.update(tx, project, **columns)
+    shortest_first = list(Period)
+    if project.sub_period and shortest_first.index(project.sub_period) >= shortest_first.index(project.period):
         raise Refusal(Code.RULE_INVALID, "The second limit's period must be the shorter. Change it, or clear it.")
     log_budget_change(tx, "budget.set", project.id, args, call)
-    return BudgetSet(**msgspec.structs.asdict(status_of(tx, project, call.now)), project_created=existing is None)
+    status = status_of(tx, project, call.now)
+    return BudgetSet(**msgspec.structs.asdict(status), project_created=existing is None)
 
 
 class AddRule(Arguments, frozen=True, kw_only=True):
@@ -71,6 +74,7 @@ def add_rule(tx: Tx, args: AddRule, call: Call) -> RuleState:
 
 
 def _normalise(condition: Condition) -> Condition:
+    """Return the condition with its model or provider spelled as calls are matched. Refuse an incomplete one."""
     match condition:
         case RunawayRun() if (condition.call_threshold is None) != (condition.window_minutes is None):
             raise Refusal(Code.RULE_INVALID, "A number of calls and a window of minutes go together.")
@@ -97,10 +101,12 @@ class RuleChange(Arguments, frozen=True, kw_only=True):
     hours: Annotated[float, Meta(gt=0, le=8760, description="How long a snooze lasts; 24 by default.")] = 24
 
     def columns(self, now: Instant) -> dict[str, object]:
-        """What any action but `remove` changes in the row of a rule, or of the account's alert."""
+        """Return the columns that the action sets in the row of a rule or of the account's alert. `remove` has none."""
         if self.action in ("pause", "resume"):
             return {"paused": self.action == "pause"}
-        return {"snoozed_until": now + round(self.hours * HOUR) if self.action == "snooze" else None}
+        if self.action == "snooze":
+            return {"snoozed_until": now + round(self.hours * HOUR)}
+        return {"snoozed_until": None}
 
 
 class ChangeRule(RuleChange, frozen=True, kw_only=True):

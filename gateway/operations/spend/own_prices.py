@@ -1,4 +1,4 @@
-"""The owner's own prices. No MCP client is offered these."""
+"""The prices that the owner sets in place of list prices. No MCP client is offered these operations."""
 
 from decimal import Decimal
 from typing import Annotated
@@ -10,11 +10,7 @@ from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call
 from gateway.operations import declare
 from gateway.operations.spend.change_log import log_budget_change
-from gateway.operations.spend.tools import (
-    OWNER_ROLES,
-    TEAM_ROLES,
-    owner_write,
-)
+from gateway.operations.spend.tools import OWNER_ROLES, TEAM_ROLES, owner_write
 from shared.base.errors import Code, Refusal
 from shared.spend.pricing import prices
 from shared.spend.pricing.rates import Rates
@@ -61,7 +57,13 @@ class Price(Struct):
     @classmethod
     def of(cls, price: prices.OwnPrice) -> "Price":
         rates = {name: float(rate) for name, rate in msgspec.structs.asdict(price.rates).items() if rate is not None}
-        return cls(price.provider, price.model, price.resolution or None, price.quality or None, rates)
+        return cls(
+            provider=price.provider,
+            model=price.model,
+            resolution=price.resolution or None,
+            quality=price.quality or None,
+            rates=rates,
+        )
 
 
 class Prices(Struct):
@@ -71,12 +73,16 @@ class Prices(Struct):
 @owner_write("prices.set", Code.RULE_INVALID)
 def set_price(tx: Tx, args: SetPrice, call: Call) -> Price:
     """Give a model the owner's own price, in place of the list's. Calls that are charged already keep their cost."""
-    given = {name: Decimal(str(rate)) for name in Rates.__struct_fields__ if (rate := getattr(args, name)) is not None}
-    if not given or (args.input is None) != (args.output is None):
+    rates = {}
+    for name in Rates.__struct_fields__:
+        rate = getattr(args, name)
+        if rate is not None:
+            rates[name] = Decimal(str(rate))
+    if not rates or (args.input is None) != (args.output is None):
         raise Refusal(Code.RULE_INVALID, "Give both the input's and the output's price, or that of a unit of media.")
-    if "input" in given:
-        given.setdefault("cache_write", given["input"] * Decimal("1.25"))
-    price = Price.of(prices.put(tx, args.provider, args.model, args.resolution, args.quality, Rates(**given)))
+    if "input" in rates:
+        rates.setdefault("cache_write", rates["input"] * Decimal("1.25"))
+    price = Price.of(prices.put(tx, args.provider, args.model, args.resolution, args.quality, Rates(**rates)))
     log_budget_change(tx, "price.set", f"{price.provider}/{price.model}", price, call)
     return price
 
@@ -84,7 +90,7 @@ def set_price(tx: Tx, args: SetPrice, call: Call) -> Price:
 @declare.read("prices.list", roles=OWNER_ROLES | TEAM_ROLES, is_forwarded=True)
 def list_own_prices(tx: Tx, args: Arguments, call: Call) -> Prices:
     """List the owner's own prices."""
-    return Prices([*map(Price.of, prices.own_prices(tx))])
+    return Prices([Price.of(price) for price in prices.own_prices(tx)])
 
 
 @owner_write("prices.remove", Code.UNKNOWN_MODEL)

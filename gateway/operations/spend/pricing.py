@@ -37,7 +37,7 @@ class PricedModel(Struct, omit_defaults=True):
     provider: str
     model: str
     modality: Modality
-    # For a million tokens of a short prompt.
+    # The prices are for a million tokens, at the rate for a short prompt.
     input_usd: float | None = None
     output_usd: float | None = None
     is_own_price: bool = False
@@ -54,22 +54,38 @@ class PricedModels(Page, kw_only=True):
 def list_models(tx: Tx, args: ListModels, call: Call) -> PricedModels:
     """List the models that have a price, with the dollars for a million tokens. The owner's own prices come first."""
     project = args.project(tx, call)
-    own = {(price.provider, price.model): price.rates for price in reversed(prices.own_prices(tx))}
-    every = {**list_prices.every_model(call.now), **own}
-    wanted = args.provider and prices.vendor(args.provider)
-    names = [name for name in every if wanted in (None, name[0]) and args.query.lower() in name[1].lower()]
-    names.sort(key=lambda name: (name not in own, name[0] not in _LEADING_PROVIDERS, name))
+    own_rates = {(price.provider, price.model): price.rates for price in reversed(prices.own_prices(tx))}
+    all_rates = {**list_prices.every_model(call.now), **own_rates}
+    wanted_provider = args.provider and prices.vendor(args.provider)
+    query = args.query.lower()
+    keys = [
+        (provider, model)
+        for provider, model in all_rates
+        if wanted_provider in (None, provider) and query in model.lower()
+    ]
+    keys.sort(key=lambda key: (key not in own_rates, key[0] not in _LEADING_PROVIDERS, key))
 
-    def show(position: int) -> PricedModel:
-        rates = every[name := names[position]]
-        rate_in, rate_out = (None if rate is None else float(rate) for rate in (rates.input, rates.output))
-        return PricedModel(*name, rates.modality, rate_in, rate_out, name in own)
+    def fetch(cursor: str | None, limit: int) -> range:
+        start = paging.position_of(cursor, int) if cursor else 0
+        return range(start, len(keys))[:limit]
+
+    def show(index: int) -> PricedModel:
+        provider, model = keys[index]
+        rates = all_rates[provider, model]
+        return PricedModel(
+            provider=provider,
+            model=model,
+            modality=rates.modality,
+            input_usd=None if rates.input is None else float(rates.input),
+            output_usd=None if rates.output is None else float(rates.output),
+            is_own_price=(provider, model) in own_rates,
+        )
 
     return Pager(call, args.cursor, _MODELS_PER_PAGE).read(
-        lambda cursor, limit: range(paging.position_of(cursor, int) if cursor else 0, len(names))[:limit],
+        fetch,
         show,
-        lambda position: position + 1,
-        lambda models, **page: PricedModels(
+        position=lambda index: index + 1,
+        result=lambda models, **page: PricedModels(
             project_id=project.id, pricing_version=list_prices.version(), models=models, **page
         ),
     )
@@ -91,6 +107,8 @@ class SimulationTarget(Struct):
 
 
 class ExcludedCalls(Struct):
+    """The number of calls that a simulation left out, for each reason."""
+
     unpriced: int = 0
     local: int = 0
     modality_mismatch: int = 0
@@ -111,7 +129,7 @@ class CostSimulation(Struct, kw_only=True):
     range: str
     window: Window
     target: SimulationTarget
-    # Both are of the included calls.
+    # These costs cover only the included calls.
     baseline_actual_cost: float
     simulated_cost: float
     delta_cost: float
@@ -126,42 +144,54 @@ class CostSimulation(Struct, kw_only=True):
 @read_tool("simulate_costs", "costs.simulation", Code.UNKNOWN_MODEL, Code.INVALID_COST_QUERY)
 def simulate_costs(tx: Tx, args: SimulateCosts, call: Call) -> CostSimulation:
     """Price a window's calls, 25,000 at most, as if another model had served them with the same tokens."""
-    project, span, provider = args.project(tx, call), args.span(call), prices.vendor(args.provider)
-
-    fixed = cache(partial(prices.fixed_rates, tx, provider, args.model))
+    project = args.project(tx, call)
+    span = args.span(call)
+    provider = prices.vendor(args.provider)
+    fixed_rates = cache(partial(prices.fixed_rates, tx, provider, args.model))
 
     @cache
     def rates_for(media: Media | None, input_tokens: int) -> Rates | None:
-        return fixed(media) or list_prices.rates(provider, args.model, args.service_tier, input_tokens, call.now)
+        return fixed_rates(media) or list_prices.rates(provider, args.model, args.service_tier, input_tokens, call.now)
 
-    if (rates := rates_for(None, 0)) is None:
+    rates = rates_for(None, 0)
+    if rates is None:
         raise Refusal(Code.UNKNOWN_MODEL)
-    chosen = Selection(project.id, span.start, span.end)
-    if chosen.total(tx).calls > _MAX_SIMULATED_CALLS:
+    selection = Selection(project.id, span.start, span.end)
+    if selection.total(tx).calls > _MAX_SIMULATED_CALLS:
         raise Refusal(Code.INVALID_COST_QUERY, f"The window has more than {_MAX_SIMULATED_CALLS:,} calls. Narrow it.")
-    found = chosen.newest(tx, None, _MAX_SIMULATED_CALLS)
-    outcomes = [_reprice(event, rates.modality, rates_for) for event in found]
-    included = [(event.cost, cost) for event, cost in zip(found, outcomes, strict=True) if isinstance(cost, int)]
-    actual, simulated = sum(cost for cost, _ in included), sum(cost for _, cost in included)
+    events = selection.newest(tx, None, _MAX_SIMULATED_CALLS)
+    actual_cost = simulated_cost = included_count = 0
+    excluded: Counter[str] = Counter()
+    for event in events:
+        cost_or_reason = _reprice(event, rates.modality, rates_for)
+        if isinstance(cost_or_reason, str):
+            excluded[cost_or_reason] += 1
+        else:
+            included_count += 1
+            actual_cost += event.cost
+            simulated_cost += cost_or_reason
+    target = SimulationTarget(
+        provider=provider, model=args.model, modality=rates.modality, region=args.region, service_tier=args.service_tier
+    )
     return CostSimulation(
         project_id=project.id,
         range=span.name,
         window=span.window,
-        target=SimulationTarget(provider, args.model, rates.modality, args.region, args.service_tier),
-        baseline_actual_cost=usd(actual),
-        simulated_cost=usd(simulated),
-        delta_cost=usd(simulated - actual),
-        scanned_event_count=len(found),
-        baseline_event_count=len(included),
-        included_event_count=len(included),
-        excluded_event_count=len(found) - len(included),
-        excluded=ExcludedCalls(**Counter(reason for reason in outcomes if isinstance(reason, str))),
+        target=target,
+        baseline_actual_cost=usd(actual_cost),
+        simulated_cost=usd(simulated_cost),
+        delta_cost=usd(simulated_cost - actual_cost),
+        scanned_event_count=len(events),
+        baseline_event_count=included_count,
+        included_event_count=included_count,
+        excluded_event_count=len(events) - included_count,
+        excluded=ExcludedCalls(**excluded),
         caveats=SimulationCaveats(list_prices.version()),
     )
 
 
 def _reprice(event: CostEvent, modality: Modality, rates_for: Callable[[Media | None, int], Rates | None]) -> int | str:
-    """The cost, or why the call is left out."""
+    """Return the call's cost at the other model's rates, or the field of `ExcludedCalls` that says why it has none."""
     if event.unpriced_calls:
         return "unpriced"
     if event.local_calls:
@@ -171,4 +201,6 @@ def _reprice(event: CostEvent, modality: Modality, rates_for: Callable[[Media | 
     receipt = event.receipt
     rates = rates_for(receipt.media_usage, receipt.input_tokens)
     cost = rates.cost(receipt.tokens, receipt.media_usage) if rates else None
-    return "missing_breakdown" if cost is None or (event.cost and not receipt.has_usage) else cost
+    if cost is None or (event.cost and not receipt.has_usage):
+        return "missing_breakdown"
+    return cost

@@ -1,7 +1,7 @@
 """How each provider has been doing, where calls failed over, and what goes unmetered."""
 
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 from msgspec import Meta, Struct
@@ -28,17 +28,17 @@ class ProviderHealth(Struct, kw_only=True):
     provider: str
     total_calls: int
     success_count: int
-    # None if every call was a task's, because an agent's transcript lists no call that failed.
+    # This is None if tasks made all the calls, because an agent's transcript lists no call that failed.
     error_count: int | None
     failover_count: int
     model_failover_count: int
     provider_failover_count: int
-    # Each figure is of the calls that are counted beside it, and is None if there are none.
+    # The rate covers only the rated calls, and the latency only the timed ones. Each is None if there are none.
     rated_calls: int
     success_rate: float | None
     timed_calls: int
     avg_latency_ms: float | None
-    # A circuit breaker is its caller's, and the ledger sees none.
+    # Circuit breakers live in the callers, so the ledger cannot see their state.
     circuit_state: str = "unknown"
     circuit_source: str = "inferred"
 
@@ -49,40 +49,51 @@ class ProjectStatus(Struct):
     providers: list[ProviderHealth]
 
 
+class _CallGroup(NamedTuple):
+    """The sums of one provider's calls that had the same status and the same kinds of fallback."""
+
+    status: str
+    is_model_fallback: bool
+    is_provider_fallback: bool
+    sums: Sums
+
+
 @read_tool("get_project_status", "mcp.project-status")
 def get_project_status(tx: Tx, args: ProjectArguments, call: Call) -> ProjectStatus:
     """Read a project's budget, and each provider's calls, errors, failovers and latency over seven days.
 
     A task's calls are not timed and its failed calls are not seen, so they count towards no rate or latency.
     """
-    project, span = args.project(tx, call), Span.of("7d", call.now)
-    groups = Selection(project.id, span.start, span.end).groups(
-        tx, "provider", "status", "is_model_fallback", "is_provider_fallback"
-    )
-    by_provider: dict[str, list[tuple[str, bool, bool, Sums]]] = {}
-    for (provider, status, by_model, by_other), sums in groups.items():
-        by_provider.setdefault(provider, []).append((status, by_model, by_other, sums))
-    budget = Budget.of(project, caps.of_project(project)[0].standing(tx, call.now), call.now)
-    return ProjectStatus(
-        project.id, budget, [_provider_health(name, by_provider[name]) for name in sorted(by_provider)]
-    )
+    project = args.project(tx, call)
+    span = Span.of("7d", call.now)
+    selection = Selection(project.id, span.start, span.end)
+    groups = selection.groups(tx, "provider", "status", "is_model_fallback", "is_provider_fallback")
+    by_provider: dict[str, list[_CallGroup]] = {}
+    for (provider, status, is_model_fallback, is_provider_fallback), sums in groups.items():
+        by_provider.setdefault(provider, []).append(_CallGroup(status, is_model_fallback, is_provider_fallback, sums))
+    main_cap = caps.of_project(project)[0]
+    budget = Budget.of(project, main_cap.standing(tx, call.now), call.now)
+    providers = [_provider_health(name, by_provider[name]) for name in sorted(by_provider)]
+    return ProjectStatus(project.id, budget, providers)
 
 
-def _provider_health(provider: str, groups: list[tuple[str, bool, bool, Sums]]) -> ProviderHealth:
-    calls = sum(sums.calls for *_, sums in groups)
-    successes = sum(sums.calls for status, *_, sums in groups if status == "success")
-    rated = calls - sum(sums.transcript_calls for *_, sums in groups)
+def _provider_health(provider: str, groups: list[_CallGroup]) -> ProviderHealth:
+    calls = sum(group.sums.calls for group in groups)
+    successes = sum(group.sums.calls for group in groups if group.status == "success")
+    rated = calls - sum(group.sums.transcript_calls for group in groups)
     errors = calls - successes
-    timed = sum(sums.timed_calls for *_, sums in groups)
-    latency_ms = sum(sums.latency_microseconds for *_, sums in groups) / 1000
+    timed = sum(group.sums.timed_calls for group in groups)
+    latency_ms = sum(group.sums.latency_microseconds for group in groups) / 1000
     return ProviderHealth(
         provider=provider,
         total_calls=calls,
         success_count=successes,
         error_count=errors if rated else None,
-        failover_count=sum(sums.calls for _, by_model, by_other, sums in groups if by_model or by_other),
-        model_failover_count=sum(sums.calls for _, by_model, _, sums in groups if by_model),
-        provider_failover_count=sum(sums.calls for *_, by_other, sums in groups if by_other),
+        failover_count=sum(
+            group.sums.calls for group in groups if group.is_model_fallback or group.is_provider_fallback
+        ),
+        model_failover_count=sum(group.sums.calls for group in groups if group.is_model_fallback),
+        provider_failover_count=sum(group.sums.calls for group in groups if group.is_provider_fallback),
         rated_calls=rated,
         success_rate=round(1 - errors / rated, 4) if rated else None,
         timed_calls=timed,
@@ -117,34 +128,37 @@ class FailoverList(Struct):
 @read_tool("list_provider_failovers", "providers.failovers")
 def list_failovers(tx: Tx, args: ListFailovers, call: Call) -> FailoverList:
     """List the 50 commonest ways in which a call went to another model or provider than it asked for."""
-    project, span = args.project(tx, call), Span.of(args.time_range, call.now)
+    project = args.project(tx, call)
+    span = Span.of(args.time_range, call.now)
     clauses = (
         "WHERE project_id = ? AND at >= ? AND (is_model_fallback OR is_provider_fallback) AND status <> 'budget_denied'"
     )
+    # A route is the first six fields of `Failover`.
     routes: dict[tuple[str | None, str | None, str, str, str | None, str | None], list[CostEvent]] = {}
     for event in EVENTS.all(tx, f"{clauses} ORDER BY at", project.id, span.start):
-        said = event.receipt
+        receipt = event.receipt
         route = (
-            said.requested_provider,
-            said.requested_model,
-            said.provider,
-            said.model,
-            said.failover_reason,
-            said.failover_error_class,
+            receipt.requested_provider,
+            receipt.requested_model,
+            receipt.provider,
+            receipt.model,
+            receipt.failover_reason,
+            receipt.failover_error_class,
         )
         routes.setdefault(route, []).append(event)
     failovers = [
         Failover(
             *route,
-            len(found),
-            usd(sum(event.cost for event in found)),
-            to_datetime(found[0].at),
-            to_datetime(found[-1].at),
-            any(event.unpriced_calls for event in found),
+            event_count=len(events),
+            total_cost_usd=usd(sum(event.cost for event in events)),
+            first_seen=to_datetime(events[0].at),
+            last_seen=to_datetime(events[-1].at),
+            is_unpriced=any(event.unpriced_calls for event in events),
         )
-        for route, found in routes.items()
+        for route, events in routes.items()
     ]
-    return FailoverList(project.id, span.name, sorted(failovers, key=lambda way: -way.event_count)[:_MAX_FAILOVERS])
+    failovers.sort(key=lambda failover: -failover.event_count)
+    return FailoverList(project.id, span.name, failovers[:_MAX_FAILOVERS])
 
 
 class ReportedSurface(Surface, frozen=True, kw_only=True):
@@ -163,9 +177,9 @@ class SurfacesAccepted(Struct):
 def report_surfaces(tx: Tx, args: ReportSurfaces, call: Call) -> SurfacesAccepted:
     """Say which parts of a provider's API were used with no metering, for list_untracked_surfaces."""
     project = projects.get(tx, call.project)
-    for seen in args.surfaces:
-        surface = Surface(**{name: getattr(seen, name) for name in Surface.__struct_fields__})
-        gaps.note_surface(tx, project.id, surface, seen.occurrences, call.now)
+    for reported in args.surfaces:
+        surface = Surface(**{name: getattr(reported, name) for name in Surface.__struct_fields__})
+        gaps.note_surface(tx, project.id, surface, reported.occurrences, call.now)
     return SurfacesAccepted(len(args.surfaces))
 
 
@@ -174,7 +188,7 @@ class ListSurfaces(ProjectArguments, frozen=True, kw_only=True):
 
 
 class SurfaceItem(Surface, frozen=True, kw_only=True):
-    # Since it was first seen.
+    # This counts every use since the surface was first seen, and not only those in the window.
     occurrences: int
     first_seen_at: datetime
     last_seen_at: datetime
@@ -185,7 +199,7 @@ class SurfaceList(Struct, kw_only=True):
     requested_range: str
     requested_window_days: int
     effective_window_days: int
-    # They are kept for good.
+    # Surfaces are never deleted, so this is always None.
     data_retention_days: int | None = None
     window_source: str = "unknown"
     surfaces: list[SurfaceItem]
@@ -194,8 +208,9 @@ class SurfaceList(Struct, kw_only=True):
 @read_tool("list_untracked_surfaces", "providers.untracked")
 def list_surfaces(tx: Tx, args: ListSurfaces, call: Call) -> SurfaceList:
     """List the 25 parts of providers' APIs that callers most often say they used with no metering."""
-    project, days = args.project(tx, call), int(args.time_range[:-1])
-    found = gaps.surfaces(tx, project.id, Span.of(args.time_range, call.now).start, _MAX_SURFACES)
+    project = args.project(tx, call)
+    days = int(args.time_range.removesuffix("d"))
+    surfaces = gaps.surfaces(tx, project.id, Span.of(args.time_range, call.now).start, _MAX_SURFACES)
     items = [
         SurfaceItem(
             **msgspec.structs.asdict(surface),
@@ -203,7 +218,7 @@ def list_surfaces(tx: Tx, args: ListSurfaces, call: Call) -> SurfaceList:
             first_seen_at=to_datetime(first),
             last_seen_at=to_datetime(last),
         )
-        for surface, count, first, last in found
+        for surface, count, first, last in surfaces
     ]
     return SurfaceList(
         project_id=project.id,

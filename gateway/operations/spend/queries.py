@@ -47,7 +47,7 @@ class ProjectArguments(Arguments, frozen=True, kw_only=True):
 
 
 class Window(Struct, frozen=True):
-    """Nothing is deleted with age, so what is asked for is what is given."""
+    """The window that a report covers. Nothing is deleted with age, so the effective window is the requested one."""
 
     requested_from: datetime
     requested_to: datetime
@@ -55,26 +55,35 @@ class Window(Struct, frozen=True):
     effective_to: datetime
     retention_clamped: bool = False
 
+    @classmethod
+    def between(cls, start: datetime, end: datetime) -> Self:
+        return cls(requested_from=start, requested_to=end, effective_from=start, effective_to=end)
+
 
 class Span(Struct, frozen=True):
+    """The instants between which a query looks, with the name and the `Window` that its result shows."""
+
     start: Instant
     end: Instant
-    # The preset, or "custom".
+    # The preset, such as "7d", or else "custom".
     name: str
     window: Window
 
     @classmethod
     def of(cls, preset: str, now: Instant, start: datetime | None = None, end: datetime | None = None) -> Self:
+        """Return the span from `start` to `end` if they are given, or else the preset's span up to now."""
         if start is None and end is None:
-            since = now - int(preset[:-1]) * (HOUR if preset.endswith("h") else DAY)
-            ends = to_datetime(since), to_datetime(now)
-            # Nothing is dated after now, and a whole hour is quicker to add up than a part of one.
-            return cls(since, now - now % HOUR + HOUR, preset, Window(*ends, *ends))
+            unit = HOUR if preset.endswith("h") else DAY
+            since = now - int(preset[:-1]) * unit
+            # The query runs to the end of this hour. No event is dated after now, and a whole hour is quicker to add
+            # up than a part of one.
+            end_of_hour = now - now % HOUR + HOUR
+            return cls(since, end_of_hour, preset, Window.between(to_datetime(since), to_datetime(now)))
         if start is None or end is None:
             raise Refusal(Code.CUSTOM_WINDOW_PAIR_REQUIRED)
         if end <= start:
             raise Refusal(Code.CUSTOM_WINDOW_INVALID)
-        return cls(from_datetime(start), from_datetime(end), "custom", Window(start, end, start, end))
+        return cls(from_datetime(start), from_datetime(end), "custom", Window.between(start, end))
 
 
 class WindowArguments(ProjectArguments, frozen=True, kw_only=True):
@@ -87,6 +96,8 @@ class WindowArguments(ProjectArguments, frozen=True, kw_only=True):
 
 
 class Filtered(WindowArguments, frozen=True, kw_only=True):
+    """The arguments that choose calls by project, by window and by what each call was."""
+
     model: Model | None = None
     provider: Provider | None = None
     modality: Modality | None = None
@@ -100,14 +111,23 @@ class Filtered(WindowArguments, frozen=True, kw_only=True):
     tag: Annotated[tuple[TagFilter, ...], Meta(max_length=10, description="All must match. A task's is task=ID.")] = ()
 
     def tags(self) -> dict[str, str]:
-        tags = {key: value for key, _, value in (pair.partition("=") for pair in self.tag)}
-        if len(tags) < len(self.tag):
-            raise Refusal(Code.INVALID_COST_QUERY, "tag: each key at most once.")
+        """Return the tag filters as a dict. Refuse a key that is given twice."""
+        tags = {}
+        for pair in self.tag:
+            key, _, value = pair.partition("=")
+            if key in tags:
+                raise Refusal(Code.INVALID_COST_QUERY, "tag: each key at most once.")
+            tags[key] = value
         return tags
 
     def selection(self, project_id: str | None, span: Span) -> Selection:
-        same_name = ("model", "modality", "status", "service_tier", "provider_region", "failover_reason")
-        equal = {name: getattr(self, name) for name in same_name} | {
+        columns = {
+            "model": self.model,
+            "modality": self.modality,
+            "status": self.status,
+            "service_tier": self.service_tier,
+            "provider_region": self.provider_region,
+            "failover_reason": self.failover_reason,
             "provider": self.provider and prices.vendor(self.provider),
             "is_model_fallback": self.model_fallback,
             "is_provider_fallback": self.provider_fallback,
@@ -115,25 +135,31 @@ class Filtered(WindowArguments, frozen=True, kw_only=True):
         facets = {totals.TAG + key: value for key, value in self.tags().items()}
         if self.agent_run is not None:
             facets = {totals.RUN: agent_runs.storage_id(project_id or "", self.agent_run)} | facets
-        given = present(equal)
-        return Selection(project_id, span.start, span.end, given, facets)
+        return Selection(project_id, span.start, span.end, present(columns), facets)
 
 
 class Savings(Struct):
-    """Of the calls that were denied: the price of their input, and that with the output that they expected."""
+    """What the denied calls would have cost."""
 
+    # The price of their input.
     saved_cost: float
+    # The price of their input and of the output that they expected.
     saved_cost_upper: float | None
     saved_input_tokens: int
     blocked_call_count: int
 
     @classmethod
-    def within(cls, tx: Tx, chosen: Selection) -> Self | None:
-        denied = chosen.where(status="budget_denied").total(tx)
+    def within(cls, tx: Tx, selection: Selection) -> Self | None:
+        denied = selection.where(status="budget_denied").total(tx)
         if not denied.calls:
             return None
         upper = usd(max(denied.checked_estimate, denied.denied_cost)) if denied.checked_calls else None
-        return cls(usd(denied.denied_cost), upper, denied.input_tokens, denied.calls)
+        return cls(
+            saved_cost=usd(denied.denied_cost),
+            saved_cost_upper=upper,
+            saved_input_tokens=denied.input_tokens,
+            blocked_call_count=denied.calls,
+        )
 
 
 AllPages: TypeAlias = Annotated[bool, Meta(description=f"Read up to {limits.PAGES_PER_CALL} pages in one call.")]
@@ -148,7 +174,7 @@ class Page(Recoverable, kw_only=True):
 
 
 class Pager(Struct, frozen=True):
-    """How much of a listing to read, and from where."""
+    """Reads one page of a listing from a cursor, or with `all_pages` as many pages as one call may."""
 
     call: Call
     cursor: Cursor | None
@@ -162,14 +188,20 @@ class Pager(Struct, frozen=True):
         position: Callable[[Row], object],
         result: Callable[..., P],
     ) -> P:
-        """`fetch` takes a cursor and how many rows to get. `result` takes the items, and the fields of a `Page`."""
+        """Read the listing, and return it as a `Page`.
+
+        `fetch` takes a cursor and the number of rows to get. `show` turns a row into an item, and `position` gives what
+        a cursor after that row holds. `result` takes the items, and the fields of `Page` as keywords.
+        """
         items: list[Item] = []
         cursor = self.cursor
         is_large = self.all_pages or self.call.caller.takes_large_pages
         page_bytes = paging.LARGE_PAGE_BYTES if is_large else limits.PAGE_BYTES
-        for _ in range(limits.PAGES_PER_CALL if self.all_pages else 1):
-            more, cursor = paging.page(fetch(cursor, self.limit + 1), self.limit, show, position, page_bytes)
-            items += more
+        max_pages = limits.PAGES_PER_CALL if self.all_pages else 1
+        for _ in range(max_pages):
+            rows = fetch(cursor, self.limit + 1)
+            page_items, cursor = paging.page(rows, self.limit, show, position, page_bytes)
+            items += page_items
             if cursor is None:
                 break
         page = result(items, next_cursor=cursor, has_more=cursor is not None)

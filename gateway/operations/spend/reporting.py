@@ -36,7 +36,7 @@ from shared.spend.usage import (
 from shared.store import Tx
 from shared.tasks import funding
 
-# In a receipt, who reported it.
+# The `sdk_instance_id` of a receipt that Solar builds itself.
 LOCAL = "local"
 
 
@@ -53,18 +53,21 @@ class Rejection(Struct):
 
 
 class Recording(Recoverable, kw_only=True):
-    # The last four come only from a remote ledger. Here a call with no price is stored as unpriced, and not rejected.
+    """What became of the record of one call."""
+
+    # Only a remote ledger gives the last four statuses. The embedded one stores a call with no price as unpriced.
     status: Literal["ingested", "deduplicated", "not_recorded", "rejected", "failed", "stopped", "unknown"]
     ingested: int = 0
     rejected: tuple[Rejection, ...] = ()
     duplicates: tuple[Duplicate, ...] = ()
     call_ids: tuple[str, ...] = ()
-    # None if it has no price.
+    # The cost is None if the call has no price.
     cost_usd: float | None = None
 
     @classmethod
     def of(cls, charge: Charge) -> Self:
-        call_id, cost = charge.event.call_id, usd(charge.event.price)
+        call_id = charge.event.call_id
+        cost = usd(charge.event.price)
         if charge.is_new:
             return cls(status="ingested", ingested=1, call_ids=(call_id,), cost_usd=cost)
         return cls(status="deduplicated", duplicates=(Duplicate(0, call_id),), call_ids=(call_id,), cost_usd=cost)
@@ -74,19 +77,21 @@ class Recording(Recoverable, kw_only=True):
 
 
 def record_receipt(tx: Tx, project: Project, receipt: Receipt, call: Call, estimate: int | None = None) -> Recording:
-    return Recording.of(
-        charges.record(tx, project, checked(receipt, Code.INVALID_RECORD_REQUEST), call.now, estimate=estimate)
-    )
+    """Validate a receipt, and charge its call to the project unless it has been charged already."""
+    receipt = checked(receipt, Code.INVALID_RECORD_REQUEST)
+    return Recording.of(charges.record(tx, project, receipt, call.now, estimate=estimate))
 
 
-def checked(receipt: Receipt, otherwise: Code) -> Receipt:
-    if flaw := usage.flaw_in(receipt):
-        raise Refusal(otherwise, flaw)
+def checked(receipt: Receipt, refusal_code: Code) -> Receipt:
+    """Return the receipt with its call id and provider normalised. Refuse a flawed one with `refusal_code`."""
+    flaw = usage.flaw_in(receipt)
+    if flaw:
+        raise Refusal(refusal_code, flaw)
     return msgspec.structs.replace(receipt, call_id=receipt.call_id.lower(), provider=prices.vendor(receipt.provider))
 
 
 class ReportedCall(Arguments, frozen=True, kw_only=True):
-    """What both ways of reporting a call may say of it."""
+    """The arguments that `record_call` and `budget_confirm` share. They describe a call that has been made."""
 
     call_id: CallId | None = None
     attempt_index: Annotated[Count, Meta(description="Raise it for a retry that was billed too.")] = 0
@@ -100,11 +105,11 @@ class ReportedCall(Arguments, frozen=True, kw_only=True):
     agent_run_id: Name | None = None
     tags: Tags | None = None
 
-    def receipt(self, call_id: str, tokens: Tokens, call: Call, **facts: Any) -> Receipt:
-        """`facts` fill in the rest, and take the place of any field here."""
-        given = {name: getattr(self, name) for name in ReportedCall.__struct_fields__}
+    def receipt(self, default_call_id: str, tokens: Tokens, call: Call, **overrides: Any) -> Receipt:
+        """Build the call's receipt. `overrides` are its other fields, and replace any of the same name here."""
+        shared_fields = {name: getattr(self, name) for name in ReportedCall.__struct_fields__}
         derived: dict[str, Any] = {
-            "call_id": self.call_id or call_id,
+            "call_id": self.call_id or default_call_id,
             "timestamp": to_datetime(call.now),
             "sdk_instance_id": LOCAL,
             "input_tokens": tokens.input_tokens,
@@ -112,7 +117,7 @@ class ReportedCall(Arguments, frozen=True, kw_only=True):
             "token_details": tokens,
             "is_model_fallback": False,
         }
-        return Receipt(**given | derived | facts)
+        return Receipt(**(shared_fields | derived | overrides))
 
 
 class RecordCall(ReportedCall, frozen=True, kw_only=True):
@@ -136,24 +141,23 @@ def record_call(tx: Tx, args: RecordCall, call: Call) -> Recording:
 
     A call that budget_confirm has settled needs no record. A model with no price is stored as unpriced.
     """
-    return record_receipt(tx, projects.get(tx, call.project), receipt_of(args, ids.random_id(), call), call)
+    project = projects.get(tx, call.project)
+    return record_receipt(tx, project, receipt_of(args, ids.random_id(), call), call)
 
 
-def receipt_of(args: RecordCall, call_id: str, call: Call) -> Receipt:
-    """`call_id` is for a call that has none."""
-    totals = {name: count for name in ("input_tokens", "output_tokens") if (count := getattr(args, name)) is not None}
-    # Details that leave a total out take it from beside them.
-    details = args.token_details or Tokens()
-    tokens = msgspec.structs.replace(
-        details, **{name: count for name, count in totals.items() if not getattr(details, name)}
-    )
-    own = set(RecordCall.__struct_fields__) - {*ReportedCall.__struct_fields__, "token_details"}
-    facts = {name: value for name in own if (value := getattr(args, name)) is not None}
-    whose = {
-        "agent_run_id": args.agent_run_id or call.caller.agent_run_id,
-        "tags": call.caller.tags | (args.tags or {}) or None,
-    }
-    return args.receipt(call_id, tokens, call, **facts, **whose)
+def receipt_of(args: RecordCall, default_call_id: str, call: Call) -> Receipt:
+    """Build the receipt for the arguments of `record_call`."""
+    tokens = args.token_details or Tokens()
+    # A total that `token_details` leaves out is taken from the argument of the same name.
+    if args.input_tokens is not None and not tokens.input_tokens:
+        tokens = msgspec.structs.replace(tokens, input_tokens=args.input_tokens)
+    if args.output_tokens is not None and not tokens.output_tokens:
+        tokens = msgspec.structs.replace(tokens, output_tokens=args.output_tokens)
+    own_fields = set(RecordCall.__struct_fields__) - {*ReportedCall.__struct_fields__, "token_details"}
+    overrides = {name: getattr(args, name) for name in own_fields if getattr(args, name) is not None}
+    agent_run_id = args.agent_run_id or call.caller.agent_run_id
+    tags = call.caller.tags | (args.tags or {})
+    return args.receipt(default_call_id, tokens, call, agent_run_id=agent_run_id, tags=tags or None, **overrides)
 
 
 class Confirm(ReportedCall, frozen=True, kw_only=True):
@@ -182,10 +186,11 @@ class Confirm(ReportedCall, frozen=True, kw_only=True):
     ) = None
 
     def subject(self) -> str | Receipt:
-        """The reservation that it settles, or else the call that it only records."""
+        """Return the id of the reservation to settle, or with `record_only` the receipt to record."""
         if self.record_only is not None and self != Confirm(record_only=self.record_only):
             raise Refusal(Code.INVALID_BUDGET_CONFIRM_REQUEST, "record_only: it takes no other argument.")
-        if (subject := self.record_only or self.reservation_id) is None:
+        subject = self.record_only or self.reservation_id
+        if subject is None:
             raise Refusal(Code.INVALID_BUDGET_CONFIRM_REQUEST, "reservation_id: required. With none, use record_call.")
         return subject
 
@@ -215,7 +220,8 @@ def confirm_call(tx: Tx, args: Confirm, call: Call) -> Confirmed:
     the first confirmation that gives usage stands. For a call that failed before it used anything, give status=error.
     """
     project = projects.get(tx, call.project)
-    if isinstance(subject := args.subject(), Receipt):
+    subject = args.subject()
+    if isinstance(subject, Receipt):
         return confirmed(None, record_receipt(tx, project, subject, call), subject)
     hold = charges.reservation(tx, project, subject)
     receipt = checked(receipt_for(args, hold.id, hold.subject, call), Code.INVALID_BUDGET_CONFIRM_REQUEST)
@@ -227,26 +233,31 @@ def confirm_call(tx: Tx, args: Confirm, call: Call) -> Confirmed:
     return confirmed(hold.id, recorded, charge.event.receipt)
 
 
-def receipt_for(args: Confirm, call_id: str, whose: Spender, call: Call) -> Receipt:
-    """`call_id` and `whose` fill in what the confirmation leaves out."""
-    if media := args.media_usage:
-        kind = {"resolution": media.resolution or whose.resolution, "quality": media.quality or whose.quality}
-        media = msgspec.structs.replace(media, **kind)
+def receipt_for(args: Confirm, default_call_id: str, spender: Spender, call: Call) -> Receipt:
+    """Build the receipt for the arguments of `budget_confirm`. `spender` supplies whatever they leave out."""
+    media = args.media_usage
+    if media:
+        media = msgspec.structs.replace(
+            media, resolution=media.resolution or spender.resolution, quality=media.quality or spender.quality
+        )
+    tokens = Tokens(**{name: getattr(args, name) for name in Tokens.__struct_fields__})
+    tags = spender.tags | (args.tags or {})
     return args.receipt(
-        call_id,
-        Tokens(**{name: getattr(args, name) for name in Tokens.__struct_fields__}),
+        default_call_id,
+        tokens,
         call,
-        provider=args.provider or whose.provider,
-        model=args.model or whose.model,
+        provider=args.provider or spender.provider,
+        model=args.model or spender.model,
         media_usage=media,
-        agent_run_id=args.agent_run_id or whose.agent_run_id,
+        agent_run_id=args.agent_run_id or spender.agent_run_id,
         parent_agent_run_id=args.parent_run_id,
         agent_run_name=args.run_name,
-        tags=whose.tags | (args.tags or {}) or None,
+        tags=tags or None,
     )
 
 
 def confirmed(reservation_id: str | None, recorded: Recording, receipt: Receipt | None) -> Confirmed:
+    """Build the result of `budget_confirm`. With no reservation, the call was only recorded."""
     return Confirmed(
         reservation_id=reservation_id,
         call_id=recorded.call_ids[0],
@@ -263,7 +274,7 @@ class Release(Arguments, frozen=True, kw_only=True):
 
 class Released(Struct):
     reservation_id: str
-    # False if it had been confirmed or released, or had expired.
+    # This is False if the hold had already been confirmed or released, or had expired.
     released: bool
     released_usd: float
 
@@ -275,4 +286,4 @@ def release_hold(tx: Tx, args: Release, call: Call) -> Released:
     freed = hold.nanodollars if hold.expires_at > call.now else 0
     holds.close(tx, hold)
     funding.reconsider(tx)
-    return Released(hold.id, freed > 0, usd(freed))
+    return Released(reservation_id=hold.id, released=freed > 0, released_usd=usd(freed))

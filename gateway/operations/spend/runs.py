@@ -1,4 +1,4 @@
-"""Agent runs: each job's calls, taken together."""
+"""Reading agent runs. An agent run is all the model calls of one job, taken together."""
 
 from datetime import datetime
 from typing import Annotated, Literal, Self
@@ -33,7 +33,7 @@ class AgentRunItem(Struct, kw_only=True):
     total_denied_cost: float
     total_input_tokens: int
     total_output_tokens: int
-    # Only a caller's own loop detection sets these.
+    # Only a caller's own loop detection sets such flags, so the ledger has none.
     velocity_flags: list[str] | None = None
     stopped_at: datetime | None
     stopped_by_user_id: str | None
@@ -88,7 +88,8 @@ class AgentRunPage(Page, kw_only=True):
 @read_tool("list_agent_runs", "mcp.agent-runs", Code.CURSOR_SORT_MISMATCH)
 def list_agent_runs(tx: Tx, args: ListAgentRuns, call: Call) -> AgentRunPage:
     """List the runs that were active in a window, highest first. Their totals are for their whole lives."""
-    project, column = args.project(tx, call), _SORT_COLUMNS[args.sort]
+    project = args.project(tx, call)
+    column = _SORT_COLUMNS[args.sort]
     span = Span.of(args.time_range, call.now, args.from_time, args.to_time)
 
     def fetch(cursor: str | None, limit: int) -> list[AgentRun]:
@@ -106,7 +107,7 @@ def list_agent_runs(tx: Tx, args: ListAgentRuns, call: Call) -> AgentRunPage:
 
     return Pager(call, args.cursor, args.limit).read(
         fetch,
-        AgentRunItem.of,
-        lambda run: (args.sort, getattr(run, column), run.id),
-        lambda runs, **page: AgentRunPage(runs=runs, window=span.window, **page),
+        show=AgentRunItem.of,
+        position=lambda run: (args.sort, getattr(run, column), run.id),
+        result=lambda runs, **page: AgentRunPage(runs=runs, window=span.window, **page),
     )

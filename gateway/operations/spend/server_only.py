@@ -1,4 +1,4 @@
-"""What only a caller over HTTP needs: an SDK's records, and the holds of runs on other machines."""
+"""The operations that only callers over HTTP need: an SDK's records, and holds for runs on other machines."""
 
 from typing import Annotated
 
@@ -11,10 +11,7 @@ from gateway.operations import declare
 from gateway.operations.spend.alerts import AlertItem, last_fired
 from gateway.operations.spend.queries import Span, UpToAQuarter, Window
 from gateway.operations.spend.reporting import Duplicate, checked
-from gateway.operations.spend.tools import (
-    TEAM_ROLES,
-    ledger_write,
-)
+from gateway.operations.spend.tools import TEAM_ROLES, ledger_write
 from shared.base.errors import Code
 from shared.base.money import usd
 from shared.spend import charges, gaps, projects
@@ -31,7 +28,7 @@ class IngestEvents(Arguments, frozen=True, kw_only=True):
 
 class EventsIngested(Struct):
     ingested: int
-    # A call with no price is stored as unpriced.
+    # This is always empty, because a call with no price is stored as unpriced.
     rejected: tuple[()]
     duplicates: list[Duplicate]
     costs_usd: list[float | None]
@@ -40,20 +37,27 @@ class EventsIngested(Struct):
 @ledger_write("ledger.ingest", roles=TEAM_ROLES)
 def ingest_events(tx: Tx, args: IngestEvents, call: Call) -> EventsIngested:
     """Charge the calls that are new, and say whose each confirmed one was."""
-    project, duplicates, costs = projects.get(tx, call.project), [], []
+    project = projects.get(tx, call.project)
+    duplicates = []
+    costs = []
     for index, receipt in enumerate(args.events):
-        charge = charges.record(tx, project, checked(_reconcile_counts(receipt), Code.INVALID_RECORD_REQUEST), call.now)
+        valid_receipt = checked(_reconcile_counts(receipt), Code.INVALID_RECORD_REQUEST)
+        charge = charges.record(tx, project, valid_receipt, call.now)
         costs.append(usd(charge.event.price))
         if charge.is_new:
             team_holds.draw(tx, charge.event)
         else:
             duplicates.append(Duplicate(index, receipt.call_id))
-    return EventsIngested(len(costs) - len(duplicates), (), duplicates, costs)
+    return EventsIngested(ingested=len(costs) - len(duplicates), rejected=(), duplicates=duplicates, costs_usd=costs)
 
 
 def _reconcile_counts(receipt: Receipt) -> Receipt:
-    """An SDK sends a refused batch no second time, so where an event's counts disagree, the larger is taken."""
-    if (tokens := receipt.token_details) is None:
+    """Make a receipt's token totals agree with its details, by taking the larger of each.
+
+    Refusing the receipt would lose its whole batch, because an SDK does not send a refused batch again.
+    """
+    tokens = receipt.token_details
+    if tokens is None:
         return receipt
     totals = {
         "input_tokens": max(receipt.input_tokens, tokens.input_tokens, tokens.cache_tokens),
@@ -127,5 +131,5 @@ class LatestAlerts(Struct):
 def get_latest_alerts(tx: Tx, args: GetLatestAlerts, call: Call) -> LatestAlerts:
     """Read when each of these rules last fired."""
     span = Span.of(args.time_range, call.now)
-    found = (last_fired(tx, rule.project_id, rule.rule_key, span.start) for rule in args.rules)
-    return LatestAlerts([alert for alert in found if alert], span.window)
+    alerts = (last_fired(tx, rule.project_id, rule.rule_key, span.start) for rule in args.rules)
+    return LatestAlerts([alert for alert in alerts if alert], span.window)

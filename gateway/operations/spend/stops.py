@@ -1,4 +1,4 @@
-"""What the owner can do about one agent run. No MCP client is offered these."""
+"""Stopping an agent run, and withdrawing the estimate that it was charged. No MCP client is offered these."""
 
 from contextlib import suppress
 from datetime import datetime
@@ -39,13 +39,19 @@ def stop_run(tx: Tx, args: AgentRunRef, call: Call) -> Stopped:
     run = _find_agent_run(tx, args.run, call)
     if not run.is_named:
         raise Refusal(Code.RUN_NOT_STOPPABLE)
-    if run.stopped_at is None:
+    already_stopped = run.stopped_at is not None
+    if not already_stopped:
         agent_runs.RUNS.update(tx, run, stopped_at=call.now, stopped_by=actor_of(call))
         log_change(tx, "run.stop", run.id, {"project_id": run.project_id, "name": run.name}, call)
-    if of_task := runs.RUNS.first(tx, "WHERE id = ?", run.given_id):
-        tx.wake(of_task.task_id)
+    task_run = runs.RUNS.first(tx, "WHERE id = ?", run.given_id)
+    if task_run:
+        tx.wake(task_run.task_id)
     return Stopped(
-        run.project_id, run.id, run.name, to_datetime(run.stopped_at or call.now), run.stopped_at is not None
+        project_id=run.project_id,
+        run_id=run.id,
+        run_name=run.name,
+        stopped_at=to_datetime(run.stopped_at or call.now),
+        already_stopped=already_stopped,
     )
 
 
@@ -58,17 +64,20 @@ class Withdrawn(Struct):
 def withdraw_estimate(tx: Tx, args: AgentRunRef, call: Call) -> Withdrawn:
     """Take back the rest of its hold that a run was charged for leaving no usage. What it did report stays."""
     run = _find_agent_run(tx, args.run, call)
-    if withdrawn := usd(metering.withdraw_guess(tx, run)):
+    withdrawn = usd(metering.withdraw_guess(tx, run))
+    if withdrawn:
         log_budget_change(tx, "run.withdraw_estimate", run.id, {"project_id": run.project_id, "usd": withdrawn}, call)
     return Withdrawn(run.name, withdrawn)
 
 
-def _find_agent_run(tx: Tx, wanted: str, call: Call) -> AgentRun:
+def _find_agent_run(tx: Tx, id_or_name: str, call: Call) -> AgentRun:
+    """Return the agent run with this id or name, or else the one for the latest run of the task with this id."""
     try:
-        return agent_runs.find(tx, projects.get(tx, call.project).id, wanted)
+        return agent_runs.find(tx, projects.get(tx, call.project).id, id_or_name)
     except Refusal:
         with suppress(Refusal):
-            task = rows.find(tx, wanted, None)
-            if latest := runs.of_task(tx, task):
-                return agent_runs.find(tx, funding.project_of(task.known_spec), latest.id)
+            task = rows.find(tx, id_or_name, None)
+            latest_run = runs.of_task(tx, task)
+            if latest_run:
+                return agent_runs.find(tx, funding.project_of(task.known_spec), latest_run.id)
         raise

@@ -9,9 +9,7 @@ from gateway.calls import paging
 from gateway.calls.call import Call
 from gateway.operations.fields import Cursor
 from gateway.operations.spend.queries import Limit, Page, Pager, ProjectArguments
-from gateway.operations.spend.tools import (
-    read_tool,
-)
+from gateway.operations.spend.tools import read_tool
 from shared.base.clock import Instant, to_datetime
 from shared.spend.usage import TagKey, TagValue
 from shared.store import Filter, Tx
@@ -28,13 +26,13 @@ class TagKeyItem(Struct):
     values_count: int
     first_seen_at: datetime
     last_seen_at: datetime
-    # Keys that differ from it only in case or punctuation.
+    # The other keys that differ from this one only in case or punctuation.
     similar: list[str]
 
 
 class TagUsage(Struct):
     keys_used: int
-    # There is no cap, since passing one would cost a call its record.
+    # Tags have no caps, because a call that went past one would lose its record.
     keys_cap: int | None = None
     values_cap_per_key: int | None = None
 
@@ -48,35 +46,37 @@ class TagKeyPage(Page, kw_only=True):
 @read_tool("list_tags", "mcp.tags")
 def list_tag_keys(tx: Tx, args: ListTagKeys, call: Call) -> TagKeyPage:
     """List a project's tag keys, with how many values each has."""
-    found = tx.rows(
+    rows = tx.rows(
         """SELECT tag_key, COUNT(*), MIN(first_seen_at), MAX(last_seen_at) FROM spend_tags WHERE project_id = ?
            GROUP BY tag_key""",
         args.project(tx, call).id,
     )
-    alike: dict[str, list[str]] = {}
-    for key, *_ in sorted(found):
-        alike.setdefault(_similarity_key(key), []).append(key)
+    similar_keys: dict[str, list[str]] = {}
+    for key, *_ in sorted(rows):
+        similar_keys.setdefault(_similarity_key(key), []).append(key)
 
     def show(row: tuple[str, int, Instant, Instant]) -> TagKeyItem:
-        key, count, first, last = row
+        key, values_count, first_seen_at, last_seen_at = row
+        similar = [other for other in similar_keys[_similarity_key(key)] if other != key]
         return TagKeyItem(
-            key,
-            count,
-            to_datetime(first),
-            to_datetime(last),
-            [other for other in alike[_similarity_key(key)] if other != key],
+            key=key,
+            values_count=values_count,
+            first_seen_at=to_datetime(first_seen_at),
+            last_seen_at=to_datetime(last_seen_at),
+            similar=similar,
         )
 
     after = paging.position_of(args.cursor, str) if args.cursor else ""
     return Pager(call, args.cursor, _KEYS_PER_PAGE).read(
-        lambda _, limit: sorted(row for row in found if row[0] > after)[:limit],
-        show,
-        lambda row: row[0],
-        lambda keys, **page: TagKeyPage(keys=keys, usage=TagUsage(len(found)), **page),
+        fetch=lambda _, limit: sorted(row for row in rows if row[0] > after)[:limit],
+        show=show,
+        position=lambda row: row[0],
+        result=lambda keys, **page: TagKeyPage(keys=keys, usage=TagUsage(len(rows)), **page),
     )
 
 
 def _similarity_key(key: str) -> str:
+    """Return the key without case or punctuation, so that similar keys come out the same."""
     return re.sub(r"[\W_]", "", key.casefold()) or key
 
 
@@ -106,8 +106,8 @@ def list_tag_values(tx: Tx, args: ListTagValues, call: Call) -> TagValuePage:
     where.add("tag_value > ?", paging.position_of(args.cursor, str) if args.cursor else None)
     sql = f"SELECT tag_value, first_seen_at, last_seen_at FROM spend_tags {where} ORDER BY tag_value LIMIT ?"
     return Pager(call, args.cursor, args.limit).read(
-        lambda _, limit: tx.rows(sql, *where.parameters, limit),
-        lambda row: TagValueItem(row[0], to_datetime(row[1]), to_datetime(row[2])),
-        lambda row: row[0],
-        lambda values, **page: TagValuePage(key=args.key, values=values, **page),
+        fetch=lambda _, limit: tx.rows(sql, *where.parameters, limit),
+        show=lambda row: TagValueItem(row[0], first_seen_at=to_datetime(row[1]), last_seen_at=to_datetime(row[2])),
+        position=lambda row: row[0],
+        result=lambda values, **page: TagValuePage(key=args.key, values=values, **page),
     )

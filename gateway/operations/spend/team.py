@@ -12,10 +12,7 @@ from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call
 from gateway.operations.spend.alerts import ACCOUNT_ID
 from gateway.operations.spend.change_log import OWNER_ID, actor_of, log_change
-from gateway.operations.spend.tools import (
-    owner_write,
-    read_tool,
-)
+from gateway.operations.spend.tools import owner_write, read_tool
 from shared.base.clock import to_datetime
 from shared.base.errors import Code, Refusal
 from shared.spend import projects
@@ -23,7 +20,7 @@ from shared.spend.team import members
 from shared.spend.team.members import INVITATIONS, MEMBERS, Role
 from shared.store import Tx
 
-# The caller makes a secret and sends only this, so that no reply, and so no journal, ever holds one.
+# The caller makes a secret and sends only its digest, so that no reply or journal entry ever holds a secret.
 Digest: TypeAlias = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}$(?!\n)", description="The secret's SHA-256.")]
 Email: TypeAlias = Annotated[
     str, Meta(max_length=254, pattern=r"^[^\s@\x00-\x1f]+@[^\s@\x00-\x1f]+$(?!\n)", description="An email address.")
@@ -31,6 +28,7 @@ Email: TypeAlias = Annotated[
 
 
 def account_created_at(tx: Tx) -> datetime:
+    """Return when the account began, which is when its default project was made."""
     return to_datetime(projects.get(tx, None).created_at)
 
 
@@ -61,8 +59,8 @@ class Members(Struct):
 @read_tool("list_team_members", "team.members")
 def list_members(tx: Tx, args: Arguments, call: Call) -> Members:
     """List who can use the ledger."""
-    invited = [*map(MemberItem.of, MEMBERS.all(tx, "ORDER BY joined_at, id"))]
-    # The machine's owner has no login, and the name of their account is nobody else's business.
+    invited = [MemberItem.of(member) for member in MEMBERS.all(tx, "ORDER BY joined_at, id")]
+    # Members are not shown the machine's owner, who has no login and whose user name is private.
     return Members(invited if call.caller.member else [_machine_owner(tx), *invited])
 
 
@@ -87,7 +85,8 @@ class CallerIdentity(Struct, kw_only=True):
 @read_tool("get_whoami", "whoami")
 def whoami(tx: Tx, args: Arguments, call: Call) -> CallerIdentity:
     """Read who the caller is to the ledger, and which project is selected."""
-    selected, member = projects.find(tx, call.project), call.caller.member
+    selected = projects.find(tx, call.project)
+    member = call.caller.member
     user = MemberItem.of(member) if member else _machine_owner(tx)
     return CallerIdentity(
         configured_project=selected.id if selected else None,
@@ -108,8 +107,8 @@ class InvitationItem(Struct):
     delivery_status: str = "not_sent"
 
     @classmethod
-    def of(cls, found: members.Invitation) -> Self:
-        return cls(found.id, found.email, found.role, to_datetime(found.expires_at))
+    def of(cls, invitation: members.Invitation) -> Self:
+        return cls(invitation.id, invitation.email, invitation.role, to_datetime(invitation.expires_at))
 
 
 class Invitations(Struct):
@@ -119,7 +118,8 @@ class Invitations(Struct):
 @read_tool("list_team_invites", "team.invites")
 def list_invites(tx: Tx, args: Arguments, call: Call) -> Invitations:
     """List the invitations that nobody has accepted, expired ones too."""
-    return Invitations([*map(InvitationItem.of, INVITATIONS.all(tx, "ORDER BY expires_at, id"))])
+    invitations = INVITATIONS.all(tx, "ORDER BY expires_at, id")
+    return Invitations([InvitationItem.of(invitation) for invitation in invitations])
 
 
 class MemberRef(Arguments, frozen=True, kw_only=True):
@@ -147,7 +147,8 @@ def invite_member(tx: Tx, args: InviteMember, call: Call) -> InvitationItem:
 @owner_write("team.set_role", Code.MEMBER_NOT_FOUND, Code.FORBIDDEN)
 def set_role(tx: Tx, args: RoleAssignment, call: Call) -> MemberItem:
     """Change what a member may do, from their next request on."""
-    if (member := members.with_email(tx, args.email)) is None:
+    member = members.with_email(tx, args.email)
+    if member is None:
         raise Refusal(Code.MEMBER_NOT_FOUND)
     _require_rank(call, member.role, args.role)
     member = members.set_role(tx, member, args.role)
@@ -162,21 +163,23 @@ class Removed(Struct):
 @owner_write("team.remove", Code.MEMBER_NOT_FOUND, Code.FORBIDDEN)
 def remove_member(tx: Tx, args: MemberRef, call: Call) -> Removed:
     """End a member's logins and place, or withdraw an invitation. Keys belong to projects, and stay."""
-    if (found := members.with_email(tx, args.email) or members.invitation_to(tx, args.email)) is None:
+    person = members.with_email(tx, args.email) or members.invitation_to(tx, args.email)
+    if person is None:
         raise Refusal(Code.MEMBER_NOT_FOUND)
-    _require_rank(call, found.role)
-    members.remove(tx, found.email)
-    _log_member_change(tx, "member.remove", found.id, found, call)
-    return Removed(found.email)
+    _require_rank(call, person.role)
+    members.remove(tx, person.email)
+    _log_member_change(tx, "member.remove", person.id, person, call)
+    return Removed(person.email)
 
 
 def _require_rank(call: Call, *roles: Role) -> None:
-    """Nobody gives, or takes away, a role above their own."""
-    if (member := call.caller.member) and any(members.outranks(role, member.role) for role in roles):
+    """Refuse a member who would give or take away a role above their own."""
+    member = call.caller.member
+    if member and any(members.outranks(role, member.role) for role in roles):
         raise Refusal(Code.FORBIDDEN)
 
 
 def _log_member_change(
-    tx: Tx, action: str, target_id: str, who: members.Member | members.Invitation, call: Call
+    tx: Tx, action: str, target_id: str, person: members.Member | members.Invitation, call: Call
 ) -> None:
-    log_change(tx, action, target_id, {"email": who.email, "role": who.role}, call)
+    log_change(tx, action, target_id, {"email": person.email, "role": person.role}, call)

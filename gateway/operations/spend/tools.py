@@ -1,4 +1,4 @@
-"""Declaring spend operations: who is offered each, which are also MCP tools of their own, and the advice for those."""
+"""The decorators that declare spend operations, and the lists of those that are also MCP tools of their own."""
 
 from collections.abc import Callable
 
@@ -12,7 +12,7 @@ EVERY_ROLE = frozenset(Role)
 # The ledger's owner is the machine's operator, or an admin of the team that shares it.
 OWNER_ROLES = frozenset({Role.OPERATOR, Role.TEAM_ADMIN})
 
-# The operations that the `read` and `guardrails` profiles offer as tools.
+# The names of the operations that the `read` and `guardrails` profiles offer as tools.
 READS: list[str] = []
 WRITERS: list[str] = []
 
@@ -27,6 +27,7 @@ If a reply is lost, repeat the call with the same operation_id, and nothing is h
 def read_tool(
     name: str, schema: str, *refusals: Code, is_inline: bool = False
 ) -> Callable[[Rule[Args, Output]], Rule[Args, Output]]:
+    """Declare a read of the ledger that the `read` and `guardrails` profiles also offer as a tool."""
     READS.append(name)
     return declare.read(
         name, schema=schema, refusals=refusals, roles=EVERY_ROLE, is_forwarded=True, is_inline=is_inline
@@ -34,6 +35,7 @@ def read_tool(
 
 
 def write_tool(name: str, schema: str, *refusals: Code) -> Callable[[Rule[Args, Output]], Rule[Args, Output]]:
+    """Declare a `ledger_write` that the `guardrails` profile also offers as a tool."""
     WRITERS.append(name)
     return ledger_write(name, schema=schema, refusals=refusals)
 

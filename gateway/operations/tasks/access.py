@@ -1,4 +1,4 @@
-"""The fields with which a caller says what a task touches, and the look at the disk that pins them down."""
+"""The arguments that say what a task reads, writes or reviews, and how they are resolved against the disk."""
 
 import hashlib
 import os
@@ -44,6 +44,8 @@ class EvidenceArguments(Arguments, frozen=True, kw_only=True):
 
 
 class ReviewTarget(Arguments, frozen=True, kw_only=True):
+    """The fields that a single review and a batch share: which commit is reviewed, and by what rules."""
+
     repository: Annotated[AbsolutePath, Meta(description="An absolute path; by default, the task's folder.")] | None = (
         None
     )
@@ -87,63 +89,81 @@ async def real_folder(folder: str) -> str:
     return real
 
 
-async def resolve_access(given: AccessArguments) -> spec.AccessPolicy:
-    scopes = sorted({await real_path(scope) for scope in given.scopes})
+async def resolve_access(arguments: AccessArguments) -> spec.AccessPolicy:
+    scopes = sorted({await real_path(scope) for scope in arguments.scopes})
     if not all(map(checkout.is_utf8, scopes)):
         raise Refusal(Code.ACCESS_POLICY_INVALID, "access_policy.scopes: a real path is not UTF-8.")
-    return spec.AccessPolicy(given.mode, tuple(scopes), tuple(sorted(set(given.resources))))
+    return spec.AccessPolicy(arguments.mode, tuple(scopes), tuple(sorted(set(arguments.resources))))
 
 
-async def resolve_review(given: ReviewArguments | ReviewBatch, folder: str, home: Home) -> tuple[str, spec.Review]:
-    """The folder that the review is of, and the review with every ref made a commit."""
-    if isinstance(given, ReviewArguments) and (given.evidence or given.profile == "text_only_review_v1"):
-        return folder, await _resolve_text_review(given)
-    reviewers = tuple(
-        spec.Reviewer(one.key, one.title, one.instructions, one.provider, one.model, one.rules)
-        for one in (given.reviews if isinstance(given, ReviewBatch) else ())
-    )
-    if any(len({getattr(one, name) for one in reviewers}) < len(reviewers) for name in ("key", "title")):
-        raise _invalid("review_batch.reviews: keys must differ, and so must titles.")
-    if given.working_tree and given.commit not in (None, "HEAD"):
+async def resolve_review(review: ReviewArguments | ReviewBatch, folder: str, home: Home) -> tuple[str, spec.Review]:
+    """Return the folder that is to be reviewed, and the review with every ref resolved to a commit."""
+    if isinstance(review, ReviewArguments) and (review.evidence or review.profile == "text_only_review_v1"):
+        return folder, await _resolve_text_review(review)
+    reviewers = _reviewers_of(review) if isinstance(review, ReviewBatch) else ()
+    if review.working_tree and review.commit not in (None, "HEAD"):
         raise _invalid("commit: leave it out with working_tree.")
     no_repository = _invalid("repository: a git repository with a commit.")
-    git = await checkout.find_repository(given.repository or folder, no_repository)
+    git = await checkout.find_repository(review.repository or folder, no_repository)
     if await git.commit_of("HEAD") is None:
         raise no_repository
-    commit = await _resolve_commit(git, given.commit or "HEAD", "commit")
-    base = snapshot_of = None
-    if given.base is not None:
-        base = await _merge_base(git, await _resolve_commit(git, given.base, "base"), commit)
+    commit = await _resolve_commit(git, review.commit or "HEAD", "commit")
+    base = None
+    if review.base is not None:
+        base = await _merge_base(git, await _resolve_commit(git, review.base, "base"), commit)
     await checkout.require_fetched(git, Code.REVIEW_INPUT_INVALID, commit, base)
-    if given.working_tree:
-        snapshot_of, base = commit, base or commit
+    snapshot_of = None
+    if review.working_tree:
+        snapshot_of = commit
+        base = base or commit
         commit, _ = await checkout.take_snapshot(git, commit, home, Code.REVIEW_INPUT_INVALID)
-    return str(git.root), spec.Review(commit, base, snapshot_of, given.rules, reviewers=reviewers)
+    resolved = spec.Review(commit=commit, base=base, snapshot_of=snapshot_of, rules=review.rules, reviewers=reviewers)
+    return str(git.root), resolved
 
 
-async def _resolve_text_review(given: ReviewArguments) -> spec.Review:
-    of_a_repository = given.repository or given.commit or given.base or given.working_tree
-    if not given.evidence or of_a_repository or given.profile == "repository_readonly_v1":
+def _reviewers_of(batch: ReviewBatch) -> tuple[spec.Reviewer, ...]:
+    keys = {review.key for review in batch.reviews}
+    titles = {review.title for review in batch.reviews}
+    if len(keys) < len(batch.reviews) or len(titles) < len(batch.reviews):
+        raise _invalid("review_batch.reviews: keys must differ, and so must titles.")
+    return tuple(
+        spec.Reviewer(
+            key=review.key,
+            title=review.title,
+            instructions=review.instructions,
+            provider=review.provider,
+            model=review.model,
+            rules=review.rules,
+        )
+        for review in batch.reviews
+    )
+
+
+async def _resolve_text_review(review: ReviewArguments) -> spec.Review:
+    names_a_repository = review.repository or review.commit or review.base or review.working_tree
+    if not review.evidence or names_a_repository or review.profile == "repository_readonly_v1":
         raise _invalid("review: text_only_review_v1 takes evidence, and repository_readonly_v1 takes a commit.")
-    if sum(len(item.content.encode()) for item in given.evidence) > _MAX_EVIDENCE_BYTES:
+    if sum(len(item.content.encode()) for item in review.evidence) > _MAX_EVIDENCE_BYTES:
         raise _invalid(f"review.evidence: at most {_MAX_EVIDENCE_BYTES} bytes in all.")
     evidence = []
-    for position, item in enumerate(given.evidence):
+    for position, item in enumerate(review.evidence):
         if hashlib.sha256(item.content.encode()).hexdigest() != item.sha256.lower():
             raise _invalid(f"review.evidence[{position}].sha256: it is not the hash of the content.")
         evidence.append(spec.Evidence(await real_path(item.source_path), item.content, item.sha256.lower()))
-    return spec.Review(rules=given.rules, evidence=tuple(evidence))
+    return spec.Review(rules=review.rules, evidence=tuple(evidence))
 
 
 async def _resolve_commit(git: Git, ref: str, field: str) -> str:
-    if (commit := await git.commit_of(ref)) is None:
+    commit = await git.commit_of(ref)
+    if commit is None:
         raise _invalid(f"{field}: a commit, branch or tag that the repository has.")
     return commit
 
 
 async def _merge_base(git: Git, base: str, commit: str) -> str:
-    if parting := await git.find("merge-base", base, commit):
-        return parting
+    merge_base = await git.find("merge-base", base, commit)
+    if merge_base:
+        return merge_base
     if await git.find("rev-parse", "--is-shallow-repository") == "true":
         raise _invalid("base: this shallow clone ends before the two histories meet. Run `git fetch --unshallow`.")
     raise _invalid("base: a commit, branch or tag that shares history with what is reviewed.")

@@ -38,8 +38,12 @@ _VERSION_REFUSALS = (*rows.FINDING, Code.TASK_CHANGED)
 _TRANSITION_REFUSALS = (*_VERSION_REFUSALS, Code.TASK_STATE_REFUSED)
 _EDIT_REFUSALS = (*_VERSION_REFUSALS, Code.NO_CHANGES, Code.TASK_ACTIVE_IMMUTABLE, Code.TASK_NOT_EDITABLE)
 _SPEC_REFUSALS = (
-    *(Code.FOLDER_INVALID, Code.ACCESS_POLICY_INVALID, Code.REVIEW_INPUT_INVALID),
-    *(Code.SCHEDULE_INVALID, Code.DEPENDENCY_INVALID, Code.CONTINUATION_INVALID),
+    Code.FOLDER_INVALID,
+    Code.ACCESS_POLICY_INVALID,
+    Code.REVIEW_INPUT_INVALID,
+    Code.SCHEDULE_INVALID,
+    Code.DEPENDENCY_INVALID,
+    Code.CONTINUATION_INVALID,
 )
 _CREATE_REFUSALS = (*_SPEC_REFUSALS, Code.PROVIDER_UNAVAILABLE, Code.TASK_NOT_FOUND, Code.PROJECT_NOT_FOUND)
 
@@ -56,7 +60,7 @@ class CreateTask(NewTask, frozen=True, kw_only=True):
 class Created(TaskState, kw_only=True):
     queued: bool
     queue_refused: str | None
-    # Such as the uncommitted work that a worktree will not have.
+    # Things that the caller should know, such as the uncommitted work that a worktree will not have.
     notes: list[str]
     schedule: ScheduleView | None
 
@@ -70,7 +74,7 @@ class UpdateTask(SpecFields, frozen=True, kw_only=True):
 
 class TaskUpdated(TaskState, kw_only=True):
     approval_withdrawn: bool
-    # Queued tasks that depend on this one, and that the edit took back to draft.
+    # The ids of the queued tasks that depend on this one, which the edit took back to draft.
     dependents_withdrawn: list[str]
     notes: list[str]
     schedule: ScheduleView | None
@@ -87,7 +91,7 @@ class ArchiveTask(TaskRef, frozen=True, kw_only=True):
 
 class RunInForeground(NewTask, frozen=True, kw_only=True):
     owner: Id
-    # The person has agreed to the secrets that the repository's .worktreeinclude names.
+    # Whether the person has agreed to give the agent the secrets that the repository's .worktreeinclude names.
     with_secrets: bool = False
 
 
@@ -97,6 +101,7 @@ class Claimed(TaskState, kw_only=True):
 
 
 def _at_version(tx: Tx, ref: TaskRef | UpdateTask, call: Call) -> Task:
+    """Load the task, and refuse if it has changed since the caller read it."""
     task = rows.find(tx, ref.task_id, call.visibility)
     if task.row_version != ref.expected_row_version:
         raise Refusal(Code.TASK_CHANGED)
@@ -104,11 +109,12 @@ def _at_version(tx: Tx, ref: TaskRef | UpdateTask, call: Call) -> Task:
 
 
 def _build_draft(tx: Tx, args: Prepared[NewTask, ResolvedFields], site: RunSite, call: Call) -> Task:
-    given = args.given
-    source = rows.find(tx, given.revises_task_id, call.visibility) if given.revises_task_id else None
-    base, workspace = inherited_spec(tx, given, call)
-    content = Content(given.title, given.instructions, build_spec(tx, args, base, workspace, call))
-    return lifecycle.new(content, workspace, call.caller.channel, source, site, call.now, tx.machine)
+    """Build a new task from the caller's fields, without storing it."""
+    fields = args.given
+    revised_task = rows.find(tx, fields.revises_task_id, call.visibility) if fields.revises_task_id else None
+    base, workspace = inherited_spec(tx, fields, call)
+    content = Content(fields.title, fields.instructions, build_spec(tx, args, base, workspace, call))
+    return lifecycle.new(content, workspace, call.caller.channel, revised_task, site, call.now, tx.machine)
 
 
 @declare.prepared_write("task.create", CreateTask, refusals=_CREATE_REFUSALS, prepare=resolve_fields)
@@ -128,17 +134,25 @@ def create_task(tx: Tx, args: Prepared[CreateTask, ResolvedFields], call: Call) 
     """
     site = call.site(tx)
     draft = _build_draft(tx, args, site, call)
-    task, refused = None, None
+    queue_refusal = None
+    task = None
     if args.given.queue:
         try:
             task = lifecycle.add_queued(tx, draft, site, call)
         except Refusal as refusal:
-            refused = refusal
-    task = task or lifecycle.add(tx, draft, call)
-    queueing = {"queued": task.status is Status.QUEUED, "queue_refused": refused and str(refused.code)}
-    created = Created.of(task, call, schedule=ScheduleView.of(task, call.now), notes=args.found.notes, **queueing)
-    if refused:
-        created.next = f"{refused.hint} Then call task.approve to queue it."
+            queue_refusal = refusal
+    if task is None:
+        task = lifecycle.add(tx, draft, call)
+    created = Created.of(
+        task,
+        call,
+        queued=task.status is Status.QUEUED,
+        queue_refused=str(queue_refusal.code) if queue_refusal else None,
+        notes=args.found.notes,
+        schedule=ScheduleView.of(task, call.now),
+    )
+    if queue_refusal:
+        created.next = f"{queue_refusal.hint} Then call task.approve to queue it."
     return created
 
 
@@ -242,7 +256,7 @@ def authorize_run(tx: Tx, args: TaskRef, call: Call) -> TaskState:
     The client shows them a form. Where it cannot, the refusal says how they can decide in a terminal.
     An edit withdraws the consent.
     """
-    # The person's yes is what authorizes a task, wherever it is given. What is left is to see that it still holds.
+    # Recording the person's answer has already authorized the task. This only checks that the authorization holds.
     task = rows.find(tx, args.task_id, call.visibility)
     if not task.is_authorized:
         raise Refusal(Code.TASK_CHANGED)
@@ -269,18 +283,21 @@ def run_in_foreground(tx: Tx, args: Prepared[RunInForeground, ResolvedFields], c
     if not args.given.with_secrets:
         _refuse_secrets(draft)
     queued = lifecycle.add_for_caller(tx, draft, site, call)
-    if isinstance(offer := funding.offer(tx, queued, call.config, call.now, unattended=False), funding.Shortage):
+    offer = funding.offer(tx, queued, call.config, call.now, unattended=False)
+    if isinstance(offer, funding.Shortage):
         raise Refusal(Code.BUDGET_DENIED, offer.in_words(call.now))
     if tx.machine:
-        leases.take(tx, args.given.owner, call.config.lease_seconds, call.now)  # Until the child is there to renew it.
+        # The lease is taken here, because the child process that will renew it has yet to start.
+        leases.take(tx, args.given.owner, call.config.lease_seconds, call.now)
     task, claim = runs.begin(tx, queued, RunMode.FOREGROUND, args.given.owner, offer, call)
     return Claimed.of(task, call, claim=claim, notes=args.found.notes)
 
 
 def _refuse_secrets(task: Task) -> None:
-    """The repository asks for these, and not the person who typed the command."""
+    """Refuse a task that would get secrets which the repository asks for, but the person has not agreed to."""
     included = task.spec.from_repository(sandboxed=task.sandboxed).included
-    if secrets := [path for path in included if paths.hidden_part(path)]:
+    secrets = [path for path in included if paths.hidden_part(path)]
+    if secrets:
         names = text.visible(text.on_one_line(", ".join(secrets)))
         raise Refusal(
             Code.TERMINAL_REQUIRED, f"The repository's .worktreeinclude gives the agent these secrets: {names}."

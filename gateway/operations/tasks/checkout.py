@@ -1,4 +1,4 @@
-"""Looking at the user's checkout when a task is stored: its commits, and its uncommitted work."""
+"""Reading the user's checkout when a task is stored: its commits, and its uncommitted work."""
 
 import json
 import os
@@ -17,24 +17,30 @@ from shared.installation.home import Home
 
 _MAX_SNAPSHOT_FILES = 50_000
 _MAX_SNAPSHOT_BYTES = 256 * MIB
+# The file mode that git's index gives a submodule.
+_SUBMODULE_MODE = "160000"
 
 
-async def find_repository(folder: str, otherwise: Refusal) -> Git:
+async def find_repository(folder: str, if_none: Refusal) -> Git:
+    """Return the repository that holds the folder, or raise `if_none`. Any other refusal takes its code from that."""
     try:
         git = await Git.around(folder)
     except NotOwned:
-        raise Refusal(otherwise.code, NOT_OWNED) from None
+        raise Refusal(if_none.code, NOT_OWNED) from None
     except GitError:
-        raise otherwise from None
+        raise if_none from None
     if paths.is_within(paths.user_home(), str(git.root)):
-        raise Refusal(otherwise.code, "A repository whose top is the home folder, or above it, counts as none.")
+        raise Refusal(if_none.code, "A repository whose top is the home folder, or above it, counts as none.")
     if not is_utf8(str(git.root)):
-        raise otherwise
+        raise if_none
     return git
 
 
 async def require_fetched(git: Git, code: Code, commit: str, base: str | None = None) -> None:
-    """A partial clone fetches files as it needs them, which takes the user's network and logins. No run has those."""
+    """Refuse a commit whose files a partial clone has yet to fetch.
+
+    A partial clone fetches files as it needs them. That takes the user's network and logins, which no run has.
+    """
     if not git.is_partial:
         return
     head = await git.commit_of("HEAD")
@@ -45,7 +51,10 @@ async def require_fetched(git: Git, code: Code, commit: str, base: str | None = 
 
 
 async def take_snapshot(repository: Git, parent: str, home: Home, code: Code) -> tuple[str, list[str]]:
-    """Store the uncommitted work under `SOLAR_HOME` as a commit. Returns that, or else `parent`, and what it lacks."""
+    """Store the uncommitted work as a commit on `parent`, under `SOLAR_HOME`. A refusal has the given code.
+
+    Return the commit, and a description of each path that it leaves out. With nothing uncommitted, return `parent`.
+    """
     try:
         tracked = set(await repository.names("ls-files", "-z"))
 
@@ -55,45 +64,50 @@ async def take_snapshot(repository: Git, parent: str, home: Home, code: Code) ->
         changed = [path for path in await snapshots.uncommitted(repository) if not omitted_part(path)]
         await _require_within_limits(repository, changed, code)
         home.snapshots.mkdir(exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=home.snapshots) as draft:
-            git = repository.with_objects_in(Path(draft))
+        with tempfile.TemporaryDirectory(dir=home.snapshots) as objects_folder:
+            git = repository.with_objects_in(Path(objects_folder))
             tree, left_out = await snapshots.take(git, lambda path: not omitted_part(path))
-            lines = [omitted_part(path) or _describe_left_out(path) for path in left_out]
-            lines += [f"{path} (in a submodule)" for path in await _uncommitted_in_submodules(repository, home)]
-            omissions = list(dict.fromkeys(map(text.storable, lines)))
+            descriptions = [omitted_part(path) or _describe_left_out(path) for path in left_out]
+            descriptions += [f"{path} (in a submodule)" for path in await _uncommitted_in_submodules(repository, home)]
+            omissions = list(dict.fromkeys(map(text.storable, descriptions)))
             if not omissions and tree == await git.tree_of(parent):
                 return parent, []
             commit = await git.commit(tree, [parent], snapshots.HEADING + json.dumps(omissions))
             if not home.snapshot(commit).exists():
-                os.rename(draft, home.snapshot(commit))  # noqa: PTH104
+                os.rename(objects_folder, home.snapshot(commit))  # noqa: PTH104
     except GitError:
         raise Refusal(code, "Git could not read all of the uncommitted work.") from None
     return commit, omissions
 
 
 async def uncommitted_paths(git: Git, home: Home) -> list[str]:
-    """What `git status` lists, but for untracked secrets and packages."""
+    """Return the paths that `git status` lists, except untracked secrets and packages."""
     options = ("--porcelain", "-z", "--no-renames", "--untracked-files=normal", "--ignore-submodules=dirty")
     with suppress(GitError):
-        entries = await git.names("status", *options)
-        listed = [
-            entry[3:] for entry in entries if not (entry.startswith("??") and _private_part(entry[3:], git, home))
-        ]
-        return listed + await _uncommitted_in_submodules(git, home)
+        uncommitted = []
+        for entry in await git.names("status", *options):
+            is_untracked = entry.startswith("??")
+            path = entry[3:]
+            if not (is_untracked and _private_part(path, git, home)):
+                uncommitted.append(path)
+        return uncommitted + await _uncommitted_in_submodules(git, home)
     return []
 
 
 async def _uncommitted_in_submodules(git: Git, home: Home) -> list[str]:
-    """Git is not left to look into them by itself, since it would run their filters."""
-    found: list[str] = []
+    """Return the uncommitted paths inside submodules.
+
+    Git is not allowed to look into submodules by itself, because it would run their filters.
+    """
+    uncommitted: list[str] = []
     if (git.root / ".gitmodules").exists():
         for entry in await git.names("ls-files", "-z", "--stage"):
             path = entry.partition("\t")[2]
-            if entry.startswith("160000") and (git.root / path / ".git").exists():
-                inner = await Git.around(git.root / path)
-                if inner.root != git.root:
-                    found += [f"{path}/{name}" for name in await uncommitted_paths(inner, home)]
-    return found
+            if entry.startswith(_SUBMODULE_MODE) and (git.root / path / ".git").exists():
+                submodule = await Git.around(git.root / path)
+                if submodule.root != git.root:
+                    uncommitted += [f"{path}/{name}" for name in await uncommitted_paths(submodule, home)]
+    return uncommitted
 
 
 def is_utf8(path: str) -> bool:
@@ -101,12 +115,14 @@ def is_utf8(path: str) -> bool:
 
 
 def _private_part(untracked_path: str, git: Git, home: Home) -> str | None:
-    """The secret, the folder of packages or the folder of Solar's own data that a path lies in."""
+    """Return the part of the path that names a secret, a folder of packages or Solar's own data, if any does."""
     if (git.root / untracked_path).is_relative_to(home.root):
         return paths.relative(str(home.root), str(git.root))
     parts = untracked_path.split("/")
-    packages = ("/".join(parts[:depth]) for depth, name in enumerate(parts, 1) if name in paths.PACKAGE_FOLDERS)
-    return next(packages, None) or paths.hidden_part(untracked_path)
+    for depth, name in enumerate(parts, 1):
+        if name in paths.PACKAGE_FOLDERS:
+            return "/".join(parts[:depth])
+    return paths.hidden_part(untracked_path)
 
 
 async def _require_within_limits(git: Git, changed: list[str], code: Code) -> None:
@@ -115,11 +131,12 @@ async def _require_within_limits(git: Git, changed: list[str], code: Code) -> No
         len(stored) > _MAX_SNAPSHOT_FILES
         or await anyio.to_thread.run_sync(_total_size, git, stored, code) > _MAX_SNAPSHOT_BYTES
     ):
-        most = f"{_MAX_SNAPSHOT_FILES:,} files or {_MAX_SNAPSHOT_BYTES // MIB} MiB"
-        raise Refusal(code, f"More than {most} is uncommitted. Add what is no source to .gitignore.")
+        limit = f"{_MAX_SNAPSHOT_FILES:,} files or {_MAX_SNAPSHOT_BYTES // MIB} MiB"
+        raise Refusal(code, f"More than {limit} is uncommitted. Add what is no source to .gitignore.")
 
 
 def _total_size(git: Git, names: set[str], code: Code) -> int:
+    """Return the files' total size in bytes. Refuse if the user cannot read one of them."""
     total = 0
     for name in names:
         with suppress(OSError):

@@ -1,4 +1,23 @@
-"""The fields that a caller writes into a task, and how they become its content."""
+"""How the fields that a caller gives become a task's stored `Spec`.
+
+`SpecFields` is what a caller may say, and most of its fields may be `UNSET`. `Spec` is what is stored, digested and
+approved. One becomes the other in two steps, because a transaction may do no I/O but SQL.
+
+1. `resolve_fields` runs before the transaction, and may read the disk and run git. It makes paths real, turns refs into
+   commits and chooses a provider, so that what a person approves is what runs. It returns a dict of `Spec` fields.
+2. `build_spec` runs inside the transaction. It lays that dict over a base: the spec of the task that is edited, revised
+   or continued (see `inherited_spec`), or else the defaults. It then adds what depends on the time or on other tasks,
+   which is the schedule, the dependencies and the continuation. Last, it refuses a spec that contradicts itself.
+
+To add a field, give it the same name in both Structs. In `SpecFields` its default is `UNSET`. In `Spec` its default
+must mean "absent", so that stored approvals stay valid. That is enough for the value to be copied, and for the field
+to appear in the operations' schemas and on the command line. Then:
+
+- If the value needs I/O, overwrite the copied value in `resolve_fields`.
+- If it depends on the store or the time, list the field in `_RESOLVED_IN_TX` and set it in `build_spec`.
+- If it can contradict another field, refuse that in `_check_consistency`.
+- Show it in the consent form (`shared/consent/task_form.py`), and run `scripts/reference.py` to update the manual.
+"""
 
 import posixpath
 from typing import Annotated, Any
@@ -8,7 +27,18 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 
 from gateway.calls.arguments import Arguments, invalid
 from gateway.calls.call import Call
-from gateway.operations.fields import AbsolutePath, Id, Instructions, ModelName, Slug, Title, between, line, text
+from gateway.operations.fields import (
+    AbsolutePath,
+    Id,
+    Instructions,
+    ModelName,
+    Slug,
+    Title,
+    between,
+    fields_given,
+    line,
+    text,
+)
 from gateway.operations.kinds import Prepared
 from gateway.operations.tasks import access, copies
 from gateway.operations.tasks.schedule import ScheduleFields, merge_schedule
@@ -94,11 +124,13 @@ class SpecFields(Arguments, frozen=True, kw_only=True):
 
     @property
     def declares_access(self) -> bool:
-        return bool(self.ask or self.review_batch) or (self.review, self.access_policy, self.worktree) != (UNSET,) * 3
+        """Whether the caller says anything about what the task may read or write."""
+        return bool(self.ask or self.review_batch or fields_given(self, ("review", "access_policy", "worktree")))
 
     @property
     def moves_start(self) -> bool:
-        return (self.folder, self.from_ref, self.include_uncommitted) != (UNSET,) * 3
+        """Whether the caller gives a field that decides where a worktree starts."""
+        return bool(fields_given(self, ("folder", "from_ref", "include_uncommitted")))
 
 
 class NewTask(SpecFields, frozen=True, kw_only=True):
@@ -108,20 +140,26 @@ class NewTask(SpecFields, frozen=True, kw_only=True):
 
 
 class ResolvedFields(Struct, frozen=True):
-    # What a caller's fields come to, once paths are real and refs are commits.
+    # The values of `Spec` fields, by name, with paths made real and refs turned into commits.
     settings: dict[str, Any] = {}
-    # What the caller should know about them.
+    # Things that the caller should know, such as the uncommitted work that a worktree will not have.
     notes: list[str] = []
 
 
-def inherited_spec(tx: Tx, given: SpecFields, call: Call) -> tuple[Spec | None, str]:
-    """The settings that the caller's fields go over, if another task supplies any, and the task's workspace."""
-    if task_id := getattr(given, "task_id", None) or getattr(given, "revises_task_id", None):
+def _edited_or_revised_id(fields: SpecFields) -> str | None:
+    """Return `task_id` from the arguments of an edit, or `revises_task_id` from those of a new task."""
+    return getattr(fields, "task_id", None) or getattr(fields, "revises_task_id", None)
+
+
+def inherited_spec(tx: Tx, fields: SpecFields, call: Call) -> tuple[Spec | None, str]:
+    """Return the base spec, if the task is an edit, a revision or a continuation, and the task's workspace."""
+    task_id = _edited_or_revised_id(fields)
+    if task_id:
         task = rows.find(tx, task_id, call.visibility)
         return task.spec, task.workspace
-    if given.continues_task_id:
-        task = rows.find(tx, given.continues_task_id, call.visibility)
-        return task.spec.for_follow_up(keep_access=not given.declares_access), task.workspace
+    if fields.continues_task_id:
+        task = rows.find(tx, fields.continues_task_id, call.visibility)
+        return task.spec.for_follow_up(keep_access=not fields.declares_access), task.workspace
     return None, call.caller.workspace
 
 
@@ -133,41 +171,45 @@ def build_spec(
     call: Call,
     task: Task | None = None,
 ) -> Spec:
-    """The caller's fields over `base`. `task` is the one that they edit, if it exists."""
-    given = args.given
-    spec = _merge_settings(base, given, args.found.settings, workspace)
-    if given.schedule is not UNSET:
-        schedule = given.schedule and merge_schedule(given.schedule, spec.schedule, call.now)
+    """Return `base` with the caller's fields laid over it. `task` is the task being edited, or None for a new one."""
+    fields = args.given
+    spec = _merge_settings(base, fields, args.found.settings, workspace)
+    if fields.schedule is not UNSET:
+        schedule = merge_schedule(fields.schedule, spec.schedule, call.now) if fields.schedule else None
         spec = msgspec.structs.replace(spec, schedule=schedule)
-    if given.depends_on or given.continues_task_id or spec.depends_on or spec.continues:
-        spec = _link_other_tasks(tx, given, spec, task, call)
-    _check_consistency(spec, is_ask=given.ask is not None)
+    if fields.depends_on or fields.continues_task_id or spec.depends_on or spec.continues:
+        spec = _link_other_tasks(tx, fields, spec, task, call)
+    _check_consistency(spec, is_ask=fields.ask is not None)
     _check_machine(tx, spec, task.machine if task else tx.machine)
     return spec
 
 
-def _merge_settings(base: Spec | None, given: SpecFields, settings: dict[str, Any], workspace: str) -> Spec:
+def _merge_settings(base: Spec | None, fields: SpecFields, settings: dict[str, Any], workspace: str) -> Spec:
+    """Return `base`, or the defaults, with `settings` laid over it. An ask that gives no policy gets read access."""
     defaults = {"folder": workspace, "priority": "normal", "timeout_seconds": _DEFAULT_TIMEOUT_SECONDS}
-    spec = Spec(**(msgspec.structs.asdict(base) if base else defaults) | settings)
-    if given.ask is not None and not given.access_policy:
+    base_settings = msgspec.structs.asdict(base) if base else defaults
+    spec = Spec(**(base_settings | settings))
+    if fields.ask is not None and not fields.access_policy:
         return msgspec.structs.replace(spec, access_policy=AccessPolicy("read", resources=spec.resources))
     return spec
 
 
-def _link_other_tasks(tx: Tx, given: SpecFields, spec: Spec, task: Task | None, call: Call) -> Spec:
-    """With the tasks that it depends on and continues, as they are now."""
+def _link_other_tasks(tx: Tx, fields: SpecFields, spec: Spec, task: Task | None, call: Call) -> Spec:
+    """Return the spec with its dependencies and its continuation pinned to those tasks as they are now."""
     continues = spec.continues
-    awaited = [old.task_id for old in spec.depends_on if continues != Continuation(old.task_id)]
-    if given.depends_on is not UNSET:
-        awaited = list(given.depends_on or ())
-    if given.continues_task_id is not UNSET:
-        continues = _resolve_continuation(tx, given.continues_task_id, call) if given.continues_task_id else None
+    # A continued task that had not finished is also stored as a dependency. It is added back below if it still applies.
+    awaited_ids = [stored.task_id for stored in spec.depends_on if continues != Continuation(stored.task_id)]
+    if fields.depends_on is not UNSET:
+        awaited_ids = list(fields.depends_on or ())
+    if fields.continues_task_id is not UNSET:
+        continues = _resolve_continuation(tx, fields.continues_task_id, call) if fields.continues_task_id else None
     if continues is not None:
         if spec.provider == SHELL or spec.provider != rows.get(tx, continues.task_id).spec.provider:
             raise Refusal(Code.CONTINUATION_INVALID, "provider: both tasks must have the same one, and not shell.")
-        awaited += [continues.task_id] if continues.attempt is None else []
-    others = [_find_dependency(tx, task_id, call) for task_id in awaited]
-    return msgspec.structs.replace(spec, continues=continues, depends_on=dependencies.on(tx, others, task))
+        if continues.attempt is None:
+            awaited_ids.append(continues.task_id)
+    awaited = [_find_dependency(tx, task_id, call) for task_id in awaited_ids]
+    return msgspec.structs.replace(spec, continues=continues, depends_on=dependencies.on(tx, awaited, task))
 
 
 def _find_dependency(tx: Tx, task_id: str, call: Call) -> Task:
@@ -181,11 +223,13 @@ def _resolve_continuation(tx: Tx, task_id: str, call: Call) -> Continuation:
     source = rows.find(tx, task_id, call.visibility)
     if source.status not in states.FINISHED and not source.spec.recurrence:
         return Continuation(source.id)
-    if (run := runs.last_conversation(tx, source.id)) is None:
+    run = runs.last_conversation(tx, source.id)
+    if run is None:
         raise Refusal(Code.CONTINUATION_INVALID, "continues_task_id: no run of that task began a conversation.")
     return Continuation(source.id, run.attempt)
 
 
+# Every field that both Structs have is copied by name, except those that `build_spec` works out.
 _RESOLVED_IN_TX = ("schedule", "depends_on")
 _COPIED_FIELDS = [
     name for name in SpecFields.__struct_fields__ if name in Spec.__struct_fields__ and name not in _RESOLVED_IN_TX
@@ -193,65 +237,79 @@ _COPIED_FIELDS = [
 
 
 async def resolve_fields(store: Store, args: SpecFields, call: Call) -> ResolvedFields:
-    """Pin everything down now, so that what a person approves is what runs."""
-    settings = {name: value for name in _COPIED_FIELDS if (value := getattr(args, name)) is not UNSET}
-    kinds = [kind for kind in (args.ask, args.review, args.review_batch) if kind]
-    if len(kinds) > 1:
-        raise Refusal(Code.REVIEW_INPUT_INVALID, "ask, review and review_batch exclude each other.")
-    for name in ("folder", "model"):
-        if kinds and (value := getattr(kinds[0], name, None)) and settings.setdefault(name, value) != value:
-            raise invalid(f"arguments.{name}", "given twice, with different values.")
-    if args.notify_when is not UNSET:
-        settings["notify_when"] = tuple(sorted(set(args.notify_when)))
-    earlier = getattr(args, "task_id", None) or getattr(args, "revises_task_id", None) or args.continues_task_id or None
-    if earlier is None and "provider" not in settings:
-        settings["provider"] = await _default_provider(store, call)
-    # What goes on from another task stays in that one's project.
-    if earlier is None and (url := call.api_url):
-        settings["ledger"] = Ledger(url, call.project)
-    elif earlier is None and call.project is not None:
-        settings["project_id"] = (await store.read_inline(projects.get, call.project)).id
+    """Resolve every field that needs I/O, so that what a person approves is what runs."""
+    settings = _copy_fields(args)
+    has_base = bool(_edited_or_revised_id(args) or args.continues_task_id)
+    # A task with a base takes its project and its default provider from that base.
+    if not has_base:
+        if "provider" not in settings:
+            settings["provider"] = await _default_provider(store, call)
+        api_url = call.api_url
+        if api_url:
+            settings["ledger"] = Ledger(api_url, call.project)
+        elif call.project is not None:
+            settings["project_id"] = (await store.read_inline(projects.get, call.project)).id
     if "folder" in settings:
-        # Another machine's disk cannot be seen from here. Its worker looks, before the run begins.
+        # Another machine's disk cannot be seen from here. Its worker checks the folder before the run begins.
         folder = settings["folder"]
         settings["folder"] = posixpath.normpath(folder) if args.worker else await access.real_folder(folder)
     if args.access_policy:
         settings["access_policy"] = await access.resolve_access(args.access_policy)
     if args.ask:
         settings["review"] = None
-    base, workspace = await store.read_inline(inherited_spec, args, call) if earlier else (None, call.caller.workspace)
-    if review := args.review or args.review_batch:
+    base = None
+    workspace = call.caller.workspace
+    if has_base:
+        base, workspace = await store.read_inline(inherited_spec, args, call)
+    review = args.review or args.review_batch
+    if review:
         folder = settings.get("folder") or (base.folder if base else workspace)
         settings["folder"], settings["review"] = await access.resolve_review(review, folder, call.home)
-    if earlier is None and settings.get("folder", workspace) == "/" and args.folder is UNSET:
+    if not has_base and settings.get("folder", workspace) == "/" and args.folder is UNSET:
         raise Refusal(Code.FOLDER_INVALID, "arguments.folder: required, because the workspace is /.")
     return await _add_copy_origin(args, base, settings, workspace, call)
+
+
+def _copy_fields(fields: SpecFields) -> dict[str, Any]:
+    """Return the given fields that `Spec` also has, with any `folder` or `model` given inside an ask or a review."""
+    settings = fields_given(fields, _COPIED_FIELDS)
+    readers = [reader for reader in (fields.ask, fields.review, fields.review_batch) if reader]
+    if len(readers) > 1:
+        raise Refusal(Code.REVIEW_INPUT_INVALID, "ask, review and review_batch exclude each other.")
+    for name in ("folder", "model"):
+        nested_value = getattr(readers[0], name, None) if readers else None
+        if nested_value and settings.setdefault(name, nested_value) != nested_value:
+            raise invalid(f"arguments.{name}", "given twice, with different values.")
+    if fields.notify_when is not UNSET:
+        settings["notify_when"] = tuple(sorted(set(fields.notify_when)))
+    return settings
 
 
 async def _add_copy_origin(
     args: SpecFields, base: Spec | None, settings: dict[str, Any], workspace: str, call: Call
 ) -> ResolvedFields:
-    """Add what the task's copy will be made from. An edit that has no bearing on that leaves it as it was."""
-    is_fresh = base is not None and isinstance(args, NewTask)
-    if not (is_fresh or args.declares_access or args.moves_start or (base and args.provider is not UNSET)):
+    """Add what the task's copy will be made from. An edit that has no bearing on the origin leaves it as it was."""
+    is_new_from_base = base is not None and isinstance(args, NewTask)
+    replaces_provider = base is not None and args.provider is not UNSET
+    if not (is_new_from_base or replaces_provider or args.declares_access or args.moves_start):
         return ResolvedFields(settings)
     spec = _merge_settings(base, args, settings, workspace)
     if not spec.worktree and (args.from_ref or args.include_uncommitted):
         raise invalid("arguments.worktree", "true, since from_ref and include_uncommitted say where a worktree starts.")
     if base is not None and spec.folder != base.folder and args.from_ref is UNSET:
-        spec = msgspec.structs.replace(spec, from_ref=None)  # It may be another repository's.
+        # The inherited ref may belong to another repository than the new folder does.
+        spec = msgspec.structs.replace(spec, from_ref=None)
     keeps_start = base is not None and base.worktree and not args.moves_start
-    source, notes = await copies.pin_origin(spec, call, keeps_start=keeps_start)
-    return ResolvedFields(settings | msgspec.structs.asdict(source), notes)
+    origin, notes = await copies.pin_origin(spec, call, keeps_start=keeps_start)
+    return ResolvedFields(settings | msgspec.structs.asdict(origin), notes)
 
 
 def _check_consistency(spec: Spec, *, is_ask: bool) -> None:
     """Refuse settings that contradict each other."""
-    reads = is_ask or spec.review is not None
-    mode = spec.access_policy.mode if spec.access_policy else None
+    is_reader = is_ask or spec.review is not None
     if spec.provider == SHELL and spec.model is not None:
         raise invalid("arguments.model", "only for an agent. Leave it out, or null, with provider shell.")
-    if spec.provider == SHELL and reads:
+    if spec.provider == SHELL and is_reader:
         raise Refusal(Code.REVIEW_INPUT_INVALID, "provider: an ask or a review needs an agent, not shell.")
     if "delivery" in spec.notify_when and ("completed" in spec.notify_when or spec.review):
         raise invalid("arguments.notify_when", "delivery goes neither with completed nor with a review.")
@@ -259,43 +317,50 @@ def _check_consistency(spec: Spec, *, is_ask: bool) -> None:
         raise Refusal(Code.SCHEDULE_INVALID, "A review is of one commit, so it cannot recur. An `ask` can.")
     if spec.recurrence and spec.include_uncommitted:
         raise Refusal(Code.SCHEDULE_INVALID, "include_uncommitted: a snapshot is of one moment, so it cannot recur.")
-    evidence = [item.source_path for item in spec.review.evidence] if spec.review else []
-    must_be_in_scope = (evidence or [spec.folder]) if reads and spec.scopes else []
-    for is_wrong, hint in (
-        (reads and mode == "write", "an ask or a review only reads."),
-        (spec.worktree and (reads or mode == "read"), "a worktree is for a task that writes."),
-        (mode == "write" and not spec.scopes and not spec.worktree, "write needs at least one scope."),
-        (
-            spec.worktree and not all(paths.is_within(scope, spec.folder) for scope in spec.scopes),
-            "a worktree's scopes lie in its folder.",
-        ),
-        (
-            not all(any(paths.is_within(path, scope) for scope in spec.scopes) for path in must_be_in_scope),
-            "the scopes must cover what is read.",
-        ),
-    ):
-        if is_wrong:
-            raise Refusal(Code.ACCESS_POLICY_INVALID, f"access_policy: {hint}")
+    problem = _access_problem(spec, is_reader=is_reader)
+    if problem:
+        raise Refusal(Code.ACCESS_POLICY_INVALID, f"access_policy: {problem}")
+
+
+def _access_problem(spec: Spec, *, is_reader: bool) -> str | None:
+    mode = spec.access_policy.mode if spec.access_policy else None
+    if is_reader and mode == "write":
+        return "an ask or a review only reads."
+    if spec.worktree and (is_reader or mode == "read"):
+        return "a worktree is for a task that writes."
+    if mode == "write" and not spec.scopes and not spec.worktree:
+        return "write needs at least one scope."
+    if spec.worktree and not all(paths.is_within(scope, spec.folder) for scope in spec.scopes):
+        return "a worktree's scopes lie in its folder."
+    if is_reader and spec.scopes:
+        evidence_paths = [item.source_path for item in spec.review.evidence] if spec.review else []
+        for path in evidence_paths or [spec.folder]:
+            if not any(paths.is_within(path, scope) for scope in spec.scopes):
+                return "the scopes must cover what is read."
+    return None
 
 
 def _check_machine(tx: Tx, spec: Spec, machine: str) -> None:
-    """Refuse a task that would run where something that it needs is not."""
+    """Refuse a task that could run on a machine which lacks its snapshot or its conversation."""
     if spec.worker and not tx.machine:
         raise invalid("arguments.worker", "only with a shared database; see SOLAR_DATABASE_URL.")
-    if spec.review and spec.review.snapshot_of and (spec.worker or machine != tx.machine):
+    may_run_elsewhere = spec.worker or machine != tx.machine
+    if spec.review and spec.review.snapshot_of and may_run_elsewhere:
         raise Refusal(Code.REVIEW_INPUT_INVALID, "working_tree: a snapshot stays on its machine. Review a commit.")
-    if spec.include_uncommitted and (spec.worker or machine != tx.machine):
+    if spec.include_uncommitted and may_run_elsewhere:
         raise invalid("arguments.include_uncommitted", "only for this machine, where the snapshot stays.")
     if spec.continues and not spec.worker:
-        earlier, run = rows.get(tx, spec.continues.task_id), runs.continued(tx, spec.continues)
-        if (run.machine if run else earlier.runs_on) != machine:
+        continued_task = rows.get(tx, spec.continues.task_id)
+        continued_run = runs.continued(tx, spec.continues)
+        conversation_machine = continued_run.machine if continued_run else continued_task.runs_on
+        if conversation_machine != machine:
             raise Refusal(Code.CONTINUATION_INVALID, "continues_task_id: that conversation is on another machine.")
 
 
 async def _default_provider(store: Store, call: Call) -> ProviderName:
     if call.config.default_provider:
         return call.config.default_provider
-    # A desktop client may start its gateway with a bare PATH, so the worker's word counts too.
+    # A desktop client may start its gateway with a bare PATH, so the agents that the worker found count too.
     worker = await store.read_inline(workers.latest)
     for name in DEFAULT_AGENTS:
         if (worker and name in worker.machine.agents) or call.config.command(name):

@@ -1,5 +1,7 @@
 """Pinning down what a task's private copy will be made from, so that what a person approves is what runs."""
 
+from typing import NamedTuple
+
 from msgspec import Struct
 
 from gateway.calls.call import Call
@@ -17,7 +19,7 @@ _NO_REPOSITORY = "worktree: the folder must be in a git repository with a commit
 
 
 class CopyOrigin(Struct):
-    """Each field is the task's setting of the same name."""
+    """What a task's copy is made from. Each field becomes the `Spec` field of the same name."""
 
     from_ref: str | None = None
     include_uncommitted: bool = False
@@ -27,24 +29,41 @@ class CopyOrigin(Struct):
     uncopied: tuple[str, ...] = ()
 
 
+class _StartPoint(NamedTuple):
+    # What the spec stores as `from_ref`: a branch's name, or the commit for any other kind of ref.
+    ref: str
+    commit: str
+
+
 async def pin_origin(spec: Spec, call: Call, *, keeps_start: bool) -> tuple[CopyOrigin, list[str]]:
-    """Also returns what the caller should be told. With `keeps_start`, the spec's own start is already pinned."""
+    """Return the origin of the task's copy, and notes for the caller.
+
+    With `keeps_start`, the point that the worktree starts from is already pinned in `spec`, and stays as it is.
+    """
     if not spec.worktree:
         return CopyOrigin(repository=_repository_above(spec, call)), []
     git = await checkout.find_repository(spec.checkout if keeps_start else spec.folder, _invalid(_NO_REPOSITORY))
-    source, notes = CopyOrigin(spec.from_ref, spec.include_uncommitted, spec.uncommitted), []
-    source.repository = str(git.root) if str(git.root) != spec.folder else None
+    origin = CopyOrigin(
+        from_ref=spec.from_ref, include_uncommitted=spec.include_uncommitted, uncommitted=spec.uncommitted
+    )
+    if str(git.root) != spec.folder:
+        origin.repository = str(git.root)
+    notes = []
     if not keeps_start:
-        notes += await _pin_start(source, git, call)
+        notes += await _pin_start(origin, git, call)
     if spec.provider != SHELL:
-        settings, remarks = await repository_settings.read(git)
-        source.repository_settings = settings if settings != RepositorySettings() else None
-        notes += remarks
-    return source, notes
+        settings, settings_notes = await repository_settings.read(git)
+        if settings != RepositorySettings():
+            origin.repository_settings = settings
+        notes += settings_notes
+    return origin, notes
 
 
 def _repository_above(spec: Spec, call: Call) -> str | None:
-    """A reader runs unasked, so it stays in its folder if the workspace was pinned."""
+    """Return the top of the repository above the task's folder, if a run may see all of that repository.
+
+    A read-only question runs without consent, so it is kept to its folder when the caller's workspace is pinned.
+    """
     if spec.profile is RunProfile.SCOPED_WRITE or (spec.profile is RunProfile.ASK and not call.caller.is_pinned):
         root = repositories.root_around(spec.folder, paths.user_home())
         if root != spec.folder and not spec.worker:
@@ -52,25 +71,30 @@ def _repository_above(spec: Spec, call: Call) -> str | None:
     return None
 
 
-async def _pin_start(source: CopyOrigin, git: Git, call: Call) -> list[str]:
+async def _pin_start(origin: CopyOrigin, git: Git, call: Call) -> list[str]:
+    """Set `origin.from_ref` and `origin.uncommitted`, and return notes on any uncommitted work that is left out."""
     checked_out = await _resolve_start(git, "HEAD")
-    start = await _resolve_start(git, source.from_ref) if source.from_ref else checked_out
+    start = await _resolve_start(git, origin.from_ref) if origin.from_ref else checked_out
     if start is None:
-        raise _invalid(
-            "from_ref: a branch, tag or commit that the repository has." if source.from_ref else _NO_REPOSITORY
-        )
-    source.from_ref, commit = start
-    source.uncommitted = None
-    await checkout.require_fetched(git, Code.FOLDER_INVALID, commit)
-    if source.include_uncommitted:
-        if checked_out is None or commit != checked_out[1]:
+        if origin.from_ref:
+            raise _invalid("from_ref: a branch, tag or commit that the repository has.")
+        raise _invalid(_NO_REPOSITORY)
+    origin.from_ref = start.ref
+    origin.uncommitted = None
+    await checkout.require_fetched(git, Code.FOLDER_INVALID, start.commit)
+    if origin.include_uncommitted:
+        if checked_out is None or start.commit != checked_out.commit:
             raise _invalid("include_uncommitted: that work lies on the commit that is checked out. Leave out from_ref.")
-        snapshot, omissions = await checkout.take_snapshot(git, commit, call.home, Code.FOLDER_INVALID)
-        source.uncommitted = Uncommitted(snapshot, commit) if snapshot != commit else None
-        return [f"The snapshot of uncommitted work lacks: {_format_names(omissions)}."] if omissions else []
-    if start == checked_out and (left_out := await checkout.uncommitted_paths(git, call.home)):
-        remedy = "include_uncommitted (--include-uncommitted) starts from it."
-        return [f"Uncommitted work is left out: {_format_names(left_out)}. {remedy}"]
+        snapshot, omissions = await checkout.take_snapshot(git, start.commit, call.home, Code.FOLDER_INVALID)
+        if snapshot != start.commit:
+            origin.uncommitted = Uncommitted(snapshot, start.commit)
+        if omissions:
+            return [f"The snapshot of uncommitted work lacks: {_format_names(omissions)}."]
+    elif start == checked_out:
+        left_out = await checkout.uncommitted_paths(git, call.home)
+        if left_out:
+            remedy = "include_uncommitted (--include-uncommitted) starts from it."
+            return [f"Uncommitted work is left out: {_format_names(left_out)}. {remedy}"]
     return []
 
 
@@ -78,15 +102,17 @@ def _format_names(names: list[str]) -> str:
     return text.visible(text.on_one_line(", ".join(text.first_of(names, _NAMES_LISTED))))
 
 
-async def _resolve_start(git: Git, ref: str) -> tuple[str, str] | None:
-    """What to store for a ref, and its commit. A branch keeps its name, and anything else becomes its commit."""
-    # Git would take a tag of the same name first.
-    for candidate in (ref,) if ref == "HEAD" else (f"refs/heads/{ref}", ref):
-        if commit := await git.commit_of(candidate):
-            full_name = await git.find("rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", candidate)
-            if full_name and full_name.startswith(("refs/heads/", "refs/remotes/")) and "\ufffd" not in full_name:
-                return full_name.split("/", 2)[2], commit
-            return commit, commit
+async def _resolve_start(git: Git, ref: str) -> _StartPoint | None:
+    # The branch is tried first, because git would prefer a tag of the same name.
+    candidates = (ref,) if ref == "HEAD" else (f"refs/heads/{ref}", ref)
+    for candidate in candidates:
+        commit = await git.commit_of(candidate)
+        if not commit:
+            continue
+        full_name = await git.find("rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", candidate)
+        if full_name and full_name.startswith(("refs/heads/", "refs/remotes/")) and "\ufffd" not in full_name:
+            return _StartPoint(ref=full_name.split("/", 2)[2], commit=commit)
+        return _StartPoint(ref=commit, commit=commit)
     return None
 
 

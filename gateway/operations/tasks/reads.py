@@ -15,7 +15,7 @@ from gateway.operations.fields import Cursor, Id, Moment, PageLimit, Query, betw
 from gateway.operations.tasks.results import Result, result_of
 from gateway.operations.tasks.views import VIEWS, AnyView, GetTask, blocker_of
 from shared.base import limits
-from shared.base.clock import from_datetime, to_datetime
+from shared.base.clock import SECOND, from_datetime, to_datetime
 from shared.base.errors import Code, Refusal
 from shared.processes import locks
 from shared.store import Store, Tx
@@ -59,24 +59,24 @@ class TaskItem(Struct):
     def of(cls, task: Task) -> Self:
         spec = task.known_spec
         return cls(
-            task.id,
-            task.title,
-            task.status,
-            task.row_version,
-            spec.priority,
-            spec.provider,
-            task.workspace,
-            to_datetime(task.updated_at),
-            task.waiting_since is not None,
-            to_datetime(task.waiting_since),
-            to_datetime(task.waiting_expires_at),
-            task.revises_task_id,
-            task.parent_id,
-            spec.schedule.in_words() if spec.schedule else None,
-            spec.recurrence is not None,
-            task.completed_runs,
-            to_datetime(task.last_occurrence_at),
-            to_datetime(task.parked_until),
+            task_id=task.id,
+            title=task.title,
+            status=task.status,
+            row_version=task.row_version,
+            priority=spec.priority,
+            provider=spec.provider,
+            workspace=task.workspace,
+            updated_at=to_datetime(task.updated_at),
+            awaiting_approval=task.waiting_since is not None,
+            waiting_since=to_datetime(task.waiting_since),
+            waiting_expires_at=to_datetime(task.waiting_expires_at),
+            revises_task_id=task.revises_task_id,
+            parent_task_id=task.parent_id,
+            schedule=spec.schedule.in_words() if spec.schedule else None,
+            recurring=spec.recurrence is not None,
+            recurring_run_count=task.completed_runs,
+            recurring_last_run=to_datetime(task.last_occurrence_at),
+            next_run_at=to_datetime(task.parked_until),
         )
 
 
@@ -97,7 +97,9 @@ def list_tasks(tx: Tx, args: ListTasks, call: Call) -> TaskPage:
     search = TaskSearch(call.visible_workspaces(tx), args.state, since, words_of(args.query))
     after = paging.position_of(args.cursor, Position) if args.cursor else None
     tasks, next_cursor = paging.page(search.page(tx, after, args.limit + 1), args.limit, TaskItem.of, search.position)
-    return TaskPage(tasks, search.count(tx) if after or next_cursor else len(tasks), next_cursor)
+    is_only_page = not after and not next_cursor
+    count = len(tasks) if is_only_page else search.count(tx)
+    return TaskPage(tasks, count, next_cursor)
 
 
 class LookUpTasks(Arguments, frozen=True, kw_only=True):
@@ -105,18 +107,18 @@ class LookUpTasks(Arguments, frozen=True, kw_only=True):
 
 
 class Found(Struct):
-    # Under each id as it was given.
+    # The keys are the ids as the caller gave them, which may be only their beginnings.
     tasks: dict[str, TaskItem]
 
 
 @declare.read("task.lookup", roles=declare.OPERATOR_ONLY)
 def look_up_tasks(tx: Tx, args: LookUpTasks, call: Call) -> Found:
     """Read several tasks in brief. An id that names no one task is left out."""
-    found = {}
+    tasks = {}
     for task_id in args.task_ids:
         with suppress(Refusal):
-            found[task_id] = TaskItem.of(rows.find(tx, task_id, call.visibility))
-    return Found(found)
+            tasks[task_id] = TaskItem.of(rows.find(tx, task_id, call.visibility))
+    return Found(tasks)
 
 
 @declare.async_read("task.get", refusals=(*rows.FINDING, Code.UNKNOWN_SECTION, Code.RUN_NOT_FOUND))
@@ -127,12 +129,15 @@ async def get_task(store: Store, args: GetTask, call: Call) -> AnyView:
     The `checkpoint` in `detail` is evidence of how far the last run got, and no authority to run it again.
     """
     args.check()
-    # These two open a file, or parse Markdown.
-    return await (store.read if args.view in ("log", "instructions") else store.read_inline)(_read_view, args, call)
+    if args.view in ("log", "instructions"):
+        # These views open a file or parse Markdown, which is too slow for the event loop.
+        return await store.read(_read_view, args, call)
+    return await store.read_inline(_read_view, args, call)
 
 
 def _read_view(tx: Tx, args: GetTask, call: Call) -> AnyView:
-    return VIEWS[args.view](tx, rows.find(tx, args.task_id, call.visibility), args, call)
+    task = rows.find(tx, args.task_id, call.visibility)
+    return VIEWS[args.view](tx, task, args, call)
 
 
 class WaitForTask(Arguments, frozen=True, kw_only=True):
@@ -149,7 +154,7 @@ class Waited(TaskState, kw_only=True):
     # Whether the task, or for a recurrence its current occurrence, has finished.
     waited: bool
     elapsed_seconds: float
-    # Pass it to the next call, so that no occurrence ends unseen between the two.
+    # The caller passes this to its next wait, so that no occurrence ends unseen between the two calls.
     after_attempt: int
     result: Result | None
 
@@ -163,44 +168,49 @@ async def wait_for_task(store: Store, args: WaitForTask, call: Call) -> Waited:
     view=result.
     """
     task, result = await store.read_inline(_read_task_and_result, args.task_id, args.after_attempt, call)
-    seen = (task.result_attempt or 0) if args.after_attempt is None else args.after_attempt
-    # Time spent waiting for admission counts.
-    started = anyio.current_time() - max(0, store.now() - call.now) / 1e6
+    seen_attempt = args.after_attempt
+    if seen_attempt is None:
+        seen_attempt = task.result_attempt or 0
+    # The time that the call spent waiting for admission counts towards its timeout.
+    admission_seconds = max(0, store.now() - call.now) / SECOND
+    started = anyio.current_time() - admission_seconds
     if result is None and _is_under_way(task):
         with store.listen(task.id) as bell, anyio.CancelScope(deadline=started + args.timeout_seconds):
             while True:
-                task, result = await store.read_inline(_read_task_and_result, task.id, seen, call)
+                task, result = await store.read_inline(_read_task_and_result, task.id, seen_attempt, call)
                 if result is not None or not _is_under_way(task):
                     break
                 if call.progress is not None:
                     await call.progress(anyio.current_time() - started, f"The task is {task.status}.")
                 await bell.wait(args.poll_seconds)
-        call.now, call.worker_running = store.now(), locks.is_held(call.home.worker_lock)
-    waited = Waited.of(
+        call.now = store.now()
+        call.worker_running = locks.is_held(call.home.worker_lock)
+    reply = Waited.of(
         task,
         call,
         waited=result is not None or task.status in states.FINISHED,
         elapsed_seconds=round(anyio.current_time() - started, 3),
-        after_attempt=result.attempt if result else seen,
+        after_attempt=result.attempt if result else seen_attempt,
         result=result,
     )
-    if (
-        result is None
-        and task.status is Status.QUEUED
-        and (task.parked_until is None or task.parked_for is Parking.BUDGET)
-    ):
+    waits_for_a_time = task.parked_until is not None and task.parked_for is not Parking.BUDGET
+    if result is None and task.status is Status.QUEUED and not waits_for_a_time:
         blocker = await store.read(blocker_of, task, call)
-        # Those two are in `next` already.
+        # `reply.next` already explains these two reasons.
         if blocker and blocker.reason not in ("awaiting_approval", "no_worker"):
-            waited.next = f"{blocker.detail} {waited.next}"
-    return waited
+            reply.next = f"{blocker.detail} {reply.next}"
+    return reply
 
 
-def _read_task_and_result(tx: Tx, task_id: str, seen: int | None, call: Call) -> tuple[Task, Result | None]:
+def _read_task_and_result(tx: Tx, task_id: str, seen_attempt: int | None, call: Call) -> tuple[Task, Result | None]:
+    """Return the task, with its result if the task has finished or has a result later than `seen_attempt`."""
     task = rows.find(tx, task_id, call.visibility)
-    has_recurred = seen is not None and (task.result_attempt or 0) > seen
-    return task, result_of(tx, task) if has_recurred or task.status in states.FINISHED else None
+    has_later_result = seen_attempt is not None and (task.result_attempt or 0) > seen_attempt
+    if has_later_result or task.status in states.FINISHED:
+        return task, result_of(tx, task)
+    return task, None
 
 
 def _is_under_way(task: Task) -> bool:
+    """Return whether the task can go on to finish with no further call or consent."""
     return task.status in states.UNDER_WAY and task.waiting_since is None

@@ -22,7 +22,7 @@ class Result(Struct, kw_only=True):
     outcome: Outcome
     cost_usd: float | None
     cost_basis: CostBasis | None
-    # Of all the task's runs so far, and of its reviewers'.
+    # The cost of all the task's runs so far, including the runs of its reviewers.
     task_cost_usd: float | None
     budget_usd: float | None
     attempt: int
@@ -39,13 +39,15 @@ class Result(Struct, kw_only=True):
 
 
 def result_of(tx: Tx, task: Task, attempt: int | None = None, cursor: str | None = None) -> Result | None:
+    """Return a page of a run's result, or None if the run has not ended. The default is the task's current result."""
     start = 0
     if cursor is not None:
         attempt, start = paging.position_of(cursor, tuple[int, int])
     run = runs.of_task(tx, task, attempt) if attempt else runs.current(tx, task)
     if run is None or run.outcome is None or run.ended_at is None:
         return None
-    page, next_cursor = paging.text_page(runs.result_chunks(tx, run, start, paging.CHUNKS_PER_PAGE + 1), run.attempt)
+    chunks = runs.result_chunks(tx, run, start, paging.CHUNKS_PER_PAGE + 1)
+    page, next_cursor = paging.text_page(chunks, run.attempt)
     report = run.known_report
     return Result(
         text=page,

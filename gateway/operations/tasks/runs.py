@@ -1,4 +1,4 @@
-"""A task's runs, for the operator: all of them, the end of one's output, and what one changed."""
+"""The operator's reads of a task's runs: the list of them, the end of a run's log, and a run's diff."""
 
 import codecs
 import os
@@ -29,7 +29,7 @@ from shared.tasks.runs import metering, runs
 
 _EXCERPT_CHARS = 120
 _TAIL_BYTES = 64 * KIB
-# JSON spends up to six bytes on one, and this must still fit a result.
+# JSON may need six bytes to escape one byte, and the escaped diff must still fit in a result.
 _DIFF_BYTES = 300 * KIB
 
 
@@ -45,25 +45,32 @@ class RunSummary(Struct):
     started_at: datetime
     ended_at: datetime | None
     outcome: Outcome | None
-    # So far, while it runs.
+    # While the run goes on, this is its cost so far.
     cost_usd: float | None
-    # The beginning of its error, or else of its result.
+    # The beginning of the run's error, or else of its result.
     excerpt: str
 
     @classmethod
     def of(cls, tx: Tx, run: runs.Run) -> Self:
         report = run.known_report
-        terms = None if run.ended_at else metering.terms(tx, run.id)
-        cost_usd = usd(terms.spent if terms else report.cost_nanodollars)
-        said = report.error or "".join(chunk for _, chunk in runs.result_chunks(tx, run, 0, 1))
-        times = to_datetime(run.started_at), to_datetime(run.ended_at)
-        return cls(run.attempt, run.id, *times, run.outcome, cost_usd, said.strip()[:_EXCERPT_CHARS])
+        allowance = None if run.ended_at else metering.terms(tx, run.id)
+        cost = allowance.spent if allowance else report.cost_nanodollars
+        text = report.error or "".join(chunk for _, chunk in runs.result_chunks(tx, run, 0, 1))
+        return cls(
+            attempt=run.attempt,
+            trace_id=run.id,
+            started_at=to_datetime(run.started_at),
+            ended_at=to_datetime(run.ended_at),
+            outcome=run.outcome,
+            cost_usd=usd(cost),
+            excerpt=text.strip()[:_EXCERPT_CHARS],
+        )
 
 
 class RunList(Struct):
     runs: list[RunSummary]
     next_cursor: str | None
-    # Of all its runs, and its subtasks'.
+    # The cost of all the task's runs, including the runs of its subtasks.
     cost_usd: float
 
 
@@ -73,8 +80,8 @@ def list_runs(tx: Tx, args: ListRuns, call: Call) -> RunList:
     task = rows.find(tx, args.task_id, call.visibility)
     before = paging.position_of(args.cursor, int) if args.cursor else None
     where = Filter().add("task_id = ?", task.id).add("attempt < ?", before)
-    found = runs.RUNS.all(tx, f"{where} ORDER BY attempt DESC LIMIT ?", *where.parameters, args.limit + 1)
-    page, next_cursor = paging.page(found, args.limit, lambda run: RunSummary.of(tx, run), lambda run: run.attempt)
+    newest = runs.RUNS.all(tx, f"{where} ORDER BY attempt DESC LIMIT ?", *where.parameters, args.limit + 1)
+    page, next_cursor = paging.page(newest, args.limit, lambda run: RunSummary.of(tx, run), lambda run: run.attempt)
     return RunList(page, next_cursor, usd(funding.whole_cost(tx, task)))
 
 
@@ -106,22 +113,26 @@ async def tail_run(store: Store, args: RunRef, call: Call) -> RunTail:
 def _read_tail(tx: Tx, args: RunRef, call: Call) -> RunTail:
     _, run = _find_run(tx, args, call)
     if run.machine != tx.machine:
-        return RunTail(RunSummary.of(tx, run), f"[The log is on {run.machine}, where the task ran.]", False)
-    start, data = 0, b""
-    # A run that has written nothing has no log, and nor has one whose log was cleared away.
+        return RunTail(RunSummary.of(tx, run), f"[The log is on {run.machine}, where the task ran.]", is_cut=False)
+    start = 0
+    data = b""
+    # There is no log if the run has written nothing, or if its log has been cleared away.
     with suppress(FileNotFoundError), call.home.run_log(run.id).open("rb") as log:
-        start = log.seek(max(0, log.seek(0, os.SEEK_END) - _TAIL_BYTES))
+        size = log.seek(0, os.SEEK_END)
+        start = log.seek(max(0, size - _TAIL_BYTES))
         data = log.read(_TAIL_BYTES)
     if start:
+        # The first line is probably incomplete, so it is dropped unless it is all that there is.
         data = data.partition(b"\n")[2] or data
-    return RunTail(RunSummary.of(tx, run), codecs.utf_8_decode(data, "replace", False)[0], start > 0)
+    text, _ = codecs.utf_8_decode(data, "replace", False)
+    return RunTail(RunSummary.of(tx, run), text, is_cut=start > 0)
 
 
 class Diff(Struct):
     title: str
-    # None for a run that had no worktree, or has not ended.
+    # This is None for a run that had no worktree, or has not ended.
     changes: BranchChanges | None
-    # None if the repository no longer has the commits.
+    # The patch, or None if the repository no longer has the commits.
     text: str | None = None
     is_cut: bool = False
 
@@ -130,17 +141,22 @@ class Diff(Struct):
 async def diff_run(store: Store, args: RunRef, call: Call) -> Diff:
     """Read what a run left on its worktree's branch, as a patch."""
     task, run = await store.read_inline(_find_run, args, call)
-    if changes := run.known_report.worktree:
+    changes = run.known_report.worktree
+    if changes:
         with suppress(GitError):
             git = await Git.around(task.known_spec.checkout)
             if await git.commit_of(changes.base) and await git.commit_of(changes.commit):
                 patch = await _read_patch(git, changes)
-                return Diff(task.title, changes, patch[:_DIFF_BYTES].decode(errors="replace"), len(patch) > _DIFF_BYTES)
+                text = patch[:_DIFF_BYTES].decode(errors="replace")
+                return Diff(task.title, changes, text, is_cut=len(patch) > _DIFF_BYTES)
     return Diff(task.title, changes)
 
 
 async def _read_patch(git: Git, changes: BranchChanges) -> bytes:
-    """Up to one byte more than is shown. An agent can commit a file of any size, so the rest is never read."""
+    """Return the patch, up to one byte more than is shown.
+
+    An agent can commit a file of any size, so the rest is never read.
+    """
     command = ["git", *PLAIN_DIFF, changes.base, changes.commit, "--"]
     async with await anyio.open_process(
         command, cwd=git.root, env=git.environment, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL

@@ -9,7 +9,7 @@ from cronsim import CronSim, CronSimError
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from gateway.calls.arguments import Arguments
-from gateway.operations.fields import Moment, between, line
+from gateway.operations.fields import Moment, between, fields_given, line
 from gateway.operations.tasks.zones import zone_named
 from shared.base.clock import Instant, to_datetime
 from shared.base.errors import Code, Refusal
@@ -28,7 +28,7 @@ _MACROS = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
 }
-# Naming one way of saying when drops what is stored of the others.
+# The keys are the three ways of giving a time. Setting one drops the stored values of the fields that it lists.
 _REPLACES = {
     "run_at": ("cron", "scheduled_time", "scheduled_weekdays", "starts_at", "recurring"),
     "cron": ("run_at", "scheduled_time", "scheduled_weekdays", "recurring_min_interval"),
@@ -71,21 +71,17 @@ class ScheduleFields(Arguments, frozen=True, kw_only=True):
     clear: Annotated[bool, Meta(description="Remove the schedule.")] = False
 
 
-def merge_schedule(given: ScheduleFields, stored: Schedule | None, now: Instant) -> Schedule | None:
-    changes = {name: value for name in Schedule.__struct_fields__ if (value := getattr(given, name)) is not UNSET}
-    if given.clear:
+def merge_schedule(fields: ScheduleFields, stored: Schedule | None, now: Instant) -> Schedule | None:
+    """Return the stored schedule with the caller's changes, or None if the task is left with no schedule."""
+    changes = fields_given(fields, Schedule.__struct_fields__)
+    if fields.clear:
         if changes:
             raise _invalid("clear: it takes no other field.")
         return None
     if not changes:
         return stored
-    replaced = {name for way, names in _REPLACES.items() if changes.get(way) for name in names}
-    clears_its_time = any(getattr(stored, way, None) and changes.get(way, True) is None for way in _REPLACES)
-    if clears_its_time and not any(map(changes.get, (*_REPLACES, "recurring_min_interval"))):
-        replaced.add("recurring")  # Or it would turn into a recurrence that is due now, and every day.
-    if not changes.get("recurring", "recurring" not in replaced):
-        replaced |= {"recurring_min_interval", "recurring_max_runs"}
-    kept = {name: value for name, value in msgspec.structs.asdict(stored or Schedule()).items() if name not in replaced}
+    dropped = _dropped_fields(stored, changes)
+    kept = {name: value for name, value in msgspec.structs.asdict(stored or Schedule()).items() if name not in dropped}
     if changes.get("cron"):
         kept["recurring"] = True
     schedule = Schedule(**_normalise(kept | changes))
@@ -93,46 +89,71 @@ def merge_schedule(given: ScheduleFields, stored: Schedule | None, now: Instant)
     return schedule
 
 
+def _dropped_fields(stored: Schedule | None, changes: dict[str, Any]) -> set[str]:
+    """Return the names of the stored fields that no longer apply after these changes."""
+    dropped: set[str] = set()
+    clears_time = False
+    for time_field, replaced in _REPLACES.items():
+        if changes.get(time_field):
+            dropped.update(replaced)
+        elif time_field in changes and getattr(stored, time_field, None):
+            clears_time = True
+    sets_new_time = any(changes.get(name) for name in (*_REPLACES, "recurring_min_interval"))
+    if clears_time and not sets_new_time:
+        # If `recurring` stayed, the schedule would turn into a recurrence that is due now, and then every day.
+        dropped.add("recurring")
+    stops_recurring = not changes["recurring"] if "recurring" in changes else "recurring" in dropped
+    if stops_recurring:
+        dropped |= {"recurring_min_interval", "recurring_max_runs"}
+    return dropped
+
+
 def _normalise(fields: dict[str, Any]) -> dict[str, Any]:
+    """Put each of a schedule's fields into the one form in which it is stored."""
     for name in ("run_at", "starts_at"):
-        if moment := fields.get(name):
+        moment = fields.get(name)
+        if moment:
             if moment.year not in _YEARS:
                 raise _invalid(f"{name}: a time in the years {_YEARS[0]} to {_YEARS[-1]}.")
             fields[name] = moment.astimezone(UTC)
-    if cron := fields.get("cron"):
+    cron = fields.get("cron")
+    if cron:
         fields["cron"] = _MACROS.get(cron.strip().lower()) or " ".join(cron.split())
         fields["scheduled_timezone"] = zone_named(fields["scheduled_timezone"]).key
-    if time := fields.get("scheduled_time"):
-        fields["scheduled_time"] = time.zfill(5)
-    if weekdays := fields.get("scheduled_weekdays"):
-        fields["scheduled_weekdays"] = tuple(sorted(set(weekdays)))
+    if fields.get("scheduled_time"):
+        fields["scheduled_time"] = fields["scheduled_time"].zfill(len("HH:MM"))
+    if fields.get("scheduled_weekdays"):
+        fields["scheduled_weekdays"] = tuple(sorted(set(fields["scheduled_weekdays"])))
     return fields
 
 
 def _check_schedule(schedule: Schedule, now: Instant) -> None:
-    ways = [way for way in _REPLACES if getattr(schedule, way)]
-    interval, recurs, ceiling = schedule.recurring_min_interval, schedule.recurring, schedule.interval_ceiling_seconds
-    for is_wrong, hint in (
-        (len(ways) > 1, "run_at, cron and scheduled_time exclude each other."),
-        (schedule.scheduled_weekdays and not schedule.scheduled_time, "scheduled_weekdays: it needs scheduled_time."),
-        (schedule.scheduled_time and not schedule.scheduled_timezone, "scheduled_time: it needs scheduled_timezone."),
-        (
-            not (ways or recurs or schedule.starts_at),
-            "Give run_at, cron, scheduled_time or recurring. To remove a schedule, give clear.",
-        ),
-        (schedule.run_at and (recurs or schedule.starts_at), "run_at: it runs once. A recurrence takes starts_at."),
-        (schedule.cron and not recurs, "cron: it always recurs. For one run, give run_at."),
-        (schedule.cron and interval, "recurring_min_interval: not with cron, which sets its own rhythm."),
-        ((interval or schedule.recurring_max_runs) and not recurs, "recurring: required with an interval or a cap."),
-        (
-            schedule.scheduled_time and (interval or 0) > ceiling,
-            f"recurring_min_interval: at most {ceiling} for these days, or a change of the clocks would skip a run.",
-        ),
-    ):
-        if is_wrong:
-            raise _invalid(hint)
+    """Refuse a schedule whose fields are incomplete or contradict each other."""
+    time_fields = [name for name in _REPLACES if getattr(schedule, name)]
+    interval = schedule.recurring_min_interval
+    ceiling = schedule.interval_ceiling_seconds
+    if len(time_fields) > 1:
+        raise _invalid("run_at, cron and scheduled_time exclude each other.")
+    if schedule.scheduled_weekdays and not schedule.scheduled_time:
+        raise _invalid("scheduled_weekdays: it needs scheduled_time.")
+    if schedule.scheduled_time and not schedule.scheduled_timezone:
+        raise _invalid("scheduled_time: it needs scheduled_timezone.")
+    if not (time_fields or schedule.recurring or schedule.starts_at):
+        raise _invalid("Give run_at, cron, scheduled_time or recurring. To remove a schedule, give clear.")
+    if schedule.run_at and (schedule.recurring or schedule.starts_at):
+        raise _invalid("run_at: it runs once. A recurrence takes starts_at.")
+    if schedule.cron and not schedule.recurring:
+        raise _invalid("cron: it always recurs. For one run, give run_at.")
+    if schedule.cron and interval:
+        raise _invalid("recurring_min_interval: not with cron, which sets its own rhythm.")
+    if (interval or schedule.recurring_max_runs) and not schedule.recurring:
+        raise _invalid("recurring: required with an interval or a cap.")
+    if schedule.scheduled_time and (interval or 0) > ceiling:
+        raise _invalid(
+            f"recurring_min_interval: at most {ceiling} for these days, or a change of the clocks would skip a run."
+        )
     if schedule.scheduled_timezone is not None:
-        zone_named(schedule.scheduled_timezone)
+        zone_named(schedule.scheduled_timezone)  # This refuses an unknown zone.
     if schedule.cron is not None:
         _check_cron(schedule.cron)
         if schedule.first(now, None) == NEVER:
@@ -161,7 +182,8 @@ class Occurrence(Struct):
     @classmethod
     def of(cls, instant: Instant, schedule: Schedule) -> Self:
         local = schedule.local(instant)
-        return cls(local, to_datetime(instant), local.isoweekday(), local.isoformat()[19:])
+        utc_offset = local.isoformat()[len("YYYY-MM-DDTHH:MM:SS") :]
+        return cls(local=local, utc=to_datetime(instant), weekday=local.isoweekday(), utc_offset=utc_offset)
 
 
 class ScheduleView(Schedule, frozen=True, kw_only=True, omit_defaults=False):
@@ -171,28 +193,31 @@ class ScheduleView(Schedule, frozen=True, kw_only=True, omit_defaults=False):
 
     @classmethod
     def of(cls, task: Task, now: Instant) -> Self | None:
-        if (schedule := task.known_spec.schedule) is None:
+        schedule = task.known_spec.schedule
+        if schedule is None:
             return None
-        coming = _next_occurrences(task, schedule, now)
+        upcoming = _next_occurrences(task, schedule, now)
         notes = []
-        if coming and coming[0] < now:
+        if upcoming and upcoming[0] < now:
             notes.append("Its next time has passed. It runs once as soon as it can, unless that is beyond its grace.")
         if schedule.scheduled_time and schedule.scheduled_time < "04:00":
             notes.append("If a change of the clocks skips or repeats this time, it still runs once that day.")
         fields = msgspec.structs.asdict(schedule)
         if schedule.recurring and not schedule.cron:
             fields["recurring_min_interval"] = schedule.interval_seconds
-        shown = [Occurrence.of(instant, schedule) for instant in coming]
-        return cls(**fields, summary=schedule.in_words(), notes=notes, next_occurrences=shown)
+        occurrences = [Occurrence.of(instant, schedule) for instant in upcoming]
+        return cls(**fields, summary=schedule.in_words(), notes=notes, next_occurrences=occurrences)
 
 
 def _next_occurrences(task: Task, schedule: Schedule, now: Instant) -> list[Instant]:
-    """For a task that is not queued, what would come if it were queued now."""
+    """Return the task's next few occurrences. A task that is not queued is treated as if it were queued now."""
     if task.status in FINISHED:
         return []
     count = _OCCURRENCES_SHOWN
     if schedule.recurring_max_runs:
         count = max(0, min(count, schedule.recurring_max_runs - task.completed_runs))
-    onwards = schedule.onwards(task.occurrence_at or schedule.first(now, task.last_occurrence_at))
+    occurrences = schedule.onwards(task.occurrence_at or schedule.first(now, task.last_occurrence_at))
     has_begun = task.occurrence_at is not None and task.pending_occurrence is None
-    return list(itertools.islice(onwards, has_begun, count + has_begun))
+    if has_begun:
+        next(occurrences)
+    return list(itertools.islice(occurrences, count))

@@ -1,4 +1,4 @@
-"""The ways of looking at one task."""
+"""The views of one task that `task.get` returns. Each has a Struct, and a function in `VIEWS` that builds it."""
 
 import codecs
 from collections.abc import Callable
@@ -30,7 +30,7 @@ from shared.tasks.model import Task, TaskEvent
 from shared.tasks.queueing import admission
 from shared.tasks.queueing.pool import Blocker
 from shared.tasks.runs import metering, runs
-from shared.tasks.spec import Priority, RunProfile, Spec
+from shared.tasks.spec import Priority, Review, RunProfile, Spec
 from shared.tasks.states import Event, Status
 from shared.tasks.summary import TaskState
 
@@ -39,17 +39,21 @@ ViewName: TypeAlias = Literal["detail", "instructions", "config", "status", "res
 _STATUS_EVENTS = 10
 _HISTORY_EVENTS = 100
 _SECTION_TITLES = 25
+_TITLE_CHARS = 200
 _EXCERPT_CHARS = 80
 
 
 class GetTask(Arguments, frozen=True, kw_only=True):
     task_id: Id
     view: ViewName = "detail"
-    section: Annotated[str, line(200, "With view=instructions: the title of one Markdown heading.")] | None = None
+    section: Annotated[str, line(_TITLE_CHARS, "With view=instructions: the title of one Markdown heading.")] | None = (
+        None
+    )
     attempt: Annotated[int, between(1, 1_000_000, "Which run; the latest by default.")] | None = None
     cursor: Cursor | None = None
 
     def check(self) -> None:
+        """Refuse an argument that does not apply to the chosen view."""
         for name, views in _VIEWS_BY_ARGUMENT.items():
             if getattr(self, name) is not None and self.view not in views:
                 raise invalid(f"arguments.{name}", f"only with view {' or '.join(views)}.")
@@ -84,7 +88,7 @@ class TaskView(TaskState, kw_only=True, tag_field="view"):
 
 class DetailView(TaskView, kw_only=True, tag="detail"):
     workspace: str
-    # On a shared database: where it was made, and the label that it names.
+    # On a shared database, these are the machine where the task was made and the worker label that it names.
     machine: str | None
     worker: str | None
     folder: str
@@ -122,7 +126,7 @@ class DetailView(TaskView, kw_only=True, tag="detail"):
 def _detail_view(tx: Tx, task: Task, args: GetTask, call: Call) -> DetailView:
     spec = task.known_spec
     run = runs.of_task(tx, task)
-    archiving = _last_events(tx, task, 1)[0] if task.status is Status.ARCHIVED else None
+    archive_event = _last_events(tx, task, 1)[0] if task.status is Status.ARCHIVED else None
     return DetailView.of(
         task,
         call,
@@ -143,7 +147,7 @@ def _detail_view(tx: Tx, task: Task, args: GetTask, call: Call) -> DetailView:
         approved_digest=task.approved_digest,
         authorized_digest=task.authorized_digest,
         revises_digest=task.revises_digest,
-        archived_reason=archiving and archiving.note,
+        archived_reason=archive_event.note if archive_event else None,
         object=spec.object,
         scope=spec.scope,
         effect=spec.effect,
@@ -153,12 +157,12 @@ def _detail_view(tx: Tx, task: Task, args: GetTask, call: Call) -> DetailView:
         schedule=ScheduleView.of(task, call.now),
         recurring_run_count=task.completed_runs,
         recurring_last_run=to_datetime(task.last_occurrence_at),
-        depends_on=[other.task_id for other in spec.depends_on],
+        depends_on=[dependency.task_id for dependency in spec.depends_on],
         continues_task_id=spec.continues.task_id if spec.continues else None,
         retries=spec.retries,
         retries_used=task.retries_used,
         attempts=run.attempt if run else 0,
-        checkpoint=run and Checkpoint(run.conversation_id, run.progress),
+        checkpoint=Checkpoint(run.conversation_id, run.progress) if run else None,
     )
 
 
@@ -169,37 +173,43 @@ class InstructionsView(TaskView, kw_only=True, tag="instructions"):
 
 
 def _instructions_view(tx: Tx, task: Task, args: GetTask, call: Call) -> InstructionsView:
-    # In a script, a line that starts with # is a comment.
-    found = {} if task.known_spec.provider == SHELL else sections.by_title(task.instructions)
-    if args.section is not None and args.section not in found:
+    # A shell script has no sections: a line that starts with # is a comment there, and not a heading.
+    by_title = {} if task.known_spec.provider == SHELL else sections.by_title(task.instructions)
+    if args.section is not None and args.section not in by_title:
         raise Refusal(Code.UNKNOWN_SECTION)
     digest, start = paging.position_of(args.cursor, tuple[str, int]) if args.cursor else (task.digest, 0)
     if digest != task.digest:
         raise Refusal(Code.TASK_CHANGED, "It was edited between two pages. Read it again from the first.")
-    body = task.instructions if args.section is None else found[args.section]
+    body = task.instructions if args.section is None else by_title[args.section]
     page, next_cursor = paging.text_page(list(enumerate(text.chunks(body)))[start:], digest)
-    titles = [] if start else [title for title in found if len(title) <= 200][:_SECTION_TITLES]
+    titles = []
+    if start == 0:
+        titles = [title for title in by_title if len(title) <= _TITLE_CHARS][:_SECTION_TITLES]
     return InstructionsView.of(task, call, instructions=page, sections=titles, next_cursor=next_cursor)
 
 
 class ConfigView(TaskView, kw_only=True, tag="config"):
     config: Spec
-    # Settings that a newer version of Solar wrote, and that `config` lacks.
+    # The names of settings that a newer version of Solar wrote, and that `config` lacks.
     unknown_settings: tuple[str, ...]
 
 
 def _config_view(tx: Tx, task: Task, args: GetTask, call: Call) -> ConfigView:
-    """The settings, with any long text in them cut to its beginning so that they fit a page."""
     spec = task.known_spec
-    if review := spec.review:
-        evidence = tuple(replace(item, content=item.content[:_EXCERPT_CHARS]) for item in review.evidence)
-        reviewers = tuple(replace(one, instructions=one.instructions[:_EXCERPT_CHARS]) for one in review.reviewers)
-        review = replace(review, evidence=evidence, reviewers=reviewers)
-        if len(msgspec.json.encode(review)) > limits.PAGE_BYTES:
-            reviewers = tuple(replace(one, rules=_excerpts(one.rules)) for one in reviewers)
-            review = replace(review, rules=_excerpts(review.rules), reviewers=reviewers)
-        spec = replace(spec, review=review)
+    if spec.review:
+        spec = replace(spec, review=_shorten_review(spec.review))
     return ConfigView.of(task, call, config=spec, unknown_settings=task.unknown_settings)
+
+
+def _shorten_review(review: Review) -> Review:
+    """Cut the review's long texts to their beginnings, so that the settings fit a page."""
+    evidence = tuple(replace(item, content=item.content[:_EXCERPT_CHARS]) for item in review.evidence)
+    reviewers = tuple(replace(item, instructions=item.instructions[:_EXCERPT_CHARS]) for item in review.reviewers)
+    review = replace(review, evidence=evidence, reviewers=reviewers)
+    if len(msgspec.json.encode(review)) <= limits.PAGE_BYTES:
+        return review
+    reviewers = tuple(replace(reviewer, rules=_excerpts(reviewer.rules)) for reviewer in reviewers)
+    return replace(review, rules=_excerpts(review.rules), reviewers=reviewers)
 
 
 def _excerpts(rules: tuple[str, ...]) -> tuple[str, ...]:
@@ -214,19 +224,27 @@ class RunItem(Struct):
     started_at: datetime
     ended_at: datetime | None
     outcome: Outcome | None
-    # So far, while it runs.
+    # While the run goes on, this is its cost so far.
     cost_usd: float | None
     budget_usd: float | None
 
     @classmethod
-    def of(cls, run: runs.Run, terms: metering.SpendAllowance | None) -> Self:
-        times = to_datetime(run.started_at), to_datetime(run.ended_at)
-        money = (usd(terms.spent), usd(terms.cap)) if terms else (None, None)
-        return cls(run.attempt, run.lane, run.machine or None, run.pid, *times, run.outcome, *money)
+    def of(cls, run: runs.Run, allowance: metering.SpendAllowance | None) -> Self:
+        return cls(
+            attempt=run.attempt,
+            lane=run.lane,
+            machine=run.machine or None,
+            pid=run.pid,
+            started_at=to_datetime(run.started_at),
+            ended_at=to_datetime(run.ended_at),
+            outcome=run.outcome,
+            cost_usd=usd(allowance.spent) if allowance else None,
+            budget_usd=usd(allowance.cap) if allowance else None,
+        )
 
 
 class StatusView(TaskView, kw_only=True, tag="status"):
-    # Why a queued task is not running.
+    # The first three fields say why a queued task is not running.
     blocked_by: str | None
     blocked_detail: str | None
     blocking_task_id: str | None
@@ -236,12 +254,13 @@ class StatusView(TaskView, kw_only=True, tag="status"):
 
 
 def blocker_of(tx: Tx, task: Task, call: Call) -> Blocker | None:
+    """Return what keeps a queued task from running, if anything does."""
     if task.status is not Status.QUEUED:
         return None
     where = f" for {task.runs_on}" if task.runs_on else ""
-    idle = None if call.has_worker(task.runs_on) else Blocker("no_worker", f"No worker is running{where}.")
+    no_worker = None if call.has_worker(task.runs_on) else Blocker("no_worker", f"No worker is running{where}.")
     config = Config() if isinstance(call.loaded_config, Refusal) else call.config
-    return admission.blocker(tx, task, config, call.now) or idle
+    return admission.blocker(tx, task, config, call.now) or no_worker
 
 
 def _status_view(tx: Tx, task: Task, args: GetTask, call: Call) -> StatusView:
@@ -255,7 +274,7 @@ def _status_view(tx: Tx, task: Task, args: GetTask, call: Call) -> StatusView:
         blocked_detail=blocker.detail if blocker else None,
         blocking_task_id=blocker.task_id if blocker else None,
         subtask_ids=[child.id for child in rows.subtasks(tx, task)],
-        run=run and RunItem.of(run, metering.terms(tx, run.id)),
+        run=RunItem.of(run, metering.terms(tx, run.id)) if run else None,
         events=events,
     )
 
@@ -282,27 +301,34 @@ class ErrorView(TaskView, kw_only=True, tag="error"):
 
 
 def _error_view(tx: Tx, task: Task, args: GetTask, call: Call) -> ErrorView:
-    """Once a task is requeued its error is history, which `attempt` can still reach."""
-    is_to_be_tried_again = task.status is Status.QUEUED and (task.retries_used or task.deferrals)
-    run = runs.of_task(tx, task, args.attempt) if args.attempt or is_to_be_tried_again else runs.current(tx, task)
-    errors = []
-    if run and (report := run.known_report).error_code:
-        at = to_datetime(run.ended_at)
-        errors.append(ErrorItem(run.attempt, at, run.outcome, report.error_code, report.error, report.exit_code))
-    return ErrorView.of(task, call, errors=errors)
+    """Show a run's error. Once a task is requeued, its earlier errors can be reached only by `attempt`."""
+    awaits_retry = task.status is Status.QUEUED and (task.retries_used or task.deferrals)
+    run = runs.of_task(tx, task, args.attempt) if args.attempt or awaits_retry else runs.current(tx, task)
+    report = run.known_report if run else None
+    if not (run and report and report.error_code):
+        return ErrorView.of(task, call, errors=[])
+    error = ErrorItem(
+        attempt=run.attempt,
+        at=to_datetime(run.ended_at),
+        outcome=run.outcome,
+        error_code=report.error_code,
+        error=report.error,
+        exit_code=report.exit_code,
+    )
+    return ErrorView.of(task, call, errors=[error])
 
 
 class HistoryView(TaskView, kw_only=True, tag="history"):
     count: int
-    # Newest first.
+    # The newest event comes first.
     events: list[TaskEventItem]
     next_cursor: str | None
 
 
 def _history_view(tx: Tx, task: Task, args: GetTask, call: Call) -> HistoryView:
     before = paging.position_of(args.cursor, int) if args.cursor else task.row_version + 1
-    found = rows.history(tx, task, before_version=before, limit=_HISTORY_EVENTS + 1)
-    events, next_cursor = paging.page(found, _HISTORY_EVENTS, TaskEventItem.of, lambda event: event.row_version)
+    history = rows.history(tx, task, before_version=before, limit=_HISTORY_EVENTS + 1)
+    events, next_cursor = paging.page(history, _HISTORY_EVENTS, TaskEventItem.of, lambda event: event.row_version)
     return HistoryView.of(task, call, count=task.row_version, events=events, next_cursor=next_cursor)
 
 
@@ -313,7 +339,7 @@ def _last_events(tx: Tx, task: Task, limit: int) -> list[TaskEvent]:
 class LogView(TaskView, kw_only=True, tag="log"):
     attempt: int | None
     text: str
-    # Given for as long as there is more, or the run may write more.
+    # There is a cursor for as long as the log has more, or the run may write more.
     next_cursor: str | None
 
 
@@ -330,19 +356,21 @@ def _log_view(tx: Tx, task: Task, args: GetTask, call: Call) -> LogView:
 
 
 def _read_log(path: Path, offset: int) -> tuple[str, int, bool]:
-    """A page from `offset`, the offset after it, and whether that is the end for now."""
+    """Return a page of the log from `offset`, the offset after the page, and whether that is the end for now."""
     try:
         with path.open("rb") as file:
             file.seek(offset)
             data = file.read(limits.PAGE_BYTES)
     except OSError:
         return "", offset, True
+    # JSON escapes make text longer, so the page is shrunk until its encoded form fits.
     size = len(data)
     while True:
         page, used = codecs.utf_8_decode(data[:size], "replace", False)
         excess = len(msgspec.json.encode(page)) - limits.PAGE_BYTES
         if excess <= 0:
-            return page, offset + used, size == len(data) < limits.PAGE_BYTES
+            at_end = size == len(data) and len(data) < limits.PAGE_BYTES
+            return page, offset + used, at_end
         size = size * limits.PAGE_BYTES // (limits.PAGE_BYTES + excess) - 1
 
 

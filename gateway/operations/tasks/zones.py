@@ -1,4 +1,4 @@
-"""Time zones by name, and this machine's own."""
+"""Looking up a time zone by its name, or finding this machine's."""
 
 from zoneinfo import ZoneInfo
 
@@ -10,12 +10,12 @@ def _is_zone(name: str) -> bool:
         ZoneInfo(name)
     except (OSError, KeyError, ValueError):
         return False
-    # The system also has files, such as `localtime`, whose meaning can change.
+    # IANA names begin with a capital. The system has other zone files, such as `localtime`, whose meaning can change.
     return name[0].isupper()
 
 
 def zone_named(name: str | None) -> ZoneInfo:
-    """With no name, this machine's."""
+    """Return the IANA zone of this name, or this machine's zone if the name is None."""
     if name is None:
         import tzlocal
 
