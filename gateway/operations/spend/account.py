@@ -1,4 +1,4 @@
-"""The account: its projects and their history. It has no subscription, and no seats to buy."""
+"""Reads of the whole account: its projects, its totals and its history. It has no subscription and no paid seats."""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal
@@ -10,9 +10,9 @@ from gateway.calls import paging
 from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call
 from gateway.operations.fields import line
-from gateway.operations.spend.alerts import ACCOUNT_ID, Paged
-from gateway.operations.spend.budget import Constraints
-from gateway.operations.spend.queries import Page, Pages, Savings, Span, UpToAYear
+from gateway.operations.spend.alerts import ACCOUNT_ID, PagingArguments
+from gateway.operations.spend.budget import BudgetConstraints
+from gateway.operations.spend.queries import Page, Pager, Savings, Span, UpToAYear
 from gateway.operations.spend.tools import read_tool
 from shared.base import limits
 from shared.base.clock import DAY, SECOND, to_datetime
@@ -43,24 +43,30 @@ class Projects(Struct):
 @read_tool("list_projects", "mcp.projects")
 def list_projects(tx: Tx, args: Arguments, call: Call) -> Projects:
     """List the projects, each with its limit."""
-    return Projects(
-        [
-            ProjectItem(one.id, one.name, usd(one.limit_nanodollars), one.period, one.mode, to_datetime(one.created_at))
-            for one in projects.every(tx)
-        ]
-    )
+    items = [
+        ProjectItem(
+            id=project.id,
+            name=project.name,
+            budget_limit=usd(project.limit_nanodollars),
+            budget_period=project.period,
+            budget_mode=project.mode,
+            created_at=to_datetime(project.created_at),
+        )
+        for project in projects.every(tx)
+    ]
+    return Projects(items)
 
 
 class AccountOverview(Struct, kw_only=True):
     total_spend: float
     total_requests: int
     project_count: int
-    # In percent, against as much of last month as has passed of this one. It is None if that had no spend.
+    # The change in percent from the same part of last month, or None if nothing was spent then.
     trend_vs_last_period: float | None
     period_start: str
     period_end: str
     savings: Savings | None
-    # There is no quota.
+    # Solar has no quota, so these two fields keep their defaults.
     quota_exceeded: bool = False
     included_requests: int | None = None
     current_requests: int
@@ -69,27 +75,28 @@ class AccountOverview(Struct, kw_only=True):
 
 
 @read_tool("get_overview", "mcp.overview")
-def overview(tx: Tx, args: Arguments, call: Call) -> AccountOverview:
+def get_overview(tx: Tx, args: Arguments, call: Call) -> AccountOverview:
     """Add up this calendar month over all projects, and compare it with the same part of the last."""
-    start, end = Period.MONTHLY.start(call.now), Period.MONTHLY.end(call.now)
+    start = Period.MONTHLY.start(call.now)
+    end = Period.MONTHLY.end(call.now)
     month = Selection(None, start, end)
-    now = month.total(tx)
-    trend = trends.change_from_last_month(tx, now.cost, call.now)
+    sums = month.total(tx)
+    trend = trends.change_from_last_month(tx, sums.cost, call.now)
     return AccountOverview(
-        total_spend=usd(now.cost),
-        total_requests=now.calls,
+        total_spend=usd(sums.cost),
+        total_requests=sums.calls,
         project_count=len(projects.every(tx)),
         trend_vs_last_period=None if trend is None else round(trend, 4),
         period_start=date_of(start),
         period_end=date_of(end - DAY),
         savings=Savings.within(tx, month),
-        current_requests=now.calls,
+        current_requests=sums.calls,
         window_start=to_datetime(start),
         window_end=to_datetime(end),
     )
 
 
-class Phone(Struct):
+class AccountPhone(Struct):
     state: str = "none"
     phone_number: str | None = None
     verified: bool = False
@@ -102,9 +109,9 @@ class Phone(Struct):
 
 
 @read_tool("get_account_phone", "account.phone")
-def phone(tx: Tx, args: Arguments, call: Call) -> Phone:
+def get_account_phone(tx: Tx, args: Arguments, call: Call) -> AccountPhone:
     """Read the account's phone number. Solar sends no SMS, so it keeps none."""
-    return Phone()
+    return AccountPhone()
 
 
 class AccountPlan(Struct, kw_only=True):
@@ -122,16 +129,16 @@ class AccountPlan(Struct, kw_only=True):
 
 
 @read_tool("plan_status", "plan")
-def plan(tx: Tx, args: Arguments, call: Call) -> AccountPlan:
+def get_plan(tx: Tx, args: Arguments, call: Call) -> AccountPlan:
     """Read the ledger's own limits. It is self-hosted, and has no subscription."""
-    bounds = {
+    ledger_limits = {
         "rules_per_project": rules.MOST_RULES,
         "reservation_seconds": holds.LIFE // SECOND,
         "calls_at_once": limits.CALLS_AT_ONCE,
         "pages_per_call": limits.PAGES_PER_CALL,
         "result_bytes": limits.RESULT_BYTES,
     }
-    return AccountPlan(limits=bounds, capabilities={"budget": Constraints(), "data_retention_days": None})
+    return AccountPlan(limits=ledger_limits, capabilities={"budget": BudgetConstraints(), "data_retention_days": None})
 
 
 class PlanCatalog(Struct):
@@ -142,7 +149,7 @@ class PlanCatalog(Struct):
 
 
 @read_tool("plan_catalog", "plan.catalog")
-def catalog(tx: Tx, args: Arguments, call: Call) -> PlanCatalog:
+def get_plan_catalog(tx: Tx, args: Arguments, call: Call) -> PlanCatalog:
     """List the plans that can be bought. A self-hosted ledger has none."""
     return PlanCatalog()
 
@@ -153,12 +160,12 @@ class PreviewPlan(Arguments, frozen=True, kw_only=True):
 
 
 @read_tool("plan_preview", "plan.preview", Code.BILLING_PREVIEW_UNAVAILABLE)
-def preview(tx: Tx, args: PreviewPlan, call: Call) -> None:
+def preview_plan(tx: Tx, args: PreviewPlan, call: Call) -> None:
     """Price a change of plan. A self-hosted ledger has none to change."""
     raise Refusal(Code.BILLING_PREVIEW_UNAVAILABLE)
 
 
-class ListChanges(Paged, frozen=True, kw_only=True):
+class ListChanges(PagingArguments, frozen=True, kw_only=True):
     time_range: UpToAYear = "30d"
     action: Annotated[str, line(100, "Such as budget.set, rule.add or run.stop.")] | None = None
 
@@ -198,6 +205,6 @@ def list_changes(tx: Tx, args: ListChanges, call: Call) -> ChangePage:
             created_at=to_datetime(change.at),
         )
 
-    return Pages(call, args.cursor, _CHANGES_PER_PAGE, args.all_pages).read(
-        fetch, show, lambda change: change.id, lambda events, **page: ChangePage(events=events, **page)
+    return Pager(call, args.cursor, _CHANGES_PER_PAGE, args.all_pages).read(
+        fetch, show, position=lambda change: change.id, result=lambda events, **page: ChangePage(events=events, **page)
     )

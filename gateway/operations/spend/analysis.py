@@ -1,4 +1,4 @@
-"""What the costs mean: where the month is heading, what is usual, and how good the estimates were."""
+"""Analyses of cost: the month's forecast, the usual daily spend, unit costs, and the accuracy of estimates."""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from gateway.calls.call import Call
-from gateway.operations.spend.queries import InWindow, OfProject, Span, UpToAQuarter, Window
+from gateway.operations.spend.queries import ProjectArguments, Span, UpToAQuarter, Window, WindowArguments
 from gateway.operations.spend.tools import read_tool
 from shared.base.clock import DAY, to_datetime
 from shared.base.money import DOLLAR, usd
@@ -19,8 +19,8 @@ from shared.spend.rules import LookbackDays
 from shared.spend.selection import Selection
 from shared.store import Tx
 
-_CAUSES = 3
-_MOST_GROUPS = 100
+_MAX_CAUSES = 3
+_MAX_GROUPS = 100
 
 
 class CostForecast(Struct, kw_only=True):
@@ -28,7 +28,7 @@ class CostForecast(Struct, kw_only=True):
     current_spend: float
     forecast_eom: float
     burn_rate_per_day: float
-    # None on the month's first two days.
+    # The bounds of the confidence interval are None on the month's first two days.
     ci_low: float | None
     ci_high: float | None
     period_start: str
@@ -39,26 +39,26 @@ class CostForecast(Struct, kw_only=True):
 
 
 @read_tool("get_forecast", "mcp.forecast")
-def forecast(tx: Tx, args: OfProject, call: Call) -> CostForecast:
+def get_forecast(tx: Tx, args: ProjectArguments, call: Call) -> CostForecast:
     """Project this calendar month's spend to its end, at its rate so far, with a 95% interval."""
     project = args.project(tx, call)
-    found = trends.forecast(tx, project.id, call.now)
+    forecast = trends.forecast(tx, project.id, call.now)
     return CostForecast(
         project_id=project.id,
-        current_spend=usd(found.spent),
-        forecast_eom=usd(found.month_end),
-        burn_rate_per_day=usd(found.per_day),
-        ci_low=usd(found.low),
-        ci_high=usd(found.high),
+        current_spend=usd(forecast.spent),
+        forecast_eom=usd(forecast.month_end),
+        burn_rate_per_day=usd(forecast.per_day),
+        ci_low=usd(forecast.low),
+        ci_high=usd(forecast.high),
         period_start=Period.MONTHLY.date(call.now),
         period_end=date_of(Period.MONTHLY.end(call.now) - DAY),
-        days_elapsed=found.days_elapsed,
-        days_remaining=found.days_remaining,
-        insufficient_data=found.days_elapsed < trends.ENOUGH_DAYS or not found.spent,
+        days_elapsed=forecast.days_elapsed,
+        days_remaining=forecast.days_remaining,
+        insufficient_data=forecast.days_elapsed < trends.ENOUGH_DAYS or not forecast.spent,
     )
 
 
-class Lookback(OfProject, frozen=True, kw_only=True):
+class GetCostBaseline(ProjectArguments, frozen=True, kw_only=True):
     days: LookbackDays = 7
 
 
@@ -69,36 +69,46 @@ class CostBaseline(Struct):
     # The mean needs one day with a call, and the deviation two.
     mean_daily_spend: float | None
     stdev_daily_spend: float | None
-    # Whether there is enough for a daily_anomaly rule to fire.
+    # Whether there is enough data for a daily_anomaly rule to fire.
     armed: bool
 
 
 @read_tool("get_cost_baseline", "costs.baseline")
-def baseline(tx: Tx, args: Lookback, call: Call) -> CostBaseline:
+def get_cost_baseline(tx: Tx, args: GetCostBaseline, call: Call) -> CostBaseline:
     """Read the mean and deviation of daily spend, over the days before today that had a call."""
     project = args.project(tx, call)
-    found = trends.baseline(tx, project.id, args.days, call.now)
-    is_armed = found.days_with_data >= trends.ENOUGH_DAYS
-    return CostBaseline(project.id, args.days, found.days_with_data, usd(found.mean), usd(found.deviation), is_armed)
+    baseline = trends.baseline(tx, project.id, args.days, call.now)
+    return CostBaseline(
+        project_id=project.id,
+        lookback_days=args.days,
+        days_with_data=baseline.days_with_data,
+        mean_daily_spend=usd(baseline.mean),
+        stdev_daily_spend=usd(baseline.deviation),
+        armed=baseline.days_with_data >= trends.ENOUGH_DAYS,
+    )
 
 
-class Economics(OfProject, frozen=True, kw_only=True):
+class GetUnitEconomics(ProjectArguments, frozen=True, kw_only=True):
     time_range: UpToAQuarter = "30d"
     vs_prev: Annotated[bool, Meta(description="Compare with the window before.")] = True
     cause: Annotated[bool, Meta(description="Say which models moved the cost of a request.")] = False
 
 
-class Figure(Struct):
-    # None where there is nothing to divide by.
+class ComparedFigure(Struct):
+    """A ratio in this window, beside the same ratio in the window before."""
+
+    # Each number is None where there is nothing to divide by.
     value: float | None
     prev_value: float | None
     delta_pct: float | None
     context: str
 
     @classmethod
-    def of(cls, value: float | None, before: float | None, context: str) -> Self:
-        change = round(100 * (value - before) / before, 4) if before and value is not None else None
-        return cls(_rounded(value), _rounded(before), change, context)
+    def of(cls, value: float | None, previous: float | None, context: str) -> Self:
+        delta_pct = None
+        if previous and value is not None:
+            delta_pct = round(100 * (value - previous) / previous, 4)
+        return cls(value=_rounded(value), prev_value=_rounded(previous), delta_pct=delta_pct, context=context)
 
 
 class Contribution(Struct):
@@ -107,7 +117,7 @@ class Contribution(Struct):
     contribution_pct: float
 
 
-class Cause(Struct):
+class SuspectedCause(Struct):
     summary: str
     confidence: Literal["low", "medium", "high"]
     spans: list[Contribution]
@@ -119,47 +129,58 @@ class UnitEconomics(Struct, kw_only=True):
     window_end: datetime
     prev_window_start: datetime | None
     prev_window_end: datetime | None
-    cost_per_request: Figure
-    cost_per_agent_run: Figure | None
-    tokens_per_dollar: Figure
-    avg_prompt_tokens: Figure
-    suspected_cause: Cause | None
+    cost_per_request: ComparedFigure
+    cost_per_agent_run: ComparedFigure | None
+    tokens_per_dollar: ComparedFigure
+    avg_prompt_tokens: ComparedFigure
+    suspected_cause: SuspectedCause | None
 
 
 @read_tool("get_unit_economics", "costs.unit-economics")
-def unit_economics(tx: Tx, args: Economics, call: Call) -> UnitEconomics:
+def get_unit_economics(tx: Tx, args: GetUnitEconomics, call: Call) -> UnitEconomics:
     """Read the cost of a request and of a run, tokens per dollar and the size of a prompt, and how each has moved."""
     span = Span.of(args.time_range, call.now)
     project_id = args.project(tx, call).id
     recent = Selection(project_id, span.start, span.end)
-    earlier = msgspec.structs.replace(recent, start=2 * span.start - call.now, end=span.start)
-    now, before = recent.total(tx), earlier.total(tx) if args.vs_prev else Sums()
+    window_length = call.now - span.start
+    earlier = msgspec.structs.replace(recent, start=span.start - window_length, end=span.start)
+    current = recent.total(tx)
+    previous = earlier.total(tx) if args.vs_prev else Sums()
 
-    def figure(of: Callable[[Sums], tuple[float, float]], context: str) -> Figure:
-        return Figure.of(_ratio(*of(now)), _ratio(*of(before)), context)
+    def compare(measure: Callable[[Sums], float | None], context: str) -> ComparedFigure:
+        return ComparedFigure.of(measure(current), measure(previous), context)
 
     runs = run_counts.within(tx, project_id, recent.start, recent.end)
-    runs_before = run_counts.within(tx, project_id, earlier.start, earlier.end) if args.vs_prev else 0
-    per_run = _ratio(now.named_run_cost / DOLLAR, runs)
-    per_run_before = _ratio(before.named_run_cost / DOLLAR, runs_before)
+    previous_runs = run_counts.within(tx, project_id, earlier.start, earlier.end) if args.vs_prev else 0
+    per_run = _ratio(current.named_run_cost / DOLLAR, runs)
+    previous_per_run = _ratio(previous.named_run_cost / DOLLAR, previous_runs)
     return UnitEconomics(
         range=span.name,
         window_start=span.window.effective_from,
         window_end=span.window.effective_to,
         prev_window_start=to_datetime(earlier.start) if args.vs_prev else None,
         prev_window_end=to_datetime(earlier.end) if args.vs_prev else None,
-        cost_per_request=figure(lambda sums: (sums.cost / DOLLAR, _priced(sums)), f"{_priced(now):,} priced calls"),
-        cost_per_agent_run=Figure.of(per_run, per_run_before, f"{runs:,} runs") if runs else None,
-        tokens_per_dollar=figure(
-            lambda sums: (sums.input_tokens + sums.output_tokens, sums.cost / DOLLAR),
-            f"{now.input_tokens + now.output_tokens:,} tokens",
-        ),
-        avg_prompt_tokens=figure(lambda sums: (sums.input_tokens, sums.calls), f"{now.calls:,} calls"),
-        suspected_cause=_cause(tx, recent, earlier) if args.cause else None,
+        cost_per_request=compare(_cost_per_request, f"{_priced_calls(current):,} priced calls"),
+        cost_per_agent_run=ComparedFigure.of(per_run, previous_per_run, f"{runs:,} runs") if runs else None,
+        tokens_per_dollar=compare(_tokens_per_dollar, f"{current.input_tokens + current.output_tokens:,} tokens"),
+        avg_prompt_tokens=compare(_prompt_tokens_per_call, f"{current.calls:,} calls"),
+        suspected_cause=_suspected_cause(tx, recent, earlier) if args.cause else None,
     )
 
 
-def _priced(sums: Sums) -> int:
+def _cost_per_request(sums: Sums) -> float | None:
+    return _ratio(sums.cost / DOLLAR, _priced_calls(sums))
+
+
+def _tokens_per_dollar(sums: Sums) -> float | None:
+    return _ratio(sums.input_tokens + sums.output_tokens, sums.cost / DOLLAR)
+
+
+def _prompt_tokens_per_call(sums: Sums) -> float | None:
+    return _ratio(sums.input_tokens, sums.calls)
+
+
+def _priced_calls(sums: Sums) -> int:
     return sums.calls - sums.unpriced_calls
 
 
@@ -167,31 +188,47 @@ def _rounded(value: float | None) -> float | None:
     return None if value is None else round(value, 9)
 
 
-def _ratio(top: float, bottom: float) -> float | None:
-    return top / bottom if bottom else None
+def _ratio(numerator: float, denominator: float) -> float | None:
+    return numerator / denominator if denominator else None
 
 
-def _cause(tx: Tx, recent: Selection, earlier: Selection) -> Cause | None:
-    """The cost of a request is the sum of each model's part in it, so its change is too."""
+def _suspected_cause(tx: Tx, recent: Selection, earlier: Selection) -> SuspectedCause | None:
+    """Name the models that did most to change the mean cost of a request.
 
-    def parts(chosen: Selection) -> dict[str, float]:
-        groups = chosen.groups(tx, "model")
-        calls = sum(map(_priced, groups.values()))
-        return {model: sums.cost / calls for (model,), sums in groups.items()} if calls else {}
-
-    now, before = parts(recent), parts(earlier)
-    moves = {model: now.get(model, 0) - before.get(model, 0) for model in sorted(now | before)}
-    change = sum(moves.values())
-    if not now or not before or abs(change) < 1:
+    That mean is the sum of each model's part in it, so its change is the sum of the changes in those parts.
+    """
+    current = _parts_of_mean_cost(tx, recent)
+    previous = _parts_of_mean_cost(tx, earlier)
+    changes = {model: current.get(model, 0) - previous.get(model, 0) for model in sorted(current | previous)}
+    total_change = sum(changes.values())
+    if not current or not previous or abs(total_change) < 1:
         return None
-    pushing = {model: move for model, move in moves.items() if move * change > 0}
-    shares = [
-        Contribution("model", model, round(100 * move / sum(pushing.values()), 2)) for model, move in pushing.items()
-    ]
-    shares = sorted(shares, key=lambda share: -share.contribution_pct)[:_CAUSES]
-    summary = f"A request costs {'more' if change > 0 else 'less'} than before, and {shares[0].label} moved it most."
-    lead = shares[0].contribution_pct
-    return Cause(summary, "high" if lead >= 80 else "medium" if lead >= 50 else "low", shares)
+    # Only the models that moved in the same direction as the total count as causes.
+    causes = {model: change for model, change in changes.items() if change * total_change > 0}
+    caused_change = sum(causes.values())
+    shares = [Contribution("model", model, round(100 * change / caused_change, 2)) for model, change in causes.items()]
+    shares.sort(key=lambda share: -share.contribution_pct)
+    largest = shares[0]
+    direction = "more" if total_change > 0 else "less"
+    summary = f"A request costs {direction} than before, and {largest.label} moved it most."
+    return SuspectedCause(summary, _confidence(largest.contribution_pct), shares[:_MAX_CAUSES])
+
+
+def _parts_of_mean_cost(tx: Tx, selection: Selection) -> dict[str, float]:
+    """Return each model's cost in nano-dollars, divided by the number of priced calls to all models."""
+    groups = selection.groups(tx, "model")
+    calls = sum(_priced_calls(sums) for sums in groups.values())
+    if not calls:
+        return {}
+    return {model: sums.cost / calls for (model,), sums in groups.items()}
+
+
+def _confidence(largest_share_pct: float) -> Literal["low", "medium", "high"]:
+    if largest_share_pct >= 80:
+        return "high"
+    if largest_share_pct >= 50:
+        return "medium"
+    return "low"
 
 
 class DriftGroup(Struct):
@@ -210,14 +247,14 @@ class DriftCaveats(Struct, frozen=True):
     denied_events_included: bool = False
 
 
-class Drift(Struct, kw_only=True):
+class CostDrift(Struct, kw_only=True):
     project_id: str
     range: str
     window: Window
-    # These three are of the calls that had an estimate, and None if no call had one.
+    # These three amounts cover the calls that had an estimate. They are None if no call had one.
     actual_total: float | None
     estimate_total: float | None
-    # The actual less the estimate.
+    # The actual cost minus the estimate.
     difference: float | None
     insufficient_data: bool
     included_event_count: int
@@ -227,33 +264,35 @@ class Drift(Struct, kw_only=True):
 
 
 @read_tool("get_cost_drift", "costs.drift")
-def drift(tx: Tx, args: InWindow, call: Call) -> Drift:
+def get_cost_drift(tx: Tx, args: WindowArguments, call: Call) -> CostDrift:
     """Compare what checks held with what those calls then cost, by model.
 
     A task's calls are not checked one by one, so they have no estimate and count only in missing_estimate_count.
     """
-    project, span = args.project(tx, call), args.span(call)
-    chosen = Selection(project.id, span.start, span.end)
-    whole = chosen.total(tx)
+    project = args.project(tx, call)
+    span = args.span(call)
+    selection = Selection(project.id, span.start, span.end)
+    total = selection.total(tx)
     groups = [
-        DriftGroup(provider, model, *_drift(sums), sums.checked_calls)
-        for (provider, model), sums in chosen.groups(tx, "provider", "model").items()
+        DriftGroup(provider, model, *_drift_amounts(sums), sums.checked_calls)
+        for (provider, model), sums in selection.groups(tx, "provider", "model").items()
         if sums.checked_calls
     ]
-    actual, estimate, difference = _drift(whole) if whole.checked_calls else (None, None, None)
-    return Drift(
+    actual, estimate, difference = _drift_amounts(total) if total.checked_calls else (None, None, None)
+    return CostDrift(
         project_id=project.id,
         range=span.name,
         window=span.window,
         actual_total=actual,
         estimate_total=estimate,
         difference=difference,
-        insufficient_data=not whole.checked_calls,
-        included_event_count=whole.checked_calls,
-        missing_estimate_count=whole.calls - whole.checked_calls,
-        groups=groups[:_MOST_GROUPS],
+        insufficient_data=not total.checked_calls,
+        included_event_count=total.checked_calls,
+        missing_estimate_count=total.calls - total.checked_calls,
+        groups=groups[:_MAX_GROUPS],
     )
 
 
-def _drift(sums: Sums) -> tuple[float, float, float]:
+def _drift_amounts(sums: Sums) -> tuple[float, float, float]:
+    """Return the actual cost of the checked calls, their estimate, and the difference, in dollars."""
     return usd(sums.checked_cost), usd(sums.checked_estimate), usd(sums.checked_cost - sums.checked_estimate)

@@ -1,4 +1,4 @@
-"""Who made a change that only an owner may, and the history's entry for it."""
+"""Recording the changes that only an owner may make, and who made each, in the account's history."""
 
 from gateway.calls.call import Call
 from shared.spend import changes
@@ -9,14 +9,15 @@ OWNER_ID = "owner"
 
 
 def actor_of(call: Call) -> str:
+    """Return the id of the team member who calls, or `OWNER_ID` for the machine's owner."""
     return call.caller.member.id if call.caller.member else OWNER_ID
 
 
-def note_change(tx: Tx, action: str, target_id: str, detail: object, call: Call) -> None:
+def log_change(tx: Tx, action: str, target_id: str, detail: object, call: Call) -> None:
     changes.note(tx, action, target_id, detail, actor_of(call), call.now)
 
 
-def note_change_of_room(tx: Tx, action: str, target_id: str, detail: object, call: Call) -> None:
-    """`note_change`, for one that may let a task start which waits for room."""
-    note_change(tx, action, target_id, detail, call)
+def log_budget_change(tx: Tx, action: str, target_id: str, detail: object, call: Call) -> None:
+    """Log a change that may free money, and reconsider the tasks that wait for room in a budget."""
+    log_change(tx, action, target_id, detail, call)
     funding.reconsider(tx)
