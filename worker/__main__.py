@@ -3,7 +3,8 @@
 import signal
 import sys
 
-# Until the worker handles it, Ctrl-C ends it with no traceback. Any crash is safe, and there is no run to drain yet.
+# Until the worker installs its own handler, Ctrl-C ends the process with no traceback. That is safe, because the worker
+# may crash at any point, and there is no run to drain yet.
 signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 from worker.main import main  # noqa: E402

@@ -1,7 +1,7 @@
-"""The child of `solar run`: it carries out the one claim that arrives on standard input.
+"""The child process of `solar run`, which carries out the one claim that arrives on its standard input.
 
-Further lines of that input pass on Ctrl-Z and `fg`. Its end means that the person pressed Ctrl-C, or that the command
-is gone. Either cancels the run.
+Each further line of the input passes on a Ctrl-Z or an `fg`. The input ends when the person presses Ctrl-C or when
+`solar run` is gone, and in either case the run is cancelled.
 """
 
 import io
@@ -25,7 +25,7 @@ from worker.run.runner import Runner
 
 
 async def run(home: Home, echo: bool) -> None:
-    # Unbuffered, so that no line lies in a buffer while we wait for the descriptor.
+    # The input is unbuffered, so that no line lies in a buffer while we wait for the descriptor to become readable.
     control = io.FileIO(sys.stdin.fileno(), closefd=False)
     line = control.readline()
     if not line:
@@ -34,19 +34,20 @@ async def run(home: Home, echo: bool) -> None:
     site = RunSite(assumed_machine(home), ConfigFile(home.config).current())
     async with open_store(home) as store, background() as tasks:
         owner = (await store.read(runs.held, claim)).owner
-        runner = Runner(store, home, site, await store.read(runs.claimed_task, claim), claim, echo=echo)
-        tasks.start_soon(_obey, control, runner, claim.run_id)
-        async with leasing.covering(store, owner, site.config.lease_seconds, {claim.run_id: runner}):
+        task = await store.read(runs.claimed_task, claim)
+        runner = Runner(store, home, site, task, claim, echo=echo)
+        tasks.start_soon(_follow_control_input, control, runner, claim.run_id)
+        async with leasing.hold_owner_lease(store, owner, site.config.lease_seconds, {claim.run_id: runner}):
             await runner.record(await runner.run())
 
 
-async def _obey(control: io.FileIO, runner: Runner, run_id: str) -> None:
+async def _follow_control_input(control: io.FileIO, runner: Runner, run_id: str) -> None:
     while True:
         await anyio.wait_readable(control)
         os.set_blocking(control.fileno(), True)  # The event loop has made it non-blocking.
         if control.readline() != run_control.SUSPEND:
             break
-        # This blocks the event loop on purpose, so that the run starts nothing until the command goes on.
+        # This blocks the event loop on purpose, so that the run starts nothing until `solar run` is resumed.
         with process_tree.suspended({run_id}):
             if control.readline() != run_control.RESUME:
                 break

@@ -1,4 +1,4 @@
-"""The worker's modes, and its exit status."""
+"""The worker's entry point: it runs the mode that the command line names, and returns the exit status."""
 
 import argparse
 import gc
@@ -21,7 +21,7 @@ def main() -> int:
     parser.add_argument("--drain-seconds", type=float, default=0)
     parser.add_argument("--echo", action="store_true")
     parser.add_argument("--repository")
-    # The worker of an earlier version asks this of the version that replaces it, so every later one must take it.
+    # A running worker passes this option to the version that is to replace it, so every later version must accept it.
     parser.add_argument("--check", action="store_true")
     options = parser.parse_args()
     level = logging.INFO if options.mode == "serve" else logging.WARNING
@@ -38,11 +38,12 @@ def main() -> int:
 
 
 def _run(options: argparse.Namespace, home: Home) -> None:
-    """Each mode loads only its own modules."""
+    """Run the chosen mode. The imports are lazy, so that each mode loads only its own modules."""
     if options.mode == "serve":
         _serve(options, home)
     elif options.mode == "foreground":
-        # Someone waits for this process. Its imports make many objects and free few, and at its exit none need be.
+        # A person waits for this process, so it collects garbage rarely: its imports make many objects and free few.
+        # The freeze below skips the collection at exit.
         gc.set_threshold(200_000)
         from worker import foreground
 
@@ -51,7 +52,8 @@ def _run(options: argparse.Namespace, home: Home) -> None:
     elif options.mode == "try":
         from worker.doctor import provider_trials
 
-        sys.stdout.buffer.write(msgspec.json.encode(uvloop.run(provider_trials.try_all(home, options.repository))))
+        trials = uvloop.run(provider_trials.try_all(home, options.repository))
+        sys.stdout.buffer.write(msgspec.json.encode(trials))
     else:
         from worker.duties import recovery
 
@@ -61,8 +63,8 @@ def _run(options: argparse.Namespace, home: Home) -> None:
 def _serve(options: argparse.Namespace, home: Home) -> None:
     from worker.lifecycle.installed_files import InstalledFiles
 
-    # The files are noted before most of them are imported, so that an upgrade during the start is noticed too.
-    sources = InstalledFiles()
+    # The files are recorded before most of them are imported, so that an upgrade during the start is noticed too.
+    installed = InstalledFiles()
 
     from worker import supervisor
     from worker.duties import upgrade
@@ -71,6 +73,8 @@ def _serve(options: argparse.Namespace, home: Home) -> None:
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)
     if options.check:
         uvloop.run(supervisor.check(home))
-    elif uvloop.run(supervisor.serve(home, options.drain_seconds, sources)):
-        # In place of this process, so that it stays the same job to a service manager or a shell.
+        return
+    must_restart = uvloop.run(supervisor.serve(home, options.drain_seconds, installed))
+    if must_restart:
+        # The new version replaces this process, so that a service manager or a shell still sees the same job.
         os.execv(sys.executable, upgrade.own_command())

@@ -24,7 +24,8 @@ class DailyBackup:
         self._config = config
 
     async def run_once(self) -> None:
-        kept, folder = self._config.current().backups_kept, self._home.backups
+        kept = self._config.current().backups_kept
+        folder = self._home.backups
         target = folder / f"{backups.DAILY}-{to_datetime(self._store.now()):%Y%m%d}.sqlite"
         if not kept or target.exists():
             return
@@ -32,7 +33,7 @@ class DailyBackup:
             for unfinished in folder.glob(".daily*"):
                 files.remove_tree(unfinished)
             await anyio.to_thread.run_sync(backups.take, self._home, target, anyio.from_thread.check_cancelled)
-            # One that a wrong clock dated in the future goes first, or it would take a real one's place until then.
+            # A backup that a wrong clock dated in the future is deleted first, or it would displace a real one.
             by_age = sorted(folder.glob(f"{backups.DAILY}-*.sqlite"), key=lambda path: (path <= target, path))
             for old in by_age[:-kept]:
                 old.unlink()

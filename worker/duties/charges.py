@@ -1,4 +1,4 @@
-"""Telling remote ledgers what a run could not tell them itself."""
+"""Sending remote ledgers the charges that a run could not send itself."""
 
 from shared.base.clock import Instant
 from shared.installation.home import Home

@@ -19,7 +19,7 @@ from worker.copies.worktree import Worktree
 
 log = logging.getLogger(__name__)
 
-# A probe or a trial has a scratch folder and no run, and is over long before this.
+# A sandbox probe or a provider trial has a scratch folder but no run. Either ends long before its folder is this old.
 _ABANDONED_SECONDS = 3600
 
 
@@ -30,15 +30,18 @@ class Cleanup:
     def __init__(self, store: Store, home: Home) -> None:
         self._store = store
         self._home = home
-        self._given_up: set[str] = set()
+        self._unremovable_ids: set[str] = set()
         self._sweep_at = 0.0
 
     async def run_once(self) -> None:
-        present = {path.stem for path in self._home.worktrees.glob("*")} - self._given_up
-        for task in await self._store.read(_archived, present) if present else ():
-            # A newer version knows what else a task with unknown settings left.
-            if not task.unknown_settings and (failure := await caught(self._remove_copy(task))):
-                self._given_up.add(task.id)
+        task_ids = {path.stem for path in self._home.worktrees.glob("*")} - self._unremovable_ids
+        archived = await self._store.read(_archived_tasks, task_ids) if task_ids else []
+        for task in archived:
+            if task.unknown_settings:
+                continue  # Only a newer version of Solar knows what else this task left behind.
+            failure = await caught(self._remove_copy(task))
+            if failure:
+                self._unremovable_ids.add(task.id)
                 log.warning("Task %s: its worktree is kept. %s", task.id[:8], failure.message)
         if self._sweep_at <= time.monotonic():
             self._sweep_at = time.monotonic() + _ABANDONED_SECONDS
@@ -54,15 +57,16 @@ class Cleanup:
             await scratch.remove()
 
     async def _remove_abandoned_scratch(self) -> None:
-        found = list(self._home.runs.glob("*.scratch"))
-        in_use = {run.id for run in await self._store.read(orphans.to_look_after)} if found else set()
-        for folder in found:
+        folders = list(self._home.runs.glob("*.scratch"))
+        if not folders:
+            return
+        in_use = {run.id for run in await self._store.read(orphans.to_look_after)}
+        for folder in folders:
             with suppress(OSError):
                 if folder.stem not in in_use and time.time() - folder.stat().st_mtime > _ABANDONED_SECONDS:
                     await Scratch(folder).remove()
 
 
-def _archived(tx: Tx, task_ids: set[str]) -> list[Task]:
-    return [
-        task for task_id in task_ids if (task := rows.TASKS.first(tx, "WHERE id = ? AND status = 'archived'", task_id))
-    ]
+def _archived_tasks(tx: Tx, task_ids: set[str]) -> list[Task]:
+    tasks = (rows.TASKS.first(tx, "WHERE id = ? AND status = 'archived'", task_id) for task_id in task_ids)
+    return [task for task in tasks if task]

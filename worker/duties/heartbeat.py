@@ -1,4 +1,4 @@
-"""Showing that the worker's event loop turns and that it can write to the store."""
+"""Showing that the worker's event loop is running and that the worker can write to the store."""
 
 from shared.base import limits
 from shared.records import workers

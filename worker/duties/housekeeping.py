@@ -1,4 +1,4 @@
-"""Removing what has outlived its use. Tasks, runs and results are never among it."""
+"""Removing old records, logs, snapshots and lock files. Tasks, runs and results are never removed."""
 
 import os
 import shutil
@@ -42,21 +42,24 @@ class Housekeeping:
         await anyio.to_thread.run_sync(self._sweep, in_use, config.log_retention_days, trusted_at)
 
     def _sweep(self, in_use: set[str], log_days: int, now: Instant) -> None:
-        of_runs = (path for path in self._home.runs.iterdir() if path.suffix in (".log", ".conversation", ".kept"))
-        for path in (*of_runs, *self._home.snapshots.glob("*")):
+        run_files = (path for path in self._home.runs.iterdir() if path.suffix in (".log", ".conversation", ".kept"))
+        for path in (*run_files, *self._home.snapshots.glob("*")):
             anyio.from_thread.check_cancelled()
             if log_days and path.stem not in in_use and _age(path, now) > log_days * DAY:
                 with suppress(OSError):
-                    (files.remove_tree if path.is_dir() else Path.unlink)(path)
+                    if path.is_dir():
+                        files.remove_tree(path)
+                    else:
+                        path.unlink()
         for path in self._home.locks.glob("*.owner"):
-            # A new one exists for an instant before it is locked.
+            # A new lock file exists for an instant before it is locked, so a young one is left alone.
             if _age(path, now) > HOUR and not locks.is_held(path):
                 path.unlink(missing_ok=True)
         _rotate(self._home.worker_log)
 
 
 def _in_use(tx: Tx) -> set[str]:
-    """The ids of the runs under way, and the snapshots of the tasks that may yet run."""
+    """Return the ids of the runs under way, and the names of the snapshots whose tasks may yet run."""
     where = (
         Filter()
         .add_any("status", _MAY_YET_RUN)
@@ -67,7 +70,7 @@ def _in_use(tx: Tx) -> set[str]:
 
 
 def _rotate(log: Path) -> None:
-    """launchd has the file open for appending, so it is emptied and not renamed."""
+    """Rotate a log that has grown too large. launchd holds it open, so it is copied and emptied, not renamed."""
     with suppress(OSError):
         if log.stat().st_size > _WORKER_LOG_BYTES:
             shutil.copy(log, f"{log}.1")

@@ -1,4 +1,4 @@
-"""Running a rule that goes through many tasks, so that a bad one costs only itself."""
+"""Running a rule that goes through many tasks, so that one faulty task does not hold up the others."""
 
 import logging
 from collections.abc import Callable
@@ -15,7 +15,7 @@ Ts = TypeVarTuple("Ts")
 
 
 async def write_around_faults(store: Store, rule: Callable[[Tx, *Ts, Instant], T], *arguments: *Ts) -> T:
-    """`store.write`, which sets aside each task that makes the rule raise."""
+    """Run a rule as `store.write` does. If a task makes the rule raise, set that task aside and try again."""
     while True:
         try:
             return await store.write(rule, *arguments)

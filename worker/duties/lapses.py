@@ -10,9 +10,9 @@ log = logging.getLogger(__name__)
 
 
 class Lapses:
-    """A run must be found without a lease at two looks in a row.
+    """Gives up a run once its owner is found without a lease on two passes in a row.
 
-    Between them, its machine has time to stop it, or after an outage of the database to report how it ended.
+    Between the passes, the run's machine has time to stop it or, after a database outage, to report how it ended.
     """
 
     topic = None
@@ -23,8 +23,10 @@ class Lapses:
         self._suspects: set[str] = set()
 
     async def run_once(self) -> None:
-        earlier, self._suspects = self._suspects, set()
-        self._suspects = {run.id for run in await self._store.read(lambda tx: orphans.lapsed(tx, self._store.now()))}
+        earlier = self._suspects
+        self._suspects = set()  # If the read fails, the two passes start over.
+        lapsed = await self._store.read(lambda tx: orphans.lapsed(tx, self._store.now()))
+        self._suspects = {run.id for run in lapsed}
         errors = []
         for run_id in earlier & self._suspects:
             try:

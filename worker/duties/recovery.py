@@ -48,12 +48,13 @@ class Recovery:
 
     async def run_once(self) -> None:
         under_way = await self._store.read_inline(orphans.to_look_after)
-        if not (dead := {run.owner for run in under_way if not locks.is_held(self._home.owner_lock(run.owner))}):
+        dead_owners = {run.owner for run in under_way if not locks.is_held(self._home.owner_lock(run.owner))}
+        if not dead_owners:
             return
         # `solar run` recovers its own child, and the worker may be doing the same.
         async with locks.hold_when_free(self._home.locks / "recovery"):
-            # Read again, since an owner may have recorded more before it went.
-            lost = [run for run in await self._store.read(orphans.to_look_after) if run.owner in dead]
+            # The runs are read again, since an owner may have recorded more just before it died.
+            lost = [run for run in await self._store.read(orphans.to_look_after) if run.owner in dead_owners]
             errors: list[Exception] = []
 
             async def recover(run: Run) -> None:
@@ -66,25 +67,29 @@ class Recovery:
             async with anyio.create_task_group() as tasks:
                 for run in lost:
                     tasks.start_soon(recover, run)
-        # Only now, so that a run which cannot be closed holds up no other.
+        # An error is raised only now, so that a run that cannot be closed holds up no other.
         if errors:
             raise errors[0]
 
     async def _close(self, run: Run) -> None:
+        """Store the ending that the owner left on disk. Without one, hand the run back or reconstruct an ending."""
         spooled = self._home.run_ending(run.id)
         try:
             ending = msgspec.json.decode(spooled.read_bytes(), type=Ending)
         except (OSError, msgspec.DecodeError):
             ending = _LOST
         task = await self._store.read_inline(rows.get, run.task_id)
-        handed_back = ending is _LOST and await self._store.write(orphans.hand_back_if_unstarted, run.id)
+        handed_back = False
+        if ending is _LOST:
+            handed_back = await self._store.write(orphans.hand_back_if_unstarted, run.id)
         if ending is _LOST and not handed_back:
-            ending = await self._piece_together(run, task)
-            # The transcript is about to go, and the store may not take the ending at the first try.
+            ending = await self._reconstruct_ending(run, task)
+            # The ending is saved on disk, because the transcript is about to be removed and the store's write may fail.
             with suppress(OSError):
                 spooled.write_bytes(msgspec.json.encode(ending))
         scratch = Scratch(self._home.run_scratch(run.id))
-        if failure := await caught(self._save_from_home(run, task, scratch)):
+        failure = await caught(self._save_from_home(run, task, scratch))
+        if failure:
             log.warning("Task %s: its transcript or login could not be saved. %s", run.task_id[:8], failure.message)
         await scratch.remove()
         if ending.calls:
@@ -94,56 +99,68 @@ class Recovery:
             await self._store.write(runs.finish, run.claim, ending)
         for leftover in (spooled, self._home.run_input(run.id), self._home.owner_lock(run.owner)):
             leftover.unlink(missing_ok=True)
-        fate = "had not begun, so it goes back in line" if handed_back else f"is recorded as {ending.outcome}"
-        log.info("Task %s: its run had lost its owner, and %s.", run.task_id[:8], fate)
+        result = "had not begun, so it goes back in line" if handed_back else f"is recorded as {ending.outcome}"
+        log.info("Task %s: its run had lost its owner, and %s.", run.task_id[:8], result)
 
-    async def _piece_together(self, run: Run, task: Task) -> Ending:
-        """Bring back the run's work, and find what it used. It gets its ending even if neither can be done."""
+    async def _reconstruct_ending(self, run: Run, task: Task) -> Ending:
+        """Bring back the run's work and find what it used. An ending is returned even if both steps fail."""
         report = msgspec.structs.replace(_LOST.report)
 
         async def conclude() -> None:
-            await workplace_for(task)(task, run.id, self._store, self._home).conclude(report)
+            workplace = workplace_for(task)(task, run.id, self._store, self._home)
+            await workplace.conclude(report)
 
-        if failure := await caught(conclude()):
+        failure = await caught(conclude())
+        if failure:
             report.error = text.storable(f"{report.error}\n{failure.message}")
         calls = None
         try:
-            calls = await self._calls(run, task)
+            calls = await self._read_calls(run, task)
         except Exception:
             log.exception("Task %s: its transcript could not be read.", run.task_id[:8])
         return Ending(Outcome.UNKNOWN, report, calls=calls)
 
-    async def _calls(self, run: Run, task: Task) -> list[ModelCall] | None:
-        """What the agent's transcripts say that it used, if they are to be found."""
-        name, conversation_id = task.known_spec.provider, run.conversation_id
-        if not (conversation_id and name in PROVIDERS and (transcripts := PROVIDERS[name].transcripts)):
+    async def _read_calls(self, run: Run, task: Task) -> list[ModelCall] | None:
+        """Return the model calls in the agent's transcripts, or None if it is unknown which calls the run made."""
+        name = task.known_spec.provider
+        conversation_id = run.conversation_id
+        transcripts = PROVIDERS[name].transcripts if name in PROVIDERS else None
+        if not (conversation_id and transcripts):
             return None
-        private_home = Scratch(self._home.run_scratch(run.id)).home if task.has_private_home else None
-        tail = TranscriptReader(
-            transcripts,
-            transcripts.root(private_home, {} if private_home else self._variables(run, name)),
-            run.started_at - self._store.skew(),
-        )
-        calls = await anyio.to_thread.run_sync(lambda: tail.read(conversation_id, is_last=True))
-        return calls if calls or (tail.is_found and run.progress is None) else None
+        if task.has_private_home:
+            root = transcripts.root(Scratch(self._home.run_scratch(run.id)).home, {})
+        else:
+            root = transcripts.root(None, self._variables(run, name))
+        reader = TranscriptReader(transcripts, root, run.started_at - self._store.skew())
+        calls = await anyio.to_thread.run_sync(lambda: reader.read(conversation_id, is_last=True))
+        if calls:
+            return calls
+        # A transcript without calls is believed only if the run recorded no progress either.
+        return [] if reader.is_found and run.progress is None else None
 
     def _variables(self, run: Run, name: ProviderName) -> dict[str, str]:
         return environment.for_run(run.id, ConfigFile(self._home.config).current().provider(name), self._home)
 
     async def _save_from_home(self, run: Run, task: Task, scratch: Scratch) -> None:
+        """Save the transcript and any refreshed login from the run's private home, before that is removed."""
         name = task.known_spec.provider
-        if run.conversation_id and name in PROVIDERS and (transcripts := PROVIDERS[name].transcripts):
-            root, keeping = transcripts.root(scratch.home, {}), self._home.run_conversation(run.id)
-            await anyio.to_thread.run_sync(transcripts.keep, root, run.conversation_id, keeping)
-        if name in PROVIDERS and scratch.lent_login.exists():
+        if name not in PROVIDERS:
+            return
+        provider = PROVIDERS[name]
+        if run.conversation_id and provider.transcripts:
+            root = provider.transcripts.root(scratch.home, {})
+            destination = self._home.run_conversation(run.id)
+            await anyio.to_thread.run_sync(provider.transcripts.keep, root, run.conversation_id, destination)
+        if scratch.lent_login.exists():
             variables = self._variables(run, name)
-            # Its CLI may have refreshed the login just before the crash, and ending a loan gives that back.
+            # The CLI may have refreshed the login just before the crash. Ending a loan gives that back to the user.
             async with AsyncExitStack() as stack:
                 with suppress(OSError):
-                    if login := PROVIDERS[name].login:
-                        await Loan.open(login, variables, scratch, self._home.login_lock(name), stack)
+                    if provider.login:
+                        await Loan.open(provider.login, variables, scratch, self._home.login_lock(name), stack)
 
 
 async def run_alone(home: Home) -> None:
+    """Run one pass of recovery in a process that is not a worker."""
     async with open_store(home) as store:
         await Recovery(store, home).run_once()

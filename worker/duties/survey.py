@@ -24,8 +24,9 @@ from worker.sandbox import probe
 
 log = logging.getLogger(__name__)
 
-# How soon a newly installed agent or sandbox is noticed. A sandbox that works is probed before each run instead.
-_AGAIN_SECONDS = 30
+# The survey is repeated this often, to notice a newly installed agent or sandbox. A sandbox that works is not probed
+# again here, because each run probes it.
+_REPEAT_SECONDS = 30
 
 
 class Survey:
@@ -47,9 +48,12 @@ class Survey:
         await self.site()
 
     def doubt_sandbox(self) -> None:
-        self._must_probe, self._stale_at = True, 0
+        """Make the next survey happen at once, and probe the sandbox again."""
+        self._must_probe = True
+        self._stale_at = 0
 
     async def site(self) -> RunSite:
+        """Return what this machine can run. Survey it again first if the answer is stale or the config has changed."""
         async with self._surveying:
             config = self._config.current()
             if self._site is None or self._site.config != config or self._stale_at <= time.monotonic():
@@ -61,15 +65,18 @@ class Survey:
                     has_gemini_policies=has_gemini_policies(),
                     labels=config.worker_labels,
                 )
-                if (site := RunSite(machine, config)) != self._site:
+                site = RunSite(machine, config)
+                if site != self._site:
                     await write_around_faults(self._store, self._publish, site)
                     if problem:
                         log.warning("No sandbox works, so every task needs consent. %s", problem)
-                self._site, self._must_probe = site, problem is not None
-                self._stale_at = time.monotonic() + _AGAIN_SECONDS
+                self._site = site
+                self._must_probe = problem is not None
+                self._stale_at = time.monotonic() + _REPEAT_SECONDS
             return self._site
 
     async def _probe(self) -> str | None:
+        """Return why no sandbox works, or None if one does."""
         scratch = Scratch(self._home.run_scratch("probe"))
         await scratch.remove()
         try:
@@ -78,8 +85,14 @@ class Survey:
             await scratch.remove()
 
     def _publish(self, tx: Tx, site: RunSite, now: Instant) -> None:
-        machine_json = as_json(site.machine)
-        workers.publish(
-            tx, workers.Worker(self._owner, tx.machine, os.getpid(), __version__, self._started_at, now, machine_json)
+        worker = workers.Worker(
+            id=self._owner,
+            name=tx.machine,
+            pid=os.getpid(),
+            version=__version__,
+            started_at=self._started_at,
+            seen_at=now,
+            machine_json=as_json(site.machine),
         )
+        workers.publish(tx, worker)
         admission.reassess_waiting(tx, site, now)

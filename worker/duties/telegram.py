@@ -1,4 +1,4 @@
-"""Keeping a line to Telegram open while it is set up. Until then, this costs one look at the secrets file."""
+"""Keeping a connection to Telegram open while it is set up. Until then, a pass only checks the secrets file."""
 
 from contextlib import suppress
 
@@ -32,54 +32,54 @@ class Telegram:
         self._lease_seconds = lease_seconds
 
     async def run_once(self) -> None:
-        looked_at = self._store.now()
-        found = settings.load(self._home)
-        if found is None or found.chat_id is None:
+        checked_at = self._store.now()
+        bot_settings = settings.load(self._home)
+        if bot_settings is None or bot_settings.chat_id is None:
             if not await self._store.read_inline(connection_state.is_severed):
-                await self._store.write(connection_state.sever, looked_at)
+                await self._store.write(connection_state.sever, checked_at)
         elif not self._store.is_shared:
-            await self._connect(found, looked_at)
+            await self._connect(bot_settings, checked_at)
         elif await self._store.write(leases.take, leases.TELEGRAM, self._lease_seconds):
-            await self._connect_under_lease(found, looked_at)
+            await self._connect_under_lease(bot_settings, checked_at)
 
-    async def _connect_under_lease(self, found: Settings, looked_at: Instant) -> None:
-        """Telegram allows a bot one poller, so of the machines that have its token, one at a time uses it."""
+    async def _connect_under_lease(self, bot_settings: Settings, checked_at: Instant) -> None:
+        """Connect while the lease lasts. Telegram allows a bot one poller, so only one machine may use its token."""
 
-        async def hang_up_once_lost() -> None:
-            await leasing.keep(self._store, leases.TELEGRAM, self._lease_seconds)
+        async def disconnect_when_lease_is_lost() -> None:
+            await leasing.renew_until_lost(self._store, leases.TELEGRAM, self._lease_seconds)
             tasks.cancel_scope.cancel()
 
         try:
             async with background() as tasks:
-                tasks.start_soon(hang_up_once_lost)
-                await self._connect(found, looked_at)
+                tasks.start_soon(disconnect_when_lease_is_lost)
+                await self._connect(bot_settings, checked_at)
         finally:
             await leasing.give_up(self._store, leases.TELEGRAM)
 
-    async def _connect(self, found: Settings, looked_at: Instant) -> None:
-        # No worker may have been running when it was set up, so the file's age says when that was.
-        set_up_at = looked_at
+    async def _connect(self, bot_settings: Settings, checked_at: Instant) -> None:
+        # Telegram may have been set up while no worker was running, so the time is taken from the secrets file.
+        set_up_at = checked_at
         with suppress(OSError):
-            set_up_at = min(looked_at, self._home.secrets.stat().st_mtime_ns // 1000)
-        await self._store.write(connection_state.establish, found, set_up_at)
+            set_up_at = min(checked_at, self._home.secrets.stat().st_mtime_ns // 1000)
+        await self._store.write(connection_state.establish, bot_settings, set_up_at)
         try:
-            async with connect(found) as bot:
-                await self._serve(BotConnection(self._store, self._home, found, bot))
-        except TelegramFailure as trouble:
-            await self._store.write(connection_state.report, "sending", trouble.words)
-            raise Refusal(Code.TELEGRAM_FAILED, trouble.words) from None
+            async with connect(bot_settings) as bot:
+                await self._serve(BotConnection(self._store, self._home, bot_settings, bot))
+        except TelegramFailure as failure:
+            await self._store.write(connection_state.report, "sending", failure.words)
+            raise Refusal(Code.TELEGRAM_FAILED, failure.words) from None
 
-    async def _serve(self, line: BotConnection) -> None:
-        duties = Delivery(self._store, line), Replies(self._store, self._home, line)
-        self._loop.forget(self)  # This pass lasts as long as the line is open, so it is no longer failing.
+    async def _serve(self, connection: BotConnection) -> None:
+        duties = Delivery(self._store, connection), Replies(self._store, self._home, connection)
+        self._loop.forget(self)  # This pass lasts as long as the connection, so any earlier failure is cleared now.
         try:
             async with anyio.create_task_group() as tasks:
                 for duty in duties:
                     tasks.start_soon(self._loop.keep_doing, duty)
                 while True:
                     await anyio.sleep(self.look_seconds)
-                    line.require_unchanged()
+                    connection.require_unchanged()
         except* SettingsChanged:
-            pass  # The next look is a few seconds off, by when an editor has finished saving.
+            pass  # The next pass reconnects in a few seconds, and by then an editor has finished saving the file.
         finally:
             self._loop.forget(*duties)

@@ -1,4 +1,4 @@
-"""Keeping the tasks' appointments. It looks at the wall clock every few seconds, so a sleep or a jump is noticed."""
+"""Firing the tasks' timers. The wall clock is read every few seconds, so a sleep or a clock change is noticed."""
 
 from shared.base import limits
 from shared.base.clock import Instant

@@ -1,8 +1,8 @@
 """Moving to the version of Solar that is now installed.
 
 Once Solar's files have changed, the worker claims nothing more, since it would import parts of one version into the
-other. Its runs take as long as they need. When the last has ended, the installer is done and the new version proves
-that it can start, the worker stops and its process becomes the new worker.
+other. Its runs take as long as they need. The worker then waits until the installer is done and the new version has
+shown that it can start. Only then does it stop, and its process becomes the new worker.
 """
 
 import logging
@@ -21,7 +21,7 @@ from worker.lifecycle.reporter import Reporter
 
 log = logging.getLogger(__name__)
 
-# The files must stay as they are for this long, and for as long as the new version's trial takes.
+# The installer counts as done if the files stay unchanged for this long, and throughout the new version's trial.
 _SETTLE_SECONDS = 1
 _TRIAL_SECONDS = 60
 
@@ -31,24 +31,24 @@ class Upgrade:
     look_seconds = limits.LOOK_SECONDS
 
     def __init__(
-        self, loaded: InstalledFiles, dispatch: Dispatch, reporter: Reporter, stop: Callable[[], None]
+        self, installed: InstalledFiles, dispatch: Dispatch, reporter: Reporter, stop: Callable[[], None]
     ) -> None:
-        self._loaded = loaded
+        self._installed = installed
         self._dispatch = dispatch
         self._reporter = reporter
         self._stop = stop
 
     async def run_once(self) -> None:
-        if not self._loaded.have_changed():
+        if not self._installed.have_changed():
             return
         if self._reporter.note_outdated():
             log.info("Solar was upgraded. The worker claims nothing more, and restarts once its runs have ended.")
         if self._dispatch.under_way:
             return
-        tried = installed_files.fingerprint()
+        fingerprint_before = installed_files.fingerprint()
         await anyio.sleep(_SETTLE_SECONDS)
         problem = await _try_new_version()
-        if installed_files.fingerprint() != tried:
+        if installed_files.fingerprint() != fingerprint_before:
             return
         if problem is not None:
             raise Refusal(Code.UPGRADE_UNUSABLE, f"It says: {problem}")
@@ -56,12 +56,12 @@ class Upgrade:
 
 
 def own_command() -> list[str]:
-    """The command that started this worker, which now starts the new version."""
+    """Return the command that started this worker. After an upgrade, the same command starts the new version."""
     return [sys.executable, *sys.orig_argv[1:]]
 
 
 async def _try_new_version() -> str | None:
-    """Return why it cannot start, if it cannot."""
+    """Return why the new version cannot start, or None if it can."""
     try:
         with anyio.fail_after(_TRIAL_SECONDS):
             trial = await anyio.run_process([*own_command(), "--check"], stdin=subprocess.DEVNULL, check=False)

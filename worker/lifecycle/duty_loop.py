@@ -20,20 +20,22 @@ _LONGEST_BACKOFF_SECONDS = 60
 
 
 class Duty(Protocol):
+    """A recurring job of the worker. Its class name identifies it in the log and in the health report."""
+
     @property
     def topic(self) -> str | None:
-        """The doorbell that makes it due at once."""
+        """The doorbell topic that makes the duty due at once, if it has one."""
 
     @property
     def look_seconds(self) -> float:
-        """It runs at least this often, in awake time."""
+        """The longest pause between two passes of the duty, in awake time."""
 
     async def run_once(self) -> Instant | None:
-        """Do what is due, and return when more will be, if that is known."""
+        """Do the work that is due, and return when more will be due, if that is known."""
 
 
 class StopDuty(Exception):
-    """A duty raises this to end its loop. After any other exception, it is tried again."""
+    """A duty raises this to end its loop. After any other exception, the duty is tried again."""
 
 
 class DutyLoop:
@@ -53,7 +55,10 @@ class DutyLoop:
                         backoff_seconds = _FIRST_BACKOFF_SECONDS
                         if self._reporter.clear_failure(name):
                             log.info("%s works again.", name)
-                        await (bell.wait if bell else anyio.sleep)(pause_seconds)
+                        if bell:
+                            await bell.wait(pause_seconds)
+                        else:
+                            await anyio.sleep(pause_seconds)
             except StopDuty:
                 raise
             except Exception as error:
@@ -63,12 +68,12 @@ class DutyLoop:
             backoff_seconds *= 2
 
     def forget(self, *duties: Duty) -> None:
-        """Stop reporting on duties that are no longer wanted."""
+        """Remove any failures of these duties from the worker's report."""
         for duty in duties:
             self._reporter.clear_failure(type(duty).__name__)
 
     async def _do_once(self, duty: Duty) -> float:
-        """Return the seconds until the duty is due again."""
+        """Run one pass of the duty, and return the seconds until it is due again."""
         due = await duty.run_once()
         if due is None:
             return duty.look_seconds
@@ -87,7 +92,10 @@ class DutyLoop:
 
 
 def _longest_backoff_seconds(duty: Duty, error: Exception) -> float:
-    """A refusal names something that passes or that a person can correct, so the duty keeps at least its usual pace."""
+    """Return the longest pause after this error.
+
+    A refusal names a problem that is transient or that a person can correct, so the duty keeps at least its usual pace.
+    """
     if isinstance(innermost(error), Refusal):
         return duty.look_seconds
     return max(duty.look_seconds, _LONGEST_BACKOFF_SECONDS)

@@ -1,8 +1,8 @@
 """Noticing that Solar's files were replaced under this process: by an installer, or by git in a checkout.
 
-The worker looks before every claim, so a look must be cheap. Installers and git make each file anew, which changes its
-folder, so a look is one `stat` for each folder. Only when a folder has changed are the files themselves compared, since
-Python also writes its bytecode there.
+The worker checks before every claim, so a check must be cheap. Installers and git create each file anew, which changes
+its folder, so a check is one `stat` for each folder. Python also changes a folder when it writes bytecode there, so
+once a folder has changed, the files themselves are compared.
 """
 
 import os
@@ -19,18 +19,21 @@ _Stamp = tuple[int, int, int] | None
 
 
 class InstalledFiles:
-    """The files as they were when this was made."""
+    """Remembers Solar's files as they were when this object was created."""
 
     def __init__(self) -> None:
         folders, _ = _walk()
-        # The version's own file is among these, so that an upgrade which overwrites files in place is noticed too.
+        # The file that holds the version is watched too, to notice an upgrade that overwrites files in place.
         self._watched = [*folders, _LIBRARIES, shared.__file__]
         self._stamps = [_stamp(path) for path in self._watched]
         self._fingerprint = fingerprint()
         self._have_changed = False
 
     def have_changed(self) -> bool:
-        """Once they have, this stays true: a module may have been imported from the other files meanwhile."""
+        """Return whether the files have changed.
+
+        The answer stays True even if they change back, since a module may have been imported from them in the meantime.
+        """
         if not self._have_changed:
             stamps = [_stamp(path) for path in self._watched]
             if stamps != self._stamps:
@@ -40,14 +43,16 @@ class InstalledFiles:
 
 
 def fingerprint() -> object:
-    """Stands for Solar's source files, and for the versions of the libraries beside it."""
+    """Return a value that changes whenever a source file of Solar, or the version of an installed library, does."""
     _, files = _walk()
     libraries = {path.name for path in Path(_LIBRARIES).glob("*.dist-info")}
     return {path: _stamp(path) for path in files}, libraries
 
 
 def _walk() -> tuple[list[str], list[str]]:
-    folders, files = [], []
+    """Return the folders and the source files of the packages that the worker imports."""
+    folders = []
+    files = []
     for package in _PACKAGES:
         for folder, subfolders, names in os.walk(_ROOT / package):
             subfolders[:] = [name for name in subfolders if name != "__pycache__"]

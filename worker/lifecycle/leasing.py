@@ -19,22 +19,23 @@ from worker.run.runner import Runner
 
 log = logging.getLogger(__name__)
 
-# A holder may miss all but one of these, and keep its lease.
+# A holder may miss all but one of these renewals and still keep its lease.
 RENEWALS_PER_LEASE = 4
-_FAREWELL_SECONDS = 1
+_RELEASE_SECONDS = 1
 
-_LOST = Failure(orphans.LEASE_LOST, orphans.OUT_OF_TOUCH, Outcome.UNKNOWN)
+_LEASE_LOST = Failure(orphans.LEASE_LOST, orphans.OUT_OF_TOUCH, Outcome.UNKNOWN)
 
 
-async def keep(store: Store, name: str, seconds: int) -> None:
-    """Renew a lease until it is lost: to another machine, or because no renewal got through for its whole length.
+async def renew_until_lost(store: Store, name: str, seconds: int) -> None:
+    """Renew a lease, and return once it is lost: another machine took it, or no renewal got through in `seconds`.
 
-    Here its length is counted in awake time, so a machine that slept asks the database before it gives anything up.
+    The seconds are counted in awake time, so a machine that slept asks the database before it gives anything up.
     """
-    pause, lapses_at = seconds / RENEWALS_PER_LEASE, time.monotonic() + seconds
+    pause = seconds / RENEWALS_PER_LEASE
+    lapses_at = time.monotonic() + seconds
     while True:
         asked_at = time.monotonic()
-        with anyio.move_on_after(max(pause, lapses_at - asked_at)), _going_on_after_errors():
+        with anyio.move_on_after(max(pause, lapses_at - asked_at)), _surviving_errors():
             if not await store.write(leases.take, name, seconds):
                 return
             lapses_at = asked_at + seconds
@@ -44,29 +45,37 @@ async def keep(store: Store, name: str, seconds: int) -> None:
 
 
 async def give_up(store: Store, name: str) -> None:
-    """So that nobody waits for it to run out."""
-    with anyio.move_on_after(_FAREWELL_SECONDS, shield=True), _going_on_after_errors():
+    """Release a lease, so that no other machine has to wait for it to run out."""
+    with anyio.move_on_after(_RELEASE_SECONDS, shield=True), _surviving_errors():
         await store.write(leases.give_up, name)
 
 
 @asynccontextmanager
-async def covering(store: Store, owner: str, seconds: int, runners: Mapping[str, Runner]) -> AsyncIterator[None]:
-    """Hold the owner's lease for as long as the block lasts. `runners` is whatever it has under way at any time."""
+async def hold_owner_lease(
+    store: Store, owner: str, seconds: int, runners: Mapping[str, Runner]
+) -> AsyncIterator[None]:
+    """Hold the owner's lease while the block lasts, and stop the runs that the lease no longer covers.
+
+    `runners` maps the id of each run under way to its runner. The caller keeps it up to date.
+    """
     if not store.is_shared:
         yield
         return
     try:
         async with background() as tasks:
-            tasks.start_soon(_stop_all_at_each_lapse, store, owner, seconds, runners)
-            tasks.start_soon(_stop_those_given_up, store, runners)
+            tasks.start_soon(_stop_runs_when_lease_lapses, store, owner, seconds, runners)
+            tasks.start_soon(_stop_runs_closed_elsewhere, store, runners)
             yield
     finally:
         await give_up(store, owner)
 
 
 @contextmanager
-def _going_on_after_errors() -> Iterator[None]:
-    """The duties report a store that refuses. Whatever goes wrong here, the lease's own length is the limit."""
+def _surviving_errors() -> Iterator[None]:
+    """Swallow any error, since the lease's own length limits how long it can matter.
+
+    A refusal is not logged, because the duties already report a store that refuses.
+    """
     try:
         yield
     except Refusal:
@@ -75,19 +84,24 @@ def _going_on_after_errors() -> Iterator[None]:
         log.exception("Looking after a lease failed unexpectedly.")
 
 
-async def _stop_all_at_each_lapse(store: Store, owner: str, seconds: int, runners: Mapping[str, Runner]) -> NoReturn:
+async def _stop_runs_when_lease_lapses(
+    store: Store, owner: str, seconds: int, runners: Mapping[str, Runner]
+) -> NoReturn:
     while True:
-        await keep(store, owner, seconds)
+        await renew_until_lost(store, owner, seconds)
         if runners:
             log.warning("The database has been out of reach for %d s, so the runs under way are stopped.", seconds)
         for runner in runners.values():
-            runner.stop(_LOST)
+            runner.stop(_LEASE_LOST)
 
 
-async def _stop_those_given_up(store: Store, runners: Mapping[str, Runner]) -> NoReturn:
+async def _stop_runs_closed_elsewhere(store: Store, runners: Mapping[str, Runner]) -> NoReturn:
+    """Stop each run that is still going here, though the store says that another machine has closed it."""
     while True:
         await anyio.sleep(limits.LOOK_SECONDS)
-        if under_way := dict(runners):
-            with _going_on_after_errors():
-                for run_id in under_way.keys() - {run.id for run in await store.read(runs.open_runs)}:
-                    under_way[run_id].stop(_LOST)
+        under_way = dict(runners)
+        if under_way:
+            with _surviving_errors():
+                open_ids = {run.id for run in await store.read(runs.open_runs)}
+                for run_id in under_way.keys() - open_ids:
+                    under_way[run_id].stop(_LEASE_LOST)

@@ -19,32 +19,32 @@ class Reporter:
         self._update()
 
     def note_failure(self, duty: str, cause: str) -> bool:
-        """Return whether the cause is new."""
+        """Report that a duty is failing, and return whether the cause is new."""
         earlier = self._report.failing.get(duty)
         failure = FailingDuty(earlier.since if earlier else clock.now(), text.storable(cause))
         self._update(failing=self._report.failing | {duty: failure})
         return failure != earlier
 
     def clear_failure(self, duty: str) -> bool:
-        """Return whether there was one."""
+        """Report that a duty works, and return whether it had been failing."""
         failing = dict(self._report.failing)
         earlier = failing.pop(duty, None)
         self._update(failing=failing)
         return earlier is not None
 
     def note_outdated(self) -> bool:
-        """Return whether that is news."""
+        """Report that Solar was upgraded under this worker, and return whether that is new."""
         was_outdated = self._report.is_outdated
         self._update(is_outdated=True)
         return not was_outdated
 
     def withdraw(self) -> None:
-        """The next worker may be of 0.1.0, which writes no report and would be judged by this one."""
+        """Delete the report. A worker of version 0.1.0 writes none, so if one ran next it would be judged by ours."""
         with suppress(OSError):
             self._home.worker_report.unlink()
 
     def _update(self, **changes: object) -> None:
-        """A write that fails, as on a full disk, is tried again after the next pass of any duty."""
+        """Change the report and write it. A failed write, as on a full disk, is retried after any duty's next pass."""
         self._report = msgspec.structs.replace(self._report, **changes)
         if self._report != self._written:
             with suppress(OSError):

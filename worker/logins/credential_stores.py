@@ -1,4 +1,4 @@
-"""Where an agent CLI keeps the user's login. Both kinds block, so they are used from a thread."""
+"""Where an agent CLI keeps the user's login: a file or the macOS Keychain. Both block, so use them from a thread."""
 
 import getpass
 import shlex
@@ -8,17 +8,17 @@ from typing import Protocol
 
 from shared.base import files
 
-# `security -i` reads no longer line.
+# The longest line that `security -i` reads.
 _SECURITY_LINE_BYTES = 4096
 
 
-class Vault(Protocol):
+class CredentialStore(Protocol):
     def read(self) -> bytes | None: ...
 
     def write(self, content: bytes) -> None: ...
 
 
-class FileVault:
+class CredentialFile:
     def __init__(self, path: Path) -> None:
         self._path = path
 
@@ -33,21 +33,22 @@ class FileVault:
 
 
 class KeychainVault:
-    """A macOS Keychain item, through the `security` program that made it, so that no dialog appears."""
+    """A macOS Keychain item. It is reached through `security`, the program that made it, so that no dialog appears."""
 
     def __init__(self, service: str) -> None:
         self._item = ["-a", getpass.getuser(), "-s", service]
 
     def read(self) -> bytes | None:
-        done = _security("find-generic-password", *self._item, "-w")
-        return done.stdout.strip() if done.returncode == 0 else None
+        process = _security("find-generic-password", *self._item, "-w")
+        return process.stdout.strip() if process.returncode == 0 else None
 
     def write(self, content: bytes) -> None:
         command = ["add-generic-password", "-U", *self._item, "-X", content.hex()]
         line = f"{shlex.join(command)}\n".encode()
-        # Standard input keeps the secret out of the process list. Where it cannot, losing the login would be worse.
-        done = _security("-i", line=line) if len(line) < _SECURITY_LINE_BYTES else _security(*command)
-        if done.returncode != 0:
+        # Standard input keeps the secret out of the process list. A command that is too long for it is passed as
+        # arguments all the same, because losing the login would be worse.
+        process = _security("-i", line=line) if len(line) < _SECURITY_LINE_BYTES else _security(*command)
+        if process.returncode != 0:
             raise OSError("the Keychain did not take the refreshed login")
 
 

@@ -18,14 +18,14 @@ from worker.providers import resets
 from worker.providers.base import Provider
 from worker.providers.usage import model_name
 
-# It comes first also because a CLI takes a prompt that starts with a slash for one of its own commands.
+# The preamble also keeps the prompt from starting with a slash, which a CLI would take for one of its own commands.
 _PREAMBLE = """\
 You are working unattended, so nobody can answer a question. Your last message is all that the person who asked \
 will read: make it the whole answer."""
 
 _DELIVERY = f"End that message with a <delivery> block of at most {DELIVERY_CHARS} characters. It goes to their phone."
 
-# A bare number may be a count, or a place in the request.
+# A status code counts only after one of these words, since a bare number may be a count or a position in the request.
 _STATUS = r"(?:status|code|error|http)\W{1,4}"
 _AUTHENTICATION = re.compile(
     rf"{_STATUS}401\b|unauthori[sz]ed|unauthenticated|authenticat|not (logged|signed) in|/login"
@@ -38,7 +38,7 @@ _USAGE_LIMIT = re.compile(
     r"|(?<!disk )quota|resource_exhausted",
     re.IGNORECASE,
 )
-# These look like a limit, but no time ends them.
+# These errors look like a usage limit, but waiting does not end them.
 _OUT_OF_CREDIT = re.compile(r"credit balance|insufficient_quota|quota exceeded\. check your plan", re.IGNORECASE)
 
 _EVENT_BYTES = 64 * MIB
@@ -48,11 +48,13 @@ _STDERR_BYTES = 4096
 
 
 class Agent(Provider):
+    """An agent CLI. A subclass supplies `arguments`, and an `on_event` that calls the `record_` methods."""
+
     # What to tell a person whose login is missing or was refused.
     login_help: ClassVar[str]
     # With these arguments the CLI exits with 0 if it finds a login, and asks no server. Not every CLI can do that.
     login_status_arguments: ClassVar[tuple[str, ...]] = ()
-    # The exit statuses that stand for an HTTP status.
+    # The HTTP status that each of the CLI's exit statuses stands for.
     http_statuses: ClassVar[dict[int, int]] = {}
 
     def __init__(self, task: Task, output: Output, heading: list[str]) -> None:
@@ -60,53 +62,60 @@ class Agent(Provider):
         self._lines = Lines(_EVENT_BYTES)
         # The latest message is the answer. It is shown as progress only once the agent turns out to go on.
         self._message = ""
-        self._is_shown = False
-        self._finished = False
-        self._complaint: str | None = None
+        self._is_message_shown = False
+        self._has_finished = False
+        self._error: str | None = None
         self._refused_logins = 0
         self._last_stderr = b""
 
     @abstractmethod
     def on_event(self, event: Any) -> None:
-        """Turn one of the CLI's events into calls of the methods below. One that is not recognised is ignored."""
+        """Turn one of the CLI's events into calls of the `record_` methods. Ignore an event that is not recognised."""
 
-    def began(self, conversation_id: str) -> None:
-        self.checkpoint = Checkpoint(_brief(conversation_id))
+    def record_start(self, conversation_id: str) -> None:
+        self.checkpoint = Checkpoint(_shorten(conversation_id))
 
-    def used(self, model: object, tokens: Tokens) -> None:
-        """Add to the run's totals."""
-        self.totals = [*(self.totals or ()), ModelCall("", model_name(model), tokens)]
+    def record_usage(self, model: object, tokens: Tokens) -> None:
+        """Add one model's tokens to the run's totals."""
+        self.totals = [*(self.totals or ()), ModelCall(id="", model=model_name(model), tokens=tokens)]
 
-    def said(self, message: str) -> None:
-        self._refused_logins, self.has_worked = 0, True
+    def record_message(self, message: str) -> None:
+        self._refused_logins = 0
+        self.has_worked = True
         if message != self._message:
-            self._move_on()
-            self._message, self._is_shown = message, False
+            self._show_message_as_progress()
+            self._message = message
+            self._is_message_shown = False
 
-    def did(self, step: str) -> None:
-        self._refused_logins, self.has_worked = 0, True
+    def record_step(self, step: str) -> None:
+        self._refused_logins = 0
+        self.has_worked = True
         self.steps += 1
-        self._move_on()
-        self.output.remark(f"> {_brief(step)}\n")
-        self.checkpoint = Checkpoint(self.conversation_id, _brief(step))
+        self._show_message_as_progress()
+        self.output.remark(f"> {_shorten(step)}\n")
+        self.checkpoint = Checkpoint(self.conversation_id, _shorten(step))
 
-    def was_denied(self, step: str) -> None:
+    def record_denial(self, step: str) -> None:
         if len(self.report.denied_tool_calls) < _DENIALS_LISTED:
-            self.report.denied_tool_calls.append(_brief(step))
+            self.report.denied_tool_calls.append(_shorten(step))
 
-    def retries(self, complaint: str) -> None:
-        self.output.remark(f"{complaint}\n")
-        self._refused_logins += bool(_AUTHENTICATION.search(complaint))
+    def record_retry(self, error: str) -> None:
+        """Log an error after which the CLI will try again."""
+        self.output.remark(f"{error}\n")
+        if _AUTHENTICATION.search(error):
+            self._refused_logins += 1
         # One refusal is how a CLI learns to refresh its token. After a second, it would only go on for minutes.
         if self._refused_logins > 1:
-            self.hopeless = self._sorted(complaint, "provider_failed")
+            self.hopeless = self._classify_failure(error, "provider_failed")
 
-    def finished(self) -> None:
-        self._finished, self._complaint = True, None
+    def record_success(self) -> None:
+        self._has_finished = True
+        self._error = None
 
-    def failed(self, complaint: str) -> None:
-        self._is_shown |= complaint == self._message
-        self._complaint = complaint
+    def record_failure(self, error: str) -> None:
+        if error == self._message:
+            self._is_message_shown = True  # The failure carries this text, so it is not also shown as progress.
+        self._error = error
 
     def model_arguments(self) -> list[str]:
         return [f"--model={self.task.spec.model}"] if self.task.spec.model else []
@@ -129,7 +138,7 @@ class Agent(Provider):
 
     def _parse(self, raw: bytes) -> None:
         try:
-            # The lenient parser: half an emoji, or a raw newline in a string, must not cost a whole answer.
+            # This parser is lenient, because half an emoji, or a raw newline in a string, must not lose a whole answer.
             event = json.loads(raw.decode(errors="replace"), strict=False)
         except (ValueError, RecursionError):
             self.output.remark(raw.decode(errors="replace") + "\n")
@@ -139,39 +148,41 @@ class Agent(Provider):
     def conclude(self, exit_code: int) -> Failure | None:
         self.on_stdout(b"\n")
         failure = super().conclude(exit_code)
-        if self._complaint is not None:
-            failure = self._sorted(self._complaint, "provider_failed")
+        if self._error is not None:
+            failure = self._classify_failure(self._error, "provider_failed")
         elif failure is not None:
-            failure = self._sorted(failure.message, failure.code)
-        if self._finished and self._message.strip():
+            failure = self._classify_failure(failure.message, failure.code)
+        if self._has_finished and self._message.strip():
             answer = "\n".join([*self.heading, "", self._message]) if self.heading else self._message
             self.output.answer(answer, end="" if answer.endswith("\n") else "\n")
             return failure
-        self._move_on()
+        self._show_message_as_progress()
         return failure or Failure("empty_result", "The agent ended without an answer.")
 
-    def _sorted(self, complaint: str, otherwise: str) -> Failure:
-        evidence = f"{complaint} status {self.http_statuses.get(self.report.exit_code or 0)}"
+    def _classify_failure(self, error: str, default_code: str) -> Failure:
+        """Return the failure that an error's text and the exit status point to, or else one with `default_code`."""
+        evidence = f"{error} status {self.http_statuses.get(self.report.exit_code or 0)}"
         if _OUT_OF_CREDIT.search(evidence):
-            return Failure("provider_out_of_credit", complaint)
+            return Failure("provider_out_of_credit", error)
         if self.report.resets_at or _USAGE_LIMIT.search(evidence):
-            # Gemini names the time only on its standard error.
-            for words in (complaint, self._last_stderr.decode(errors="replace")):
-                self.report.resets_at = self.report.resets_at or resets.stated_in(words, clock.now())
-            return Failure(USAGE_LIMIT, complaint)
+            # Gemini says when the limit ends only on its standard error.
+            for error_text in (error, self._last_stderr.decode(errors="replace")):
+                self.report.resets_at = self.report.resets_at or resets.stated_in(error_text, clock.now())
+            return Failure(USAGE_LIMIT, error)
         if _AUTHENTICATION.search(evidence):
-            return Failure("provider_authentication", f"{complaint}\n{self.login_help}")
-        return Failure(otherwise, complaint)
+            return Failure("provider_authentication", f"{error}\n{self.login_help}")
+        return Failure(default_code, error)
 
-    def _move_on(self) -> None:
-        if self._message and not self._is_shown:
+    def _show_message_as_progress(self) -> None:
+        if self._message and not self._is_message_shown:
             self.output.remark(f"{self._message}\n")
-        self._is_shown = True
+        self._is_message_shown = True
 
 
-def tool_call(name: object, arguments: object) -> str:
+def describe_tool_call(name: object, arguments: object) -> str:
     return f"{name} {json.dumps(arguments, ensure_ascii=False)}"
 
 
-def _brief(step: str) -> str:
+def _shorten(step: str) -> str:
+    """Return the text on one line, cut to a length that can be stored and logged."""
     return text.storable(" ".join(step[: 2 * _STEP_CHARS].split())[:_STEP_CHARS])

@@ -1,4 +1,4 @@
-"""Antigravity's `agy`. Built from its documentation, and tested only with a stand-in."""
+"""Antigravity's `agy`. This provider is built from its documentation, and tested only with a stand-in."""
 
 import json
 from contextlib import suppress
@@ -6,7 +6,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from worker.logins.loans import Login
-from worker.providers.agent import Agent, tool_call
+from worker.providers.agent import Agent, describe_tool_call
 from worker.providers.base import RunSettings
 from worker.providers.home_files import Allowance, File
 from worker.providers.homes import unverified
@@ -15,11 +15,12 @@ from worker.providers.usage import count, tokens
 
 _OTHER_LOGIN = ".gemini/antigravity-cli/antigravity-oauth-token"
 _DENIED_TO_READERS = ("write_file", "command", "unsandboxed", "mcp", "read_url", "execute_url")
-_PROGRAMS = {
+# The files and folders with which a project could make `agy` start a program.
+_PROGRAM_FILES = {
     f"{folder}/{name}": () for folder in (".agents", ".agent") for name in ("hooks.json", "mcp_config.json", "plugins")
 }
 _USERS_INSTRUCTIONS = ".gemini/GEMINI.md"
-# When its own time is up it calls the run a success, so Solar's must be up first.
+# At its own timeout, `agy` calls the run a success. That timeout is this much longer, so that Solar's comes first.
 _SPARE_SECONDS = 60
 
 
@@ -30,65 +31,72 @@ class Antigravity(Agent):
 
     _model: object = None
 
-    def arguments(self, setting: RunSettings) -> list[str]:
-        profile = ["--mode", "plan"] if setting.reads_only else ["--dangerously-skip-permissions"]
-        if setting.reads_only and setting.can_nest_sandbox:
-            profile.append("--sandbox")
+    def arguments(self, settings: RunSettings) -> list[str]:
         # `--print` would put the prompt in the process list. With no prompt flag, it is read from standard input.
-        return [
-            *setting.owners_arguments,
-            *("--output-format", "stream-json", "--disable-slash-commands"),
-            f"--print-timeout={self.task.spec.timeout_seconds + _SPARE_SECONDS}s",
-            *profile,
-            *(f"--add-dir={folder}" for folder in (setting.folder, *setting.other_folders)),
-            *self.model_arguments(),
-            *([f"--conversation={setting.conversation_id}"] if setting.conversation_id else []),
-        ]
+        arguments = [*settings.owners_arguments, "--output-format", "stream-json", "--disable-slash-commands"]
+        arguments.append(f"--print-timeout={self.task.spec.timeout_seconds + _SPARE_SECONDS}s")
+        if settings.reads_only:
+            arguments += ["--mode", "plan"]
+            if settings.can_nest_sandbox:
+                arguments.append("--sandbox")
+        else:
+            arguments.append("--dangerously-skip-permissions")
+        arguments += [f"--add-dir={folder}" for folder in (settings.folder, *settings.other_folders)]
+        arguments += self.model_arguments()
+        if settings.conversation_id:
+            arguments.append(f"--conversation={settings.conversation_id}")
+        return arguments
 
     def home_files(
-        self, setting: RunSettings, users_variables: dict[str, str], allowance: Allowance
+        self, settings: RunSettings, users_variables: dict[str, str], allowance: Allowance
     ) -> dict[str, File]:
-        unverified.refuse_programs(setting, "agy", _PROGRAMS)
-        denied = [f"{action}(*)" for action in _DENIED_TO_READERS if setting.reads_only]
-        settings = {"permissions": {"deny": denied}, "trustedWorkspaces": [setting.folder]}
-        found = {".gemini/antigravity-cli/settings.json": File(json.dumps(settings).encode())}
-        if instructions := UserSource(allowance).file(PurePath(_USERS_INSTRUCTIONS)):
-            found[_USERS_INSTRUCTIONS] = instructions
+        unverified.refuse_programs(settings, "agy", _PROGRAM_FILES)
+        denied = [f"{action}(*)" for action in _DENIED_TO_READERS] if settings.reads_only else []
+        cli_settings = {"permissions": {"deny": denied}, "trustedWorkspaces": [settings.folder]}
+        files = {".gemini/antigravity-cli/settings.json": File(json.dumps(cli_settings).encode())}
+        instructions = UserSource(allowance).file(PurePath(_USERS_INSTRUCTIONS))
+        if instructions:
+            files[_USERS_INSTRUCTIONS] = instructions
         with suppress(FileNotFoundError):
-            found[_OTHER_LOGIN] = File((Path.home() / _OTHER_LOGIN).read_bytes())
-        return found
+            files[_OTHER_LOGIN] = File((Path.home() / _OTHER_LOGIN).read_bytes())
+        return files
 
     def on_event(self, event: Any) -> None:
         match event:
             case {"event": "init", "conversation_id": str(conversation_id)}:
-                self.began(conversation_id)
+                self.record_start(conversation_id)
                 match event:
                     case {"init": {"model": model}}:
                         self._model = model
             case {"step_update": {"state": "ACTIVE", "tool_name": name, "tool_info": {"parameters": arguments}}}:
-                self.did(tool_call(name, arguments))
+                self.record_step(describe_tool_call(name, arguments))
             case {"step_update": {"state": "DONE", "usage": dict(used)}}:
-                self._add(used)
+                self._add_usage(used)
             case {"event": "result", "result": dict(result)}:
                 self._on_result(result)
 
     def _on_result(self, result: dict[str, Any]) -> None:
         match result:
             case {"error": str(message)} if message:
-                self.failed(message)
+                self.record_failure(message)
             case {"status": "SUCCESS", "response": str(answer)}:
-                self.said(answer)
-                self.finished()
+                self.record_message(answer)
+                self.record_success()
         match result:
-            # This includes a resumed conversation's earlier turns, so the steps' own counts come first.
+            # This usage includes a resumed conversation's earlier turns, so it counts only if the steps reported none.
             case {"usage": dict(used)} if self.totals is None:
-                self._add(used)
+                self._add_usage(used)
         match result:
             case {"denied_actions": list(denials)}:
                 for denial in denials:
                     if isinstance(denial, dict):
-                        self.was_denied(tool_call(denial.get("action"), denial.get("display_name")))
+                        self.record_denial(describe_tool_call(denial.get("action"), denial.get("display_name")))
 
-    def _add(self, used: dict[str, Any]) -> None:
-        given, cached, output = (count(used, f"{name}_tokens") for name in ("input", "cache_read", "output"))
-        self.used(self.task.spec.model or self._model, tokens(given, cached, 0, output))
+    def _add_usage(self, used: dict[str, Any]) -> None:
+        counted = tokens(
+            fresh=count(used, "input_tokens"),
+            read=count(used, "cache_read_tokens"),
+            written=0,
+            output=count(used, "output_tokens"),
+        )
+        self.record_usage(self.task.spec.model or self._model, counted)

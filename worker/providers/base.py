@@ -1,4 +1,28 @@
-"""What the runner needs of a provider. One instance serves one run, and starts no process of its own."""
+"""The interface between the runner and a program that can carry out a task.
+
+A provider translates. It says how its program is started, and it interprets what the program writes. It starts no
+process, builds no sandbox and writes nothing to the store: `worker.run` does all of that. One instance serves one run,
+in four phases.
+
+1. The runner creates the provider, before the run's folder is ready. The class variables tell the launch steps
+   (`worker.run.launch`) where the program keeps its settings, login and transcripts. If the run continues an earlier
+   conversation whose transcript was kept, `resumes` is called with that transcript.
+2. The launch steps describe the run in a `RunSettings`. They call `start_folder` if the run has a project copy, then
+   `input`, `arguments` and `variables`, and last `home_files` if the run has a private home. To refuse the run, any of
+   these raises `Failure`. The methods that may block are called on a worker thread, and the others on the event loop.
+3. While the program runs, its output arrives at `on_stdout` and `on_stderr`, in pieces that may end anywhere. The
+   provider passes the result to `output.answer` and progress to `output.remark`. It also keeps its attributes up to
+   date, since others read them meanwhile: the runner stores `checkpoint`, the meter finds the transcript by
+   `conversation_id`, and setting `hopeless` stops the program.
+4. When the program has exited or been stopped, `conclude` returns the failure, if there was one. The meter then reads
+   `totals` and `has_worked` to settle the cost, and the runner stores `report` with the run's ending. A run that fails
+   before its program starts never reaches `conclude`.
+
+After a crash the instance is gone, so recovery goes by the class variables alone.
+
+To add a provider, give it a record in `shared.installation.providers` and an entry in `PROVIDERS`. For an agent CLI
+that writes JSON events, subclass `Agent`, which does most of phases 3 and 4. `shell.py` is the smallest example.
+"""
 
 import codecs
 import signal
@@ -23,7 +47,7 @@ class ProjectCopy(Struct, frozen=True):
 
     # The top of the repository as the program will see it, or the task's folder if nothing around that may be seen.
     root: str
-    # Where the worker finds that same folder: in the copy, and in the user's own checkout.
+    # Where the worker finds that same folder in the copy, and in the user's own checkout.
     copy: Path
     checkout: Path
 
@@ -33,21 +57,24 @@ class RunSettings(Struct, frozen=True, kw_only=True):
 
     profile: RunProfile
     sandboxed: bool
+    # Whether the program's own sandbox can work. It cannot inside some of Solar's sandboxes.
     can_nest_sandbox: bool
+    # The task's folder.
     folder: str
     # The folder that the program starts in, which the provider chooses.
     start_folder: str
     other_folders: tuple[str, ...]
     home: str
     tmp: str
+    # The extra arguments that `config.toml` gives this provider.
     owners_arguments: tuple[str, ...]
     input_file: Path
-    # None for a run in the user's own folder, and for a text review.
+    # This is None for a run in the user's own folder, and for a text review.
     project: ProjectCopy | None = None
-    # The conversation to go on with, and the copy of its transcript if one was kept.
+    # The conversation to resume, and the copy of its transcript if one was kept.
     conversation_id: str | None = None
     transcript: Path | None = None
-    # For a CLI that can stop itself. None where it would reckon by other prices than the ledger's.
+    # The cap, for a CLI that can stop itself. It is None if the CLI would use other prices than the ledger does.
     cap_nanodollars: int | None = None
 
     @property
@@ -67,25 +94,28 @@ class Provider(ABC):
     # Whether the input file is the program's standard input.
     reads_input: ClassVar[bool] = True
     login: ClassVar[Login | None] = None
-    # Variables that would lead the CLI out of a private home.
+    # The environment variables that would lead the CLI out of a private home. A run with such a home does not get them.
     home_variables: ClassVar[tuple[str, ...]] = ()
     # The names at the top of a home folder from which the CLI takes its settings.
     home_names: ClassVar[tuple[str, ...]] = ()
     transcripts: ClassVar[Transcripts | None] = None
+    # Whether the CLI stops itself at `RunSettings.cap_nanodollars`.
     caps_itself: ClassVar[bool] = False
 
     def __init__(self, task: Task, output: Output, heading: list[str]) -> None:
         self.task = task
         self.output = output
+        # The lines that go before an agent's answer. The workplace may add to this list while it prepares the run.
         self.heading = heading
         self.report = RunReport()
         self.checkpoint: Checkpoint | None = None
-        # Set as soon as it is plain that the program should be stopped, since going on cannot help.
+        # A provider sets this as soon as going on cannot help. The program is then stopped, with this failure.
         self.hopeless: Failure | None = None
-        # What the program says that it used in all, for each model. None until it has said.
+        # The total usage that the program reports for each model, or None until it has reported any.
         self.totals: list[ModelCall] | None = None
-        # Whether anything has come of a call to its model.
+        # Whether the agent has written a message or used a tool, which shows that it has called its model.
         self.has_worked = False
+        # The number of tool calls so far.
         self.steps = 0
         self._stderr = text_decoder()
 
@@ -95,26 +125,28 @@ class Provider(ABC):
 
     @abstractmethod
     def input(self, context: list[str]) -> str:
-        """The text of the run's input file."""
+        """Return the text of the run's input file. `context` holds Solar's notes to the agent about this run."""
 
     @abstractmethod
-    def arguments(self, setting: RunSettings) -> list[str]: ...
+    def arguments(self, settings: RunSettings) -> list[str]:
+        """Return the command line, without the program itself."""
 
-    def variables(self, setting: RunSettings) -> dict[str, str]:
+    def variables(self, settings: RunSettings) -> dict[str, str]:
+        """Return environment variables to add. A variable that the run already has keeps its value."""
         return {}
 
-    def start_folder(self, setting: RunSettings) -> str:
-        """Where the program starts, which is the task's folder unless something there would stop it. This may block."""
-        return setting.folder
+    def start_folder(self, settings: RunSettings) -> str:
+        """Return the task's folder, or another folder if something there would stop the program. This may block."""
+        return settings.folder
 
     def home_files(
-        self, setting: RunSettings, users_variables: dict[str, str], allowance: Allowance
+        self, settings: RunSettings, users_variables: dict[str, str], allowance: Allowance
     ) -> dict[str, File]:
-        """What a private home holds beside the login, by relative path. This blocks."""
+        """Return the files of a private home, other than the login, by relative path. This blocks."""
         return {}
 
     def resumes(self, transcript: Path) -> None:  # noqa: B027 (most have no use for it)
-        """The run goes on from this transcript. This may block."""
+        """Take note of the transcript that the run resumes. This may block."""
 
     @abstractmethod
     def on_stdout(self, data: bytes) -> None: ...
@@ -123,16 +155,15 @@ class Provider(ABC):
         self.output.remark(self._stderr.decode(data))
 
     def conclude(self, exit_code: int) -> Failure | None:
-        """Take in the end of the output, and say what went wrong, if anything did."""
+        """Process the end of the output, and return what went wrong, if anything did."""
         self.report.exit_code = exit_code
         if exit_code == 0:
             return None
-        how = (
-            f"It exited with status {exit_code}."
-            if exit_code > 0
-            else f"It was killed: {signal.strsignal(-exit_code)}."
-        )
-        return Failure("exit_status", f"{self.output.last_remarks.rstrip()}\n{how}".lstrip())
+        if exit_code > 0:
+            cause = f"It exited with status {exit_code}."
+        else:
+            cause = f"It was killed: {signal.strsignal(-exit_code)}."
+        return Failure("exit_status", f"{self.output.last_remarks.rstrip()}\n{cause}".lstrip())
 
 
 def text_decoder() -> codecs.IncrementalDecoder:

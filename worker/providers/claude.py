@@ -10,7 +10,7 @@ from shared.tasks.runs import metering
 from shared.tasks.spec import RunProfile
 from worker.base.failure import Failure
 from worker.logins.loans import Document, Login
-from worker.providers.agent import Agent, tool_call
+from worker.providers.agent import Agent, describe_tool_call
 from worker.providers.base import RunSettings
 from worker.providers.home_files import Allowance, File
 from worker.providers.homes import claude as home
@@ -18,8 +18,11 @@ from worker.providers.transcripts import Transcripts
 from worker.providers.usage import count, model_name, tokens
 
 _DENIED_TO_READERS = (
-    # Its settings keep a reader inside its folders. These guard the login even if Claude ignores the settings.
-    *("Read(~/.claude/.credentials.json)", "Read(~/.claude.json*)", "Read(~/.claude/backups/**)", "Read(//proc/**)"),
+    # Claude's settings keep a reader inside its folders. These rules guard the login even if Claude ignores them.
+    "Read(~/.claude/.credentials.json)",
+    "Read(~/.claude.json*)",
+    "Read(~/.claude/backups/**)",
+    "Read(//proc/**)",
     "Agent(isolation:*)",
 )
 _DENIED_TO_WRITERS = ("WebFetch", "WebSearch", "EnterWorktree", "Agent(isolation:remote)")
@@ -32,8 +35,11 @@ def _expires_at(login: Document) -> float | None:
     return None
 
 
-def _call_in(entry: Any, conversation_id: str) -> tuple[ModelCall, bool] | None:
-    """Claude counts cached tokens beside its input. It writes an entry for each part of an answer."""
+def _parse_call(entry: Any, conversation_id: str) -> tuple[ModelCall, bool] | None:
+    """Return the call that a transcript entry records, and whether the call has ended.
+
+    Claude counts cached tokens separately from its input tokens. It writes an entry for each part of an answer.
+    """
     match entry:
         case {"type": "assistant", "message": {"id": str(call_id), "usage": dict(used)} as message}:
             names = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
@@ -48,17 +54,17 @@ def _call_in(entry: Any, conversation_id: str) -> tuple[ModelCall, bool] | None:
     return None
 
 
-def _profile(setting: RunSettings) -> list[str]:
-    if not setting.has_private_home:
-        # Unlike bypassing permissions, this works as root, and keeps Claude from the files that it holds sensitive.
+def _permission_arguments(settings: RunSettings) -> list[str]:
+    if not settings.has_private_home:
+        # Unlike bypassing permissions, this mode works as root, and keeps Claude from files that it deems sensitive.
         return ["--permission-mode=acceptEdits", "--allowedTools=Bash"]
     private = ["--setting-sources=user", "--strict-mcp-config"]
-    if not setting.reads_only:
-        # Only in this mode may Claude edit a `.claude` folder. The allowed tools count where a company forbids it.
+    if not settings.reads_only:
+        # Only in this mode may Claude edit a `.claude` folder. The allowed tools apply if a company forbids the mode.
         mode = ["--permission-mode=bypassPermissions", "--allowedTools=Bash,Edit,Write,Skill"]
         return [*private, *mode, f"--disallowedTools={','.join(_DENIED_TO_WRITERS)}"]
     reader = [*private, "--permission-mode=dontAsk", f"--disallowedTools={','.join(_DENIED_TO_READERS)}"]
-    if setting.profile is RunProfile.TEXT_REVIEW:
+    if settings.profile is RunProfile.TEXT_REVIEW:
         return [*reader, "--tools=", "--disable-slash-commands"]
     return [*reader, "--tools=Read,Grep,Glob,Skill,Agent", "--allowedTools=Skill"]
 
@@ -75,11 +81,11 @@ class Claude(Agent):
     home_variables = (home.FOLDER_VARIABLE, "CLAUDE_CODE_TMPDIR")
     home_names = (".claude", ".claude.json")
     transcripts = Transcripts(
-        ".claude/projects",
-        (home.FOLDER_VARIABLE, "projects"),
-        "*/{id}.jsonl",
-        "{beside}/{id}/subagents/**/*.jsonl",
-        _call_in,
+        folder=".claude/projects",
+        moved_by=(home.FOLDER_VARIABLE, "projects"),
+        pattern="*/{id}.jsonl",
+        subagents_pattern="{beside}/{id}/subagents/**/*.jsonl",
+        call_in=_parse_call,
     )
     caps_itself = True
     login_status_arguments = ("auth", "status")
@@ -91,67 +97,72 @@ class Claude(Agent):
     _cap: int | None = None
     _is_at_cap = False
 
-    def arguments(self, setting: RunSettings) -> list[str]:
-        self._cap = setting.cap_nanodollars
-        return [
-            *setting.owners_arguments,
-            *("--print", "--output-format=stream-json", "--verbose", *_profile(setting)),
-            *(f"--add-dir={folder}" for folder in setting.other_folders),
-            *self.model_arguments(),
-            *([f"--max-budget-usd={money.usd(self._cap):.9f}"] if self._cap else []),
-            *([f"--resume={setting.conversation_id}"] if setting.conversation_id else []),
-        ]
+    def arguments(self, settings: RunSettings) -> list[str]:
+        self._cap = settings.cap_nanodollars
+        arguments = [*settings.owners_arguments, "--print", "--output-format=stream-json", "--verbose"]
+        arguments += _permission_arguments(settings)
+        arguments += [f"--add-dir={folder}" for folder in settings.other_folders]
+        arguments += self.model_arguments()
+        if self._cap:
+            arguments.append(f"--max-budget-usd={money.usd(self._cap):.9f}")
+        if settings.conversation_id:
+            arguments.append(f"--resume={settings.conversation_id}")
+        return arguments
 
-    def variables(self, setting: RunSettings) -> dict[str, str]:
+    def variables(self, settings: RunSettings) -> dict[str, str]:
         # Claude would make a folder in /tmp whatever TMPDIR says.
-        variables = {"CLAUDE_CODE_TMPDIR": setting.tmp} if setting.has_private_home else {}
-        if setting.sandboxed:
+        variables = {"CLAUDE_CODE_TMPDIR": settings.tmp} if settings.has_private_home else {}
+        if settings.sandboxed:
             variables["IS_SANDBOX"] = "1"  # Without it, Claude will not bypass permissions as root.
         return variables
 
     def home_files(
-        self, setting: RunSettings, users_variables: dict[str, str], allowance: Allowance
+        self, settings: RunSettings, users_variables: dict[str, str], allowance: Allowance
     ) -> dict[str, File]:
-        return home.files(setting, users_variables, allowance)
+        return home.files(settings, users_variables, allowance)
 
     def on_event(self, event: Any) -> None:
         match event:
             case {"type": "system", "subtype": "init", "session_id": str(session_id)}:
-                self.began(session_id)
+                self.record_start(session_id)
             case {"type": "system", "subtype": "api_retry", "error": str(error)}:
-                self.retries(f"Retrying after {error}.")
+                self.record_retry(f"Retrying after {error}.")
             case {"type": "rate_limit_event", "rate_limit_info": dict(limit)}:
                 is_hit = limit.get("status") == "rejected" and not limit.get("isUsingOverage")
-                self.report.resets_at = count(limit, "resetsAt") * SECOND or None if is_hit else None
+                resets_at = count(limit, "resetsAt") * SECOND
+                self.report.resets_at = resets_at if is_hit and resets_at else None
             case {"type": "assistant", "message": {"content": list(blocks)}}:
                 for block in blocks:
                     match block:
                         case {"type": "text", "text": str(message)}:
-                            self.said(message)
+                            self.record_message(message)
                         case {"type": "tool_use", "name": name, "input": arguments}:
-                            self.did(tool_call(name, arguments))
+                            self.record_step(describe_tool_call(name, arguments))
             case {"type": "result"}:
                 self._on_result(event)
 
     def conclude(self, exit_code: int) -> Failure | None:
         failure = super().conclude(exit_code)
-        # Having stopped a subagent in the background, it still calls the run a success.
-        self._is_at_cap |= b"Budget limit reached" in self._last_stderr
-        return (
-            Failure(BUDGET_EXCEEDED, metering.at_cap(self._cap).message) if self._cap and self._is_at_cap else failure
-        )
+        # When the cap stops a subagent in the background, Claude still calls the run a success.
+        if b"Budget limit reached" in self._last_stderr:
+            self._is_at_cap = True
+        if self._cap and self._is_at_cap:
+            return Failure(BUDGET_EXCEEDED, metering.at_cap(self._cap).message)
+        return failure
 
     def _on_result(self, event: dict[str, Any]) -> None:
-        self._is_at_cap |= event.get("subtype") == "error_max_budget_usd"
+        if event.get("subtype") == "error_max_budget_usd":
+            self._is_at_cap = True
         match event:
             # The subtype says "success" even for a refused key.
             case {"is_error": False, "result": str(answer)}:
-                self.said(answer)
-                self.finished()
+                self.record_message(answer)
+                self.record_success()
             case {"result": str(message)} | {"errors": [str(message), *_]} | {"subtype": str(message)}:
-                self.failed(message)
+                self.record_failure(message)
         match event:
-            # After a resume the totals include earlier runs. A run may have several results, so these add up.
+            # This field is preferred, because after a resume `modelUsage` includes earlier runs. A run may have several
+            # results, so their usage is added up.
             case {"model_usage_since_last_result": dict(by_model)}:
                 self._add_totals(by_model, self.totals or [])
             # The plain `usage` leaves out subagents, and the call that crossed a budget.
@@ -161,7 +172,7 @@ class Claude(Agent):
             case {"permission_denials": list(denials)}:
                 for denial in denials:
                     if isinstance(denial, dict):
-                        self.was_denied(tool_call(denial.get("tool_name"), denial.get("tool_input")))
+                        self.record_denial(describe_tool_call(denial.get("tool_name"), denial.get("tool_input")))
 
     def _add_totals(self, by_model: dict[str, Any], earlier: list[ModelCall]) -> None:
         self.totals = earlier
@@ -169,4 +180,6 @@ class Claude(Agent):
         for model, used in by_model.items():
             written_1h = count(used, "cacheCreationEphemeral1hInputTokens")
             # A suffix such as [1m] chooses a context window, and is no part of the model's name.
-            self.used(model.partition("[")[0], tokens(*(count(used, name) for name in names), written_1h=written_1h))
+            self.record_usage(
+                model.partition("[")[0], tokens(*(count(used, name) for name in names), written_1h=written_1h)
+            )

@@ -11,45 +11,50 @@ from shared.tasks.endings import ModelCall
 from shared.tasks.model import Task
 from worker.base.output import Output
 from worker.logins.loans import Login
-from worker.providers.agent import Agent, tool_call
+from worker.providers.agent import Agent, describe_tool_call
 from worker.providers.base import RunSettings
 from worker.providers.home_files import Allowance, File
 from worker.providers.homes import gemini as home
 from worker.providers.transcripts import Transcripts
 from worker.providers.usage import count, model_name, tokens
 
-# Either keeps Gemini from trusting a project. Only the first also overrules `--skip-trust`.
+# Either variable keeps Gemini from trusting a project. Only the first also overrules `--skip-trust`.
 _UNTRUSTED = {"GEMINI_RESTRICTED_MODE": "true", "GEMINI_CLI_TRUST_WORKSPACE": "false"}
 
 
-def _tokens(used: object, suffix: str) -> Tokens:
-    """Cached tokens are counted inside the input. Thinking, and what its own tools fed it, are only in the total."""
-    given, output, total = (count(used, f"{name}{suffix}") for name in ("input", "output", "total"))
-    cached, fed = count(used, "cached"), min(count(used, "tool"), MOST_UNITS)
+def _parse_tokens(used: object, suffix: str) -> Tokens:
+    """Convert Gemini's usage. `suffix` ends the keys of the input, output and total counts.
+
+    Cached tokens are part of the input count. Thinking, and the input from Gemini's own tools, are only in the total.
+    """
+    prompt = count(used, f"input{suffix}")
+    cached = count(used, "cached")
+    tool_input = min(count(used, "tool"), MOST_UNITS)
+    output = max(count(used, f"output{suffix}"), count(used, f"total{suffix}") - prompt - tool_input)
     counted = tokens(
-        given + fed - cached, cached, 0, max(output, total - given - fed), reasoning=count(used, "thoughts")
+        fresh=prompt + tool_input - cached, read=cached, written=0, output=output, reasoning=count(used, "thoughts")
     )
-    return replace(counted, tool_use_input_tokens=fed)
+    return replace(counted, tool_use_input_tokens=tool_input)
 
 
-def _call_in(entry: Any, conversation_id: str) -> tuple[ModelCall, bool] | None:
+def _parse_call(entry: Any, conversation_id: str) -> tuple[ModelCall, bool] | None:
     match entry:
         case {"type": "gemini", "id": str(call_id), "tokens": dict(used)}:
-            return ModelCall(text.storable(call_id), model_name(entry.get("model")), _tokens(used, "")), True
+            return ModelCall(text.storable(call_id), model_name(entry.get("model")), _parse_tokens(used, "")), True
     return None
 
 
 class Gemini(Agent):
-    # Google's refresh tokens are not used up, so every run is lent this one.
+    # Google's refresh tokens are not used up, so every run is lent the whole login.
     login = Login(".gemini/oauth_creds.json", home_variable=home.HOME_VARIABLE)
     home_variables = (home.HOME_VARIABLE, *_UNTRUSTED)
     home_names = (".gemini", ".agents", ".env")
     transcripts = Transcripts(
-        ".gemini/tmp",
-        (home.HOME_VARIABLE, ".gemini/tmp"),
-        "*/chats/session-*-{id:.8}.jsonl",
-        "{beside}/{id}/*.jsonl",
-        _call_in,
+        folder=".gemini/tmp",
+        moved_by=(home.HOME_VARIABLE, ".gemini/tmp"),
+        pattern="*/chats/session-*-{id:.8}.jsonl",
+        subagents_pattern="{beside}/{id}/*.jsonl",
+        call_in=_parse_call,
         must_be_put_back=False,
     )
     login_help = home.LOGIN_HELP
@@ -57,77 +62,76 @@ class Gemini(Agent):
 
     def __init__(self, task: Task, output: Output, heading: list[str]) -> None:
         super().__init__(task, output, heading)
-        self._speech: list[str] = []
-        self._calls: dict[str, str] = {}
+        self._message_pieces: list[str] = []
+        self._tool_calls: dict[str, str] = {}
         # In a plain prompt, Gemini takes each @word for a file to inline, and rewrites the text around it. What follows
-        # a command of one's own is passed on as it is. A project's command would win over one whose name it knew.
+        # a custom command is passed on as it is. The name is random, since a project's command of that name would win.
         self._command = f"solar-task-{secrets.token_hex(8)}"
 
     def input(self, context: list[str]) -> str:
-        return (f"/{self._command}\n\n" if self.task.has_private_home else "") + super().input(context)
+        prompt = super().input(context)
+        return f"/{self._command}\n\n{prompt}" if self.task.has_private_home else prompt
 
-    def arguments(self, setting: RunSettings) -> list[str]:
-        if setting.reads_only:
-            profile = [f"--admin-policy={setting.home}/{home.POLICY_FILE}"]
+    def arguments(self, settings: RunSettings) -> list[str]:
+        arguments = [*settings.owners_arguments, "--output-format=stream-json"]
+        if settings.reads_only:
+            arguments.append(f"--admin-policy={settings.home}/{home.POLICY_FILE}")
         else:
-            profile = ["--skip-trust", "--approval-mode=yolo"]
-        if setting.has_private_home:
-            profile += ["--allowed-mcp-server-names=none", "--extensions=none"]
-        # `--resume` finds only the conversations of the same folder. A file is taken up under a new id.
-        if setting.transcript:
-            profile.append(f"--session-file={setting.transcript}")
-        return [
-            *setting.owners_arguments,
-            *("--output-format=stream-json", *profile),
-            *(f"--include-directories={folder}" for folder in home.other_folders(setting) if "," not in folder),
-            *self.model_arguments(),
-        ]
+            arguments += ["--skip-trust", "--approval-mode=yolo"]
+        if settings.has_private_home:
+            arguments += ["--allowed-mcp-server-names=none", "--extensions=none"]
+        # `--resume` finds only the conversations of the same folder, so the file is named. It resumes under a new id.
+        if settings.transcript:
+            arguments.append(f"--session-file={settings.transcript}")
+        # This option splits its value at commas. A private home's settings list the folders that have one.
+        arguments += [f"--include-directories={folder}" for folder in home.other_folders(settings) if "," not in folder]
+        return arguments + self.model_arguments()
 
-    def variables(self, setting: RunSettings) -> dict[str, str]:
-        return dict(_UNTRUSTED) if setting.reads_only else {}
+    def variables(self, settings: RunSettings) -> dict[str, str]:
+        return dict(_UNTRUSTED) if settings.reads_only else {}
 
-    def start_folder(self, setting: RunSettings) -> str:
-        return home.start_folder(setting)
+    def start_folder(self, settings: RunSettings) -> str:
+        return home.start_folder(settings)
 
     def home_files(
-        self, setting: RunSettings, users_variables: dict[str, str], allowance: Allowance
+        self, settings: RunSettings, users_variables: dict[str, str], allowance: Allowance
     ) -> dict[str, File]:
-        return home.files(setting, users_variables, allowance, self._command)
+        return home.files(settings, users_variables, allowance, self._command)
 
     def on_event(self, event: Any) -> None:
         match event:
             case {"type": "init", "session_id": str(session_id)}:
-                self.began(session_id)
+                self.record_start(session_id)
             case {"type": "message", "role": "assistant", "content": str(piece)}:
-                self._speech.append(piece)
+                self._message_pieces.append(piece)
             case {"type": "tool_use", "tool_name": name, "parameters": arguments, "tool_id": str(call_id)}:
-                self._end_speech()
-                self._calls[call_id] = tool_call(name, arguments)[:200]
-                self.did(self._calls[call_id])
+                self._end_message()
+                self._tool_calls[call_id] = describe_tool_call(name, arguments)[:200]
+                self.record_step(self._tool_calls[call_id])
             case {"type": "tool_result", "tool_id": str(call_id)}:
-                call = self._calls.pop(call_id, call_id)
+                call = self._tool_calls.pop(call_id, call_id)
                 match event:
                     case {"error": {"type": "policy_violation" | "tool_not_registered"}}:
-                        self.was_denied(call)
+                        self.record_denial(call)
             case {"type": "error", "message": str(message)}:
-                self.retries(message)
+                self.record_retry(message)
             case {"type": "result"}:
                 self._on_result(event)
 
     def _on_result(self, event: dict[str, Any]) -> None:
-        self._end_speech()
+        self._end_message()
         match event:
             case {"status": "success"}:
-                self.finished()
+                self.record_success()
             case {"error": {"message": str(message)}}:
-                self.failed(message)
+                self.record_failure(message)
         match event:
             case {"stats": {"models": dict(by_model)}}:
                 self.totals = []
                 for model, used in by_model.items():
-                    self.used(model, _tokens(used, "_tokens"))
+                    self.record_usage(model, _parse_tokens(used, "_tokens"))
 
-    def _end_speech(self) -> None:
-        if self._speech:
-            self.said("".join(self._speech))
-            self._speech.clear()
+    def _end_message(self) -> None:
+        if self._message_pieces:
+            self.record_message("".join(self._message_pieces))
+            self._message_pieces.clear()

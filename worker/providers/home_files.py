@@ -21,6 +21,7 @@ class Allowance:
 
     files: int = MOST_FILES
     bytes: int = MOST_BYTES
-    # Of the entries of folders, and of imports, that are looked at.
+    # How many more folder entries and imports may be looked at.
     names: int = MOST_NAMES
+    # The files and folders that were left out because a limit was reached.
     left_out: list[str] = field(default_factory=list)

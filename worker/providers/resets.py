@@ -1,4 +1,4 @@
-"""Reading, from an agent CLI's complaint, when a usage limit ends."""
+"""Reading from an agent CLI's error message when a usage limit ends."""
 
 import re
 from contextlib import suppress
@@ -19,33 +19,42 @@ _CLOCK = re.compile(
     re.IGNORECASE,
 )
 _UNIT_SECONDS = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
-# A time that has only just passed is a clock that differs from the provider's, and not tomorrow's.
+# A time that has only just passed means that our clock differs from the provider's. It does not mean tomorrow.
 _JUST_PASSED = timedelta(minutes=15)
 
 
-def stated_in(complaint: str, now: Instant) -> Instant | None:
-    if found := _EPOCH.search(complaint):
-        return int(found[1]) * SECOND
-    if found := _DURATION.search(complaint):
-        parts = re.findall(_PART, found[1].lower())
-        return now + round(
-            SECOND * sum(float(n) * (0.001 if unit == "ms" else _UNIT_SECONDS[unit[0]]) for n, unit in parts)
-        )
-    if found := _CLOCK.search(complaint):
+def stated_in(message: str, now: Instant) -> Instant | None:
+    """Return when the limit ends, if the message gives a Unix time, a duration or a time of day."""
+    match = _EPOCH.search(message)
+    if match:
+        return int(match[1]) * SECOND
+    match = _DURATION.search(message)
+    if match:
+        parts = re.findall(_PART, match[1].lower())
+        seconds = sum(float(number) * _seconds_per(unit) for number, unit in parts)
+        return now + round(SECOND * seconds)
+    match = _CLOCK.search(message)
+    if match:
         with suppress(ValueError, KeyError, OSError):
             # The seconds are cut off, so the limit may last to the end of that minute.
-            return from_datetime(_next_reading(found, now).astimezone()) + MINUTE
+            return from_datetime(_next_occurrence(match, now).astimezone()) + MINUTE
     return None
 
 
-def _next_reading(found: re.Match[str], now: Instant) -> datetime:
-    """With no zone named, the CLI means this machine's."""
-    zone = ZoneInfo(found["zone"]) if found["zone"] else None
-    here = to_datetime(now).astimezone(zone).replace(tzinfo=zone)
-    hour = int(found["hour"]) % 12 + 12 * (found["half"].lower() == "pm")
-    reading = here.replace(hour=hour, minute=int(found["minute"] or 0), second=0, microsecond=0)
-    if found["month"]:
-        reading = reading.replace(month=_MONTHS.index(found["month"].lower()) + 1, day=int(found["day"]))
-    if reading >= here - _JUST_PASSED:
-        return reading
-    return reading.replace(year=reading.year + 1) if found["month"] else reading + timedelta(days=1)
+def _seconds_per(unit: str) -> float:
+    return 0.001 if unit == "ms" else _UNIT_SECONDS[unit[0]]
+
+
+def _next_occurrence(match: re.Match[str], now: Instant) -> datetime:
+    """Return the next moment at which a clock shows the matched time. With no zone named, this machine's is used."""
+    zone = ZoneInfo(match["zone"]) if match["zone"] else None
+    local_now = to_datetime(now).astimezone(zone).replace(tzinfo=zone)
+    hour = int(match["hour"]) % 12
+    if match["half"].lower() == "pm":
+        hour += 12
+    moment = local_now.replace(hour=hour, minute=int(match["minute"] or 0), second=0, microsecond=0)
+    if match["month"]:
+        moment = moment.replace(month=_MONTHS.index(match["month"].lower()) + 1, day=int(match["day"]))
+    if moment >= local_now - _JUST_PASSED:
+        return moment
+    return moment.replace(year=moment.year + 1) if match["month"] else moment + timedelta(days=1)

@@ -1,4 +1,4 @@
-"""The instructions are a `sh` script, and its standard output is the result."""
+"""The shell provider. A task's instructions are a `sh` script, and the script's standard output is the result."""
 
 from shared.tasks.model import Task
 from worker.base.failure import Failure
@@ -7,7 +7,7 @@ from worker.providers.base import Provider, RunSettings, text_decoder
 
 
 class Shell(Provider):
-    # From standard input, the first command that reads would swallow the rest of the script.
+    # If the script came on standard input, the first command that reads its input would swallow the rest of it.
     reads_input = False
 
     def __init__(self, task: Task, output: Output, heading: list[str]) -> None:
@@ -17,8 +17,8 @@ class Shell(Provider):
     def input(self, context: list[str]) -> str:
         return self.task.instructions
 
-    def arguments(self, setting: RunSettings) -> list[str]:
-        return [*setting.owners_arguments, str(setting.input_file)]
+    def arguments(self, settings: RunSettings) -> list[str]:
+        return [*settings.owners_arguments, str(settings.input_file)]
 
     def on_stdout(self, data: bytes) -> None:
         self.output.answer(self._stdout.decode(data))

@@ -10,6 +10,7 @@ _MODEL_CHARS = 200
 
 
 def count(usage: object, name: str) -> int:
+    """Return the token count under this key, or 0 if it is missing or is not a plausible count."""
     value: Any = usage.get(name) if isinstance(usage, dict) else None
     return value if isinstance(value, int) and 0 <= value < 2**53 else 0
 
@@ -19,7 +20,10 @@ def model_name(name: object) -> str:
 
 
 def tokens(fresh: int, read: int, written: int, output: int, *, written_1h: int = 0, reasoning: int = 0) -> Tokens:
-    """The first four do not overlap. The last two are parts of `written` and of `output`."""
+    """Build `Tokens` from uncached input, cache reads, cache writes and output, which do not overlap.
+
+    `written_1h` is part of `written`, and `reasoning` is part of `output`.
+    """
     fresh, read, written, output = (max(0, min(number, MOST_UNITS)) for number in (fresh, read, written, output))
     written_1h = max(0, min(written_1h, written))
     return Tokens(

@@ -1,4 +1,4 @@
-"""The worker's line to the remote ledger that a task was stored with."""
+"""The worker's connection to the remote ledger that a task was stored with."""
 
 import logging
 import os
@@ -28,56 +28,64 @@ class RemoteLedger:
         self.ledger = ledger
         self._store = store
         self._home = home
-        self._server: LedgerClient | None = None
+        self._client: LedgerClient | None = None
 
     @asynccontextmanager
     async def exchange(self) -> AsyncIterator[Exchange]:
-        """Under a deadline, and with a key of the task's own project."""
-        self._server = self._server or LedgerClient(self._home, self.ledger.url)
+        """Open an exchange that has a deadline. Refuse a key that is for another project than the task's."""
+        self._client = self._client or LedgerClient(self._home, self.ledger.url)
         with anyio.move_on_after(limits.CALL_SECONDS) as deadline:
-            exchange = await self._server.exchange(from_environment=self._is_the_workers_own())
+            exchange = await self._client.exchange(from_environment=self._is_configured_server())
             exchange.require(Needs.FULL_KEY)
-            wanted = self.ledger.project
-            whose = await exchange.whose_key() if wanted else None
-            if wanted and whose and wanted.lower() not in (whose.project_id, whose.project_name):
-                raise Refusal(Code.FORBIDDEN, "The worker's key is for another project than the task's.")
+            project = self.ledger.project
+            if project:
+                key_owner = await exchange.whose_key()
+                if key_owner and project.lower() not in (key_owner.project_id, key_owner.project_name):
+                    raise Refusal(Code.FORBIDDEN, "The worker's key is for another project than the task's.")
             yield exchange
         if deadline.cancelled_caught:
             raise Refusal(Code.OPERATION_DEADLINE, "The ledger did not answer.")
 
     async def deliver(self, run_id: str) -> None:
-        """Send what the outbox has of a run. What the ledger does not take stays there, for later."""
-        while items := await self._store.read(ledger_outbox.of_run, run_id):
+        """Send a run's messages from the outbox. Those that the ledger does not take stay there for a later attempt."""
+        while True:
+            messages = await self._store.read(ledger_outbox.of_run, run_id)
+            if not messages:
+                return
             try:
                 async with self.exchange() as exchange:
-                    await _send(exchange, items)
+                    await _send(exchange, messages)
             except Refusal as refusal:
-                if items[0].last_error != str(refusal):
+                if messages[0].last_error != str(refusal):
                     log.warning("%s is yet to be told of run %s. %s", self.ledger.url, run_id, refusal)
-                await self._store.write(ledger_outbox.put_off, items[0], str(refusal))
+                await self._store.write(ledger_outbox.put_off, messages[0], str(refusal))
                 return
-            await self._store.write(ledger_outbox.remove, items)
+            await self._store.write(ledger_outbox.remove, messages)
 
     async def aclose(self) -> None:
-        if self._server is not None:
-            await self._server.aclose()
+        if self._client is not None:
+            await self._client.aclose()
 
-    def _is_the_workers_own(self) -> bool:
-        """The key in the environment is for the server that is configured, and must not be shown to another."""
+    def _is_configured_server(self) -> bool:
+        """Return whether this ledger is the configured server. The key in the environment must go to no other."""
         url = os.environ.get(API_URL) or ConfigFile(self._home.config).current().api_url
         return not url or remote.address(url) == self.ledger.url
 
 
-async def _send(exchange: Exchange, items: list[LedgerMessage]) -> None:
-    if receipts := [receipt for item in items if (receipt := item.receipt)]:
-        for receipt, fate in zip(receipts, await ingest.send(exchange, receipts), strict=True):
-            if fate.status == "rejected":
-                log.warning("The ledger rejected call %s, so it is not charged: %s.", receipt.call_id, fate.reason)
-    for end in (item for item in items if item.receipt_json is None):
-        await end_run(exchange, end.run_id, is_unaccounted=end.is_unaccounted)
+async def _send(exchange: Exchange, messages: list[LedgerMessage]) -> None:
+    receipts = [receipt for message in messages if (receipt := message.receipt)]
+    if receipts:
+        for receipt, result in zip(receipts, await ingest.send(exchange, receipts), strict=True):
+            if result.status == "rejected":
+                log.warning("The ledger rejected call %s, so it is not charged: %s.", receipt.call_id, result.reason)
+    # A message without a receipt says that the run has ended.
+    for message in messages:
+        if message.receipt_json is None:
+            await end_run(exchange, message.run_id, is_unaccounted=message.is_unaccounted)
 
 
 async def end_run(exchange: Exchange, run_id: str, *, is_unaccounted: bool = False) -> None:
+    """Tell the ledger that a run has ended. A server that offers no holds need not know."""
     try:
         await exchange.send(ROUTES["ledger.end_run"], {"run_id": run_id, "is_unaccounted": is_unaccounted})
     except Refusal as refusal:

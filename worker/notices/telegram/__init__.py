@@ -1,1 +1,1 @@
-"""The worker's side of Telegram: delivering notices, and hearing taps and commands."""
+"""The worker's side of Telegram: delivering notices, and receiving button presses and commands."""

@@ -1,4 +1,4 @@
-"""An open line to the owner's chat, and the pause that each direction takes after trouble."""
+"""An open connection to the owner's chat, and the pauses that sending and polling each take after a failure."""
 
 import logging
 
@@ -14,15 +14,17 @@ from worker.lifecycle.duty_loop import StopDuty
 log = logging.getLogger(__name__)
 
 _FIRST_PAUSE = 1 * SECOND
-# Also the longest that a notice waits once its trouble is over.
+# This is also the longest that a notice waits once Telegram works again.
 _LONGEST_PAUSE = 1 * MINUTE
 
 
 class SettingsChanged(StopDuty):
-    pass
+    """The Telegram settings have changed since the connection was opened."""
 
 
 class Backoff:
+    """The growing pause of one direction after failures. It also records the current problem in the store."""
+
     def __init__(self, store: Store, direction: connection_state.Direction) -> None:
         self.until: Instant = 0
         self._store = store
@@ -31,15 +33,15 @@ class Backoff:
         self._problem: str | None = None
 
     @property
-    def holds(self) -> bool:
+    def is_waiting(self) -> bool:
         return self._store.now() < self.until
 
-    async def failed(self, trouble: TelegramFailure) -> None:
-        self.until = self._store.now() + max(self._pause, round(trouble.retry_after_seconds * SECOND))
+    async def record_failure(self, failure: TelegramFailure) -> None:
+        self.until = self._store.now() + max(self._pause, round(failure.retry_after_seconds * SECOND))
         self._pause = min(2 * self._pause, _LONGEST_PAUSE)
-        await self._report(trouble.words)
+        await self._report(failure.words)
 
-    async def succeeded(self) -> None:
+    async def record_success(self) -> None:
         self._pause = _FIRST_PAUSE
         await self._report(None)
 
@@ -51,20 +53,24 @@ class Backoff:
 
 
 class BotConnection:
-    def __init__(self, store: Store, home: Home, found: Settings, bot: Bot) -> None:
-        assert found.chat_id is not None
+    def __init__(self, store: Store, home: Home, bot_settings: Settings, bot: Bot) -> None:
+        assert bot_settings.chat_id is not None
         self.bot = bot
-        self.chat_id = found.chat_id
-        self.deciders = found.deciders
+        self.chat_id = bot_settings.chat_id
+        self.deciders = bot_settings.deciders
         self.sending = Backoff(store, "sending")
         self.polling = Backoff(store, "polling")
         self._home = home
-        self._settings = found
+        self._settings = bot_settings
 
     def require_unchanged(self) -> None:
-        """Called before each use, so that a withdrawn token, chat or user is never relied on."""
+        """Raise if the settings have changed.
+
+        Call this before each use, so that a withdrawn token, chat or user is never relied on.
+        """
         if not settings.is_current(self._home, self._settings):
             raise SettingsChanged
 
-    def obeys(self, sender: Sender) -> bool:
+    def is_authorized(self, sender: Sender) -> bool:
+        """Return whether the sender may decide approvals, and is in the owner's chat."""
         return sender.user_id in self.deciders and self.chat_id in (sender.chat_id, sender.chat_name)

@@ -21,82 +21,92 @@ class Delivery:
     topic = outbox.TOPIC
     look_seconds = limits.LOOK_SECONDS
 
-    def __init__(self, store: Store, line: BotConnection) -> None:
+    def __init__(self, store: Store, connection: BotConnection) -> None:
         self._store = store
-        self._line = line
-        # The parts of the notice in hand that have arrived, so that a retry goes on from there.
-        self._sent: tuple[str, list[str]] = ("", [])
+        self._connection = connection
+        # The notice that is being sent and those of its parts that have arrived, so that a retry goes on from there.
+        self._notice_id = ""
+        self._sent_parts: list[str] = []
 
     async def run_once(self) -> Instant | None:
-        sending, now = self._line.sending, self._store.now()
-        if sending.holds:
+        sending = self._connection.sending
+        now = self._store.now()
+        if sending.is_waiting:
             return sending.until
-        forwarded = await self._store.read(_next_errand, now)
-        if not isinstance(forwarded, Notice | EndedPrompt):
-            return forwarded
-        self._line.require_unchanged()
-        await (self._deliver(forwarded) if isinstance(forwarded, Notice) else self._close(forwarded))
+        work = await self._store.read(_next_work, now)
+        if not isinstance(work, Notice | EndedPrompt):
+            return work
+        self._connection.require_unchanged()
+        if isinstance(work, Notice):
+            await self._deliver(work)
+        else:
+            await self._close_prompt(work)
         return now
 
     async def _deliver(self, notice: Notice) -> None:
         try:
-            letter = await self._store.read(messages.compose, notice, bool(self._line.deciders), self._store.now())
+            can_be_answered = bool(self._connection.deciders)
+            message = await self._store.read(messages.compose, notice, can_be_answered, self._store.now())
         except Refusal:
             raise
         except Exception:
             log.exception("Notice %s could not be composed. It is given up, so that the others are sent.", notice.id)
             await self._store.write(outbox.note_failure, notice, "The worker failed on it; see its log.", None)
             return
-        if letter is None:
+        if message is None:
             await self._store.write(outbox.skip, notice, "It was settled before it could be sent.")
             return
         prompt = None
-        if letter.question is not None:
-            prompt = await self._store.write(prompts.open_for, letter.question, letter.parts[-1])
+        if message.question is not None:
+            prompt = await self._store.write(prompts.open_prompt, message.question, message.parts[-1])
         try:
-            message_id = await self._send(notice, letter, prompt)
-        except TelegramFailure as trouble:
-            await self._line.sending.failed(trouble)
-            retry_at = None if trouble.fate is FailureKind.REJECTED else self._line.sending.until
-            await self._store.write(outbox.note_failure, notice, trouble.words, retry_at)
+            message_id = await self._send(notice, message, prompt)
+        except TelegramFailure as failure:
+            await self._connection.sending.record_failure(failure)
+            retry_at = None if failure.fate is FailureKind.REJECTED else self._connection.sending.until
+            await self._store.write(outbox.note_failure, notice, failure.words, retry_at)
         else:
-            await self._line.sending.succeeded()
+            await self._connection.sending.record_success()
             await self._store.write(_note_delivery, notice, prompt, message_id)
 
-    async def _send(self, notice: Notice, letter: OutgoingMessage, prompt: Prompt | None) -> int:
-        *leading, last = letter.parts
-        notice_id, sent = self._sent
-        if notice_id != notice.id or sent != leading[: len(sent)]:
-            self._sent = notice.id, (sent := [])
-        for part in leading[len(sent) :]:
-            await self._line.bot.send(self._line.chat_id, part)
-            sent.append(part)
-        return await self._line.bot.send(self._line.chat_id, last, buttons=prompt.buttons if prompt else {})
+    async def _send(self, notice: Notice, message: OutgoingMessage, prompt: Prompt | None) -> int:
+        """Send the parts that have not arrived yet, and return Telegram's id for the last one."""
+        *leading, last = message.parts
+        if self._notice_id != notice.id or self._sent_parts != leading[: len(self._sent_parts)]:
+            self._notice_id = notice.id
+            self._sent_parts = []
+        for part in leading[len(self._sent_parts) :]:
+            await self._connection.bot.send(self._connection.chat_id, part)
+            self._sent_parts.append(part)
+        return await self._connection.bot.send(self._connection.chat_id, last, buttons=prompt.buttons if prompt else {})
 
-    async def _close(self, ending: EndedPrompt) -> None:
-        prompt = ending.prompt
+    async def _close_prompt(self, ended: EndedPrompt) -> None:
+        """Add the verdict to the prompt's message in place of its buttons, and forget the prompt."""
+        prompt = ended.prompt
         if prompt.message_id is not None:
             try:
-                await self._line.bot.edit(self._line.chat_id, prompt.message_id, f"{prompt.text}\n\n{ending.verdict}")
-            except TelegramFailure as trouble:
+                await self._connection.bot.edit(
+                    self._connection.chat_id, prompt.message_id, f"{prompt.text}\n\n{ended.verdict}"
+                )
+            except TelegramFailure as failure:
                 # Telegram rejects the edit of a message that was deleted, or that says this already.
-                if trouble.fate is not FailureKind.REJECTED:
-                    await self._line.sending.failed(trouble)
+                if failure.fate is not FailureKind.REJECTED:
+                    await self._connection.sending.record_failure(failure)
                     return
-            await self._line.sending.succeeded()
+            await self._connection.sending.record_success()
         await self._store.write(prompts.forget, prompt)
 
 
-def _next_errand(tx: Tx, now: Instant) -> Notice | EndedPrompt | Instant | None:
-    """What to do now, or else when to look again."""
+def _next_work(tx: Tx, now: Instant) -> Notice | EndedPrompt | Instant | None:
+    """Return the notice to send or the prompt to close now. With neither, return when the next notice is due."""
     if restores.is_paused(tx):
         return None
     notice = outbox.first_in_line(tx)
     due = notice.next_attempt_at if notice else None
-    is_due = due is not None and due <= now
+    notice_or_time = notice if due is not None and due <= now else due
     if notice and notice.state is outbox.NoticeState.RETRYING:
-        return notice if is_due else due
-    return prompts.first_ended(tx, now) or (notice if is_due else due)
+        return notice_or_time
+    return prompts.first_ended(tx, now) or notice_or_time
 
 
 def _note_delivery(tx: Tx, notice: Notice, prompt: Prompt | None, message_id: int, now: Instant) -> None:

@@ -1,4 +1,4 @@
-"""Approve and Deny buttons. A button carries only a random id; the row says what it was shown with."""
+"""Approve and Deny buttons. A button carries only a random id, and that id's row says which question it answers."""
 
 import os
 
@@ -17,13 +17,16 @@ from shared.tasks.notices import TAP_ACTOR
 from shared.tasks.states import Event
 from shared.telegram.bot import ButtonPress
 
-_APPROVE, _DENY = "y", "n"
+_APPROVE = "y"
+_DENY = "n"
 _NO_LONGER_OPEN = "This is no longer open."
 
 
 class Prompt(Record, frozen=True):
+    """A question that was put to the owner with buttons."""
+
     id: str
-    # These three name one wait for one content. The same task, queued again, is another question.
+    # The next three fields identify one wait for one exact content. A task that is queued again is a new question.
     pending_id: str
     since: Instant
     digest: str
@@ -46,7 +49,7 @@ class EndedPrompt(Struct, frozen=True):
 _PROMPTS = Table("telegram_prompts", Prompt)
 
 
-def waiting(tx: Tx, pending_id: str, now: Instant) -> Pending | None:
+def find_pending(tx: Tx, pending_id: str, now: Instant) -> Pending | None:
     try:
         return approvals.find_pending(tx, pending_id, now)
     except Refusal:
@@ -54,15 +57,24 @@ def waiting(tx: Tx, pending_id: str, now: Instant) -> Pending | None:
 
 
 def is_shown(tx: Tx, item: Pending) -> bool:
-    prompt = _about(tx, item)
+    prompt = _find_prompt(tx, item)
     return prompt is not None and prompt.message_id is not None
 
 
-def open_for(tx: Tx, item: Pending, text: str, now: Instant) -> Prompt:
-    """It is on record before it is sent, so its buttons work even if Telegram's answer is lost."""
-    if prompt := _about(tx, item):
+def open_prompt(tx: Tx, item: Pending, text: str, now: Instant) -> Prompt:
+    """Store the item's prompt before it is sent, so that its buttons work even if Telegram's reply is lost."""
+    prompt = _find_prompt(tx, item)
+    if prompt:
         return _PROMPTS.update(tx, prompt, text=text)
-    _PROMPTS.insert(tx, prompt := Prompt(os.urandom(12).hex(), item.id, item.since, item.digest, item.workspace, text))
+    prompt = Prompt(
+        id=os.urandom(12).hex(),
+        pending_id=item.id,
+        since=item.since,
+        digest=item.digest,
+        workspace=item.workspace,
+        text=text,
+    )
+    _PROMPTS.insert(tx, prompt)
     return prompt
 
 
@@ -70,39 +82,52 @@ def note_message(tx: Tx, prompt: Prompt, message_id: int) -> None:
     tx.execute("UPDATE telegram_prompts SET message_id = ? WHERE id = ? AND verdict IS NULL", message_id, prompt.id)
 
 
-def answer(tx: Tx, tap: ButtonPress, is_allowed: bool, now: Instant) -> str:
-    """Apply a tap, and return what to tell whoever made it."""
-    choice, prompt = tap.data[:1], _PROMPTS.first(tx, "WHERE id = ? AND verdict IS NULL", tap.data[1:])
+def answer(tx: Tx, press: ButtonPress, is_allowed: bool, now: Instant) -> str:
+    """Apply a button press, and return what to tell the person who pressed it."""
+    choice = press.data[:1]
+    prompt = _PROMPTS.first(tx, "WHERE id = ? AND verdict IS NULL", press.data[1:])
     if prompt is None or choice not in (_APPROVE, _DENY):
         return _NO_LONGER_OPEN
     granted = choice == _APPROVE
-    context = RuleContext(now=now, actor=f"{TAP_ACTOR}{tap.sender.user_id}", trace_id=ids.ordered_id())
+    context = RuleContext(now=now, actor=f"{TAP_ACTOR}{press.sender.user_id}", trace_id=ids.ordered_id())
     operation = "approval.grant" if granted else "approval.deny"
     entry = audit.AuditEntry(
-        ids.ordered_id(), now, context.trace_id, prompt.workspace, context.actor, operation, audit.REFUSED, ""
+        id=ids.ordered_id(),
+        at=now,
+        trace_id=context.trace_id,
+        workspace=prompt.workspace,
+        actor=context.actor,
+        operation=operation,
+        decision=audit.REFUSED,
+        outcome="",
     )
     if not is_allowed:
         audit.ENTRIES.insert(tx, msgspec.structs.replace(entry, outcome="user_not_allowed"))
         return "You may not decide this."
-    item = waiting(tx, prompt.pending_id, now)
+    item = find_pending(tx, prompt.pending_id, now)
     if item is None or (item.since, item.digest) != (prompt.since, prompt.digest):
-        entry, verdict = msgspec.structs.replace(entry, outcome="stale_tap"), _ended_elsewhere(tx, prompt)
-        words = _NO_LONGER_OPEN
+        entry = msgspec.structs.replace(entry, outcome="stale_tap")
+        verdict = _verdict_from_elsewhere(tx, prompt)
+        reply = _NO_LONGER_OPEN
     else:
         approvals.decide(tx, item.id, prompt.digest, granted, context)
-        about = {"task_id": item.id, "task_digest": item.task.digest} if item.task else {"approval_id": item.id}
-        entry = msgspec.structs.replace(entry, decision="allowed_user", outcome=audit.OK, **about)
-        words = "Approved." if granted else "Denied."
-        verdict = f"{words[:-1]} by {tap.sender.name[:64]} at {clock.in_words(now)}."
-        verdict += " The caller has 15 minutes to repeat its call." if granted and not item.task else ""
+        subject_fields = (
+            {"task_id": item.id, "task_digest": item.task.digest} if item.task else {"approval_id": item.id}
+        )
+        entry = msgspec.structs.replace(entry, decision="allowed_user", outcome=audit.OK, **subject_fields)
+        decided = "Approved" if granted else "Denied"
+        reply = f"{decided}."
+        verdict = f"{decided} by {press.sender.name[:64]} at {clock.in_words(now)}."
+        if granted and not item.task:
+            verdict += " The caller has 15 minutes to repeat its call."
     audit.ENTRIES.insert(tx, entry)
-    _PROMPTS.update(tx, prompt, message_id=tap.message_id, verdict=verdict)
+    _PROMPTS.update(tx, prompt, message_id=press.message_id, verdict=verdict)
     tx.wake(outbox.TOPIC)
-    return words
+    return reply
 
 
 def first_ended(tx: Tx, now: Instant) -> EndedPrompt | None:
-    """A prompt whose question was answered, here or elsewhere, or has lapsed."""
+    """Return a prompt whose question has been answered, in Telegram or elsewhere, or has lapsed."""
     prompt = _PROMPTS.first(
         tx,
         """WHERE verdict IS NOT NULL OR NOT (
@@ -110,23 +135,31 @@ def first_ended(tx: Tx, now: Instant) -> EndedPrompt | None:
                OR EXISTS (SELECT 1 FROM approvals WHERE id = pending_id AND state = 'pending' AND expires_at > ?))""",
         now,
     )
-    return None if prompt is None else EndedPrompt(prompt, prompt.verdict or _ended_elsewhere(tx, prompt))
+    if prompt is None:
+        return None
+    return EndedPrompt(prompt, prompt.verdict or _verdict_from_elsewhere(tx, prompt))
 
 
 def forget(tx: Tx, prompt: Prompt, now: Instant) -> None:
     tx.execute("DELETE FROM telegram_prompts WHERE id = ?", prompt.id)
 
 
-def _about(tx: Tx, item: Pending) -> Prompt | None:
+def _find_prompt(tx: Tx, item: Pending) -> Prompt | None:
     return _PROMPTS.first(tx, "WHERE pending_id = ? AND since = ? AND digest = ?", item.id, item.since, item.digest)
 
 
-def _ended_elsewhere(tx: Tx, prompt: Prompt) -> str:
+def _verdict_from_elsewhere(tx: Tx, prompt: Prompt) -> str:
+    """Return the verdict for a prompt whose question ended without a press of its buttons."""
     approval = approvals.get(tx, prompt.pending_id)
-    ending = (approval and approval.state) or tx.value(
-        "SELECT event FROM task_events WHERE task_id = ? AND at > ? AND event <> ? ORDER BY row_version LIMIT 1",
-        *(prompt.pending_id, prompt.since, Event.RENAMED),
-    )
+    if approval:
+        ending = approval.state
+    else:
+        ending = tx.value(
+            "SELECT event FROM task_events WHERE task_id = ? AND at > ? AND event <> ? ORDER BY row_version LIMIT 1",
+            prompt.pending_id,
+            prompt.since,
+            Event.RENAMED,
+        )
     if ending in (Event.AUTHORIZED, ApprovalState.GRANTED, ApprovalState.SPENT):
         return "Approved elsewhere."
     if ending in (Event.DENIED, ApprovalState.DENIED):

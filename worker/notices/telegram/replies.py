@@ -1,4 +1,4 @@
-"""Polling for taps and commands. Telegram allows a bot one poller, and it is this."""
+"""Polling for button presses and commands. Telegram allows a bot only one poller, which is this duty."""
 
 from contextlib import suppress
 
@@ -20,46 +20,54 @@ class Replies:
     topic = None
     look_seconds = 1
 
-    def __init__(self, store: Store, home: Home, line: BotConnection) -> None:
+    def __init__(self, store: Store, home: Home, connection: BotConnection) -> None:
         self._store = store
         self._home = home
-        self._line = line
+        self._connection = connection
 
     async def run_once(self) -> Instant | None:
-        line, began_at = self._line, self._store.now()
-        if line.polling.holds:
-            return line.polling.until
+        connection = self._connection
+        began_at = self._store.now()
+        if connection.polling.is_waiting:
+            return connection.polling.until
         if locks.is_held(self._home.telegram_setup_lock):
             return None
         try:
-            news = await line.bot.poll()
-        except TelegramFailure as trouble:
-            await line.polling.failed(trouble)
-            return line.polling.until
+            updates = await connection.bot.poll()
+        except TelegramFailure as failure:
+            await connection.polling.record_failure(failure)
+            return connection.polling.until
         try:
-            for item in news:
-                line.require_unchanged()
-                await (self._answer(item) if isinstance(item, ButtonPress) else self._obey(item))
+            for update in updates:
+                connection.require_unchanged()
+                if isinstance(update, ButtonPress):
+                    await self._answer_press(update)
+                else:
+                    await self._answer_command(update)
         except Refusal:
-            line.bot.rewind()  # A tap that could not be stored is heard again. One that was is harmless twice.
+            # The updates are fetched again, so that no press is lost. One that was already stored does no harm twice.
+            connection.bot.rewind()
             raise
-        await line.polling.succeeded()
-        return began_at if news else began_at + _BETWEEN_EMPTY_POLLS
+        await connection.polling.record_success()
+        return began_at if updates else began_at + _BETWEEN_EMPTY_POLLS
 
-    async def _answer(self, tap: ButtonPress) -> None:
-        words = await self._store.write(prompts.answer, tap, self._line.obeys(tap.sender))
-        # Telegram takes this for only a few seconds after the tap. The edited message says the same.
+    async def _answer_press(self, press: ButtonPress) -> None:
+        reply = await self._store.write(prompts.answer, press, self._connection.is_authorized(press.sender))
+        # Telegram accepts an acknowledgement for only a few seconds after the press. The edited message says the same.
         with suppress(TelegramFailure):
-            await self._line.bot.acknowledge(tap, words)
+            await self._connection.bot.acknowledge(press, reply)
 
-    async def _obey(self, said: IncomingMessage) -> None:
-        if said.command != "/status" or not self._line.obeys(said.sender) or self._line.sending.holds:
+    async def _answer_command(self, message: IncomingMessage) -> None:
+        if (
+            message.command != "/status"
+            or not self._connection.is_authorized(message.sender)
+            or self._connection.sending.is_waiting
+        ):
             return
         try:
-            await self._line.bot.send(
-                self._line.chat_id, await self._store.read(status_reply.in_words, self._store.now())
-            )
-        except TelegramFailure as trouble:
-            await self._line.sending.failed(trouble)
+            status = await self._store.read(status_reply.compose, self._store.now())
+            await self._connection.bot.send(self._connection.chat_id, status)
+        except TelegramFailure as failure:
+            await self._connection.sending.record_failure(failure)
         else:
-            await self._line.sending.succeeded()
+            await self._connection.sending.record_success()

@@ -10,23 +10,27 @@ from shared.tasks.runs import runs
 from shared.tasks.search import TaskSearch
 from shared.tasks.states import Status
 
-# With these, the answer always fits one message.
-_SHOWN = 5
+# These limits make the answer always fit in one message.
+_ITEMS_PER_SECTION = 5
 _LINE_CHARS = 100
 
 
-def in_words(tx: Tx, now: Instant) -> str:
+def compose(tx: Tx, now: Instant) -> str:
     counts = ", ".join(f"{count} {status}" for status, count in rows.counts(tx, None).items() if count)
-    lines = [f"Tasks: {counts or 'none yet'}.", *(["Paused by a restore."] if restores.is_paused(tx) else [])]
-    running = TaskSearch(None, Status.ACTIVE, None, ()).page(tx, None, _SHOWN)
+    lines = [f"Tasks: {counts or 'none yet'}."]
+    if restores.is_paused(tx):
+        lines.append("Paused by a restore.")
+    running = TaskSearch(workspaces=None, status=Status.ACTIVE, since=None, words=()).page(tx, None, _ITEMS_PER_SECTION)
     sections = {
-        "Waiting for you": [(item.id, item.title) for item in approvals.pending(tx, (0, ""), _SHOWN, now)],
+        "Waiting for you": [(item.id, item.title) for item in approvals.pending(tx, (0, ""), _ITEMS_PER_SECTION, now)],
         "Running": [(task.id, task.title) for task in running],
         "Finished lately": [
-            (run.task_id, f"{run.outcome}: {rows.get(tx, run.task_id).title}") for run in runs.lately_ended(tx, _SHOWN)
+            (run.task_id, f"{run.outcome}: {rows.get(tx, run.task_id).title}")
+            for run in runs.lately_ended(tx, _ITEMS_PER_SECTION)
         ],
     }
     for heading, items in sections.items():
         if items:
-            lines += ["", f"{heading}:", *(f"{key[:8]} {text.visible(title)}"[:_LINE_CHARS] for key, title in items)]
+            lines += ["", f"{heading}:"]
+            lines += [f"{item_id[:8]} {text.visible(title)}"[:_LINE_CHARS] for item_id, title in items]
     return "\n".join(lines)

@@ -1,4 +1,4 @@
-"""The files of a private home: the user's and the project's set-up, less everything that could start a program.
+"""The files of a private home: the user's and the project's set-up, without anything that could start a program.
 
 No CLI will load a project's instructions and skills while it ignores that project's hooks, servers and variables. Each
 also follows a project's links, even to its own login. So a CLI is told to ignore the project, and Solar reads the

@@ -1,4 +1,4 @@
-"""Claude Code's private home. It is started with the user's settings as its only source."""
+"""Claude Code's private home. Claude is started with the user's settings as its only source of settings."""
 
 import fnmatch
 import json
@@ -17,12 +17,12 @@ from worker.providers.homes.sources import ProjectSource, SetupFile, SetupSource
 FOLDER_VARIABLE = "CLAUDE_CONFIG_DIR"
 
 _INSTRUCTIONS = ("CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md")
-# Claude reads these in a project that has none of its own.
+# Claude reads these files in a project that has none of the files above.
 _OTHER_INSTRUCTIONS = ("AGENTS.md", ".claude/AGENTS.md")
 _SUBAGENT_KEYS = frozenset({"name", "description", "tools", "disallowedTools", "model", "effort", "maxTurns", "skills"})
 _ENDPOINT_VARIABLE = re.compile(r"ANTHROPIC_BASE_URL|CLAUDE_CODE_USE_(BEDROCK|VERTEX|FOUNDRY)")
 _ANTHROPICS_MODEL = re.compile(r"([a-z]+|claude-[a-z0-9-]+)(\[\w+\])?")
-# One pattern of a list in any of YAML's spellings. A comma inside braces does not end it.
+# This matches one glob of a list, in any of YAML's spellings. A comma inside braces does not end a glob.
 _PATTERN = re.compile(r"""#.*|"([^"\n]+)"|'([^'\n]+)'|((?:\{[^{}\s]*\}|[^\s,\[\]"'])+)""")
 
 
@@ -46,97 +46,109 @@ class _Account(Struct, rename="camel"):
     primary_api_key: str
 
 
-def files(setting: RunSettings, users_variables: dict[str, str], allowance: Allowance) -> dict[str, File]:
+def files(run_settings: RunSettings, users_variables: dict[str, str], allowance: Allowance) -> dict[str, File]:
     moved_to = users_variables.get(FOLDER_VARIABLE)
     users_folder = Path(moved_to) if moved_to else Path.home() / ".claude"
     user = UserSource(allowance)
-    project = ProjectSource(setting, allowance) if setting.project else None
-    below = project.folders_below({".claude", *_INSTRUCTIONS, *_OTHER_INSTRUCTIONS}) if project else []
+    project = ProjectSource(run_settings, allowance) if run_settings.project else None
+    subfolders = project.folders_below({".claude", *_INSTRUCTIONS, *_OTHER_INSTRUCTIONS}) if project else []
 
     rules = _Rules()
-    rules.add_users(user, users_folder, setting)
+    rules.add_from_user(user, users_folder, run_settings)
     if project:
-        rules.add_projects(project, below)
-    found = {
-        ".claude/settings.json": _settings(users_folder / "settings.json", setting, users_variables),
-        ".claude/CLAUDE.md": File(instructions.joined(rules.always, project, setting)),
+        rules.add_from_project(project, subfolders)
+    home_files = {
+        ".claude/settings.json": _build_settings(users_folder / "settings.json", run_settings, users_variables),
+        ".claude/CLAUDE.md": File(instructions.build_file(rules.always, project, run_settings)),
         **{f".claude/rules/{number}.md": rule for number, rule in enumerate(rules.conditional)},
     }
     with suppress(OSError, ValueError):
         account_file = Path(moved_to or Path.home(), ".claude.json")
-        found[".claude.json"] = File(msgspec.json.encode(msgspec.json.decode(account_file.read_bytes(), type=_Account)))
+        account = msgspec.json.decode(account_file.read_bytes(), type=_Account)
+        home_files[".claude.json"] = File(msgspec.json.encode(account))
     if project:
-        folders = [(project, folder / ".claude") for folder in (*reversed(project.levels), *below)]
-        # As outside, the project's subagent wins over the user's of the same name, and the user's skill over the
-        # project's.
-        found |= _definitions([*folders, (user, users_folder)], "agents", _SUBAGENT_KEYS)
-        found |= _definitions([(user, users_folder), *folders], "commands", skills.KEYS)
-        places: list[tuple[SetupSource, PurePath]] = [(user, users_folder), *folders]
-        every_skill = (skill for source, folder in places for skill in skills.find(source, folder / "skills"))
-        found |= skills.copies(every_skill, ".claude/skills")
-    return found
+        folders = [(project, folder / ".claude") for folder in (*reversed(project.levels), *subfolders)]
+        # As outside Solar, a project's subagent wins over the user's of the same name, and the user's command or skill
+        # wins over the project's.
+        project_first: list[tuple[SetupSource, PurePath]] = [*folders, (user, users_folder)]
+        user_first: list[tuple[SetupSource, PurePath]] = [(user, users_folder), *folders]
+        home_files |= _copy_definitions(project_first, "agents", _SUBAGENT_KEYS)
+        home_files |= _copy_definitions(user_first, "commands", skills.KEYS)
+        every_skill = (skill for source, folder in user_first for skill in skills.find(source, folder / "skills"))
+        home_files |= skills.copy_all(every_skill, ".claude/skills")
+    return home_files
 
 
-def _settings(path: Path, setting: RunSettings, users_variables: dict[str, str]) -> File:
-    """Claude ignores the whole of a file that has one value it does not know, so few of the user's are passed on."""
-    users = settings.load(path, settings.from_json, _Settings)
-    model = str(users.env.get("ANTHROPIC_MODEL") or users.model or "")
-    has_other_endpoint = any(_ENDPOINT_VARIABLE.fullmatch(name) for name in users.env.keys() - users_variables.keys())
+def _build_settings(path: Path, run_settings: RunSettings, users_variables: dict[str, str]) -> File:
+    """Build `settings.json`. Few of the user's keys are kept, since one unknown value makes Claude ignore the file."""
+    user_settings = settings.load(path, settings.from_json, _Settings)
+    model = str(user_settings.env.get("ANTHROPIC_MODEL") or user_settings.model or "")
+    has_other_endpoint = any(
+        _ENDPOINT_VARIABLE.fullmatch(name) for name in user_settings.env.keys() - users_variables.keys()
+    )
     if has_other_endpoint and not _ANTHROPICS_MODEL.fullmatch(model):
         model = ""
-    switched_off = {name: state for name, state in users.skill_overrides.items() if state == "off"}
-    chosen = msgspec.structs.replace(users, model=model or None, skill_overrides=switched_off, env={})
+    switched_off = {name: state for name, state in user_settings.skill_overrides.items() if state == "off"}
+    chosen = msgspec.structs.replace(user_settings, model=model or None, skill_overrides=switched_off, env={})
     restrictions: dict[str, object] = {"disableAllHooks": True}
-    if setting.reads_only:
+    if run_settings.reads_only:
         restrictions |= {
             "disableSkillShellExecution": True,
-            # Those that come with Claude are for changing things, and their list would be paid for in every call.
+            # Claude's bundled skills are for changing things, and their list would be paid for in every call.
             "disableBundledSkills": True,
             "permissions": {"blockReadsOutsideWorkingDirectories": True},
         }
     return File(json.dumps(msgspec.to_builtins(chosen) | restrictions).encode())
 
 
-def _definitions(places: list[tuple[SetupSource, PurePath]], kind: str, keys: frozenset[str]) -> dict[str, File]:
-    """Subagents or commands. Of two with one name, the first is taken."""
-    found: dict[str, File] = {}
+def _copy_definitions(places: list[tuple[SetupSource, PurePath]], kind: str, keys: frozenset[str]) -> dict[str, File]:
+    """Return the files of the subagents or of the commands. Of two with one name, the first is taken."""
+    home_files: dict[str, File] = {}
     for source, folder in places:
         for path in source.walk(folder / kind, ".md"):
             name = f".claude/{path.relative_to(folder)}"
-            if name not in found and (text := source.text(path)):
-                found[name] = File(front_matter.keeping(keys, text.content))
-    return found
+            if name in home_files:
+                continue
+            text = source.text(path)
+            if text:
+                home_files[name] = File(front_matter.keeping(keys, text.content))
+    return home_files
 
 
 class _Rules:
-    """Instructions and rules. What applies only to some files becomes a rule with `paths`, which Claude loads late."""
+    """Collects instructions and rules.
+
+    Whatever applies only to some files becomes a rule with `paths`, which Claude loads when it works on such a file.
+    """
 
     def __init__(self) -> None:
         self.always: list[str] = []
         self.conditional: list[File] = []
         self._seen: set[Path] = set()
 
-    def add_users(self, user: UserSource, users_folder: Path, setting: RunSettings) -> None:
-        for text in instructions.existing(user, users_folder, ["CLAUDE.md"]):
+    def add_from_user(self, user: UserSource, users_folder: Path, run_settings: RunSettings) -> None:
+        for text in instructions.read_existing(user, users_folder, ["CLAUDE.md"]):
             self._add(user, text, None)
         for text, patterns in _rules_in(user, users_folder):
             self._add(user, text, patterns or None)
-        for folder in _users_folders_above(setting.project.checkout) if setting.project else ():
-            for text in instructions.existing(user, folder, ("CLAUDE.md", "CLAUDE.local.md")):
+        if not run_settings.project:
+            return
+        for folder in _users_folders_above(run_settings.project.checkout):
+            for text in instructions.read_existing(user, folder, ("CLAUDE.md", "CLAUDE.local.md")):
                 self._add(user, text, None)
 
-    def add_projects(self, project: ProjectSource, below: list[PurePath]) -> None:
-        has_own = any(project.is_there(folder / name) for folder in project.levels for name in _INSTRUCTIONS)
+    def add_from_project(self, project: ProjectSource, subfolders: list[PurePath]) -> None:
+        has_own = any(project.exists(folder / name) for folder in project.levels for name in _INSTRUCTIONS)
         names = _INSTRUCTIONS if has_own else (*_INSTRUCTIONS, *_OTHER_INSTRUCTIONS)
-        for folder in (*project.levels, *below):
-            everything = None if folder in project.levels else rebased(["**"], folder, project.folder)
-            for text in instructions.existing(project, folder, names):
-                self._add(project, text, everything)
+        for folder in (*project.levels, *subfolders):
+            whole_folder = None if folder in project.levels else rebased(["**"], folder, project.folder)
+            for text in instructions.read_existing(project, folder, names):
+                self._add(project, text, whole_folder)
             for text, patterns in _rules_in(project, folder / ".claude"):
-                self._add(project, text, rebased(patterns, folder, project.folder) if patterns else everything)
+                self._add(project, text, rebased(patterns, folder, project.folder) if patterns else whole_folder)
 
     def _add(self, source: SetupSource, text: SetupFile, patterns: list[str] | None) -> None:
-        """With no patterns at all, it applies always."""
+        """Add a file with its imports. It always applies if `patterns` is None, and never if the list is empty."""
         if patterns is None:
             self.always += map(instructions.block, instructions.with_imports(source, text, self._seen))
         elif patterns:
@@ -146,7 +158,7 @@ class _Rules:
 
 
 def _rules_in(source: SetupSource, folder: PurePath) -> list[tuple[SetupFile, list[str]]]:
-    """Each rule without its front matter, and the patterns of the files that it is for."""
+    """Return each rule without its front matter, with the patterns of the files that it applies to."""
     rules = []
     for text in filter(None, map(source.text, source.walk(folder / "rules", ".md"))):
         fields, body = front_matter.split(text.content)
@@ -155,30 +167,49 @@ def _rules_in(source: SetupSource, folder: PurePath) -> list[tuple[SetupFile, li
     return rules
 
 
-def rebased(patterns: list[str], home: PurePath, current: PurePath) -> list[str]:
-    """A project's rule names paths from its own folder, `home`, and a user's rule from the current one."""
+def rebased(patterns: list[str], origin: PurePath, current: PurePath) -> list[str]:
+    """Rewrite patterns that are relative to `origin` so that they are relative to `current`.
+
+    A project's rule names paths from its own folder. In the private home it becomes a user's rule, which names them
+    from the current folder. Patterns that can match nothing under the current folder are dropped.
+    """
     patterns = [pattern.removeprefix("./") for pattern in patterns]
-    if home != current and home.is_relative_to(current):
-        prefix = re.sub(r"[^\w/.@+-]|---", lambda match: "?" * len(match[0]), str(home.relative_to(current)))
-        return [f"{prefix}/{each.lstrip('/')}" if "/" in each[:-1] else f"{prefix}/**/{each}" for each in patterns]
-    found = []
-    for pattern in patterns:
-        # As in a .gitignore, a pattern with no slash applies at any depth.
-        parts = pattern.strip("/").split("/") if "/" in pattern[:-1] else ["**", pattern]
-        for name in current.relative_to(home).parts:
-            if not parts or parts[0] == "**":
-                break
-            if "{" not in parts[0] and not fnmatch.fnmatchcase(name, parts[0]):
-                parts = [""]
-                break
-            del parts[0]
-        if parts != [""]:
-            found.append("/".join(parts) or "**")
-    return found
+    if origin != current and origin.is_relative_to(current):
+        # A character that could have a meaning in a glob or in front matter is replaced by a wildcard.
+        prefix = re.sub(r"[^\w/.@+-]|---", lambda match: "?" * len(match[0]), str(origin.relative_to(current)))
+        return [_add_prefix(pattern, prefix) for pattern in patterns]
+    stripped = (_strip_folders(pattern, current.relative_to(origin).parts) for pattern in patterns)
+    return [pattern for pattern in stripped if pattern is not None]
+
+
+def _is_anchored(pattern: str) -> bool:
+    """Return whether a pattern has a slash before its end. As in a .gitignore, any other applies at every depth."""
+    return "/" in pattern[:-1]
+
+
+def _add_prefix(pattern: str, prefix: str) -> str:
+    return f"{prefix}/{pattern.lstrip('/')}" if _is_anchored(pattern) else f"{prefix}/**/{pattern}"
+
+
+def _strip_folders(pattern: str, folder_names: tuple[str, ...]) -> str | None:
+    """Return the pattern as seen from inside these nested folders, or None if it matches nothing there."""
+    parts = pattern.strip("/").split("/") if _is_anchored(pattern) else ["**", pattern]
+    for name in folder_names:
+        if not parts or parts[0] == "**":
+            break
+        if "{" not in parts[0] and not fnmatch.fnmatchcase(name, parts[0]):
+            return None
+        del parts[0]
+    if parts == [""]:
+        return None
+    return "/".join(parts) or "**"
 
 
 def _users_folders_above(checkout: Path) -> list[Path]:
-    """From the home folder down to the project, or to a repository around it, whose files are not the user's own."""
+    """Return the folders above the project, from the user's home folder down.
+
+    The list ends before any repository that surrounds the project, since its files are not the user's own.
+    """
     folders = []
     for folder in reversed(checkout.parents):
         if folder.is_relative_to(Path.home()):

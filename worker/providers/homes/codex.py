@@ -45,81 +45,90 @@ class _Config(_Model, omit_defaults=True):
 
 
 class _Subagent(_Model, kw_only=True, omit_defaults=True):
-    """Its file may hold any key of a config, such as an MCP server. These are all that is passed on."""
+    """The keys of a subagent that are passed on. Its file may hold any config key, such as an MCP server."""
 
     name: str
     description: str
 
 
-def start_folder(setting: RunSettings) -> str:
-    """Codex stops at a project's config that is not a text file, even in a project that it does not trust."""
-    if setting.project:
-        copy = CopySource(setting)
+def start_folder(run_settings: RunSettings) -> str:
+    """Return the task's folder, or a folder in the private home if the project has a config that is not a text file.
+
+    Such a config stops Codex, even in a project that it does not trust.
+    """
+    if run_settings.project:
+        copy = CopySource(run_settings)
         for name in (folder / ".codex/config.toml" for folder in copy.levels):
-            if copy.is_there(name) and copy.strict_text(name) is None:
-                return f"{setting.home}/{_START_FOLDER}"
-    return setting.folder
+            if copy.exists(name) and copy.strict_text(name) is None:
+                return f"{run_settings.home}/{_START_FOLDER}"
+    return run_settings.folder
 
 
-def files(setting: RunSettings, users_variables: dict[str, str], allowance: Allowance) -> dict[str, File]:
+def files(run_settings: RunSettings, users_variables: dict[str, str], allowance: Allowance) -> dict[str, File]:
     users_folder = Path(users_variables.get(FOLDER_VARIABLE) or Path.home() / ".codex")
     config = settings.load(users_folder / "config.toml", settings.from_toml, _Config)
     user = UserSource(allowance)
-    project = ProjectSource(setting, allowance) if setting.project else None
+    project = ProjectSource(run_settings, allowance) if run_settings.project else None
 
     blocks = [instructions.block(text) for text in _instructions_in(user, users_folder, _INSTRUCTIONS)]
-    found = {f"{_START_FOLDER}/.keep": File(b"")}
+    home_files = {f"{_START_FOLDER}/.keep": File(b"")}
     if project:
-        blocks += _projects_blocks(project, (*_INSTRUCTIONS, *config.project_doc_fallback_filenames))
-        found |= _subagents(user, users_folder)
+        blocks += _project_blocks(project, (*_INSTRUCTIONS, *config.project_doc_fallback_filenames))
+        home_files |= _subagents(user, users_folder)
         for folder in project.levels:
-            found |= _subagents(project, folder / ".codex")
-        found |= skills.copies(skills.find(user, users_folder / "skills"), ".codex/skills")
-        found |= skills.copies(skills.find(user, Path.home() / ".agents/skills"), ".agents/skills")
-        projects = _skills_in(project)
+            home_files |= _subagents(project, folder / ".codex")
+        home_files |= skills.copy_all(skills.find(user, users_folder / "skills"), ".codex/skills")
+        home_files |= skills.copy_all(skills.find(user, Path.home() / ".agents/skills"), ".agents/skills")
+        project_skills = _skills_in(project)
         if project.is_reviewed:
-            config.skills.config += _commits_skills_off(setting)
-        elif not setting.starts_elsewhere:
-            projects = [skill for skill in projects if not project.is_in_copy(skill.folder / skills.MANIFEST)]
-        found |= skills.copies(projects, ".codex/skills/from-the-project")
-    found[".codex/AGENTS.md"] = File(instructions.joined(blocks, project, setting))
-    found[".codex/config.toml"] = _config(config, setting)
-    return found
+            config.skills.config += _disable_commit_skills(run_settings)
+        elif not run_settings.starts_elsewhere:
+            project_skills = [
+                skill for skill in project_skills if not project.is_in_copy(skill.folder / skills.MANIFEST)
+            ]
+        home_files |= skills.copy_all(project_skills, ".codex/skills/from-the-project")
+    home_files[".codex/AGENTS.md"] = File(instructions.build_file(blocks, project, run_settings))
+    home_files[".codex/config.toml"] = _build_config(config, run_settings)
+    return home_files
 
 
-def _config(users: _Config, setting: RunSettings) -> File:
-    chosen = msgspec.to_builtins(users)
+def _build_config(user_config: _Config, run_settings: RunSettings) -> File:
+    chosen = msgspec.to_builtins(user_config)
     chosen.pop("project_doc_fallback_filenames", None)
-    # Only the owner's arguments can name another provider, and that one's models mean nothing to OpenAI.
+    # Only the owner's arguments can name another model provider. If they do not, the run uses OpenAI, which does not
+    # know the other provider's models.
     provider = chosen.pop("model_provider", "openai")
-    if provider != "openai" and not any(provider in argument for argument in setting.owners_arguments):
+    if provider != "openai" and not any(provider in argument for argument in run_settings.owners_arguments):
         chosen.pop("model", None)
-    folders = (setting.folder, setting.project.root) if setting.project else (setting.folder,)
-    return _toml(chosen | {"projects": {folder: {"trust_level": "untrusted"} for folder in folders}})
+    folders = (run_settings.folder, run_settings.project.root) if run_settings.project else (run_settings.folder,)
+    return _toml_file(chosen | {"projects": {folder: {"trust_level": "untrusted"} for folder in folders}})
 
 
 def _instructions_in(source: SetupSource, folder: PurePath, names: tuple[str, ...]) -> list[SetupFile]:
-    return instructions.existing(source, folder, (name for name in names if "/" not in name))[:1]
+    plain_names = (name for name in names if "/" not in name)
+    return instructions.read_existing(source, folder, plain_names)[:1]
 
 
-def _projects_blocks(project: ProjectSource, names: tuple[str, ...]) -> list[str]:
+def _project_blocks(project: ProjectSource, names: tuple[str, ...]) -> list[str]:
     texts = (text for folder in project.levels for text in _instructions_in(project, folder, names))
     blocks = [instructions.block(text) for text in texts]
     if project.is_reviewed:
-        # Codex leaves it to its model to look for those of a subfolder, and a reviewer would find the commit's.
-        below = {folder: _instructions_in(project, folder, names) for folder in project.folders_below(set(names))}
-        blocks += instructions.nested_blocks(project, below)
+        # Codex leaves it to its model to look for a subfolder's instructions, and a reviewer would find the commit's.
+        by_subfolder = {
+            folder: _instructions_in(project, folder, names) for folder in project.folders_below(set(names))
+        }
+        blocks += instructions.nested_blocks(project, by_subfolder)
     return blocks
 
 
 def _subagents(source: SetupSource, folder: PurePath) -> dict[str, File]:
-    found = {}
+    home_files = {}
     for text in filter(None, map(source.text, source.walk(folder / "agents", ".toml"))):
-        # Codex too passes over one that it cannot read.
+        # A subagent that cannot be parsed is skipped, as Codex itself would skip it.
         with suppress(ValueError):
             subagent = settings.from_toml(text.content, _Subagent)
-            found[f".codex/agents/{text.name.name}"] = _toml(msgspec.to_builtins(subagent))
-    return found
+            home_files[f".codex/agents/{text.name.name}"] = _toml_file(msgspec.to_builtins(subagent))
+    return home_files
 
 
 def _skills_in(project: ProjectSource) -> list[skills.SkillFolder]:
@@ -127,18 +136,18 @@ def _skills_in(project: ProjectSource) -> list[skills.SkillFolder]:
     return [skill for top in tops for skill in skills.find(project, top)]
 
 
-def _commits_skills_off(setting: RunSettings) -> list[_SkillChoice]:
-    """No setting keeps Codex from a project's skills, so each is switched off by its path."""
-    assert setting.project is not None
-    copy = CopySource(setting)
+def _disable_commit_skills(run_settings: RunSettings) -> list[_SkillChoice]:
+    """Return settings that switch off each of the commit's skills by path, since none switches them all off."""
+    assert run_settings.project is not None
+    copy = CopySource(run_settings)
     tops = (folder / name for folder in copy.levels for name in _SKILL_FOLDERS)
     manifests = [path for top in tops for path in copy.walk(top, skills.MANIFEST)]
     if copy.allowance.left_out:
         raise Failure("review_input_too_large", "The commit has too many files among its skills. Use another provider.")
-    return [_SkillChoice(enabled=False, path=f"{setting.project.root}/{path}") for path in manifests]
+    return [_SkillChoice(enabled=False, path=f"{run_settings.project.root}/{path}") for path in manifests]
 
 
-def _toml(values: dict[str, object]) -> File:
+def _toml_file(values: dict[str, object]) -> File:
     import tomlkit
 
     return File(tomlkit.dumps(values).encode(errors="replace"))

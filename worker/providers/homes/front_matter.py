@@ -9,7 +9,7 @@ _KEY = re.compile(r"""["']?([\w-]+)["']?[ \t]*:""")
 
 
 def split(content: str) -> tuple[dict[str, str], str]:
-    """Each key's value as it was written, and the body."""
+    """Return each key's value as it was written, and the body."""
     block = _BLOCK.match(content)
     if block is None:
         return {}, content
@@ -17,8 +17,10 @@ def split(content: str) -> tuple[dict[str, str], str]:
     lines: list[str] = []
     # `splitlines` knows every line end that any YAML parser does, so no key can hide in another's value.
     for line in textwrap.dedent(block[1]).splitlines():
-        if key := _KEY.match(line):
-            lines = lines_by_key[key[1]] = [line[key.end() :]]
+        key = _KEY.match(line)
+        if key:
+            lines = [line[key.end() :]]
+            lines_by_key[key[1]] = lines
         elif not line or line.startswith((" ", "\t", "- ")):
             lines.append(line)
         elif not line.startswith("#"):
@@ -27,7 +29,10 @@ def split(content: str) -> tuple[dict[str, str], str]:
 
 
 def keeping(keys: Container[str], content: str) -> bytes:
-    """The file with only those keys. It always begins with front matter, so that none of its body is taken for some."""
+    """Return the file with only these keys in its front matter.
+
+    The result always begins with front matter, so that no part of the body can be taken for front matter.
+    """
     fields, body = split(content)
     kept = "".join(f"{key}:{value}\n" for key, value in fields.items() if key in keys)
     return f"---\n{kept}---\n{body}".encode()

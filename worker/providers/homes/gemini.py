@@ -25,7 +25,7 @@ from worker.providers.homes.sources import CopySource, ProjectSource, SetupFile,
 
 HOME_VARIABLE = "GEMINI_CLI_HOME"
 LOGIN_HELP = "Run `gemini` once and sign in, or list GEMINI_API_KEY in providers.gemini.pass_env."
-# There it counts as the user's policy too. Gemini drops `--admin-policy` on a machine that has policies of its own.
+# At this path the file is also the user's policy. Gemini drops `--admin-policy` on a machine with policies of its own.
 POLICY_FILE = ".gemini/policies/read-only.toml"
 
 # Plan mode is no restriction when headless, since the model may leave it. This policy denies that too.
@@ -35,11 +35,11 @@ toolName = ["read_file", "list_directory", "glob", "grep_search", "activate_skil
 decision = "allow"
 priority = 950
 """
-_BY_KEY = "gemini-api-key"
+_API_KEY_METHOD = "gemini-api-key"
 _START_FOLDER = ".gemini/start"
 _LOGIN_VARIABLES = ("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_LOCATION")
 _FILE_NAME = re.compile(r"\w[\w.-]*\.md", re.IGNORECASE)
-# What is left out can start a server, or name an endpoint and a command that gives its key.
+# The front matter keys that are copied. Others can start a server, or name an endpoint and a command for its key.
 _SUBAGENT_KEYS = frozenset({"name", "description", "tools", "model", "temperature", "max_turns", "timeout_mins"})
 
 
@@ -65,90 +65,108 @@ class _Skills(Struct):
 
 class _Settings(Struct, rename="camel"):
     security: _Security = msgspec.field(default_factory=_Security)
-    # Early versions saved the name alone.
+    # Early versions of Gemini saved the model's name as a plain string.
     model: _Model | str = ""
     model_configs: dict[str, Any] = {}
     context: _Context = msgspec.field(default_factory=_Context)
     skills: _Skills = msgspec.field(default_factory=_Skills)
 
 
-def start_folder(setting: RunSettings) -> str:
-    """Gemini stops at broken settings in the folder that it starts in, even if it would not have used them."""
-    if setting.project is None:
-        return setting.folder
-    copy = CopySource(setting)
-    if not copy.is_there(name := copy.folder / ".gemini/settings.json"):
-        return setting.folder
+def start_folder(run_settings: RunSettings) -> str:
+    """Return the task's folder, or a folder in the private home if the task's folder has broken settings.
+
+    Broken settings in the folder that it starts in stop Gemini, even if it would not have used them.
+    """
+    if run_settings.project is None:
+        return run_settings.folder
+    copy = CopySource(run_settings)
+    name = copy.folder / ".gemini/settings.json"
+    if not copy.exists(name):
+        return run_settings.folder
     with suppress(ValueError):
         settings.from_json(copy.strict_text(name) or "", dict)
-        return setting.folder
-    return f"{setting.home}/{_START_FOLDER}"
+        return run_settings.folder
+    return f"{run_settings.home}/{_START_FOLDER}"
 
 
-def other_folders(setting: RunSettings) -> list[str]:
-    every = dict.fromkeys((*setting.other_folders, setting.folder))
-    return [folder for folder in every if not paths.is_within(folder, setting.start_folder)]
+def other_folders(run_settings: RunSettings) -> list[str]:
+    """Return the run's folders that lie outside the folder that Gemini starts in."""
+    folders = dict.fromkeys((*run_settings.other_folders, run_settings.folder))
+    return [folder for folder in folders if not paths.is_within(folder, run_settings.start_folder)]
 
 
-def files(setting: RunSettings, users_variables: dict[str, str], allowance: Allowance, command: str) -> dict[str, File]:
+def files(
+    run_settings: RunSettings, users_variables: dict[str, str], allowance: Allowance, command: str
+) -> dict[str, File]:
     users_home = Path(users_variables.get(HOME_VARIABLE) or Path.home())
     users_folder = users_home / ".gemini"
-    users = settings.load(users_folder / "settings.json", settings.from_json, _Settings)
+    user_settings = settings.load(users_folder / "settings.json", settings.from_json, _Settings)
     dotenv = settings.load(users_folder / ".env", _from_dotenv, dict)
     user = UserSource(allowance)
-    project = ProjectSource(setting, allowance) if setting.project else None
+    project = ProjectSource(run_settings, allowance) if run_settings.project else None
 
-    names = _instruction_names(users, project)
+    names = _instruction_names(user_settings, project)
     blocks = [instructions.block(text) for text in _instructions_in(user, users_folder, names, set())]
     login = {name: dotenv[name] for name in _LOGIN_VARIABLES if dotenv.get(name)}
-    policy = _DENY_ALL if setting.profile is RunProfile.TEXT_REVIEW else _DENY_ALL + _ALLOW_READING
-    found = {
-        ".gemini/settings.json": _settings(users, dotenv | users_variables, names, setting),
+    policy = _DENY_ALL if run_settings.profile is RunProfile.TEXT_REVIEW else _DENY_ALL + _ALLOW_READING
+    home_files = {
+        ".gemini/settings.json": _build_settings(user_settings, dotenv | users_variables, names, run_settings),
         ".env": File("".join(f"{name}={value}\n" for name, value in login.items()).encode()),
-        POLICY_FILE: File(policy.encode() if setting.reads_only else b""),
+        POLICY_FILE: File(policy.encode() if run_settings.reads_only else b""),
         f".gemini/commands/{command}.toml": File(b'prompt = "Your task follows."\n'),
         f"{_START_FOLDER}/.keep": File(b""),
     }
     if project:
-        blocks += _projects_blocks(project, names, has_copys=not setting.reads_only)
-        found |= _subagents(user, users_folder) | _subagents(project, project.folder / ".gemini")
+        blocks += _project_blocks(project, names, cli_loads_copy=not run_settings.reads_only)
+        home_files |= _subagents(user, users_folder) | _subagents(project, project.folder / ".gemini")
         tops = (".agents/skills", ".gemini/skills")
-        projects = [skill for top in tops for skill in skills.find(project, project.folder / top)]
-        if not setting.reads_only and not setting.starts_elsewhere:
-            projects = [skill for skill in projects if not project.is_in_copy(skill.folder / skills.MANIFEST)]
-        own = [skill for top in tops for skill in skills.find(user, users_home / top)]
-        found |= skills.copies([*projects, *own], ".gemini/skills")
-    found[".gemini/GEMINI.md"] = File(instructions.joined(blocks, project, setting))
-    return found
+        project_skills = [skill for top in tops for skill in skills.find(project, project.folder / top)]
+        if not run_settings.reads_only and not run_settings.starts_elsewhere:
+            project_skills = [
+                skill for skill in project_skills if not project.is_in_copy(skill.folder / skills.MANIFEST)
+            ]
+        user_skills = [skill for top in tops for skill in skills.find(user, users_home / top)]
+        home_files |= skills.copy_all([*project_skills, *user_skills], ".gemini/skills")
+    home_files[".gemini/GEMINI.md"] = File(instructions.build_file(blocks, project, run_settings))
+    return home_files
 
 
-def _settings(users: _Settings, variables: dict[str, str], names: list[str], setting: RunSettings) -> File:
-    model = variables.get("GEMINI_MODEL") or (users.model if isinstance(users.model, str) else users.model.name)
-    with_commas = [folder for folder in other_folders(setting) if "," in folder]
+def _build_settings(
+    user_settings: _Settings, variables: dict[str, str], names: list[str], run_settings: RunSettings
+) -> File:
+    saved_model = user_settings.model if isinstance(user_settings.model, str) else user_settings.model.name
+    model = variables.get("GEMINI_MODEL") or saved_model
+    with_commas = [folder for folder in other_folders(run_settings) if "," in folder]
     chosen = {
-        "security": _security(users, variables, setting),
+        "security": _security_settings(user_settings, variables, run_settings),
         "advanced": {"ignoreLocalEnv": True},
         "hooksConfig": {"enabled": False},
         "privacy": {"usageStatisticsEnabled": False},
         "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
         "model": {"name": model} if model else {},
-        "modelConfigs": users.model_configs,
-        "skills": {"disabled": users.skills.disabled},
-        # The option splits its value at commas. Settings have their own flaw: they expand `$NAME`.
+        "modelConfigs": user_settings.model_configs,
+        "skills": {"disabled": user_settings.skills.disabled},
+        # `--include-directories` splits its value at commas, so folders with a comma are listed here. The others are
+        # not, because Gemini expands `$NAME` in its settings.
         "context": {"fileName": names, "includeDirectories": with_commas},
     }
     return File(json.dumps(chosen).encode())
 
 
-def _security(users: _Settings, variables: dict[str, str], setting: RunSettings) -> dict[str, object]:
+def _security_settings(
+    user_settings: _Settings, variables: dict[str, str], run_settings: RunSettings
+) -> dict[str, object]:
     has_key = bool(variables.get("GEMINI_API_KEY"))
-    method = users.security.auth.selected_type or (_BY_KEY if has_key else None)
+    method = user_settings.security.auth.selected_type
+    if not method and has_key:
+        method = _API_KEY_METHOD
     auth = {"selectedType": method} if method else {}
-    if setting.reads_only:
+    if run_settings.reads_only:
         # With folder trust on, Gemini will not run in a project that it does not trust.
         return {"auth": auth, "folderTrust": {"enabled": False}}
-    # To check a login, Gemini loads a trusted project's `.gemini/.env`. It does not check an external one.
-    if method == _BY_KEY and not has_key:
+    # To check a login, Gemini loads a trusted project's `.gemini/.env`. It does not check a login that is marked as
+    # external, so the login is marked that way, and a missing key is caught here.
+    if method == _API_KEY_METHOD and not has_key:
         raise Failure("provider_authentication", f"Gemini is set to use an API key, and has none.\n{LOGIN_HELP}")
     return {"auth": {**auth, "useExternal": True}, "folderTrust": {"enabled": True}}
 
@@ -156,37 +174,37 @@ def _security(users: _Settings, variables: dict[str, str], setting: RunSettings)
 def _from_dotenv(content: str, kind: type[dict[str, str]]) -> dict[str, str]:
     from dotenv import dotenv_values
 
-    return {
-        name: value for name, value in dotenv_values(stream=io.StringIO(content), interpolate=False).items() if value
-    }
+    values = dotenv_values(stream=io.StringIO(content), interpolate=False)
+    return {name: value for name, value in values.items() if value}
 
 
-def _instruction_names(users: _Settings, project: ProjectSource | None) -> list[str]:
-    """Of a project's settings, only these names are taken."""
-    named = users.context.file_name
-    if project and (text := project.text(project.folder / ".gemini/settings.json")):
+def _instruction_names(user_settings: _Settings, project: ProjectSource | None) -> list[str]:
+    """Return the names of the instruction files. They are the only thing that is taken from a project's settings."""
+    configured = user_settings.context.file_name
+    text = project.text(project.folder / ".gemini/settings.json") if project else None
+    if text:
         with suppress(ValueError):
-            named = settings.from_json(text.content, _Settings).context.file_name or named
-    names = [named] if isinstance(named, str) else named[:8]
+            configured = settings.from_json(text.content, _Settings).context.file_name or configured
+    names = [configured] if isinstance(configured, str) else configured[:8]
     return list(dict.fromkeys([*filter(_FILE_NAME.fullmatch, names), "GEMINI.md"]))
 
 
 def _instructions_in(source: SetupSource, folder: PurePath, names: list[str], seen: set[Path]) -> list[SetupFile]:
-    texts = instructions.existing(source, folder, names)
+    texts = instructions.read_existing(source, folder, names)
     return [each for text in texts for each in instructions.with_imports(source, text, seen)]
 
 
-def _projects_blocks(project: ProjectSource, names: list[str], *, has_copys: bool) -> list[str]:
-    """With `has_copys`, Gemini itself loads whatever is in the copy."""
+def _project_blocks(project: ProjectSource, names: list[str], *, cli_loads_copy: bool) -> list[str]:
+    """Return the project's instructions. With `cli_loads_copy`, leave out the copy's, which Gemini loads itself."""
     seen: set[Path] = set()
 
     def wanted_in(folder: PurePath) -> list[SetupFile]:
         texts = _instructions_in(project, folder, names, seen)
-        return [text for text in texts if not (has_copys and project.is_in_copy(text.name))]
+        return [text for text in texts if not (cli_loads_copy and project.is_in_copy(text.name))]
 
     blocks = [instructions.block(text) for folder in project.levels for text in wanted_in(folder)]
-    below = {folder: wanted_in(folder) for folder in project.folders_below(set(names))}
-    return blocks + instructions.nested_blocks(project, below)
+    by_subfolder = {folder: wanted_in(folder) for folder in project.folders_below(set(names))}
+    return blocks + instructions.nested_blocks(project, by_subfolder)
 
 
 def _subagents(source: SetupSource, folder: PurePath) -> dict[str, File]:

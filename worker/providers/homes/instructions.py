@@ -10,7 +10,7 @@ from worker.providers.homes.sources import ProjectSource, SetupFile, SetupSource
 
 _IMPORT_DEPTH = 5
 _NESTED_CHARS = 64 * KIB
-# Code and comments come first, so that an @ inside them is passed over.
+# The pattern matches code and comments first, so that an @ inside them is not taken for an import.
 _IMPORT = re.compile(
     r"^[ \t]*(?P<fence>```|~~~).*?(?:^[ \t]*(?P=fence)|\Z)|`[^`\n]*`|<!--.*?(?:-->|\Z)"
     r"|(?<![\w@/])@(?P<reference>(?:\\ |[^\s`*#])+)",
@@ -26,29 +26,34 @@ _REVIEW = (
 
 
 def with_imports(source: SetupSource, text: SetupFile, seen: set[Path], depth: int = 0) -> list[SetupFile]:
-    """A file and then all that it imports, less what has been `seen`."""
+    """Return a file followed by all that it imports. Files in `seen` are left out, and the rest are added to `seen`."""
     if text.real in seen:
         return []
     seen.add(text.real)
-    found = [text]
+    texts = [text]
+    if depth >= _IMPORT_DEPTH:
+        return texts
     references = dict.fromkeys(match["reference"] for match in _IMPORT.finditer(text.content) if match["reference"])
-    for reference in references if depth < _IMPORT_DEPTH else ():
+    for reference in references:
         if source.allowance.names <= 0:
             break
         source.allowance.names -= 1
-        if imported := source.imported(reference.replace("\\ ", " ").rstrip(".,;:!?)]"), text):
-            found += with_imports(source, imported, seen, depth + 1)
-    return found
+        imported = source.imported(reference.replace("\\ ", " ").rstrip(".,;:!?)]"), text)
+        if imported:
+            texts += with_imports(source, imported, seen, depth + 1)
+    return texts
 
 
-def existing(source: SetupSource, folder: PurePath, names: Iterable[str]) -> list[SetupFile]:
+def read_existing(source: SetupSource, folder: PurePath, names: Iterable[str]) -> list[SetupFile]:
+    """Return the files with these names that the folder has, unless they are blank."""
     texts = (source.text(folder / name) for name in names)
     return [text for text in texts if text and text.content.strip()]
 
 
 def nested_blocks(project: ProjectSource, by_folder: dict[PurePath, list[SetupFile]]) -> list[str]:
-    """For a CLI that cannot be given a subfolder's instructions only when it gets there."""
-    blocks, room = [], _NESTED_CHARS
+    """Return the subfolders' instructions, for a CLI that cannot be given them only when it enters the subfolder."""
+    blocks = []
+    room = _NESTED_CHARS
     for folder, texts in by_folder.items():
         for text in texts:
             if len(text.content) > room:
@@ -64,17 +69,18 @@ def block(text: SetupFile, remark: str = "") -> str:
 
 
 def _fenced(content: str) -> str:
-    """A CLI would follow the imports in a user's file to any place, but never those in a fenced block."""
-    fence = "`" * max(3, 1 + max(map(len, _BACKTICKS.findall(content)), default=0))
+    """Put text in a fenced block. A CLI follows the imports in a user's file to any place, but never inside a fence."""
+    longest_backticks = max(map(len, _BACKTICKS.findall(content)), default=0)
+    fence = "`" * max(3, longest_backticks + 1)
     return f"{fence}\n{content}\n{fence}"
 
 
-def joined(blocks: list[str], project: ProjectSource | None, setting: RunSettings) -> bytes:
-    """The whole of the file that the CLI takes for the user's instructions. With nothing to say, it is empty."""
+def build_file(blocks: list[str], project: ProjectSource | None, settings: RunSettings) -> bytes:
+    """Return the file that the CLI takes for the user's instructions. It is empty if there is nothing to say."""
     paragraphs = [_INTRODUCTION, *blocks] if blocks else []
     if project and project.is_reviewed:
         paragraphs.append(_REVIEW)
-    if setting.starts_elsewhere:
+    if settings.starts_elsewhere:
         paragraphs.append("You were started outside the project. Use absolute paths, and run commands, in this folder:")
-        paragraphs.append(_fenced(setting.folder))
+        paragraphs.append(_fenced(settings.folder))
     return "\n\n".join(paragraphs).encode(errors="replace")

@@ -11,12 +11,12 @@ from worker.base.failure import Failure
 
 Settings = TypeVar("Settings")
 
-# Strings come first, so that what looks like a comment inside one is kept.
+# The pattern matches strings first, so that what looks like a comment inside a string is kept.
 _STRING_OR_COMMENT = re.compile(r'("(?:\\.|[^"\\])*"?)|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
 
 
 def from_json(content: str, kind: type[Settings]) -> Settings:
-    """It may hold comments. Raises ValueError."""
+    """Parse JSON that may hold comments. Raise ValueError if it is not valid."""
     plain = _STRING_OR_COMMENT.sub(lambda match: match[1] or " " * len(match[0]), content)
     try:
         return msgspec.json.decode(plain, type=kind)
@@ -25,7 +25,7 @@ def from_json(content: str, kind: type[Settings]) -> Settings:
 
 
 def from_toml(content: str, kind: type[Settings]) -> Settings:
-    """Raises ValueError."""
+    """Parse TOML. Raise ValueError if it is not valid."""
     try:
         return msgspec.toml.decode(content, type=kind)
     except RecursionError:
@@ -33,7 +33,10 @@ def from_toml(content: str, kind: type[Settings]) -> Settings:
 
 
 def load(path: Path, parse: Callable[[str, type[Settings]], Settings], kind: type[Settings]) -> Settings:
-    """A file of the user's. To pass over a broken one would be to run, unasked, on a model that may cost more."""
+    """Load one of the user's settings files. A missing or blank file gives the defaults.
+
+    A broken file fails the run, because ignoring it could switch the run to a model that costs more.
+    """
     try:
         content = path.read_text("utf-8-sig")
         return parse(content, kind) if content.strip() else kind()

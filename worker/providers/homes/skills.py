@@ -9,7 +9,7 @@ from worker.providers.homes import front_matter
 from worker.providers.homes.sources import SetupSource
 
 MANIFEST = "SKILL.md"
-# What is left out can start a hook or a server, or grant a permission.
+# The front matter keys that are copied. Other keys can start a hook or a server, or grant a permission.
 KEYS = frozenset(
     {"name", "description", "when_to_use", "argument-hint", "arguments", "metadata", "model", "effort", "context"}
     | {"agent", "paths", "user-invocable", "disable-model-invocation", "disallowed-tools"}
@@ -19,35 +19,42 @@ KEYS = frozenset(
 class SkillFolder(NamedTuple):
     source: SetupSource
     folder: PurePath
-    # Relative to the folder of skills that it was found in.
+    # The skill's folder, relative to the folder of skills that it was found in.
     name: PurePath
 
 
 def find(source: SetupSource, top: PurePath) -> list[SkillFolder]:
+    """Return the skills under a folder. A SKILL.md inside another skill is part of that skill."""
     folders = {path.parent for path in source.walk(top, MANIFEST) if path.name == MANIFEST} - {top}
     outermost = sorted(folder for folder in folders if folders.isdisjoint(folder.parents))
     return [SkillFolder(source, folder, folder.relative_to(top)) for folder in outermost]
 
 
-def copies(skills: Iterable[SkillFolder], target: str) -> dict[str, File]:
-    """Of two skills with one name, the first is taken.
+def copy_all(skills: Iterable[SkillFolder], target: str) -> dict[str, File]:
+    """Return the skills' files, by their paths under `target`. Of two skills with one name, the first is taken.
 
     A skill's dot folders are not copied, and so neither is the `.claude-plugin` that would make it a plugin.
     """
-    found: dict[str, File] = {}
+    files: dict[str, File] = {}
     chosen: dict[str, SkillFolder] = {}
     # Every manifest comes first, so that one huge skill cannot use up the allowance of the others.
     for skill in skills:
         folder = f"{target}/{'-'.join(skill.name.parts)}"
-        if folder not in chosen and (manifest := _copy(skill.source, skill.folder / MANIFEST)):
+        if folder in chosen:
+            continue
+        manifest = _copy(skill.source, skill.folder / MANIFEST)
+        if manifest:
             chosen[folder] = skill
-            found[f"{folder}/{MANIFEST}"] = manifest
+            files[f"{folder}/{MANIFEST}"] = manifest
     for folder, skill in chosen.items():
         for path in skill.source.walk(skill.folder):
             name = f"{folder}/{path.relative_to(skill.folder)}"
-            if name not in found and (file := _copy(skill.source, path)):
-                found[name] = file
-    return found
+            if name in files:
+                continue
+            file = _copy(skill.source, path)
+            if file:
+                files[name] = file
+    return files
 
 
 def _copy(source: SetupSource, path: PurePath) -> File | None:

@@ -21,23 +21,29 @@ from worker.providers.home_files import MOST_BYTES, MOST_NAMES, Allowance, File
 
 _TEXT_BYTES = 1 * MIB
 _MOST_DEPTH = 16
-# What one question to git counts as, in names looked at.
-_GIT_NAMES = 250
+# One git command uses up as much of the allowance as looking at this many names.
+_GIT_COST_IN_NAMES = 250
 
 _AGENT_FOLDERS = frozenset({".claude", ".codex", ".gemini", ".agents", ".cursor"})
 _PACKAGE_FOLDERS = frozenset({"node_modules", "site-packages", "__pycache__", "venv"})
 
 
 class SetupFile(NamedTuple):
+    """A text file of an agent's set-up."""
+
     name: PurePath
+    # The path with every link resolved.
     real: Path
     content: str
 
 
 class SetupSource(ABC):
-    """Names are relative to the source's roots. Whatever is missing, unreadable or not permitted is absent."""
+    """A place that set-up files are read from.
 
-    _not_entered: ClassVar[frozenset[str]] = _PACKAGE_FOLDERS
+    Names are relative to the source's roots. A file that is unreadable or not permitted is treated as missing.
+    """
+
+    _skipped_folders: ClassVar[frozenset[str]] = _PACKAGE_FOLDERS
 
     def __init__(self, roots: tuple[Path, ...], allowance: Allowance) -> None:
         self._roots = roots
@@ -45,14 +51,15 @@ class SetupSource(ABC):
 
     @abstractmethod
     def _locate(self, name: PurePath, *, is_import: bool = False) -> Path | None:
-        """The real path of a file that may be read."""
+        """Return the real path of a file, or None if the file may not be read."""
 
     @abstractmethod
-    def _real_folders(self, folder: PurePath) -> list[Path]: ...
+    def _real_folders(self, folder: PurePath) -> list[Path]:
+        """Return the real folders whose entries together make up this folder."""
 
     @abstractmethod
     def imported(self, reference: str, importer: SetupFile) -> SetupFile | None:
-        """The file that another names with `@reference`."""
+        """Return the file that `importer` names with `@reference`."""
 
     def file(self, name: PurePath) -> File | None:
         real = self._locate(name)
@@ -66,8 +73,9 @@ class SetupSource(ABC):
         return SetupFile(name, real, file.content.decode("utf-8-sig", "replace").replace("\r\n", "\n"))
 
     def walk(self, top: PurePath, suffix: str = "") -> Iterator[PurePath]:
-        """The files under a folder, nearest first. Installed packages and dot folders are not entered."""
-        pending, seen = deque([top]), set()
+        """Yield the files under a folder, nearest first. Installed packages and dot folders are not entered."""
+        pending = deque([top])
+        seen: set[Path] = set()
         while pending:
             folder = pending.popleft()
             real_folders = [real for real in self._real_folders(folder) if real not in seen]
@@ -75,37 +83,37 @@ class SetupSource(ABC):
             for name, is_folder in self._entries(folder, real_folders):
                 if not is_folder and name.endswith(suffix):
                     yield folder / name
-                elif is_folder and self._enters(name) and len(folder.parts) - len(top.parts) < _MOST_DEPTH:
+                elif is_folder and self._may_enter(name) and len(folder.parts) - len(top.parts) < _MOST_DEPTH:
                     pending.append(folder / name)
 
-    def _enters(self, folder_name: str) -> bool:
-        return not folder_name.startswith(".") and folder_name not in self._not_entered
+    def _may_enter(self, folder_name: str) -> bool:
+        return not folder_name.startswith(".") and folder_name not in self._skipped_folders
 
     def _entries(self, folder: PurePath, real_folders: list[Path]) -> list[tuple[str, bool]]:
-        """Each name, and whether it is a folder."""
-        found: dict[str, bool] = {}
+        """Return the name of each entry, and whether the entry is a folder."""
+        entries: dict[str, bool] = {}
         for real in real_folders:
             with suppress(OSError), os.scandir(real) as listing:
                 for entry in islice(listing, max(self.allowance.names, 0)):
                     self.allowance.names -= 1
-                    target = _real(Path(entry)) if entry.is_symlink() else entry
-                    found.setdefault(entry.name, target is not None and target.is_dir())
+                    target = _resolve(Path(entry)) if entry.is_symlink() else entry
+                    entries.setdefault(entry.name, target is not None and target.is_dir())
             if self.allowance.names <= 0:
                 self.allowance.left_out.append(str(folder))
-        return sorted(found.items())
+        return sorted(entries.items())
 
     def _read(self, name: PurePath, real: Path, most_bytes: int) -> File | None:
         with suppress(OSError):
-            facts = real.stat()
-            if not stat.S_ISREG(facts.st_mode):
+            status = real.stat()
+            if not stat.S_ISREG(status.st_mode):
                 return None
-            if self.allowance.files == 0 or facts.st_size > min(most_bytes, self.allowance.bytes):
+            if self.allowance.files == 0 or status.st_size > min(most_bytes, self.allowance.bytes):
                 self.allowance.left_out.append(str(name))
                 return None
             self.allowance.files -= 1
-            self.allowance.bytes -= facts.st_size
+            self.allowance.bytes -= status.st_size
             with files.open_untrusted(real) as file:
-                return File(file.read(facts.st_size), is_executable=bool(facts.st_mode & stat.S_IXUSR))
+                return File(file.read(status.st_size), is_executable=bool(status.st_mode & stat.S_IXUSR))
         return None
 
 
@@ -118,78 +126,97 @@ class UserSource(SetupSource):
     def imported(self, reference: str, importer: SetupFile) -> SetupFile | None:
         if reference.startswith("~/"):
             return self.text(Path.home() / reference.removeprefix("~/"))
-        # A file that is a link may mean what lies beside the link, or beside its target.
+        # If the importer is a link, the reference may be relative to the link or to its target.
         return self.text(importer.name.parent / reference) or self.text(importer.real.parent / reference)
 
     def _locate(self, name: PurePath, *, is_import: bool = False) -> Path | None:
-        real = _real(self._roots[0] / name)
-        return real if real and (_is_markdown(real) or not _is_secret(real)) else None
+        real = _resolve(self._roots[0] / name)
+        return real if real and _may_read_directly(real) else None
 
     def _real_folders(self, folder: PurePath) -> list[Path]:
-        real = _real(self._roots[0] / folder)
+        real = _resolve(self._roots[0] / folder)
         return [real] if real else []
 
 
 class ProjectSource(SetupSource):
     """A project's files. What they name, by an import or a link, must lie in the project and be no secret.
 
-    A reader's are those of the user's checkout. A writer's are those of its copy, and then the checkout's, which also
-    has the untracked ones.
+    A reader gets the files of the user's checkout. A writer gets those of its copy first, and then those of the
+    checkout, which also has the untracked files.
     """
 
-    def __init__(self, setting: RunSettings, allowance: Allowance) -> None:
-        assert setting.project is not None
-        self._copy, self._checkout = setting.project.copy.resolve(), setting.project.checkout.resolve()
-        super().__init__((self._checkout,) if setting.reads_only else (self._copy, self._checkout), allowance)
-        self.folder = PurePath(setting.folder).relative_to(setting.project.root)
-        # From the top of the project down to the current folder.
+    def __init__(self, settings: RunSettings, allowance: Allowance) -> None:
+        assert settings.project is not None
+        self._copy = settings.project.copy.resolve()
+        self._checkout = settings.project.checkout.resolve()
+        roots = (self._checkout,) if settings.reads_only else (self._copy, self._checkout)
+        super().__init__(roots, allowance)
+        self.folder = PurePath(settings.folder).relative_to(settings.project.root)
+        # The folders from the top of the project down to the task's folder.
         self.levels = [*reversed(self.folder.parents), self.folder]
-        self.is_reviewed = setting.profile is RunProfile.REPOSITORY_REVIEW
+        self.is_reviewed = settings.profile is RunProfile.REPOSITORY_REVIEW
         self._untracked_links: dict[Path, bool] = {}
 
     def imported(self, reference: str, importer: SetupFile) -> SetupFile | None:
-        beside = next(filter(None, (_inside(importer.real, root) for root in self._roots)), importer.name).parent
-        name = PurePath(os.path.normpath(beside / reference))
-        return None if name.is_absolute() or ".." in name.parts else self.text(name, is_import=True)
+        names_in_roots = (_relative_to(importer.real, root) for root in self._roots)
+        importer_name = next(filter(None, names_in_roots), importer.name)
+        name = PurePath(os.path.normpath(importer_name.parent / reference))
+        if name.is_absolute() or ".." in name.parts:
+            return None
+        return self.text(name, is_import=True)
 
     def is_in_copy(self, name: PurePath) -> bool:
-        real = _real(self._copy / name)
+        real = _resolve(self._copy / name)
         return real is not None and real.is_relative_to(self._copy)
 
-    def is_there(self, name: PurePath) -> bool:
+    def exists(self, name: PurePath) -> bool:
         return any(os.path.lexists(root / name) for root in self._roots)
 
-    def folders_below(self, marks: set[str]) -> list[PurePath]:
-        """The folders of the copy, under the current one, in which the project has one of these names."""
-        found: dict[PurePath, None] = {}
+    def folders_below(self, names: set[str]) -> list[PurePath]:
+        """Return the copy's folders, below the task's folder, in which the project has one of these names."""
+        folders: dict[PurePath, None] = {}
         for root in self._roots:
-            for folder in self._folders_with(root / self.folder, marks):
-                found[folder.relative_to(root)] = None
-        return [folder for folder in sorted(found) if folder != self.folder and self.is_in_copy(folder)]
+            for folder in self._folders_with(root / self.folder, names):
+                folders[folder.relative_to(root)] = None
+        return [folder for folder in sorted(folders) if folder != self.folder and self.is_in_copy(folder)]
 
     def _locate(self, name: PurePath, *, is_import: bool = False) -> Path | None:
         root = next((root for root in self._roots if os.path.lexists(root / name)), None)
         if root is None:
             return None
-        real = _real(root / name)
-        if real and (target := _inside(real, root)):
+        real = _resolve(root / name)
+        target = _relative_to(real, root) if real else None
+        if target:
             if target == name and not is_import:
-                return real if _is_markdown(name) or not _is_secret(name) else None
-            # An ignored file of another kind may hold a key under any name.
+                return real if _may_read_directly(name) else None
+            # A link or an import leads here. A git-ignored file that is not set-up may hold a key under any name.
             is_harmless = _is_set_up(target) or self.is_in_copy(target)
             return real if is_harmless and not _is_secret(target) else None
-        real = None if is_import else self._through_users_link(name)
-        return real if real and (_is_set_up(real) or "skills" in name.parts) and not _is_secret(real) else None
+        # The name leads out of the project, or nowhere. Only a link that the user made may lead out.
+        if is_import:
+            return None
+        real = self._follow_users_link(name)
+        if real is None or _is_secret(real):
+            return None
+        return real if _is_set_up(real) or "skills" in name.parts else None
 
     def _real_folders(self, folder: PurePath) -> list[Path]:
-        inside = [real for root in self._roots if (real := _real(root / folder)) and real.is_relative_to(root)]
-        if not inside and (linked := self._through_users_link(folder)):
-            return [linked]
-        return inside
+        inside = []
+        for root in self._roots:
+            real = _resolve(root / folder)
+            if real and real.is_relative_to(root):
+                inside.append(real)
+        if inside:
+            return inside
+        linked = self._follow_users_link(folder)
+        return [linked] if linked else []
 
-    def _folders_with(self, top: Path, marks: set[str]) -> Iterator[Path]:
-        """No link is followed. The search has a limit of its own, so that a huge project still gets its skills."""
-        pending = deque([str(top)] if _real(top) == top else [])
+    def _folders_with(self, top: Path, names: set[str]) -> Iterator[Path]:
+        """Yield the folders under `top` that have an entry with one of the names. No link is followed.
+
+        The search has a limit of its own and leaves the allowance alone, so that a huge project still gets its skills.
+        """
+        pending = deque([str(top)] if _resolve(top) == top else [])
         names_left = MOST_NAMES
         while pending and names_left:
             folder = pending.popleft()
@@ -197,43 +224,51 @@ class ProjectSource(SetupSource):
                 entries = list(islice(listing, names_left))
                 names_left -= len(entries)
                 folders = (entry for entry in entries if entry.is_dir(follow_symlinks=False))
-                pending += (entry.path for entry in folders if self._enters(entry.name))
-                if not marks.isdisjoint(entry.name for entry in entries):
+                pending += (entry.path for entry in folders if self._may_enter(entry.name))
+                if not names.isdisjoint(entry.name for entry in entries):
                     yield Path(folder)
 
-    def _through_users_link(self, name: PurePath) -> Path | None:
-        """A link that git does not track is the user's own, such as one into a dotfiles repository."""
+    def _follow_users_link(self, name: PurePath) -> Path | None:
+        """Return the real path of a name that leads through a link of the user's own, or else None.
+
+        A link is the user's own if git does not track it. An example is a link into a dotfiles repository.
+        """
         steps = (self._checkout / step for step in (*reversed(name.parents), name))
         link = next(filter(os.path.islink, steps), None)
         if link is None:
             return None
         if link not in self._untracked_links and self.allowance.names > 0:
-            self.allowance.names -= _GIT_NAMES
+            self.allowance.names -= _GIT_COST_IN_NAMES
             self._untracked_links[link] = anyio.from_thread.run(_is_untracked, self._checkout, link)
-        target, real = _real(link), _real(self._checkout / name)
-        # It vouches for its own target, and not for a link that lies there or on the way back into the project.
-        if not (self._untracked_links.get(link) and target and real) or _leads_inside(link, self._checkout):
+        target = _resolve(link)
+        real = _resolve(self._checkout / name)
+        if not (self._untracked_links.get(link) and target and real):
+            return None
+        # The user's link vouches only for what lies in its own target. It does not vouch for a further link, whether
+        # that lies in the target or back in the project.
+        if _leads_inside(link, self._checkout):
             return None
         return real if real.is_relative_to(target) else None
 
 
 class CopySource(ProjectSource):
-    """The copy alone, to learn what a CLI will find there by itself."""
+    """The files of the copy alone, which show what a CLI will find there by itself."""
 
-    _not_entered = frozenset()
+    _skipped_folders = frozenset()
 
-    def __init__(self, setting: RunSettings) -> None:
-        super().__init__(setting, Allowance())
+    def __init__(self, settings: RunSettings) -> None:
+        super().__init__(settings, Allowance())
         self._roots = (self._copy,)
 
     def strict_text(self, name: PurePath) -> str | None:
-        """Its content, if it is UTF-8."""
-        if file := self.file(name):
+        """Return a file's content, or None if the file cannot be read or is not UTF-8."""
+        file = self.file(name)
+        if file:
             with suppress(UnicodeDecodeError):
                 return file.content.decode()
         return None
 
-    def _through_users_link(self, name: PurePath) -> None:
+    def _follow_users_link(self, name: PurePath) -> None:
         return None
 
 
@@ -245,13 +280,13 @@ async def _is_untracked(checkout: Path, link: Path) -> bool:
     return False
 
 
-def _real(path: Path) -> Path | None:
+def _resolve(path: Path) -> Path | None:
     with suppress(OSError, ValueError, RecursionError):
         return Path(os.path.realpath(path, strict=True))
     return None
 
 
-def _inside(real: Path, root: Path) -> PurePath | None:
+def _relative_to(real: Path, root: Path) -> PurePath | None:
     return real.relative_to(root) if real.is_relative_to(root) else None
 
 
@@ -263,8 +298,13 @@ def _is_markdown(name: PurePath) -> bool:
     return name.suffix.lower() in (".md", ".mdc", ".markdown")
 
 
+def _may_read_directly(name: PurePath) -> bool:
+    return _is_markdown(name) or not _is_secret(name)
+
+
 def _is_set_up(name: PurePath) -> bool:
-    return _is_markdown(name) or (name.suffix == ".toml" and name.parent.name == "agents") or "skills" in name.parts
+    is_codex_subagent = name.suffix == ".toml" and name.parent.name == "agents"
+    return _is_markdown(name) or is_codex_subagent or "skills" in name.parts
 
 
 def _is_secret(name: PurePath) -> bool:

@@ -1,4 +1,4 @@
-"""For the CLIs that load a project's hooks and servers, and document no way to prevent it."""
+"""A guard for the CLIs that load a project's hooks and servers, and document no way to prevent it."""
 
 from collections.abc import Mapping
 
@@ -7,14 +7,17 @@ from worker.providers.base import RunSettings
 from worker.providers.homes.sources import CopySource
 
 
-def refuse_programs(setting: RunSettings, provider: str, keys_by_name: Mapping[str, tuple[str, ...]]) -> None:
-    """Refuse a copy that has one of these names. Where keys are given, a file that names none of them is harmless."""
-    if setting.project is None:
+def refuse_programs(settings: RunSettings, provider: str, keys_by_name: Mapping[str, tuple[str, ...]]) -> None:
+    """Fail the run if its copy has a file with one of these names.
+
+    If keys are listed for a name, the file is refused only if it may contain one of them.
+    """
+    if settings.project is None:
         return
-    copy = CopySource(setting)
+    copy = CopySource(settings)
     for folder in copy.levels:
         for name, keys in keys_by_name.items():
-            if copy.is_there(folder / name) and not _is_harmless(copy.strict_text(folder / name), keys):
+            if copy.exists(folder / name) and not _is_harmless(copy.strict_text(folder / name), keys):
                 raise Failure(
                     "provider_unavailable",
                     f"{provider} cannot be kept from using the hooks, servers or permissions in {folder / name}. "
@@ -23,5 +26,7 @@ def refuse_programs(setting: RunSettings, provider: str, keys_by_name: Mapping[s
 
 
 def _is_harmless(content: str | None, keys: tuple[str, ...]) -> bool:
-    """A key could also be spelled with an escape."""
-    return bool(keys) and content is not None and not any(word in content for word in (*keys, "\\u"))
+    if not keys or content is None:
+        return False
+    # A Unicode escape could spell any key, so a file that has one is not harmless.
+    return not any(word in content for word in (*keys, "\\u"))
