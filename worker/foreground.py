@@ -33,7 +33,7 @@ async def run(home: Home, echo: bool) -> None:
     claim = msgspec.json.decode(line, type=Claim)
     site = RunSite(assumed_machine(home), ConfigFile(home.config).current())
     async with open_store(home) as store, background() as tasks:
-        owner = (await store.read(runs.held, claim)).owner
+        owner = (await store.read(runs.require_held, claim)).owner
         task = await store.read(runs.claimed_task, claim)
         runner = Runner(store, home, site, task, claim, echo=echo)
         tasks.start_soon(_follow_control_input, control, runner, claim.run_id)

@@ -12,7 +12,7 @@ import uvloop
 
 from shared.base.errors import Refusal
 from shared.installation.home import Home
-from worker.base.failure import innermost
+from worker.base.failure import unwrap_group
 
 
 def main() -> int:
@@ -30,7 +30,7 @@ def main() -> int:
     try:
         _run(options, Home.locate())
     except* Refusal as group:
-        refusal = innermost(group)
+        refusal = unwrap_group(group)
         assert isinstance(refusal, Refusal)
         print(f"Error: {refusal}", file=sys.stderr)
         status = refusal.code.exit_status

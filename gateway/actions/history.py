@@ -102,7 +102,7 @@ def belongs_elsewhere(tx: Tx, name: str, skill: ActionSkill, workspace: str) -> 
     return first_run is not None and first_run.workspace != workspace
 
 
-def obstacle(tx: Tx, mandate: Mandate, used: MandateUsage, now: Instant, action: str | None = None) -> str | None:
+def denial_reason(tx: Tx, mandate: Mandate, used: MandateUsage, now: Instant, action: str | None = None) -> str | None:
     """Return why the mandate forbids the action now, or None. With no action named, judge the mandate's own actions."""
     terms = mandate.terms
     if not isinstance(terms, MandateTerms):
@@ -131,7 +131,7 @@ def obstacle(tx: Tx, mandate: Mandate, used: MandateUsage, now: Instant, action:
     return None
 
 
-def begin(tx: Tx, workspace: str, mandate: str, skill: str, action: str, now: Instant) -> ActionRun:
+def begin_run(tx: Tx, workspace: str, mandate: str, skill: str, action: str, now: Instant) -> ActionRun:
     run = ActionRun(
         id=ids.ordered_id(),
         workspace=workspace,
@@ -146,7 +146,7 @@ def begin(tx: Tx, workspace: str, mandate: str, skill: str, action: str, now: In
     return run
 
 
-def end(tx: Tx, run: ActionRun, succeeded: bool, now: Instant) -> None:
+def end_run(tx: Tx, run: ActionRun, succeeded: bool, now: Instant) -> None:
     """Record a run's outcome, and notify the owner if that stops the mandate."""
     # A run that ends at its deadline must not already count as lost.
     was_stopped = usage(tx, run.workspace, run.mandate, min(now, run.deadline_at - 1)).is_stopped
@@ -157,7 +157,7 @@ def end(tx: Tx, run: ActionRun, succeeded: bool, now: Instant) -> None:
         outbox.post(tx, outbox.NoticeKind.MANDATE_STOPPED, None, notice, now)
 
 
-def excuse(tx: Tx, workspace: str, mandate: str, now: Instant) -> None:
+def excuse_failures(tx: Tx, workspace: str, mandate: str, now: Instant) -> None:
     """Mark the mandate's failed runs as excused, so that they no longer stop it."""
     failed = f"{_ENDED_OF_MANDATE} AND (outcome IS NULL OR outcome = ?)"
     tx.execute(

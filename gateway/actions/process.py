@@ -42,7 +42,7 @@ async def run(run_id: str, argv: list[str], folder: str, seconds: float) -> Acti
     stderr = OutputTail()
     exit_code = None
     async with child.start(command) as process, process.pumping(stdout.add, stderr.add):
-        tree = ProcessTree.under(run_id, process.pid)
+        tree = ProcessTree.for_new_process(run_id, process.pid)
         process.release()
         try:
             with anyio.move_on_after(seconds):

@@ -49,7 +49,7 @@ def registered(path: Path, workspace: str) -> dict[str, ActionSkill]:
     return {name: skill for name, skill in skills.items() if not skill.workspace or Path(workspace) in skill.workspaces}
 
 
-def elsewhere_in_words(path: Path) -> str:
+def other_workspace_hint(path: Path) -> str:
     """Return the end of a sentence about a skill that belongs to another workspace."""
     return f"first ran in another workspace. To use it here, give this one as its workspace in {path}."
 

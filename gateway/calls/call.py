@@ -120,7 +120,7 @@ class Call(RuleContext, kw_only=True):
     def api_url(self) -> str | None:
         """The remote ledger's URL, or None for the embedded ledger."""
         url = self.caller.api_url or self.config.api_url
-        return remote.address(url) if url else None
+        return remote.canonical_url(url) if url else None
 
     @property
     def config(self) -> Config:
@@ -128,7 +128,7 @@ class Call(RuleContext, kw_only=True):
             raise self.loaded_config
         return self.loaded_config
 
-    def site(self, tx: Tx) -> RunSite:
+    def run_site(self, tx: Tx) -> RunSite:
         """Return what a forecast of risk is based on: the machine that the latest worker published, and the config."""
         worker = workers.latest(tx)
         return RunSite(worker.machine if worker else assumed_machine(self.home), self.config)

@@ -18,7 +18,7 @@ class Error(Struct, frozen=True):
     status_code: int | None = None
 
     @classmethod
-    def of(cls, refusal: Refusal) -> Self:
+    def from_refusal(cls, refusal: Refusal) -> Self:
         return cls(str(refusal.code), refusal.code.message, refusal.hint, refusal.status_code)
 
     @property

@@ -41,7 +41,7 @@ def page(
     if len(items) == len(rows):
         return items, None
     last_shown = rows[len(items) - 1]
-    return items, cursor_at(position(last_shown))
+    return items, encode_cursor(position(last_shown))
 
 
 def text_page(numbered_chunks: Sequence[tuple[int, str]], source: object) -> tuple[str, str | None]:
@@ -52,11 +52,11 @@ def text_page(numbered_chunks: Sequence[tuple[int, str]], source: object) -> tup
     return "".join(chunks), cursor
 
 
-def cursor_at(position: object) -> str:
+def encode_cursor(position: object) -> str:
     return base64.urlsafe_b64encode(msgspec.json.encode(position)).decode()
 
 
-def position_of(cursor: str, kind: type[Position]) -> Position:
+def decode_cursor(cursor: str, kind: type[Position]) -> Position:
     """Decode a cursor that a caller sent, or refuse it."""
     try:
         position = msgspec.json.decode(base64.urlsafe_b64decode(cursor), type=kind)

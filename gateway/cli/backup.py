@@ -82,7 +82,7 @@ def restore(path: Path | None, loaded: bool) -> None:
             raise click.UsageError("--loaded is for PostgreSQL. Give a PATH.")
         if path is None:
             refuse_in_a_run(home, needs_store=True)
-            return options.run_async(restoring.adopt(home))
+            return options.run_async(restoring.adopt_restored_database(home))
         if not path.is_file():
             raise Refusal(Code.BACKUP_INVALID, f"There is no such file. The worker's backups are in {home.backups}.")
         # Recover first, because only the store that is about to be replaced knows what a dead worker left running.

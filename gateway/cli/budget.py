@@ -12,12 +12,19 @@ from gateway.cli.account_alert import account_alert
 from gateway.cli.options import SolarCommand, SolarGroup
 from gateway.cli.session import CliSession, in_session
 from gateway.operations.spend import alerts, limits, runs, stops
-from gateway.operations.spend.account import Projects
+from gateway.operations.spend.account import ProjectList
 from gateway.operations.spend.budget import BudgetStatus, RuleList
-from gateway.operations.spend.checking import Check, Checked
-from gateway.operations.spend.reporting import Confirm, Confirmed, RecordCall, Recording, Release, Released
+from gateway.operations.spend.checking import CheckBudget, CheckResult
+from gateway.operations.spend.reporting import (
+    CallConfirmed,
+    ConfirmCall,
+    HoldReleased,
+    RecordCall,
+    Recording,
+    ReleaseHold,
+)
 from shared.base.errors import Exit
-from shared.base.values import present
+from shared.base.values import without_none
 from shared.spend.rules import Condition, RuleCondition
 
 _ACCEPT_UNDERSCORES = {"token_normalize_func": lambda word: word.replace("_", "-")}
@@ -75,14 +82,14 @@ async def set_budget(session: CliSession, /, **values: Any) -> None:
 async def list_projects(session: CliSession) -> None:
     """List the projects."""
 
-    def show(listing: Projects) -> None:
+    def show(listing: ProjectList) -> None:
         rows = (
             (project.id, render.usd(project.budget_limit), project.budget_period, project.budget_mode, project.name)
             for project in listing.projects
         )
         render.table(("id", "limit", "period", "mode", "name"), rows)
 
-    session.show(show, await session.call("list_projects", Projects))
+    session.show(show, await session.call("list_projects", ProjectList))
 
 
 @budget.group(cls=SolarGroup, context_settings=_ACCEPT_UNDERSCORES)
@@ -127,7 +134,7 @@ def _add_rule_command(kind: type[RuleCondition]) -> SolarCommand:
     @in_session
     async def add_rule(session: CliSession, /, **values: Any) -> None:
         # The condition is decoded here, so that an error names the option and not a field nested in `condition`.
-        condition = arguments.decode(present(values), kind)
+        condition = arguments.decode(without_none(values), kind)
         added = await session.call("budget.rule.add", dict[str, Any], condition=msgspec.to_builtins(condition))
         session.show(_show_rules, [added])
 
@@ -171,7 +178,7 @@ budget.add_command(account_alert)
 async def list_alerts(session: CliSession, /, **values: Any) -> None:
     """List the project's alerts, or with --account the account's, newest first."""
 
-    def show(page: alerts.Alerts) -> None:
+    def show(page: alerts.AlertPage) -> None:
         rows = []
         for event in page.events:
             delivery_status = event.delivery.status if event.delivery else None
@@ -179,7 +186,7 @@ async def list_alerts(session: CliSession, /, **values: Any) -> None:
         render.table(("at", "delivery", "alert"), rows)
         render.next_page_hint(page.next_cursor)
 
-    session.show(show, await session.call("list_alert_events", alerts.Alerts, **values))
+    session.show(show, await session.call("list_alert_events", alerts.AlertPage, **values))
 
 
 @budget.command("runs", params=fields.options_for(runs.ListAgentRuns, without=("project_id",)))
@@ -210,7 +217,7 @@ async def list_runs(session: CliSession, /, **values: Any) -> None:
 @in_session
 async def stop_run(session: CliSession, run: str) -> None:
     """Stop an agent run for good: its later checks are denied. ID may also be that of a running task."""
-    stopped = await session.call("budget.stop_run", stops.Stopped, run=run)
+    stopped = await session.call("budget.stop_run", stops.AgentRunStopped, run=run)
     verb = "was already" if stopped.already_stopped else "is"
     session.show(lambda _: render.line(f"{stopped.run_name} {verb} stopped."), stopped)
 
@@ -220,7 +227,7 @@ async def stop_run(session: CliSession, run: str) -> None:
 @in_session
 async def withdraw_estimate(session: CliSession, run: str) -> None:
     """Take back what a run, or a task's latest, was charged for leaving no usage."""
-    withdrawn = await session.call("budget.withdraw_estimate", stops.Withdrawn, run=run)
+    withdrawn = await session.call("budget.withdraw_estimate", stops.EstimateWithdrawn, run=run)
     session.show(
         lambda _: render.line(f"{render.usd(withdrawn.withdrawn_usd)} is withdrawn from {withdrawn.run_name}."),
         withdrawn,
@@ -232,12 +239,12 @@ def _add_guardrail_command(name: str, operation: str, arguments_type: type, resu
 
     @in_session
     async def send(session: CliSession, /, operation_id: str | None, **values: Any) -> None:
-        request = Request(operation=operation, arguments=present(values), operation_id=operation_id)
+        request = Request(operation=operation, arguments=without_none(values), operation_id=operation_id)
         result: Any = await session.send(request, result_type)
         result_fields = msgspec.to_builtins(result)
         scalars = {key: value for key, value in result_fields.items() if not isinstance(value, dict | list | tuple)}
         session.show(render.fields, scalars)
-        if isinstance(result, Checked) and not result.allowed:
+        if isinstance(result, CheckResult) and not result.allowed:
             session.exit_status = Exit.DENIED
 
     params = [*fields.options_for(arguments_type, without=("record_only",)), fields.OPERATION_ID]
@@ -245,8 +252,10 @@ def _add_guardrail_command(name: str, operation: str, arguments_type: type, resu
 
 
 _add_guardrail_command(
-    "check", "budget_check", Check, Checked, "Hold the price of a call. A denial exits with status 4."
+    "check", "budget_check", CheckBudget, CheckResult, "Hold the price of a call. A denial exits with status 4."
 )
-_add_guardrail_command("confirm", "budget_confirm", Confirm, Confirmed, "Swap a hold for what its call used.")
-_add_guardrail_command("release", "budget_release", Release, Released, "Free the hold of a call that will not be made.")
+_add_guardrail_command("confirm", "budget_confirm", ConfirmCall, CallConfirmed, "Swap a hold for what its call used.")
+_add_guardrail_command(
+    "release", "budget_release", ReleaseHold, HoldReleased, "Free the hold of a call that will not be made."
+)
 _add_guardrail_command("record", "record_call", RecordCall, Recording, "Report a call that was made with no check.")

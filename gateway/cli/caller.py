@@ -34,7 +34,7 @@ def caller_for(role: Role, channel: Literal["mcp", "cli", "console"]) -> Caller:
         project=project,
         agent_run_id=agent_run_id,
         tags=tags,
-        api_url=remote.address(api_url) if api_url else None,
+        api_url=remote.canonical_url(api_url) if api_url else None,
         is_pinned=options.named_workspace() is not None,
         repository=repositories.identity_around(workspace, str(Path.home().resolve())),
     )

@@ -34,7 +34,7 @@ class RegistrationChanges(Struct):
         return Refusal(Code.REGISTRATION_FAILED) if any(change.problem for change in self.clients) else None
 
     def show(self) -> None:
-        render.write(wording.changed(self.clients, dry_run=self.dry_run))
+        render.write(wording.describe_changes(self.clients, dry_run=self.dry_run))
 
 
 def pinned_workspace() -> str | None:
@@ -97,7 +97,7 @@ def install(clients: list[Client] | None, dry_run: bool) -> None:
     It then works on whichever folder a client starts it in, unless --workspace pins one.
     """
     _change_registrations(
-        clients or known.present(),
+        clients or known.present_clients(),
         lambda client, home: registration.install(client, home, pinned_workspace(), dry_run=dry_run),
         dry_run,
     )

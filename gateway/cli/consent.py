@@ -16,10 +16,10 @@ from gateway.cli.task_display import runs_on_suffix
 from gateway.operations.approvals import (
     ApprovalDecision,
     ApprovalDetail,
+    ApprovalRevoked,
     ListApprovals,
     PendingItem,
     PendingList,
-    Revoked,
     UnspentList,
 )
 from shared.base.errors import Code, Exit, Refusal
@@ -57,7 +57,7 @@ async def approvals(session: CliSession, /, **values: Any) -> None:
 @in_session
 async def revoke(session: CliSession, approval_id: str) -> None:
     """Take back an approval that `approvals` lists. A task waits for consent again."""
-    session.show(_show_revoked, await session.call("approval.revoke", Revoked, id=approval_id))
+    session.show(_show_revoked, await session.call("approval.revoke", ApprovalRevoked, id=approval_id))
 
 
 async def _decide(session: CliSession, pending_id: str | None, operation: str, question: str) -> None:
@@ -130,6 +130,6 @@ def _show_unspent(listing: UnspentList) -> None:
     render.line(f"\nTake one back with `{solar()} revoke ID`.{more}")
 
 
-def _show_revoked(revoked: Revoked) -> None:
+def _show_revoked(revoked: ApprovalRevoked) -> None:
     waits = revoked.task is not None and revoked.task.awaiting_approval
     render.line(f"Revoked. Task {revoked.id[:8]} waits for consent again." if waits else "Revoked.")

@@ -12,9 +12,9 @@ from gateway.calls.call import Request
 from gateway.cli import fields, options, render
 from gateway.cli.options import SolarCommand
 from gateway.cli.session import CliSession, in_session
-from gateway.operations.spend.costs import CostGroup, Costs, Grouped, Totals
+from gateway.operations.spend.costs import CostBreakdown, CostGroup, GetCosts, Totals
 from gateway.operations.tasks.views import ConfigView
-from shared.base.values import present
+from shared.base.values import without_none
 from shared.installation.invocation import solar
 from shared.tasks import funding
 
@@ -24,7 +24,7 @@ _EIGHTHS = " ▏▎▍▌▋▊▉"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
-@click.command(cls=SolarCommand, params=fields.options_for(Grouped, without=("project_id", "tag", "time_range")))
+@click.command(cls=SolarCommand, params=fields.options_for(GetCosts, without=("project_id", "tag", "time_range")))
 @click.option(
     "--range", "--time-range", "time_range", type=click.Choice(["7d", "30d", "90d", "365d"]), help="7d by default."
 )
@@ -38,16 +38,18 @@ async def costs(session: CliSession, /, task: str | None, tag: tuple[str, ...], 
     """
     if task is not None:
         view = await session.call("task.get", ConfigView, task_id=task, view="config")
-        tag = (*tag, funding.tag_of(view.task_id, view.config))
+        tag = (*tag, funding.tag_filter(view.task_id, view.config))
         values |= {"time_range": values["time_range"] or "365d", "project_id": funding.project_of(view.config)}
     if values["from_"] and not values["to"]:
         values["to"] = datetime.now(UTC).isoformat()
     for name in ("from_", "to"):
         if values[name]:
             values[name] = _default_to_utc(values[name])
-    arguments = present(values | {"tag": list(tag) or None})
+    arguments = without_none(values | {"tag": list(tag) or None})
     # A task is metered in the embedded ledger, whichever ledger it is charged to.
-    report = await session.send(Request(operation="get_costs", arguments=arguments, embedded=task is not None), Costs)
+    report = await session.send(
+        Request(operation="get_costs", arguments=arguments, embedded=task is not None), CostBreakdown
+    )
     session.show(_show_csv if options.wants_csv() else _show, report)
 
 
@@ -77,7 +79,7 @@ def _group_row(group: CostGroup) -> tuple[str, ...]:
     )
 
 
-def _show(report: Costs) -> None:
+def _show(report: CostBreakdown) -> None:
     if not report.groups:
         render.line("No calls in this window.")
     elif report.group_by == "day":
@@ -124,7 +126,7 @@ def _escape_formula(cell: str) -> str:
     return f"'{cell}" if cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell
 
 
-def _show_csv(report: Costs) -> None:
+def _show_csv(report: CostBreakdown) -> None:
     label_columns = ("group_key", "provider", "modality", "agent_run_name")
     figure_columns = Totals.__struct_fields__
     sheet = io.StringIO()

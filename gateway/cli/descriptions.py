@@ -44,7 +44,7 @@ def mcp_config(executable: str | None, profile: str) -> None:
 
 def _validated_api_url(url: str) -> str:
     try:
-        return remote.address(url)
+        return remote.canonical_url(url)
     except Refusal as refusal:
         raise click.BadParameter(refusal.hint, param_hint="--api-url") from None
 

@@ -33,7 +33,7 @@ def doctor(mcp: bool, executable: str | None, profile: str | None) -> None:
 
 def examine(home: Home, *extra_checks: checks.Check) -> DoctorReport:
     caller = caller_for(Role.OPERATOR, "cli")
-    return options.run_async(checks.examine(home, caller, [*checks.CHECKS, *extra_checks]))
+    return options.run_async(checks.run_checks(home, caller, [*checks.CHECKS, *extra_checks]))
 
 
 def refusal_for(report: DoctorReport) -> Refusal | None:

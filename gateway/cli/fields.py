@@ -15,7 +15,7 @@ import click
 from gateway.calls.arguments import schema_of
 from gateway.cli.options import flag_for
 from gateway.operations.tasks.zones import zone_named
-from shared.base.money import MOST_USD
+from shared.base.money import MAX_USD
 
 _METAVARS = {"integer": "N", "object": "JSON", "array": "JSON"}
 _TITLE_CHARS = 80
@@ -33,9 +33,9 @@ class _Dollars(click.ParamType[float]):
         """Parse an amount. A comma is refused, because it could be a decimal point or a thousands separator."""
         with suppress(ValueError):
             dollars = float(str(value).strip().removeprefix("$"))
-            if 0.000001 <= dollars <= MOST_USD:
+            if 0.000001 <= dollars <= MAX_USD:
                 return dollars
-        raise click.BadParameter(f"give dollars as 20 or 0.50, above 0 and at most {MOST_USD}.", ctx, param)
+        raise click.BadParameter(f"give dollars as 20 or 0.50, above 0 and at most {MAX_USD}.", ctx, param)
 
 
 DOLLARS = _Dollars()

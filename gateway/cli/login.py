@@ -62,9 +62,9 @@ def login(email: str | None, join: bool, name: str | None, key: bool) -> None:
         kind: Kind = "key" if key else "login"
         home.make()
         if key:
-            credential = credentials.checked("key", "keychain", _ask("Key"))
+            credential = credentials.parse_credential("key", "keychain", _ask("Key"))
             # This request fails if the server does not accept the key.
-            _with_server(home, url, credential, Exchange.whose_key)
+            _with_server(home, url, credential, Exchange.fetch_key_owner)
             secret = credential.secret
         else:
             route = JOIN if join else SIGN_IN
@@ -146,7 +146,7 @@ def _show_logout(result: LogoutResult) -> None:
 def _server_url(home: Home) -> str:
     url = options.api_url() or ConfigFile(home.config).current().api_url
     if url:
-        return remote.address(url)
+        return remote.canonical_url(url)
     raise Refusal(Code.CONFIG_INVALID, "Name the server with --api-url, SOLAR_API_URL, or api_url in config.toml.")
 
 

@@ -7,7 +7,7 @@ import click
 from gateway.cli import fields, render
 from gateway.cli.options import SolarGroup
 from gateway.cli.session import CliSession, in_session
-from gateway.operations.spend.own_prices import Price, PriceKey, Prices, SetPrice
+from gateway.operations.spend.own_prices import PriceItem, PriceKey, PriceList, SetPrice
 from gateway.operations.spend.pricing import ListModels, PricedModels
 
 _model_argument = click.argument("model")
@@ -23,15 +23,15 @@ def prices() -> None:
 @in_session
 async def set_price(session: CliSession, /, **values: Any) -> None:
     """Price a model. It holds for every project, from now on."""
-    price = await session.call("prices.set", Price, **values)
-    session.show(_show, Prices([price]))
+    price = await session.call("prices.set", PriceItem, **values)
+    session.show(_show, PriceList([price]))
 
 
 @prices.command("list")
 @in_session
 async def list_prices(session: CliSession) -> None:
     """List your own prices."""
-    session.show(_show, await session.call("prices.list", Prices))
+    session.show(_show, await session.call("prices.list", PriceList))
 
 
 @prices.command(params=fields.options_for(PriceKey, without=("model",)))
@@ -39,7 +39,7 @@ async def list_prices(session: CliSession) -> None:
 @in_session
 async def remove(session: CliSession, /, **values: Any) -> None:
     """Remove one of your own prices."""
-    session.show(_show, await session.call("prices.remove", Prices, **values))
+    session.show(_show, await session.call("prices.remove", PriceList, **values))
 
 
 @prices.command(params=fields.options_for(ListModels, without=("project_id", "query")))
@@ -59,7 +59,7 @@ async def search(session: CliSession, /, **values: Any) -> None:
     session.show(show, await session.call("list_priced_models", PricedModels, **values))
 
 
-def _show(own_prices: Prices) -> None:
+def _show(own_prices: PriceList) -> None:
     if not own_prices.prices:
         render.line("You have no prices of your own, so the list's apply.")
         return

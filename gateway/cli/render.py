@@ -25,7 +25,7 @@ _UNBOUNDED_COLUMNS = 10_000
 
 def write(content: str, *, to_stderr: bool = False) -> None:
     stream = sys.stderr if to_stderr else sys.stdout
-    stream.buffer.write(text.inert(content).encode())
+    stream.buffer.write(text.terminal_safe(content).encode())
     stream.buffer.flush()
 
 
@@ -76,4 +76,4 @@ def _cell(value: object) -> Text:
     if isinstance(value, datetime):
         return Text(value.astimezone().strftime("%Y-%m-%d %H:%M:%S"))
     words = "" if value is None else str(value)
-    return Text(text.inert(words).replace("\r", "<U+000D>"), _STYLES.get(words, ""))
+    return Text(text.terminal_safe(words).replace("\r", "<U+000D>"), _STYLES.get(words, ""))

@@ -16,9 +16,9 @@ from anyio.abc import Process
 from gateway.cli import consent, fields, render, task_display
 from gateway.cli.options import SolarCommand
 from gateway.cli.session import CliSession, CommandRefused, in_session
-from gateway.operations.tasks.changes import Claimed
+from gateway.operations.tasks.changes import TaskClaimed
 from gateway.operations.tasks.content import NewTask
-from gateway.operations.tasks.reads import Waited
+from gateway.operations.tasks.reads import WaitResult
 from gateway.service.start_worker import worker_command
 from shared.base import limits
 from shared.base.concurrency import background
@@ -64,7 +64,7 @@ async def _run_task(session: CliSession, values: dict[str, Any]) -> None:
         with locks.ownership(session.home) as owner:
             # The runner loads its modules while the task is being stored.
             async with _start_runner(command) as (runner, control), background() as tasks:
-                claimed = await session.call("task.run", Claimed, owner=owner, **values)
+                claimed = await session.call("task.run", TaskClaimed, owner=owner, **values)
                 if not session.wants_json:
                     for note in claimed.notes:
                         render.line(note, to_stderr=True)
@@ -74,7 +74,7 @@ async def _run_task(session: CliSession, values: dict[str, Any]) -> None:
             recover = worker_command("recover")
             with anyio.move_on_after(limits.HELPER_SECONDS):
                 await anyio.run_process(recover, stdout=None, stderr=None, check=False, start_new_session=True)
-        waited = await session.call("task.wait", Waited, task_id=claimed.task_id, timeout_seconds=1)
+        waited = await session.call("task.wait", WaitResult, task_id=claimed.task_id, timeout_seconds=1)
         session.show(_show_ending, waited)
     if waited.status is not Status.COMPLETED:
         session.exit_status = Exit.FAILED
@@ -107,7 +107,7 @@ async def _control_runner(claim: Claim, control: io.FileIO, signals: AsyncIterat
             control.write(run_control.RESUME)
 
 
-def _show_ending(waited: Waited) -> None:
+def _show_ending(waited: WaitResult) -> None:
     if waited.result is None:
         render.line(
             f"Task {waited.task_id[:8]}: its ending is not stored yet. The next worker does that.", to_stderr=True

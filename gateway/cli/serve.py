@@ -25,5 +25,5 @@ def serve(host: str, port: int, tls_cert: str | None, tls_key: str | None, behin
     from gateway.server import listener
 
     options.log_to_stderr()
-    place = listener.Place(host, port, tls_cert, tls_key)
+    place = listener.ListenAddress(host, port, tls_cert, tls_key)
     options.run_async(listener.serve(Home.locate(), place, click.echo))

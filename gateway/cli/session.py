@@ -34,7 +34,7 @@ from gateway.cli.caller import caller_for
 from gateway.pipeline.pipeline import Pipeline, open_pipeline
 from shared.base import ids, text
 from shared.base.errors import Code, Refusal
-from shared.base.values import present
+from shared.base.values import without_none
 from shared.installation.config import ConfigFile
 from shared.installation.home import Home
 from shared.processes.signals import ctrl_c_unwinds
@@ -66,7 +66,7 @@ class CliSession:
 
     async def call(self, operation: str, result_type: type[T], /, **arguments: object) -> T:
         """Call an operation, leaving out the arguments that are None. A refusal ends the command."""
-        return await self.send(Request(operation=operation, arguments=present(arguments)), result_type)
+        return await self.send(Request(operation=operation, arguments=without_none(arguments)), result_type)
 
     async def send(self, request: Request, result_type: type[T]) -> T:
         """Send a whole request, and decode the data of its reply. A refusal ends the command."""
@@ -79,7 +79,7 @@ class CliSession:
             return msgspec.json.decode(envelope.data, type=result_type)
         except msgspec.ValidationError:
             raw_result = msgspec.json.format(envelope.data).decode()
-            self.show(click.echo, text.inert(raw_result))
+            self.show(click.echo, text.terminal_safe(raw_result))
             raise _UnexpectedResult from None
 
     def reveal_secret(self, name: str, secret: str, explanation: str) -> None:
@@ -92,7 +92,7 @@ class CliSession:
         data = msgspec.json.encode(msgspec.json.decode(self._last_envelope.data) | {name: secret})
         self._last_envelope = msgspec.structs.replace(self._last_envelope, data=msgspec.Raw(data))
         if not self.wants_json:
-            click.echo(text.inert(explanation), err=True)
+            click.echo(text.terminal_safe(explanation), err=True)
         self.show(click.echo, secret)
 
     def show(self, render: Callable[[T], None], data: T) -> None:
@@ -148,7 +148,7 @@ def run_standalone(
         fail(refusal)
     failure = failure_of(data) if failure_of else None
     if options.wants_json():
-        error = Error.of(failure) if failure else None
+        error = Error.from_refusal(failure) if failure else None
         dotted_command = click.get_current_context().command_path.replace(" ", ".")
         click.echo(msgspec.json.encode(_envelope(f"{dotted_command}.v1", encoded, error)))
     else:
@@ -159,7 +159,7 @@ def run_standalone(
 
 def fail(refusal: Refusal) -> NoReturn:
     """End the command with a refusal that did not come from an operation."""
-    _exit_with_error(_envelope("solar.cli.v1", NULL, Error.of(refusal)))
+    _exit_with_error(_envelope("solar.cli.v1", NULL, Error.from_refusal(refusal)))
 
 
 def _envelope(schema: str, data: msgspec.Raw, error: Error | None) -> Envelope:
@@ -174,5 +174,5 @@ def _exit_with_error(envelope: Envelope) -> NoReturn:
     else:
         # The hint names an operation's argument, but the person typed an option.
         hint = re.sub(r"^arguments\.(\w+):", lambda match: f"{options.flag_for(match[1])}:", error.hint)
-        click.echo(text.inert(f"Error: {error.message} ({error.code})\n{hint}"), err=True)
+        click.echo(text.terminal_safe(f"Error: {error.message} ({error.code})\n{hint}"), err=True)
     sys.exit(error.refusal.code.exit_status)

@@ -40,7 +40,7 @@ class SetupResult(RegistrationChanges):
         super().show()
         render.line()
         if self.service:
-            render.write(wording.installed(self.service, Home.locate()))
+            render.write(wording.describe_install(self.service, Home.locate()))
         if self.service_error:
             render.line(f"No worker service was installed. {self.service_error.message} {self.service_error.hint}")
         if self.doctor:
@@ -63,11 +63,11 @@ def setup(clients: list[Client] | None, dry_run: bool) -> None:
         if not dry_run:
             refuse_in_a_run(home, needs_store=True)
         register = partial(registration.install, home=home, workspace=workspace, dry_run=dry_run, keep_choices=True)
-        result = SetupResult(dry_run, [register(client) for client in clients or known.present()])
+        result = SetupResult(dry_run, [register(client) for client in clients or known.present_clients()])
         try:
             result.service = control.install(home, dry_run=dry_run)
         except Refusal as refusal:
-            result.service_error = Error.of(refusal)
+            result.service_error = Error.from_refusal(refusal)
         if not dry_run:
             result.doctor = doctor.examine(home, server.mcp)
         return result

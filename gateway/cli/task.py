@@ -11,8 +11,8 @@ from gateway.cli.options import SolarCommand, SolarGroup
 from gateway.cli.session import CliSession, in_session
 from gateway.operations import registry
 from gateway.operations.kinds import AnyOperation
-from gateway.operations.tasks.changes import Created, CreateTask, Reschedule, UpdateTask
-from gateway.operations.tasks.reads import ListTasks, TaskPage, Waited
+from gateway.operations.tasks.changes import CreateTask, Reschedule, TaskCreated, UpdateTask
+from gateway.operations.tasks.reads import ListTasks, TaskPage, WaitResult
 from gateway.operations.tasks.views import AnyView, DetailView, GetTask, LogView, ResultView
 from shared.base import limits
 from shared.base.errors import Exit
@@ -105,7 +105,7 @@ async def wait(session: CliSession, task_id: str, timeout_seconds: int | None) -
     while True:
         seconds = min(seconds_left, limits.WAIT_SECONDS)
         waited = await session.call(
-            "task.wait", Waited, task_id=task_id, timeout_seconds=seconds, after_attempt=after_attempt
+            "task.wait", WaitResult, task_id=task_id, timeout_seconds=seconds, after_attempt=after_attempt
         )
         seconds_left -= seconds
         if seconds_left <= 0 or waited.waited or waited.status not in UNDER_WAY or waited.awaiting_approval:
@@ -126,7 +126,7 @@ async def wait(session: CliSession, task_id: str, timeout_seconds: int | None) -
 async def create(session: CliSession, /, text: str | None, operation_id: str | None, **values: Any) -> None:
     """Store a task as a draft, or queue it with --queue. TEXT is its instructions; - reads them from standard input."""
     request = _request("task.create", fields.new_task_arguments(values, text), operation_id)
-    created = await session.send(request, Created)
+    created = await session.send(request, TaskCreated)
     session.show(task_display.show_state, created)
     if created.queue_refused and not session.wants_json:
         render.line(f"It was not queued. {created.next}", to_stderr=True)

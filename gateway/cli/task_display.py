@@ -7,7 +7,7 @@ import msgspec
 from gateway.cli import render
 from gateway.operations.tasks import views
 from gateway.operations.tasks.reads import TaskItem, TaskPage
-from gateway.operations.tasks.results import Result
+from gateway.operations.tasks.results import RunResult
 from gateway.operations.tasks.schedule import ScheduleView
 from gateway.operations.tasks.views import AnyView, TaskEventItem
 from shared.installation.invocation import solar
@@ -85,7 +85,7 @@ def show_state(task: TaskState, **extra_fields: object) -> None:
     )
 
 
-def show_changes(result: Result) -> None:
+def show_changes(result: RunResult) -> None:
     """Print the branch that a run made and the files that it wrote, on standard error."""
     worktree = result.worktree
     if worktree:
@@ -96,7 +96,7 @@ def show_changes(result: Result) -> None:
         render.line(result.writes.summary, to_stderr=True)
 
 
-def show_ending(result: Result, task_id: str) -> None:
+def show_ending(result: RunResult, task_id: str) -> None:
     """Print the notes that go with a run's result, such as its cost and its error, on standard error."""
     if result.truncated:
         render.line("The result was too long to keep whole: its middle is left out.", to_stderr=True)
@@ -136,7 +136,7 @@ def show_view(shown: AnyView) -> None:
             render.write(shown.text)
         case views.ResultView(result=None):
             render.line("There is no result yet.", to_stderr=True)
-        case views.ResultView(result=Result() as result):
+        case views.ResultView(result=RunResult() as result):
             text = result.text
             if text and not result.next_cursor and not text.endswith("\n"):
                 text += "\n"

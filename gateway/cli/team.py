@@ -7,7 +7,7 @@ import click
 from gateway.cli import render
 from gateway.cli.options import SolarGroup
 from gateway.cli.session import CliSession, in_session
-from gateway.operations.spend.team import InvitationItem, Invitations, MemberItem, Members, Removed
+from gateway.operations.spend.team import InvitationItem, InvitationList, MemberItem, MemberList, MemberRemoved
 from shared.spend.team import digest_of, new_secret
 from shared.spend.team.members import Role
 
@@ -26,10 +26,10 @@ def team(context: click.Context) -> None:
 @in_session
 async def list_members(session: CliSession) -> None:
     """List the members."""
-    session.show(_show, await session.call("list_team_members", Members))
+    session.show(_show, await session.call("list_team_members", MemberList))
 
 
-def _show(listing: Members) -> None:
+def _show(listing: MemberList) -> None:
     rows = (
         (member.email or "(this machine)", member.role, member.joined_at, member.name) for member in listing.members
     )
@@ -41,11 +41,11 @@ def _show(listing: Members) -> None:
 async def invites(session: CliSession) -> None:
     """List the invitations that nobody has accepted."""
 
-    def show(listing: Invitations) -> None:
+    def show(listing: InvitationList) -> None:
         rows = ((item.invited_email, item.invited_role, item.expires_at) for item in listing.invitations)
         render.table(("email", "role", "expires"), rows)
 
-    session.show(show, await session.call("list_team_invites", Invitations))
+    session.show(show, await session.call("list_team_invites", InvitationList))
 
 
 @team.command()
@@ -70,7 +70,7 @@ async def invite(session: CliSession, email: str, role: Role) -> None:
 async def set_role(session: CliSession, email: str, role: Role) -> None:
     """Change a member's role."""
     member = await session.call("team.set_role", MemberItem, email=email.strip(), role=role)
-    session.show(_show, Members([member]))
+    session.show(_show, MemberList([member]))
 
 
 @team.command()
@@ -78,5 +78,5 @@ async def set_role(session: CliSession, email: str, role: Role) -> None:
 @in_session
 async def remove(session: CliSession, email: str) -> None:
     """Remove a member, or withdraw an invitation."""
-    removed = await session.call("team.remove", Removed, email=email.strip())
+    removed = await session.call("team.remove", MemberRemoved, email=email.strip())
     session.show(lambda _: render.line(f"Removed {removed.email}. Rotate any key that they know."), removed)

@@ -56,10 +56,10 @@ def setup(chat_id: str | None, server: str | None) -> None:
         if server:
             new_secrets[settings.API_URL] = server
         try:
-            bot_settings = Settings.of(stored | new_secrets, "Nothing was saved")
+            bot_settings = Settings.parse(stored | new_secrets, "Nothing was saved")
             return options.run_async(_connect(home, bot_settings, new_secrets))
         except TelegramFailure as failure:
-            raise Refusal(Code.TELEGRAM_FAILED, f"{failure.words} Nothing was saved.") from None
+            raise Refusal(Code.TELEGRAM_FAILED, f"{failure.message} Nothing was saved.") from None
 
     session.run_standalone(work, _show)
 

@@ -48,7 +48,7 @@ def install(dry_run: bool) -> None:
             refuse_in_a_run(home, needs_store=True)
         return control.install(home, dry_run=dry_run)
 
-    session.run_standalone(work, lambda change: render.write(wording.installed(change, Home.locate())))
+    session.run_standalone(work, lambda change: render.write(wording.describe_install(change, Home.locate())))
 
 
 @worker.command()
@@ -61,7 +61,7 @@ def uninstall(dry_run: bool) -> None:
             refuse_in_a_run(home, needs_store=False)  # A broken store is no reason to keep its service.
         return control.uninstall(home, dry_run=dry_run)
 
-    session.run_standalone(work, lambda change: render.write(wording.uninstalled(change)))
+    session.run_standalone(work, lambda change: render.write(wording.describe_uninstall(change)))
 
 
 @worker.command()
@@ -78,10 +78,10 @@ def print_unit(system: System) -> None:
 
 
 def _show_status(service_status: ServiceStatus) -> None:
-    render.fields(wording.facts(service_status))
+    render.fields(wording.status_rows(service_status))
     render.write(wording.notes(service_status))
 
 
 def _show_unit(unit: Unit) -> None:
     render.write(unit.content)
-    render.write(wording.left_out(unit), to_stderr=True)
+    render.write(wording.describe_private_variables(unit), to_stderr=True)

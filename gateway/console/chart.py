@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from gateway.operations.spend.analysis import CostForecast
 from gateway.operations.spend.budget import BudgetStatus
-from gateway.operations.spend.costs import Costs
+from gateway.operations.spend.costs import CostBreakdown
 from shared.spend.periods import Period
 
 # This many dates fit under the chart on a phone.
@@ -34,7 +34,7 @@ class Chart(Struct, frozen=True):
     grid_usd: list[float]
 
     @classmethod
-    def of(cls, first: date, today: date, days: Costs, budget: BudgetStatus, forecast: CostForecast) -> Self:
+    def build(cls, first: date, today: date, days: CostBreakdown, budget: BudgetStatus, forecast: CostForecast) -> Self:
         """Build a bar for each day from `first` to today, and for the rest of the month if there is a forecast."""
         spent_by_day = {group.group_key: group.total_cost for group in days.groups}
         forecast_days = 0 if forecast.insufficient_data else forecast.days_remaining

@@ -16,9 +16,9 @@ from gateway.console import rendering
 from gateway.console.access import ConsoleAccess
 from gateway.console.problems import INCOMPLETE_LEDGER_REPLY, PageRefused, Problem
 from gateway.operations.approvals import PendingList
-from gateway.operations.tasks.reads import Found, TaskItem
+from gateway.operations.tasks.reads import TaskItem, TasksById
 from gateway.pipeline.pipeline import Pipeline
-from shared.base.values import present
+from shared.base.values import without_none
 
 T = TypeVar("T")
 
@@ -43,7 +43,9 @@ class PageRequest:
 
     async def _send(self, operation: str, result_type: type[T], arguments: dict[str, object], *, is_repeat: bool) -> T:
         is_refresh = self._request.method == "GET" and _REFRESH_HEADER in self._request.headers
-        request = call.Request(operation=operation, arguments=present(arguments), is_repeat=is_repeat or is_refresh)
+        request = call.Request(
+            operation=operation, arguments=without_none(arguments), is_repeat=is_repeat or is_refresh
+        )
         reply = await self._pipeline.call(request)
         if reply.envelope.error is not None:
             raise PageRefused(Problem.from_error(operation, reply.envelope.error))
@@ -72,7 +74,7 @@ class PageRequest:
         wanted = sorted({task_id for task_id in task_ids if task_id and _TASK_ID.fullmatch(task_id)})
         if not wanted:
             return {}
-        lookup = await self.call("task.lookup", Found, task_ids=wanted)
+        lookup = await self.call("task.lookup", TasksById, task_ids=wanted)
         return lookup.tasks
 
     async def read_form(self) -> dict[str, str]:
@@ -108,4 +110,4 @@ class PageRequest:
 
     def _link_here(self, **changes: object) -> str:
         """Return a link to this page with some query parameters changed. A value of None removes its parameter."""
-        return "?" + urlencode(present(self.query | changes))
+        return "?" + urlencode(without_none(self.query | changes))

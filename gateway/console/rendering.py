@@ -53,8 +53,8 @@ _TEMPLATES.filters |= {
     "lasting": lambda span: _duration(abs(span)),
     "relative": _relative,
     "local": datetime.astimezone,
-    "inert": text.inert,
-    "visible": text.visible,
+    "inert": text.terminal_safe,
+    "visible": text.reveal_invisible,
 }
 
 

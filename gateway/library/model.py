@@ -70,7 +70,7 @@ class Outline(DocumentMetadata, frozen=True, kw_only=True):
     next_cursor: None = None
 
 
-def shortened(description: str, chars: int) -> str:
+def shorten(description: str, chars: int) -> str:
     """Shorten a description to `chars` characters. Cut between words, unless that would lose half of them."""
     if len(description) <= chars:
         return description

@@ -20,7 +20,7 @@ from gateway.library.model import (
     Outline,
     Passage,
     ReadDocument,
-    shortened,
+    shorten,
 )
 from gateway.library.sections import Section
 from gateway.library.sources import LibrarySource, SourceListing
@@ -69,7 +69,7 @@ def read(request: ReadDocument, workspace: str, settings: SkillsConfig) -> Docum
         id=source.id,
         type=source.kind,
         namespace=source.namespace,
-        description=shortened(main.description, _DESCRIPTION_CHARS),
+        description=shorten(main.description, _DESCRIPTION_CHARS),
         revision=main.revision,
         unit_revision=unit.revision,
         folder=text.storable(os.path.dirname(source.path)),
@@ -103,7 +103,7 @@ def _text_page(metadata: DocumentMetadata, content: str, request: ReadDocument) 
     text_id = ids.digest((metadata.unit_revision, request.section))
     start = 0
     if request.cursor:
-        cursor_text_id, start = paging.position_of(request.cursor, tuple[str, int])
+        cursor_text_id, start = paging.decode_cursor(request.cursor, tuple[str, int])
         if cursor_text_id != text_id:
             hint = "cursor: it is of another text, or the file changed between two pages. Read it from the first."
             raise _refused(hint)
@@ -139,7 +139,7 @@ def _sections_by_title(unit: Document) -> dict[str, Section]:
         is_document_title = position == 0 and section.level == 1
         if is_document_title or section.level > _DEEPEST_LEVEL:
             continue
-        title = text.inert(" ".join(section.title.split()))[:_TITLE_CHARS] or "Untitled"
+        title = text.terminal_safe(" ".join(section.title.split()))[:_TITLE_CHARS] or "Untitled"
         unique_title = title
         while unique_title in by_title:
             repeats[title] += 1

@@ -12,7 +12,7 @@ from shared.base import limits
 from shared.base.lines import TooLong
 
 
-class Rejected(Exception):
+class RejectedLine(Exception):
     """A line is not a valid message. `reply` tells the client why."""
 
     def __init__(self, code: int, message: str, line: bytes) -> None:
@@ -43,7 +43,7 @@ _NOT_JSON_RPC = "The line is not a JSON-RPC 2.0 message."
 
 def decode(line: bytes | TooLong) -> types.JSONRPCMessage:
     if isinstance(line, TooLong):
-        raise Rejected(
+        raise RejectedLine(
             types.INVALID_REQUEST,
             f"The line is longer than {limits.REQUEST_BYTES // limits.MIB} MiB.",
             b"\0".join(line),
@@ -51,17 +51,17 @@ def decode(line: bytes | TooLong) -> types.JSONRPCMessage:
     try:
         frame = _decode_frame(line.decode("utf-8-sig"))
     except UnicodeDecodeError:
-        raise Rejected(types.PARSE_ERROR, "The line is not valid UTF-8.", line) from None
+        raise RejectedLine(types.PARSE_ERROR, "The line is not valid UTF-8.", line) from None
     except msgspec.ValidationError:
-        raise Rejected(types.INVALID_REQUEST, _NOT_JSON_RPC, line) from None
+        raise RejectedLine(types.INVALID_REQUEST, _NOT_JSON_RPC, line) from None
     except msgspec.DecodeError:
-        raise Rejected(types.PARSE_ERROR, "The line is not valid JSON.", line) from None
+        raise RejectedLine(types.PARSE_ERROR, "The line is not valid JSON.", line) from None
     except RecursionError:
-        raise Rejected(types.INVALID_REQUEST, _TOO_DEEP, line) from None
+        raise RejectedLine(types.INVALID_REQUEST, _TOO_DEEP, line) from None
     # Counting brackets is cheap, and spares most messages the walk.
     opening_brackets = line.count(b"{") + line.count(b"[")
     if opening_brackets > limits.REQUEST_DEPTH and _is_too_deep(frame):
-        raise Rejected(types.INVALID_REQUEST, _TOO_DEEP, line)
+        raise RejectedLine(types.INVALID_REQUEST, _TOO_DEEP, line)
     match frame:
         case _Frame(id=int() | str() as request_id, method=str() as method):
             return types.JSONRPCRequest(jsonrpc="2.0", id=request_id, method=method, params=frame.params)
@@ -73,7 +73,7 @@ def decode(line: bytes | TooLong) -> types.JSONRPCMessage:
             id=int() | str() | None as request_id, method=None, error={"code": int(code), "message": str(text)}
         ):
             return types.JSONRPCError(jsonrpc="2.0", id=request_id, error=types.ErrorData(code=code, message=text))
-    raise Rejected(types.INVALID_REQUEST, _NOT_JSON_RPC, line)
+    raise RejectedLine(types.INVALID_REQUEST, _NOT_JSON_RPC, line)
 
 
 def encode(message: types.JSONRPCMessage) -> bytes:

@@ -123,7 +123,7 @@ class IncomingStream(ObjectReceiveStream[SessionMessage | Exception]):
             while self._lines:
                 try:
                     message = framing.decode(self._lines.popleft())
-                except framing.Rejected as rejected:
+                except framing.RejectedLine as rejected:
                     self._outgoing.write(rejected.reply)
                 else:
                     if isinstance(message, types.JSONRPCRequest):

@@ -98,7 +98,7 @@ async def _run_process(plan: ActionPlan, call: Call) -> ActionResult:
 
 
 def _record_outcome(tx: Tx, plan: ActionPlan, succeeded: bool, now: Instant) -> None:
-    history.end(tx, plan.run, succeeded, now)
+    history.end_run(tx, plan.run, succeeded, now)
 
 
 @declare.effect(
@@ -128,10 +128,10 @@ def run_action(tx: Tx, args: Prepared[RunAction, SkillAndMandate], call: Call) -
     mandate = args.found.mandate
     workspace = call.caller.workspace
     if history.belongs_elsewhere(tx, skill_name, skill, workspace):
-        raise Refusal(Code.MANDATE_DENIED, f"This skill {skills.elsewhere_in_words(call.home.action_skills)}")
+        raise Refusal(Code.MANDATE_DENIED, f"This skill {skills.other_workspace_hint(call.home.action_skills)}")
     usage = history.usage(tx, workspace, mandate.name, call.now)
-    obstacle = history.obstacle(tx, mandate, usage, call.now, action)
+    obstacle = history.denial_reason(tx, mandate, usage, call.now, action)
     if obstacle:
         raise Refusal(Code.MANDATE_DENIED, f"{mandate.file}: {obstacle}")
-    run = history.begin(tx, workspace, mandate.name, skill_name, action, call.now)
+    run = history.begin_run(tx, workspace, mandate.name, skill_name, action, call.now)
     return ActionPlan(run, skill.argv(action))

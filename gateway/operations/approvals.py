@@ -28,7 +28,7 @@ class ListApprovals(Arguments, frozen=True, kw_only=True):
     @property
     def after(self) -> tuple[int, str]:
         """The time and id of the previous page's last item."""
-        return paging.position_of(self.cursor, tuple[int, str]) if self.cursor else (0, "")
+        return paging.decode_cursor(self.cursor, tuple[int, str]) if self.cursor else (0, "")
 
 
 class TaskStakes(Struct):
@@ -61,7 +61,7 @@ class PendingItem(Struct):
     stakes: TaskStakes | None
 
     @classmethod
-    def of(cls, item: approvals.Pending) -> Self:
+    def of(cls, item: approvals.PendingConsent) -> Self:
         return cls(
             id=item.id,
             operation=item.operation,
@@ -137,7 +137,7 @@ class UnspentItem(Struct):
     expires_at: datetime | None
 
     @classmethod
-    def of(cls, item: revocation.Unspent) -> Self:
+    def of(cls, item: revocation.UnspentConsent) -> Self:
         return cls(
             id=item.id,
             operation=item.operation,
@@ -161,15 +161,15 @@ def list_unspent(tx: Tx, args: ListApprovals, call: Call) -> UnspentList:
     return UnspentList(items, next_cursor)
 
 
-class Revoked(Struct):
+class ApprovalRevoked(Struct):
     id: str
     task: TaskState | None
 
 
 @declare.write("approval.revoke", refusals=(Code.NOTHING_TO_REVOKE, Code.TASK_AMBIGUOUS), roles=declare.OPERATOR_ONLY)
-def revoke_approval(tx: Tx, args: ApprovalRef, call: Call) -> Revoked:
+def revoke_approval(tx: Tx, args: ApprovalRef, call: Call) -> ApprovalRevoked:
     """Take back an approval that has not been spent. A queued task then waits for consent again."""
-    revoked = revocation.revoke(tx, args.id, call.site(tx), call)
+    revoked = revocation.revoke(tx, args.id, call.run_site(tx), call)
     if isinstance(revoked, Task):
-        return Revoked(revoked.id, TaskState.of(revoked, call))
-    return Revoked(revoked.id, None)
+        return ApprovalRevoked(revoked.id, TaskState.of(revoked, call))
+    return ApprovalRevoked(revoked.id, None)

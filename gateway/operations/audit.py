@@ -53,7 +53,7 @@ class AuditPage(Struct):
 @declare.read("audit.list", reads_audit=True)
 def list_decisions(tx: Tx, args: ListAudit, call: Call) -> AuditPage:
     """List what was allowed and refused, and how it turned out, newest first."""
-    before = paging.position_of(args.cursor, str) if args.cursor else None
+    before = paging.decode_cursor(args.cursor, str) if args.cursor else None
     trace_id = args.trace_id and args.trace_id.lower()
     excluded_decision = Authority.READ.audit_decision if args.without_reads else None
     entries = audit.recent(

@@ -19,7 +19,7 @@ from gateway.library.model import (
     Method,
     Outline,
     ReadDocument,
-    shortened,
+    shorten,
 )
 from gateway.operations import declare, registry
 from gateway.operations.fields import Cursor, PageLimit, Query, line
@@ -64,7 +64,7 @@ async def search_operations(store: Store, args: SearchOperations, call: Call) ->
     ranked = registry.offered_to(call.caller.role)
     if query_words:
         ranked = sorted(filter(matching_words, ranked), key=matching_words, reverse=True)
-    start = paging.position_of(args.cursor, int) if args.cursor else 0
+    start = paging.decode_cursor(args.cursor, int) if args.cursor else 0
     items, next_cursor = paging.page(
         ranked[start:], args.limit, _operation_item, lambda operation: ranked.index(operation) + 1
     )
@@ -119,7 +119,7 @@ async def _search_library(
 ) -> SearchResults:
     from gateway.library.search import search_for
 
-    start = paging.position_of(args.cursor, int) if args.cursor else 0
+    start = paging.decode_cursor(args.cursor, int) if args.cursor else 0
     library = search_for(call.home, call.caller.workspace, kind)
     limit = min(args.limit, max_per_page)
     ranking = await anyio.to_thread.run_sync(
@@ -140,7 +140,7 @@ async def _search_library(
 
 
 def _with_short_description(entry: LibraryEntry) -> LibraryEntry:
-    return msgspec.structs.replace(entry, description=shortened(entry.description, _DESCRIPTION_CHARS))
+    return msgspec.structs.replace(entry, description=shorten(entry.description, _DESCRIPTION_CHARS))
 
 
 async def warm_up(home: Home, workspace: str) -> None:

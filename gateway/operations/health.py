@@ -38,7 +38,7 @@ _STUCK_MESSAGES = {
 }
 
 
-class Component(Struct):
+class HealthComponent(Struct):
     component: str
     state: Literal["ok", "idle", "degraded", "problem"]
     detail: str
@@ -79,7 +79,7 @@ class Health(Struct, kw_only=True):
     # The task that has waited longest for a person, or for a place in the pool.
     oldest_waiting: WaitingTask | None
     continuity: Continuity
-    components: list[Component]
+    components: list[HealthComponent]
 
 
 def check_health(tx: Tx, call: Call) -> Health:
@@ -105,7 +105,7 @@ def check_health(tx: Tx, call: Call) -> Health:
         _check_queue(tx, workspaces, oldest, counts[Status.QUEUED]),
         _check_telegram(tx, call),
     ]
-    unsent = ledger_outbox.stuck(tx)
+    unsent = ledger_outbox.oldest_failed(tx)
     if unsent:
         components.append(_report_unsent(unsent))
     components.append(_check_continuity(continuity))
@@ -125,13 +125,13 @@ def check_health(tx: Tx, call: Call) -> Health:
     )
 
 
-def _check_storage(call: Call, worker: Worker | None) -> Component:
+def _check_storage(call: Call, worker: Worker | None) -> HealthComponent:
     free_bytes = shutil.disk_usage(call.home.root).free
     is_disk_low = free_bytes < _LOW_DISK_BYTES
     if call.home.is_shared:
         detail = f"PostgreSQL, schema {VERSION}; {free_bytes // MIB:,} MiB free here for logs"
-        return Component("storage", "problem" if is_disk_low else "ok", detail)
-    backed_up_at = max((made_at for made_at, _ in backups.listed(call.home)), default=None)
+        return HealthComponent("storage", "problem" if is_disk_low else "ok", detail)
+    backed_up_at = max((made_at for made_at, _ in backups.list_backups(call.home)), default=None)
     last_backup = f"last backup {clock.in_words(backed_up_at)}" if backed_up_at else "no backup yet"
     is_backing_up = call.worker_running and not isinstance(call.loaded_config, Refusal) and call.config.backups_kept
     is_overdue = False
@@ -140,51 +140,51 @@ def _check_storage(call: Call, worker: Worker | None) -> Component:
     if is_overdue:
         last_backup += ", which is overdue; see the worker's log"
     detail = f"{call.home.database}, schema {VERSION}, {free_bytes // MIB:,} MiB free, {last_backup}"
-    return Component("storage", "problem" if is_overdue or is_disk_low else "ok", detail)
+    return HealthComponent("storage", "problem" if is_overdue or is_disk_low else "ok", detail)
 
 
-def _report_unsent(message: ledger_outbox.LedgerMessage) -> Component:
-    return Component("ledger", "problem", f"{message.trouble} {message.last_error}")
+def _report_unsent(message: ledger_outbox.LedgerMessage) -> HealthComponent:
+    return HealthComponent("ledger", "problem", f"{message.problem_summary} {message.last_error}")
 
 
-def _check_gateway(call: Call) -> Component:
+def _check_gateway(call: Call) -> HealthComponent:
     if isinstance(call.loaded_config, Refusal):
-        return Component("gateway", "problem", call.loaded_config.hint)
-    return Component("gateway", "ok", f"Solar {__version__}, workspace {call.caller.workspace}")
+        return HealthComponent("gateway", "problem", call.loaded_config.hint)
+    return HealthComponent("gateway", "ok", f"Solar {__version__}, workspace {call.caller.workspace}")
 
 
 def _check_worker(
     tx: Tx, call: Call, workspaces: Workspaces, worker: Worker | None, report: WorkerReport | None
-) -> Component:
+) -> HealthComponent:
     if report is None:
         where = Filter().add("status = 'queued' AND runs_on = ?", tx.machine)
         where.add_unindexed("workspace", workspaces)
         has_queued_task = tx.value(f"SELECT 1 FROM tasks {where} LIMIT 1", *where.parameters)
         is_needed = has_queued_task or any(run.lane is runs.RunMode.POOL for run in runs.open_runs(tx))
         detail = f"not running; start it with `{solar()} worker run`, or for good with `worker install`"
-        return Component("worker", "problem" if is_needed else "idle", detail)
+        return HealthComponent("worker", "problem" if is_needed else "idle", detail)
     if worker is None:
-        return Component("worker", "ok", "starting")
+        return HealthComponent("worker", "ok", "starting")
     silence = max(0, call.now - worker.seen_at)
     detail = f"Solar {report.version}, pid {worker.pid}, last heartbeat {silence // SECOND:,} s ago"
     if silence > _MAX_SILENCE:
-        return Component("worker", "problem", f"{detail}: it is suspended, stuck, or cannot write to the store")
-    if report.standing:
-        return Component("worker", "degraded", f"{detail}. {report.standing}")
-    return Component("worker", "ok", detail)
+        return HealthComponent("worker", "problem", f"{detail}: it is suspended, stuck, or cannot write to the store")
+    if report.upgrade_notice:
+        return HealthComponent("worker", "degraded", f"{detail}. {report.upgrade_notice}")
+    return HealthComponent("worker", "ok", detail)
 
 
-def _report_failing_duties(report: WorkerReport) -> Component:
+def _report_failing_duties(report: WorkerReport) -> HealthComponent:
     """Name the failing duties. Those that fail for one cause, such as a mistake in the settings, are grouped."""
     by_cause: dict[str, list[str]] = {}
     for name, failure in report.failing.items():
         by_cause.setdefault(failure.cause, []).append(name)
     since = clock.in_words(min(failure.since for failure in report.failing.values()))
     causes = " ".join(f"{', '.join(names)}: {cause}" for cause, names in by_cause.items())
-    return Component("duties", "problem", f"failing since {since}, and tried again. {causes}")
+    return HealthComponent("duties", "problem", f"failing since {since}, and tried again. {causes}")
 
 
-def _check_machines(tx: Tx, call: Call, workspaces: Workspaces) -> Component:
+def _check_machines(tx: Tx, call: Call, workspaces: Workspaces) -> HealthComponent:
     """Check that some live worker serves every other machine or label that a claimable task waits for."""
     live_workers = workers.live(tx, call.now)
     names = ", ".join(_name_with_labels(worker) for worker in live_workers)
@@ -194,8 +194,8 @@ def _check_machines(tx: Tx, call: Call, workspaces: Workspaces) -> Component:
     served = {destination for worker in live_workers for destination in worker.serves}
     unserved = sorted(wanted - {tx.machine} - served)
     if unserved:
-        return Component("machines", "problem", f"{detail}; tasks wait for a worker on {', '.join(unserved)}")
-    return Component("machines", "ok", detail)
+        return HealthComponent("machines", "problem", f"{detail}; tasks wait for a worker on {', '.join(unserved)}")
+    return HealthComponent("machines", "ok", detail)
 
 
 def _name_with_labels(worker: Worker) -> str:
@@ -203,15 +203,15 @@ def _name_with_labels(worker: Worker) -> str:
     return f"{worker.name} ({', '.join(labels)})" if labels else worker.name
 
 
-def _check_sandbox(worker: Worker | None) -> Component:
+def _check_sandbox(worker: Worker | None) -> HealthComponent:
     if worker is None:
-        return Component("sandbox", "idle", "not probed yet; the worker does that when it starts")
+        return HealthComponent("sandbox", "idle", "not probed yet; the worker does that when it starts")
     if worker.machine.sandbox_problem:
-        return Component("sandbox", "problem", worker.machine.sandbox_problem)
-    return Component("sandbox", "ok", f"{worker.machine.sandbox} passed its probe")
+        return HealthComponent("sandbox", "problem", worker.machine.sandbox_problem)
+    return HealthComponent("sandbox", "ok", f"{worker.machine.sandbox} passed its probe")
 
 
-def _check_providers(tx: Tx, call: Call, worker: Worker | None) -> Component:
+def _check_providers(tx: Tx, call: Call, worker: Worker | None) -> HealthComponent:
     limited = usage_limits.in_force(tx, call.now)
     if worker:
         remarks = [f"the worker finds {', '.join([*worker.machine.agents, 'shell'])}"]
@@ -220,45 +220,45 @@ def _check_providers(tx: Tx, call: Call, worker: Worker | None) -> Component:
     remarks += [f"{name} is at a usage limit until {clock.in_words(until)}" for name, until in limited.items()]
     detail = "; ".join(remarks)
     if limited:
-        return Component("providers", "problem", detail)
-    return Component("providers", "ok" if worker else "idle", detail)
+        return HealthComponent("providers", "problem", detail)
+    return HealthComponent("providers", "ok" if worker else "idle", detail)
 
 
-def _check_queue(tx: Tx, workspaces: Workspaces, oldest: Task | None, queued_count: int) -> Component:
+def _check_queue(tx: Tx, workspaces: Workspaces, oldest: Task | None, queued_count: int) -> HealthComponent:
     if restores.is_paused(tx):
-        return Component("queue", "problem", f"paused by a restore; `{solar()} resume` lets tasks run again")
+        return HealthComponent("queue", "problem", f"paused by a restore; `{solar()} resume` lets tasks run again")
     where = Filter().add("parked_until IS NOT NULL").add_any("parked_for", tuple(_STUCK_MESSAGES))
     where.add_unindexed("workspace", workspaces)
     stuck = tx.rows(f"SELECT id, parked_for FROM tasks {where} LIMIT 1", *where.parameters)
     if stuck:
         ((task_id, reason),) = stuck
-        return Component("queue", "problem", _STUCK_MESSAGES[reason].format(task_id[:8]))
+        return HealthComponent("queue", "problem", _STUCK_MESSAGES[reason].format(task_id[:8]))
     too_new = newer_specs.first_parked(tx, workspaces)
     if too_new:
-        return Component("queue", "problem", f"task {too_new.id[:8]} needs a worker of a newer version of Solar")
-    stalled = dependencies.stalled(tx, workspaces)
+        return HealthComponent("queue", "problem", f"task {too_new.id[:8]} needs a worker of a newer version of Solar")
+    stalled = dependencies.find_stalled(tx, workspaces)
     if stalled:
         waiting, awaited = (task_id[:8] for task_id in stalled)
-        return Component("queue", "problem", f"task {waiting} depends on task {awaited}, which is not queued")
+        return HealthComponent("queue", "problem", f"task {waiting} depends on task {awaited}, which is not queued")
     if oldest is None:
         parked = f"{queued_count:,} queued, waiting for a time, a usage limit or another task"
-        return Component("queue", "ok", parked if queued_count else "nothing waits")
+        return HealthComponent("queue", "ok", parked if queued_count else "nothing waits")
     waits_for = "consent" if oldest.waiting_since else "a place"
     since = clock.in_words(_waiting_since(oldest))
-    return Component("queue", "ok", f"task {oldest.id[:8]} has waited for {waits_for} since {since}")
+    return HealthComponent("queue", "ok", f"task {oldest.id[:8]} has waited for {waits_for} since {since}")
 
 
-def _check_telegram(tx: Tx, call: Call) -> Component:
+def _check_telegram(tx: Tx, call: Call) -> HealthComponent:
     check = connection_state.check(call.home)
     other_machine = leases.other_holder(tx, leases.TELEGRAM)
     if other_machine and check.state != "problem":
         check = connection_state.ConnectionCheck("ok", f"notices go out from {other_machine}")
     if check.state != "ok":
-        return Component("telegram", check.state, check.detail)
+        return HealthComponent("telegram", check.state, check.detail)
     backlog = outbox.backlog(tx, call.now)
     detail = f"{check.detail}; {backlog:,} to send" if backlog else check.detail
     if not call.has_worker(other_machine or tx.machine):
-        return Component("telegram", "idle", f"{detail}; that needs a running worker")
+        return HealthComponent("telegram", "idle", f"{detail}; that needs a running worker")
     connection = connection_state.current(tx)
     problems = []
     if connection and connection.sending_problem:
@@ -266,13 +266,13 @@ def _check_telegram(tx: Tx, call: Call) -> Component:
     if connection and connection.polling_problem:
         problems.append(f"Polling: {connection.polling_problem}")
     if problems:
-        return Component("telegram", "degraded", f"{detail}. {' '.join(problems)}")
-    return Component("telegram", "ok", detail)
+        return HealthComponent("telegram", "degraded", f"{detail}. {' '.join(problems)}")
+    return HealthComponent("telegram", "ok", detail)
 
 
-def _check_continuity(continuity: Continuity) -> Component:
+def _check_continuity(continuity: Continuity) -> HealthComponent:
     detail = f"interrupted runs: {continuity.interrupted_runs}; still to requeue or archive: {continuity.unresolved}"
-    return Component("continuity", "problem" if continuity.unresolved else "ok", detail)
+    return HealthComponent("continuity", "problem" if continuity.unresolved else "ok", detail)
 
 
 def _oldest_waiting(tx: Tx, workspaces: Workspaces) -> Task | None:

@@ -81,7 +81,7 @@ class JournalPage(Struct):
 @declare.read("operation.list")
 def list_journal(tx: Tx, args: ListJournal, call: Call) -> JournalPage:
     """List this repository's and project's changes of 24 hours, newest id first, for a caller that lost even the id."""
-    before = paging.position_of(args.cursor, str) if args.cursor else None
+    before = paging.decode_cursor(args.cursor, str) if args.cursor else None
     project = projects.find(tx, call.project)
     entries = journal.recent(
         tx,

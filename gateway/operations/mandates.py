@@ -16,7 +16,7 @@ from gateway.operations.fields import line
 from gateway.operations.kinds import Prepared
 from shared.base.clock import to_datetime
 from shared.base.errors import Code, Refusal
-from shared.base.text import visible
+from shared.base.text import reveal_invisible
 from shared.consent.approvals import Question
 from shared.store import Store, Tx
 
@@ -70,7 +70,7 @@ def list_mandates(tx: Tx, args: Arguments, call: Call) -> Delegations:
             SkillItem(name, skill.actions, skill.mandate, skill.description) for name, skill in registered.items()
         ]
         listing.problems += [
-            f"The skill {name} {skills.elsewhere_in_words(call.home.action_skills)}"
+            f"The skill {name} {skills.other_workspace_hint(call.home.action_skills)}"
             for name, skill in registered.items()
             if history.belongs_elsewhere(tx, name, skill, call.caller.workspace)
         ]
@@ -81,7 +81,7 @@ def list_mandates(tx: Tx, args: Arguments, call: Call) -> Delegations:
 
 def _standing_of(tx: Tx, mandate: Mandate, call: Call) -> MandateStanding:
     usage = history.usage(tx, call.caller.workspace, mandate.name, call.now)
-    obstacle = history.obstacle(tx, mandate, usage, call.now)
+    obstacle = history.denial_reason(tx, mandate, usage, call.now)
     terms = mandate.terms if isinstance(mandate.terms, MandateTerms) else None
     return MandateStanding(
         file=mandate.file,
@@ -119,7 +119,9 @@ def _resume_question(tx: Tx, args: Prepared[ResumeMandate, str], call: Call) -> 
     name = args.found
     if not history.usage(tx, call.caller.workspace, name, call.now).is_stopped:
         raise Refusal(Code.MANDATE_NOT_STOPPED)
-    return Question(visible(f"Resume the mandate {name} in {call.caller.workspace}? Its last runs all failed."))
+    return Question(
+        reveal_invisible(f"Resume the mandate {name} in {call.caller.workspace}? Its last runs all failed.")
+    )
 
 
 @declare.prepared_write(
@@ -133,5 +135,5 @@ def _resume_question(tx: Tx, args: Prepared[ResumeMandate, str], call: Call) -> 
 def resume_mandate(tx: Tx, args: Prepared[ResumeMandate, str], call: Call) -> MandateResumed:
     """Let a mandate be used again after three failures in a row."""
     name = args.found
-    history.excuse(tx, call.caller.workspace, name, call.now)
+    history.excuse_failures(tx, call.caller.workspace, name, call.now)
     return MandateResumed(name)

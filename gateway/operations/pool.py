@@ -31,14 +31,14 @@ class ProviderLimit(Arguments, frozen=True, kw_only=True):
     limit: Capacity
 
 
-class Propose(Arguments, frozen=True, kw_only=True):
+class ProposePolicy(Arguments, frozen=True, kw_only=True):
     global_capacity: Capacity | None = None
     provider_limits: Annotated[tuple[ProviderLimit, ...], Meta(max_length=16, description=_LIMITS_HELP)] | None = None
     exclusive_wait_seconds: ExclusiveWait | None = None
     enabled_reader_profiles: Annotated[tuple[ReaderProfile, ...], Meta(max_length=16)] | None = None
 
 
-class Proposed(Struct):
+class PolicyProposed(Struct):
     revision: int
     proposal_digest: str
     path: str
@@ -62,7 +62,7 @@ def get_policy(tx: Tx, args: Arguments, call: Call) -> Policy:
     return policy.applied(tx)
 
 
-def _next_policy(tx: Tx, args: Propose) -> Policy:
+def _next_policy(tx: Tx, args: ProposePolicy) -> Policy:
     """Return the applied policy with the caller's changes, under the next revision number."""
     current = policy.applied(tx)
     changes: dict[str, object] = {"revision": current.revision + 1}
@@ -89,31 +89,33 @@ def _policy_question(heading: str, proposal: Policy) -> Question:
     )
 
 
-def _propose_question(tx: Tx, args: Prepared[Propose, None], call: Call) -> Question:
+def _propose_question(tx: Tx, args: Prepared[ProposePolicy, None], call: Call) -> Question:
     proposal = _next_policy(tx, args.given)
     return _policy_question("Propose this policy for the pool? Nothing changes until it is applied.", proposal)
 
 
-async def _write_proposal(proposal: Policy, call: Call) -> Proposed:
+async def _write_proposal(proposal: Policy, call: Call) -> PolicyProposed:
     path = call.home.policy_proposal
     try:
         await anyio.to_thread.run_sync(files.replace, path, msgspec.json.format(msgspec.json.encode(proposal)) + b"\n")
     except OSError as error:
         raise Refusal(Code.STATE_UNAVAILABLE, f"{path}: {error.strerror}.") from error
     next_step = "Call async_execution.apply with this revision and proposal_digest."
-    return Proposed(revision=proposal.revision, proposal_digest=ids.digest(proposal), path=str(path), next=next_step)
+    return PolicyProposed(
+        revision=proposal.revision, proposal_digest=ids.digest(proposal), path=str(path), next=next_step
+    )
 
 
 @declare.effect(
     "async_execution.propose",
-    Propose,
+    ProposePolicy,
     authority=Authority.PERSON,
     refusals=(Code.POLICY_INVALID,),
     prepare=declare.nothing_to_prepare,
     question=_propose_question,
     carry_out=_write_proposal,
 )
-def propose_policy(tx: Tx, args: Prepared[Propose, None], call: Call) -> Policy:
+def propose_policy(tx: Tx, args: Prepared[ProposePolicy, None], call: Call) -> Policy:
     """Propose the pool's next policy. Fields that are left out keep their applied values.
 
     Nothing changes until async_execution.apply.

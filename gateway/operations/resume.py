@@ -30,7 +30,7 @@ def _resume_question(tx: Tx, args: Arguments, call: Call) -> Question:
         ready = rows.TASKS.all(tx, "WHERE status = 'queued' AND waiting_since IS NULL LIMIT ?", _MAX_TASKS_LISTED + 1)
         if ready:
             lines.append("These would run with no further question:")
-        lines += [f"  {task.id[:8]}  {text.visible(task.title)}" for task in ready[:_MAX_TASKS_LISTED]]
+        lines += [f"  {task.id[:8]}  {text.reveal_invisible(task.title)}" for task in ready[:_MAX_TASKS_LISTED]]
         if len(ready) > _MAX_TASKS_LISTED:
             lines.append("  and more.")
     if not lines:

@@ -70,7 +70,7 @@ def get_status(tx: Tx, args: Arguments, call: Call) -> StatusOverview:
         waiting=waiting,
         running=[TaskItem.of(task) for task in running],
         upcoming=[TaskItem.of(task) for task in upcoming],
-        finished=[FinishedRun.of(tx, run) for run in runs.lately_ended(tx, _ITEMS_SHOWN)],
+        finished=[FinishedRun.of(tx, run) for run in runs.recently_ended(tx, _ITEMS_SHOWN)],
         failed=[FinishedRun.of(tx, run) for run in _recently_failed_runs(tx)],
     )
 

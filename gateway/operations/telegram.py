@@ -10,7 +10,7 @@ from gateway.calls.call import Call
 from gateway.operations import declare, fields
 from gateway.operations.kinds import Authority, Prepared
 from shared.base.errors import Code, Refusal
-from shared.base.text import length_in_lines, on_one_line, visible
+from shared.base.text import length_in_lines, on_one_line, reveal_invisible
 from shared.consent.approvals import Question
 from shared.store import Store, Tx
 from shared.telegram import bot, message_parts, settings
@@ -51,7 +51,7 @@ def _send_question(tx: Tx, args: Prepared[SendMessage, Settings], call: Call) ->
     workspace = on_one_line(call.caller.workspace)
     # As in a task's consent form, Solar's own words come before and after the caller's text, which could imitate them.
     return Question(
-        visible(
+        reveal_invisible(
             f"Send this message to Telegram chat {message.chat_id}?\n\nWorkspace: {workspace}\n"
             f"Format: {message.parse_mode or 'plain text'}\n\nText ({length}):\n{message.text}\n\n"
             f"That was {length}, for chat {message.chat_id}."
@@ -65,10 +65,10 @@ async def _deliver(plan: Prepared[SendMessage, Settings], call: Call) -> Message
         async with bot.connect(plan.found) as telegram:
             message_id = await telegram.send(message.chat_id, message.text, parse_mode=message.parse_mode)
     except TelegramFailure as failure:
-        if failure.fate is FailureKind.UNKNOWN:
-            hint = f"{failure.words} It may have arrived, so it is not sent again. Ask the user to look at the chat."
+        if failure.kind is FailureKind.UNKNOWN:
+            hint = f"{failure.message} It may have arrived, so it is not sent again. Ask the user to look at the chat."
             raise Refusal(Code.OUTCOME_UNKNOWN, hint) from None
-        hint = f"{failure.words} Nothing was sent. Another try needs a new operation_id and new consent."
+        hint = f"{failure.message} Nothing was sent. Another try needs a new operation_id and new consent."
         raise Refusal(Code.TELEGRAM_FAILED, hint) from None
     return MessageSent(message.chat_id, message_id)
 

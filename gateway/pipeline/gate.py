@@ -175,11 +175,11 @@ def _find_or_request_approval(
     journal_key = attempt.journal_key
     approval: Approval | None
     if attempt.answer is not None:
-        approval = approvals.check(approvals.behind_form(tx, attempt.answer.token), journal_key, call.now)
+        approval = approvals.check(approvals.get_by_form_token(tx, attempt.answer.token), journal_key, call.now)
     elif attempt.approval_id is not None:
         approval = approvals.check(approvals.get(tx, attempt.approval_id), journal_key, call.now)
     else:
-        approval = approvals.open_for(tx, journal_key, call.now)
+        approval = approvals.find_open(tx, journal_key, call.now)
     if approval is not None and approval.state is not ApprovalState.PENDING:
         return approval
 

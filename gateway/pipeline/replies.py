@@ -56,7 +56,7 @@ def _reply(schema: str, trace: Trace, data: Raw, refusal: Refusal | None, recove
         schema=f"solar.{schema}.v1",
         ok=refusal is None,
         data=data,
-        error=Error.of(refusal) if refusal else None,
+        error=Error.from_refusal(refusal) if refusal else None,
         trace_id=trace.id,
         recovery=recovery,
     )

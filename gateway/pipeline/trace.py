@@ -98,7 +98,7 @@ class AuditBuffer:
             batch = [self._entries.popleft() for _ in range(batch_size)]
             try:
                 if batch:
-                    await self._store.write(_write, batch)
+                    await self._store.write(_insert_entries, batch)
             except BaseException as error:
                 self._entries.extendleft(reversed(batch))
                 if not isinstance(error, Refusal):
@@ -117,5 +117,5 @@ class AuditBuffer:
                 await anyio.sleep(_RETRY_SECONDS)
 
 
-def _write(tx: Tx, entries: list[audit.AuditEntry], now: Instant) -> None:
+def _insert_entries(tx: Tx, entries: list[audit.AuditEntry], now: Instant) -> None:
     audit.ENTRIES.insert_many(tx, entries)

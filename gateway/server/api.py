@@ -20,9 +20,9 @@ from shared.base import limits
 from shared.base.errors import Code, Refusal
 from shared.installation.config import ProjectName
 from shared.spend import projects
-from shared.spend.remote.route import PREFIX, Message, Route
+from shared.spend.remote.route import PREFIX, RequestParts, Route
 from shared.spend.remote.routes import JOIN, ROUTES, SIGN_IN, SIGN_OUT
-from shared.spend.remote.shapes import joined
+from shared.spend.remote.shapes import join_pages
 from shared.store import Store
 
 
@@ -59,7 +59,7 @@ class Api:
         caller = await self._store.read_inline(access.authenticate, token, route.needs, project, self._store.now())
         body = await messages.read_body(request, limits.REQUEST_BYTES) if route.method == "POST" else None
         query = request.query_params.multi_items()
-        message = Message(path=path, query=query, body=body, additions=messages.read_additions(request))
+        message = RequestParts(path=path, query=query, body=body, additions=messages.read_additions(request))
         is_solar_client = message.additions is not None
         try:
             fields = route.unpack(message)
@@ -92,7 +92,7 @@ class Api:
         # Where the cursor is Solar's own addition, Solwyn's clients cannot ask for more, so they get every page.
         while "cursor" in route.additions and result["next_cursor"]:
             page = await self._call(replace(call, arguments=call.arguments | {"cursor": result["next_cursor"]}))
-            result = joined(result, msgspec.json.decode(page))
+            result = join_pages(result, msgspec.json.decode(page))
         return messages.respond(request, route.status, solwyn.adapt_reply(route, result, fields))
 
     async def _call(self, call: Request) -> Raw:

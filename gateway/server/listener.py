@@ -30,7 +30,7 @@ _DRAIN_SECONDS = 10
 _PRUNE_SECONDS = 3600
 
 
-class Place(Struct, frozen=True):
+class ListenAddress(Struct, frozen=True):
     """Where the server listens, and the files that it needs for TLS."""
 
     host: str = "127.0.0.1"
@@ -39,7 +39,7 @@ class Place(Struct, frozen=True):
     tls_key: str | None = None
 
 
-async def serve(home: Home, address: Place, announce: Callable[[str], None]) -> None:
+async def serve(home: Home, address: ListenAddress, announce: Callable[[str], None]) -> None:
     config = ConfigFile(home.config)
     config.current()  # A mistake in the config is refused before the port is opened.
     with receiving(*stop_signals()) as signals, listen(address) as listener:
@@ -51,7 +51,7 @@ async def serve(home: Home, address: Place, announce: Callable[[str], None]) -> 
                 await anext(signals)
 
 
-def listen(address: Place) -> socket.socket:
+def listen(address: ListenAddress) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
         return socket.create_server((address.host, address.port), family=family)
@@ -60,7 +60,7 @@ def listen(address: Place) -> socket.socket:
 
 
 @asynccontextmanager
-async def serving(home: Home, store: Store, address: Place, listener: socket.socket) -> AsyncIterator[str]:
+async def serving(home: Home, store: Store, address: ListenAddress, listener: socket.socket) -> AsyncIterator[str]:
     """Answer requests until the block ends, and yield the server's URL."""
     tls = _tls_context(address)
     await list_prices.load()
@@ -73,7 +73,7 @@ async def serving(home: Home, store: Store, address: Place, listener: socket.soc
             yield f"{scheme}://{host}:{port}"
 
 
-def _tls_context(address: Place) -> ssl.SSLContext | None:
+def _tls_context(address: ListenAddress) -> ssl.SSLContext | None:
     if address.tls_certificate is None:
         return None
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

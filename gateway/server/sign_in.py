@@ -60,7 +60,7 @@ class SignIn:
     async def sign_in(self, request: Request) -> Response:
         body = arguments.decode(await messages.read_body(request, _BODY_BYTES), _SignInBody, root="body")
         attempt = self._admit(request, body.email.lower())
-        member = await self._store.read_inline(members.with_email, body.email)
+        member = await self._store.read_inline(members.find_by_email, body.email)
         # The password is hashed even for an unknown email address, so that refusing one takes just as long.
         expected_hash = member.password_hash if member else "00:"
         salt = bytes.fromhex(expected_hash.partition(":")[0])
@@ -78,7 +78,7 @@ class SignIn:
 
     async def sign_out(self, request: Request) -> Response:
         digest = digest_of(access.bearer_token(request.headers.get("authorization")))
-        if await self._store.read_inline(members.presented, digest, self._store.now()):
+        if await self._store.read_inline(members.authenticate, digest, self._store.now()):
             await self._store.write(members.sign_out, digest)
         return messages.respond(request, 200, {})
 

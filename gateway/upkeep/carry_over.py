@@ -67,7 +67,7 @@ def carry_over(replaced: Path, backup: Path) -> bool:
 def _bring_up_to_date(later: Path) -> None:
     """Migrate the copy to the backup's format, and close its open runs, whose holds nothing else would ever close."""
     with file_copies.connect(later) as connection:
-        file_format.unmark(connection)
+        file_format.clear_moved_mark(connection)
         file_format.migrate(connection, Schema())
         tx = Tx(connection)
         tx.execute("BEGIN")

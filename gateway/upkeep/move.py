@@ -39,13 +39,13 @@ def move(home: Home) -> Moved:
             raise Refusal(Code.COPY_FAILED, Code.STORE_IN_USE.hint)
         try:
             source = stack.enter_context(file_copies.connect(home.database))
-            if file_format.stored(source) == MOVED:
+            if file_format.read_format(source) == MOVED:
                 raise Refusal(Code.COPY_FAILED, f"{home.database} has been copied already.")
             file_format.migrate(source, Schema(), home)
             # The write lock is held to the end, so that no gateway adds a row that the copy would miss.
             source.execute("BEGIN IMMEDIATE")
             file_format.require_known(source)
-            with loading.loaded(home, source) as tables:
+            with loading.copy_from_sqlite(home, source) as tables:
                 backups.take(home, backup)
                 source.execute(f"PRAGMA user_version = {MOVED}")
         except sqlite3.Error as error:

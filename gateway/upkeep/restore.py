@@ -13,7 +13,8 @@ never puts the backup in place as it is. While it keeps the worker and every eff
 4. It overwrites the store with the draft in one SQLite transaction, so an earlier failure leaves the store as it was.
 
 A store that is too damaged for the last two steps is moved to the backups folder, and the draft is renamed into its
-place. A PostgreSQL database is restored with PostgreSQL's own tools, after which `adopt` applies step 2 to it.
+place. A PostgreSQL database is restored with PostgreSQL's own tools, after which `adopt_restored_database` applies step
+2 to it.
 """
 
 import sqlite3
@@ -42,7 +43,7 @@ from shared.tasks.endings import Ending, Outcome, RunReport
 from shared.tasks.runs import runs
 from shared.tasks.states import Event
 
-_NEXT_HEARTBEAT_WITHIN = workers.HEARTBEAT + 2 * limits.LOOK_SECONDS * SECOND
+_NEXT_HEARTBEAT_WITHIN = workers.HEARTBEAT + 2 * limits.POLL_SECONDS * SECOND
 _MAY_HAVE_RUN = "It may have run since the backup."
 _UNKNOWN_ENDING = Ending(
     Outcome.UNKNOWN,
@@ -79,7 +80,7 @@ def restore(home: Home, backup: Path) -> Restored:
     return restored
 
 
-async def adopt(home: Home) -> Restored:
+async def adopt_restored_database(home: Home) -> Restored:
     """Invalidate the pending work in a shared database that PostgreSQL's own tools have restored."""
     async with open_store(home) as store:
         if locks.is_held(home.worker_lock) or await _has_live_worker(store):
@@ -145,7 +146,7 @@ def _invalidate_pending_work(tx: Tx, site: RunSite, now: Instant) -> Restored:
     )
     tx.execute("DELETE FROM workers")
     tx.execute("DELETE FROM leases")
-    restores.note(tx, now)
+    restores.record_restore(tx, now)
     entry = audit.AuditEntry(
         id=ids.ordered_id(),
         at=now,
@@ -168,7 +169,7 @@ def _replace_store(home: Home, draft: Path, restored: Restored) -> None:
         # SQLite copies the draft in, because gateways that have the store open would not see a rename.
         with file_copies.overwriting(home.database, draft) as current:
             file_format.require_known(current)
-            if file_format.stored(current) != 0:
+            if file_format.read_format(current) != 0:
                 previous = file_copies.dated_path(home.backups, "replaced", clock.now())
                 with file_copies.draft_of(home.database, previous) as copy:
                     file_copies.publish(copy, previous)

@@ -119,7 +119,7 @@ def _account_alert(site: Installation) -> Arguments:
 def _paused(site: Installation) -> Arguments:
     with closing(sqlite3.connect(history.store_of(site.environment), isolation_level=None)) as connection:
         # Dated at the epoch's start, since an id from before a restore starts no effect.
-        restores.note(tx := Tx(connection), (restores.latest(tx) or 0) + 1)
+        restores.record_restore(tx := Tx(connection), (restores.latest(tx) or 0) + 1)
     return {}
 
 

@@ -85,7 +85,9 @@ def walk(root: Path, should_enter: Callable[[str], bool] = lambda path: True) ->
                 pending.append(f"{path}/")
 
 
-def open_up(root: Path, should_enter: Callable[[str], bool] = lambda path: True) -> list[tuple[str, os.DirEntry[str]]]:
+def unlock_and_walk(
+    root: Path, should_enter: Callable[[str], bool] = lambda path: True
+) -> list[tuple[str, os.DirEntry[str]]]:
     """List what `walk` would yield, restoring the owner's access to any folder that a run has locked."""
 
     def unlock(path: str) -> bool:

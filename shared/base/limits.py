@@ -38,4 +38,4 @@ GRANTED_APPROVAL_LIFE = 15 * MINUTE
 FORM_LIFE = FORM_SECONDS * SECOND
 
 # A process that waits for the doorbell also polls the store this often, so a lost ring only causes a delay.
-LOOK_SECONDS = 3
+POLL_SECONDS = 3

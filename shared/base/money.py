@@ -7,9 +7,9 @@ from msgspec import Meta
 
 DOLLAR = 10**9
 # No limit or charge is larger, so sums of them fit the store's integers.
-MOST_USD = 10_000_000
+MAX_USD = 10_000_000
 
-Usd: TypeAlias = Annotated[float, Meta(ge=0.000001, le=MOST_USD, description="US dollars.")]
+Usd: TypeAlias = Annotated[float, Meta(ge=0.000001, le=MAX_USD, description="US dollars.")]
 
 
 def nanodollars(dollars: float) -> int:

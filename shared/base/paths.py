@@ -71,7 +71,7 @@ def is_under(path: str, folders: Container[str]) -> bool:
     return path in folders
 
 
-def within(relative_paths: Iterable[str], folder: str) -> list[str]:
+def relative_descendants(relative_paths: Iterable[str], folder: str) -> list[str]:
     """Return the paths that lie inside `folder`, each made relative to it."""
     return [relative(path, folder) for path in relative_paths if path != folder and is_under(path, [folder])]
 

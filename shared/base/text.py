@@ -19,12 +19,12 @@ def _code_point_label(match: re.Match[str]) -> str:
     return f"<U+{ord(match[0]):04X}>"
 
 
-def inert(text: str) -> str:
+def terminal_safe(text: str) -> str:
     """Make text safe for a terminal: drop colour codes, and write other control characters as `<U+001B>`."""
     return _TERMINAL_CONTROLS.sub(_code_point_label, _COLOURS.sub("", text))
 
 
-def visible(text: str) -> str:
+def reveal_invisible(text: str) -> str:
     """Write each character that a reader could not see as its code point, so that the text hides nothing."""
     return _BEYOND_PLAIN_ASCII.sub(_label_if_invisible, text)
 
@@ -46,7 +46,7 @@ def length_in_lines(text: str) -> str:
     return "1 line" if count == 1 else f"{count} lines"
 
 
-def first_of(names: list[str], most: int) -> list[str]:
+def truncate_list(names: list[str], most: int) -> list[str]:
     """Return the first `most` names. If there are more, add an item that says how many were left out."""
     if len(names) <= most:
         return names

@@ -12,6 +12,6 @@ def as_json(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
-def present(values: Mapping[str, V | None]) -> dict[str, V]:
+def without_none(values: Mapping[str, V | None]) -> dict[str, V]:
     """Return the entries whose value is not None."""
     return {name: value for name, value in values.items() if value is not None}

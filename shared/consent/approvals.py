@@ -15,7 +15,7 @@ Expiry is not a state. An approval is expired when `expires_at` has passed, whic
 
 Consent to run a task differs in two ways. The task's own row records that it waits, so it can wait with no approval at
 all. And a yes authorizes the task at once, with no repeated call, and answers every pending approval for the same
-content. `Pending` presents a waiting task and a waiting call in one shape.
+content. `PendingConsent` presents a waiting task and a waiting call in one shape.
 
 The model is told an approval's id, which cannot grant anything. A form is answered with `form_token`, which only the
 client that shows the form receives, and only until `form_expires_at`.
@@ -77,7 +77,7 @@ class Question(Struct, frozen=True):
     task: Task | None = None
 
 
-class Pending(Struct, frozen=True):
+class PendingConsent(Struct, frozen=True):
     """Something that waits for a person: a task, or an approval for any other call."""
 
     id: str
@@ -138,11 +138,11 @@ def get(tx: Tx, approval_id: str) -> Approval | None:
     return APPROVALS.first(tx, "WHERE id = ?", approval_id)
 
 
-def behind_form(tx: Tx, form_token: str) -> Approval | None:
+def get_by_form_token(tx: Tx, form_token: str) -> Approval | None:
     return APPROVALS.first(tx, "WHERE form_token = ?", form_token)
 
 
-def open_for(tx: Tx, journal_key: JournalKey, now: Instant) -> Approval | None:
+def find_open(tx: Tx, journal_key: JournalKey, now: Instant) -> Approval | None:
     """Return the unexpired pending or granted approval for this call, which identical calls share."""
     return APPROVALS.first(
         tx, "WHERE call_digest = ? AND state IN ('pending', 'granted') AND expires_at > ?", journal_key.call_digest, now
@@ -197,7 +197,7 @@ def void_unspent(tx: Tx, now: Instant) -> int:
     )
 
 
-def pending(tx: Tx, after: tuple[Instant, str], limit: int, now: Instant) -> list[Pending]:
+def pending(tx: Tx, after: tuple[Instant, str], limit: int, now: Instant) -> list[PendingConsent]:
     """Return the tasks and calls that wait for a person in any workspace, oldest first."""
     tasks = rows.TASKS.all(
         tx,
@@ -217,7 +217,7 @@ def pending(tx: Tx, after: tuple[Instant, str], limit: int, now: Instant) -> lis
     return sorted(waiting, key=lambda item: (item.since, item.id))[:limit]
 
 
-def find_pending(tx: Tx, prefix: str, now: Instant) -> Pending:
+def find_pending(tx: Tx, prefix: str, now: Instant) -> PendingConsent:
     """Find a waiting task or call by a prefix of a task's id or an approval's. A task's approval leads to the task."""
     where = Filter().add_prefix("id", prefix)
     tasks = rows.TASKS.all(tx, f"{where} ORDER BY waiting_since IS NULL LIMIT 2", *where.parameters)
@@ -275,9 +275,9 @@ def deny(tx: Tx, approval: Approval, context: RuleContext) -> None:
     journal.release(tx, approval.id)
 
 
-def _pending_task(task: Task) -> Pending:
+def _pending_task(task: Task) -> PendingConsent:
     assert task.waiting_since is not None
-    return Pending(
+    return PendingConsent(
         id=task.id,
         operation="task.authorize_run",
         workspace=task.workspace,
@@ -290,8 +290,8 @@ def _pending_task(task: Task) -> Pending:
     )
 
 
-def _pending_call(approval: Approval) -> Pending:
-    return Pending(
+def _pending_call(approval: Approval) -> PendingConsent:
+    return PendingConsent(
         id=approval.id,
         operation=approval.operation,
         workspace=approval.workspace,

@@ -18,7 +18,7 @@ _UNSPENT_CALL = "task_id IS NULL AND state IN ('pending', 'granted') AND expires
 _AUTHORIZED_TASK = "status = 'queued' AND authorized_digest = digest"
 
 
-class Unspent(Struct, frozen=True):
+class UnspentConsent(Struct, frozen=True):
     """An approval of a call, or a queued task that a person has allowed to run."""
 
     id: str
@@ -30,7 +30,9 @@ class Unspent(Struct, frozen=True):
     expires_at: Instant | None
 
 
-def unspent(tx: Tx, workspaces: Workspaces, after: tuple[Instant, str], limit: int, now: Instant) -> list[Unspent]:
+def unspent(
+    tx: Tx, workspaces: Workspaces, after: tuple[Instant, str], limit: int, now: Instant
+) -> list[UnspentConsent]:
     """Return the unspent approvals of calls and the authorized queued tasks, oldest first."""
     where = Filter().add_any("workspace", workspaces).add("(created_at, id) > (?, ?)", *after)
     order = "ORDER BY created_at, id LIMIT ?"
@@ -58,8 +60,8 @@ def revoke(tx: Tx, prefix: str, site: RunSite, context: RuleContext) -> Approval
     return lifecycle.withdraw_consent(tx, tasks[0], "Its consent was revoked.", site, context)
 
 
-def _unspent_call(approval: Approval) -> Unspent:
-    return Unspent(
+def _unspent_call(approval: Approval) -> UnspentConsent:
+    return UnspentConsent(
         id=approval.id,
         operation=approval.operation,
         state=approval.state,
@@ -70,8 +72,8 @@ def _unspent_call(approval: Approval) -> Unspent:
     )
 
 
-def _unspent_task(task: Task) -> Unspent:
-    return Unspent(
+def _unspent_task(task: Task) -> UnspentConsent:
+    return UnspentConsent(
         id=task.id,
         operation="task.authorize_run",
         state=ApprovalState.GRANTED,

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import TypeAlias
 
 from shared.base import money
-from shared.base.text import length_in_lines, on_one_line, visible
+from shared.base.text import length_in_lines, on_one_line, reveal_invisible
 from shared.installation.providers import SHELL
 from shared.tasks.model import Task
 from shared.tasks.schedule import Schedule
@@ -33,7 +33,7 @@ def describe(task: Task) -> str:
     total = sum(line.count("\n") + 1 for line in lines)
     summary = f"That was {total} lines, about a {task.risk}-risk task for {task.spec.provider}. {task.risk_reason}"
     lines += ["", summary]
-    return visible("\n".join(lines))
+    return reveal_invisible("\n".join(lines))
 
 
 def _facts(task: Task, review: Review) -> Iterator[_Fact]:

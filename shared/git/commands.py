@@ -70,7 +70,7 @@ class Git(Struct, frozen=True):
     program: tuple[str, ...] = ("git",)
 
     @classmethod
-    async def around(cls, folder: str | Path) -> Self:
+    async def discover(cls, folder: str | Path) -> Self:
         """Open the repository that contains this folder."""
         probe = cls(
             root=Path(folder),
@@ -200,7 +200,7 @@ class Git(Struct, frozen=True):
         if not paths:
             return set()
         try:
-            matches = await self.names("check-ignore", "-z", "--stdin", stdin=joined(f"./{path}" for path in paths))
+            matches = await self.names("check-ignore", "-z", "--stdin", stdin=nul_joined(f"./{path}" for path in paths))
         except GitError:  # The command fails when none of the paths is ignored.
             return set()
         return {path.removeprefix("./") for path in matches}
@@ -209,7 +209,7 @@ class Git(Struct, frozen=True):
         """Return the paths that have a clean filter. Stored unfiltered, an encrypted file would be in plain text."""
         if not (self.cleaners and paths):
             return set()
-        fields = await self.names("check-attr", "-z", "--stdin", "filter", stdin=joined(paths))
+        fields = await self.names("check-attr", "-z", "--stdin", "filter", stdin=nul_joined(paths))
         # The output has three fields for each path: the path, the attribute and the attribute's value.
         return {path for path, name in zip(fields[::3], fields[2::3], strict=True) if name in self.cleaners}
 
@@ -218,7 +218,7 @@ class Git(Struct, frozen=True):
         return self.with_variables(GIT_ALTERNATE_OBJECT_DIRECTORIES=quoted(str(objects)))
 
 
-def joined(paths: Iterable[str]) -> bytes:
+def nul_joined(paths: Iterable[str]) -> bytes:
     """Join paths with NULs, as the input of a command that was given `-z`."""
     return os.fsencode("".join(f"{path}\0" for path in paths))
 

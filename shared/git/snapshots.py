@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 import anyio
 
-from shared.git.commands import Git, joined
+from shared.git.commands import Git, nul_joined
 
 # The start of the commit message of a snapshot of the user's checkout. A JSON list of what was left out follows it.
 HEADING = "Uncommitted work\n\n"
@@ -45,10 +45,10 @@ async def stage(git: Git, wanted: Wanted) -> Snapshot:
 
 async def stage_only(git: Git, listed: list[str], wanted: Wanted) -> Snapshot:
     """Stage just these paths. They must include every changed path, and no file in the index may have gone."""
-    filtered = await in_need_of_a_filter(git, listed)
+    filtered = await paths_needing_filter(git, listed)
     skipped = {path for path in listed if path in filtered or path.endswith("/") or not wanted(path)}
     options = ("--add", "--remove", "--replace", "--ignore-skip-worktree-entries", "-z", "--stdin")
-    await git.run("update-index", *options, stdin=joined(path for path in listed if path not in skipped))
+    await git.run("update-index", *options, stdin=nul_joined(path for path in listed if path not in skipped))
     # Git itself skips a name that is not safe on every system, such as `git~1`.
     left_out = set(await git.names("ls-files", "-z", "--others", "--exclude-standard"))
     if skipped:
@@ -62,7 +62,7 @@ async def uncommitted(git: Git) -> list[str]:
     return await git.names("ls-files", "-z", "--modified", "--others", "--exclude-standard")
 
 
-async def in_need_of_a_filter(git: Git, paths: list[str]) -> set[str]:
+async def paths_needing_filter(git: Git, paths: list[str]) -> set[str]:
     """Return the paths that git would pass through a clean filter. Deleted files and links are never filtered."""
     filtered = await git.filtered(paths)
     if not filtered:
@@ -83,7 +83,7 @@ async def _forget_displaced(git: Git, wanted: Wanted) -> None:
 
 
 async def _forget(git: Git, paths: Iterable[str]) -> None:
-    listed = joined(paths)
+    listed = nul_joined(paths)
     if listed:
         await git.run("update-index", "--force-remove", "-z", "--stdin", stdin=listed)
 
@@ -104,7 +104,7 @@ async def _resolve_conflicts_as_ours(git: Git, paths: set[str]) -> None:
     # Mode 0 removes a path from the index, so those entries must come before the ones that put our side back.
     entries = sorted(removals) + sorted(ours)
     if entries:
-        await git.run("update-index", "-z", "--index-info", stdin=joined(entries))
+        await git.run("update-index", "-z", "--index-info", stdin=nul_joined(entries))
 
 
 def _is_plain_file(path: Path) -> bool:

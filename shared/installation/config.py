@@ -9,14 +9,14 @@ import msgspec
 from msgspec import Meta, Struct
 
 from shared.base.errors import Code, Refusal
-from shared.base.money import MOST_USD, Usd
+from shared.base.money import MAX_USD, Usd
 from shared.installation.providers import AGENTS, RECORDS, AgentName, ProviderName
 
 Word: TypeAlias = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
 Location: TypeAlias = Annotated[str, Meta(pattern=r"^[/~][^\x00]*$")]
 VariableName: TypeAlias = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 Days: TypeAlias = Annotated[int, Meta(ge=0, le=10_000)]
-Allowance: TypeAlias = Annotated[float, Meta(ge=0, le=MOST_USD)]
+Allowance: TypeAlias = Annotated[float, Meta(ge=0, le=MAX_USD)]
 ProjectName: TypeAlias = Annotated[
     str,
     Meta(min_length=1, max_length=80, pattern=r"^[\w][\w .-]*$(?!\n)", description="A project's id or name."),

@@ -144,7 +144,7 @@ class Home:
         """Return the folder with the agent's transcript, at the relative path that it had in the run's home."""
         return self.runs / f"{run_id}.conversation"
 
-    def run_kept(self, run_id: str) -> Path:
+    def run_unapplied_changes(self, run_id: str) -> Path:
         """Return the folder with the run's changes that could not be applied to its write scopes."""
         return self.runs / f"{run_id}.kept"
 

@@ -6,7 +6,7 @@ from shared.base import text
 from shared.installation.providers import AgentName
 
 
-class Trial(Struct, kw_only=True):
+class AgentTrial(Struct, kw_only=True):
     """The result of starting one agent CLI."""
 
     version: str = ""
@@ -26,15 +26,15 @@ class Shortfall(Struct):
     fix: str
 
     def __post_init__(self) -> None:
-        self.what = text.visible(text.on_one_line(self.what))
+        self.what = text.reveal_invisible(text.on_one_line(self.what))
 
 
-class Trials(Struct):
+class TrialReport(Struct):
     """The results of all the checks."""
 
     sandbox_problem: str | None
     has_overlays: bool
     # The result for each agent that is installed.
-    agents: dict[AgentName, Trial]
+    agents: dict[AgentName, AgentTrial]
     # This is None if no repository was checked.
     shortfalls: list[Shortfall] | None = None

@@ -36,16 +36,16 @@ class WorkerReport(Struct, frozen=True):
         return self.is_outdated or _version_numbers(self.version) < _version_numbers(__version__)
 
     @property
-    def moves_by_itself(self) -> bool:
+    def upgrades_itself(self) -> bool:
         """Whether a worker that is behind will restart on the new version without anyone's help."""
         return self.is_outdated or self.installation == this_installation()
 
     @property
-    def standing(self) -> str | None:
+    def upgrade_notice(self) -> str | None:
         """A message for the user if the worker runs an older version, and otherwise None."""
         if not self.is_behind:
             return None
-        if self.moves_by_itself:
+        if self.upgrades_itself:
             return (
                 f"The worker still runs Solar {self.version} as it was before the upgrade. It starts no more tasks, "
                 "and moves to the new version once its runs have ended."

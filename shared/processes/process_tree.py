@@ -49,7 +49,7 @@ class ProcessTree(Struct, frozen=True):
     start_time: str | None
 
     @classmethod
-    def under(cls, run_id: str, pid: int) -> Self:
+    def for_new_process(cls, run_id: str, pid: int) -> Self:
         """Return the tree of a run whose first process has just been started."""
         return cls(run_id, pid, start_time(pid))
 

@@ -84,7 +84,7 @@ def make_due(tx: Tx, approval_id: str, now: Instant) -> None:
         tx.wake(TOPIC)
 
 
-def first_in_line(tx: Tx) -> Notice | None:
+def next_to_send(tx: Tx) -> Notice | None:
     """Return the next notice to send.
 
     A notice that is being retried holds up the rest. That keeps them in order, and spares a server that has asked for a
@@ -101,13 +101,13 @@ def backlog(tx: Tx, now: Instant) -> int:
     return count
 
 
-def note_delivery(tx: Tx, notice: Notice, now: Instant) -> None:
+def record_delivery(tx: Tx, notice: Notice, now: Instant) -> None:
     _record_attempt(
         tx, notice, now, state=NoticeState.DELIVERED, next_attempt_at=None, delivered_at=now, last_error=None
     )
 
 
-def note_failure(tx: Tx, notice: Notice, error: str, retry_at: Instant | None, now: Instant) -> None:
+def record_failure(tx: Tx, notice: Notice, error: str, retry_at: Instant | None, now: Instant) -> None:
     """Record a failed attempt. If `retry_at` is None, the notice has failed for good."""
     state = NoticeState.FAILED if retry_at is None else NoticeState.RETRYING
     _record_attempt(tx, notice, now, state=state, next_attempt_at=retry_at, last_error=error)

@@ -4,7 +4,7 @@ from shared.base.clock import Instant
 from shared.store import Tx
 
 
-def note(tx: Tx, now: Instant) -> None:
+def record_restore(tx: Tx, now: Instant) -> None:
     """Record a restore. This pauses work until `resume` is called."""
     tx.execute("INSERT INTO restores (restored_at) VALUES (?)", now)
 

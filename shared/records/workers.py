@@ -52,16 +52,16 @@ def publish(tx: Tx, worker: Worker) -> None:
     _WORKERS.insert(tx, worker)
 
 
-def beat(tx: Tx, worker_id: str, now: Instant) -> None:
+def record_heartbeat(tx: Tx, worker_id: str, now: Instant) -> None:
     tx.execute("UPDATE workers SET seen_at = ? WHERE id = ?", now, worker_id)
 
 
 def latest(tx: Tx) -> Worker | None:
     """Return the worker that last started on this machine."""
-    return on(tx, tx.machine)
+    return latest_on_machine(tx, tx.machine)
 
 
-def on(tx: Tx, machine: str) -> Worker | None:
+def latest_on_machine(tx: Tx, machine: str) -> Worker | None:
     """Return the worker that last started on the named machine."""
     return _WORKERS.first(tx, "WHERE name = ?", machine)
 

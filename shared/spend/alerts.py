@@ -66,10 +66,10 @@ def after_charge(tx: Tx, rulebook: Rulebook, spender: Spender, now: Instant) -> 
         if rule.is_muted(now):
             continue
         if isinstance(rule.condition, Threshold):
-            for project_cap in caps.of_project(project):
+            for project_cap in caps.project_caps(project):
                 _check_cap(tx, project, rule, project_cap, scopes, now)
             continue
-        cap = caps.of_rule(project, rule, spender.run)
+        cap = caps.cap_of_rule(project, rule, spender.run)
         if cap:
             _check_cap(tx, project, rule, cap, scopes, now)
         else:
@@ -128,7 +128,7 @@ def after_denial(tx: Tx, rulebook: Rulebook, standing: CapStanding, consequence:
     _fire(tx, project, cap.rule_key, rule_type, firing_key, _money_breach(standing.usage, cap.limit, message), now)
 
 
-def note(tx: Tx, rule: Rule, event_type: EventType, now: Instant) -> None:
+def record_rule_event(tx: Tx, rule: Rule, event_type: EventType, now: Instant) -> None:
     """Record in the history that a rule was paused, resumed, snoozed or unsnoozed."""
     alert = Alert(
         id=ids.ordered_id(),
@@ -142,7 +142,7 @@ def note(tx: Tx, rule: Rule, event_type: EventType, now: Instant) -> None:
     ALERTS.insert(tx, alert)
 
 
-def note_for_account(tx: Tx, event_type: EventType, now: Instant) -> None:
+def record_account_event(tx: Tx, event_type: EventType, now: Instant) -> None:
     """Record in the history that the account alert was paused, resumed, snoozed or unsnoozed."""
     alert = Alert(
         id=ids.ordered_id(),
@@ -156,7 +156,7 @@ def note_for_account(tx: Tx, event_type: EventType, now: Instant) -> None:
     ALERTS.insert(tx, alert)
 
 
-def belonging_to(project_id: str | None) -> Filter:
+def project_filter(project_id: str | None) -> Filter:
     """Return a filter for a project's alerts, or for the account's alerts if `project_id` is None."""
     return Filter().add("project_id = ?", project_id) if project_id else Filter().add("project_id IS NULL")
 
@@ -248,7 +248,7 @@ def _money_breach(amount: int, threshold: int, message: str) -> _Breach:
 
 
 def _has_fired(tx: Tx, project: Project | None, rule_key: str, firing_key: _FiringKey) -> bool:
-    where = belonging_to(project.id if project else None)
+    where = project_filter(project.id if project else None)
     where.add("rule_key = ? AND period_key = ? AND judged_by = ?", rule_key, *firing_key)
     return bool(tx.value(f"SELECT 1 FROM alerts {where}", *where.parameters))
 

@@ -72,7 +72,7 @@ class Rulebook(Struct, frozen=True):
 
     @classmethod
     def of(cls, tx: Tx, project: Project) -> Self:
-        return cls(project, rules.of(tx, project.id))
+        return cls(project, rules.list_for_project(tx, project.id))
 
     def caps_over(self, spender: Spender) -> list[Cap]:
         """Return the caps that apply to a spender, in the order in which they are checked.
@@ -81,10 +81,10 @@ class Rulebook(Struct, frozen=True):
         """
         run = spender.run
         scopes = spender.scopes()
-        rule_caps = (of_rule(self.project, rule, run) for rule in self.rules if not rule.paused)
+        rule_caps = (cap_of_rule(self.project, rule, run) for rule in self.rules if not rule.paused)
         applicable = [cap for cap in rule_caps if cap and cap.scope in scopes]
         applicable.sort(key=lambda cap: (cap.period is None, cap.limit))
-        return [*of_project(self.project), *applicable]
+        return [*project_caps(self.project), *applicable]
 
     def hard_caps(self, spender: Spender) -> list[Cap]:
         return [cap for cap in self.caps_over(spender) if cap.is_hard]
@@ -94,7 +94,7 @@ class Rulebook(Struct, frozen=True):
         return next((rule for rule in self.rules if rule.rule_key == cap.rule_key), None)
 
 
-def of_project(project: Project) -> list[Cap]:
+def project_caps(project: Project) -> list[Cap]:
     """Return the caps for a project's own limit and, if it has one, its sub-limit."""
     limits = (
         (LIMIT_KEY, project.period, project.limit_nanodollars),
@@ -109,7 +109,7 @@ def of_project(project: Project) -> list[Cap]:
     ]
 
 
-def of_rule(project: Project, rule: Rule, run: str | None) -> Cap | None:
+def cap_of_rule(project: Project, rule: Rule, run: str | None) -> Cap | None:
     """Return the cap that a rule sets, if any. A runaway-run rule caps the run whose storage id is `run`."""
     condition = rule.condition
     match condition:

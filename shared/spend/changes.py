@@ -19,7 +19,7 @@ class OwnerChange(Record, frozen=True):
 CHANGES = Table("spend_changes", OwnerChange)
 
 
-def note(tx: Tx, action: str, target_id: str, detail: object, actor: str, now: Instant) -> None:
+def record(tx: Tx, action: str, target_id: str, detail: object, actor: str, now: Instant) -> None:
     """Record a change. `action` is the type of the target, a dot and a verb, such as `member.join`."""
     change = OwnerChange(
         id=ids.ordered_id(),

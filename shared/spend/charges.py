@@ -58,7 +58,7 @@ def record(
     return Charge(event, is_new=True)
 
 
-def reservation(tx: Tx, project: Project, reservation_id: str) -> Hold:
+def get_reservation(tx: Tx, project: Project, reservation_id: str) -> Hold:
     """Return the hold that a budget check opened, even if it has expired. A task's hold is refused."""
     hold = holds.get(tx, reservation_id.lower())
     if hold is None or hold.project_id != project.id or hold.expires_at == holds.UNTIL_CLOSED:

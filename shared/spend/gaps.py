@@ -20,7 +20,7 @@ class Surface(Reported, frozen=True, kw_only=True, omit_defaults=False):
     posture: Label
 
 
-def note_uncounted(tx: Tx, project_id: str, calls: int, tokens: int, now: Instant) -> None:
+def record_uncounted(tx: Tx, project_id: str, calls: int, tokens: int, now: Instant) -> None:
     tx.execute(
         """INSERT INTO uncounted (project_id, calls, tokens, last_reported_at) VALUES (?, ?, ?, ?)
            ON CONFLICT (project_id) DO UPDATE SET calls = uncounted.calls + excluded.calls,
@@ -38,7 +38,7 @@ def uncounted(tx: Tx, project_id: str) -> tuple[int, int, Instant | None]:
     return rows[0] if rows else (0, 0, None)
 
 
-def note_surface(tx: Tx, project_id: str, surface: Surface, occurrences: int, now: Instant) -> None:
+def record_surface(tx: Tx, project_id: str, surface: Surface, occurrences: int, now: Instant) -> None:
     tx.execute(
         """INSERT INTO untracked_surfaces (project_id, surface_json, occurrences, first_seen_at, last_seen_at)
            VALUES (?, ?, ?, ?, ?) ON CONFLICT (project_id, surface_json) DO UPDATE SET

@@ -27,7 +27,7 @@ class Hold(Record, frozen=True):
     attempt_index: int | None = None
 
     @property
-    def subject(self) -> Spender:
+    def spender(self) -> Spender:
         return msgspec.json.decode(self.subject_json, type=Spender)
 
 
@@ -60,13 +60,13 @@ def get(tx: Tx, hold_id: str) -> Hold | None:
 def reduce(tx: Tx, hold: Hold, nanodollars: int, **changes: object) -> Hold:
     """Free this much of a hold, or all that is left if that is less. `changes` are other columns to update."""
     freed = min(nanodollars, hold.nanodollars)
-    totals.add_held(tx, hold.subject.scopes(), -freed, hold.expires_at)
+    totals.add_held(tx, hold.spender.scopes(), -freed, hold.expires_at)
     return HOLDS.update(tx, hold, nanodollars=hold.nanodollars - freed, **changes)
 
 
 def extend(tx: Tx, hold: Hold, expires_at: Instant) -> Hold:
     """Move what is still held to a new expiry time."""
-    totals.add_held(tx, hold.subject.scopes(), hold.nanodollars, expires_at)
+    totals.add_held(tx, hold.spender.scopes(), hold.nanodollars, expires_at)
     closed = close(tx, hold)
     return HOLDS.update(tx, closed, nanodollars=hold.nanodollars, expires_at=expires_at)
 

@@ -46,7 +46,7 @@ def get(tx: Tx, name_or_id: str | None) -> Project:
     return project
 
 
-def every(tx: Tx) -> list[Project]:
+def list_all(tx: Tx) -> list[Project]:
     """Return all projects except the mirror project, oldest first."""
     return PROJECTS.all(tx, "WHERE id <> ? ORDER BY created_at, id", MIRROR_ID)
 

@@ -114,13 +114,13 @@ class Rule(Record, frozen=True):
 RULES = Table("spend_rules", Rule, key=("project_id", "rule_key"))
 
 
-def of(tx: Tx, project_id: str) -> list[Rule]:
+def list_for_project(tx: Tx, project_id: str) -> list[Rule]:
     return RULES.all(tx, "WHERE project_id = ? ORDER BY rule_key", project_id)
 
 
 def find(tx: Tx, project_id: str, key: str) -> Rule:
     """Find a rule by its key, or by a prefix that no other key has."""
-    by_prefix = [rule for rule in of(tx, project_id) if rule.rule_key.startswith(key)]
+    by_prefix = [rule for rule in list_for_project(tx, project_id) if rule.rule_key.startswith(key)]
     exact = [rule for rule in by_prefix if rule.rule_key == key]
     matches = exact or by_prefix
     if len(matches) != 1:
@@ -132,7 +132,7 @@ def put(tx: Tx, project_id: str, condition: Condition) -> Rule:
     """Store a rule, replacing any rule that has the same key."""
     rule = Rule(project_id, condition.key, as_json(condition))
     remove(tx, rule)
-    if len(of(tx, project_id)) >= MOST_RULES:
+    if len(list_for_project(tx, project_id)) >= MOST_RULES:
         raise Refusal(Code.RULE_INVALID, f"A project has at most {MOST_RULES} rules. Remove one first.")
     RULES.insert(tx, rule)
     return rule

@@ -51,7 +51,7 @@ def count_call(tx: Tx, run: AgentRun, hour: Instant, sign: int) -> None:
     tx.execute_many(_ADD, ((run.project_id, *change) for change in changes))
 
 
-def within(tx: Tx, project_id: str, start: Instant, end: Instant) -> int:
+def count_in_window(tx: Tx, project_id: str, start: Instant, end: Instant) -> int:
     """Count the runs in a window. Whole hours come from the counts, and the two partial hours from the events."""
     first_hour = min(start + -start % HOUR, end)
     last_hour = max(end - end % HOUR, first_hour)

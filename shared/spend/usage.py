@@ -141,7 +141,7 @@ def model_names(model: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys((exact, _DATE_SUFFIX.sub("", exact))))
 
 
-def flaw_in(receipt: Receipt) -> str | None:
+def receipt_problem(receipt: Receipt) -> str | None:
     """Return a message that says what is invalid in a receipt, or None if nothing is."""
     tokens = receipt.tokens
     if (tokens.input_tokens, tokens.output_tokens) != (receipt.input_tokens, receipt.output_tokens):

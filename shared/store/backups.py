@@ -11,7 +11,7 @@ from shared.store import file_copies
 DAILY = "daily"
 
 
-def listed(home: Home, kind: str = "*") -> list[tuple[Instant, Path]]:
+def list_backups(home: Home, kind: str = "*") -> list[tuple[Instant, Path]]:
     """Return the modification time and path of each backup of this kind, oldest first."""
     return sorted((path.stat().st_mtime_ns // 1000, path) for path in home.backups.glob(f"{kind}-*.sqlite"))
 

@@ -81,6 +81,6 @@ class Driver(Struct, frozen=True, kw_only=True):
     # Listens for a topic. Enter it before the first read, so that no commit is missed between a read and a wait.
     listen: Callable[[str], AbstractContextManager[Bell]]
     # The session for `Store.read_inline`. It never waits for a lock, so it may be used on the event loop.
-    glancing: Session | None = None
+    inline_session: Session | None = None
     # Returns the latest clock skew that any session has seen. Only a shared database has a clock of its own.
     skew: Callable[[], int] | None = None

@@ -65,7 +65,7 @@ class _SqliteSession:
     def begin_writing(self) -> Tx:
         if not self._configured:
             # Refuse a newer file before a pragma can change it.
-            file_format.admitted(self._connection, self._schema)
+            file_format.read_usable_format(self._connection, self._schema)
             for pragma in _PRAGMAS:
                 self._connection.execute(f"PRAGMA {pragma}")
             self._configured = True
@@ -102,7 +102,7 @@ class _SqliteSession:
         return explain(error)
 
     def _is_behind(self) -> bool:
-        return file_format.admitted(self._connection, self._schema) < self._schema.version
+        return file_format.read_usable_format(self._connection, self._schema) < self._schema.version
 
 
 class _SqliteConnection(aiosqlite.Connection):
@@ -138,7 +138,7 @@ async def open_driver(home: Home) -> AsyncIterator[Driver]:
         writing = await connect()
         reading = [await connect() for _ in range(READERS)]
         inline = stack.enter_context(closing(sqlite3.connect(home.database, timeout=0, isolation_level=None)))
-        yield Driver(writing=writing, reading=reading, listen=doorbell.listen, glancing=make_session(inline))
+        yield Driver(writing=writing, reading=reading, listen=doorbell.listen, inline_session=make_session(inline))
 
 
 @asynccontextmanager

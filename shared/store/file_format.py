@@ -20,15 +20,15 @@ MOVED = -1
 _BACKUP_KIND = "upgrade"
 
 
-def stored(connection: sqlite3.Connection) -> int:
+def read_format(connection: sqlite3.Connection) -> int:
     """Return the format number that the file records, without checking it."""
     stored_format: int = connection.execute("PRAGMA user_version").fetchone()[0]
     return stored_format
 
 
-def admitted(connection: sqlite3.Connection, schema: Schema) -> int:
+def read_usable_format(connection: sqlite3.Connection, schema: Schema) -> int:
     """Return the file's format, or refuse if this process may not use that format."""
-    stored_format = stored(connection)
+    stored_format = read_format(connection)
     if stored_format == MOVED:
         raise Refusal(Code.STORE_MOVED)
     if stored_format > schema.version and not _has_formats_table(connection):
@@ -38,13 +38,13 @@ def admitted(connection: sqlite3.Connection, schema: Schema) -> int:
 
 def require_known(connection: sqlite3.Connection) -> None:
     """Refuse any newer format, even an additive one: a copy or a restore would lose the tables it does not know."""
-    if stored(connection) > Schema().version:
+    if read_format(connection) > Schema().version:
         raise Refusal(Code.STORE_TOO_NEW)
 
 
-def unmark(connection: sqlite3.Connection) -> None:
+def clear_moved_mark(connection: sqlite3.Connection) -> None:
     """Give a copy of a file that is marked `MOVED` the format that it had before the move."""
-    if stored(connection) == MOVED:
+    if read_format(connection) == MOVED:
         before = Tx(connection).value("SELECT MAX(format) FROM formats") if _has_formats_table(connection) else 1
         connection.execute(f"PRAGMA user_version = {before}")
 
@@ -54,7 +54,7 @@ def migrate(connection: sqlite3.Connection, schema: Schema, home: Home | None = 
     with _without_foreign_keys(connection), ExitStack() as stack:
         connection.execute("BEGIN IMMEDIATE")
         stack.callback(connection.rollback)
-        stored_format = admitted(connection, schema)
+        stored_format = read_usable_format(connection, schema)
         if stored_format >= schema.version:
             return MigrationResult(stored_format, stored_format)
         with ExitStack() as backup_stack:

@@ -67,7 +67,7 @@ class Store:
         On SQLite the query runs on the event loop, because it takes a fraction of the time that waking a thread does.
         Its connection never waits for a lock. If it would have to, `read` takes over.
         """
-        session = self._driver.glancing
+        session = self._driver.inline_session
         if session is not None:
             try:
                 return _in_snapshot(session, query, arguments)

@@ -16,7 +16,7 @@ from shared.tasks.spec import Dependency, Spec
 from shared.tasks.states import Event, Status
 
 
-def on(tx: Tx, others: Iterable[Task], dependent: Task | None) -> tuple[Dependency, ...]:
+def pin(tx: Tx, others: Iterable[Task], dependent: Task | None) -> tuple[Dependency, ...]:
     """Check that a task may depend on these others, and return them as dependencies that are pinned to their digests.
 
     `dependent` is None for a new task, which nothing can wait for yet.
@@ -61,7 +61,7 @@ def propagate_edit(tx: Tx, edited: Task, context: RuleContext) -> list[str]:
     return withdrawn
 
 
-def unmet(tx: Tx, task: Task) -> Task | None:
+def first_unmet(tx: Tx, task: Task) -> Task | None:
     """Return a dependency that ended without completing, or else one that has yet to end, or else None."""
     others = (rows.get(tx, dependency.task_id) for dependency in task.spec.depends_on)
     incomplete = (other for other in others if not _has_completed(other))
@@ -72,7 +72,7 @@ def dependents(tx: Tx, task: Task) -> list[Task]:
     return rows.TASKS.all(tx, "WHERE id IN (SELECT dependent_id FROM task_dependents WHERE task_id = ?)", task.id)
 
 
-def stalled(tx: Tx, workspaces: Workspaces) -> tuple[str, str] | None:
+def find_stalled(tx: Tx, workspaces: Workspaces) -> tuple[str, str] | None:
     """Return the ids of a queued task and of a dependency of it that nobody has queued, if there is such a pair."""
     where = Filter().add("awaited.status IN ('draft', 'planned') AND waiting.status = 'queued'")
     where.add_unindexed("waiting.workspace", workspaces)

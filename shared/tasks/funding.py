@@ -8,7 +8,7 @@ share. A shell script holds nothing.
 An explicit `budget_usd` is granted in full or not at all. A default shrinks to the room that is left, down to
 `MINIMUM_GRANT`. `offer` works this out without writing, and returns a `Grant` or a `Shortage`. A grant is held until
 the run ends; `runs/metering.py` charges the run's calls against it. A shortage parks the task until the limit resets, a
-hold lapses, or `reconsider` is called because money was freed.
+hold lapses, or `unpark_waiting_tasks` is called because money was freed.
 
 A review batch has one budget for its reviewers and its synthesis. Each reviewer gets an equal share, with one more
 share set aside, and the synthesis gets whatever the reviewers leave.
@@ -87,14 +87,14 @@ def fit_within_caps(tx: Tx, caps: list[Cap], wanted: int, now: Instant, *, is_ex
     granted = wanted
     for cap in caps:
         standing = cap.standing(tx, now)
-        needed = least(wanted, cap.limit, is_exact=is_exact)
+        needed = minimum_grant(wanted, cap.limit, is_exact=is_exact)
         if standing.room < needed:
             return Shortage(standing, needed)
         granted = min(granted, standing.room)
     return granted
 
 
-def least(wanted: int, limit: int, *, is_exact: bool) -> int:
+def minimum_grant(wanted: int, limit: int, *, is_exact: bool) -> int:
     """Return the smallest amount with which a run may start under a cap of this limit."""
     return wanted if is_exact else max(1, min(wanted, MINIMUM_GRANT, limit))
 
@@ -123,7 +123,7 @@ def alert_task_waiting(tx: Tx, rulebook: Rulebook, standing: CapStanding, now: I
     alerts.after_denial(tx, rulebook, standing, "keeps a task waiting", now)
 
 
-def reconsider(tx: Tx) -> None:
+def unpark_waiting_tasks(tx: Tx) -> None:
     """Put the tasks that wait for money back in line. Call this when money is freed or a limit changes."""
     rows.unpark(tx, f"parked_for = '{Parking.BUDGET}'")
 
@@ -135,7 +135,7 @@ def lacks_allowance(tx: Tx, task: Task, config: Config, now: Instant) -> bool:
     """
     cap = _allowance_cap(config)
     wanted = _wanted_amount(tx, task, config, unattended=True)
-    needed = least(wanted, cap.limit, is_exact=bool(task.spec.budget_usd))
+    needed = minimum_grant(wanted, cap.limit, is_exact=bool(task.spec.budget_usd))
     return Shortage(cap.standing(tx, now), needed).is_spent
 
 
@@ -158,7 +158,7 @@ def project_of(spec: Spec) -> str:
     return spec.project_id or projects.DEFAULT_ID
 
 
-def tag_of(task_id: str, spec: Spec) -> str:
+def tag_filter(task_id: str, spec: Spec) -> str:
     """Return the tag filter that selects all of a task's calls, including those of its reviewers."""
     return f"{BATCH_TAG if spec.reviewers else TASK_TAG}={task_id}"
 
@@ -247,7 +247,7 @@ def _reviewers_cost(tx: Tx, batch: Task) -> int:
     return sum(task_cost(tx, child) for child in rows.subtasks(tx, batch))
 
 
-def whole_cost(tx: Tx, task: Task) -> int:
+def cost_with_reviewers(tx: Tx, task: Task) -> int:
     """Return the cost of a task together with that of its reviewers in every round."""
     reviewers = rows.TASKS.all(tx, "WHERE parent_id = ?", task.id)
     return sum(task_cost(tx, member) for member in (task, *reviewers))

@@ -110,7 +110,7 @@ def return_to_draft(tx: Tx, task: Task, context: RuleContext) -> Task:
 
 def require_waiting(task: Task) -> None:
     """Refuse unless the task is queued and waits for a person's consent."""
-    states.after(Event.AUTHORIZED, task.status)
+    states.status_after(Event.AUTHORIZED, task.status)
     if task.waiting_since is None:
         raise Refusal(Code.TASK_AUTHORIZATION_NOT_REQUIRED)
 
@@ -168,7 +168,7 @@ def end_wait(tx: Tx, task: Task, site: RunSite, context: RuleContext) -> Task:
     return occurrences.skip(tx, task, next_occurrence, "Nobody gave consent in time.", context, **columns)
 
 
-def amendment(task: Task, spec: Spec, site: RunSite) -> dict[str, Any]:
+def amended_columns(task: Task, spec: Spec, site: RunSite) -> dict[str, Any]:
     """Return the new columns of a task that turns out to reach further than its spec said. Its consent is dropped."""
     content = msgspec.structs.replace(task.content, spec=spec)
     columns = _content_columns(task.id, task.workspace, content, site)

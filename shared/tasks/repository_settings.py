@@ -91,4 +91,4 @@ def _read_text(root: Path, name: str) -> str:
 
 
 def _invalid(name: str, problem: str) -> Refusal:
-    return Refusal(Code.CONFIG_INVALID, f"The repository's {name}: {text.visible(problem)}")
+    return Refusal(Code.CONFIG_INVALID, f"The repository's {name}: {text.reveal_invisible(problem)}")

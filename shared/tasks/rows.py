@@ -20,7 +20,7 @@ TIMER_TOPIC = "timer"
 CLAIMABLE = "status = 'queued' AND waiting_since IS NULL AND parked_for IS NULL"
 
 # The codes with which `find` refuses.
-FINDING = (Code.TASK_NOT_FOUND, Code.TASK_AMBIGUOUS)
+FIND_REFUSALS = (Code.TASK_NOT_FOUND, Code.TASK_AMBIGUOUS)
 _OUT_OF_LINE = dict.fromkeys(("waiting_since", "waiting_expires_at", "parked_for", "parked_until", "blocked_since"))
 _FULL_ID_CHARS = 36
 
@@ -73,7 +73,7 @@ def move(tx: Tx, task: Task, event: Event, context: RuleContext, *, note: str | 
     """Apply an event to a task by the transition table, with any other changes, and return the task's next version."""
     if isinstance(task, SalvagedTask) and "status" in task.unreadable_columns:
         raise Refusal(Code.TASK_TOO_NEW, "Its status cannot be read, so this version can only show it.")
-    status = states.after(event, task.status)
+    status = states.status_after(event, task.status)
     if status is not Status.QUEUED:
         changes |= _OUT_OF_LINE
     if status is not Status.ACTIVE:

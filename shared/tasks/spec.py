@@ -15,7 +15,7 @@ from shared.spend.remote import Ledger
 from shared.tasks.schedule import Schedule
 
 Priority: TypeAlias = Literal["high", "normal", "low"]
-Occasion: TypeAlias = Literal["completed", "delivery", "failed"]
+NotifyWhen: TypeAlias = Literal["completed", "delivery", "failed"]
 
 
 class RunProfile(StrEnum):
@@ -139,7 +139,7 @@ class Spec(SpecPart, frozen=True):
     project_id: str | None = None
     # The remote ledger that runs are charged to, or None for the embedded ledger.
     ledger: Ledger | None = None
-    notify_when: tuple[Occasion, ...] = ()
+    notify_when: tuple[NotifyWhen, ...] = ()
     # The label of the workers that may run the task. Without one, it runs on the machine where it was created.
     worker: str | None = None
 

@@ -76,7 +76,7 @@ UNDER_WAY = (QUEUED, ACTIVE)
 FINISHED = (COMPLETED, ERROR, CANCELLED, ARCHIVED)
 
 
-def after(event: Event, status: Status) -> Status:
+def status_after(event: Event, status: Status) -> Status:
     """Return the status that an event leads to from this status. Refuse if the table has no such transition."""
     allowed = TRANSITIONS[event]
     if status not in allowed:

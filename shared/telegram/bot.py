@@ -142,7 +142,7 @@ def _parse_update(update: "telegram.Update") -> ButtonPress | IncomingMessage | 
         return None
     sender = Sender(
         user_id=user.id,
-        name=text.visible(text.storable(user.name)),
+        name=text.reveal_invisible(text.storable(user.name)),
         chat_id=str(chat.id),
         chat_name=f"@{chat.username.lower()}" if chat.username else chat.username,
     )

@@ -45,7 +45,9 @@ def check(home: Home) -> ConnectionCheck:
         return ConnectionCheck(
             "idle", f"no notices are sent, since {settings.CHAT} is not set; {settings.how_to_set_up()}"
         )
-    buttons = "with buttons" if configured.deciders else f"without buttons, since {settings.ALLOWED_USERS} is not set"
+    buttons = (
+        "with buttons" if configured.approver_ids else f"without buttons, since {settings.ALLOWED_USERS} is not set"
+    )
     return ConnectionCheck("ok", f"notices go to chat {configured.chat_id}, {buttons}")
 
 
@@ -53,7 +55,7 @@ def current(tx: Tx) -> ConnectionState | None:
     return _CONNECTIONS.first(tx, "")
 
 
-def establish(tx: Tx, configured: Settings, set_up_at: Instant, now: Instant) -> None:
+def mark_configured(tx: Tx, configured: Settings, set_up_at: Instant, now: Instant) -> None:
     """Record the bot and chat in use. If there were none before, skip the notices from before `set_up_at`."""
     bot_id = configured.token.partition(":")[0]
     connection = ConnectionState(ids.digest((bot_id, configured.chat_id)))
@@ -67,19 +69,19 @@ def establish(tx: Tx, configured: Settings, set_up_at: Instant, now: Instant) ->
     _CONNECTIONS.insert(tx, connection)
 
 
-def is_severed(tx: Tx) -> bool:
-    """Return whether `sever` would change nothing."""
+def is_marked_unconfigured(tx: Tx) -> bool:
+    """Return whether `mark_unconfigured` would change nothing."""
     if leases.other_holder(tx, leases.TELEGRAM) is not None:
         return True
-    return current(tx) is None and outbox.first_in_line(tx) is None
+    return current(tx) is None and outbox.next_to_send(tx) is None
 
 
-def sever(tx: Tx, looked_at: Instant, now: Instant) -> None:
+def mark_unconfigured(tx: Tx, looked_at: Instant, now: Instant) -> None:
     """Record that this machine has no Telegram set up, and skip the notices from before `looked_at`.
 
     If another machine has Telegram, nothing changes: the notices wait for that machine, even while it is away.
     """
-    if not is_severed(tx):
+    if not is_marked_unconfigured(tx):
         outbox.skip_older(tx, looked_at, _NOT_SET_UP)
         tx.execute("DELETE FROM telegram_links")
         leases.forget(tx, leases.TELEGRAM)

@@ -19,8 +19,8 @@ class FailureKind(Enum):
 class TelegramFailure(Exception):
     def __init__(self, message: str, kind: FailureKind = FailureKind.NOT_DONE, retry_after_seconds: float = 0) -> None:
         super().__init__(message)
-        self.words = message
-        self.fate = kind
+        self.message = message
+        self.kind = kind
         self.retry_after_seconds = retry_after_seconds
 
 

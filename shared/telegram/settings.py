@@ -40,7 +40,7 @@ class Settings(Struct, frozen=True):
     allowed_user_ids: frozenset[int]
 
     @classmethod
-    def of(cls, values: dict[str, str], source: Path | str) -> Self:
+    def parse(cls, values: dict[str, str], source: Path | str) -> Self:
         """Validate and parse the variables. The hint of a refusal begins with `source`."""
         stripped = {name: values.get(name, "").strip() for name in _FORMATS}
         for name, (pattern, expected) in _FORMATS.items():
@@ -58,7 +58,7 @@ class Settings(Struct, frozen=True):
         return f"<Telegram settings for chat {self.chat_id}>"
 
     @property
-    def deciders(self) -> frozenset[int]:
+    def approver_ids(self) -> frozenset[int]:
         """The users who may approve or deny: the listed users, or else the owner of a private chat."""
         if self.allowed_user_ids:
             return self.allowed_user_ids
@@ -74,7 +74,7 @@ class Settings(Struct, frozen=True):
 def load(home: Home) -> Settings | None:
     """Read the settings from the secrets file. Return None if it has no token."""
     values = secrets.read(home.secrets)
-    return Settings.of(values, home.secrets) if TOKEN in values else None
+    return Settings.parse(values, home.secrets) if TOKEN in values else None
 
 
 def is_current(home: Home, settings: Settings) -> bool:

@@ -24,15 +24,15 @@ IN_A_WORKTREE = [
     "worker.spend.meter:Meter.account",
     "worker.run.conversation:Conversation.keep",
     "worker.run.resource_limits:ResourceLimits.finish",
-    "worker.copies.packs:bring",
+    "worker.copies.packs:transfer",
 ]
 WITH_SCOPES = [
-    "worker.copies.live_files:LiveFiles.look",
-    "worker.copies.live_files:LiveFiles.bring",
+    "worker.copies.live_files:LiveFiles.list_files",
+    "worker.copies.live_files:LiveFiles.copy_in",
     "worker.copies.scopes:apply",
 ]
 # The agent has done its work by the time that these raise.
-AFTER_THE_WORK = ("Hooks.after", "conclude", "on_event", "account", "keep", "finish", "packs:bring")
+AFTER_THE_WORK = ("Hooks.after", "conclude", "on_event", "account", "keep", "finish", "packs:transfer")
 
 
 def test_each_stage_may_raise(solar, agent):

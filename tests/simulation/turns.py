@@ -67,7 +67,9 @@ class TakingTurns:
         return getattr(self._store, name)
 
     async def write(self, rule, *arguments):
-        if rule is trace._write:  # The audit of refusals waits by the real clock, and is no part of any invariant.
+        if (
+            rule is trace._insert_entries
+        ):  # The audit of refusals waits by the real clock, and is no part of any invariant.
             return None
         await self._turns.wait()
         result = await self._store.write(rule, *arguments)

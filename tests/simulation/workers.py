@@ -79,7 +79,7 @@ class Workers:
             # Another worker may have recovered it first.
             with suppress(Refusal):
                 if run.owner not in self.alive and not await store.write(orphans.hand_back_if_unstarted, run.id):
-                    await store.write(runs.finish, run.claim, recovery._LOST)
+                    await store.write(runs.finish, run.claim, recovery._LOST_ENDING)
                     self._world.note("run", "lost")
 
     def _new_owner(self):

@@ -34,7 +34,7 @@ def _no_credentials(monkeypatch):
 @pytest.fixture
 async def team(tmp_path, clock):
     """`cheap` costs $1 in and $2 out by the million."""
-    home, place = Home(tmp_path / "server"), listener.Place()
+    home, place = Home(tmp_path / "server"), listener.ListenAddress()
     with listener.listen(place) as bound:
         async with (
             open_store(home, clock) as store,

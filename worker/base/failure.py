@@ -20,7 +20,7 @@ class Failure(Exception):
         self.outcome = outcome
 
 
-class NotNow(Failure):
+class CannotStartYet(Failure):
     """The run cannot begin yet.
 
     A queued task goes back to the queue, and `changes` are applied to its row. Under `solar run`, the run just fails.
@@ -31,12 +31,12 @@ class NotNow(Failure):
         self.changes = changes
 
 
-async def caught(work: Awaitable[Failure | None]) -> Failure | None:
+async def catch_failure(work: Awaitable[Failure | None]) -> Failure | None:
     """Await one step of a run, and return its failure. An exception becomes a failure too, so the worker goes on."""
     try:
         return await work
     except Exception as raised:
-        error = innermost(raised)
+        error = unwrap_group(raised)
         match error:
             case Failure():
                 return error
@@ -50,7 +50,7 @@ async def caught(work: Awaitable[Failure | None]) -> Failure | None:
         return Failure("executor_failed", "The worker failed; its log has details.", Outcome.UNKNOWN)
 
 
-def innermost(error: BaseException) -> BaseException:
+def unwrap_group(error: BaseException) -> BaseException:
     """Return the first exception inside any exception groups. A task group wraps even a lone exception."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]

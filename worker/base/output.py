@@ -12,7 +12,7 @@ from shared.base import limits, text
 ERROR_CHARS = 1000
 
 
-class Capped:
+class HeadAndTailCap:
     """Caps a stream in bounded memory: it passes the head through, keeps the tail for the end, and drops the middle."""
 
     def __init__(self, head_chars: int, tail_chars: int) -> None:
@@ -51,9 +51,9 @@ class Output:
     def __init__(self, log: Path, echo: bool) -> None:
         self._log_path = log
         self._log: int | None = None
-        self._log_cap = Capped(limits.LOG_HEAD_CHARS, limits.TAIL_CHARS)
+        self._log_cap = HeadAndTailCap(limits.LOG_HEAD_CHARS, limits.TAIL_CHARS)
         self._result: list[str] = []
-        self._result_cap = Capped(limits.RESULT_HEAD_CHARS, limits.TAIL_CHARS)
+        self._result_cap = HeadAndTailCap(limits.RESULT_HEAD_CHARS, limits.TAIL_CHARS)
         # Each piece that waits to be echoed, with its file descriptor. The list is None when echoing is off.
         self._unechoed: list[tuple[int, str]] | None = [] if echo else None
         self._echo_lock = anyio.Lock()
@@ -120,4 +120,4 @@ class Output:
 def _echo(pieces: list[tuple[int, str]]) -> None:
     for descriptor, piece in pieces:
         with open(descriptor, "wb", closefd=False) as stream:
-            stream.write((text.inert(piece) if stream.isatty() else piece).encode())
+            stream.write((text.terminal_safe(piece) if stream.isatty() else piece).encode())

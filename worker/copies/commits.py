@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from shared.git.commands import Git, joined
+from shared.git.commands import Git, nul_joined
 from worker.copies.agent_refs import AgentRefs
 
 
@@ -71,7 +71,7 @@ async def squash(
     for tip in tips:
         entries = await _allowed_changes(git, start, tip, is_excluded)
         await spare_index.run("read-tree", start)
-        await spare_index.run("update-index", "-z", "--index-info", stdin=joined(entries))
+        await spare_index.run("update-index", "-z", "--index-info", stdin=nul_joined(entries))
         if entries:
             tree = await spare_index.text("write-tree")
             replacements[tip] = await git.commit(tree, [start], message)

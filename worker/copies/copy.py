@@ -9,7 +9,7 @@ from worker.base.scratch import Scratch
 from worker.sandbox import SANDBOX, Mount, MountAccess, layers
 
 
-class Host(Struct, frozen=True):
+class Confinement(Struct, frozen=True):
     """The facts about a run's confinement that decide how its copies are made."""
 
     scratch: Scratch
@@ -25,7 +25,7 @@ class Copy:
     relative path is relative to all three. The run sees only the part under `top`, which is empty for the whole copy.
     """
 
-    def __init__(self, root: Path, tree: Path, confinement: Host, *, is_writable: bool, top: str = "") -> None:
+    def __init__(self, root: Path, tree: Path, confinement: Confinement, *, is_writable: bool, top: str = "") -> None:
         self.root = root
         self.tree = tree
         self.top = top

@@ -54,7 +54,7 @@ class WorkExport:
                 submodule_tips[paths.relative(submodule.path, checkout.path)] = extracted.tip
             if branch is not None:
                 self.side_branches.append(f"{branch}, in the submodule {submodule.path}")
-        nested = sorted(paths.within(self._nested, checkout.path))
+        nested = sorted(paths.relative_descendants(self._nested, checkout.path))
         self._nested = {path for path in self._nested if not paths.is_under(path, [checkout.path])}
 
         extraction = Extraction(self._manifest, self._folders, self._scratch, checkout, source)

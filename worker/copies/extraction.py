@@ -57,7 +57,7 @@ class Extraction:
         self._source = source
         self._tree = folders.tree / checkout.path
         self._git = source.git.for_copy(self._tree, scratch.root / f"git-{ids.random_id()}")
-        self._excluded = paths.within(manifest.excluded, checkout.path)
+        self._excluded = paths.relative_descendants(manifest.excluded, checkout.path)
         self._known = {checkout.commit, *source.refs.values()}
         self._result = Extracted(checkout.commit)
         # The commit that holds the copy's files as they are now.
@@ -210,10 +210,10 @@ class Extraction:
         tips = [commit for commit in (result.tip, *result.others) if commit not in self._known]
         if not tips:
             return
-        await packs.bring(self._git, repository, tips, sorted(self._known), stack)
+        await packs.transfer(self._git, repository, tips, sorted(self._known), stack)
         if self._source.has_lfs:
             for git_dir in (self._tree / ".git", self._git.git_dir):
-                await packs.bring_lfs_content(git_dir, repository)
+                await packs.transfer_lfs_content(git_dir, repository)
         if has_agents_commits:
             new_tip = await packs.rewrite_attribution(repository, result.tip, self._manifest.task_id)
             if self._files_commit == result.tip:

@@ -28,7 +28,7 @@ async def adopt(git: Git, task: Task, folders: WorktreeFolders, scratch: Scratch
         root=str(git.root),
         checkout=checkout,
         is_sandboxed=task.sandboxed,
-        branch=Branches(await SourceRepository.of(git), task.id).latest,
+        branch=Branches(await SourceRepository.read(git), task.id).latest,
         old_tip=head,
         base=head,
         # Version 0.1.0 detached HEAD from the branch when the run ended.

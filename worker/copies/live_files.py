@@ -9,7 +9,7 @@ from pathlib import Path
 import anyio
 
 from shared.base import concurrency, files, paths
-from shared.git.commands import Git, joined
+from shared.git.commands import Git, nul_joined
 from worker.copies import dependencies, repository, wording
 from worker.copies.copy import Copy
 from worker.copies.listing import FolderListing
@@ -40,7 +40,7 @@ class LiveFiles:
         # The edited files that git cannot compare with the commit, or has been told not to compare.
         self._overlooked: set[str] = set()
 
-    async def look(self, source: SourceRepository | None, commit: str | None) -> None:
+    async def list_files(self, source: SourceRepository | None, commit: str | None) -> None:
         """List the user's files, without copying any. `commit` is the one that the copy has checked out, if any."""
         tracked: set[str] = set()
         borrowed: list[str] = []
@@ -65,9 +65,9 @@ class LiveFiles:
         present = self._overlooked.intersection(self.listing.files)
         if present:
             committed = present.intersection(await git.names("ls-files", "-z"))
-            await git.run("update-index", "--skip-worktree", "-z", "--stdin", stdin=joined(committed))
+            await git.run("update-index", "--skip-worktree", "-z", "--stdin", stdin=nul_joined(committed))
 
-    async def bring(self, uncopied: Collection[str] | None, *, is_written: bool = False) -> None:
+    async def copy_in(self, uncopied: Collection[str] | None, *, is_written: bool = False) -> None:
         """Copy the listed files, mount what is too large to copy, and borrow the dependencies.
 
         A large folder that no overlay can cover is mounted as it is only if it is in `uncopied`, the folders that a
@@ -149,7 +149,7 @@ class LiveFiles:
                 copy.notes.append(wording.section("These are too large to copy, so they are read-only:", read_only))
 
     def _left_out_of(self, folder: str) -> list[str]:
-        return paths.within([*self.listing.hidden, *self.listing.caches], folder)
+        return paths.relative_descendants([*self.listing.hidden, *self.listing.caches], folder)
 
     def _whiteouts(self, folder: str) -> list[str]:
         """Return the paths that an overlay on this folder must hide, relative to the folder."""

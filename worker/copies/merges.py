@@ -5,16 +5,16 @@ from contextlib import ExitStack, suppress
 from msgspec.structs import replace
 
 from shared.base import ids
-from shared.git.commands import Git, GitError, joined
+from shared.git.commands import Git, GitError, nul_joined
 from worker.copies import branches, packs, repository, source_repository
-from worker.copies.copy import Host
+from worker.copies.copy import Confinement
 from worker.copies.source_repository import SourceRepository
 
 _MESSAGE = "Merge the work of a task that this one depends on"
 
 
 async def combine(
-    source: SourceRepository, confinement: Host, task_id: str, ref: str, commits: list[str]
+    source: SourceRepository, confinement: Confinement, task_id: str, ref: str, commits: list[str]
 ) -> tuple[str, list[str]]:
     """Merge the commits, and return the resulting commit and the files that it has with conflict markers.
 
@@ -36,14 +36,14 @@ async def combine(
             message = source_repository.with_trailer(_MESSAGE, task_id)
             merged = await git.commit(await git.text("write-tree"), [result, other], message)
             with ExitStack() as stack:
-                await packs.bring(git, source.git, [merged], [result, other], stack)
+                await packs.transfer(git, source.git, [merged], [result, other], stack)
                 await source.git.run("update-ref", ref, merged)
             result = merged
     return result, sorted(conflicts)
 
 
 async def _merge(
-    git: Git, confinement: Host, task_id: str, source: SourceRepository, sides: tuple[str, str]
+    git: Git, confinement: Confinement, task_id: str, source: SourceRepository, sides: tuple[str, str]
 ) -> list[str]:
     """Merge two commits into the index, and return the files that had conflicts."""
     await git.run("read-tree", "--reset", "-u", sides[0])
@@ -65,7 +65,7 @@ async def _merge(
             files.add(path)
         elif stage != "1":
             submodules.setdefault(path, []).append(object_id)
-    await git.run("update-index", "--add", "--remove", "-z", "--stdin", stdin=joined(files))
+    await git.run("update-index", "--add", "--remove", "-z", "--stdin", stdin=nul_joined(files))
     for path, tips in submodules.items():
         submodule = await repository.source_at(source.git.root / path)
         if submodule:

@@ -17,7 +17,7 @@ _LFS_OBJECT = re.compile(r"([0-9a-f]{2})/([0-9a-f]{2})/(\1\2[0-9a-f]{60})")
 _COMMIT_FIELDS = ("%H", "%T", "%P", "%an", "%ae", "%ad", "%cn", "%ce", "%B")
 
 
-async def bring(source: Git, repository: Git, tips: list[str], known: list[str], stack: ExitStack) -> None:
+async def transfer(source: Git, repository: Git, tips: list[str], known: list[str], stack: ExitStack) -> None:
     """Copy into `repository` the objects that are reachable from `tips` but not from `known`.
 
     Git cannot prune the objects until `stack` closes, so the caller must give them a ref by then.
@@ -38,7 +38,7 @@ async def bring(source: Git, repository: Git, tips: list[str], known: list[str],
     await repository.run("rev-list", "--objects", "--quiet", "--missing=allow-promisor", *tips, "--not", "--all")
 
 
-async def bring_lfs_content(git_dir: Path, repository: Git) -> None:
+async def transfer_lfs_content(git_dir: Path, repository: Git) -> None:
     """Copy the content of Git LFS files into `repository`, because a pack holds only their pointers."""
     await anyio.to_thread.run_sync(_copy_lfs_objects, git_dir / "lfs/objects", repository.common_dir / "lfs/objects")
 

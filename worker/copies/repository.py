@@ -77,9 +77,9 @@ async def source_at(folder: Path) -> SourceRepository | None:
     """Return the user's repository whose top is exactly this folder, or None if there is none."""
     with suppress(GitError):
         if (folder / ".git").exists():
-            git = await Git.around(folder)
+            git = await Git.discover(folder)
             if git.root == folder:
-                return await SourceRepository.of(git)
+                return await SourceRepository.read(git)
     return None
 
 

@@ -69,7 +69,7 @@ class ScopeBaseline(Struct, kw_only=True):
     began_ns: int
 
     @classmethod
-    def of(cls, live: LiveFiles) -> Self:
+    def capture(cls, live: LiveFiles) -> Self:
         copy = live.copy
         scopes = list(live.scopes)
         in_scope = {path: entry for path, entry in live.listing.files.items() if paths.is_under(path, scopes)}
@@ -115,7 +115,7 @@ def apply(baselines: list[ScopeBaseline], kept_in: Path, removed: Collection[str
         applied_files=len(applied),
         kept_files=len(refused),
         kept_in=str(kept_in) if kept_in.exists() else None,
-        summary=text.visible(summary),
+        summary=text.reveal_invisible(summary),
     )
 
 
@@ -140,7 +140,7 @@ class _FolderScan:
             self.folders.append(path)
             return True
 
-        for name, entry in files.open_up(top, enters):
+        for name, entry in files.unlock_and_walk(top, enters):
             with suppress(OSError):
                 if (entry.is_symlink() or entry.is_file()) and prefix + name not in skipped:
                     self.files[prefix + name] = file_stamps.from_stat(entry.stat(follow_symlinks=False))

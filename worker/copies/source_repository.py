@@ -61,7 +61,7 @@ class SourceRepository(Struct, frozen=True):
     has_lfs: bool
 
     @classmethod
-    async def of(cls, git: Git) -> Self:
+    async def read(cls, git: Git) -> Self:
         listed = await git.run(
             "for-each-ref", "--format=%(HEAD)%(objectname) %(refname)", "refs/heads", "refs/remotes", "refs/tags"
         )

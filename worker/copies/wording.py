@@ -9,5 +9,5 @@ MOST_LISTED = 20
 
 def section(heading: str, lines: Iterable[str]) -> str:
     """Return the heading with the first lines under it, or an empty string if there are no lines."""
-    listed = [f" {text.on_one_line(line)}" for line in text.first_of(list(lines), MOST_LISTED)]
+    listed = [f" {text.on_one_line(line)}" for line in text.truncate_list(list(lines), MOST_LISTED)]
     return text.storable("\n".join([heading, *listed])) if listed else ""

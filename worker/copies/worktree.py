@@ -72,7 +72,7 @@ class Worktree:
 
     async def export_work(self, manifest: Manifest, message: str) -> BranchChanges:
         """Put the run's work on its branch."""
-        scan, git = await concurrency.both(anyio.to_thread.run_sync(self._scan, manifest), Git.around(manifest.root))
+        scan, git = await concurrency.both(anyio.to_thread.run_sync(self._scan, manifest), Git.discover(manifest.root))
         extracted, branch, side_branches = await self._put_on_branches(manifest, git, message, scan)
         for path in scan.written.intersection(manifest.excluded).difference(manifest.borrowed):
             if (self.tree / path).is_file():
@@ -124,7 +124,7 @@ class Worktree:
         """
         self._scratch.make()
         export = WorkExport(manifest, self.folders, self._scratch, message, scan.repositories)
-        extracted, branch = await export.run(await SourceRepository.of(git))
+        extracted, branch = await export.run(await SourceRepository.read(git))
         manifest.is_taken_out = True
         manifest.has_stranded = bool(extracted.stranded)
         return extracted, branch, export.side_branches
@@ -134,7 +134,7 @@ class Worktree:
         scan = _CopyScan(written=set(), repositories=[])
         if self.tree.stat().st_ctime_ns > manifest.since_ns:
             scan.written.add("")
-        for path, entry in files.open_up(self.tree, lambda path: path not in manifest.borrowed):
+        for path, entry in files.unlock_and_walk(self.tree, lambda path: path not in manifest.borrowed):
             if entry.name == ".git" and "/.git/" not in f"/{path}":
                 scan.repositories.append(path.rpartition("/")[0])
             with suppress(OSError):
@@ -186,7 +186,7 @@ class Worktree:
             wording.section(f"It changed borrowed dependencies, which are kept {until}:", changed_dependencies),
             wording.section(f"Ignored by git, and only in {self.tree} {until}:", extracted.ignored),
         ]
-        return text.visible("\n".join(filter(None, sections))) or "No changes."
+        return text.reveal_invisible("\n".join(filter(None, sections))) or "No changes."
 
 
 def _show_as_changed(path: Path, status: os.stat_result, since_ns: int) -> None:

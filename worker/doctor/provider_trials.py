@@ -15,7 +15,7 @@ from shared.base.values import as_json
 from shared.installation.config import ConfigFile
 from shared.installation.home import Home
 from shared.installation.machine import assumed_machine
-from shared.installation.provider_checks import Shortfall, Trial, Trials
+from shared.installation.provider_checks import AgentTrial, Shortfall, TrialReport
 from shared.installation.providers import SHELL, AgentName, ProviderName
 from shared.processes import child
 from shared.processes.child import ChildCommand
@@ -24,10 +24,10 @@ from shared.store import open_store
 from shared.tasks.model import Task
 from shared.tasks.spec import AccessPolicy, Spec
 from shared.tasks.states import Status
-from worker.base.failure import Failure, caught
+from worker.base.failure import Failure, catch_failure
 from worker.base.output import Output
 from worker.base.scratch import Scratch
-from worker.copies.copy import Host
+from worker.copies.copy import Confinement
 from worker.doctor.trial_copy import TrialCopy
 from worker.providers import PROVIDERS
 from worker.providers.agent import Agent
@@ -43,11 +43,11 @@ _KEY_VARIABLE = re.compile(r"(KEY|TOKEN|CREDENTIALS)$")
 
 
 class _EmptyFolder(Workplace):
-    async def prepare(self, confinement: Host) -> None:
+    async def prepare(self, confinement: Confinement) -> None:
         self.use_empty_folder(confinement)
 
 
-async def try_all(home: Home, repository: str | None) -> Trials:
+async def try_all(home: Home, repository: str | None) -> TrialReport:
     """Try the sandbox and each installed agent CLI, and also a copy of the repository if one is given."""
     site = RunSite(assumed_machine(home), ConfigFile(home.config).current())
     async with open_store(home) as store:
@@ -56,7 +56,7 @@ async def try_all(home: Home, repository: str | None) -> Trials:
             problem, has_overlays = await probe.run(scratch)
         finally:
             await scratch.remove()
-        trials = Trials(problem, has_overlays, {name: Trial() for name in site.config.installed_agents()})
+        trials = TrialReport(problem, has_overlays, {name: AgentTrial() for name in site.config.installed_agents()})
 
         @asynccontextmanager
         async def planned(kind: type[Workplace], provider: ProviderName, folder: str) -> AsyncIterator[LaunchPlan]:
@@ -66,7 +66,7 @@ async def try_all(home: Home, repository: str | None) -> Trials:
                 stack.push_async_callback(workplace.scratch.remove)
                 stack.callback(home.run_input(task.id).unlink, missing_ok=True)
                 workplace.scratch.make()
-                confinement = Host(
+                confinement = Confinement(
                     scratch=workplace.scratch,
                     is_sandboxed=task.sandboxed,
                     has_overlays=has_overlays,
@@ -76,9 +76,9 @@ async def try_all(home: Home, repository: str | None) -> Trials:
                 output = Output(home.run_log(task.id), echo=False)
                 yield LaunchPlan(workplace, PROVIDERS[provider](task, output, []), site, confinement, stack)
 
-        async def try_agent(name: AgentName, trial: Trial) -> None:
+        async def try_agent(name: AgentName, trial: AgentTrial) -> None:
             async with planned(_EmptyFolder, name, str(home.runs)) as plan:
-                failure = await caught(_try_agent(plan, trial))
+                failure = await catch_failure(_try_agent(plan, trial))
                 if failure:
                     trial.failure = failure.message
 
@@ -90,13 +90,13 @@ async def try_all(home: Home, repository: str | None) -> Trials:
             for name, trial in trials.agents.items():
                 tasks.start_soon(try_agent, name, trial)
             if repository and problem is None:
-                failure = await caught(try_repository(repository))
+                failure = await catch_failure(try_repository(repository))
                 if failure:
                     trials.shortfalls = [Shortfall(f"No copy can be made. {failure.message}", "Correct that first.")]
     return trials
 
 
-async def _try_agent(plan: LaunchPlan, trial: Trial) -> None:
+async def _try_agent(plan: LaunchPlan, trial: AgentTrial) -> None:
     workplace = plan.workplace
     provider = plan.provider
     assert isinstance(provider, Agent)
@@ -110,7 +110,7 @@ async def _try_agent(plan: LaunchPlan, trial: Trial) -> None:
     if plan.loan is not None:
         # If this takes over a second, the loan is waiting for a run that is under way to refresh the login.
         with anyio.move_on_after(1):
-            await plan.loan.until_usable()
+            await plan.loan.wait_until_usable()
     confined = plan.command(plan.program)
     await _first_line(confined, "--version")
     trial.has_login = await _has_login(provider, confined, workplace.scratch)

@@ -12,7 +12,7 @@ from shared.tasks import repository_settings
 from shared.tasks.spec import RepositorySettings
 from worker.base.failure import Failure
 from worker.copies import dependencies, repository
-from worker.copies.copy import Copy, Host
+from worker.copies.copy import Confinement, Copy
 from worker.copies.source_repository import SourceRepository
 from worker.run.workplaces import Workplace
 
@@ -39,9 +39,9 @@ _SETUP_ADVICE = f"Name a `setup` command in {repository_settings.SETTINGS_FILE}"
 class TrialCopy(Workplace):
     """A copy like the one that a worktree task would get from HEAD, made without changing the user's repository."""
 
-    async def prepare(self, confinement: Host) -> None:
-        git = await Git.around(self.spec.folder)
-        source = await SourceRepository.of(git)
+    async def prepare(self, confinement: Confinement) -> None:
+        git = await Git.discover(self.spec.folder)
+        source = await SourceRepository.read(git)
         commit = await source.commit_named(None)
         if commit is None:
             raise Failure("worktree_failed", "The repository has no commit yet.")
@@ -120,7 +120,7 @@ class TrialCopy(Workplace):
 
     def _report(self, what: str, names: list[str], fix: str) -> None:
         if names:
-            self._shortfalls.append(Shortfall(f"{what}: {', '.join(text.first_of(names, _NAMES_LISTED))}.", fix))
+            self._shortfalls.append(Shortfall(f"{what}: {', '.join(text.truncate_list(names, _NAMES_LISTED))}.", fix))
 
 
 def _is_unneeded(path: Path) -> bool:

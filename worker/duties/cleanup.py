@@ -11,7 +11,7 @@ from shared.store import Store, Tx
 from shared.tasks import rows
 from shared.tasks.model import Task
 from shared.tasks.runs import orphans
-from worker.base.failure import caught
+from worker.base.failure import catch_failure
 from worker.base.scratch import Scratch
 from worker.copies.branches import Branches
 from worker.copies.source_repository import SourceRepository
@@ -39,7 +39,7 @@ class Cleanup:
         for task in archived:
             if task.unknown_settings:
                 continue  # Only a newer version of Solar knows what else this task left behind.
-            failure = await caught(self._remove_copy(task))
+            failure = await catch_failure(self._remove_copy(task))
             if failure:
                 self._unremovable_ids.add(task.id)
                 log.warning("Task %s: its worktree is kept. %s", task.id[:8], failure.message)
@@ -50,9 +50,9 @@ class Cleanup:
     async def _remove_copy(self, task: Task) -> None:
         scratch = Scratch(self._home.run_scratch(ids.random_id()))
         try:
-            git = await Git.around(task.spec.checkout)
+            git = await Git.discover(task.spec.checkout)
             await Worktree(task, self._home, scratch).retire(git)
-            await Branches(await SourceRepository.of(git), task.id).drop_merged()
+            await Branches(await SourceRepository.read(git), task.id).drop_merged()
         finally:
             await scratch.remove()
 
@@ -60,7 +60,7 @@ class Cleanup:
         folders = list(self._home.runs.glob("*.scratch"))
         if not folders:
             return
-        in_use = {run.id for run in await self._store.read(orphans.to_look_after)}
+        in_use = {run.id for run in await self._store.read(orphans.possibly_running_here)}
         for folder in folders:
             with suppress(OSError):
                 if folder.stem not in in_use and time.time() - folder.stat().st_mtime > _ABANDONED_SECONDS:

@@ -19,7 +19,7 @@ from shared.tasks.model import Task
 from shared.tasks.queueing import admission
 from shared.tasks.runs import orphans, runs
 from shared.tasks.runs.runs import Claim
-from worker.base.failure import Failure, NotNow
+from worker.base.failure import CannotStartYet, Failure
 from worker.duties.isolation import write_around_faults
 from worker.duties.survey import Survey
 from worker.lifecycle.installed_files import InstalledFiles
@@ -35,7 +35,7 @@ _STORE_OUTAGE_CODES = (str(Code.STATE_UNAVAILABLE), str(Code.OUTCOME_UNKNOWN))
 
 class Dispatch:
     topic = rows.QUEUE_TOPIC
-    look_seconds = limits.LOOK_SECONDS
+    look_seconds = limits.POLL_SECONDS
 
     def __init__(
         self, store: Store, home: Home, survey: Survey, owner: str, tasks: TaskGroup, installed: InstalledFiles
@@ -111,7 +111,7 @@ class Dispatch:
         runner = Runner(self._store, self._home, site, task, claim)
         self.runners[claim.run_id] = runner
         failure = await runner.run()
-        if isinstance(failure, NotNow):
+        if isinstance(failure, CannotStartYet):
             if failure.code == "sandbox_unavailable":
                 self._survey.doubt_sandbox()
             await runner.hand_back(failure)
@@ -134,7 +134,7 @@ class Dispatch:
     ) -> T | None:
         """Retry a write until the store takes it. Return None if this worker stops first."""
         while True:
-            with anyio.move_on_after(limits.LOOK_SECONDS) as pause:
+            with anyio.move_on_after(limits.POLL_SECONDS) as pause:
                 with suppress(despite):
                     return await self._store.write(rule, run_id)
                 await anyio.sleep_until(pause.deadline)

@@ -7,7 +7,7 @@ from shared.store import Store
 
 class Heartbeat:
     topic = None
-    look_seconds = limits.LOOK_SECONDS
+    look_seconds = limits.POLL_SECONDS
 
     def __init__(self, store: Store, owner: str) -> None:
         self._store = store
@@ -16,5 +16,5 @@ class Heartbeat:
 
     async def run_once(self) -> None:
         if abs(self._store.now() - self._beat_at) >= workers.HEARTBEAT:
-            await self._store.write(workers.beat, self._owner)
+            await self._store.write(workers.record_heartbeat, self._owner)
             self._beat_at = self._store.now()

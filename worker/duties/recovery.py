@@ -19,17 +19,17 @@ from shared.tasks.endings import Ending, ModelCall, Outcome, RunReport
 from shared.tasks.model import Task
 from shared.tasks.runs import orphans, result_upload, runs
 from shared.tasks.runs.runs import Run
-from worker.base.failure import caught
+from worker.base.failure import catch_failure
 from worker.base.scratch import Scratch
 from worker.logins.loans import Loan
 from worker.providers import PROVIDERS
 from worker.run import environment
 from worker.run.workplaces import workplace_for
-from worker.spend.tail import TranscriptReader
+from worker.spend.transcript_reader import TranscriptReader
 
 log = logging.getLogger(__name__)
 
-_LOST = Ending(
+_LOST_ENDING = Ending(
     Outcome.UNKNOWN,
     RunReport(
         error_code="executor_lost",
@@ -40,21 +40,21 @@ _LOST = Ending(
 
 class Recovery:
     topic = None
-    look_seconds = limits.LOOK_SECONDS
+    look_seconds = limits.POLL_SECONDS
 
     def __init__(self, store: Store, home: Home) -> None:
         self._store = store
         self._home = home
 
     async def run_once(self) -> None:
-        under_way = await self._store.read_inline(orphans.to_look_after)
+        under_way = await self._store.read_inline(orphans.possibly_running_here)
         dead_owners = {run.owner for run in under_way if not locks.is_held(self._home.owner_lock(run.owner))}
         if not dead_owners:
             return
         # `solar run` recovers its own child, and the worker may be doing the same.
         async with locks.hold_when_free(self._home.locks / "recovery"):
             # The runs are read again, since an owner may have recorded more just before it died.
-            lost = [run for run in await self._store.read(orphans.to_look_after) if run.owner in dead_owners]
+            lost = [run for run in await self._store.read(orphans.possibly_running_here) if run.owner in dead_owners]
             errors: list[Exception] = []
 
             async def recover(run: Run) -> None:
@@ -77,18 +77,18 @@ class Recovery:
         try:
             ending = msgspec.json.decode(spooled.read_bytes(), type=Ending)
         except (OSError, msgspec.DecodeError):
-            ending = _LOST
+            ending = _LOST_ENDING
         task = await self._store.read_inline(rows.get, run.task_id)
         handed_back = False
-        if ending is _LOST:
+        if ending is _LOST_ENDING:
             handed_back = await self._store.write(orphans.hand_back_if_unstarted, run.id)
-        if ending is _LOST and not handed_back:
+        if ending is _LOST_ENDING and not handed_back:
             ending = await self._reconstruct_ending(run, task)
             # The ending is saved on disk, because the transcript is about to be removed and the store's write may fail.
             with suppress(OSError):
                 spooled.write_bytes(msgspec.json.encode(ending))
         scratch = Scratch(self._home.run_scratch(run.id))
-        failure = await caught(self._save_from_home(run, task, scratch))
+        failure = await catch_failure(self._save_from_home(run, task, scratch))
         if failure:
             log.warning("Task %s: its transcript or login could not be saved. %s", run.task_id[:8], failure.message)
         await scratch.remove()
@@ -104,13 +104,13 @@ class Recovery:
 
     async def _reconstruct_ending(self, run: Run, task: Task) -> Ending:
         """Bring back the run's work and find what it used. An ending is returned even if both steps fail."""
-        report = msgspec.structs.replace(_LOST.report)
+        report = msgspec.structs.replace(_LOST_ENDING.report)
 
         async def conclude() -> None:
             workplace = workplace_for(task)(task, run.id, self._store, self._home)
             await workplace.conclude(report)
 
-        failure = await caught(conclude())
+        failure = await catch_failure(conclude())
         if failure:
             report.error = text.storable(f"{report.error}\n{failure.message}")
         calls = None

@@ -31,7 +31,7 @@ _REPEAT_SECONDS = 30
 
 class Survey:
     topic = None
-    look_seconds = limits.LOOK_SECONDS
+    look_seconds = limits.POLL_SECONDS
 
     def __init__(self, store: Store, home: Home, config: ConfigFile, owner: str) -> None:
         self._store = store

@@ -23,7 +23,7 @@ from worker.notices.telegram.replies import Replies
 
 class Telegram:
     topic = None
-    look_seconds = limits.LOOK_SECONDS
+    look_seconds = limits.POLL_SECONDS
 
     def __init__(self, store: Store, home: Home, loop: DutyLoop, lease_seconds: int) -> None:
         self._store = store
@@ -35,8 +35,8 @@ class Telegram:
         checked_at = self._store.now()
         bot_settings = settings.load(self._home)
         if bot_settings is None or bot_settings.chat_id is None:
-            if not await self._store.read_inline(connection_state.is_severed):
-                await self._store.write(connection_state.sever, checked_at)
+            if not await self._store.read_inline(connection_state.is_marked_unconfigured):
+                await self._store.write(connection_state.mark_unconfigured, checked_at)
         elif not self._store.is_shared:
             await self._connect(bot_settings, checked_at)
         elif await self._store.write(leases.take, leases.TELEGRAM, self._lease_seconds):
@@ -61,13 +61,13 @@ class Telegram:
         set_up_at = checked_at
         with suppress(OSError):
             set_up_at = min(checked_at, self._home.secrets.stat().st_mtime_ns // 1000)
-        await self._store.write(connection_state.establish, bot_settings, set_up_at)
+        await self._store.write(connection_state.mark_configured, bot_settings, set_up_at)
         try:
             async with connect(bot_settings) as bot:
                 await self._serve(BotConnection(self._store, self._home, bot_settings, bot))
         except TelegramFailure as failure:
-            await self._store.write(connection_state.report, "sending", failure.words)
-            raise Refusal(Code.TELEGRAM_FAILED, failure.words) from None
+            await self._store.write(connection_state.report, "sending", failure.message)
+            raise Refusal(Code.TELEGRAM_FAILED, failure.message) from None
 
     async def _serve(self, connection: BotConnection) -> None:
         duties = Delivery(self._store, connection), Replies(self._store, self._home, connection)

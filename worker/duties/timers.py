@@ -11,7 +11,7 @@ from worker.duties.survey import Survey
 
 class Timers:
     topic = rows.TIMER_TOPIC
-    look_seconds = limits.LOOK_SECONDS
+    look_seconds = limits.POLL_SECONDS
 
     def __init__(self, store: Store, survey: Survey) -> None:
         self._store = store

@@ -28,7 +28,7 @@ _TRIAL_SECONDS = 60
 
 class Upgrade:
     topic = None
-    look_seconds = limits.LOOK_SECONDS
+    look_seconds = limits.POLL_SECONDS
 
     def __init__(
         self, installed: InstalledFiles, dispatch: Dispatch, reporter: Reporter, stop: Callable[[], None]

@@ -10,7 +10,7 @@ import anyio
 from shared.base.clock import SECOND, Instant
 from shared.base.errors import Code, Refusal
 from shared.store import Store
-from worker.base.failure import innermost
+from worker.base.failure import unwrap_group
 from worker.lifecycle.reporter import Reporter
 
 log = logging.getLogger(__name__)
@@ -80,7 +80,7 @@ class DutyLoop:
         return max(0, min(duty.look_seconds, (due - self._store.now()) / SECOND))
 
     def _note_failure(self, name: str, raised: Exception) -> None:
-        error = innermost(raised)
+        error = unwrap_group(raised)
         if not isinstance(error, Refusal):
             # Any client may read the report, and an exception's text could hold anything, so only its type goes there.
             if self._reporter.note_failure(name, f"It raised {type(error).__name__}; see the worker's log."):
@@ -96,6 +96,6 @@ def _longest_backoff_seconds(duty: Duty, error: Exception) -> float:
 
     A refusal names a problem that is transient or that a person can correct, so the duty keeps at least its usual pace.
     """
-    if isinstance(innermost(error), Refusal):
+    if isinstance(unwrap_group(error), Refusal):
         return duty.look_seconds
     return max(duty.look_seconds, _LONGEST_BACKOFF_SECONDS)

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 RENEWALS_PER_LEASE = 4
 _RELEASE_SECONDS = 1
 
-_LEASE_LOST = Failure(orphans.LEASE_LOST, orphans.OUT_OF_TOUCH, Outcome.UNKNOWN)
+_LEASE_LOST = Failure(orphans.LEASE_LOST, orphans.LEASE_LOST_MESSAGE, Outcome.UNKNOWN)
 
 
 async def renew_until_lost(store: Store, name: str, seconds: int) -> None:
@@ -98,7 +98,7 @@ async def _stop_runs_when_lease_lapses(
 async def _stop_runs_closed_elsewhere(store: Store, runners: Mapping[str, Runner]) -> NoReturn:
     """Stop each run that is still going here, though the store says that another machine has closed it."""
     while True:
-        await anyio.sleep(limits.LOOK_SECONDS)
+        await anyio.sleep(limits.POLL_SECONDS)
         under_way = dict(runners)
         if under_way:
             with _surviving_errors():

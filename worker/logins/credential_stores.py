@@ -32,7 +32,7 @@ class CredentialFile:
         files.replace(self._path.resolve(), content)
 
 
-class KeychainVault:
+class KeychainItem:
     """A macOS Keychain item. It is reached through `security`, the program that made it, so that no dialog appears."""
 
     def __init__(self, service: str) -> None:

@@ -22,7 +22,7 @@ from shared.base import files
 from shared.base.limits import MIB
 from shared.processes import locks
 from worker.base.scratch import Scratch
-from worker.logins.credential_stores import CredentialFile, CredentialStore, KeychainVault
+from worker.logins.credential_stores import CredentialFile, CredentialStore, KeychainItem
 
 log = logging.getLogger(__name__)
 
@@ -51,14 +51,14 @@ class Login(Struct, frozen=True):
     # The JSON keys that hold logins to other services.
     not_lent: tuple[str, ...] = ()
 
-    def vault(self, environment: dict[str, str]) -> CredentialStore:
+    def credential_store(self, environment: dict[str, str]) -> CredentialStore:
         """Return the credential store that the CLI uses in this environment. This blocks."""
         if self.folder_variable in environment:
             return CredentialFile(Path(environment[self.folder_variable], PurePath(self.path).name))
         if self.home_variable in environment:
             return CredentialFile(Path(environment[self.home_variable], self.path))
         if self.keychain_service:
-            keychain = KeychainVault(self.keychain_service)
+            keychain = KeychainItem(self.keychain_service)
             if keychain.read() is not None:
                 return keychain
         return CredentialFile(Path.home() / self.path)
@@ -112,19 +112,19 @@ class Loan:
         cls, login: Login, environment: dict[str, str], scratch: Scratch, keeper_lock: Path, stack: AsyncExitStack
     ) -> Self:
         """Start a loan that lasts until `stack` closes. Whatever the CLI has refreshed is then given back."""
-        credential_store = await anyio.to_thread.run_sync(login.vault, environment)
+        credential_store = await anyio.to_thread.run_sync(login.credential_store, environment)
         loan = cls(login, credential_store, scratch, keeper_lock, stack.enter_context(ExitStack()))
         stack.push_async_callback(loan._end)
         return loan
 
-    async def until_usable(self) -> None:
+    async def wait_until_usable(self) -> None:
         """Lend the login. If it is about to expire, wait until this run is the keeper or the keeper refreshes it."""
         await anyio.to_thread.run_sync(self._sync)
         while not self._is_keeper and self._login.needs_refresh(self._original):
             await anyio.sleep(_POLL_SECONDS)
             await anyio.to_thread.run_sync(self._sync)
 
-    async def keep_in_step(self) -> NoReturn:
+    async def keep_in_sync(self) -> NoReturn:
         """Pass every change between the run's copy and the user's login, until cancelled."""
         while True:
             await anyio.sleep(_POLL_SECONDS)
@@ -170,7 +170,7 @@ class Loan:
         if not self._is_keeper and self._take_lock():
             self._is_keeper = True
             self._original_read_at = -float("inf")  # The last keeper may have refreshed the login since it was read.
-        cache_seconds = _KEYCHAIN_POLL_SECONDS if isinstance(self._credential_store, KeychainVault) else 0
+        cache_seconds = _KEYCHAIN_POLL_SECONDS if isinstance(self._credential_store, KeychainItem) else 0
         original = (
             self._original if time.monotonic() < self._original_read_at + cache_seconds else self._read_original()
         )

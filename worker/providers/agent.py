@@ -167,7 +167,7 @@ class Agent(Provider):
         if self.report.resets_at or _USAGE_LIMIT.search(evidence):
             # Gemini says when the limit ends only on its standard error.
             for error_text in (error, self._last_stderr.decode(errors="replace")):
-                self.report.resets_at = self.report.resets_at or resets.stated_in(error_text, clock.now())
+                self.report.resets_at = self.report.resets_at or resets.parse_reset_time(error_text, clock.now())
             return Failure(USAGE_LIMIT, error)
         if _AUTHENTICATION.search(evidence):
             return Failure("provider_authentication", f"{error}\n{self.login_help}")

@@ -8,7 +8,7 @@ from typing import Any
 from worker.logins.loans import Login
 from worker.providers.agent import Agent, describe_tool_call
 from worker.providers.base import RunSettings
-from worker.providers.home_files import Allowance, File
+from worker.providers.home_files import File, ReadAllowance
 from worker.providers.homes import unverified
 from worker.providers.homes.sources import UserSource
 from worker.providers.usage import count, tokens
@@ -48,7 +48,7 @@ class Antigravity(Agent):
         return arguments
 
     def home_files(
-        self, settings: RunSettings, users_variables: dict[str, str], allowance: Allowance
+        self, settings: RunSettings, users_variables: dict[str, str], allowance: ReadAllowance
     ) -> dict[str, File]:
         unverified.refuse_programs(settings, "agy", _PROGRAM_FILES)
         denied = [f"{action}(*)" for action in _DENIED_TO_READERS] if settings.reads_only else []

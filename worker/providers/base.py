@@ -6,14 +6,14 @@ in four phases.
 
 1. The runner creates the provider, before the run's folder is ready. The class variables tell the launch steps
    (`worker.run.launch`) where the program keeps its settings, login and transcripts. If the run continues an earlier
-   conversation whose transcript was kept, `resumes` is called with that transcript.
+   conversation whose transcript was kept, `on_resume` is called with that transcript.
 2. The launch steps describe the run in a `RunSettings`. They call `start_folder` if the run has a project copy, then
    `input`, `arguments` and `variables`, and last `home_files` if the run has a private home. To refuse the run, any of
    these raises `Failure`. The methods that may block are called on a worker thread, and the others on the event loop.
 3. While the program runs, its output arrives at `on_stdout` and `on_stderr`, in pieces that may end anywhere. The
    provider passes the result to `output.answer` and progress to `output.remark`. It also keeps its attributes up to
    date, since others read them meanwhile: the runner stores `checkpoint`, the meter finds the transcript by
-   `conversation_id`, and setting `hopeless` stops the program.
+   `conversation_id`, and setting `fatal_failure` stops the program.
 4. When the program has exited or been stopped, `conclude` returns the failure, if there was one. The meter then reads
    `totals` and `has_worked` to settle the cost, and the runner stores `report` with the run's ending. A run that fails
    before its program starts never reaches `conclude`.
@@ -38,7 +38,7 @@ from shared.tasks.spec import READER_PROFILES, RunProfile
 from worker.base.failure import Failure
 from worker.base.output import Output
 from worker.logins.loans import Login
-from worker.providers.home_files import Allowance, File
+from worker.providers.home_files import File, ReadAllowance
 from worker.providers.transcripts import Transcripts
 
 
@@ -110,7 +110,7 @@ class Provider(ABC):
         self.report = RunReport()
         self.checkpoint: Checkpoint | None = None
         # A provider sets this as soon as going on cannot help. The program is then stopped, with this failure.
-        self.hopeless: Failure | None = None
+        self.fatal_failure: Failure | None = None
         # The total usage that the program reports for each model, or None until it has reported any.
         self.totals: list[ModelCall] | None = None
         # Whether the agent has written a message or used a tool, which shows that it has called its model.
@@ -140,12 +140,12 @@ class Provider(ABC):
         return settings.folder
 
     def home_files(
-        self, settings: RunSettings, users_variables: dict[str, str], allowance: Allowance
+        self, settings: RunSettings, users_variables: dict[str, str], allowance: ReadAllowance
     ) -> dict[str, File]:
         """Return the files of a private home, other than the login, by relative path. This blocks."""
         return {}
 
-    def resumes(self, transcript: Path) -> None:  # noqa: B027 (most have no use for it)
+    def on_resume(self, transcript: Path) -> None:  # noqa: B027 (most have no use for it)
         """Take note of the transcript that the run resumes. This may block."""
 
     @abstractmethod

@@ -12,7 +12,7 @@ from worker.base.failure import Failure
 from worker.logins.loans import Document, Login
 from worker.providers.agent import Agent, describe_tool_call
 from worker.providers.base import RunSettings
-from worker.providers.home_files import Allowance, File
+from worker.providers.home_files import File, ReadAllowance
 from worker.providers.homes import claude as home
 from worker.providers.transcripts import Transcripts
 from worker.providers.usage import count, model_name, tokens
@@ -117,7 +117,7 @@ class Claude(Agent):
         return variables
 
     def home_files(
-        self, settings: RunSettings, users_variables: dict[str, str], allowance: Allowance
+        self, settings: RunSettings, users_variables: dict[str, str], allowance: ReadAllowance
     ) -> dict[str, File]:
         return home.files(settings, users_variables, allowance)
 
@@ -147,7 +147,7 @@ class Claude(Agent):
         if b"Budget limit reached" in self._last_stderr:
             self._is_at_cap = True
         if self._cap and self._is_at_cap:
-            return Failure(BUDGET_EXCEEDED, metering.at_cap(self._cap).message)
+            return Failure(BUDGET_EXCEEDED, metering.stop_at_cap(self._cap).message)
         return failure
 
     def _on_result(self, event: dict[str, Any]) -> None:

@@ -17,7 +17,7 @@ from worker.base.output import Output
 from worker.logins.loans import Document, Login
 from worker.providers.agent import Agent, describe_tool_call
 from worker.providers.base import RunSettings
-from worker.providers.home_files import Allowance, File
+from worker.providers.home_files import File, ReadAllowance
 from worker.providers.homes import codex as home
 from worker.providers.transcripts import Transcripts
 from worker.providers.usage import count, model_name, tokens
@@ -102,7 +102,7 @@ class Codex(Agent):
         super().__init__(task, output, heading)
         self._used_before: dict[str, Any] = {}
 
-    def resumes(self, transcript: Path) -> None:
+    def on_resume(self, transcript: Path) -> None:
         """Remember the usage so far, because Codex counts from the start of a conversation and not of a run."""
         with transcript.open("rb") as lines:
             for line in lines:
@@ -150,7 +150,7 @@ class Codex(Agent):
         return home.start_folder(settings)
 
     def home_files(
-        self, settings: RunSettings, users_variables: dict[str, str], allowance: Allowance
+        self, settings: RunSettings, users_variables: dict[str, str], allowance: ReadAllowance
     ) -> dict[str, File]:
         return home.files(settings, users_variables, allowance)
 

@@ -8,7 +8,7 @@ from typing import Any
 from worker.logins.loans import Login
 from worker.providers.agent import Agent, describe_tool_call
 from worker.providers.base import RunSettings
-from worker.providers.home_files import Allowance, File
+from worker.providers.home_files import File, ReadAllowance
 from worker.providers.homes import skills, unverified
 from worker.providers.homes.sources import UserSource
 from worker.providers.usage import count, model_name, tokens
@@ -50,7 +50,7 @@ class Cursor(Agent):
         return {"AGENT_CLI_CREDENTIAL_STORE": "file"} if self.task.has_private_home else {}
 
     def home_files(
-        self, settings: RunSettings, users_variables: dict[str, str], allowance: Allowance
+        self, settings: RunSettings, users_variables: dict[str, str], allowance: ReadAllowance
     ) -> dict[str, File]:
         unverified.refuse_programs(settings, "agent", _PROGRAM_FILES)
         user = UserSource(allowance)

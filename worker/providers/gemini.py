@@ -13,7 +13,7 @@ from worker.base.output import Output
 from worker.logins.loans import Login
 from worker.providers.agent import Agent, describe_tool_call
 from worker.providers.base import RunSettings
-from worker.providers.home_files import Allowance, File
+from worker.providers.home_files import File, ReadAllowance
 from worker.providers.homes import gemini as home
 from worker.providers.transcripts import Transcripts
 from worker.providers.usage import count, model_name, tokens
@@ -94,7 +94,7 @@ class Gemini(Agent):
         return home.start_folder(settings)
 
     def home_files(
-        self, settings: RunSettings, users_variables: dict[str, str], allowance: Allowance
+        self, settings: RunSettings, users_variables: dict[str, str], allowance: ReadAllowance
     ) -> dict[str, File]:
         return home.files(settings, users_variables, allowance, self._command)
 

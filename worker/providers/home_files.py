@@ -16,7 +16,7 @@ class File(NamedTuple):
 
 
 @dataclass
-class Allowance:
+class ReadAllowance:
     """How much may still be read for one run."""
 
     files: int = MOST_FILES

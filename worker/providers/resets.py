@@ -23,7 +23,7 @@ _UNIT_SECONDS = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
 _JUST_PASSED = timedelta(minutes=15)
 
 
-def stated_in(message: str, now: Instant) -> Instant | None:
+def parse_reset_time(message: str, now: Instant) -> Instant | None:
     """Return when the limit ends, if the message gives a Unix time, a duration or a time of day."""
     match = _EPOCH.search(message)
     if match:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from shared.base import files, text
 from worker.providers.base import Provider, RunSettings
-from worker.providers.home_files import Allowance
+from worker.providers.home_files import ReadAllowance
 
 _LEFT_OUT_LISTED = 10
 
@@ -26,9 +26,9 @@ def clear(home: Path, provider: Provider) -> None:
             files.remove_tree(path)
 
 
-def furnish(home: Path, provider: Provider, settings: RunSettings, users_variables: dict[str, str]) -> None:
+def populate(home: Path, provider: Provider, settings: RunSettings, users_variables: dict[str, str]) -> None:
     """Write the CLI's settings, and the user's and the project's set-up, into a private home that has been cleared."""
-    size_allowance = Allowance()
+    size_allowance = ReadAllowance()
     for name, file in provider.home_files(settings, users_variables, size_allowance).items():
         path = home / name
         path.parent.mkdir(mode=stat.S_IRWXU, parents=True, exist_ok=True)
@@ -36,5 +36,5 @@ def furnish(home: Path, provider: Provider, settings: RunSettings, users_variabl
         with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, mode), "wb") as stream:
             stream.write(file.content)
     if size_allowance.left_out:
-        names = ", ".join(text.first_of(size_allowance.left_out, _LEFT_OUT_LISTED))
+        names = ", ".join(text.truncate_list(size_allowance.left_out, _LEFT_OUT_LISTED))
         provider.output.remark(f"The agent's set-up is too large, so it lacks these: {names}\n")

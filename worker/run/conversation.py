@@ -43,7 +43,7 @@ class Conversation:
         if earlier is not None:
             context.append(_INTERRUPTED)
         elif task.spec.continues is not None:
-            earlier = await store.read(runs.continued, task.spec.continues) if can_resume else None
+            earlier = await store.read(runs.continued_run, task.spec.continues) if can_resume else None
             if earlier is None or not earlier.conversation_id:
                 raise Failure("conversation_unavailable", "The earlier task left no conversation that can be resumed.")
         if earlier is not None:
@@ -78,7 +78,7 @@ class Conversation:
             self.id, self.transcript = fork(transcript, self.id, self.root / transcript.parent.relative_to(folder))
         else:
             self.transcript = put_back(transcript, self.root / transcript.relative_to(folder))
-        self._provider.resumes(self.transcript)
+        self._provider.on_resume(self.transcript)
 
 
 def _interrupted_run(tx: Tx, task: Task) -> Run | None:

@@ -24,14 +24,14 @@ async def execute(
 
     async def consume(parse: Callable[[bytes], None], data: bytes) -> None:
         parse(data)
-        if provider.hopeless is not None:
-            stop_switch.pull(provider.hopeless)
+        if provider.fatal_failure is not None:
+            stop_switch.pull(provider.fatal_failure)
         echo_failure = await _echo(output)
         if echo_failure:
             stop_switch.pull(echo_failure)
 
     async with child.start(command) as process:
-        tree = ProcessTree.under(run_id, process.pid)
+        tree = ProcessTree.for_new_process(run_id, process.pid)
         await attach(tree)
         if stop_switch.reason is not None:
             return stop_switch.reason

@@ -117,7 +117,7 @@ async def _add_arguments(plan: LaunchPlan) -> None:
     plan.variables = provider.variables(settings) | plan.variables
     if workplace.task.has_private_home:
         await anyio.to_thread.run_sync(
-            agent_home.furnish, workplace.scratch.home, provider, settings, plan.users_variables
+            agent_home.populate, workplace.scratch.home, provider, settings, plan.users_variables
         )
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from shared.processes.child import ChildCommand
 from shared.records.workers import RunSite
 from shared.tasks.runs.metering import SpendAllowance
-from worker.copies.copy import Host
+from worker.copies.copy import Confinement
 from worker.logins.loans import Loan
 from worker.providers.base import Provider
 from worker.run.conversation import Conversation
@@ -21,7 +21,7 @@ class LaunchPlan:
     workplace: Workplace
     provider: Provider
     site: RunSite
-    confinement: Host
+    confinement: Confinement
     # Whatever a step opens is put on this stack, which closes once the run's processes are gone.
     stack: AsyncExitStack
     allowance: SpendAllowance | None = None

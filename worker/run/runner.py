@@ -10,8 +10,8 @@ steps:
 5. Bring the work back from the copy, even if step 3 or 4 failed, and run the `post_complete` or `on_error` hooks.
 
 A step reports a problem by raising or returning a `Failure`, and `run` returns that failure, or None. The caller then
-passes the result to `record`, which stores the run's ending. A `NotNow` means that the run never began, so the worker
-passes it to `hand_back` instead, which returns the task to the queue.
+passes the result to `record`, which stores the run's ending. A `CannotStartYet` means that the run never began, so
+the worker passes it to `hand_back` instead, which returns the task to the queue.
 
 Background tasks watch the run meanwhile: for its timeout, a request to cancel it, its budget, and its use of the disk.
 Each of them stops the run by pulling the same `StopSwitch`, which keeps the first reason. Pulling it does not cancel
@@ -48,10 +48,10 @@ from shared.tasks.model import Parking, Task
 from shared.tasks.runs import metering, result_upload, runs
 from shared.tasks.runs.metering import SpendAllowance
 from shared.tasks.runs.runs import Claim
-from worker.base.failure import Failure, NotNow, caught
+from worker.base.failure import CannotStartYet, Failure, catch_failure
 from worker.base.output import ERROR_CHARS, Output
 from worker.base.stop_switch import StopSwitch
-from worker.copies.copy import Host
+from worker.copies.copy import Confinement
 from worker.copies.live_files import FolderTooLarge
 from worker.providers import PROVIDERS
 from worker.run import environment, execution, launch, setup
@@ -115,18 +115,18 @@ class Runner:
 
     async def run(self) -> Failure | None:
         """Do the work and clean up after it. The caller must pass the result to `record` or to `hand_back`."""
-        log.info("Task %s started: %s", self._task.id[:8], text.inert(self._task.title))
+        log.info("Task %s started: %s", self._task.id[:8], text.terminal_safe(self._task.title))
         with closing(self._output):
             async with background() as watchers:
                 watchers.start_soon(self._watch)
-                failure = await caught(self._carry_out(watchers))
-            failure = await caught(self._after_hooks(failure))
+                failure = await catch_failure(self._carry_out(watchers))
+            failure = await catch_failure(self._after_hooks(failure))
         self._home.run_input(self._claim.run_id).unlink(missing_ok=True)
         return failure
 
-    async def hand_back(self, reason: NotNow) -> None:
+    async def hand_back(self, reason: CannotStartYet) -> None:
         """Return the task to the queue. If the store refuses that, record the reason as the run's failure."""
-        log.info("Task %s goes back in line. %s", self._task.id[:8], text.inert(reason.message))
+        log.info("Task %s goes back in line. %s", self._task.id[:8], text.terminal_safe(reason.message))
         try:
             await self._store.write(runs.hand_back, self._claim, reason.message, reason.changes)
         except Refusal:
@@ -134,14 +134,14 @@ class Runner:
         else:
             self._home.run_log(self._claim.run_id).unlink(missing_ok=True)
             if self._remote_hold is not None:
-                await self._remote_hold.part(has_begun=False)
+                await self._remote_hold.close(has_begun=False)
             await self._scratch.remove()
 
     async def record(self, failure: Failure | None) -> None:
         """Store the run's ending, and remove its scratch folder."""
         await self._store_ending(failure)
         if self._remote_hold is not None:
-            await self._remote_hold.part(has_begun=True)
+            await self._remote_hold.close(has_begun=True)
         await self._scratch.remove()
 
     async def _store_ending(self, failure: Failure | None) -> None:
@@ -192,7 +192,7 @@ class Runner:
             await self._reserve(watchers)
             hook_error = await self._hooks.before()
             if hook_error:
-                raise NotNow(
+                raise CannotStartYet(
                     "hook_failed",
                     hook_error,
                     parked_for=Parking.PRE_START,
@@ -208,11 +208,11 @@ class Runner:
         self._scratch.make()
         self._resource_limits = ResourceLimits(self._workplace, self._site.config, self._stop_switch)
         watchers.start_soon(self._resource_limits.watch)
-        failure = await caught(self._run_agent(confinement))
-        limit_failure = await caught(self._resource_limits.finish())
+        failure = await catch_failure(self._run_agent(confinement))
+        limit_failure = await catch_failure(self._resource_limits.finish())
         return await self._conclude(limit_failure or failure)
 
-    async def _run_agent(self, confinement: Host) -> Failure | None:
+    async def _run_agent(self, confinement: Confinement) -> Failure | None:
         async with AsyncExitStack() as stack:
             plan = LaunchPlan(self._workplace, self._provider, self._site, confinement, stack)
             return await self._prepare(plan) or await self._execute(plan)
@@ -228,7 +228,7 @@ class Runner:
             await self._workplace.begin()
         return self._stop_switch.reason
 
-    def _needs_consent_to_show(self, folders: list[str]) -> NotNow:
+    def _needs_consent_to_show(self, folders: list[str]) -> CannotStartYet:
         """Add the folders to the task's `uncopied`, so that the next claim asks for consent to show them."""
         spec = self._task.spec
         uncopied = {*spec.uncopied, *map(text.storable, folders)}
@@ -237,7 +237,7 @@ class Runner:
             f"With no overlays, these are too large to copy without their secrets: {', '.join(amended.uncopied)}. "
             "A queued task asks for consent to show them as they are."
         )
-        return NotNow("folder_too_large", message, **lifecycle.amendment(self._task, amended, self._site))
+        return CannotStartYet("folder_too_large", message, **lifecycle.amended_columns(self._task, amended, self._site))
 
     async def _conclude(self, failure: Failure | None) -> Failure | None:
         """Bring the work back, and return the run's failure combined with any failure to do that."""
@@ -253,8 +253,8 @@ class Runner:
             with anyio.CancelScope() as scope:
                 tasks.start_soon(set_deadline_once_stopped, scope)
                 answer = self._output.result if failure is None else ""
-                export_failure = await caught(self._workplace.conclude(self._provider.report, answer))
-        if export_failure is None or failure is None or isinstance(failure, NotNow):
+                export_failure = await catch_failure(self._workplace.conclude(self._provider.report, answer))
+        if export_failure is None or failure is None or isinstance(failure, CannotStartYet):
             return failure or export_failure
         return Failure(failure.code, f"{failure.message}\n{export_failure.message}", failure.outcome)
 
@@ -266,11 +266,11 @@ class Runner:
 
             self._remote_hold = RemoteHold(self._store, self._home, self._task, self._claim.run_id, ledger)
             await self._remote_hold.reserve()
-            watchers.start_soon(self._remote_hold.keep, self._stop_switch)
+            watchers.start_soon(self._remote_hold.keep_renewed, self._stop_switch)
 
     async def _execute(self, plan: LaunchPlan) -> Failure | None:
         run_id = self._claim.run_id
-        plan.allowance = allowance = await self._terms()
+        plan.allowance = allowance = await self._read_allowance()
         if allowance is not None:
             await list_prices.load()
         await launch.add_agent(plan)
@@ -279,14 +279,14 @@ class Runner:
         loan = plan.loan
         if loan is not None:
             with self._stop_switch.interrupting():
-                await loan.until_usable()
+                await loan.wait_until_usable()
         meter = (
             Meter(self._store, self._claim, allowance, self._provider, plan.conversation.root) if allowance else None
         )
         try:
             async with background() as tasks:
                 if loan is not None:
-                    tasks.start_soon(loan.keep_in_step)
+                    tasks.start_soon(loan.keep_in_sync)
                 if meter is not None:
                     tasks.start_soon(meter.follow, self._stop_switch)
                 failure = await execution.execute(
@@ -297,30 +297,30 @@ class Runner:
                 self._calls = await meter.account(was_stopped=self._stop_switch.reason is not None)
         return failure
 
-    async def _terms(self) -> SpendAllowance | None:
+    async def _read_allowance(self) -> SpendAllowance | None:
         """Return what the ledger allows the run to spend. If the owner has stopped the run there, pull the switch."""
         if not self._task.cap_nanodollars:
             return None
-        allowance = await self._store.read_inline(metering.terms, self._claim.run_id)
+        allowance = await self._store.read_inline(metering.get_allowance, self._claim.run_id)
         if allowance is not None and allowance.stopped_by_owner:
             self._stop_switch.pull(failure_of(metering.STOPPED))
         return allowance
 
-    async def _recheck_claim(self) -> Host:
-        """Check the paths and the sandbox that the claim relied on. If either has changed, raise `NotNow`."""
+    async def _recheck_claim(self) -> Confinement:
+        """Check the paths and the sandbox that the claim relied on. If either has changed, raise `CannotStartYet`."""
         spec = self._task.spec
         real_paths = {path: os.path.realpath(path) for path in (spec.folder, *spec.scopes)}
         moved = {path: real for path, real in real_paths.items() if real != path}
         if moved:
             message = "; ".join(f"{path} now leads to {real}" for path, real in moved.items())
-            changes = lifecycle.amendment(self._task, spec.relocated(moved), self._site)
-            raise NotNow("folder_invalid", f"{message}.", **changes)
+            changes = lifecycle.amended_columns(self._task, spec.relocated(moved), self._site)
+            raise CannotStartYet("folder_invalid", f"{message}.", **changes)
         has_overlays = False
         if self._task.sandboxed:
             problem, has_overlays = await probe.run(self._scratch)
             if problem is not None:
-                raise NotNow("sandbox_unavailable", f"No sandbox works. {problem}")
-        return Host(
+                raise CannotStartYet("sandbox_unavailable", f"No sandbox works. {problem}")
+        return Confinement(
             scratch=self._scratch,
             is_sandboxed=self._task.sandboxed,
             has_overlays=has_overlays,
@@ -349,14 +349,14 @@ class Runner:
                 if seconds_left <= 0:
                     break
                 # Trouble with the store stops neither the run nor its clock.
-                with anyio.move_on_after(min(seconds_left, limits.LOOK_SECONDS)), suppress(Refusal):
+                with anyio.move_on_after(min(seconds_left, limits.POLL_SECONDS)), suppress(Refusal):
                     self._stop_if_cancelled(await self._store.read_inline(runs.claimed_task, self._claim))
-                    await self._terms()
+                    await self._read_allowance()
                     checkpoint = self._provider.checkpoint
                     if checkpoint is not None and checkpoint != stored_checkpoint:
-                        await self._store.write(runs.note_progress, self._claim, checkpoint)
+                        await self._store.write(runs.record_progress, self._claim, checkpoint)
                         stored_checkpoint = checkpoint
-                await bell.wait(min(deadline - time.monotonic(), limits.LOOK_SECONDS))
+                await bell.wait(min(deadline - time.monotonic(), limits.POLL_SECONDS))
         self._stop_switch.pull(Failure("timeout", f"It ran past its limit of {limit} s.", Outcome.TIMEOUT))
 
     def _stop_if_cancelled(self, task: Task) -> None:

@@ -28,10 +28,10 @@ async def run(plan: LaunchPlan, output: Output, on_start: Callable[[int], None])
         output.remark(decoder.decode(data))
         await output.echo()
 
-    await remark(f"> setup: {text.inert(script)}\n".encode())
+    await remark(f"> setup: {text.terminal_safe(script)}\n".encode())
     async with child.start(command) as process, process.pumping(remark, remark):
         on_start(process.pid)
-        tree = ProcessTree.under(workplace.run_id, process.pid)
+        tree = ProcessTree.for_new_process(workplace.run_id, process.pid)
         process.release()
         try:
             status = await process.wait()

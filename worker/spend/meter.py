@@ -33,7 +33,7 @@ from worker.base.failure import Failure
 from worker.base.stop_switch import StopSwitch
 from worker.providers import usage
 from worker.providers.base import Provider
-from worker.spend.tail import TranscriptReader
+from worker.spend.transcript_reader import TranscriptReader
 
 _POLL_SECONDS = 0.1
 # When this many more calls could reach the cap, the meter polls fast enough to stop the agent before its next call.
@@ -82,7 +82,7 @@ class Meter:
                 remaining -= cost
                 highest_call_cost = max(highest_call_cost, cost // len(calls))
                 if remaining <= 0:
-                    stop_switch.pull(failure_of(metering.at_cap(self._allowance.cap)))
+                    stop_switch.pull(failure_of(metering.stop_at_cap(self._allowance.cap)))
             if (
                 not self._reader.is_found
                 and self._must_be_counted
@@ -124,7 +124,7 @@ class Meter:
         checkpoint = self._provider.checkpoint
         if checkpoint and not self._is_checkpoint_stored:
             # After a crash, recovery finds the transcript by the conversation id in this checkpoint.
-            await self._store.write(runs.note_progress, self._claim, checkpoint)
+            await self._store.write(runs.record_progress, self._claim, checkpoint)
             self._is_checkpoint_stored = True
         if self._uncharged:
             has_own_budget = self._provider.task.spec.budget_usd is not None

@@ -26,7 +26,7 @@ async def send_due(store: Store, home: Home) -> Instant | None:
             raise
         except Exception:
             log.exception("The charges of run %s could not be sent, and are put off.", message.run_id)
-            await store.write(ledger_outbox.put_off, message, "The worker failed on them; see its log.")
+            await store.write(ledger_outbox.postpone, message, "The worker failed on them; see its log.")
 
 
 async def _send(store: Store, home: Home, message: ledger_outbox.LedgerMessage) -> None:

@@ -20,7 +20,7 @@ from shared.tasks.model import Parking, Task
 from shared.tasks.runs import metering
 from shared.tasks.runs.metering import Stop
 from shared.tasks.runs.team_holds import NO_ROOM, HoldDecision, HoldRequest
-from worker.base.failure import Failure, NotNow
+from worker.base.failure import CannotStartYet, Failure
 from worker.base.stop_switch import StopSwitch
 from worker.spend import pending_charges
 from worker.spend.meter import failure_of
@@ -73,7 +73,7 @@ class RemoteHold:
             metering.apply_remote_terms, self._run_id, self._remote.ledger, decision.cap, decision.own_prices
         )
 
-    async def keep(self, stop_switch: StopSwitch) -> None:
+    async def keep_renewed(self, stop_switch: StopSwitch) -> None:
         """Send each call as it is metered, and renew the hold. If that fails, stop the run before the hold lapses."""
         # The margin is for the last attempt, which may take one wait and one request.
         lapse_seconds = holds.LIFE / SECOND - 2 * _RENEW_SECONDS
@@ -97,7 +97,7 @@ class RemoteHold:
                     renewed_at = asked_at
         stop_switch.pull(Failure(UNREACHABLE, "Its ledger could not be reached for as long as a hold lasts."))
 
-    async def part(self, *, has_begun: bool) -> None:
+    async def close(self, *, has_begun: bool) -> None:
         """Tell the ledger that the run is over, and disconnect.
 
         Call this once the run's ending is stored, or its claim is handed back.
@@ -136,7 +136,7 @@ class RemoteHold:
                 raise
             return Stop(str(refusal.code), f"Its ledger no longer takes this machine's key. {refusal}")
 
-    def _not_now(self, code: str, message: str) -> NotNow:
+    def _not_now(self, code: str, message: str) -> CannotStartYet:
         """Return the exception that parks the task until its next attempt.
 
         Nothing tells this machine when the ledger has room again, so the longer a task has waited, the less it asks.
@@ -144,14 +144,14 @@ class RemoteHold:
         now = self._store.now()
         waited = now - (self._task.occurrence_at or self._task.created_at)
         until = now + min(max(waited // 2, _SHORTEST_WAIT), _LONGEST_WAIT)
-        return NotNow(code, message, parked_for=Parking.LEDGER, parked_until=until)
+        return CannotStartYet(code, message, parked_for=Parking.LEDGER, parked_until=until)
 
 
 def _build_hold_request(tx: Tx, task: Task, run_id: str) -> HoldRequest:
     """Return a request for the same hold that the claim has made on this machine."""
     hold = holds.get(tx, run_id)
     assert hold is not None
-    spender = hold.subject
+    spender = hold.spender
     return HoldRequest(
         run_id=run_id,
         name=agent_runs.find(tx, hold.project_id, run_id).name,
@@ -189,7 +189,7 @@ async def _check_once(exchange: Exchange, request: HoldRequest) -> HoldDecision:
     with malformed_as(Code.INVALID_BUDGET_CHECK_RESPONSE):
         result = msgspec.convert(reply.data, _Decision)
     room = money.nanodollars(result.remaining_budget) if result.mode == "hard_deny" else request.nanodollars
-    needed = funding.least(request.nanodollars, request.nanodollars, is_exact=request.is_exact)
+    needed = funding.minimum_grant(request.nanodollars, request.nanodollars, is_exact=request.is_exact)
     if result.allowed and room >= needed:
         return HoldDecision(project_id=result.project_id, cap=min(room, request.nanodollars))
     if result.allowed:

@@ -16,7 +16,7 @@ from shared.spend import remote
 from shared.spend.remote import Ledger, ingest, ledger_outbox
 from shared.spend.remote.client import Exchange, LedgerClient
 from shared.spend.remote.ledger_outbox import LedgerMessage
-from shared.spend.remote.route import Needs
+from shared.spend.remote.route import RequiredCredential
 from shared.spend.remote.routes import ROUTES
 from shared.store import Store
 
@@ -36,10 +36,10 @@ class RemoteLedger:
         self._client = self._client or LedgerClient(self._home, self.ledger.url)
         with anyio.move_on_after(limits.CALL_SECONDS) as deadline:
             exchange = await self._client.exchange(from_environment=self._is_configured_server())
-            exchange.require(Needs.FULL_KEY)
+            exchange.require(RequiredCredential.FULL_KEY)
             project = self.ledger.project
             if project:
-                key_owner = await exchange.whose_key()
+                key_owner = await exchange.fetch_key_owner()
                 if key_owner and project.lower() not in (key_owner.project_id, key_owner.project_name):
                     raise Refusal(Code.FORBIDDEN, "The worker's key is for another project than the task's.")
             yield exchange
@@ -49,7 +49,7 @@ class RemoteLedger:
     async def deliver(self, run_id: str) -> None:
         """Send a run's messages from the outbox. Those that the ledger does not take stay there for a later attempt."""
         while True:
-            messages = await self._store.read(ledger_outbox.of_run, run_id)
+            messages = await self._store.read(ledger_outbox.messages_of_run, run_id)
             if not messages:
                 return
             try:
@@ -58,7 +58,7 @@ class RemoteLedger:
             except Refusal as refusal:
                 if messages[0].last_error != str(refusal):
                     log.warning("%s is yet to be told of run %s. %s", self.ledger.url, run_id, refusal)
-                await self._store.write(ledger_outbox.put_off, messages[0], str(refusal))
+                await self._store.write(ledger_outbox.postpone, messages[0], str(refusal))
                 return
             await self._store.write(ledger_outbox.remove, messages)
 
@@ -69,7 +69,7 @@ class RemoteLedger:
     def _is_configured_server(self) -> bool:
         """Return whether this ledger is the configured server. The key in the environment must go to no other."""
         url = os.environ.get(API_URL) or ConfigFile(self._home.config).current().api_url
-        return not url or remote.address(url) == self.ledger.url
+        return not url or remote.canonical_url(url) == self.ledger.url
 
 
 async def _send(exchange: Exchange, messages: list[LedgerMessage]) -> None:

@@ -7,10 +7,10 @@ from starlette.responses import Response
 from gateway.console.chart import Chart
 from gateway.console.page_request import PageRequest
 from gateway.console.problems import PageRefused
-from gateway.operations.spend.account import ProjectItem, Projects
+from gateway.operations.spend.account import ProjectItem, ProjectList
 from gateway.operations.spend.analysis import CostForecast
 from gateway.operations.spend.budget import BudgetStatus
-from gateway.operations.spend.costs import Costs
+from gateway.operations.spend.costs import CostBreakdown
 from gateway.operations.spend.tags import TagKeyPage
 from shared.tasks.funding import BATCH_TAG, TASK_TAG
 
@@ -32,9 +32,11 @@ async def show(page_request: PageRequest) -> Response:
     start = today - timedelta(days - 1)
     end = today + timedelta(1)
 
-    async def costs(group_by: str) -> Costs:
+    async def costs(group_by: str) -> CostBreakdown:
         window = {"from_": start.isoformat(), "to": end.isoformat()}
-        return await page_request.call("get_costs", Costs, project_id=budget.project_id, group_by=group_by, **window)
+        return await page_request.call(
+            "get_costs", CostBreakdown, project_id=budget.project_id, group_by=group_by, **window
+        )
 
     tag_keys = await _tag_keys(page_request, budget.project_id) if grouping == "tag" else []
     tag_key = None
@@ -58,7 +60,7 @@ async def show(page_request: PageRequest) -> Response:
         ranges=_RANGES.values(),
         days=days,
         daily=daily,
-        chart=Chart.of(start.date(), today.date(), daily, budget, forecast),
+        chart=Chart.build(start.date(), today.date(), daily, budget, forecast),
         groupings=_GROUPINGS,
         by=grouping,
         keys=tag_keys,
@@ -80,7 +82,7 @@ async def _budget(page_request: PageRequest, projects: list[ProjectItem]) -> Bud
 
 async def _projects(page_request: PageRequest) -> list[ProjectItem]:
     try:
-        return (await page_request.call("list_projects", Projects)).projects
+        return (await page_request.call("list_projects", ProjectList)).projects
     except PageRefused:
         return []  # A remote ledger does not list its projects to the holder of one project's key.
 

@@ -6,7 +6,7 @@ from itertools import chain
 from starlette.responses import Response, StreamingResponse
 
 from gateway.console.page_request import PageRequest
-from gateway.operations.tasks.runs import Diff, RunList, RunTail
+from gateway.operations.tasks.runs import RunDiff, RunList, RunTail
 from gateway.operations.tasks.views import DetailView, HistoryView, InstructionsView, LogView, ResultView, StatusView
 from shared.tasks.states import TRANSITIONS, Event, Status
 from shared.tasks.summary import TaskState
@@ -86,7 +86,7 @@ async def _change(page_request: PageRequest, operation: str, reason: str | None 
 
 
 async def diff(page_request: PageRequest) -> Response:
-    run_diff = await page_request.call("task.diff", Diff, **page_request.path_params)
+    run_diff = await page_request.call("task.diff", RunDiff, **page_request.path_params)
     return await page_request.render(
         "diff.html", diff=run_diff, files=_split_by_file(run_diff.text or ""), **page_request.path_params
     )

@@ -36,12 +36,12 @@ class ProjectItem(Struct):
     created_at: datetime
 
 
-class Projects(Struct):
+class ProjectList(Struct):
     projects: list[ProjectItem]
 
 
 @read_tool("list_projects", "mcp.projects")
-def list_projects(tx: Tx, args: Arguments, call: Call) -> Projects:
+def list_projects(tx: Tx, args: Arguments, call: Call) -> ProjectList:
     """List the projects, each with its limit."""
     items = [
         ProjectItem(
@@ -52,9 +52,9 @@ def list_projects(tx: Tx, args: Arguments, call: Call) -> Projects:
             budget_mode=project.mode,
             created_at=to_datetime(project.created_at),
         )
-        for project in projects.every(tx)
+        for project in projects.list_all(tx)
     ]
-    return Projects(items)
+    return ProjectList(items)
 
 
 class AccountOverview(Struct, kw_only=True):
@@ -85,7 +85,7 @@ def get_overview(tx: Tx, args: Arguments, call: Call) -> AccountOverview:
     return AccountOverview(
         total_spend=usd(sums.cost),
         total_requests=sums.calls,
-        project_count=len(projects.every(tx)),
+        project_count=len(projects.list_all(tx)),
         trend_vs_last_period=None if trend is None else round(trend, 4),
         period_start=date_of(start),
         period_end=date_of(end - DAY),
@@ -191,7 +191,7 @@ def list_changes(tx: Tx, args: ListChanges, call: Call) -> ChangePage:
 
     def fetch(cursor: str | None, limit: int) -> list[OwnerChange]:
         where = Filter().add("at >= ?", Span.of(args.time_range, call.now).start).add("action = ?", args.action)
-        where.add("id < ?", paging.position_of(cursor, str) if cursor else None)
+        where.add("id < ?", paging.decode_cursor(cursor, str) if cursor else None)
         return CHANGES.all(tx, f"{where} ORDER BY id DESC LIMIT ?", *where.parameters, limit)
 
     def show(change: OwnerChange) -> ChangeItem:

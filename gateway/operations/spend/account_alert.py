@@ -96,6 +96,6 @@ def change_alert(tx: Tx, args: RuleChange, call: Call) -> AccountAlertState:
         account_alert.remove(tx)
     else:
         ACCOUNT_ALERTS.update(tx, alert, updated_at=call.now, **args.columns(call.now))
-        alerts.note_for_account(tx, EVENT_TYPES[args.action], call.now)
+        alerts.record_account_event(tx, EVENT_TYPES[args.action], call.now)
     log_change(tx, f"account_alert.{args.action}", ACCOUNT_ID, {}, call)
     return _alert_state(tx, call.now)

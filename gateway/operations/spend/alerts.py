@@ -25,7 +25,7 @@ from shared.base.clock import Instant, to_datetime
 from shared.base.errors import Code
 from shared.records import outbox
 from shared.records.outbox import Notice, NoticeState
-from shared.spend.alerts import ALERTS, Alert, EventType, belonging_to
+from shared.spend.alerts import ALERTS, Alert, EventType, project_filter
 from shared.spend.usage import Label
 from shared.store import Filter, Tx
 from shared.telegram import connection_state
@@ -148,20 +148,20 @@ def latest_event(
     tx: Tx, project_id: str | None, rule_key: str, since: Instant, event_type: EventType | None = None
 ) -> AlertItem | None:
     """Return the latest event of a project's rule. With no project, return that of the account's alert."""
-    where = belonging_to(project_id).add("rule_key = ? AND emitted_at >= ?", rule_key, since)
+    where = project_filter(project_id).add("rule_key = ? AND emitted_at >= ?", rule_key, since)
     where.add("event_type = ?", event_type)
     alert = ALERTS.first(tx, f"{where} ORDER BY emitted_at DESC, id DESC", *where.parameters)
     return AlertItem.of(tx, alert) if alert else None
 
 
-class Alerts(Page, kw_only=True):
+class AlertPage(Page, kw_only=True):
     events: list[AlertItem]
     window: Window | None = None
 
 
 def _alert_page(
     tx: Tx, new_filter: Callable[[], Filter], span: Span | None, args: "PagingArguments | ListAlertEvents", call: Call
-) -> Alerts:
+) -> AlertPage:
     """List the alerts that match. `new_filter` is called for each page, because adding to a `Filter` changes it."""
 
     def fetch(cursor: str | None, limit: int) -> list[Alert]:
@@ -169,14 +169,14 @@ def _alert_page(
         if span is not None:
             where.add("emitted_at >= ? AND emitted_at < ?", span.start, span.end)
         if cursor is not None:
-            where.add("(emitted_at, id) < (?, ?)", *paging.position_of(cursor, tuple[int, str]))
+            where.add("(emitted_at, id) < (?, ?)", *paging.decode_cursor(cursor, tuple[int, str]))
         return ALERTS.all(tx, f"{where} ORDER BY emitted_at DESC, id DESC LIMIT ?", *where.parameters, limit)
 
     return Pager(call, args.cursor, _ALERTS_PER_PAGE, args.all_pages).read(
         fetch,
         show=lambda alert: AlertItem.of(tx, alert),
         position=lambda alert: (alert.emitted_at, alert.id),
-        result=lambda events, **page: Alerts(events=events, window=span.window if span else None, **page),
+        result=lambda events, **page: AlertPage(events=events, window=span.window if span else None, **page),
     )
 
 
@@ -193,12 +193,12 @@ class ListAlertEvents(ProjectArguments, frozen=True, kw_only=True):
 
 
 @read_tool("list_alert_events", "alerts", Code.PAGE_LIMIT)
-def list_alert_events(tx: Tx, args: ListAlertEvents, call: Call) -> Alerts:
+def list_alert_events(tx: Tx, args: ListAlertEvents, call: Call) -> AlertPage:
     """List a project's alerts or the account's, newest first, with how the delivery of each stands."""
     project_id = None if args.account else args.project(tx, call).id
 
     def new_filter() -> Filter:
-        where = belonging_to(project_id).add("rule_type = ?", args.rule_type)
+        where = project_filter(project_id).add("rule_type = ?", args.rule_type)
         # `scope` only narrows the listing. A project's key must not be able to reach the account's alerts with it.
         where.add("? = CASE WHEN project_id IS NULL THEN 'account' ELSE 'project' END", args.scope)
         if args.failed_only:
@@ -220,14 +220,14 @@ class ListActivity(PagingArguments, frozen=True, kw_only=True):
 
 
 @read_tool("list_alert_activity", "alerts.activity", Code.PAGE_LIMIT)
-def list_activity(tx: Tx, args: ListActivity, call: Call) -> Alerts:
+def list_activity(tx: Tx, args: ListActivity, call: Call) -> AlertPage:
     """List when any rule or the account's alert fired, or was snoozed or paused, newest first."""
     span = Span.of(args.time_range, call.now)
     return _alert_page(tx, lambda: Filter().add("event_type = ?", args.event_type), span, args, call)
 
 
 @read_tool("list_open_alert_deliveries", "alerts.pending", Code.PAGE_LIMIT)
-def list_open_deliveries(tx: Tx, args: PagingArguments, call: Call) -> Alerts:
+def list_open_deliveries(tx: Tx, args: PagingArguments, call: Call) -> AlertPage:
     """List the alerts of the account and every project that have yet to be delivered."""
     is_undelivered = "notice_id IN (SELECT id FROM outbox WHERE next_attempt_at IS NOT NULL)"
     return _alert_page(tx, lambda: Filter().add(is_undelivered), None, args, call)

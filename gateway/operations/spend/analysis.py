@@ -150,8 +150,8 @@ def get_unit_economics(tx: Tx, args: GetUnitEconomics, call: Call) -> UnitEconom
     def compare(measure: Callable[[Sums], float | None], context: str) -> ComparedFigure:
         return ComparedFigure.of(measure(current), measure(previous), context)
 
-    runs = run_counts.within(tx, project_id, recent.start, recent.end)
-    previous_runs = run_counts.within(tx, project_id, earlier.start, earlier.end) if args.vs_prev else 0
+    runs = run_counts.count_in_window(tx, project_id, recent.start, recent.end)
+    previous_runs = run_counts.count_in_window(tx, project_id, earlier.start, earlier.end) if args.vs_prev else 0
     per_run = _ratio(current.named_run_cost / DOLLAR, runs)
     previous_per_run = _ratio(previous.named_run_cost / DOLLAR, previous_runs)
     return UnitEconomics(

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call, Caller
 from gateway.calls.envelope import Recoverable, RecoveryIds, RecoveryItem
-from gateway.operations.spend.checking import Checked, Planned, check_planned_call
+from gateway.operations.spend.checking import CheckResult, PlannedCall, check_planned_call
 from gateway.operations.spend.reporting import Recording, record_receipt
 from gateway.operations.spend.tools import write_tool
 from shared.base import ids, limits
@@ -28,7 +28,7 @@ _OPERATION_NAME = "budget_check_batch"
 _MAX_CHECKS = 32
 
 
-class BatchItem(Planned, frozen=True, kw_only=True):
+class BatchItem(PlannedCall, frozen=True, kw_only=True):
     estimated_media: Media | None = None
     uncounted_calls: Annotated[Count, Meta(description="Calls that went ahead while no ledger answered.")] = 0
     uncounted_tokens: Count = 0
@@ -36,7 +36,7 @@ class BatchItem(Planned, frozen=True, kw_only=True):
     price_hints_version: Literal["1"] | None = None
     run_directive_version: Literal["1"] | None = None
 
-    def intent(self, batch: "Batch") -> Intent:
+    def intent(self, batch: "CheckBatch") -> Intent:
         output_tokens = self.estimated_output_tokens
         if output_tokens is None:
             output_tokens = batch.estimated_output_tokens
@@ -50,20 +50,20 @@ class BatchItem(Planned, frozen=True, kw_only=True):
         return msgspec.structs.replace(self, agent_run_id=self.agent_run_id or caller.agent_run_id, tags=tags)
 
 
-class Denied(Arguments, frozen=True, kw_only=True):
+class BatchDenial(Arguments, frozen=True, kw_only=True):
     """The receipt of a denied check, which the caller can send back in `record_only` to have it recorded."""
 
     index: Annotated[int, Meta(ge=0, le=_MAX_CHECKS - 1)]
     event: Receipt
 
 
-class Batch(Arguments, frozen=True, kw_only=True):
+class CheckBatch(Arguments, frozen=True, kw_only=True):
     checks: Annotated[tuple[BatchItem, ...], Meta(min_length=1, max_length=_MAX_CHECKS)] | None = None
     estimated_output_tokens: Annotated[Count, Meta(description="For each check that gives none.")] | None = None
     no_record: Annotated[bool, Meta(description="Keep denials out of the reports.")] = False
     record_only: (
         Annotated[
-            tuple[Denied, ...],
+            tuple[BatchDenial, ...],
             Meta(min_length=1, max_length=_MAX_CHECKS, description="In place of checks: items' recording_retry."),
         ]
         | None
@@ -82,20 +82,20 @@ class BatchItemOutcome(Struct, kw_only=True):
     index: int
     # The embedded ledger commits a batch's checks together, so only a remote ledger gives any state but "completed".
     state: Literal["completed", "failed", "unknown", "unattempted"] = "completed"
-    result: Checked | None = None
+    result: CheckResult | None = None
     error_code: str | None = None
     checked_at: datetime | None = None
     reservation_expires_at: datetime | None = None
-    recording_retry: Denied | None = None
+    recording_retry: BatchDenial | None = None
 
 
 class BatchItemSummary(Struct):
-    result: Checked | None
+    result: CheckResult | None
     error_code: str | None = None
     error_message: str | None = None
 
 
-class Batched(Recoverable, kw_only=True):
+class BatchResult(Recoverable, kw_only=True):
     operation_id: str
     mode: Literal["submit", "recover", "record_only"]
     status: Literal["running", "finished", "interrupted"] = "finished"
@@ -104,7 +104,7 @@ class Batched(Recoverable, kw_only=True):
     recordings: list[Recording] = msgspec.field(default_factory=list)
     results: list[BatchItemSummary] = msgspec.field(default_factory=list)
 
-    def summed_up(self) -> Self:
+    def with_summaries(self) -> Self:
         """Return the result with `recordings` and `results` filled in from `items`."""
         recordings = [item.result.recorded for item in self.items if item.result and item.result.recorded]
         results = [BatchItemSummary(item.result, item.error_code) for item in self.items]
@@ -134,7 +134,7 @@ class Batched(Recoverable, kw_only=True):
 @write_tool(
     _OPERATION_NAME, "budget.check.batch", Code.INVALID_BUDGET_CHECK_BATCH_REQUEST, Code.FALLBACK_ALIGNMENT_REQUIRED
 )
-def check_batch(tx: Tx, args: Batch, call: Call) -> Batched:
+def check_batch(tx: Tx, args: CheckBatch, call: Call) -> BatchResult:
     """Make up to 32 checks in order, each with its own hold. Confirm each allowed call by its own reservation_id.
 
     Keep an operation_id before you call. If the reply is lost, send only that and recover_only=true: you get the
@@ -146,18 +146,20 @@ def check_batch(tx: Tx, args: Batch, call: Call) -> Batched:
     if args.record_only is not None:
         return _record_denials(tx, project, call.operation_id, args.record_only, call)
     items = [_check_item(tx, project, index, item, args, call) for index, item in enumerate(args.checks or ())]
-    return Batched(
+    return BatchResult(
         operation_id=call.operation_id,
         mode="submit",
         expires_at=to_datetime(ids.minted_at(call.operation_id) + limits.OPERATION_ID_LIFE),
         items=items,
-    ).summed_up()
+    ).with_summaries()
 
 
-def _check_item(tx: Tx, project: Project, index: int, item: BatchItem, batch: Batch, call: Call) -> BatchItemOutcome:
+def _check_item(
+    tx: Tx, project: Project, index: int, item: BatchItem, batch: CheckBatch, call: Call
+) -> BatchItemOutcome:
     assert call.operation_id is not None
     if item.uncounted_calls or item.uncounted_tokens:
-        gaps.note_uncounted(tx, project.id, item.uncounted_calls, item.uncounted_tokens, call.now)
+        gaps.record_uncounted(tx, project.id, item.uncounted_calls, item.uncounted_tokens, call.now)
     denial_id = ids.derived_id(call.operation_id, f"denial:{index}")
     planned = item.for_caller(call.caller)
     result, receipt = check_planned_call(tx, project, planned, item.intent(batch), denial_id, batch.no_record, call)
@@ -166,16 +168,18 @@ def _check_item(tx: Tx, project: Project, index: int, item: BatchItem, batch: Ba
         result=result,
         checked_at=to_datetime(holds.expiry(call.now) - holds.LIFE),
         reservation_expires_at=result.reservation_expires_at,
-        recording_retry=Denied(index=index, event=receipt) if receipt else None,
+        recording_retry=BatchDenial(index=index, event=receipt) if receipt else None,
     )
 
 
-def _record_denials(tx: Tx, project: Project, operation_id: str, denials: tuple[Denied, ...], call: Call) -> Batched:
+def _record_denials(
+    tx: Tx, project: Project, operation_id: str, denials: tuple[BatchDenial, ...], call: Call
+) -> BatchResult:
     """Record denials from an earlier batch. Each must be exactly as that batch's journal entry has it."""
     entry = journal.look_up(tx, JournalKey(project.id, operation_id, _OPERATION_NAME, None), call.now)
     if entry is None or entry.data_json is None:
         raise Refusal(Code.OPERATION_NOT_FOUND, "operation_id: that of the batch in which these were denied.")
-    batch = msgspec.json.decode(entry.data_json, type=Batched)
+    batch = msgspec.json.decode(entry.data_json, type=BatchResult)
     recordings = []
     for denied in denials:
         item = next((item for item in batch.items if item.recording_retry == denied), None)
@@ -185,4 +189,4 @@ def _record_denials(tx: Tx, project: Project, operation_id: str, denials: tuple[
         recording = record_receipt(tx, project, denied.event, call, estimate)
         item.result.recorded = recording
         recordings.append(recording)
-    return msgspec.structs.replace(batch.summed_up(), mode="record_only", recordings=recordings)
+    return msgspec.structs.replace(batch.with_summaries(), mode="record_only", recordings=recordings)

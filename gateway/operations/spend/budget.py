@@ -44,7 +44,7 @@ class Budget(Struct, kw_only=True):
         )
 
 
-class OfAnyLedger(Budget, kw_only=True):
+class CommonBudgetStatus(Budget, kw_only=True):
     """The part of a budget's status that every kind of ledger gives."""
 
     project_id: str
@@ -79,7 +79,7 @@ class BudgetStatus(Budget, kw_only=True):
 
 
 def status_of(tx: Tx, project: Project, now: Instant) -> BudgetStatus:
-    standing, *sub_standings = (cap.standing(tx, now) for cap in caps.of_project(project))
+    standing, *sub_standings = (cap.standing(tx, now) for cap in caps.project_caps(project))
     return BudgetStatus.of(
         project,
         standing,
@@ -92,7 +92,7 @@ def status_of(tx: Tx, project: Project, now: Instant) -> BudgetStatus:
         sub_period=project.sub_period,
         sub_limit=usd(project.sub_limit_nanodollars),
         sub_usage=usd(sub_standings[0].usage) if sub_standings else None,
-        thresholds=[rule_state(tx, project, rule, now) for rule in rules.of(tx, project.id)],
+        thresholds=[rule_state(tx, project, rule, now) for rule in rules.list_for_project(tx, project.id)],
     )
 
 
@@ -105,7 +105,7 @@ def rule_state(tx: Tx, project: Project, rule: Rule, now: Instant) -> dict[str, 
         "channel_ids": [],
         "routing": AlertRouting.of(tx, muted=rule.is_muted(now)),
     }
-    cap = caps.of_rule(project, rule, None)
+    cap = caps.cap_of_rule(project, rule, None)
     if cap:
         state["current_usage"] = usd(cap.standing(tx, now).usage)
     return state
@@ -133,7 +133,7 @@ class RuleList(Struct):
 def list_rules(tx: Tx, args: ListRules, call: Call) -> RuleList:
     """List a project's alert rules and its caps by model, provider, tag and run."""
     project = args.project(tx, call)
-    project_rules = rules.of(tx, project.id)
+    project_rules = rules.list_for_project(tx, project.id)
     result = RuleList(project.id, [rule_state(tx, project, rule, call.now) for rule in project_rules])
     if args.with_last_fired:
         span = Span.of("90d", call.now)

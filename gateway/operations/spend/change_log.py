@@ -14,10 +14,10 @@ def actor_of(call: Call) -> str:
 
 
 def log_change(tx: Tx, action: str, target_id: str, detail: object, call: Call) -> None:
-    changes.note(tx, action, target_id, detail, actor_of(call), call.now)
+    changes.record(tx, action, target_id, detail, actor_of(call), call.now)
 
 
 def log_budget_change(tx: Tx, action: str, target_id: str, detail: object, call: Call) -> None:
     """Log a change that may free money, and reconsider the tasks that wait for room in a budget."""
     log_change(tx, action, target_id, detail, call)
-    funding.reconsider(tx)
+    funding.unpark_waiting_tasks(tx)

@@ -40,7 +40,7 @@ from shared.store import Tx
 _FALLBACKS = Meta(max_length=8, description="In pairs, for price_hints.")
 
 
-class Planned(Arguments, frozen=True, kw_only=True):
+class PlannedCall(Arguments, frozen=True, kw_only=True):
     """The arguments that describe a call to a model that is about to be made."""
 
     estimated_input_tokens: Annotated[int, Meta(ge=0, le=10**12)]
@@ -55,7 +55,7 @@ class Planned(Arguments, frozen=True, kw_only=True):
     agent_run_id: Name | None = None
     tags: Tags | None = None
 
-    def chain(self) -> list[tuple[str, str]]:
+    def fallback_chain(self) -> list[tuple[str, str]]:
         """Return each provider and model that might serve the call, in order. Refuse fallbacks that are not paired."""
         providers = self.fallback_providers or ()
         models = self.fallback_models or ()
@@ -73,7 +73,7 @@ class RunControl(Struct):
     reason: str = "manual_kill"
 
 
-class Checked(Recoverable, kw_only=True):
+class CheckResult(Recoverable, kw_only=True):
     allowed: bool
     reservation_id: str | None = None
     reservation_expires_at: datetime | None = None
@@ -105,13 +105,13 @@ class Checked(Recoverable, kw_only=True):
 
 
 def check_planned_call(
-    tx: Tx, project: Project, planned: Planned, intent: Intent, denial_id: str, no_record: bool, call: Call
-) -> tuple[Checked, Receipt | None]:
+    tx: Tx, project: Project, planned: PlannedCall, intent: Intent, denial_id: str, no_record: bool, call: Call
+) -> tuple[CheckResult, Receipt | None]:
     """Check one call against the budget. Return the result, and for a denial also its receipt.
 
     `planned` must already have the caller's default run and tags. `denial_id` becomes the call id of a denial.
     """
-    chain = planned.chain()
+    chain = planned.fallback_chain()
     spender = Spender(
         project.id, prices.vendor(planned.provider), planned.model, planned.agent_run_id, planned.tags or {}
     )
@@ -121,7 +121,7 @@ def check_planned_call(
     standing = decision.standing
     outcome = decision.outcome
     estimate = decision.quote.total if decision.quote else None
-    checked = Checked(
+    checked = CheckResult(
         allowed=isinstance(outcome, Hold),
         cost_usd=usd(estimate),
         mode=project.mode,
@@ -154,7 +154,7 @@ def _price_hints(tx: Tx, chain: list[tuple[str, str]], intent: Intent, call: Cal
     return {provider: round(cost / cheapest, 4) for provider, cost in costs.items()}
 
 
-def _with_denial(checked: Checked, denial: Denial, receipt: Receipt, recorded: Recording) -> Checked:
+def _with_denial(checked: CheckResult, denial: Denial, receipt: Receipt, recorded: Recording) -> CheckResult:
     is_stopped = denial.label == checks.STOPPED
     return msgspec.structs.replace(
         checked,
@@ -174,7 +174,7 @@ def _with_denial(checked: Checked, denial: Denial, receipt: Receipt, recorded: R
 
 
 def denial_receipt(
-    call_id: str, planned: Planned, intent: Intent, label: str | None, reason: str | None, call: Call
+    call_id: str, planned: PlannedCall, intent: Intent, label: str | None, reason: str | None, call: Call
 ) -> Receipt:
     return Receipt(
         call_id=call_id,
@@ -198,7 +198,7 @@ def denial_receipt(
     )
 
 
-class Check(Planned, frozen=True, kw_only=True):
+class CheckBudget(PlannedCall, frozen=True, kw_only=True):
     image_count: Count | None = None
     generation_count: Count | None = None
     input_characters: Count | None = None
@@ -220,7 +220,7 @@ class Check(Planned, frozen=True, kw_only=True):
 
 
 @write_tool("budget_check", "mcp.budget-check", Code.FALLBACK_ALIGNMENT_REQUIRED)
-def check_budget(tx: Tx, args: Check, call: Call) -> Checked:
+def check_budget(tx: Tx, args: CheckBudget, call: Call) -> CheckResult:
     """Ask before a call to a model that nothing else meters. If it is allowed, its price is held for 300 seconds.
 
     A denial is an answer and no error: allowed is false, and the call must not be made. If its reason is

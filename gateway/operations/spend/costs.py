@@ -12,7 +12,16 @@ from gateway.calls.call import Call
 from gateway.operations import declare
 from gateway.operations.fields import Cursor, Id
 from gateway.operations.spend.budget import BudgetStatus, status_of
-from gateway.operations.spend.queries import AllPages, Filtered, Limit, Page, Pager, ProjectArguments, Savings, Window
+from gateway.operations.spend.queries import (
+    AllPages,
+    CostFilters,
+    Limit,
+    Page,
+    Pager,
+    ProjectArguments,
+    Savings,
+    Window,
+)
 from gateway.operations.spend.tools import EVERY_ROLE, read_tool
 from shared.base.clock import to_datetime
 from shared.base.errors import Code, Refusal
@@ -62,7 +71,7 @@ class CostTotal(Totals, kw_only=True):
 
 
 @read_tool("get_cost_total", "mcp.cost-total", *_WINDOW_REFUSALS)
-def get_cost_total(tx: Tx, args: Filtered, call: Call) -> CostTotal:
+def get_cost_total(tx: Tx, args: CostFilters, call: Call) -> CostTotal:
     """Add up the cost, tokens and calls that match. Denied calls are under savings."""
     project = args.project(tx, call)
     span = args.span(call)
@@ -73,7 +82,7 @@ def get_cost_total(tx: Tx, args: Filtered, call: Call) -> CostTotal:
     )
 
 
-class Grouped(Filtered, frozen=True, kw_only=True):
+class GetCosts(CostFilters, frozen=True, kw_only=True):
     group_by: (
         Annotated[
             str,
@@ -112,7 +121,7 @@ class CostGroup(Totals, kw_only=True):
     daily: list[DailyCost] | msgspec.UnsetType = msgspec.UNSET
 
 
-class Costs(Struct, kw_only=True):
+class CostBreakdown(Struct, kw_only=True):
     project_id: str | msgspec.UnsetType = msgspec.UNSET
     range: str
     group_by: str
@@ -126,7 +135,7 @@ class Costs(Struct, kw_only=True):
 
 
 @read_tool("get_costs", "mcp.costs", *_WINDOW_REFUSALS)
-def get_costs(tx: Tx, args: Grouped, call: Call) -> Costs:
+def get_costs(tx: Tx, args: GetCosts, call: Call) -> CostBreakdown:
     """Break down the cost of the calls that match, dearest first. For what a task cost, give tag=["task=ID"]."""
     group_by = args.grouping()
     span = args.span(call)
@@ -136,7 +145,7 @@ def get_costs(tx: Tx, args: Grouped, call: Call) -> Costs:
     grouped_calls = msgspec.structs.replace(selection, with_denied=group_by == "status")
     groups = _cost_groups(tx, grouped_calls, group_by, call)
     is_truncated = group_by != "day" and len(groups) > _MAX_GROUPS
-    return Costs(
+    return CostBreakdown(
         project_id=selection.project_id or msgspec.UNSET,
         range=span.name,
         group_by=group_by,
@@ -185,7 +194,7 @@ def _cost_groups(tx: Tx, selection: Selection, group_by: str, call: Call) -> lis
 def _project_group(tx: Tx, selection: Selection, project_id: str, sums: Sums, call: Call) -> CostGroup:
     project = projects.get(tx, project_id)
     days = msgspec.structs.replace(selection, project_id=project_id).groups(tx, BY_DAY)
-    main_cap = caps.of_project(project)[0]
+    main_cap = caps.project_caps(project)[0]
     return CostGroup.of(
         sums,
         group_key=project.id,
@@ -195,7 +204,7 @@ def _project_group(tx: Tx, selection: Selection, project_id: str, sums: Sums, ca
     )
 
 
-class ListCostEvents(Filtered, frozen=True, kw_only=True):
+class ListCostEvents(CostFilters, frozen=True, kw_only=True):
     limit: Limit = 50
     cursor: Cursor | None = None
     all_pages: AllPages = False
@@ -270,7 +279,7 @@ def list_cost_events(tx: Tx, args: ListCostEvents, call: Call) -> CostEventPage:
     selection = msgspec.structs.replace(args.selection(project.id, span), with_denied=True)
 
     def fetch(cursor: str | None, limit: int) -> list[CostEvent]:
-        before = paging.position_of(cursor, tuple[int, str]) if cursor else None
+        before = paging.decode_cursor(cursor, tuple[int, str]) if cursor else None
         return selection.newest(tx, before, limit)
 
     return Pager(call, args.cursor, args.limit, args.all_pages).read(
@@ -281,26 +290,26 @@ def list_cost_events(tx: Tx, args: ListCostEvents, call: Call) -> CostEventPage:
     )
 
 
-class OfTask(ProjectArguments, frozen=True, kw_only=True):
+class GetSpendSummary(ProjectArguments, frozen=True, kw_only=True):
     task_id: Annotated[Id, Meta(description="Only what this task has cost, in the last year.")] | None = None
 
 
 class SpendSummary(Struct):
     budget: BudgetStatus
-    costs: Costs
+    costs: CostBreakdown
 
 
 @declare.read(
     "spend.summary", refusals=(Code.PROJECT_NOT_FOUND, Code.TASK_NOT_FOUND), roles=EVERY_ROLE, is_forwarded=True
 )
-def summary(tx: Tx, args: OfTask, call: Call) -> SpendSummary:
+def get_spend_summary(tx: Tx, args: GetSpendSummary, call: Call) -> SpendSummary:
     """Read the budget, and the last seven days' costs by model."""
     if args.task_id is None:
         project = args.project(tx, call)
-        query = Grouped(project_id=project.id)
+        query = GetCosts(project_id=project.id)
     else:
         task = rows.find(tx, args.task_id, call.visibility)
-        tag = funding.tag_of(task.id, task.known_spec)
-        query = Grouped(project_id=funding.project_of(task.known_spec), time_range="365d", tag=(tag,))
+        tag = funding.tag_filter(task.id, task.known_spec)
+        query = GetCosts(project_id=funding.project_of(task.known_spec), time_range="365d", tag=(tag,))
         project = projects.get(tx, task.known_spec.project_id)
     return SpendSummary(budget=status_of(tx, project, call.now), costs=get_costs(tx, query, call))

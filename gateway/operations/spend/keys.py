@@ -16,7 +16,7 @@ from shared.base.clock import HOUR, to_datetime
 from shared.base.errors import Code, Refusal
 from shared.spend import projects
 from shared.spend.team import keys
-from shared.spend.team.keys import KEYS, ApiKey, Scope
+from shared.spend.team.keys import KEYS, ApiKey, KeyScope
 from shared.store import Tx
 
 
@@ -24,7 +24,7 @@ class KeyItem(Struct, kw_only=True):
     key_id: str
     project_id: str
     project_name: str
-    scope: Scope
+    scope: KeyScope
     name: str | None
     created_at: datetime
     ends_at: datetime | None
@@ -52,7 +52,7 @@ def _log_key_change(tx: Tx, action: str, key: ApiKey, call: Call) -> KeyItem:
 
 class CreateKey(Arguments, frozen=True, kw_only=True):
     digest: Digest
-    scope: Annotated[Scope, Meta(description="By default full.")] = "full"
+    scope: Annotated[KeyScope, Meta(description="By default full.")] = "full"
     name: Annotated[str, line(100, "Who or what it is for.")] | None = None
 
 

@@ -122,6 +122,6 @@ def change_rule(tx: Tx, args: ChangeRule, call: Call) -> RuleState:
         rules.remove(tx, rule)
     else:
         rule = RULES.update(tx, rule, **args.columns(call.now))
-        alerts.note(tx, rule, EVENT_TYPES[args.action], call.now)
+        alerts.record_rule_event(tx, rule, EVENT_TYPES[args.action], call.now)
     log_budget_change(tx, f"rule.{args.action}", rule.rule_key, {"project_id": project.id}, call)
     return rule_state(tx, project, rule, call.now)

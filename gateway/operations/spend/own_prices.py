@@ -47,7 +47,7 @@ class SetPrice(PriceKey, frozen=True, kw_only=True):
     request: Annotated[float, _rate("Dollars for each call, beside the rest.")] | None = None
 
 
-class Price(Struct):
+class PriceItem(Struct):
     provider: str
     model: str
     resolution: str | None
@@ -55,7 +55,7 @@ class Price(Struct):
     rates: dict[str, float]
 
     @classmethod
-    def of(cls, price: prices.OwnPrice) -> "Price":
+    def of(cls, price: prices.OwnPrice) -> "PriceItem":
         rates = {name: float(rate) for name, rate in msgspec.structs.asdict(price.rates).items() if rate is not None}
         return cls(
             provider=price.provider,
@@ -66,12 +66,12 @@ class Price(Struct):
         )
 
 
-class Prices(Struct):
-    prices: list[Price]
+class PriceList(Struct):
+    prices: list[PriceItem]
 
 
 @owner_write("prices.set", Code.RULE_INVALID)
-def set_price(tx: Tx, args: SetPrice, call: Call) -> Price:
+def set_price(tx: Tx, args: SetPrice, call: Call) -> PriceItem:
     """Give a model the owner's own price, in place of the list's. Calls that are charged already keep their cost."""
     rates = {}
     for name in Rates.__struct_fields__:
@@ -82,19 +82,19 @@ def set_price(tx: Tx, args: SetPrice, call: Call) -> Price:
         raise Refusal(Code.RULE_INVALID, "Give both the input's and the output's price, or that of a unit of media.")
     if "input" in rates:
         rates.setdefault("cache_write", rates["input"] * Decimal("1.25"))
-    price = Price.of(prices.put(tx, args.provider, args.model, args.resolution, args.quality, Rates(**rates)))
+    price = PriceItem.of(prices.put(tx, args.provider, args.model, args.resolution, args.quality, Rates(**rates)))
     log_budget_change(tx, "price.set", f"{price.provider}/{price.model}", price, call)
     return price
 
 
 @declare.read("prices.list", roles=OWNER_ROLES | TEAM_ROLES, is_forwarded=True)
-def list_own_prices(tx: Tx, args: Arguments, call: Call) -> Prices:
+def list_own_prices(tx: Tx, args: Arguments, call: Call) -> PriceList:
     """List the owner's own prices."""
-    return Prices([Price.of(price) for price in prices.own_prices(tx)])
+    return PriceList([PriceItem.of(price) for price in prices.own_prices(tx)])
 
 
 @owner_write("prices.remove", Code.UNKNOWN_MODEL)
-def remove_price(tx: Tx, args: PriceKey, call: Call) -> Prices:
+def remove_price(tx: Tx, args: PriceKey, call: Call) -> PriceList:
     """Go back to the list's price for a model, if it has one."""
     if not prices.remove(tx, args.provider, args.model, args.resolution, args.quality):
         raise Refusal(Code.UNKNOWN_MODEL, "`prices list` shows your own prices, and this is not one of them.")

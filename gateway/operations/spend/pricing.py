@@ -66,7 +66,7 @@ def list_models(tx: Tx, args: ListModels, call: Call) -> PricedModels:
     keys.sort(key=lambda key: (key not in own_rates, key[0] not in _LEADING_PROVIDERS, key))
 
     def fetch(cursor: str | None, limit: int) -> range:
-        start = paging.position_of(cursor, int) if cursor else 0
+        start = paging.decode_cursor(cursor, int) if cursor else 0
         return range(start, len(keys))[:limit]
 
     def show(index: int) -> PricedModel:

@@ -71,7 +71,7 @@ def get_project_status(tx: Tx, args: ProjectArguments, call: Call) -> ProjectSta
     by_provider: dict[str, list[_CallGroup]] = {}
     for (provider, status, is_model_fallback, is_provider_fallback), sums in groups.items():
         by_provider.setdefault(provider, []).append(_CallGroup(status, is_model_fallback, is_provider_fallback, sums))
-    main_cap = caps.of_project(project)[0]
+    main_cap = caps.project_caps(project)[0]
     budget = Budget.of(project, main_cap.standing(tx, call.now), call.now)
     providers = [_provider_health(name, by_provider[name]) for name in sorted(by_provider)]
     return ProjectStatus(project.id, budget, providers)
@@ -179,7 +179,7 @@ def report_surfaces(tx: Tx, args: ReportSurfaces, call: Call) -> SurfacesAccepte
     project = projects.get(tx, call.project)
     for reported in args.surfaces:
         surface = Surface(**{name: getattr(reported, name) for name in Surface.__struct_fields__})
-        gaps.note_surface(tx, project.id, surface, reported.occurrences, call.now)
+        gaps.record_surface(tx, project.id, surface, reported.occurrences, call.now)
     return SurfacesAccepted(len(args.surfaces))
 
 

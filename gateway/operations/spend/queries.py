@@ -15,7 +15,7 @@ from shared.base import limits
 from shared.base.clock import DAY, HOUR, Instant, from_datetime, to_datetime
 from shared.base.errors import Code, Refusal
 from shared.base.money import usd
-from shared.base.values import present
+from shared.base.values import without_none
 from shared.installation.config import ProjectName
 from shared.spend import agent_runs, projects, totals
 from shared.spend.pricing import prices
@@ -95,7 +95,7 @@ class WindowArguments(ProjectArguments, frozen=True, kw_only=True):
         return Span.of(self.time_range, call.now, self.from_, self.to)
 
 
-class Filtered(WindowArguments, frozen=True, kw_only=True):
+class CostFilters(WindowArguments, frozen=True, kw_only=True):
     """The arguments that choose calls by project, by window and by what each call was."""
 
     model: Model | None = None
@@ -135,7 +135,7 @@ class Filtered(WindowArguments, frozen=True, kw_only=True):
         facets = {totals.TAG + key: value for key, value in self.tags().items()}
         if self.agent_run is not None:
             facets = {totals.RUN: agent_runs.storage_id(project_id or "", self.agent_run)} | facets
-        return Selection(project_id, span.start, span.end, present(columns), facets)
+        return Selection(project_id, span.start, span.end, without_none(columns), facets)
 
 
 class Savings(Struct):

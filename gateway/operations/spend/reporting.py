@@ -78,13 +78,13 @@ class Recording(Recoverable, kw_only=True):
 
 def record_receipt(tx: Tx, project: Project, receipt: Receipt, call: Call, estimate: int | None = None) -> Recording:
     """Validate a receipt, and charge its call to the project unless it has been charged already."""
-    receipt = checked(receipt, Code.INVALID_RECORD_REQUEST)
+    receipt = validate_receipt(receipt, Code.INVALID_RECORD_REQUEST)
     return Recording.of(charges.record(tx, project, receipt, call.now, estimate=estimate))
 
 
-def checked(receipt: Receipt, refusal_code: Code) -> Receipt:
+def validate_receipt(receipt: Receipt, refusal_code: Code) -> Receipt:
     """Return the receipt with its call id and provider normalised. Refuse a flawed one with `refusal_code`."""
-    flaw = usage.flaw_in(receipt)
+    flaw = usage.receipt_problem(receipt)
     if flaw:
         raise Refusal(refusal_code, flaw)
     return msgspec.structs.replace(receipt, call_id=receipt.call_id.lower(), provider=prices.vendor(receipt.provider))
@@ -142,10 +142,10 @@ def record_call(tx: Tx, args: RecordCall, call: Call) -> Recording:
     A call that budget_confirm has settled needs no record. A model with no price is stored as unpriced.
     """
     project = projects.get(tx, call.project)
-    return record_receipt(tx, project, receipt_of(args, ids.random_id(), call), call)
+    return record_receipt(tx, project, receipt_for_record(args, ids.random_id(), call), call)
 
 
-def receipt_of(args: RecordCall, default_call_id: str, call: Call) -> Receipt:
+def receipt_for_record(args: RecordCall, default_call_id: str, call: Call) -> Receipt:
     """Build the receipt for the arguments of `record_call`."""
     tokens = args.token_details or Tokens()
     # A total that `token_details` leaves out is taken from the argument of the same name.
@@ -160,7 +160,7 @@ def receipt_of(args: RecordCall, default_call_id: str, call: Call) -> Receipt:
     return args.receipt(default_call_id, tokens, call, agent_run_id=agent_run_id, tags=tags or None, **overrides)
 
 
-class Confirm(ReportedCall, frozen=True, kw_only=True):
+class ConfirmCall(ReportedCall, frozen=True, kw_only=True):
     reservation_id: Annotated[Id, Meta(description="From budget_check.")] | None = None
     model: Annotated[Model, Meta(description="The one that answered. By default, the check's.")] | None = None
     provider: Provider | None = None
@@ -187,7 +187,7 @@ class Confirm(ReportedCall, frozen=True, kw_only=True):
 
     def subject(self) -> str | Receipt:
         """Return the id of the reservation to settle, or with `record_only` the receipt to record."""
-        if self.record_only is not None and self != Confirm(record_only=self.record_only):
+        if self.record_only is not None and self != ConfirmCall(record_only=self.record_only):
             raise Refusal(Code.INVALID_BUDGET_CONFIRM_REQUEST, "record_only: it takes no other argument.")
         subject = self.record_only or self.reservation_id
         if subject is None:
@@ -195,7 +195,7 @@ class Confirm(ReportedCall, frozen=True, kw_only=True):
         return subject
 
 
-class Confirmed(Recoverable, kw_only=True):
+class CallConfirmed(Recoverable, kw_only=True):
     reservation_id: str | None
     call_id: str
     settlement: Literal["confirmed", "not_submitted", "unknown"]
@@ -213,7 +213,7 @@ class Confirmed(Recoverable, kw_only=True):
 
 
 @write_tool("budget_confirm", "mcp.budget-confirm", Code.RESERVATION_NOT_FOUND, Code.INVALID_BUDGET_CONFIRM_REQUEST)
-def confirm_call(tx: Tx, args: Confirm, call: Call) -> Confirmed:
+def confirm_call(tx: Tx, args: ConfirmCall, call: Call) -> CallConfirmed:
     """After an allowed call, give its reservation_id and the tokens that it used. That swaps the hold for its cost.
 
     The model, run and tags are the check's unless you give others. It is accepted after the hold has expired, and
@@ -222,18 +222,20 @@ def confirm_call(tx: Tx, args: Confirm, call: Call) -> Confirmed:
     project = projects.get(tx, call.project)
     subject = args.subject()
     if isinstance(subject, Receipt):
-        return confirmed(None, record_receipt(tx, project, subject, call), subject)
-    hold = charges.reservation(tx, project, subject)
-    receipt = checked(receipt_for(args, hold.id, hold.subject, call), Code.INVALID_BUDGET_CONFIRM_REQUEST)
+        return build_confirmation(None, record_receipt(tx, project, subject, call), subject)
+    hold = charges.get_reservation(tx, project, subject)
+    receipt = validate_receipt(
+        receipt_for_confirm(args, hold.id, hold.spender, call), Code.INVALID_BUDGET_CONFIRM_REQUEST
+    )
     charge = charges.confirm(tx, project, hold, receipt, call.now, is_provisional=args.no_record)
-    funding.reconsider(tx)
+    funding.unpark_waiting_tasks(tx)
     recorded = Recording.of(charge)
     if args.no_record and charge.is_new:
         recorded = msgspec.structs.replace(recorded, status="not_recorded", ingested=0)
-    return confirmed(hold.id, recorded, charge.event.receipt)
+    return build_confirmation(hold.id, recorded, charge.event.receipt)
 
 
-def receipt_for(args: Confirm, default_call_id: str, spender: Spender, call: Call) -> Receipt:
+def receipt_for_confirm(args: ConfirmCall, default_call_id: str, spender: Spender, call: Call) -> Receipt:
     """Build the receipt for the arguments of `budget_confirm`. `spender` supplies whatever they leave out."""
     media = args.media_usage
     if media:
@@ -256,9 +258,9 @@ def receipt_for(args: Confirm, default_call_id: str, spender: Spender, call: Cal
     )
 
 
-def confirmed(reservation_id: str | None, recorded: Recording, receipt: Receipt | None) -> Confirmed:
+def build_confirmation(reservation_id: str | None, recorded: Recording, receipt: Receipt | None) -> CallConfirmed:
     """Build the result of `budget_confirm`. With no reservation, the call was only recorded."""
-    return Confirmed(
+    return CallConfirmed(
         reservation_id=reservation_id,
         call_id=recorded.call_ids[0],
         settlement="confirmed" if reservation_id else "not_submitted",
@@ -268,11 +270,11 @@ def confirmed(reservation_id: str | None, recorded: Recording, receipt: Receipt 
     )
 
 
-class Release(Arguments, frozen=True, kw_only=True):
+class ReleaseHold(Arguments, frozen=True, kw_only=True):
     reservation_id: Annotated[Id, Meta(description="From budget_check.")]
 
 
-class Released(Struct):
+class HoldReleased(Struct):
     reservation_id: str
     # This is False if the hold had already been confirmed or released, or had expired.
     released: bool
@@ -280,10 +282,10 @@ class Released(Struct):
 
 
 @ledger_write("budget_release", refusals=(Code.RESERVATION_NOT_FOUND,))
-def release_hold(tx: Tx, args: Release, call: Call) -> Released:
+def release_hold(tx: Tx, args: ReleaseHold, call: Call) -> HoldReleased:
     """Free the hold of a call that will not be made."""
-    hold = charges.reservation(tx, projects.get(tx, call.project), args.reservation_id)
+    hold = charges.get_reservation(tx, projects.get(tx, call.project), args.reservation_id)
     freed = hold.nanodollars if hold.expires_at > call.now else 0
     holds.close(tx, hold)
-    funding.reconsider(tx)
-    return Released(reservation_id=hold.id, released=freed > 0, released_usd=usd(freed))
+    funding.unpark_waiting_tasks(tx)
+    return HoldReleased(reservation_id=hold.id, released=freed > 0, released_usd=usd(freed))

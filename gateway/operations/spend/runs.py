@@ -99,7 +99,7 @@ def list_agent_runs(tx: Tx, args: ListAgentRuns, call: Call) -> AgentRunPage:
         where.add("search_text LIKE ? ESCAPE '!'", containing(args.query.casefold()) if args.query else None)
         where.add("parent_id = ?", args.parent and agent_runs.storage_id(project.id, args.parent))
         if cursor is not None:
-            sort, *position = paging.position_of(cursor, tuple[str, int, str])
+            sort, *position = paging.decode_cursor(cursor, tuple[str, int, str])
             if sort != args.sort:
                 raise Refusal(Code.CURSOR_SORT_MISMATCH)
             where.add(f"({column}, id) < (?, ?)", *position)

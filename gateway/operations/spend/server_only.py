@@ -10,7 +10,7 @@ from gateway.calls.call import Call
 from gateway.operations import declare
 from gateway.operations.spend.alerts import AlertItem, last_fired
 from gateway.operations.spend.queries import Span, UpToAQuarter, Window
-from gateway.operations.spend.reporting import Duplicate, checked
+from gateway.operations.spend.reporting import Duplicate, validate_receipt
 from gateway.operations.spend.tools import TEAM_ROLES, ledger_write
 from shared.base.errors import Code
 from shared.base.money import usd
@@ -41,11 +41,11 @@ def ingest_events(tx: Tx, args: IngestEvents, call: Call) -> EventsIngested:
     duplicates = []
     costs = []
     for index, receipt in enumerate(args.events):
-        valid_receipt = checked(_reconcile_counts(receipt), Code.INVALID_RECORD_REQUEST)
+        valid_receipt = validate_receipt(_reconcile_counts(receipt), Code.INVALID_RECORD_REQUEST)
         charge = charges.record(tx, project, valid_receipt, call.now)
         costs.append(usd(charge.event.price))
         if charge.is_new:
-            team_holds.draw(tx, charge.event)
+            team_holds.reduce_for_call(tx, charge.event)
         else:
             duplicates.append(Duplicate(index, receipt.call_id))
     return EventsIngested(ingested=len(costs) - len(duplicates), rejected=(), duplicates=duplicates, costs_usd=costs)
@@ -78,7 +78,7 @@ class Acknowledged(Struct):
 @ledger_write("ledger.note_uncounted", roles=TEAM_ROLES)
 def note_uncounted(tx: Tx, args: NoteUncounted, call: Call) -> Acknowledged:
     """Note calls that went ahead while no ledger answered."""
-    gaps.note_uncounted(tx, projects.get(tx, call.project).id, args.uncounted_calls, args.uncounted_tokens, call.now)
+    gaps.record_uncounted(tx, projects.get(tx, call.project).id, args.uncounted_calls, args.uncounted_tokens, call.now)
     return Acknowledged()
 
 

@@ -25,7 +25,7 @@ class AgentRunRef(Arguments, frozen=True, kw_only=True):
     run: Annotated[Name, Meta(description="An agent run's id or name, or a task's id for its latest run.")]
 
 
-class Stopped(Struct):
+class AgentRunStopped(Struct):
     project_id: str
     run_id: str
     run_name: str
@@ -34,7 +34,7 @@ class Stopped(Struct):
 
 
 @owner_write("budget.stop_run", Code.AGENT_RUN_NOT_FOUND, Code.AMBIGUOUS_AGENT_RUN, Code.RUN_NOT_STOPPABLE)
-def stop_run(tx: Tx, args: AgentRunRef, call: Call) -> Stopped:
+def stop_run(tx: Tx, args: AgentRunRef, call: Call) -> AgentRunStopped:
     """Deny every later check of a run, whatever the project's mode. If it is a task's, its agent is stopped."""
     run = _find_agent_run(tx, args.run, call)
     if not run.is_named:
@@ -46,7 +46,7 @@ def stop_run(tx: Tx, args: AgentRunRef, call: Call) -> Stopped:
     task_run = runs.RUNS.first(tx, "WHERE id = ?", run.given_id)
     if task_run:
         tx.wake(task_run.task_id)
-    return Stopped(
+    return AgentRunStopped(
         project_id=run.project_id,
         run_id=run.id,
         run_name=run.name,
@@ -55,19 +55,19 @@ def stop_run(tx: Tx, args: AgentRunRef, call: Call) -> Stopped:
     )
 
 
-class Withdrawn(Struct):
+class EstimateWithdrawn(Struct):
     run_name: str
     withdrawn_usd: float
 
 
 @owner_write("budget.withdraw_estimate", Code.AGENT_RUN_NOT_FOUND, Code.AMBIGUOUS_AGENT_RUN)
-def withdraw_estimate(tx: Tx, args: AgentRunRef, call: Call) -> Withdrawn:
+def withdraw_estimate(tx: Tx, args: AgentRunRef, call: Call) -> EstimateWithdrawn:
     """Take back the rest of its hold that a run was charged for leaving no usage. What it did report stays."""
     run = _find_agent_run(tx, args.run, call)
     withdrawn = usd(metering.withdraw_guess(tx, run))
     if withdrawn:
         log_budget_change(tx, "run.withdraw_estimate", run.id, {"project_id": run.project_id, "usd": withdrawn}, call)
-    return Withdrawn(run.name, withdrawn)
+    return EstimateWithdrawn(run.name, withdrawn)
 
 
 def _find_agent_run(tx: Tx, id_or_name: str, call: Call) -> AgentRun:

@@ -66,7 +66,7 @@ def list_tag_keys(tx: Tx, args: ListTagKeys, call: Call) -> TagKeyPage:
             similar=similar,
         )
 
-    after = paging.position_of(args.cursor, str) if args.cursor else ""
+    after = paging.decode_cursor(args.cursor, str) if args.cursor else ""
     return Pager(call, args.cursor, _KEYS_PER_PAGE).read(
         fetch=lambda _, limit: sorted(row for row in rows if row[0] > after)[:limit],
         show=show,
@@ -103,7 +103,7 @@ def list_tag_values(tx: Tx, args: ListTagValues, call: Call) -> TagValuePage:
     """List the values of one tag key, in order."""
     where = Filter().add("project_id = ? AND tag_key = ?", args.project(tx, call).id, args.key)
     where.add("tag_value >= ? AND SUBSTR(tag_value, 1, ?) = ?", args.prefix, len(args.prefix or ""), args.prefix)
-    where.add("tag_value > ?", paging.position_of(args.cursor, str) if args.cursor else None)
+    where.add("tag_value > ?", paging.decode_cursor(args.cursor, str) if args.cursor else None)
     sql = f"SELECT tag_value, first_seen_at, last_seen_at FROM spend_tags {where} ORDER BY tag_value LIMIT ?"
     return Pager(call, args.cursor, args.limit).read(
         fetch=lambda _, limit: tx.rows(sql, *where.parameters, limit),

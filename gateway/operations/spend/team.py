@@ -52,16 +52,16 @@ def _machine_owner(tx: Tx) -> MemberItem:
     return MemberItem(name=name, joined_at=account_created_at(tx))
 
 
-class Members(Struct):
+class MemberList(Struct):
     members: list[MemberItem]
 
 
 @read_tool("list_team_members", "team.members")
-def list_members(tx: Tx, args: Arguments, call: Call) -> Members:
+def list_members(tx: Tx, args: Arguments, call: Call) -> MemberList:
     """List who can use the ledger."""
     invited = [MemberItem.of(member) for member in MEMBERS.all(tx, "ORDER BY joined_at, id")]
     # Members are not shown the machine's owner, who has no login and whose user name is private.
-    return Members(invited if call.caller.member else [_machine_owner(tx), *invited])
+    return MemberList(invited if call.caller.member else [_machine_owner(tx), *invited])
 
 
 class ProjectRef(Struct):
@@ -93,7 +93,7 @@ def whoami(tx: Tx, args: Arguments, call: Call) -> CallerIdentity:
         your_role=user.role,
         seats_used=len(list_members(tx, args, call).members),
         user=user,
-        projects=[ProjectRef(project.id, project.name) for project in projects.every(tx)],
+        projects=[ProjectRef(project.id, project.name) for project in projects.list_all(tx)],
         hint=None if member else "This ledger is on this machine. Whoever can open its files is its owner.",
     )
 
@@ -111,15 +111,15 @@ class InvitationItem(Struct):
         return cls(invitation.id, invitation.email, invitation.role, to_datetime(invitation.expires_at))
 
 
-class Invitations(Struct):
+class InvitationList(Struct):
     invitations: list[InvitationItem]
 
 
 @read_tool("list_team_invites", "team.invites")
-def list_invites(tx: Tx, args: Arguments, call: Call) -> Invitations:
+def list_invites(tx: Tx, args: Arguments, call: Call) -> InvitationList:
     """List the invitations that nobody has accepted, expired ones too."""
     invitations = INVITATIONS.all(tx, "ORDER BY expires_at, id")
-    return Invitations([InvitationItem.of(invitation) for invitation in invitations])
+    return InvitationList([InvitationItem.of(invitation) for invitation in invitations])
 
 
 class MemberRef(Arguments, frozen=True, kw_only=True):
@@ -147,7 +147,7 @@ def invite_member(tx: Tx, args: InviteMember, call: Call) -> InvitationItem:
 @owner_write("team.set_role", Code.MEMBER_NOT_FOUND, Code.FORBIDDEN)
 def set_role(tx: Tx, args: RoleAssignment, call: Call) -> MemberItem:
     """Change what a member may do, from their next request on."""
-    member = members.with_email(tx, args.email)
+    member = members.find_by_email(tx, args.email)
     if member is None:
         raise Refusal(Code.MEMBER_NOT_FOUND)
     _require_rank(call, member.role, args.role)
@@ -156,20 +156,20 @@ def set_role(tx: Tx, args: RoleAssignment, call: Call) -> MemberItem:
     return MemberItem.of(member)
 
 
-class Removed(Struct):
+class MemberRemoved(Struct):
     email: str
 
 
 @owner_write("team.remove", Code.MEMBER_NOT_FOUND, Code.FORBIDDEN)
-def remove_member(tx: Tx, args: MemberRef, call: Call) -> Removed:
+def remove_member(tx: Tx, args: MemberRef, call: Call) -> MemberRemoved:
     """End a member's logins and place, or withdraw an invitation. Keys belong to projects, and stay."""
-    person = members.with_email(tx, args.email) or members.invitation_to(tx, args.email)
+    person = members.find_by_email(tx, args.email) or members.invitation_to(tx, args.email)
     if person is None:
         raise Refusal(Code.MEMBER_NOT_FOUND)
     _require_rank(call, person.role)
     members.remove(tx, person.email)
     _log_member_change(tx, "member.remove", person.id, person, call)
-    return Removed(person.email)
+    return MemberRemoved(person.email)
 
 
 def _require_rank(call: Call, *roles: Role) -> None:

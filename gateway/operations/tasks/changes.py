@@ -34,7 +34,7 @@ from shared.tasks.summary import TaskState
 
 RowVersion = Annotated[int, Meta(ge=1, description="The task's row_version when you last read it.")]
 
-_VERSION_REFUSALS = (*rows.FINDING, Code.TASK_CHANGED)
+_VERSION_REFUSALS = (*rows.FIND_REFUSALS, Code.TASK_CHANGED)
 _TRANSITION_REFUSALS = (*_VERSION_REFUSALS, Code.TASK_STATE_REFUSED)
 _EDIT_REFUSALS = (*_VERSION_REFUSALS, Code.NO_CHANGES, Code.TASK_ACTIVE_IMMUTABLE, Code.TASK_NOT_EDITABLE)
 _SPEC_REFUSALS = (
@@ -57,7 +57,7 @@ class CreateTask(NewTask, frozen=True, kw_only=True):
     queue: Annotated[bool, Meta(description="Queue it now, as task.approve would.")] = False
 
 
-class Created(TaskState, kw_only=True):
+class TaskCreated(TaskState, kw_only=True):
     queued: bool
     queue_refused: str | None
     # Things that the caller should know, such as the uncommitted work that a worktree will not have.
@@ -95,7 +95,7 @@ class RunInForeground(NewTask, frozen=True, kw_only=True):
     with_secrets: bool = False
 
 
-class Claimed(TaskState, kw_only=True):
+class TaskClaimed(TaskState, kw_only=True):
     claim: Claim
     notes: list[str]
 
@@ -118,7 +118,7 @@ def _build_draft(tx: Tx, args: Prepared[NewTask, ResolvedFields], site: RunSite,
 
 
 @declare.prepared_write("task.create", CreateTask, refusals=_CREATE_REFUSALS, prepare=resolve_fields)
-def create_task(tx: Tx, args: Prepared[CreateTask, ResolvedFields], call: Call) -> Created:
+def create_task(tx: Tx, args: Prepared[CreateTask, ResolvedFields], call: Call) -> TaskCreated:
     """Store a task as a draft, or queue it at once with queue=true.
 
     `provider` defaults to the configured or first installed agent, and `folder` to the workspace.
@@ -132,7 +132,7 @@ def create_task(tx: Tx, args: Prepared[CreateTask, ResolvedFields], call: Call) 
     `depends_on` waits for other tasks, and ends in dependency_failed if one does not complete.
     `continues_task_id` goes on with that task's conversation, and takes its provider, folder and access by default.
     """
-    site = call.site(tx)
+    site = call.run_site(tx)
     draft = _build_draft(tx, args, site, call)
     queue_refusal = None
     task = None
@@ -143,7 +143,7 @@ def create_task(tx: Tx, args: Prepared[CreateTask, ResolvedFields], call: Call) 
             queue_refusal = refusal
     if task is None:
         task = lifecycle.add(tx, draft, call)
-    created = Created.of(
+    created = TaskCreated.of(
         task,
         call,
         queued=task.status is Status.QUEUED,
@@ -166,7 +166,7 @@ def update_task(tx: Tx, args: Prepared[UpdateTask, ResolvedFields], call: Call) 
     task = _at_version(tx, args.given, call)
     spec = build_spec(tx, args, task.spec, task.workspace, call, task)
     content = Content(args.given.title or task.title, args.given.instructions or task.instructions, spec)
-    edited, dependents = lifecycle.edit(tx, task, content, call.site(tx), call)
+    edited, dependents = lifecycle.edit(tx, task, content, call.run_site(tx), call)
     withdrawn = task.status is Status.QUEUED and edited.status is Status.DRAFT
     updated = TaskUpdated.of(
         edited,
@@ -205,7 +205,7 @@ def approve_task(tx: Tx, args: TaskRef, call: Call) -> TaskState:
 
     A high-risk task then waits for task.authorize_run. A revision is refused while its source can still run.
     """
-    return TaskState.of(lifecycle.approve(tx, _at_version(tx, args, call), call.site(tx), call), call)
+    return TaskState.of(lifecycle.approve(tx, _at_version(tx, args, call), call.run_site(tx), call), call)
 
 
 @declare.write("task.return_to_draft", refusals=_TRANSITION_REFUSALS)
@@ -230,7 +230,7 @@ def requeue_task(tx: Tx, args: TaskRef, call: Call) -> TaskState:
     It keeps a person's consent, unless its last run's outcome is unknown. Earlier runs keep their results.
     A recurrence goes on with its next occurrence; anything else runs now.
     """
-    return TaskState.of(lifecycle.requeue(tx, _at_version(tx, args, call), call.site(tx), call), call)
+    return TaskState.of(lifecycle.requeue(tx, _at_version(tx, args, call), call.run_site(tx), call), call)
 
 
 @declare.write("task.archive", refusals=_TRANSITION_REFUSALS)
@@ -266,7 +266,7 @@ def authorize_run(tx: Tx, args: TaskRef, call: Call) -> TaskState:
 @declare.prepared_write(
     "task.run", RunInForeground, refusals=_CREATE_REFUSALS, prepare=resolve_fields, roles=declare.OPERATOR_ONLY
 )
-def run_in_foreground(tx: Tx, args: Prepared[RunInForeground, ResolvedFields], call: Call) -> Claimed:
+def run_in_foreground(tx: Tx, args: Prepared[RunInForeground, ResolvedFields], call: Call) -> TaskClaimed:
     """Create a task and claim it for the caller's own child process.
 
     The caller could have started that process themselves, so nobody is asked, and no consent is kept for a later run.
@@ -278,7 +278,7 @@ def run_in_foreground(tx: Tx, args: Prepared[RunInForeground, ResolvedFields], c
         raise Refusal(Code.REVIEW_INPUT_INVALID, "A batch needs the worker's pool. Queue it instead.")
     if draft.spec.worker:
         raise Refusal(Code.TASK_STATE_REFUSED, "A task that names a worker's label needs that worker. Queue it.")
-    if draft.spec.schedule or draft.spec.retries or dependencies.unmet(tx, draft):
+    if draft.spec.schedule or draft.spec.retries or dependencies.first_unmet(tx, draft):
         raise Refusal(Code.TASK_STATE_REFUSED, "A schedule, retries or waiting for a task need the worker. Queue it.")
     if not args.given.with_secrets:
         _refuse_secrets(draft)
@@ -290,7 +290,7 @@ def run_in_foreground(tx: Tx, args: Prepared[RunInForeground, ResolvedFields], c
         # The lease is taken here, because the child process that will renew it has yet to start.
         leases.take(tx, args.given.owner, call.config.lease_seconds, call.now)
     task, claim = runs.begin(tx, queued, RunMode.FOREGROUND, args.given.owner, offer, call)
-    return Claimed.of(task, call, claim=claim, notes=args.found.notes)
+    return TaskClaimed.of(task, call, claim=claim, notes=args.found.notes)
 
 
 def _refuse_secrets(task: Task) -> None:
@@ -298,7 +298,7 @@ def _refuse_secrets(task: Task) -> None:
     included = task.spec.from_repository(sandboxed=task.sandboxed).included
     secrets = [path for path in included if paths.hidden_part(path)]
     if secrets:
-        names = text.visible(text.on_one_line(", ".join(secrets)))
+        names = text.reveal_invisible(text.on_one_line(", ".join(secrets)))
         raise Refusal(
             Code.TERMINAL_REQUIRED, f"The repository's .worktreeinclude gives the agent these secrets: {names}."
         )

@@ -24,7 +24,7 @@ _SUBMODULE_MODE = "160000"
 async def find_repository(folder: str, if_none: Refusal) -> Git:
     """Return the repository that holds the folder, or raise `if_none`. Any other refusal takes its code from that."""
     try:
-        git = await Git.around(folder)
+        git = await Git.discover(folder)
     except NotOwned:
         raise Refusal(if_none.code, NOT_OWNED) from None
     except GitError:
@@ -104,7 +104,7 @@ async def _uncommitted_in_submodules(git: Git, home: Home) -> list[str]:
         for entry in await git.names("ls-files", "-z", "--stage"):
             path = entry.partition("\t")[2]
             if entry.startswith(_SUBMODULE_MODE) and (git.root / path / ".git").exists():
-                submodule = await Git.around(git.root / path)
+                submodule = await Git.discover(git.root / path)
                 if submodule.root != git.root:
                     uncommitted += [f"{path}/{name}" for name in await uncommitted_paths(submodule, home)]
     return uncommitted
@@ -126,7 +126,7 @@ def _private_part(untracked_path: str, git: Git, home: Home) -> str | None:
 
 
 async def _require_within_limits(git: Git, changed: list[str], code: Code) -> None:
-    stored = set(changed) - await snapshots.in_need_of_a_filter(git, changed)
+    stored = set(changed) - await snapshots.paths_needing_filter(git, changed)
     if (
         len(stored) > _MAX_SNAPSHOT_FILES
         or await anyio.to_thread.run_sync(_total_size, git, stored, code) > _MAX_SNAPSHOT_BYTES
@@ -142,7 +142,9 @@ def _total_size(git: Git, names: set[str], code: Code) -> int:
         with suppress(OSError):
             total += (git.root / name).lstat().st_size
             if not os.access(git.root / name, os.R_OK, follow_symlinks=False):
-                raise Refusal(code, f"You cannot read the uncommitted file {text.visible(text.on_one_line(name))}.")
+                raise Refusal(
+                    code, f"You cannot read the uncommitted file {text.reveal_invisible(text.on_one_line(name))}."
+                )
     return total
 
 

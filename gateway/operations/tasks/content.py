@@ -54,7 +54,7 @@ from shared.store import Store, Tx
 from shared.tasks import dependencies, rows, states
 from shared.tasks.model import Task
 from shared.tasks.runs import runs
-from shared.tasks.spec import AccessPolicy, Continuation, Occasion, Priority, Spec
+from shared.tasks.spec import AccessPolicy, Continuation, NotifyWhen, Priority, Spec
 
 _DEFAULT_TIMEOUT_SECONDS = 3600
 
@@ -114,7 +114,7 @@ class SpecFields(Arguments, frozen=True, kw_only=True):
     continues_task_id: Annotated[str, line(200, "Go on with this task's conversation.")] | UnsetType | None = UNSET
     retries: Annotated[int, between(0, 10, "More tries after a known failure.")] | UnsetType = UNSET
     notify_when: (
-        Annotated[tuple[Occasion, ...], Meta(max_length=2, description="A failure is always told.")] | UnsetType
+        Annotated[tuple[NotifyWhen, ...], Meta(max_length=2, description="A failure is always told.")] | UnsetType
     ) = UNSET
     worker: (
         Annotated[Label, Meta(description="A label in lower case. Any machine that has it may run the task.")]
@@ -209,7 +209,7 @@ def _link_other_tasks(tx: Tx, fields: SpecFields, spec: Spec, task: Task | None,
         if continues.attempt is None:
             awaited_ids.append(continues.task_id)
     awaited = [_find_dependency(tx, task_id, call) for task_id in awaited_ids]
-    return msgspec.structs.replace(spec, continues=continues, depends_on=dependencies.on(tx, awaited, task))
+    return msgspec.structs.replace(spec, continues=continues, depends_on=dependencies.pin(tx, awaited, task))
 
 
 def _find_dependency(tx: Tx, task_id: str, call: Call) -> Task:
@@ -351,7 +351,7 @@ def _check_machine(tx: Tx, spec: Spec, machine: str) -> None:
         raise invalid("arguments.include_uncommitted", "only for this machine, where the snapshot stays.")
     if spec.continues and not spec.worker:
         continued_task = rows.get(tx, spec.continues.task_id)
-        continued_run = runs.continued(tx, spec.continues)
+        continued_run = runs.continued_run(tx, spec.continues)
         conversation_machine = continued_run.machine if continued_run else continued_task.runs_on
         if conversation_machine != machine:
             raise Refusal(Code.CONTINUATION_INVALID, "continues_task_id: that conversation is on another machine.")

@@ -99,7 +99,7 @@ async def _pin_start(origin: CopyOrigin, git: Git, call: Call) -> list[str]:
 
 
 def _format_names(names: list[str]) -> str:
-    return text.visible(text.on_one_line(", ".join(text.first_of(names, _NAMES_LISTED))))
+    return text.reveal_invisible(text.on_one_line(", ".join(text.truncate_list(names, _NAMES_LISTED))))
 
 
 async def _resolve_start(git: Git, ref: str) -> _StartPoint | None:

@@ -12,7 +12,7 @@ from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call
 from gateway.operations import declare
 from gateway.operations.fields import Cursor, Id, Moment, PageLimit, Query, between
-from gateway.operations.tasks.results import Result, result_of
+from gateway.operations.tasks.results import RunResult, result_of
 from gateway.operations.tasks.views import VIEWS, AnyView, GetTask, blocker_of
 from shared.base import limits
 from shared.base.clock import SECOND, from_datetime, to_datetime
@@ -95,7 +95,7 @@ def list_tasks(tx: Tx, args: ListTasks, call: Call) -> TaskPage:
     """
     since = from_datetime(args.since) if args.since else None
     search = TaskSearch(call.visible_workspaces(tx), args.state, since, words_of(args.query))
-    after = paging.position_of(args.cursor, Position) if args.cursor else None
+    after = paging.decode_cursor(args.cursor, Position) if args.cursor else None
     tasks, next_cursor = paging.page(search.page(tx, after, args.limit + 1), args.limit, TaskItem.of, search.position)
     is_only_page = not after and not next_cursor
     count = len(tasks) if is_only_page else search.count(tx)
@@ -106,22 +106,22 @@ class LookUpTasks(Arguments, frozen=True, kw_only=True):
     task_ids: Annotated[tuple[Id, ...], Meta(max_length=200)]
 
 
-class Found(Struct):
+class TasksById(Struct):
     # The keys are the ids as the caller gave them, which may be only their beginnings.
     tasks: dict[str, TaskItem]
 
 
 @declare.read("task.lookup", roles=declare.OPERATOR_ONLY)
-def look_up_tasks(tx: Tx, args: LookUpTasks, call: Call) -> Found:
+def look_up_tasks(tx: Tx, args: LookUpTasks, call: Call) -> TasksById:
     """Read several tasks in brief. An id that names no one task is left out."""
     tasks = {}
     for task_id in args.task_ids:
         with suppress(Refusal):
             tasks[task_id] = TaskItem.of(rows.find(tx, task_id, call.visibility))
-    return Found(tasks)
+    return TasksById(tasks)
 
 
-@declare.async_read("task.get", refusals=(*rows.FINDING, Code.UNKNOWN_SECTION, Code.RUN_NOT_FOUND))
+@declare.async_read("task.get", refusals=(*rows.FIND_REFUSALS, Code.UNKNOWN_SECTION, Code.RUN_NOT_FOUND))
 async def get_task(store: Store, args: GetTask, call: Call) -> AnyView:
     """Read one view of a task: detail, instructions, config, status, result, error, history or log.
 
@@ -150,17 +150,17 @@ class WaitForTask(Arguments, frozen=True, kw_only=True):
     poll_seconds: Annotated[int, between(1, 30, "How often to look, should a wake-up be lost.")] = 1
 
 
-class Waited(TaskState, kw_only=True):
+class WaitResult(TaskState, kw_only=True):
     # Whether the task, or for a recurrence its current occurrence, has finished.
     waited: bool
     elapsed_seconds: float
     # The caller passes this to its next wait, so that no occurrence ends unseen between the two calls.
     after_attempt: int
-    result: Result | None
+    result: RunResult | None
 
 
-@declare.async_read("task.wait", refusals=rows.FINDING, waits_seconds=limits.WAIT_SECONDS)
-async def wait_for_task(store: Store, args: WaitForTask, call: Call) -> Waited:
+@declare.async_read("task.wait", refusals=rows.FIND_REFUSALS, waits_seconds=limits.WAIT_SECONDS)
+async def wait_for_task(store: Store, args: WaitForTask, call: Call) -> WaitResult:
     """Wait for a task, or for the current occurrence of a recurrence, to finish, and return its result.
 
     Running out of time is no error: call again. A task that cannot start without a further call, such as a draft or
@@ -185,7 +185,7 @@ async def wait_for_task(store: Store, args: WaitForTask, call: Call) -> Waited:
                 await bell.wait(args.poll_seconds)
         call.now = store.now()
         call.worker_running = locks.is_held(call.home.worker_lock)
-    reply = Waited.of(
+    reply = WaitResult.of(
         task,
         call,
         waited=result is not None or task.status in states.FINISHED,
@@ -202,7 +202,7 @@ async def wait_for_task(store: Store, args: WaitForTask, call: Call) -> Waited:
     return reply
 
 
-def _read_task_and_result(tx: Tx, task_id: str, seen_attempt: int | None, call: Call) -> tuple[Task, Result | None]:
+def _read_task_and_result(tx: Tx, task_id: str, seen_attempt: int | None, call: Call) -> tuple[Task, RunResult | None]:
     """Return the task, with its result if the task has finished or has a result later than `seen_attempt`."""
     task = rows.find(tx, task_id, call.visibility)
     has_later_result = seen_attempt is not None and (task.result_attempt or 0) > seen_attempt

@@ -14,7 +14,7 @@ from shared.tasks.model import Task
 from shared.tasks.runs import runs
 
 
-class Result(Struct, kw_only=True):
+class RunResult(Struct, kw_only=True):
     """One run's answer, a page at a time."""
 
     text: str
@@ -38,24 +38,24 @@ class Result(Struct, kw_only=True):
     writes: Writes | None
 
 
-def result_of(tx: Tx, task: Task, attempt: int | None = None, cursor: str | None = None) -> Result | None:
+def result_of(tx: Tx, task: Task, attempt: int | None = None, cursor: str | None = None) -> RunResult | None:
     """Return a page of a run's result, or None if the run has not ended. The default is the task's current result."""
     start = 0
     if cursor is not None:
-        attempt, start = paging.position_of(cursor, tuple[int, int])
+        attempt, start = paging.decode_cursor(cursor, tuple[int, int])
     run = runs.of_task(tx, task, attempt) if attempt else runs.current(tx, task)
     if run is None or run.outcome is None or run.ended_at is None:
         return None
     chunks = runs.result_chunks(tx, run, start, paging.CHUNKS_PER_PAGE + 1)
     page, next_cursor = paging.text_page(chunks, run.attempt)
     report = run.known_report
-    return Result(
+    return RunResult(
         text=page,
         next_cursor=next_cursor,
         outcome=run.outcome,
         cost_usd=usd(report.cost_nanodollars),
         cost_basis=report.cost_basis,
-        task_cost_usd=usd(funding.whole_cost(tx, task)) if task.cap_nanodollars else None,
+        task_cost_usd=usd(funding.cost_with_reviewers(tx, task)) if task.cap_nanodollars else None,
         budget_usd=usd(report.cap_nanodollars),
         attempt=run.attempt,
         started_at=to_datetime(run.started_at),

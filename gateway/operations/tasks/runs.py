@@ -53,7 +53,7 @@ class RunSummary(Struct):
     @classmethod
     def of(cls, tx: Tx, run: runs.Run) -> Self:
         report = run.known_report
-        allowance = None if run.ended_at else metering.terms(tx, run.id)
+        allowance = None if run.ended_at else metering.get_allowance(tx, run.id)
         cost = allowance.spent if allowance else report.cost_nanodollars
         text = report.error or "".join(chunk for _, chunk in runs.result_chunks(tx, run, 0, 1))
         return cls(
@@ -74,15 +74,15 @@ class RunList(Struct):
     cost_usd: float
 
 
-@declare.read("task.runs", refusals=rows.FINDING, roles=declare.OPERATOR_ONLY)
+@declare.read("task.runs", refusals=rows.FIND_REFUSALS, roles=declare.OPERATOR_ONLY)
 def list_runs(tx: Tx, args: ListRuns, call: Call) -> RunList:
     """List a task's runs, newest first, each with how it ended and what it cost."""
     task = rows.find(tx, args.task_id, call.visibility)
-    before = paging.position_of(args.cursor, int) if args.cursor else None
+    before = paging.decode_cursor(args.cursor, int) if args.cursor else None
     where = Filter().add("task_id = ?", task.id).add("attempt < ?", before)
     newest = runs.RUNS.all(tx, f"{where} ORDER BY attempt DESC LIMIT ?", *where.parameters, args.limit + 1)
     page, next_cursor = paging.page(newest, args.limit, lambda run: RunSummary.of(tx, run), lambda run: run.attempt)
-    return RunList(page, next_cursor, usd(funding.whole_cost(tx, task)))
+    return RunList(page, next_cursor, usd(funding.cost_with_reviewers(tx, task)))
 
 
 class RunRef(Arguments, frozen=True, kw_only=True):
@@ -104,7 +104,7 @@ class RunTail(Struct):
     is_cut: bool
 
 
-@declare.async_read("task.tail", refusals=(*rows.FINDING, Code.RUN_NOT_FOUND), roles=declare.OPERATOR_ONLY)
+@declare.async_read("task.tail", refusals=(*rows.FIND_REFUSALS, Code.RUN_NOT_FOUND), roles=declare.OPERATOR_ONLY)
 async def tail_run(store: Store, args: RunRef, call: Call) -> RunTail:
     """Read the end of what a run has written so far."""
     return await store.read(_read_tail, args, call)
@@ -128,7 +128,7 @@ def _read_tail(tx: Tx, args: RunRef, call: Call) -> RunTail:
     return RunTail(RunSummary.of(tx, run), text, is_cut=start > 0)
 
 
-class Diff(Struct):
+class RunDiff(Struct):
     title: str
     # This is None for a run that had no worktree, or has not ended.
     changes: BranchChanges | None
@@ -137,19 +137,19 @@ class Diff(Struct):
     is_cut: bool = False
 
 
-@declare.async_read("task.diff", refusals=(*rows.FINDING, Code.RUN_NOT_FOUND), roles=declare.OPERATOR_ONLY)
-async def diff_run(store: Store, args: RunRef, call: Call) -> Diff:
+@declare.async_read("task.diff", refusals=(*rows.FIND_REFUSALS, Code.RUN_NOT_FOUND), roles=declare.OPERATOR_ONLY)
+async def diff_run(store: Store, args: RunRef, call: Call) -> RunDiff:
     """Read what a run left on its worktree's branch, as a patch."""
     task, run = await store.read_inline(_find_run, args, call)
     changes = run.known_report.worktree
     if changes:
         with suppress(GitError):
-            git = await Git.around(task.known_spec.checkout)
+            git = await Git.discover(task.known_spec.checkout)
             if await git.commit_of(changes.base) and await git.commit_of(changes.commit):
                 patch = await _read_patch(git, changes)
                 text = patch[:_DIFF_BYTES].decode(errors="replace")
-                return Diff(task.title, changes, text, is_cut=len(patch) > _DIFF_BYTES)
-    return Diff(task.title, changes)
+                return RunDiff(task.title, changes, text, is_cut=len(patch) > _DIFF_BYTES)
+    return RunDiff(task.title, changes)
 
 
 async def _read_patch(git: Git, changes: BranchChanges) -> bytes:

@@ -15,7 +15,7 @@ from gateway.calls.arguments import Arguments, invalid
 from gateway.calls.call import Call
 from gateway.library import sections
 from gateway.operations.fields import Cursor, Id, between, line
-from gateway.operations.tasks.results import Result, result_of
+from gateway.operations.tasks.results import RunResult, result_of
 from gateway.operations.tasks.schedule import ScheduleView
 from shared.base import limits, text
 from shared.base.clock import to_datetime
@@ -177,7 +177,7 @@ def _instructions_view(tx: Tx, task: Task, args: GetTask, call: Call) -> Instruc
     by_title = {} if task.known_spec.provider == SHELL else sections.by_title(task.instructions)
     if args.section is not None and args.section not in by_title:
         raise Refusal(Code.UNKNOWN_SECTION)
-    digest, start = paging.position_of(args.cursor, tuple[str, int]) if args.cursor else (task.digest, 0)
+    digest, start = paging.decode_cursor(args.cursor, tuple[str, int]) if args.cursor else (task.digest, 0)
     if digest != task.digest:
         raise Refusal(Code.TASK_CHANGED, "It was edited between two pages. Read it again from the first.")
     body = task.instructions if args.section is None else by_title[args.section]
@@ -274,13 +274,13 @@ def _status_view(tx: Tx, task: Task, args: GetTask, call: Call) -> StatusView:
         blocked_detail=blocker.detail if blocker else None,
         blocking_task_id=blocker.task_id if blocker else None,
         subtask_ids=[child.id for child in rows.subtasks(tx, task)],
-        run=RunItem.of(run, metering.terms(tx, run.id)) if run else None,
+        run=RunItem.of(run, metering.get_allowance(tx, run.id)) if run else None,
         events=events,
     )
 
 
 class ResultView(TaskView, kw_only=True, tag="result"):
-    result: Result | None
+    result: RunResult | None
 
 
 def _result_view(tx: Tx, task: Task, args: GetTask, call: Call) -> ResultView:
@@ -326,7 +326,7 @@ class HistoryView(TaskView, kw_only=True, tag="history"):
 
 
 def _history_view(tx: Tx, task: Task, args: GetTask, call: Call) -> HistoryView:
-    before = paging.position_of(args.cursor, int) if args.cursor else task.row_version + 1
+    before = paging.decode_cursor(args.cursor, int) if args.cursor else task.row_version + 1
     history = rows.history(tx, task, before_version=before, limit=_HISTORY_EVENTS + 1)
     events, next_cursor = paging.page(history, _HISTORY_EVENTS, TaskEventItem.of, lambda event: event.row_version)
     return HistoryView.of(task, call, count=task.row_version, events=events, next_cursor=next_cursor)
@@ -344,14 +344,14 @@ class LogView(TaskView, kw_only=True, tag="log"):
 
 
 def _log_view(tx: Tx, task: Task, args: GetTask, call: Call) -> LogView:
-    attempt, offset = paging.position_of(args.cursor, tuple[int, int]) if args.cursor else (args.attempt, 0)
+    attempt, offset = paging.decode_cursor(args.cursor, tuple[int, int]) if args.cursor else (args.attempt, 0)
     run = runs.of_task(tx, task, attempt)
     if run is None:
         return LogView.of(task, call, attempt=None, text="", next_cursor=None)
     if run.machine != tx.machine:
         raise Refusal(Code.LOG_ELSEWHERE, f"It is on {run.machine}. {Code.LOG_ELSEWHERE.hint}")
     page, offset, at_end = _read_log(call.home.run_log(run.id), offset)
-    next_cursor = None if at_end and run.ended_at else paging.cursor_at((run.attempt, offset))
+    next_cursor = None if at_end and run.ended_at else paging.encode_cursor((run.attempt, offset))
     return LogView.of(task, call, attempt=run.attempt, text=page, next_cursor=next_cursor)
 
 

@@ -49,7 +49,7 @@ class ForwardedCall(Struct):
             return selected
         credential = self.exchange.credential
         if credential and credential.kind == "key":
-            key_owner = await self.exchange.whose_key()
+            key_owner = await self.exchange.fetch_key_owner()
             if key_owner:
                 return key_owner.project_id
             hint = "The server does not say whose key this is. Check its URL, or give --project."

@@ -10,7 +10,7 @@ from gateway.calls.arguments import Arguments
 from gateway.calls.envelope import RecoveryIds
 from gateway.operations.kinds import AnyOperation
 from gateway.operations.spend import costs
-from gateway.operations.spend.queries import Filtered, Span
+from gateway.operations.spend.queries import CostFilters, Span
 from gateway.pipeline.remote.forwarded_call import ForwardedCall, json_arguments
 from shared.base import limits
 from shared.base.errors import Code, Refusal
@@ -33,9 +33,9 @@ async def read(forwarded: ForwardedCall, operation: AnyOperation, args: Argument
     arguments = json_arguments(args) | {name: getattr(args, name) for name in _ALWAYS_SENT if hasattr(args, name)}
     _apply_time_window(forwarded, arguments)
     name = f"{operation.name}/account" if arguments.get("account") else operation.name
-    if isinstance(args, costs.Grouped):
+    if isinstance(args, costs.GetCosts):
         arguments["group_by"] = args.grouping()
-    if isinstance(args, Filtered):
+    if isinstance(args, CostFilters):
         args.tags()  # This refuses a tag key that is given twice.
     malformed_code = ROUTES[name].invalid if name in ROUTES else Code.INVALID_BUDGET_RULES_RESPONSE
     with malformed_as(malformed_code):
@@ -94,7 +94,7 @@ async def _read_pages(forwarded: ForwardedCall, name: str, arguments: Data) -> D
         seen_cursors.add(cursor)
         if arguments.get("failed_only"):
             page["events"] = [event for event in page["events"] if _has_failed(event)]
-        combined = shapes.joined(combined, page)
+        combined = shapes.join_pages(combined, page)
         trace.recovery = RecoveryIds(cursor=cursor)
         trace.partial_result = combined
         if cursor is None or not arguments.get("all_pages"):
@@ -212,7 +212,9 @@ async def _summary(forwarded: ForwardedCall, arguments: Data) -> Data:
     task_id = arguments.get("task_id")
     if task_id:
         # Whichever ledger a task is charged to, it is metered here.
-        metered = await forwarded.store.read(costs.summary, costs.OfTask(task_id=task_id), forwarded.call)
+        metered = await forwarded.store.read(
+            costs.get_spend_summary, costs.GetSpendSummary(task_id=task_id), forwarded.call
+        )
         return {"budget": budget, "costs": metered.costs}
     return {"budget": budget, "costs": await _read_one(forwarded, "get_costs", arguments | {"time_range": "7d"})}
 

@@ -14,9 +14,9 @@ from gateway.calls.arguments import Arguments
 from gateway.calls.envelope import Recoverable
 from gateway.operations.kinds import AnyOperation
 from gateway.operations.spend import reporting
-from gateway.operations.spend.batch import Batch, Batched, Denied
-from gateway.operations.spend.checking import Check, Checked, Planned, denial_receipt
-from gateway.operations.spend.reporting import Confirm, Confirmed, Duplicate, RecordCall, Recording, Rejection
+from gateway.operations.spend.batch import BatchDenial, BatchResult, CheckBatch
+from gateway.operations.spend.checking import CheckBudget, CheckResult, PlannedCall, denial_receipt
+from gateway.operations.spend.reporting import CallConfirmed, ConfirmCall, Duplicate, RecordCall, Recording, Rejection
 from gateway.pipeline.remote.forwarded_call import ForwardedCall, json_arguments
 from shared.base import ids
 from shared.base.clock import to_datetime
@@ -26,7 +26,7 @@ from shared.spend.checks import Intent
 from shared.spend.pricing import prices
 from shared.spend.remote import ingest
 from shared.spend.remote.client import LedgerReply, malformed_as
-from shared.spend.remote.route import Needs
+from shared.spend.remote.route import RequiredCredential
 from shared.spend.remote.routes import ROUTES
 from shared.spend.totals import Spender
 from shared.spend.usage import Receipt
@@ -44,13 +44,13 @@ _OPT_INS = {"price_hints_version": "1", "run_directive_version": "1"}
 
 async def write(forwarded: ForwardedCall, operation: AnyOperation, args: Arguments) -> object:
     match args:
-        case Check():
+        case CheckBudget():
             return await _check(forwarded, args.for_caller(forwarded.call.caller))
-        case Confirm():
+        case ConfirmCall():
             return await _confirm(forwarded, args)
         case RecordCall():
             return await _record_call(forwarded, args)
-        case Batch():
+        case CheckBatch():
             return await _batch(forwarded, args)
     reply = await forwarded.send_change(operation.name, json_arguments(args))
     return _decode_reply(reply, operation.name, operation.result)
@@ -61,7 +61,7 @@ async def recover(forwarded: ForwardedCall, operation: AnyOperation) -> object:
     if name not in ROUTES:
         raise Refusal(Code.OPERATION_NOT_FOUND)
     reply = await forwarded.send_change(name, {})
-    if operation.result is Batched:
+    if operation.result is BatchResult:
         return _decode_batch(forwarded, reply)
     return _decode_reply(reply, name, operation.result)
 
@@ -77,11 +77,11 @@ def _decode_reply(reply: LedgerReply, name: str, kind: type[T], **extra_fields: 
         return msgspec.convert(reply.data | extra_fields, kind)
 
 
-async def _check(forwarded: ForwardedCall, args: Check) -> Checked:
-    args.chain()  # This refuses fallback providers and models that do not pair up.
+async def _check(forwarded: ForwardedCall, args: CheckBudget) -> CheckResult:
+    args.fallback_chain()  # This refuses fallback providers and models that do not pair up.
     request = _planned_arguments(args) | _OPT_INS | {"no_record": args.no_record}
     reply = await forwarded.send_change("budget_check", request)
-    checked = _decode_reply(reply, "budget_check", Checked)
+    checked = _decode_reply(reply, "budget_check", CheckResult)
     if not _is_coherent(checked):
         raise Refusal(Code.INVALID_BUDGET_CHECK_RESPONSE)
     if reply.is_solar:
@@ -94,16 +94,18 @@ async def _check(forwarded: ForwardedCall, args: Check) -> Checked:
     return checked
 
 
-def _planned_arguments(planned: Planned) -> dict[str, Any]:
+def _planned_arguments(planned: PlannedCall) -> dict[str, Any]:
     return json_arguments(planned) | {"provider": prices.vendor(planned.provider)}
 
 
-def _is_coherent(checked: Checked) -> bool:
+def _is_coherent(checked: CheckResult) -> bool:
     """Return whether a decision is consistent: an allowed call has no order to stop, and a denied call has no hold."""
     return checked.run_control is None if checked.allowed else checked.reservation_id is None
 
 
-def _prepare_denial(forwarded: ForwardedCall, checked: Checked, name: str, planned: Planned, intent: Intent) -> Receipt:
+def _prepare_denial(
+    forwarded: ForwardedCall, checked: CheckResult, name: str, planned: PlannedCall, intent: Intent
+) -> Receipt:
     """Fill in a denied check's reason, call id and recording status, and return the receipt that would record it."""
     label = checked.denied_by_period
     checked.reason = "run_terminated" if label == checks.STOPPED else None
@@ -113,7 +115,7 @@ def _prepare_denial(forwarded: ForwardedCall, checked: Checked, name: str, plann
 
 
 async def _record_denials(
-    forwarded: ForwardedCall, result: Recoverable, denials: list[tuple[Checked, Receipt]]
+    forwarded: ForwardedCall, result: Recoverable, denials: list[tuple[CheckResult, Receipt]]
 ) -> None:
     """Record denied checks, and note in each how that went. A denial stands even if recording it fails."""
     for checked, receipt in denials:
@@ -126,11 +128,11 @@ async def _record_denials(
         checked.recorded = recording
 
 
-async def _confirm(forwarded: ForwardedCall, args: Confirm) -> Confirmed:
-    forwarded.exchange.require(Needs.FULL_KEY)
+async def _confirm(forwarded: ForwardedCall, args: ConfirmCall) -> CallConfirmed:
+    forwarded.exchange.require(RequiredCredential.FULL_KEY)
     subject = args.subject()
     if isinstance(subject, Receipt):
-        receipt = reporting.checked(subject, Code.INVALID_RECORD_REQUEST)
+        receipt = reporting.validate_receipt(subject, Code.INVALID_RECORD_REQUEST)
         return await _record_confirmed(forwarded, None, receipt)
 
     reservation_id = subject
@@ -138,11 +140,11 @@ async def _confirm(forwarded: ForwardedCall, args: Confirm) -> Confirmed:
     # The default call id depends only on the reservation, so that a repeated confirmation is recognized.
     call_id = (args.call_id or ids.derived_id(ids.NIL, reservation_id)).lower()
     defaults = Spender(project_id="", provider="", model="", agent_run_id=caller.agent_run_id, tags=caller.tags)
-    receipt = reporting.receipt_for(args, call_id, defaults, forwarded.call)
-    receipt = reporting.checked(receipt, Code.INVALID_BUDGET_CONFIRM_REQUEST)
+    receipt = reporting.receipt_for_confirm(args, call_id, defaults, forwarded.call)
+    receipt = reporting.validate_receipt(receipt, Code.INVALID_BUDGET_CONFIRM_REQUEST)
     is_recordable = bool(receipt.model and receipt.provider)
     not_recorded = Recording(status="not_recorded", call_ids=(call_id,))
-    unrecorded_result = reporting.confirmed(reservation_id, not_recorded, receipt if is_recordable else None)
+    unrecorded_result = reporting.build_confirmation(reservation_id, not_recorded, receipt if is_recordable else None)
     keep_partial_result(forwarded, replace(unrecorded_result, settlement="unknown"))
 
     request = json_arguments(args) | {
@@ -157,7 +159,7 @@ async def _confirm(forwarded: ForwardedCall, args: Confirm) -> Confirmed:
     except Refusal as refusal:
         raise _explain_confirm_refusal(refusal, is_recordable) from None
     if reply.is_solar:
-        return _decode_reply(reply, "budget_confirm", Confirmed)
+        return _decode_reply(reply, "budget_confirm", CallConfirmed)
     if args.no_record or not is_recordable:
         return unrecorded_result
     return await _record_confirmed(forwarded, reservation_id, receipt)
@@ -172,16 +174,16 @@ def _explain_confirm_refusal(refusal: Refusal, is_recordable: bool) -> Refusal:
     return refusal
 
 
-async def _record_confirmed(forwarded: ForwardedCall, reservation_id: str | None, receipt: Receipt) -> Confirmed:
-    keep_partial_result(forwarded, reporting.confirmed(reservation_id, _unknown_recording(receipt), receipt))
+async def _record_confirmed(forwarded: ForwardedCall, reservation_id: str | None, receipt: Receipt) -> CallConfirmed:
+    keep_partial_result(forwarded, reporting.build_confirmation(reservation_id, _unknown_recording(receipt), receipt))
     (recording,) = await _record_receipts(forwarded, [receipt])
-    return _require_recorded(forwarded, reporting.confirmed(reservation_id, recording, receipt), [recording])
+    return _require_recorded(forwarded, reporting.build_confirmation(reservation_id, recording, receipt), [recording])
 
 
 async def _record_call(forwarded: ForwardedCall, args: RecordCall) -> Recording:
-    forwarded.exchange.require(Needs.FULL_KEY)
-    receipt = reporting.receipt_of(args, ids.derived_id(forwarded.operation_id, "call"), forwarded.call)
-    receipt = reporting.checked(receipt, Code.INVALID_RECORD_REQUEST)
+    forwarded.exchange.require(RequiredCredential.FULL_KEY)
+    receipt = reporting.receipt_for_record(args, ids.derived_id(forwarded.operation_id, "call"), forwarded.call)
+    receipt = reporting.validate_receipt(receipt, Code.INVALID_RECORD_REQUEST)
     keep_partial_result(forwarded, _unknown_recording(receipt))
     (recording,) = await _record_receipts(forwarded, [receipt], raise_client_errors=True)
     return _require_recorded(forwarded, recording, [recording])
@@ -233,13 +235,13 @@ def _require_recorded(forwarded: ForwardedCall, result: T, recordings: list[Reco
     return result
 
 
-async def _batch(forwarded: ForwardedCall, args: Batch) -> Batched:
+async def _batch(forwarded: ForwardedCall, args: CheckBatch) -> BatchResult:
     args.require_one_mode()
     if args.record_only is not None:
         return await _record_batch(forwarded, args.record_only)
     items = [item.for_caller(forwarded.call.caller) for item in args.checks or ()]
     for item in items:
-        item.chain()  # This refuses fallback providers and models that do not pair up.
+        item.fallback_chain()  # This refuses fallback providers and models that do not pair up.
     request = json_arguments(args) | {
         "checks": [_planned_arguments(replace(item, estimated_output_tokens=None)) | _OPT_INS for item in items],
         "output_estimates": [item.estimated_output_tokens for item in items],
@@ -254,31 +256,31 @@ async def _batch(forwarded: ForwardedCall, args: Batch) -> Batched:
         for outcome, item in zip(batch.items, items, strict=True):
             if outcome.result and not outcome.result.allowed:
                 receipt = _prepare_denial(forwarded, outcome.result, f"denial:{outcome.index}", item, item.intent(args))
-                outcome.recording_retry = Denied(index=outcome.index, event=receipt)
+                outcome.recording_retry = BatchDenial(index=outcome.index, event=receipt)
                 denials.append((outcome.result, receipt))
         await _record_denials(forwarded, batch, [] if args.no_record else denials)
-    batch = batch.summed_up()
+    batch = batch.with_summaries()
     keep_partial_result(forwarded, batch)
     if batch.status != "finished":
         raise Refusal(Code.OPERATION_IN_PROGRESS if batch.status == "running" else Code.BATCH_CHECK_FAILED)
     return batch
 
 
-def _decode_batch(forwarded: ForwardedCall, reply: LedgerReply) -> Batched:
+def _decode_batch(forwarded: ForwardedCall, reply: LedgerReply) -> BatchResult:
     """Decode a batch, and refuse it if it contradicts itself or belongs to another operation id."""
-    batch = _decode_reply(reply, "budget_check_batch", Batched, mode="submit")
+    batch = _decode_reply(reply, "budget_check_batch", BatchResult, mode="submit")
     if batch.operation_id != forwarded.operation_id:
         raise Refusal(Code.INVALID_BUDGET_CHECK_BATCH_RESPONSE)
     for index, item in enumerate(batch.items):
         is_consistent = _is_coherent(item.result) if item.result else item.state != "completed"
         if item.index != index or not is_consistent:
             raise Refusal(Code.INVALID_BUDGET_CHECK_BATCH_RESPONSE)
-    return batch.summed_up()
+    return batch.with_summaries()
 
 
-async def _record_batch(forwarded: ForwardedCall, denials: tuple[Denied, ...]) -> Batched:
+async def _record_batch(forwarded: ForwardedCall, denials: tuple[BatchDenial, ...]) -> BatchResult:
     """Record denials from an earlier batch, after checking with the server that the batch did deny them."""
-    forwarded.exchange.require(Needs.FULL_KEY)
+    forwarded.exchange.require(RequiredCredential.FULL_KEY)
     reply = await forwarded.send_change("budget_check_batch/recover", {})
     batch = replace(_decode_batch(forwarded, reply), mode="record_only")
     denied_checks = {item.index: item.result for item in batch.items if item.result and not item.result.allowed}
@@ -292,4 +294,4 @@ async def _record_batch(forwarded: ForwardedCall, denials: tuple[Denied, ...]) -
         to_record.append((checked, denial.event))
     await _record_denials(forwarded, batch, to_record)
     recordings = [checked.recorded for checked, _ in to_record if checked.recorded]
-    return _require_recorded(forwarded, replace(batch.summed_up(), recordings=recordings), recordings)
+    return _require_recorded(forwarded, replace(batch.with_summaries(), recordings=recordings), recordings)

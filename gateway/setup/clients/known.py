@@ -80,5 +80,5 @@ CLIENTS = {
 }
 
 
-def present() -> list[Client]:
+def present_clients() -> list[Client]:
     return [client for client in CLIENTS.values() if client.is_present]

@@ -10,7 +10,7 @@ _VERBS = {
 }
 
 
-def changed(changes: list[RegistrationChange], *, dry_run: bool) -> str:
+def describe_changes(changes: list[RegistrationChange], *, dry_run: bool) -> str:
     if not changes:
         return f"No client was found. Name one with `mcp install --clients`: {', '.join(CLIENTS)}.\n"
     message = "".join(f"{change.client}: {_describe_change(change, dry_run)}" for change in changes)

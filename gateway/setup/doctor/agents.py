@@ -18,7 +18,7 @@ from shared.git import repositories
 from shared.installation.config import Config
 from shared.installation.invocation import solar
 from shared.installation.machine import PLATFORM_SANDBOX
-from shared.installation.provider_checks import Trial, Trials
+from shared.installation.provider_checks import AgentTrial, TrialReport
 from shared.installation.providers import AGENTS, DEFAULT_AGENTS
 from shared.records import workers
 
@@ -38,7 +38,7 @@ async def providers(installation: Installation) -> list[Finding]:
     if done.returncode:
         last_line = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         return [problem("providers", f"The worker did not start: {last_line}", "Correct that, then check again.")]
-    trials = msgspec.json.decode(done.stdout, type=Trials)
+    trials = msgspec.json.decode(done.stdout, type=TrialReport)
     findings = [_sandbox(trials), *_agents(installation.config, trials, starter)]
     if trials.shortfalls == []:
         findings.append(ok("repository", f"A confined agent has the files, dependencies and tools of {root}"))
@@ -46,7 +46,7 @@ async def providers(installation: Installation) -> list[Finding]:
     return findings
 
 
-def _agents(config: Config, trials: Trials, starter: str) -> list[Finding]:
+def _agents(config: Config, trials: TrialReport, starter: str) -> list[Finding]:
     """Return a finding for each agent CLI that was tried, or that should have been found and was not."""
     findings = []
     found_by_this_shell = config.installed_agents()
@@ -82,14 +82,14 @@ async def _worker_environment(installation: Installation) -> tuple[str, dict[str
     return "a worker started here", os.environ | {"SOLAR_HOME": str(home.root)}
 
 
-def _sandbox(trials: Trials) -> Finding:
+def _sandbox(trials: TrialReport) -> Finding:
     if trials.sandbox_problem:
         return warning("sandbox", "None works, so every task needs consent.", trials.sandbox_problem)
     how = "borrowed under overlays" if trials.has_overlays else "copied for each run, since it has no overlays"
     return ok("sandbox", f"{PLATFORM_SANDBOX} passed its probe. Dependencies are {how}")
 
 
-def _provider(name: str, trial: Trial, starter: str) -> Finding:
+def _provider(name: str, trial: AgentTrial, starter: str) -> Finding:
     if trial.failure and not trial.sandboxed:
         return problem(name, f"It does not start for {starter}: {trial.failure}", _path_fix())
     if trial.failure:

@@ -35,7 +35,7 @@ class DoctorReport(Struct):
     checks: list[Finding]
 
 
-async def examine(home: Home, caller: Caller, checks: list[Check]) -> DoctorReport:
+async def run_checks(home: Home, caller: Caller, checks: list[Check]) -> DoctorReport:
     try:
         config = ConfigFile(home.config).current()
     except Refusal as refusal:

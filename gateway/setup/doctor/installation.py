@@ -7,8 +7,8 @@ from contextlib import suppress
 
 import anyio
 
-from gateway.operations.health import Component
-from gateway.operations.spend.budget import OfAnyLedger
+from gateway.operations.health import HealthComponent
+from gateway.operations.spend.budget import CommonBudgetStatus
 from gateway.operations.status import StatusOverview
 from gateway.setup.clients import entries, known, registration
 from gateway.setup.clients.known import Client
@@ -54,7 +54,7 @@ async def store(installation: Installation) -> list[Finding]:
     return findings
 
 
-async def _components(installation: Installation) -> dict[str, Component]:
+async def _components(installation: Installation) -> dict[str, HealthComponent]:
     """Return the components of the `status` operation's health report, by name."""
     overview = await installation.read("status", StatusOverview)
     return {component.component: component for component in overview.health.components}
@@ -78,7 +78,7 @@ def _shared_store_findings(installation: Installation) -> list[Finding]:
 
 def _was_moved(home: Home) -> bool:
     with suppress(sqlite3.Error), file_copies.connect(home.database) as connection:
-        return file_format.stored(connection) == file_format.MOVED
+        return file_format.read_format(connection) == file_format.MOVED
     return False
 
 
@@ -118,10 +118,10 @@ async def worker(installation: Installation) -> list[Finding]:
 
 
 async def budget(installation: Installation) -> list[Finding]:
-    stuck_message = await installation.store.read(ledger_outbox.stuck)
+    stuck_message = await installation.store.read(ledger_outbox.oldest_failed)
     if stuck_message:
-        return [problem("budget", stuck_message.trouble, stuck_message.last_error or "")]
-    status = await installation.read("budget_status", OfAnyLedger)
+        return [problem("budget", stuck_message.problem_summary, stuck_message.last_error or "")]
+    status = await installation.read("budget_status", CommonBudgetStatus)
     left = _format_usd(status.remaining_budget)
     limit = _format_usd(status.budget_limit)
     name = status.project_name or status.project_id
@@ -150,7 +150,7 @@ async def telegram(installation: Installation) -> list[Finding]:
 
 
 async def clients(installation: Installation) -> list[Finding]:
-    present = known.present()
+    present = known.present_clients()
     if not present:
         return [warning("clients", "No MCP client was found.", f"Install one, then run `{solar()} mcp install`.")]
     return [_registration(client, installation.home) for client in present]

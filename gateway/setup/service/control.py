@@ -63,7 +63,7 @@ def install(home: Home, system: System = NATIVE, *, dry_run: bool = False) -> Se
     if is_changed or not state.enabled:
         steps.append("enable")
     report = worker_report.read(home)
-    is_stuck_on_old_version = report.is_behind and not report.moves_by_itself
+    is_stuck_on_old_version = report.is_behind and not report.upgrades_itself
     must_start = is_changed or state.pid is None or is_stuck_on_old_version
     if must_start:
         steps.append("start" if state.pid is None else "restart")

@@ -96,10 +96,10 @@ def status(home: Home, system: System = NATIVE) -> ServiceStatus:
     known_state = state or UnitState()
     worker_running = locks.is_held(home.worker_lock)
     report = worker_report.read(home) if worker_running else None
-    if report and report.standing:
-        needs_service_restart = known_state.pid and not report.moves_by_itself
+    if report and report.upgrade_notice:
+        needs_service_restart = known_state.pid and not report.upgrades_itself
         restart = f"The service runs Solar {report.version}. `{solar()} worker install` restarts it on {__version__}."
-        notes.append(restart if needs_service_restart else report.standing)
+        notes.append(restart if needs_service_restart else report.upgrade_notice)
     lingering = None
     if state:
         lingering = manager.lingering()

@@ -14,7 +14,7 @@ _PAST_TENSE = {
 }
 
 
-def installed(change: ServiceChange, home: Home) -> str:
+def describe_install(change: ServiceChange, home: Home) -> str:
     assert change.unit is not None
     condition = "installed" if change.status.worker_is_behind else "up to date"
     message = _steps(change) or f"{change.status.name} is {condition} and running.\n"
@@ -35,14 +35,14 @@ def installed(change: ServiceChange, home: Home) -> str:
     return message
 
 
-def uninstalled(change: ServiceChange) -> str:
+def describe_uninstall(change: ServiceChange) -> str:
     message = _steps(change) or "No service is installed for this SOLAR_HOME.\n"
     if _is_started_by_hand(change.status):
         message += "A worker started by hand is still running.\n"
     return message
 
 
-def facts(status: ServiceStatus) -> dict[str, str]:
+def status_rows(status: ServiceStatus) -> dict[str, str]:
     """Return the service's status as labelled rows."""
     no_or_unknown = "no" if _is_state_known(status) else "unknown"
     worker = "running, started by hand" if _is_started_by_hand(status) else "running"
@@ -64,7 +64,7 @@ def notes(status: ServiceStatus) -> str:
     return "".join(f"{line}\n" for line in ("", *status.notes)) if status.notes else ""
 
 
-def left_out(unit: Unit) -> str:
+def describe_private_variables(unit: Unit) -> str:
     """Return a line that names the private variables that the unit leaves out, if there are any."""
     names = ", ".join(unit.private_variables)
     return f"Left out, as they may be secret: {names}. `worker install` saves them apart.\n" if names else ""

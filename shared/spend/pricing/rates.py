@@ -6,7 +6,7 @@ from typing import TypeAlias
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from shared.base.money import DOLLAR, MOST_USD
+from shared.base.money import DOLLAR, MAX_USD
 from shared.spend.usage import Media, Modality, Tokens
 
 Rate: TypeAlias = Decimal | None
@@ -76,7 +76,7 @@ class Rates(Struct, frozen=True, omit_defaults=True):
         dollars = _total(per_million) / _MILLION + _total(per_unit) + (self.request or 0)
         if not dollars and not self.is_free and _has_mismatch((*per_million, *per_unit)):
             return None
-        return round(min(dollars, Decimal(MOST_USD)) * DOLLAR)
+        return round(min(dollars, Decimal(MAX_USD)) * DOLLAR)
 
 
 def _rate_or(rate: Rate, fallback: Rate) -> Rate:

@@ -17,7 +17,7 @@ class Ledger(Struct, frozen=True, omit_defaults=True):
     project: str | None = None
 
 
-def address(url: str) -> str:
+def canonical_url(url: str) -> str:
     """Validate a ledger's URL and return its canonical form, under which credentials are stored."""
     hint = "--api-url, SOLAR_API_URL, api_url: such as https://ledger.example.com, with no user, query or fragment."
     url = url.strip()

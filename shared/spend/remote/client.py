@@ -18,7 +18,7 @@ from shared.base.errors import Code, Refusal
 from shared.installation.home import Home
 from shared.spend.remote import credentials, is_loopback, refusals
 from shared.spend.remote.credentials import Credential
-from shared.spend.remote.route import ADDITIONS, Needs, Route
+from shared.spend.remote.route import ADDITIONS, RequiredCredential, Route
 from shared.spend.remote.routes import REFRESH, ROUTES
 from shared.spend.team.keys import KeyOwner
 
@@ -84,7 +84,7 @@ class Exchange:
         self._client = client
         self._bytes_left = REPLY_BYTES
 
-    def require(self, needs: Needs) -> None:
+    def require(self, needs: RequiredCredential) -> None:
         """Refuse if the selected credential is not of the kind that a route needs."""
         if needs.kind and self.credential and needs.kind != self.credential.kind:
             raise Refusal(*_WRONG_KIND[needs.kind])
@@ -108,10 +108,10 @@ class Exchange:
         with malformed_as(route.invalid):
             return LedgerReply(_decode_reply(route, status, body, is_solar), is_solar)
 
-    async def whose_key(self) -> KeyOwner | None:
+    async def fetch_key_owner(self) -> KeyOwner | None:
         """Return the project and scope of the selected key, or None if the server does not say."""
         assert self.credential is not None
-        self.require(Needs.KEY)
+        self.require(RequiredCredential.KEY)
         owners = self._client.key_owners
         key = self.credential.token
         if key not in owners:
@@ -128,7 +128,7 @@ class Exchange:
     async def _refresh(self, route: Route) -> bool:
         """Renew and store the login. Return False if the request used no login that can be renewed."""
         login = self.credential
-        if route.needs is Needs.NOTHING or login is None or login.refresh_token == login.token:
+        if route.needs is RequiredCredential.NOTHING or login is None or login.refresh_token == login.token:
             return False
         secret = await self.sign_in(REFRESH, {"refresh_token": login.refresh_token})
         client = self._client
@@ -148,7 +148,7 @@ class Exchange:
             raise Refusal(Code.REQUEST_SIZE_LIMIT)
         # Unlike msgspec, the standard library writes JSON in ASCII, which a header requires.
         headers = _HEADERS | {ADDITIONS: json.dumps(message.additions)}
-        if self.credential and route.needs is not Needs.NOTHING:
+        if self.credential and route.needs is not RequiredCredential.NOTHING:
             headers["authorization"] = f"Bearer {self.credential.token}"
         request = httpx.Request(
             route.method,

@@ -47,7 +47,7 @@ class Credential(Struct, frozen=True):
         return f"Credential({self.kind}, {self.source})"
 
 
-def checked(kind: Kind, source: Source, secret: str) -> Credential:
+def parse_credential(kind: Kind, source: Source, secret: str) -> Credential:
     """Return the secret as a credential, or refuse it if it is malformed."""
     secret = secret.strip()
     if _PATTERNS[kind].fullmatch(secret):
@@ -63,7 +63,7 @@ async def select(home: Home, url: str, *, from_environment: bool = True) -> Cred
     """Return the credential to use. An unusable one is an error, because using the next would act as someone else."""
     key = os.environ.get(API_KEY) if from_environment else None
     if key is not None:
-        return checked("key", "environment", key)
+        return parse_credential("key", "environment", key)
     # A keychain may wait for a person to unlock it, so the thread is abandoned when the call's deadline passes.
     credential = await anyio.to_thread.run_sync(stored, home, url, abandon_on_cancel=True)
     if credential is None:
@@ -78,17 +78,17 @@ def stored(home: Home, url: str, kinds: tuple[Kind, ...] = get_args(Kind)) -> Cr
             name = _entry_name(kind, url)
             secret = keychain.get_password(_keychain_service(home), name) if keychain else None
             if secret:
-                return checked(kind, "keychain", secret)
+                return parse_credential(kind, "keychain", secret)
             # The credential may have been stored from a session that had no keychain.
             secret = secrets.read(home.secrets).get(name)
             if secret:
-                return checked(kind, "secrets_file", secret)
+                return parse_credential(kind, "secrets_file", secret)
     return None
 
 
 def store(home: Home, url: str, kind: Kind, secret: str) -> Credential:
     with _keychain() as keychain:
-        credential = checked(kind, "keychain" if keychain else "secrets_file", secret)
+        credential = parse_credential(kind, "keychain" if keychain else "secrets_file", secret)
         if keychain:
             keychain.set_password(_keychain_service(home), _entry_name(kind, url), credential.secret)
         else:

@@ -37,7 +37,7 @@ class LedgerMessage(Record, frozen=True):
         return Ledger(self.url, self.project)
 
     @property
-    def trouble(self) -> str:
+    def problem_summary(self) -> str:
         return f"{self.url} is yet to be told what some runs cost."
 
     @property
@@ -73,7 +73,7 @@ def _post(tx: Tx, ledger: Ledger, run_id: str, now: Instant, *, receipt_json: st
     tx.wake(TOPIC)
 
 
-def of_run(tx: Tx, run_id: str) -> list[LedgerMessage]:
+def messages_of_run(tx: Tx, run_id: str) -> list[LedgerMessage]:
     """Return a run's oldest messages in order, as many as fit in one request."""
     return _MESSAGES.all(tx, "WHERE run_id = ? ORDER BY id LIMIT ?", run_id, _ROWS_PER_REQUEST)
 
@@ -82,7 +82,7 @@ def first_in_line(tx: Tx) -> LedgerMessage | None:
     return _MESSAGES.first(tx, "ORDER BY next_attempt_at")
 
 
-def stuck(tx: Tx) -> LedgerMessage | None:
+def oldest_failed(tx: Tx) -> LedgerMessage | None:
     """Return the oldest message whose delivery has failed, if there is one."""
     return _MESSAGES.first(tx, "WHERE last_error IS NOT NULL ORDER BY id")
 
@@ -91,7 +91,7 @@ def remove(tx: Tx, messages: list[LedgerMessage], now: Instant) -> None:
     tx.execute_many("DELETE FROM ledger_outbox WHERE id = ?", ((message.id,) for message in messages))
 
 
-def put_off(tx: Tx, message: LedgerMessage, error: str, now: Instant) -> None:
+def postpone(tx: Tx, message: LedgerMessage, error: str, now: Instant) -> None:
     """Delay all the messages of this message's run. The delay is the message's age, within bounds, so it backs off."""
     retry_at = now + min(max(now - message.created_at, _FIRST_WAIT), _LONGEST_WAIT)
     tx.execute(

@@ -7,7 +7,7 @@ from urllib.parse import quote
 from msgspec import Struct
 
 from shared.base.errors import Code
-from shared.base.values import present
+from shared.base.values import without_none
 from shared.spend.agent_runs import STORAGE_ID
 from shared.spend.remote.shapes import Shape
 
@@ -20,7 +20,7 @@ ADDITIONS = "solar-additions"
 _TAG = "tag."
 
 
-class Needs(Enum):
+class RequiredCredential(Enum):
     """The credential that a route requires."""
 
     NOTHING = auto()
@@ -34,14 +34,14 @@ class Needs(Enum):
     @property
     def kind(self) -> Literal["key", "login"] | None:
         """The kind of credential that is required, or None if no particular kind is."""
-        if self in (Needs.KEY, Needs.FULL_KEY):
+        if self in (RequiredCredential.KEY, RequiredCredential.FULL_KEY):
             return "key"
-        if self in (Needs.LOGIN, Needs.ADMIN):
+        if self in (RequiredCredential.LOGIN, RequiredCredential.ADMIN):
             return "login"
         return None
 
 
-class Message(Struct, frozen=True):
+class RequestParts(Struct, frozen=True):
     """An operation's arguments, divided among the parts of an HTTP request."""
 
     path: dict[str, str]
@@ -57,7 +57,7 @@ class Route(Struct, frozen=True, kw_only=True):
     name: str
     method: Literal["GET", "POST"]
     path: str
-    needs: Needs
+    needs: RequiredCredential
     # The shape of the reply in Solwyn's API. It is None if that API has no such route, or its reply has no body.
     reply: Shape | None = None
     # If set, Solwyn's reply is a bare list, which is this field of the operation's result.
@@ -90,13 +90,13 @@ class Route(Struct, frozen=True, kw_only=True):
     def is_solars_own(self) -> bool:
         return "/solar/" in self.path
 
-    def url(self, message: Message) -> str:
+    def url(self, message: RequestParts) -> str:
         # Dots are escaped too, so that a value of ".." stays an ordinary path segment.
         segments = {name: quote(value, safe="").replace(".", "%2E") for name, value in message.path.items()}
         return PREFIX + self.path.format_map(segments)
 
-    def pack(self, arguments: dict[str, Any]) -> Message:
-        remaining = present(arguments)
+    def pack(self, arguments: dict[str, Any]) -> RequestParts:
+        remaining = without_none(arguments)
         path = {name: remaining.pop(name) for name in arguments if "{" + name + "}" in self.path}
         additions = {name: remaining.pop(name) for name in self.additions if name in remaining}
         query = []
@@ -104,18 +104,18 @@ class Route(Struct, frozen=True, kw_only=True):
             if name in remaining:
                 query += _query_pairs(wire_name, remaining.pop(name))
         if self.listed:
-            return Message(path, query, remaining[self.listed], additions)
+            return RequestParts(path, query, remaining[self.listed], additions)
         if self.method == "GET":
-            return Message(path, query, None, additions)
+            return RequestParts(path, query, None, additions)
         if self.nested:
             object_name, member_names = self.nested
             members = {name: remaining.pop(name) for name in member_names if name in remaining}
             if members:
                 remaining[object_name] = members
         renamed = {wire_name: remaining.pop(name) for wire_name, name in self.body.items() if name in remaining}
-        return Message(path, query, remaining | renamed, additions)
+        return RequestParts(path, query, remaining | renamed, additions)
 
-    def unpack(self, message: Message) -> dict[str, Any]:
+    def unpack(self, message: RequestParts) -> dict[str, Any]:
         """Return a request's arguments. Raise ValueError if its body is not an object; the schema checks the rest."""
         body: Any = message.body
         if self.listed:
@@ -128,7 +128,7 @@ class Route(Struct, frozen=True, kw_only=True):
             self.body.get(wire_name, str(wire_name)): value for wire_name, value in body.items() if value is not None
         }
         if self.nested and isinstance(arguments.get(self.nested[0]), dict):
-            arguments |= present(arguments.pop(self.nested[0]))
+            arguments |= without_none(arguments.pop(self.nested[0]))
         for wire_name, value in message.query:
             if wire_name.startswith(_TAG) and _TAG in self.query:
                 arguments["tag"] = [*arguments.get("tag", ()), f"{wire_name.removeprefix(_TAG)}={value}"]

@@ -8,15 +8,15 @@ from typing import Any
 
 from shared.base.errors import Code
 from shared.spend.remote import shapes
-from shared.spend.remote.route import Needs, Route
+from shared.spend.remote.route import RequiredCredential, Route
 from shared.spend.remote.shapes import Shape
 from shared.spend.usage import Media, Tokens
 
-_EITHER = Needs.EITHER
-_KEY = Needs.KEY
-_FULL_KEY = Needs.FULL_KEY
-_LOGIN = Needs.LOGIN
-_ADMIN = Needs.ADMIN
+_EITHER = RequiredCredential.EITHER
+_KEY = RequiredCredential.KEY
+_FULL_KEY = RequiredCredential.FULL_KEY
+_LOGIN = RequiredCredential.LOGIN
+_ADMIN = RequiredCredential.ADMIN
 
 _RANGE = "range=time_range"
 _WINDOW = f"{_RANGE} from=from_ to"
@@ -41,7 +41,9 @@ def _argument_names(entries: str) -> dict[str, str]:
     return {entry.partition("=")[0]: entry.rpartition("=")[2] for entry in entries.split()}
 
 
-def _add(name: str, path: str, needs: Needs, query: str, body: str = "", additions: str = "", **fields: Any) -> None:
+def _add(
+    name: str, path: str, needs: RequiredCredential, query: str, body: str = "", additions: str = "", **fields: Any
+) -> None:
     added = additions.split()
     if "operation_id" not in body:
         added.append("operation_id")
@@ -58,11 +60,11 @@ def _add(name: str, path: str, needs: Needs, query: str, body: str = "", additio
     )
 
 
-def _get(name: str, path: str, needs: Needs, reply: Shape | None, query: str = "", **fields: Any) -> None:
+def _get(name: str, path: str, needs: RequiredCredential, reply: Shape | None, query: str = "", **fields: Any) -> None:
     _add(name, path, needs, query, method="GET", reply=reply, retried=(429, 503), **fields)
 
 
-def _post(name: str, path: str, needs: Needs, reply: Shape | None, query: str = "", **fields: Any) -> None:
+def _post(name: str, path: str, needs: RequiredCredential, reply: Shape | None, query: str = "", **fields: Any) -> None:
     _add(name, path, needs, query, method="POST", reply=reply, **fields)
 
 
@@ -244,7 +246,13 @@ for _name in ("budget_check", "budget_confirm", "budget_release", "report_untrac
     _get(f"{_name}/recover", f"/solar/{_name}/{{operation_id}}", _KEY, None, recovers=True)
 
 # These routes begin, renew or end a login, so they are not operations.
-SIGN_IN = Route(name="sign_in", method="POST", path="/auth/login", needs=Needs.NOTHING, reply=shapes.TOKENS, retried=())
-JOIN = Route(name="join", method="POST", path="/solar/join", needs=Needs.NOTHING, reply=shapes.TOKENS, retried=())
-REFRESH = Route(name="refresh", method="POST", path="/auth/refresh", needs=Needs.NOTHING, reply=shapes.TOKENS)
+SIGN_IN = Route(
+    name="sign_in", method="POST", path="/auth/login", needs=RequiredCredential.NOTHING, reply=shapes.TOKENS, retried=()
+)
+JOIN = Route(
+    name="join", method="POST", path="/solar/join", needs=RequiredCredential.NOTHING, reply=shapes.TOKENS, retried=()
+)
+REFRESH = Route(
+    name="refresh", method="POST", path="/auth/refresh", needs=RequiredCredential.NOTHING, reply=shapes.TOKENS
+)
 SIGN_OUT = Route(name="sign_out", method="POST", path="/solar/logout", needs=_LOGIN)

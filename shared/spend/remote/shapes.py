@@ -38,7 +38,7 @@ class Shape(Struct, frozen=True):
         return self.cut(value)
 
 
-def joined(earlier: dict[str, Any], page: dict[str, Any]) -> dict[str, Any]:
+def join_pages(earlier: dict[str, Any], page: dict[str, Any]) -> dict[str, Any]:
     """Return a page of a listing, with the items of the earlier pages put in front of its own."""
     return page | {name: items + page[name] for name, items in earlier.items() if isinstance(items, list)}
 

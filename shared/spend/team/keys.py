@@ -9,14 +9,14 @@ from shared.base.clock import Instant
 from shared.base.errors import Code, Refusal
 from shared.store import Filter, Record, Table, Tx
 
-Scope: TypeAlias = Literal["full", "read_only"]
+KeyScope: TypeAlias = Literal["full", "read_only"]
 
 
 class ApiKey(Record, frozen=True):
     id: str
     digest: str
     project_id: str
-    scope: Scope
+    scope: KeyScope
     name: str | None
     created_at: Instant
     # When the key was revoked, or when its grace period after a rotation ends.
@@ -37,7 +37,7 @@ class KeyOwner(Struct, frozen=True):
 KEYS = Table("api_keys", ApiKey)
 
 
-def create(tx: Tx, digest: str, project_id: str, scope: Scope, name: str | None, now: Instant) -> ApiKey:
+def create(tx: Tx, digest: str, project_id: str, scope: KeyScope, name: str | None, now: Instant) -> ApiKey:
     if KEYS.first(tx, "WHERE digest = ?", digest):
         raise Refusal(Code.INVALID_ARGUMENTS, "arguments.digest: that of a new secret.")
     key_id = f"key_{secrets.token_hex(6)}"
@@ -54,7 +54,7 @@ def find(tx: Tx, id_prefix: str) -> ApiKey:
     return matches[0]
 
 
-def presented(tx: Tx, digest: str, now: Instant) -> ApiKey | None:
+def authenticate(tx: Tx, digest: str, now: Instant) -> ApiKey | None:
     """Return the live key that has this digest, if there is one."""
     key = KEYS.first(tx, "WHERE digest = ?", digest)
     return key if key and key.is_live(now) else None

@@ -42,7 +42,7 @@ def outranks(role: Role, other: Role) -> bool:
     return get_args(Role).index(role) > get_args(Role).index(other)
 
 
-def with_email(tx: Tx, email: str) -> Member | None:
+def find_by_email(tx: Tx, email: str) -> Member | None:
     return MEMBERS.first(tx, "WHERE email = ?", email.lower())
 
 
@@ -52,7 +52,7 @@ def invitation_to(tx: Tx, email: str) -> Invitation | None:
 
 def invite(tx: Tx, email: str, role: Role, digest: str, invited_by: str, now: Instant) -> Invitation:
     """Create an invitation, replacing any earlier one for that address."""
-    if with_email(tx, email):
+    if find_by_email(tx, email):
         raise Refusal(Code.ALREADY_A_MEMBER)
     if INVITATIONS.first(tx, "WHERE digest = ?", digest):
         raise Refusal(Code.INVALID_ARGUMENTS, "arguments.digest: that of a new secret.")
@@ -84,7 +84,7 @@ def join(tx: Tx, digest: str, name: str | None, password_hash: str, now: Instant
         joined_at=now,
     )
     MEMBERS.insert(tx, member)
-    changes.note(tx, "member.join", member.id, {"email": member.email, "role": member.role}, member.id, now)
+    changes.record(tx, "member.join", member.id, {"email": member.email, "role": member.role}, member.id, now)
     return member
 
 
@@ -97,7 +97,7 @@ def set_role(tx: Tx, member: Member, role: Role) -> Member:
 def remove(tx: Tx, email: str) -> None:
     """Remove everything that an address has: its invitation, or its membership and its logins."""
     tx.execute("DELETE FROM invitations WHERE email = ?", email.lower())
-    member = with_email(tx, email)
+    member = find_by_email(tx, email)
     if member:
         _withdraw_invitations_by(tx, member)
         tx.execute("DELETE FROM logins WHERE member_id = ?", member.id)
@@ -121,7 +121,7 @@ def sign_out(tx: Tx, digest: str, now: Instant) -> None:
     tx.execute("DELETE FROM logins WHERE digest = ?", digest)
 
 
-def presented(tx: Tx, digest: str, now: Instant) -> Member | None:
+def authenticate(tx: Tx, digest: str, now: Instant) -> Member | None:
     """Return the member whose unexpired login has this digest, if there is one."""
     return MEMBERS.first(
         tx, "WHERE id = (SELECT member_id FROM logins WHERE digest = ? AND expires_at > ?)", digest, now

@@ -26,7 +26,7 @@ _MONEY_COLUMNS = ("nanodollars", "cost", "estimate")
 
 
 @contextmanager
-def loaded(home: Home, source: sqlite3.Connection) -> Iterator[list[TableSummary]]:
+def copy_from_sqlite(home: Home, source: sqlite3.Connection) -> Iterator[list[TableSummary]]:
     """Copy and check every table. The copy is committed when the block ends without an error."""
     with closing(PostgresSession(PostgresServer(home))) as session:
         try:

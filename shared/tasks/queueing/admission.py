@@ -140,7 +140,7 @@ def reassess_waiting(tx: Tx, site: RunSite, now: Instant) -> None:
         if not task.unknown_settings:
             with faults.Blame(task.id):
                 lifecycle.reassess(tx, task, site, RuleContext.by_worker(now))
-    funding.reconsider(tx)
+    funding.unpark_waiting_tasks(tx)
 
 
 def _offer(tx: Tx, task: Task, config: Config, now: Instant) -> funding.Grant | funding.Shortage | None:

@@ -41,12 +41,12 @@ def redirect_to_conversation_machine(tx: Tx, task: Task) -> bool:
         # A deferred task continues the conversation of its own last run.
         earlier = runs.of_task(tx, task)
     elif spec.continues:
-        earlier = runs.continued(tx, spec.continues)
+        earlier = runs.continued_run(tx, spec.continues)
     else:
         return False
     if earlier is None or earlier.machine == tx.machine:
         return False
-    worker = workers.on(tx, earlier.machine)
+    worker = workers.latest_on_machine(tx, earlier.machine)
     if worker is None or spec.worker not in worker.serves:
         return False
     rows.TASKS.update(tx, task, runs_on=earlier.machine)

@@ -48,7 +48,7 @@ def check_ready(tx: Tx, task: Task, owner: str, config: Config, context: RuleCon
             _end_unstarted(tx, task, owner, Outcome.SKIPPED, report, context)
             return task, False
 
-    dependency = dependencies.unmet(tx, task)
+    dependency = dependencies.first_unmet(tx, task)
     if dependency:
         if dependency.status in states.FINISHED:
             error = f"It depends on task {dependency.id}, which did not complete. Its status is {dependency.status}."
@@ -81,7 +81,7 @@ def blocker(tx: Tx, task: Task, now: Instant) -> Blocker | None:
         return Blocker(
             Parking.NEWER_WORKER, f"It needs a newer version of Solar, or a repair. This one cannot read: {names}."
         )
-    dependency = dependencies.unmet(tx, task)
+    dependency = dependencies.first_unmet(tx, task)
     dependency_failed = dependency is not None and dependency.status in states.FINISHED
     if task.waiting_since is not None and not dependency_failed:
         return Blocker("awaiting_approval", f"It needs a person's consent. {task.risk_reason}")

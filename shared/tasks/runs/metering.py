@@ -75,14 +75,14 @@ class SpendAllowance(Struct, frozen=True):
     is_strict: bool
 
 
-def terms(tx: Tx, run_id: str) -> SpendAllowance | None:
+def get_allowance(tx: Tx, run_id: str) -> SpendAllowance | None:
     """Return a run's allowance, or None for a run that holds nothing."""
     hold = holds.get(tx, run_id)
     if hold is None:
         return None
     run = _agent_run(tx, hold)
-    own_prices = _own_prices(tx, hold.subject)
-    is_strict = hold.subject.unattended or bool(_rulebook(tx, hold).hard_caps(hold.subject))
+    own_prices = _own_prices(tx, hold.spender)
+    is_strict = hold.spender.unattended or bool(_rulebook(tx, hold).hard_caps(hold.spender))
     return SpendAllowance(
         cap=hold.estimate or 0,
         spent=run.cost,
@@ -93,7 +93,7 @@ def terms(tx: Tx, run_id: str) -> SpendAllowance | None:
     )
 
 
-def at_cap(cap: int) -> Stop:
+def stop_at_cap(cap: int) -> Stop:
     return Stop(BUDGET_EXCEEDED, f"It reached its cap of {money.in_words(cap)}. A task's budget_usd sets that.")
 
 
@@ -140,7 +140,7 @@ def apply_remote_terms(
     hold = holds.get(tx, run_id)
     if hold is None:
         return
-    spender = msgspec.structs.replace(hold.subject, ledger=ledger, ledger_prices=own_prices)
+    spender = msgspec.structs.replace(hold.spender, ledger=ledger, ledger_prices=own_prices)
     cap = min(cap, hold.nanodollars)
     holds.reduce(tx, hold, hold.nanodollars - cap, estimate=cap, subject_json=as_json(spender))
 
@@ -155,7 +155,7 @@ def settle(tx: Tx, run_id: str, calls: list[ModelCall] | None, report: RunReport
         return report
     rulebook = _rulebook(tx, hold)
     if calls is None:
-        guess = ModelCall(_REST_OF_HOLD, hold.subject.model or UNKNOWN_MODEL, _GUESSED)
+        guess = ModelCall(_REST_OF_HOLD, hold.spender.model or UNKNOWN_MODEL, _GUESSED)
         _charge_calls(tx, rulebook, hold, [guess] if hold.nanodollars else [], now)
         basis = CostBasis.REST_OF_HOLD
     else:
@@ -166,7 +166,7 @@ def settle(tx: Tx, run_id: str, calls: list[ModelCall] | None, report: RunReport
         all_priced = all(is_priced for _, is_priced in charged)
         basis = CostBasis.LIST_PRICE if all_priced else CostBasis.UNPRICED
     _free_hold(tx, run_id)
-    ledger = hold.subject.ledger
+    ledger = hold.spender.ledger
     if ledger:
         ledger_outbox.post_end(tx, ledger, run_id, now, is_unaccounted=calls is None)
     cost = _agent_run(tx, hold).cost
@@ -189,7 +189,7 @@ def withdraw_guess(tx: Tx, run: AgentRun) -> int:
     guesses = [event for event in last if is_guess(event)]
     for event in guesses:
         events.withdraw(tx, event)
-    funding.reconsider(tx)
+    funding.unpark_waiting_tasks(tx)
     return sum(event.cost for event in guesses)
 
 
@@ -206,14 +206,14 @@ def _free_hold(tx: Tx, run_id: str) -> None:
     hold = holds.get(tx, run_id)
     if hold and hold.nanodollars:
         holds.close(tx, hold)
-    funding.reconsider(tx)
+    funding.unpark_waiting_tasks(tx)
 
 
 def _charge_calls(
     tx: Tx, rulebook: Rulebook, hold: Hold, calls: list[ModelCall], now: Instant
 ) -> list[tuple[Spender, bool]]:
     """Charge the calls that are new. For each model, return its spender and whether all its calls had a price."""
-    spender = hold.subject
+    spender = hold.spender
     own_prices = _own_prices(tx, spender)
     priced: dict[str, bool] = {}
     for call in calls:
@@ -262,7 +262,7 @@ def _receipt(call_id: str, call: ModelCall, spender: Spender, now: Instant) -> R
 
 
 def _agent_run(tx: Tx, hold: Hold) -> AgentRun:
-    return agent_runs.find(tx, hold.project_id, hold.subject.agent_run_id or hold.id)
+    return agent_runs.find(tx, hold.project_id, hold.spender.agent_run_id or hold.id)
 
 
 def _usage_by_model(calls: list[ModelCall]) -> list[ModelUsage]:

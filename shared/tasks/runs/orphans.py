@@ -10,7 +10,9 @@ from shared.tasks.runs.runs import RUNS, Run, RunMode
 
 _UNSTARTED = "The worker lost this run before it had started it."
 LEASE_LOST = "lease_lost"
-OUT_OF_TOUCH = "Its machine was out of touch with the database for longer than its lease, so its outcome is unknown."
+LEASE_LOST_MESSAGE = (
+    "Its machine was out of touch with the database for longer than its lease, so its outcome is unknown."
+)
 
 
 def hand_back_if_unstarted(tx: Tx, run_id: str, now: Instant) -> bool:
@@ -50,13 +52,13 @@ def give_up(tx: Tx, suspect_ids: set[str], now: Instant) -> list[Run]:
     orphans = [run for run in lapsed(tx, now) if run.id in suspect_ids]
     for run in orphans:
         if not hand_back_if_unstarted(tx, run.id, now):
-            report = RunReport(error_code=LEASE_LOST, error=OUT_OF_TOUCH)
+            report = RunReport(error_code=LEASE_LOST, error=LEASE_LOST_MESSAGE)
             runs.finish(tx, run.claim, Ending(Outcome.UNKNOWN, report), now)
             RUNS.update(tx, run, left_behind=True)
     return orphans
 
 
-def to_look_after(tx: Tx) -> list[Run]:
+def possibly_running_here(tx: Tx) -> list[Run]:
     """Return the runs that may have processes on this machine: the open ones, and any that another machine gave up."""
     local_runs = runs.open_runs(tx)
     if tx.machine:

@@ -106,20 +106,20 @@ def begin(
 
 
 def claimed_task(tx: Tx, claim: Claim) -> Task:
-    return rows.get(tx, held(tx, claim).task_id)
+    return rows.get(tx, require_held(tx, claim).task_id)
 
 
 def attach(tx: Tx, claim: Claim, pid: int, start_time: str | None, now: Instant) -> Task:
     """Record the run's process, and return its task. The process may be released only once this has committed."""
-    run = held(tx, claim)
+    run = require_held(tx, claim)
     if run.pid not in (None, pid):
         raise Refusal(Code.CLAIM_LOST)
     RUNS.update(tx, run, pid=pid, process_start_time=start_time)
     return rows.get(tx, run.task_id)
 
 
-def note_progress(tx: Tx, claim: Claim, checkpoint: Checkpoint, now: Instant) -> None:
-    RUNS.update(tx, held(tx, claim), **msgspec.structs.asdict(checkpoint))
+def record_progress(tx: Tx, claim: Claim, checkpoint: Checkpoint, now: Instant) -> None:
+    RUNS.update(tx, require_held(tx, claim), **msgspec.structs.asdict(checkpoint))
 
 
 def finish(tx: Tx, claim: Claim, ending: Ending, now: Instant) -> None:
@@ -157,7 +157,7 @@ def finish(tx: Tx, claim: Claim, ending: Ending, now: Instant) -> None:
 
 def hand_back(tx: Tx, claim: Claim, note: str, changes: dict[str, object], now: Instant) -> None:
     """Give up a claim whose run has not begun. The task goes back in line, and the attempt does not count."""
-    run = held(tx, claim)
+    run = require_held(tx, claim)
     tx.execute("DELETE FROM runs WHERE id = ?", run.id)
     metering.cancel_hold(tx, run.id)
     context = RuleContext.by_worker(now, run.id)
@@ -190,7 +190,7 @@ def current(tx: Tx, task: Task) -> Run | None:
     return None if task.result_attempt is None else of_task(tx, task, task.result_attempt)
 
 
-def continued(tx: Tx, continues: Continuation) -> Run | None:
+def continued_run(tx: Tx, continues: Continuation) -> Run | None:
     """Return the run that a follow-up task continues."""
     return of_task(tx, rows.get(tx, continues.task_id), continues.attempt)
 
@@ -201,7 +201,7 @@ def last_conversation(tx: Tx, task_id: str, *, first_attempt: int = 1) -> Run | 
     return RUNS.first(tx, f"{clauses} ORDER BY attempt DESC", task_id, first_attempt)
 
 
-def lately_ended(tx: Tx, limit: int) -> list[Run]:
+def recently_ended(tx: Tx, limit: int) -> list[Run]:
     return RUNS.all(tx, "WHERE ended_at IS NOT NULL ORDER BY ended_at DESC LIMIT ?", limit)
 
 
@@ -226,7 +226,7 @@ def _run_for_claim(tx: Tx, claim: Claim) -> Run:
     return run
 
 
-def held(tx: Tx, claim: Claim) -> Run:
+def require_held(tx: Tx, claim: Claim) -> Run:
     """Return the run of a claim that is still held. Refuse if the run has ended or was handed back."""
     run = _run_for_claim(tx, claim)
     if run.ended_at is not None:

@@ -32,7 +32,7 @@ class HoldRequest(Reported, frozen=True, kw_only=True):
     provider: Provider
     model: Model | None = None
     tags: Tags
-    nanodollars: Annotated[int, Meta(ge=0, le=money.MOST_USD * money.DOLLAR)]
+    nanodollars: Annotated[int, Meta(ge=0, le=money.MAX_USD * money.DOLLAR)]
     # The task has an explicit `budget_usd`, so it accepts no smaller hold.
     is_exact: bool = False
 
@@ -60,12 +60,12 @@ def hold(tx: Tx, project: Project, request: HoldRequest, now: Instant) -> HoldDe
     outcome = _renew(tx, rulebook, existing, request, now) if existing else _open(tx, rulebook, spender, request, now)
     if isinstance(outcome, Stop):
         return HoldDecision(project_id=project.id, stop=outcome)
-    allowance = metering.terms(tx, outcome.id)
+    allowance = metering.get_allowance(tx, outcome.id)
     assert allowance is not None
     return HoldDecision(project_id=project.id, cap=allowance.cap, own_prices=allowance.own_prices)
 
 
-def draw(tx: Tx, event: CostEvent) -> None:
+def reduce_for_call(tx: Tx, event: CostEvent) -> None:
     """Reduce a run's hold by the cost of one of its calls that has just been charged."""
     run_id = event.receipt.agent_run_id
     run_hold = _find_hold(tx, event.project_id, run_id) if run_id else None
@@ -108,9 +108,9 @@ def _renew(tx: Tx, rulebook: Rulebook, existing: Hold, request: HoldRequest, now
         return metering.STOPPED
     cap = existing.estimate or 0
     if run.cost >= cap:
-        return metering.at_cap(cap)
+        return metering.stop_at_cap(cap)
     for model, unpriced_calls in _models_called(tx, run):
-        spender = msgspec.structs.replace(existing.subject, model=model)
+        spender = msgspec.structs.replace(existing.spender, model=model)
         stop = metering.reason_to_stop(
             tx, rulebook, spender, now, is_priced=not unpriced_calls, has_own_budget=request.is_exact
         )
@@ -118,7 +118,7 @@ def _renew(tx: Tx, rulebook: Rulebook, existing: Hold, request: HoldRequest, now
             return stop
     if existing.expires_at <= now:
         # The hold has lapsed, so other calls may have been given its money since.
-        hard_caps = rulebook.hard_caps(existing.subject)
+        hard_caps = rulebook.hard_caps(existing.spender)
         granted = funding.fit_within_caps(tx, hard_caps, existing.nanodollars, now, is_exact=True)
         if isinstance(granted, funding.Shortage):
             return Stop(BUDGET_EXCEEDED, f"Its hold had lapsed. {granted.in_words(now)}")

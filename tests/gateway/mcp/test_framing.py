@@ -20,7 +20,7 @@ frames = st.fixed_dictionaries(
 def test_any_line_is_a_message_or_a_rejection_that_can_be_sent(line):
     try:
         message = framing.decode(line)
-    except framing.Rejected as rejected:
+    except framing.RejectedLine as rejected:
         message = rejected.reply
     assert json.loads(framing.encode(message))["jsonrpc"] == "2.0"
 
@@ -33,6 +33,6 @@ def test_nesting_is_limited_to_64_and_brackets_in_text_do_not_count():
     assert framing.decode(nested(64)).id == 7
     assert framing.decode(b'{"jsonrpc":"2.0","id":7,"method":"' + b"[" * 200 + b'"}').id == 7
     for depth, request_id in ((65, 7), (100_000, 7)):
-        with pytest.raises(framing.Rejected) as rejected:
+        with pytest.raises(framing.RejectedLine) as rejected:
             framing.decode(nested(depth))
         assert rejected.value.reply.id == request_id

@@ -293,6 +293,6 @@ async def test_a_run_that_is_cut_short_leaves_no_process_and_counts_as_failed(ga
 
 
 async def test_nothing_runs_while_a_restore_has_left_the_counts_in_doubt(gateway, store, clock):
-    await store.write(restores.note)
+    await store.write(restores.record_restore)
     clock.ahead = MINUTE
     assert "restored backup" in await denial(gateway)

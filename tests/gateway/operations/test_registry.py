@@ -4,7 +4,7 @@ import pytest
 
 from gateway.calls.call import Role
 from gateway.operations import registry
-from shared.spend.remote.route import Needs
+from shared.spend.remote.route import RequiredCredential
 from shared.spend.remote.routes import ROUTES
 
 
@@ -20,7 +20,7 @@ def test_a_team_is_offered_the_ledger_and_nothing_of_the_machine(role):
 def test_each_route_leads_to_an_operation_that_its_callers_are_offered():
     for route in ROUTES.values():
         assert registry.find(route.operation, Role.TEAM_ADMIN) is not None, route.name
-        if route.needs is not Needs.ADMIN:
+        if route.needs is not RequiredCredential.ADMIN:
             assert registry.find(route.operation, Role.TEAM_MEMBER) is not None, route.name
 
 

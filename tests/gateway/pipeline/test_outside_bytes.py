@@ -16,7 +16,7 @@ from shared.base import clock, ids
 from shared.installation.providers import DEFAULT_AGENTS
 from shared.tasks.endings import ModelCall
 from worker.providers import PROVIDERS
-from worker.spend.tail import TranscriptReader
+from worker.spend.transcript_reader import TranscriptReader
 
 TEXTS = [
     "",

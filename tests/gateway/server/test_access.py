@@ -6,7 +6,7 @@ import pytest
 
 from shared.base import ids, limits
 from shared.base.clock import DAY, HOUR, MINUTE
-from shared.spend.remote.route import Needs
+from shared.spend.remote.route import RequiredCredential
 from shared.spend.remote.routes import ROUTES
 from shared.spend.team import digest_of, new_secret
 from tests.support.ledger import CHEAP, planned, receipt, tokens_for
@@ -82,16 +82,16 @@ async def test_a_key_of_one_project_reads_and_changes_nothing_of_another_on_any_
             for project in (theirs, MARK, "no-such-project"):
                 assert (await send(team, route, my_key, {"project_id": project})).status_code == 403, route.name
     assert await state() == before
-    reads = {route.name for route in ROUTES.values() if route.needs is Needs.EITHER} - {"get_agent_run"}
+    reads = {route.name for route in ROUTES.values() if route.needs is RequiredCredential.EITHER} - {"get_agent_run"}
     assert reads | {"budget_check", "ledger.ingest", "ledger.hold_run", "ledger.end_run"} <= served
 
 
 async def test_each_route_turns_away_whoever_lacks_what_it_needs(team):
     holders = {
-        await team.key(scope="read_only"): {Needs.EITHER, Needs.KEY},
-        await team.key(): {Needs.EITHER, Needs.KEY, Needs.FULL_KEY},
-        await team.login("member"): {Needs.EITHER, Needs.LOGIN},
-        await team.login("admin"): {Needs.EITHER, Needs.LOGIN, Needs.ADMIN},
+        await team.key(scope="read_only"): {RequiredCredential.EITHER, RequiredCredential.KEY},
+        await team.key(): {RequiredCredential.EITHER, RequiredCredential.KEY, RequiredCredential.FULL_KEY},
+        await team.login("member"): {RequiredCredential.EITHER, RequiredCredential.LOGIN},
+        await team.login("admin"): {RequiredCredential.EITHER, RequiredCredential.LOGIN, RequiredCredential.ADMIN},
         new_secret("sk_proj_"): set(),
         "nonsense": set(),
     }

@@ -7,7 +7,7 @@ import jsonschema
 import pytest
 
 from scripts.benchmarks import peers
-from shared.spend.remote.route import PREFIX, Needs
+from shared.spend.remote.route import PREFIX, RequiredCredential
 from shared.spend.remote.routes import ROUTES
 from tests.support.ledger import tokens_for
 
@@ -74,7 +74,7 @@ async def test_every_plain_read_fits_its_schema_with_no_field_to_spare(document,
     misfits = {}
     for route in (route for route in THEIRS if route.method == "GET" and not route.recovers):
         path = route.path.format(project_id="default", run="job")
-        response = await team.get(f"{path}?key=team", key if route.needs is Needs.KEY else login)
+        response = await team.get(f"{path}?key=team", key if route.needs is RequiredCredential.KEY else login)
         assert response.status_code == 200, route.name
         validator = jsonschema.Draft202012Validator(document | described(document, route)[1])
         if errors := [error.json_path for error in validator.iter_errors(response.json())]:

@@ -16,13 +16,13 @@ async def test_a_snapshot_is_the_tree_that_git_add_makes(tmp_path, seed):
     commit(tmp_path)
     for _ in range(4):
         rearrange(tmp_path, dice)
-        snapshot = await snapshots.take(await Git.around(tmp_path))
+        snapshot = await snapshots.take(await Git.discover(tmp_path))
         git(tmp_path, "add", "--all")
         assert snapshot == (git(tmp_path, "write-tree").strip(), [])
 
 
 async def snapshot_of(folder):
-    tree, left_out = await snapshots.take(await Git.around(folder))
+    tree, left_out = await snapshots.take(await Git.discover(folder))
     return git(folder, "ls-tree", "-r", "--name-only", tree).split(), left_out
 
 
@@ -49,7 +49,7 @@ async def test_a_conflict_in_an_unwanted_file_leaves_our_side_of_it(tmp_path):
     git(tmp_path, "checkout", "main")
     with pytest.raises(subprocess.CalledProcessError):
         git(tmp_path, "merge", "theirs")
-    tree, left_out = await snapshots.take(await Git.around(tmp_path), lambda path: path != ".env")
+    tree, left_out = await snapshots.take(await Git.discover(tmp_path), lambda path: path != ".env")
     assert ([git(tmp_path, "show", f"{tree}:{path}") for path in (".env", "new")], left_out) == (
         ["ours", "x"],
         [".env"],

@@ -22,10 +22,10 @@ def test_the_table_allows_exactly_these_moves():
     reached = {status: set() for status in Status}
     for event, status in itertools.product(states.TRANSITIONS, Status):
         if status in states.TRANSITIONS[event]:
-            reached[status] |= {states.after(event, status)} - {status}
+            reached[status] |= {states.status_after(event, status)} - {status}
         else:
             with pytest.raises(Refusal) as refused:
-                states.after(event, status)
+                states.status_after(event, status)
             assert refused.value.code is Code.TASK_STATE_REFUSED
     assert reached == MAY_GO_TO
 

@@ -31,7 +31,7 @@ def test_settings_are_read_as_people_type_them(home):
         "TELEGRAM_API_URL=http://[::1]:8081/\r\n",
     )
     found = settings.load(home)
-    assert (found.token, found.api_url, found.deciders) == ("1:a-b", "http://[::1]:8081", {7, 8})
+    assert (found.token, found.api_url, found.approver_ids) == ("1:a-b", "http://[::1]:8081", {7, 8})
     assert [found.may_write_to(chat) for chat in ("@MY_GROUP", "-1001", "@other_1", "1001")] == [True] * 3 + [False]
 
 

@@ -1,12 +1,12 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from worker.base.output import Capped
+from worker.base.output import HeadAndTailCap
 
 
 @given(st.lists(st.text("abc", max_size=9)))
 def test_a_capped_stream_is_whole_or_its_head_and_tail(pieces):
-    capped, whole = Capped(10, 5), "".join(pieces)
+    capped, whole = HeadAndTailCap(10, 5), "".join(pieces)
     kept = "".join(map(capped.feed, pieces)) + capped.tail()
     if len(whole) <= 15:
         assert (kept, capped.truncated) == (whole, False)

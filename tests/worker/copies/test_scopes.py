@@ -9,7 +9,7 @@ from shared.base import files
 from tests.support.repositories import rearrange
 from worker.base.scratch import Scratch
 from worker.copies import scopes
-from worker.copies.copy import Copy, Host
+from worker.copies.copy import Confinement, Copy
 from worker.copies.live_files import LiveFiles
 
 pytestmark = pytest.mark.anyio
@@ -30,13 +30,13 @@ async def test_a_scope_comes_to_equal_its_copy_and_nothing_else_changes_or_is_lo
         (root / name).mkdir(parents=True)
         rearrange(root / name, dice, depth=3)
     before = {name: contents(root / name) for name in ("inside", "outside")}
-    copy = Copy(root, scratch.copies, Host(scratch, False, False, "/nowhere"), is_writable=True)
+    copy = Copy(root, scratch.copies, Confinement(scratch, False, False, "/nowhere"), is_writable=True)
     live = LiveFiles(copy, [""], ["inside"])
-    await live.look(None, None)
-    await live.bring((), is_written=True)
+    await live.list_files(None, None)
+    await live.copy_in((), is_written=True)
     assert contents(copy.tree) == contents(root)
 
-    baseline = scopes.ScopeBaseline.of(live)
+    baseline = scopes.ScopeBaseline.capture(live)
     for name in before:
         rearrange(copy.tree / name, dice, depth=3)
     for _ in range(2):  # As after a crash.

@@ -176,7 +176,7 @@ async def test_one_runs_charges_hold_up_no_others(store, home, clock, monkeypatc
     async def deliver(ledger, run_id):
         if run_id == "bad":
             raise KeyError
-        await store.write(ledger_outbox.remove, await store.read(ledger_outbox.of_run, run_id))
+        await store.write(ledger_outbox.remove, await store.read(ledger_outbox.messages_of_run, run_id))
 
     def post(tx, run_id, now):
         ledger_outbox.post_end(tx, Ledger("http://127.0.0.1:9"), run_id, now, is_unaccounted=False)

@@ -41,7 +41,7 @@ async def test_a_run_that_spans_a_sleep_finishes_and_what_fell_due_runs_once(gat
         with await anyio.to_thread.run_sync(gate.open, "w") as to_run:
             clock.ahead = 3 * DAY
             # Nothing signals that a duty found nothing to do.
-            await anyio.sleep(limits.LOOK_SECONDS + 0.5)
+            await anyio.sleep(limits.POLL_SECONDS + 0.5)
             to_run.write("woke")
         result = (await gateway.ok("task.wait", {"task_id": running["task_id"]}))["result"]
         waited = await gateway.ok("task.wait", {"task_id": daily["task_id"], "after_attempt": 0})

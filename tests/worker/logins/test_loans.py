@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.repositories import write
 from worker.base.scratch import Scratch
-from worker.logins.credential_stores import KeychainVault
+from worker.logins.credential_stores import KeychainItem
 from worker.logins.loans import Loan
 from worker.providers.claude import Claude
 
@@ -49,17 +49,17 @@ async def test_only_one_run_can_redeem_the_refresh_token_and_the_others_get_what
         async with AsyncExitStack() as keepers:
             keeper, keepers_home = await borrow(user, "first", keepers)
             other, others_home = await borrow(user, "second", others)
-            await keeper.until_usable()
+            await keeper.wait_until_usable()
             with anyio.move_on_after(0.3) as held_back:
-                await other.until_usable()
+                await other.wait_until_usable()
             assert (held_back.cancelled_caught, tokens(others_home)) == (True, ("a1", ""))
             put(keepers_home, login(2))
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(keeper.keep_in_step)
-                await other.until_usable()
+                tasks.start_soon(keeper.keep_in_sync)
+                await other.wait_until_usable()
                 tasks.cancel_scope.cancel()
             assert (tokens(user), tokens(others_home)) == (("a2", "r2"), ("a2", ""))
-        await other.until_usable()
+        await other.wait_until_usable()
         assert tokens(others_home) == ("a2", "r2")
     assert (user / FILE).stat().st_mode & 0o777 == 0o600
 
@@ -68,7 +68,7 @@ async def test_only_one_run_can_redeem_the_refresh_token_and_the_others_get_what
 async def test_a_copy_that_was_emptied_or_broken_never_logs_the_user_out(user, left_behind):
     async with AsyncExitStack() as stack:
         loan, home = await borrow(user, "run", stack)
-        await loan.until_usable()
+        await loan.wait_until_usable()
         (home / FILE).unlink()
         write(home, {FILE: left_behind} if left_behind else {})
     assert tokens(user) == ("a1", "r1")
@@ -77,7 +77,7 @@ async def test_a_copy_that_was_emptied_or_broken_never_logs_the_user_out(user, l
 async def test_a_login_that_the_user_made_meanwhile_is_kept(user):
     async with AsyncExitStack() as stack:
         loan, home = await borrow(user, "run", stack)
-        await loan.until_usable()
+        await loan.wait_until_usable()
         put(home, login(2))
         put(user, login(3))
     assert tokens(user) == ("a3", "r3")
@@ -87,18 +87,18 @@ async def test_links_that_a_run_plants_are_not_followed(user):
     put(user / "victim", login(9))
     async with AsyncExitStack() as stack:
         loan, home = await borrow(user, "run", stack)
-        await loan.until_usable()
+        await loan.wait_until_usable()
         (home / ".claude").rename(home / "moved")
         (home / ".claude").symlink_to(user / "victim" / ".claude")
         put(user, login(2))
-        await loan.until_usable()
+        await loan.wait_until_usable()
     assert (tokens(user), tokens(user / "victim")) == (("a2", "r2"), ("a9", "r9"))
 
 
 async def test_what_was_refreshed_just_before_a_crash_is_taken_back(user):
     async with AsyncExitStack() as stack:
         loan, home = await borrow(user, "run", stack)
-        await loan.until_usable()
+        await loan.wait_until_usable()
     put(home, login(2))
     async with AsyncExitStack() as recovery:
         await borrow(user, "run", recovery)
@@ -108,7 +108,7 @@ async def test_what_was_refreshed_just_before_a_crash_is_taken_back(user):
 def test_the_keychain_is_written_without_the_secret_in_a_command_line(tmp_path, monkeypatch):
     write(tmp_path, {"security": f'#!/bin/sh\necho "$@" > {tmp_path}/argv; cat > {tmp_path}/stdin; echo stored'})
     monkeypatch.setenv("PATH", f"{tmp_path}:/usr/bin:/bin")
-    vault = KeychainVault("Claude Code-credentials")
+    vault = KeychainItem("Claude Code-credentials")
     assert vault.read() == b"stored"
     vault.write(b"new")
     assert (tmp_path / "argv").read_text() == "-i\n"

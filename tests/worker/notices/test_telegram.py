@@ -49,7 +49,7 @@ def start(telegram, store, home):
     @asynccontextmanager
     async def started(**values):
         telegram.install(home.root, **values)
-        await store.write(connection_state.establish, found := settings.load(home), 0)
+        await store.write(connection_state.mark_configured, found := settings.load(home), 0)
         async with connect(found) as bot:
             yield Worker(store, home, BotConnection(store, home, found, bot))
 
@@ -166,7 +166,7 @@ async def test_only_notices_from_after_the_set_up_are_sent(store, home, telegram
 
 
 async def test_nothing_is_sent_after_a_restore_until_the_owner_resumes(worker, store, telegram):
-    await store.write(restores.note)
+    await store.write(restores.record_restore)
     await post(store, "alert")
     await worker.deliver()
     assert telegram.calls == []

@@ -22,7 +22,7 @@ from worker.base.output import Output
 from worker.providers import PROVIDERS, home_files
 from worker.providers.base import ProjectCopy, RunSettings
 from worker.providers.homes import front_matter, instructions, settings
-from worker.providers.homes.claude import rebased
+from worker.providers.homes.claude import rebase_patterns
 from worker.providers.homes.sources import SetupFile
 from worker.run import agent_home
 
@@ -57,7 +57,7 @@ class Machine:
         with closing(Output("/dev/null", echo=False)) as self.output:
             provider = PROVIDERS[name](SimpleNamespace(spec=Spec(name, "/", "normal", 1)), self.output, [])
             agent_home.clear(self.private, provider)
-            anyio.run(anyio.to_thread.run_sync, agent_home.furnish, self.private, provider, setting, variables)
+            anyio.run(anyio.to_thread.run_sync, agent_home.populate, self.private, provider, setting, variables)
         return "\n".join(path.read_text() for path in self.private.rglob("*") if path.is_file())
 
     def markers(self, *arguments, **variables):
@@ -191,7 +191,7 @@ def test_a_model_is_not_taken_without_the_endpoint_that_serves_it(machine):
 
 def test_a_login_is_found_in_a_moved_folder(machine):
     write(machine.user, {"moved/.gemini/oauth_creds.json": "{}", "moved/.claude.json": '{"primaryApiKey": "zzkey"}'})
-    assert PROVIDERS["gemini"].login.vault({"GEMINI_CLI_HOME": f"{machine.user}/moved"}).read() == b"{}"
+    assert PROVIDERS["gemini"].login.credential_store({"GEMINI_CLI_HOME": f"{machine.user}/moved"}).read() == b"{}"
     assert machine.markers(CLAUDE_CONFIG_DIR=f"{machine.user}/moved") == {"key"}
 
 
@@ -252,7 +252,7 @@ def test_a_cli_that_cannot_be_kept_from_a_repositorys_programs_does_not_start_th
     ],
 )
 def test_a_rules_paths_are_taken_from_the_current_folder(pattern, home, expected):
-    assert rebased([pattern], PurePath(home), PurePath("packages/web")) == expected
+    assert rebase_patterns([pattern], PurePath(home), PurePath("packages/web")) == expected
 
 
 def texts(*pieces):
@@ -267,7 +267,7 @@ def test_no_text_gets_out_of_its_block(name, content):
 
 @given(texts("name", "hooks", '"hooks"', ": ", ":", "a", " ", "\n", "\r", "\x85", "- ", "? ", "{", "}", "#", "---\n"))
 def test_no_spelling_gets_a_dropped_key_past_a_yaml_parser(text):
-    kept = front_matter.keeping({"name"}, f"---\n{text}\n---\n").decode()
+    kept = front_matter.keep_only({"name"}, f"---\n{text}\n---\n").decode()
     try:
         parsed = yaml.safe_load(kept.split("---")[1])
     except yaml.YAMLError:

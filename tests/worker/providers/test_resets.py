@@ -38,4 +38,4 @@ def _in_madrid(monkeypatch):
     ],
 )
 def test_a_reset_time_is_read_as_each_cli_words_it(complaint, expected):
-    assert resets.stated_in(complaint, instant("2027-12-30T09:00Z")) == (expected and instant(expected))
+    assert resets.parse_reset_time(complaint, instant("2027-12-30T09:00Z")) == (expected and instant(expected))

@@ -6,7 +6,7 @@ from shared.base import clock
 from shared.spend.usage import Tokens
 from tests.support.repositories import write
 from worker.providers import PROVIDERS
-from worker.spend.tail import TranscriptReader
+from worker.spend.transcript_reader import TranscriptReader
 
 
 def now():

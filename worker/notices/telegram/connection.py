@@ -39,7 +39,7 @@ class Backoff:
     async def record_failure(self, failure: TelegramFailure) -> None:
         self.until = self._store.now() + max(self._pause, round(failure.retry_after_seconds * SECOND))
         self._pause = min(2 * self._pause, _LONGEST_PAUSE)
-        await self._report(failure.words)
+        await self._report(failure.message)
 
     async def record_success(self) -> None:
         self._pause = _FIRST_PAUSE
@@ -57,7 +57,7 @@ class BotConnection:
         assert bot_settings.chat_id is not None
         self.bot = bot
         self.chat_id = bot_settings.chat_id
-        self.deciders = bot_settings.deciders
+        self.approver_ids = bot_settings.approver_ids
         self.sending = Backoff(store, "sending")
         self.polling = Backoff(store, "polling")
         self._home = home
@@ -73,4 +73,4 @@ class BotConnection:
 
     def is_authorized(self, sender: Sender) -> bool:
         """Return whether the sender may decide approvals, and is in the owner's chat."""
-        return sender.user_id in self.deciders and self.chat_id in (sender.chat_id, sender.chat_name)
+        return sender.user_id in self.approver_ids and self.chat_id in (sender.chat_id, sender.chat_name)

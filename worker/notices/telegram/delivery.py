@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 class Delivery:
     topic = outbox.TOPIC
-    look_seconds = limits.LOOK_SECONDS
+    look_seconds = limits.POLL_SECONDS
 
     def __init__(self, store: Store, connection: BotConnection) -> None:
         self._store = store
@@ -45,13 +45,13 @@ class Delivery:
 
     async def _deliver(self, notice: Notice) -> None:
         try:
-            can_be_answered = bool(self._connection.deciders)
+            can_be_answered = bool(self._connection.approver_ids)
             message = await self._store.read(messages.compose, notice, can_be_answered, self._store.now())
         except Refusal:
             raise
         except Exception:
             log.exception("Notice %s could not be composed. It is given up, so that the others are sent.", notice.id)
-            await self._store.write(outbox.note_failure, notice, "The worker failed on it; see its log.", None)
+            await self._store.write(outbox.record_failure, notice, "The worker failed on it; see its log.", None)
             return
         if message is None:
             await self._store.write(outbox.skip, notice, "It was settled before it could be sent.")
@@ -63,8 +63,8 @@ class Delivery:
             message_id = await self._send(notice, message, prompt)
         except TelegramFailure as failure:
             await self._connection.sending.record_failure(failure)
-            retry_at = None if failure.fate is FailureKind.REJECTED else self._connection.sending.until
-            await self._store.write(outbox.note_failure, notice, failure.words, retry_at)
+            retry_at = None if failure.kind is FailureKind.REJECTED else self._connection.sending.until
+            await self._store.write(outbox.record_failure, notice, failure.message, retry_at)
         else:
             await self._connection.sending.record_success()
             await self._store.write(_note_delivery, notice, prompt, message_id)
@@ -90,7 +90,7 @@ class Delivery:
                 )
             except TelegramFailure as failure:
                 # Telegram rejects the edit of a message that was deleted, or that says this already.
-                if failure.fate is not FailureKind.REJECTED:
+                if failure.kind is not FailureKind.REJECTED:
                     await self._connection.sending.record_failure(failure)
                     return
             await self._connection.sending.record_success()
@@ -101,7 +101,7 @@ def _next_work(tx: Tx, now: Instant) -> Notice | EndedPrompt | Instant | None:
     """Return the notice to send or the prompt to close now. With neither, return when the next notice is due."""
     if restores.is_paused(tx):
         return None
-    notice = outbox.first_in_line(tx)
+    notice = outbox.next_to_send(tx)
     due = notice.next_attempt_at if notice else None
     notice_or_time = notice if due is not None and due <= now else due
     if notice and notice.state is outbox.NoticeState.RETRYING:
@@ -110,6 +110,6 @@ def _next_work(tx: Tx, now: Instant) -> Notice | EndedPrompt | Instant | None:
 
 
 def _note_delivery(tx: Tx, notice: Notice, prompt: Prompt | None, message_id: int, now: Instant) -> None:
-    outbox.note_delivery(tx, notice, now)
+    outbox.record_delivery(tx, notice, now)
     if prompt is not None:
         prompts.note_message(tx, prompt, message_id)

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from shared.base import text
 from shared.base.clock import Instant
-from shared.consent.approvals import Pending
+from shared.consent.approvals import PendingConsent
 from shared.installation.invocation import solar
 from shared.records.outbox import Notice, NoticeKind
 from shared.store import Tx
@@ -20,7 +20,7 @@ _PART_UNITS = message_parts.MESSAGE_UNITS - 256
 class OutgoingMessage(Struct, frozen=True):
     parts: list[str]
     # The pending item that the buttons on the last part decide, if the message has buttons.
-    question: Pending | None = None
+    question: PendingConsent | None = None
 
 
 def compose(tx: Tx, notice: Notice, can_be_answered: bool, now: Instant) -> OutgoingMessage | None:
@@ -38,5 +38,5 @@ def compose(tx: Tx, notice: Notice, can_be_answered: bool, now: Instant) -> Outg
         return OutgoingMessage(message_parts.split(f"{notice.text}\n{terminal_hint}"))
     if message_parts.units(item.content) > _QUESTION_UNITS:
         return OutgoingMessage(message_parts.split(f"{notice.text}\nIt is too long to show here. {terminal_hint}"))
-    parts = message_parts.split(f"{text.visible(notice.text)}\n\n{item.content}", _PART_UNITS)
+    parts = message_parts.split(f"{text.reveal_invisible(notice.text)}\n\n{item.content}", _PART_UNITS)
     return OutgoingMessage(parts, question=item)

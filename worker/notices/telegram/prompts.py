@@ -9,7 +9,7 @@ from shared.base import clock, ids
 from shared.base.clock import Instant
 from shared.base.errors import Refusal
 from shared.consent import approvals
-from shared.consent.approvals import ApprovalState, Pending
+from shared.consent.approvals import ApprovalState, PendingConsent
 from shared.records import audit, outbox
 from shared.records.context import RuleContext
 from shared.store import Record, Table, Tx
@@ -49,19 +49,19 @@ class EndedPrompt(Struct, frozen=True):
 _PROMPTS = Table("telegram_prompts", Prompt)
 
 
-def find_pending(tx: Tx, pending_id: str, now: Instant) -> Pending | None:
+def find_pending(tx: Tx, pending_id: str, now: Instant) -> PendingConsent | None:
     try:
         return approvals.find_pending(tx, pending_id, now)
     except Refusal:
         return None
 
 
-def is_shown(tx: Tx, item: Pending) -> bool:
+def is_shown(tx: Tx, item: PendingConsent) -> bool:
     prompt = _find_prompt(tx, item)
     return prompt is not None and prompt.message_id is not None
 
 
-def open_prompt(tx: Tx, item: Pending, text: str, now: Instant) -> Prompt:
+def open_prompt(tx: Tx, item: PendingConsent, text: str, now: Instant) -> Prompt:
     """Store the item's prompt before it is sent, so that its buttons work even if Telegram's reply is lost."""
     prompt = _find_prompt(tx, item)
     if prompt:
@@ -144,7 +144,7 @@ def forget(tx: Tx, prompt: Prompt, now: Instant) -> None:
     tx.execute("DELETE FROM telegram_prompts WHERE id = ?", prompt.id)
 
 
-def _find_prompt(tx: Tx, item: Pending) -> Prompt | None:
+def _find_prompt(tx: Tx, item: PendingConsent) -> Prompt | None:
     return _PROMPTS.first(tx, "WHERE pending_id = ? AND since = ? AND digest = ?", item.id, item.since, item.digest)
 
 

@@ -26,11 +26,11 @@ def compose(tx: Tx, now: Instant) -> str:
         "Running": [(task.id, task.title) for task in running],
         "Finished lately": [
             (run.task_id, f"{run.outcome}: {rows.get(tx, run.task_id).title}")
-            for run in runs.lately_ended(tx, _ITEMS_PER_SECTION)
+            for run in runs.recently_ended(tx, _ITEMS_PER_SECTION)
         ],
     }
     for heading, items in sections.items():
         if items:
             lines += ["", f"{heading}:"]
-            lines += [f"{item_id[:8]} {text.visible(title)}"[:_LINE_CHARS] for item_id, title in items]
+            lines += [f"{item_id[:8]} {text.reveal_invisible(title)}"[:_LINE_CHARS] for item_id, title in items]
     return "\n".join(lines)

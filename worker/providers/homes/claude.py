@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from worker.providers.base import RunSettings
-from worker.providers.home_files import Allowance, File
+from worker.providers.home_files import File, ReadAllowance
 from worker.providers.homes import front_matter, instructions, settings, skills
 from worker.providers.homes.sources import ProjectSource, SetupFile, SetupSource, UserSource
 
@@ -46,7 +46,7 @@ class _Account(Struct, rename="camel"):
     primary_api_key: str
 
 
-def files(run_settings: RunSettings, users_variables: dict[str, str], allowance: Allowance) -> dict[str, File]:
+def files(run_settings: RunSettings, users_variables: dict[str, str], allowance: ReadAllowance) -> dict[str, File]:
     moved_to = users_variables.get(FOLDER_VARIABLE)
     users_folder = Path(moved_to) if moved_to else Path.home() / ".claude"
     user = UserSource(allowance)
@@ -111,7 +111,7 @@ def _copy_definitions(places: list[tuple[SetupSource, PurePath]], kind: str, key
                 continue
             text = source.text(path)
             if text:
-                home_files[name] = File(front_matter.keeping(keys, text.content))
+                home_files[name] = File(front_matter.keep_only(keys, text.content))
     return home_files
 
 
@@ -141,11 +141,13 @@ class _Rules:
         has_own = any(project.exists(folder / name) for folder in project.levels for name in _INSTRUCTIONS)
         names = _INSTRUCTIONS if has_own else (*_INSTRUCTIONS, *_OTHER_INSTRUCTIONS)
         for folder in (*project.levels, *subfolders):
-            whole_folder = None if folder in project.levels else rebased(["**"], folder, project.folder)
+            whole_folder = None if folder in project.levels else rebase_patterns(["**"], folder, project.folder)
             for text in instructions.read_existing(project, folder, names):
                 self._add(project, text, whole_folder)
             for text, patterns in _rules_in(project, folder / ".claude"):
-                self._add(project, text, rebased(patterns, folder, project.folder) if patterns else whole_folder)
+                self._add(
+                    project, text, rebase_patterns(patterns, folder, project.folder) if patterns else whole_folder
+                )
 
     def _add(self, source: SetupSource, text: SetupFile, patterns: list[str] | None) -> None:
         """Add a file with its imports. It always applies if `patterns` is None, and never if the list is empty."""
@@ -167,7 +169,7 @@ def _rules_in(source: SetupSource, folder: PurePath) -> list[tuple[SetupFile, li
     return rules
 
 
-def rebased(patterns: list[str], origin: PurePath, current: PurePath) -> list[str]:
+def rebase_patterns(patterns: list[str], origin: PurePath, current: PurePath) -> list[str]:
     """Rewrite patterns that are relative to `origin` so that they are relative to `current`.
 
     A project's rule names paths from its own folder. In the private home it becomes a user's rule, which names them

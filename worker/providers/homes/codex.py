@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from worker.base.failure import Failure
 from worker.providers.base import RunSettings
-from worker.providers.home_files import Allowance, File
+from worker.providers.home_files import File, ReadAllowance
 from worker.providers.homes import instructions, settings, skills
 from worker.providers.homes.sources import CopySource, ProjectSource, SetupFile, SetupSource, UserSource
 
@@ -64,7 +64,7 @@ def start_folder(run_settings: RunSettings) -> str:
     return run_settings.folder
 
 
-def files(run_settings: RunSettings, users_variables: dict[str, str], allowance: Allowance) -> dict[str, File]:
+def files(run_settings: RunSettings, users_variables: dict[str, str], allowance: ReadAllowance) -> dict[str, File]:
     users_folder = Path(users_variables.get(FOLDER_VARIABLE) or Path.home() / ".codex")
     config = settings.load(users_folder / "config.toml", settings.from_toml, _Config)
     user = UserSource(allowance)

@@ -28,7 +28,7 @@ def split(content: str) -> tuple[dict[str, str], str]:
     return {key: "\n".join(lines) for key, lines in lines_by_key.items()}, content[block.end() :]
 
 
-def keeping(keys: Container[str], content: str) -> bytes:
+def keep_only(keys: Container[str], content: str) -> bytes:
     """Return the file with only these keys in its front matter.
 
     The result always begins with front matter, so that no part of the body can be taken for front matter.

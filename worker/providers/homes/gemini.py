@@ -19,7 +19,7 @@ from shared.base import paths
 from shared.tasks.spec import RunProfile
 from worker.base.failure import Failure
 from worker.providers.base import RunSettings
-from worker.providers.home_files import Allowance, File
+from worker.providers.home_files import File, ReadAllowance
 from worker.providers.homes import front_matter, instructions, settings, skills
 from worker.providers.homes.sources import CopySource, ProjectSource, SetupFile, SetupSource, UserSource
 
@@ -96,7 +96,7 @@ def other_folders(run_settings: RunSettings) -> list[str]:
 
 
 def files(
-    run_settings: RunSettings, users_variables: dict[str, str], allowance: Allowance, command: str
+    run_settings: RunSettings, users_variables: dict[str, str], allowance: ReadAllowance, command: str
 ) -> dict[str, File]:
     users_home = Path(users_variables.get(HOME_VARIABLE) or Path.home())
     users_folder = users_home / ".gemini"
@@ -210,5 +210,5 @@ def _project_blocks(project: ProjectSource, names: list[str], *, cli_loads_copy:
 def _subagents(source: SetupSource, folder: PurePath) -> dict[str, File]:
     texts = filter(None, map(source.text, source.walk(folder / "agents", ".md")))
     return {
-        f".gemini/agents/{text.name.name}": File(front_matter.keeping(_SUBAGENT_KEYS, text.content)) for text in texts
+        f".gemini/agents/{text.name.name}": File(front_matter.keep_only(_SUBAGENT_KEYS, text.content)) for text in texts
     }

@@ -61,4 +61,4 @@ def _copy(source: SetupSource, path: PurePath) -> File | None:
     if path.name.lower() != MANIFEST.lower():
         return source.file(path)
     text = source.text(path)
-    return File(front_matter.keeping(KEYS, text.content)) if text else None
+    return File(front_matter.keep_only(KEYS, text.content)) if text else None

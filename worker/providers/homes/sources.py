@@ -17,7 +17,7 @@ from shared.base.limits import MIB
 from shared.git.commands import Git, GitError
 from shared.tasks.spec import RunProfile
 from worker.providers.base import RunSettings
-from worker.providers.home_files import MOST_BYTES, MOST_NAMES, Allowance, File
+from worker.providers.home_files import MOST_BYTES, MOST_NAMES, File, ReadAllowance
 
 _TEXT_BYTES = 1 * MIB
 _MOST_DEPTH = 16
@@ -45,7 +45,7 @@ class SetupSource(ABC):
 
     _skipped_folders: ClassVar[frozenset[str]] = _PACKAGE_FOLDERS
 
-    def __init__(self, roots: tuple[Path, ...], allowance: Allowance) -> None:
+    def __init__(self, roots: tuple[Path, ...], allowance: ReadAllowance) -> None:
         self._roots = roots
         self.allowance = allowance
 
@@ -120,7 +120,7 @@ class SetupSource(ABC):
 class UserSource(SetupSource):
     """The user's own files, whose links and imports may lead anywhere but to a secret. Names may be absolute."""
 
-    def __init__(self, allowance: Allowance) -> None:
+    def __init__(self, allowance: ReadAllowance) -> None:
         super().__init__((Path.home(),), allowance)
 
     def imported(self, reference: str, importer: SetupFile) -> SetupFile | None:
@@ -145,7 +145,7 @@ class ProjectSource(SetupSource):
     checkout, which also has the untracked files.
     """
 
-    def __init__(self, settings: RunSettings, allowance: Allowance) -> None:
+    def __init__(self, settings: RunSettings, allowance: ReadAllowance) -> None:
         assert settings.project is not None
         self._copy = settings.project.copy.resolve()
         self._checkout = settings.project.checkout.resolve()
@@ -257,7 +257,7 @@ class CopySource(ProjectSource):
     _skipped_folders = frozenset()
 
     def __init__(self, settings: RunSettings) -> None:
-        super().__init__(settings, Allowance())
+        super().__init__(settings, ReadAllowance())
         self._roots = (self._copy,)
 
     def strict_text(self, name: PurePath) -> str | None:
@@ -274,7 +274,7 @@ class CopySource(ProjectSource):
 
 async def _is_untracked(checkout: Path, link: Path) -> bool:
     with suppress(GitError):
-        git = await Git.around(checkout)
+        git = await Git.discover(checkout)
         name = os.path.relpath(link, git.root)
         return await git.names("ls-files", "-z", "--others", "--", f":(literal){name}") == [name]
     return False

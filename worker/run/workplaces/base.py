@@ -10,7 +10,7 @@ from shared.tasks.model import Task
 from shared.tasks.spec import RunProfile
 from worker.base.failure import Failure
 from worker.base.scratch import Scratch
-from worker.copies.copy import Copy, Host
+from worker.copies.copy import Confinement, Copy
 
 
 class Workplace:
@@ -42,7 +42,7 @@ class Workplace:
     def setup_command(self) -> str | None:
         return self.spec.setup_command(sandboxed=self.task.sandboxed)
 
-    async def prepare(self, confinement: Host) -> None:
+    async def prepare(self, confinement: Confinement) -> None:
         """Create the workplace. This may be interrupted at any point."""
         self.require_folder(self.spec.folder)
         self.other_folders = [scope for scope in self.spec.scopes if Path(scope).is_dir()]
@@ -60,7 +60,7 @@ class Workplace:
             machine = self.home.machine or "this machine"
             raise Failure("folder_invalid", f"There is no folder {folder} on {machine}.")
 
-    def use_empty_folder(self, confinement: Host) -> None:
+    def use_empty_folder(self, confinement: Confinement) -> None:
         folder = self.scratch.copies / "0"
         folder.mkdir(parents=True)
         self.copies = [Copy(folder, folder, confinement, is_writable=False)]

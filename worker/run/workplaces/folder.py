@@ -13,7 +13,7 @@ from shared.tasks.endings import RunReport
 from shared.tasks.spec import RunProfile
 from worker.base.failure import Failure
 from worker.copies import json_files, repository, scopes, wording
-from worker.copies.copy import Copy, Host
+from worker.copies.copy import Confinement, Copy
 from worker.copies.listing import is_git_folder
 from worker.copies.live_files import LiveFiles
 from worker.copies.scopes import ScopeBaseline
@@ -38,7 +38,7 @@ class FolderWorkplace(Workplace):
     def _writes(self) -> bool:
         return self.spec.profile is RunProfile.SCOPED_WRITE
 
-    async def prepare(self, confinement: Host) -> None:
+    async def prepare(self, confinement: Confinement) -> None:
         self.require_folder(self.spec.folder)
         self._live_files: list[LiveFiles] = []
         named = [scope for scope in self.spec.scopes if self._writes or Path(scope).exists()]
@@ -66,11 +66,11 @@ class FolderWorkplace(Workplace):
         baselines = await anyio.to_thread.run_sync(json_files.read, self.scratch.baseline, list[ScopeBaseline])
         if baselines:
             removed = set(json_files.read(self.scratch.removed, list[str]) or ())
-            kept_in = self.home.run_kept(self.run_id)
+            kept_in = self.home.run_unapplied_changes(self.run_id)
             report.writes = await anyio.to_thread.run_sync(scopes.apply, baselines, kept_in, removed)
 
     def _save_baselines(self) -> None:
-        json_files.write(self.scratch.baseline, [ScopeBaseline.of(live) for live in self._live_files])
+        json_files.write(self.scratch.baseline, [ScopeBaseline.capture(live) for live in self._live_files])
 
     async def _plan_copies(self, areas: list[str]) -> list[_PlannedCopy]:
         """Group the areas into copies. The copy that holds the task's folder comes first.
@@ -97,17 +97,17 @@ class FolderWorkplace(Workplace):
         copy.tree.mkdir(parents=True)
         if source is None or copy.top:
             # A copy of only part of a repository gets no git, because history would show what lies outside that part.
-            await live.look(source, None)
+            await live.list_files(source, None)
         else:
             commit = await source.commit_named(None)
             git = repository.make(copy, source, "", commit, source.branch)
             if commit is None:
-                await live.look(source, None)
+                await live.list_files(source, None)
             else:
                 checking_out = repository.check_out(copy, source, git, commit, without=live.tops)
-                await concurrency.both(checking_out, live.look(source, commit))
+                await concurrency.both(checking_out, live.list_files(source, commit))
                 await live.hide_overlooked_edits(git)
-        await live.bring(self.spec.uncopied, is_written=self._writes)
+        await live.copy_in(self.spec.uncopied, is_written=self._writes)
         if self._writes:
             for scope in sorted(live.scopes, reverse=True):
                 _make_if_missing(copy, scope)

@@ -10,7 +10,7 @@ from shared.git.commands import PLAIN_DIFF, Git
 from shared.tasks.spec import Review
 from worker.base.failure import Failure
 from worker.copies import dependencies, repository, source_repository
-from worker.copies.copy import Copy, Host
+from worker.copies.copy import Confinement, Copy
 from worker.copies.source_repository import SourceRepository
 from worker.run.workplaces.base import Workplace
 
@@ -20,14 +20,14 @@ _OMISSIONS_LISTED = 30
 
 
 class RepositoryReview(Workplace):
-    async def prepare(self, confinement: Host) -> None:
+    async def prepare(self, confinement: Confinement) -> None:
         review = self.spec.review
         assert review is not None
         assert review.commit is not None
-        git = self.with_snapshot(await Git.around(self.spec.folder))
+        git = self.with_snapshot(await Git.discover(self.spec.folder))
         if await git.commit_of(review.commit) is None:
             raise Failure("review_input_invalid", "The repository no longer has the commit. Ask for a new review.")
-        source = await SourceRepository.of(git)
+        source = await SourceRepository.read(git)
         copy = Copy(git.root, self.scratch.copies / "0", confinement, is_writable=bool(self.setup_command))
         # A stranger's link could lead a reader that has no sandbox to any file.
         copy.git_settings["core.symlinks"] = "false"
@@ -73,7 +73,7 @@ class RepositoryReview(Workplace):
         has_moved = head != (review.snapshot_of or review.commit)
         self.heading.append(f"HEAD is elsewhere, at {head}." if has_moved else "HEAD has not moved since.")
         if omissions:
-            listed = text.storable(", ".join(text.first_of(omissions, _OMISSIONS_LISTED)))
+            listed = text.storable(", ".join(text.truncate_list(omissions, _OMISSIONS_LISTED)))
             self.heading.append(f"Left out or made inert: {text.on_one_line(listed)}")
         introduction = "The current folder is a read-only copy of one commit, in which a link is a text file."
         self.context.append("\n".join([introduction, *self.heading]))

@@ -15,7 +15,7 @@ from worker.copies.source_repository import SourceRepository
 
 def earlier_work(tx: Tx, spec: Spec) -> tuple[BranchChanges | None, list[BranchChanges]]:
     """Return the work of the run that this task continues, and the work of the tasks that it depends on."""
-    continued = runs.continued(tx, spec.continues) if spec.continues else None
+    continued = runs.continued_run(tx, spec.continues) if spec.continues else None
     awaited = (runs.current(tx, rows.get(tx, other.task_id)) for other in spec.depends_on)
     changes = [run.report.worktree for run in awaited if run and run.report.worktree]
     continued_changes = continued.report.worktree if continued else None
@@ -29,7 +29,7 @@ async def users_commit(spec: Spec, source: SourceRepository, with_snapshot: Git,
         return await source.commit_named(spec.from_ref)
     if await source.git.commit_of(uncommitted.snapshot) is None:
         with ExitStack() as stack:
-            await packs.bring(with_snapshot, source.git, [uncommitted.snapshot], [uncommitted.parent], stack)
+            await packs.transfer(with_snapshot, source.git, [uncommitted.snapshot], [uncommitted.parent], stack)
             await source.git.run("update-ref", pin, uncommitted.snapshot)
     return uncommitted.snapshot
 

@@ -10,7 +10,7 @@ from shared.tasks.model import Task
 from shared.tasks.runs import runs
 from shared.tasks.states import Status
 from worker.base.failure import Failure
-from worker.copies.copy import Host
+from worker.copies.copy import Confinement
 from worker.run.workplaces.repository import RepositoryReview
 
 _FINDINGS_CHARS_IN_PROMPT = 32 * KIB
@@ -24,7 +24,7 @@ class _ReviewerReport(NamedTuple):
 
 
 class SynthesisWorkplace(RepositoryReview):
-    async def prepare(self, confinement: Host) -> None:
+    async def prepare(self, confinement: Confinement) -> None:
         reports = await self.store.read(_reports, self.task)
         reviews = list(zip(self.spec.reviewers, reports, strict=True))
         verdicts = [f"Reviewer {reviewer.key} ({reviewer.provider}): {report.ending}" for reviewer, report in reviews]

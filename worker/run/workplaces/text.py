@@ -10,14 +10,14 @@ from shared.base import paths
 from shared.base.limits import MIB
 from shared.tasks.spec import Evidence
 from worker.base.failure import Failure
-from worker.copies.copy import Host
+from worker.copies.copy import Confinement
 from worker.run.workplaces.base import Workplace
 
 _CHUNK_CHARS = MIB
 
 
 class TextReview(Workplace):
-    async def prepare(self, confinement: Host) -> None:
+    async def prepare(self, confinement: Confinement) -> None:
         assert self.spec.review is not None
         self.use_empty_folder(confinement)
         self.add_review_rules()

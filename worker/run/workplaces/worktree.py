@@ -11,7 +11,7 @@ from shared.tasks.endings import RunReport
 from worker.base.failure import Failure
 from worker.copies import dependencies, merges, repository, source_repository, wording
 from worker.copies.branches import Branches
-from worker.copies.copy import Copy, Host
+from worker.copies.copy import Confinement, Copy
 from worker.copies.live_files import LiveFiles
 from worker.copies.manifest import Manifest
 from worker.copies.repository import Checkout
@@ -32,13 +32,13 @@ class WorktreeWorkplace(Workplace):
     def own_folders(self) -> list[Path]:
         return [*super().own_folders, self.worktree.tree, self.worktree.folders.layers]
 
-    async def prepare(self, confinement: Host) -> None:
+    async def prepare(self, confinement: Confinement) -> None:
         self.require_folder(self.spec.checkout)
         worktree = self.worktree
-        git = await Git.around(self.spec.checkout)
+        git = await Git.discover(self.spec.checkout)
         earlier = worktree.read_manifest()
         await worktree.retire(git)
-        self._source = source = await SourceRepository.of(git)
+        self._source = source = await SourceRepository.read(git)
         if "refs/heads/solar" in source.refs:
             message = "Git can make no branch solar/ID beside one called solar. Rename that one."
             raise Failure("worktree_failed", message)
@@ -84,7 +84,7 @@ class WorktreeWorkplace(Workplace):
         manifest = worktree.read_manifest()
         if manifest is None:
             if worktree.folders.state.exists():
-                await worktree.retire(await Git.around(self.spec.checkout))  # The copy was never finished.
+                await worktree.retire(await Git.discover(self.spec.checkout))  # The copy was never finished.
             return
         if manifest.run_id != self.run_id:
             return
@@ -96,13 +96,13 @@ class WorktreeWorkplace(Workplace):
             retry = f"Solar tries again when the task is requeued or archived, if {manifest.root} is where it was."
             raise Failure("worktree_failed", f"{error}\nIts files are only in {worktree.tree}. {retry}") from None
         if manifest.conflicts:
-            git = await Git.around(manifest.root)
+            git = await Git.discover(manifest.root)
             unresolved = await merges.still_marked(git, report.worktree.commit, manifest.conflicts)
             if unresolved:
                 heading = "The conflicts between its dependencies' work are still marked in:"
                 raise Failure("merge_unresolved", wording.section(heading, unresolved))
 
-    async def _choose_start(self, source: SourceRepository, confinement: Host) -> Manifest:
+    async def _choose_start(self, source: SourceRepository, confinement: Confinement) -> Manifest:
         """Choose the commit and the branch that the run starts from, and return them in a new manifest."""
         task = self.task
         spec = self.spec
@@ -172,8 +172,8 @@ class WorktreeWorkplace(Workplace):
         named = [path for path in paths.outermost(settings.borrow) if is_addable(path) and path not in copy.excluded]
         if named:
             live = LiveFiles(copy, named)
-            await live.look(None, None)
-            await live.bring(None)
+            await live.list_files(None, None)
+            await live.copy_in(None)
             copy.excluded += named
             copy.borrowed |= {path: str(copy.tree / path) for path in named} | live.layers
         self._manifest.included = [
@@ -188,7 +188,7 @@ class WorktreeWorkplace(Workplace):
     def _hide_from_git(self, excluded: list[str]) -> None:
         for checkout in self._manifest.checkout.with_submodules():
             git_dir = self.worktree.tree / checkout.path / ".git"
-            source_repository.exclude(git_dir, paths.within(excluded, checkout.path))
+            source_repository.exclude(git_dir, paths.relative_descendants(excluded, checkout.path))
 
     def _describe(self, copy: Copy) -> None:
         manifest = self._manifest
@@ -210,4 +210,4 @@ class WorktreeWorkplace(Workplace):
         """Return the task's title, followed by the agent's answer unless the agent saw secrets that it might quote."""
         if self.spec.provider == SHELL or manifest.included:
             return self.task.title
-        return f"{self.task.title}\n\n{text.inert(answer[:_ANSWER_CHARS_IN_MESSAGE])}".strip()
+        return f"{self.task.title}\n\n{text.terminal_safe(answer[:_ANSWER_CHARS_IN_MESSAGE])}".strip()

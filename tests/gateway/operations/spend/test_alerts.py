@@ -105,9 +105,9 @@ async def test_the_alert_reads_show_how_each_delivery_stands(ledger, store):
         await ledger.rule("budget_threshold", percent=percent)
     await ledger.spend(5)
     delivered, retrying, failed, _ = await store.read(outbox.NOTICES.all, "ORDER BY id")
-    await store.write(outbox.note_delivery, delivered)
-    await store.write(outbox.note_failure, retrying, "It is down.", ledger.clock() + HOUR)
-    await store.write(outbox.note_failure, failed, "It was rejected.", None)
+    await store.write(outbox.record_delivery, delivered)
+    await store.write(outbox.record_failure, retrying, "It is down.", ledger.clock() + HOUR)
+    await store.write(outbox.record_failure, failed, "It was rejected.", None)
 
     async def states(operation, **arguments):
         return [event["delivery"]["status"] for event in (await ledger.ok(operation, arguments))["events"]]

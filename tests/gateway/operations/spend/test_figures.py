@@ -105,7 +105,7 @@ async def test_the_runs_of_any_window_are_counted_once_in_whatever_order_calls_c
         for _ in range(40):
             start, end = sorted((moment(), chance.choice(made)[0].at))
             named = [(run, event.cost) for event, run in made if run and start <= event.at < end]
-            assert run_counts.within(tx, DEFAULT_ID, start, end) == len(dict(named))
+            assert run_counts.count_in_window(tx, DEFAULT_ID, start, end) == len(dict(named))
             assert Selection(DEFAULT_ID, start, end).total(tx).named_run_cost == sum(cost for _, cost in named)
 
     def withdraw_some(tx, now):

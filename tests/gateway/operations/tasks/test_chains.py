@@ -92,7 +92,7 @@ async def test_a_follow_up_takes_its_settings_from_the_task_that_it_continues_an
     assert early["depends_on"] == [first["task_id"]]
     assert await gateway.refusal("task.create", words | {"provider": "claude"}) == "continuation_invalid"
     (claim,) = await gateway.due()
-    await gateway.store.write(runs.note_progress, claim, Checkpoint("conversation"))
+    await gateway.store.write(runs.record_progress, claim, Checkpoint("conversation"))
     await gateway.finish(claim, Outcome.TIMEOUT)
     late = await gateway.view(await gateway.ok("task.create", words | {"access_policy": None}))
     assert (late["depends_on"], late["profile"]) == ([], "unrestricted")

@@ -108,10 +108,10 @@ async def test_mandates_are_listed_and_an_unreadable_one_says_why(gateway):
     assert "not valid YAML" in bad["problem"]
 
 
-@given(st.text() | st.lists(st.integers() | st.text(), max_size=4).map(paging.cursor_at))
+@given(st.text() | st.lists(st.integers() | st.text(), max_size=4).map(paging.encode_cursor))
 def test_any_cursor_is_a_usable_position_or_a_refusal(cursor):
     try:
-        position = paging.position_of(cursor, Position)
+        position = paging.decode_cursor(cursor, Position)
     except Refusal:
         return
     assert 0 <= position.created_at < 2**63

@@ -193,5 +193,5 @@ def test_a_service_that_is_moving_to_a_new_version_is_left_to_finish_its_runs(se
     worker_report.write(home, replace(worker_report.read(home), is_outdated=True))
     change = service.install()
     assert (change.steps, change.status.pid, change.status.out_of_date) == ([], pid, True)
-    said = wording.installed(change, home)
+    said = wording.describe_install(change, home)
     assert ("up to date" in said, "moves to the new version" in said) == (False, True)

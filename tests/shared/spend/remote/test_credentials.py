@@ -101,7 +101,7 @@ async def test_what_is_stored_for_one_server_is_not_sent_to_another(home, used):
     "typed", ["https://ledger.example.com", " HTTPS://Ledger.example.com/\n", "https://ledger.example.com/api/v1/"]
 )
 def test_a_url_has_one_spelling(typed):
-    assert remote.address(typed) == "https://ledger.example.com"
+    assert remote.canonical_url(typed) == "https://ledger.example.com"
 
 
 @pytest.mark.parametrize(
@@ -113,4 +113,4 @@ def test_a_url_has_one_spelling(typed):
 )
 def test_a_url_that_is_malformed_or_would_show_the_key_is_refused(typed):
     with pytest.raises(Refusal, match="config_invalid"):
-        remote.address(typed)
+        remote.canonical_url(typed)

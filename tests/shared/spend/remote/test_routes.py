@@ -7,7 +7,7 @@ import httpx
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shared.spend.remote.route import Message
+from shared.spend.remote.route import RequestParts
 from shared.spend.remote.routes import ROUTES
 
 texts = st.text(min_size=1, max_size=20)
@@ -21,7 +21,7 @@ def over_the_wire(route, arguments):
     segments = zip(route.path.split("/")[1:], path.split("/")[3:], strict=True)
     named = {name[1:-1]: unquote(value) for name, value in segments if name.startswith("{")}
     body, additions = json.loads(json.dumps([message.body, message.additions]))
-    return route.unpack(Message(named, parse_qsl(query, keep_blank_values=True), body, additions))
+    return route.unpack(RequestParts(named, parse_qsl(query, keep_blank_values=True), body, additions))
 
 
 @given(texts, texts, tags)

@@ -61,7 +61,7 @@ async def test_an_unanswered_wait_ends_in_draft_after_72_hours(gateway, clock):
 async def test_a_runs_bookkeeping_leaves_the_tasks_version_alone(gateway):
     task, claim = await gateway.active()
     await gateway.store.write(runs.attach, claim, 123, "start")
-    await gateway.store.write(runs.note_progress, claim, runs.Checkpoint("conversation", "step"))
+    await gateway.store.write(runs.record_progress, claim, runs.Checkpoint("conversation", "step"))
     assert (await gateway.view(task))["checkpoint"] == {"conversation_id": "conversation", "progress": "step"}
     assert (await gateway.ok("task.cancel", ref(task)))["cancellation_requested"]
 

@@ -153,12 +153,15 @@ async def test_only_another_machine_gives_up_a_run_and_only_once_its_lease_is_ov
     clock.ahead = 2 * MINUTE
     assert await gateway.store.write(orphans.give_up, suspects) == []
     assert len(await far.store.write(orphans.give_up, suspects)) == 2
-    assert [run.id for run in await gateway.store.read(orphans.to_look_after)] == [claim.run_id]
+    assert [run.id for run in await gateway.store.read(orphans.possibly_running_here)] == [claim.run_id]
     await gateway.finish(claim, result="late")
     await gateway.finish(late)
     ended = await far.view(begun, "result")
     assert (ended["status"], ended["result"]["error_code"], ended["result"]["text"]) == ("error", "lease_lost", "late")
-    assert ((await far.view(unbegun))["status"], await gateway.store.read(orphans.to_look_after)) == ("queued", [])
+    assert ((await far.view(unbegun))["status"], await gateway.store.read(orphans.possibly_running_here)) == (
+        "queued",
+        [],
+    )
 
 
 async def test_a_lease_has_one_holder_until_it_runs_out(gateway, far, clock):
