@@ -40,9 +40,9 @@ from worker.duties.backup import DailyBackup
 from worker.duties.charges import Charges
 from worker.duties.cleanup import Cleanup
 from worker.duties.dispatch import Dispatch
+from worker.duties.expired_leases import Lapses
 from worker.duties.heartbeat import Heartbeat
 from worker.duties.housekeeping import Housekeeping
-from worker.duties.lapses import Lapses
 from worker.duties.recovery import Recovery
 from worker.duties.survey import Survey
 from worker.duties.telegram import Telegram

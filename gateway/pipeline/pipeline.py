@@ -1,8 +1,9 @@
 """The one path that every call takes, whichever front end it came through.
 
 A call is looked up for its caller's role, admitted to a lane under its deadline, and decoded against a closed schema. A
-read then runs and is audited. A write or an effect goes through the gate (`changes`, `gate`). If a remote ledger is
-configured, a spend operation is sent there instead (`remote`). Whatever happens, `replies` makes an envelope of it.
+read then runs and is audited. A write or an effect goes through the gate (`writes_and_effects`, `gate`). If a remote
+ledger is configured, a spend operation is sent there instead (`remote`). Whatever happens, `replies` makes an envelope
+of it.
 """
 
 import logging
@@ -20,7 +21,7 @@ from gateway.calls.envelope import Reply
 from gateway.operations import registry
 from gateway.operations.fields import OperationId
 from gateway.operations.kinds import AnyOperation, Args, Change, Effect, Input, Operation, Read, Write
-from gateway.pipeline import changes, nesting, replays, replies
+from gateway.pipeline import nesting, replays, replies, writes_and_effects
 from gateway.pipeline.gate import Attempt
 from gateway.pipeline.lanes import Lane
 from gateway.pipeline.live_workers import LiveWorkers
@@ -184,8 +185,8 @@ class Pipeline:
             has_forms=request.has_forms,
         )
         if isinstance(operation, Effect):
-            return await changes.effect(self._store, operation, args, attempt, request)
-        return await changes.write(self._store, operation, args, attempt, request)
+            return await writes_and_effects.effect(self._store, operation, args, attempt, request)
+        return await writes_and_effects.write(self._store, operation, args, attempt, request)
 
     async def _forward(
         self, url: str, operation: AnyOperation, request: Request, call: Call, trace: Trace

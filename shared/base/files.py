@@ -41,6 +41,15 @@ def replace_in(folder: int, name: str, content: bytes, *, like: os.stat_result |
             os.unlink(draft, dir_fd=folder)
 
 
+def sync_folder(path: Path) -> None:
+    """Make the names in a folder durable. Syncing a file does not do that for its name."""
+    folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
 def open_untrusted(path: Path | str, *, folder: int | None = None) -> BinaryIO:
     """Open a file that a run could have replaced. A link is refused, and a pipe is not waited for."""
     return os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb")

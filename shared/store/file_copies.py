@@ -1,6 +1,5 @@
 """Making complete copies of an SQLite database that may be in use. Every function here blocks."""
 
-import os
 import sqlite3
 import tempfile
 from collections.abc import Callable, Iterator
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from shared.base import files
 from shared.base.clock import Instant, to_datetime
 from shared.base.errors import Code, Refusal
 
@@ -116,8 +116,4 @@ def overwriting(target: Path, source: Path) -> Iterator[sqlite3.Connection]:
 def publish(draft: Path, target: Path) -> None:
     """Move a finished draft to its final name, durably."""
     draft.replace(target)
-    folder = os.open(target.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+    files.sync_folder(target.parent)

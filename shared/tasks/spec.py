@@ -111,6 +111,7 @@ class Spec(SpecPart, frozen=True):
     priority: Priority
     timeout_seconds: int
     model: str | None = None
+    # The next six are free-text labels for the agent and the approver. They grant and restrict nothing.
     object: str | None = None
     scope: str | None = None
     effect: str | None = None

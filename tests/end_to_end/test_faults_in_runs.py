@@ -29,7 +29,7 @@ IN_A_WORKTREE = [
 WITH_SCOPES = [
     "worker.copies.live_files:LiveFiles.list_files",
     "worker.copies.live_files:LiveFiles.copy_in",
-    "worker.copies.scopes:apply",
+    "worker.copies.write_back:apply",
 ]
 # The agent has done its work by the time that these raise.
 AFTER_THE_WORK = ("Hooks.after", "conclude", "on_event", "account", "keep", "finish", "packs:transfer")

@@ -18,7 +18,7 @@ The classes in `worker.run.workplaces` fill a copy in up to three steps:
 
 The run's work comes back in one of two ways:
 
-- For a task with write scopes, `scopes` applies the changed files to the user's folder, one by one.
+- For a task with write scopes, `write_back` applies the changed files to the user's folder, one by one.
 - For a worktree task, `worktree` puts the work on a branch of the user's repository. `export` visits the copy's
   repository and each of its submodules, and `extraction` handles one of them: it reads the agent's refs
   (`agent_refs`), chooses the commits to keep (`commits`), commits the remaining files, and sends everything as a pack

@@ -73,6 +73,7 @@ class Agent(Provider):
         """Turn one of the CLI's events into calls of the `record_` methods. Ignore an event that is not recognised."""
 
     def record_start(self, conversation_id: str) -> None:
+        """Note the id by which the CLI's conversation can be found and continued."""
         self.checkpoint = Checkpoint(_shorten(conversation_id))
 
     def record_usage(self, model: object, tokens: Tokens) -> None:
@@ -80,6 +81,7 @@ class Agent(Provider):
         self.totals = [*(self.totals or ()), ModelCall(id="", model=model_name(model), tokens=tokens)]
 
     def record_message(self, message: str) -> None:
+        """Note one whole message of the agent. The last one is the answer, so join any pieces before calling this."""
         self._refused_logins = 0
         self.has_worked = True
         if message != self._message:
@@ -106,9 +108,10 @@ class Agent(Provider):
             self._refused_logins += 1
         # One refusal is how a CLI learns to refresh its token. After a second, it would only go on for minutes.
         if self._refused_logins > 1:
-            self.hopeless = self._classify_failure(error, "provider_failed")
+            self.fatal_failure = self._classify_failure(error, "provider_failed")
 
     def record_success(self) -> None:
+        """Note that the CLI has ended its turn normally. Without this, the run has no answer."""
         self._has_finished = True
         self._error = None
 

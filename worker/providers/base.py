@@ -21,7 +21,7 @@ in four phases.
 After a crash the instance is gone, so recovery goes by the class variables alone.
 
 To add a provider, give it a record in `shared.installation.providers` and an entry in `PROVIDERS`. For an agent CLI
-that writes JSON events, subclass `Agent`, which does most of phases 3 and 4. `shell.py` is the smallest example.
+that writes JSON events, subclass `Agent`, which does most of phases 3 and 4. `cursor.py` is a short example.
 """
 
 import codecs

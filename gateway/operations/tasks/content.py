@@ -60,7 +60,7 @@ _DEFAULT_TIMEOUT_SECONDS = 3600
 
 
 class SpecFields(Arguments, frozen=True, kw_only=True):
-    """A field that is left out keeps its value or takes its default. Null clears one that may be empty."""
+    """A field that is left out keeps its value or takes its default. Null clears an optional field."""
 
     provider: ProviderName | UnsetType = UNSET
     folder: AbsolutePath | UnsetType = UNSET

@@ -62,6 +62,7 @@ SPECS = [
 ]
 # Each is a hash of something else that a person is shown: that task's own form, and the evidence's text.
 HASHES = {"depends_on.digest", "review.evidence.sha256"}
+# Another valid value for each that the examples use, where adding a letter would not give one.
 OTHER = {
     "claude": "codex",
     "codex": "gemini",

@@ -16,8 +16,8 @@ from tests.support.console import start_console
 from tests.support.in_process import say_yes
 from tests.support.raw_client import ref
 from worker.duties.charges import Charges
+from worker.duties.expired_leases import Lapses
 from worker.duties.isolation import write_around_faults
-from worker.duties.lapses import Lapses
 from worker.spend.remote_ledger import RemoteLedger
 
 pytestmark = pytest.mark.anyio

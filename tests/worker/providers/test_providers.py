@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shared.base import clock
+from shared.base import clock, paths
 from shared.installation.providers import AGENTS, RECORDS
 from shared.spend.pricing import list_prices
 from shared.spend.usage import Tokens
@@ -141,3 +141,14 @@ def test_any_output_gives_an_answer_or_a_failure_that_can_be_stored(name, events
 
 def test_each_provider_has_both_a_record_and_a_class():
     assert PROVIDERS.keys() == RECORDS.keys()
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_an_agents_own_settings_folder_is_hidden_from_copies(name):
+    assert paths.is_hidden_name(PROVIDERS[name].home_names[0])
+
+
+def test_a_second_refused_login_stops_the_run():
+    refused = {"type": "system", "subtype": "api_retry", "error": "authentication_failed"}
+    assert feed("claude", refused)[2].fatal_failure is None
+    assert feed("claude", refused, refused)[2].fatal_failure.code == "provider_authentication"

@@ -12,12 +12,12 @@ from shared.git import repositories
 from shared.tasks.endings import RunReport
 from shared.tasks.spec import RunProfile
 from worker.base.failure import Failure
-from worker.copies import json_files, repository, scopes, wording
+from worker.copies import json_files, repository, wording, write_back
 from worker.copies.copy import Confinement, Copy
 from worker.copies.listing import is_git_folder
 from worker.copies.live_files import LiveFiles
-from worker.copies.scopes import ScopeBaseline
 from worker.copies.source_repository import SourceRepository
+from worker.copies.write_back import ScopeBaseline
 from worker.run.workplaces.base import Workplace
 
 # This guesses whether a scope that does not exist yet is a file. It matches a name with a suffix, other than one like
@@ -67,7 +67,7 @@ class FolderWorkplace(Workplace):
         if baselines:
             removed = set(json_files.read(self.scratch.removed, list[str]) or ())
             kept_in = self.home.run_unapplied_changes(self.run_id)
-            report.writes = await anyio.to_thread.run_sync(scopes.apply, baselines, kept_in, removed)
+            report.writes = await anyio.to_thread.run_sync(write_back.apply, baselines, kept_in, removed)
 
     def _save_baselines(self) -> None:
         json_files.write(self.scratch.baseline, [ScopeBaseline.capture(live) for live in self._live_files])

@@ -160,6 +160,7 @@ class _ChangeApplier:
         self._kept_in = kept_in
         self._removed = removed
         self._has_stash = bool(agent_refs.read(self._tree / ".git").stashes)
+        self._changed_folders: set[Path] = set()
         self.applied: list[str] = []
         self.refused: list[str] = []
 
@@ -183,6 +184,10 @@ class _ChangeApplier:
         for path, write_folder in baseline.borrowed.items():
             if dependencies.changed_since(Path(write_folder), baseline.began_ns):
                 self._refuse(path, Path(write_folder), "dependencies are only borrowed")
+        # The copy is about to be removed, so a power cut must not be able to undo a rename or a deletion.
+        for changed_folder in self._changed_folders:
+            with suppress(OSError):
+                files.sync_folder(changed_folder)
 
     def _find_changes(self, scan: _FolderScan) -> tuple[dict[str, Path], set[str]]:
         """Return the files that the agent wrote, each with the location of its content, and those that it deleted."""
@@ -226,6 +231,7 @@ class _ChangeApplier:
             else:
                 _copy_atomically(source, target)
                 self.applied.append(str(target))
+            self._changed_folders.update(folder for folder in target.parents if folder.is_relative_to(self._root))
         except OSError as error:
             self._refuse(path, source, error.strerror or "it could not be written")
 
@@ -288,6 +294,7 @@ class _ChangeApplier:
             os.link(source, target, follow_symlinks=False)
         else:
             _copy_atomically(source, target)
+            files.sync_folder(target.parent)
 
 
 def _is_same(source: Path | None, target: Path) -> bool:

@@ -8,7 +8,7 @@ import pytest
 from shared.base import files
 from tests.support.repositories import rearrange
 from worker.base.scratch import Scratch
-from worker.copies import scopes
+from worker.copies import write_back
 from worker.copies.copy import Confinement, Copy
 from worker.copies.live_files import LiveFiles
 
@@ -36,11 +36,11 @@ async def test_a_scope_comes_to_equal_its_copy_and_nothing_else_changes_or_is_lo
     await live.copy_in((), is_written=True)
     assert contents(copy.tree) == contents(root)
 
-    baseline = scopes.ScopeBaseline.capture(live)
+    baseline = write_back.ScopeBaseline.capture(live)
     for name in before:
         rearrange(copy.tree / name, dice, depth=3)
     for _ in range(2):  # As after a crash.
-        scopes.apply([baseline], tmp_path / "kept", ())
+        write_back.apply([baseline], tmp_path / "kept", ())
         assert (contents(root / "inside"), contents(root / "outside")) == (
             contents(copy.tree / "inside"),
             before["outside"],
