@@ -35,7 +35,7 @@ async def run(home: Home, echo: bool) -> None:
     async with open_store(home) as store, background() as tasks:
         owner = (await store.read(runs.require_held, claim)).owner
         task = await store.read(runs.claimed_task, claim)
-        runner = Runner(store, home, site, task, claim, echo=echo)
+        runner = Runner(store, home, site, task, claim, in_foreground=True, echo=echo)
         tasks.start_soon(_follow_control_input, control, runner, claim.run_id)
         async with leasing.hold_owner_lease(store, owner, site.config.lease_seconds, {claim.run_id: runner}):
             await runner.record(await runner.run())

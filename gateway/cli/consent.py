@@ -27,14 +27,21 @@ from shared.installation.invocation import solar
 
 
 @click.command(cls=SolarCommand)
-@click.argument("pending_id", metavar="[ID]", required=False)
+@click.argument("pending_ids", metavar="[ID]...", nargs=-1)
 @in_session
-async def approve(session: CliSession, pending_id: str | None) -> None:
-    """Read the whole of what waits under ID, a task's or an approval's, and say whether it may go ahead.
+async def approve(session: CliSession, pending_ids: tuple[str, ...]) -> None:
+    """Read the whole of what waits under each ID, a task's or an approval's, and say whether it may go ahead.
 
-    With no ID, list what waits. The question is always asked, and only on a terminal.
+    With no ID, list what waits. The question is always asked, for each by itself, and only on a terminal.
     """
-    await _decide(session, pending_id, "approval.grant", "Approve it?")
+    if len(pending_ids) > 1:
+        if session.wants_json:
+            raise click.UsageError("With --json, give one ID: the answer is one envelope.")
+        # A mistyped id is reported before anything has been decided.
+        for pending_id in pending_ids:
+            await session.call("approval.show", ApprovalDetail, id=pending_id)
+    for chosen_id in dict.fromkeys(pending_ids) or [None]:
+        await _decide(session, chosen_id, "approval.grant", "Approve it?")
 
 
 @click.command(cls=SolarCommand)
@@ -48,7 +55,7 @@ async def deny(session: CliSession, pending_id: str | None) -> None:
 @click.command(cls=SolarCommand, params=fields.options_for(ListApprovals))
 @in_session
 async def approvals(session: CliSession, /, **values: Any) -> None:
-    """List the approvals that could still be spent, and the queued tasks that you have allowed to run."""
+    """List the approvals that could still be spent, the queued tasks that you have allowed, and what you trust."""
     session.show(_show_unspent, await session.call("approval.unspent", UnspentList, **values))
 
 

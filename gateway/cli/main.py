@@ -22,6 +22,7 @@ _COMMANDS = {
     "doctor": ("doctor", "Check the installation, and say how to fix what is wrong."),
     "approve": ("consent", "Read what waits for your consent, and give it."),
     "deny": ("consent", "Refuse something that waits for your consent."),
+    "trust": ("trust", "Let sealed worktree tasks run in this repository without asking."),
     "approvals": ("consent", "List the approvals that could still be spent."),
     "revoke": ("consent", "Take back an approval that has not been spent."),
     "mandate": ("mandate", "Show the written mandates, or resume one that failures stopped."),

@@ -48,7 +48,7 @@ async def run(session: CliSession, /, text: str, **values: Any) -> None:
     try:
         await _run_task(session, values)
     except CommandRefused as refused:
-        # This refusal means that the repository would give the agent secrets, which only a person can allow.
+        # This refusal means that the repository would give the agent secrets or hosts, which only a person can allow.
         error = refused.envelope.error
         if error is None or error.refusal.code is not Code.TERMINAL_REQUIRED or not sys.stdin.isatty():
             raise

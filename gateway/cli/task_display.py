@@ -106,6 +106,11 @@ def show_ending(result: RunResult, task_id: str) -> None:
         render.line(f"With its other runs, the task has cost {render.usd(result.task_cost_usd or 0)}.", to_stderr=True)
     if result.denied_tool_calls:
         render.line("\n  ".join(["Denied tool calls:", *result.denied_tool_calls]), to_stderr=True)
+    if result.refused_hosts:
+        names = ", ".join(refused.host for refused in result.refused_hosts)
+        render.line(f"Refused hosts: {names}. To allow them:\n  {result.refused_hosts[0].command}", to_stderr=True)
+    if result.not_sealed:
+        render.line(f"It was not sealed: {result.not_sealed}", to_stderr=True)
     if result.error:
         # What a script wrote to standard error has been shown with its output.
         reason = result.error.rpartition("\n")[2] if result.error_code == "exit_status" else result.error

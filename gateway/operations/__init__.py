@@ -14,6 +14,7 @@ from gateway.operations import (  # noqa: F401
     status,
     tasks,
     telegram,
+    trust,
 )
 
 

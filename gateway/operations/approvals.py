@@ -155,7 +155,7 @@ class UnspentList(Struct):
 
 @declare.read("approval.unspent", roles=declare.OPERATOR_ONLY)
 def list_unspent(tx: Tx, args: ListApprovals, call: Call) -> UnspentList:
-    """List the approvals that could still be spent, and the queued tasks that have consent, oldest first."""
+    """List the approvals that could still be spent, the queued tasks that have consent, and trust, oldest first."""
     unspent = revocation.unspent(tx, call.visible_workspaces(tx), args.after, args.limit + 1, call.now)
     items, next_cursor = paging.page(unspent, args.limit, UnspentItem.of, lambda item: (item.created_at, item.id))
     return UnspentList(items, next_cursor)

@@ -110,12 +110,21 @@ def prepared_write(
     *,
     prepare: AsyncStep[Args, Found],
     question: Rule[Prepared[Args, Found], Question] | None = None,
+    is_bound_to_findings: bool = False,
     **options: Unpack[Options],
 ) -> Callable[[Rule[Prepared[Args, Found], Output]], Rule[Prepared[Args, Found], Output]]:
     """Declare a write that needs I/O, such as a look at the disk. `prepare` does that before the transaction."""
 
     def register(apply: Rule[Prepared[Args, Found], Output]) -> Rule[Prepared[Args, Found], Output]:
-        _add_write(name, arguments, _with_arguments(prepare), question, apply, options)
+        _add_write(
+            name,
+            arguments,
+            _with_arguments(prepare),
+            question,
+            apply,
+            options,
+            is_bound_to_findings=is_bound_to_findings,
+        )
         return apply
 
     return register
@@ -167,11 +176,20 @@ def _add_write(
     options: Options,
     *,
     is_in_ledger: bool = False,
+    is_bound_to_findings: bool = False,
 ) -> None:
     authority = Authority.CLIENT if question is None else Authority.PERSON
     fields = _fields(name, apply, authority, options)
     registry.add(
-        Write(**fields, arguments=arguments, prepare=prepare, question=question, is_in_ledger=is_in_ledger, apply=apply)
+        Write(
+            **fields,
+            arguments=arguments,
+            prepare=prepare,
+            question=question,
+            is_in_ledger=is_in_ledger,
+            is_bound_to_findings=is_bound_to_findings,
+            apply=apply,
+        )
     )
 
 

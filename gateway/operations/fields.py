@@ -6,6 +6,9 @@ from typing import Annotated, Any, TypeAlias
 
 from msgspec import UNSET, Meta, Struct
 
+from gateway.calls.arguments import invalid
+from shared.tasks import hosts
+
 # In Python, a bare `$` also matches before a final newline.
 _END = r"$(?!\n)"
 _ONE_LINE = rf"^(?! *$)[^\x00-\x1f\x7f-\x9f]*{_END}"
@@ -65,3 +68,13 @@ Moment: TypeAlias = Annotated[
 ]
 Title: TypeAlias = Annotated[str, line(200, "One line for people. The agent never sees it.")]
 Instructions: TypeAlias = Annotated[str, text(60_000, "The whole prompt; for provider shell, a sh script.")]
+
+
+Hosts: TypeAlias = Annotated[tuple[Annotated[str, Meta(max_length=270)], ...], Meta(max_length=hosts.MAX_ENTRIES)]
+
+
+def normalize_hosts(entries: tuple[str, ...]) -> tuple[str, ...]:
+    try:
+        return hosts.normalize(entries)
+    except ValueError as error:
+        raise invalid("arguments.hosts", f"expected {error}.") from None

@@ -99,6 +99,8 @@ class Change(Operation[Args], Generic[Args, Input], frozen=True, kw_only=True):
     prepare: AsyncStep[Args, Input]
     # For an operation that needs a person, this checks the preconditions and words what the person is asked.
     question: Rule[Input, Question] | None
+    # The question shows what `prepare` found. If that has changed since it was answered, the person is asked again.
+    is_bound_to_findings: bool = False
     # The operation ids of a change to the ledger belong to its project. All others belong to the workspace.
     is_in_ledger: bool
 

@@ -31,10 +31,10 @@ from gateway.pipeline import replays
 from gateway.pipeline.trace import REPLAYED, Trace
 from shared.base import limits
 from shared.base.clock import SECOND, Instant
-from shared.base.errors import Refusal
+from shared.base.errors import Code, Refusal
 from shared.base.values import as_json
 from shared.consent import approvals
-from shared.consent.approvals import Approval, ApprovalState, Question
+from shared.consent.approvals import Approval, ApprovalState
 from shared.records import audit, journal
 from shared.records.journal import JournalKey
 from shared.store import Tx
@@ -146,7 +146,7 @@ def _authorize(
     if operation.question is None:
         return _Authorized(journal_key, approval_id=None)
 
-    approval = _find_or_request_approval(tx, operation.question, attempt, prepared, call)
+    approval = _find_or_request_approval(tx, operation, attempt, prepared, call)
     if attempt.is_id_new:
         journal_key = replace(journal_key, operation_id=approval.operation_id)
     attempt.trace.name_approval(approval, journal_key.operation_id)
@@ -169,7 +169,7 @@ def _run_rule(
 
 
 def _find_or_request_approval(
-    tx: Tx, ask: Rule[Input, Question], attempt: Attempt, prepared: Input, call: Call
+    tx: Tx, operation: Change[Args, Input], attempt: Attempt, prepared: Input, call: Call
 ) -> Approval:
     """Return the approval that the call names, or the one that identical calls share, or a new one."""
     journal_key = attempt.journal_key
@@ -180,11 +180,17 @@ def _find_or_request_approval(
         approval = approvals.check(approvals.get(tx, attempt.approval_id), journal_key, call.now)
     else:
         approval = approvals.find_open(tx, journal_key, call.now)
-    if approval is not None and approval.state is not ApprovalState.PENDING:
+    if approval is not None and approval.state is not ApprovalState.PENDING and not operation.is_bound_to_findings:
         return approval
 
     # Wording the question checks the preconditions, so nobody is asked about, or waits for, a call that must fail.
-    question = ask(tx, prepared, call)
+    assert operation.question is not None
+    question = operation.question(tx, prepared, call)
+    if approval is not None and operation.is_bound_to_findings and approval.content != question.content:
+        if attempt.answer is not None or attempt.approval_id is not None:
+            raise Refusal(Code.APPROVAL_SCOPE_MISMATCH, "What it covers has changed since it was shown. Ask again.")
+        approvals.deny(tx, approval, call)
+        approval = None
     if approval is None:
         approval = approvals.request(tx, journal_key, question, call.now)
         if not call.caller.is_operator:

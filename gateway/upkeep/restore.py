@@ -144,6 +144,7 @@ def _invalidate_pending_work(tx: Tx, site: RunSite, now: Instant) -> Restored:
     voided += tx.execute(
         "UPDATE tasks SET authorized_digest = NULL WHERE status = 'error' AND authorized_digest IS NOT NULL"
     )
+    voided += tx.execute("DELETE FROM trusts")
     tx.execute("DELETE FROM workers")
     tx.execute("DELETE FROM leases")
     restores.record_restore(tx, now)

@@ -6,6 +6,7 @@ from typing import TypeAlias
 from shared.base import money
 from shared.base.text import length_in_lines, on_one_line, reveal_invisible
 from shared.installation.providers import SHELL
+from shared.tasks import hosts
 from shared.tasks.model import Task
 from shared.tasks.schedule import Schedule
 from shared.tasks.spec import READER_PROFILES, Review, Reviewer, RunProfile, Spec
@@ -81,6 +82,7 @@ def _access_facts(task: Task) -> Iterator[_Fact]:
     else:
         yield "It may", _PERMISSIONS[spec.profile]
         yield "Enforced by", _describe_enforcement(spec, task.sandboxed)
+        yield from _reach_facts(task)
     if spec.worktree:
         yield from _worktree_facts(task)
     if spec.repository:
@@ -93,9 +95,35 @@ def _access_facts(task: Task) -> Iterator[_Fact]:
     yield "Resources", ", ".join(spec.resources)
 
 
+def _reach_facts(task: Task) -> Iterator[_Fact]:
+    """Say what an agent can reach on the network, and which credentials it holds."""
+    spec = task.spec
+    allowed = spec.allowed_hosts(sandboxed=task.sandboxed)
+    if not task.sandboxed or hosts.ANY in allowed:
+        yield "It can reach", "any host, and any port on this machine"
+    elif task.sealed:
+        yield (
+            "It can reach",
+            "its model and the hosts below, and nothing else" if allowed else "its model, and nothing else",
+        )
+    else:
+        yield "It can reach", "more than its model, because it is not sealed"
+    yield "Hosts" if spec.hosts else "Hosts, from the repository's .solar.toml", ", ".join(allowed)
+    if spec.web_search:
+        yield (
+            "Web search",
+            "allowed, and charged. A search, or a page that its vendor opens, can carry what it has read.",
+        )
+    if task.sealed:
+        yield "It holds", "no API key or refresh token. It has a subscription's access token, if you use one."
+    else:
+        yield "It holds", "whatever its CLI needs to log in, which may be an API key"
+
+
 def _worktree_facts(task: Task) -> Iterator[_Fact]:
     spec = task.spec
     yield "Worktree", f"a new one, on a branch whose name begins solar/{task.id}"
+    yield "Repository", spec.git_folder
     yield "Starts from", spec.from_ref or "whatever is checked out when it runs"
     if spec.include_uncommitted:
         uncommitted = "nothing is uncommitted"

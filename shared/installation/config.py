@@ -82,6 +82,11 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
     skills: SkillsConfig = msgspec.field(default_factory=SkillsConfig)
     providers: Providers = msgspec.field(default_factory=Providers)
 
+    @property
+    def unattended_limit_usd(self) -> float:
+        """The most that one run may cost without consent."""
+        return min(self.unattended_task_usd, self.unattended_daily_usd)
+
     def provider(self, name: ProviderName) -> ProviderConfig:
         settings: ProviderConfig = getattr(self.providers, name)
         return settings

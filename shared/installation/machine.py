@@ -28,6 +28,8 @@ class Machine(Struct, frozen=True):
     agents: tuple[str, ...] = ()
     # Whether an administrator has installed Gemini policies. They outrank the ones that Solar writes.
     has_gemini_policies: bool = False
+    # For each installed agent whose login keeps its runs from being sealed, this says why.
+    unsealed: dict[str, str] = {}
     labels: tuple[str, ...] = ()
 
 

@@ -15,6 +15,8 @@ class AgentTrial(Struct, kw_only=True):
     # What went wrong, in the sandbox or before it.
     failure: str | None = None
     # Whether a confined run would have a login. Only a call to the model could show that it is still accepted.
+    # Why its runs cannot be sealed with this login, if they cannot.
+    not_sealed: str | None = None
     has_login: bool = False
     login_help: str = ""
 

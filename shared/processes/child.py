@@ -29,6 +29,8 @@ class ChildCommand(Struct, frozen=True):
     stdin: Path
     folder: str
     environment: dict[str, str]
+    # File descriptors that the child inherits, beside its standard three.
+    inherited: tuple[int, ...] = ()
 
 
 class Pipe:
@@ -69,6 +71,9 @@ class Child:
     @property
     def is_running(self) -> bool:
         return self._process.returncode is None
+
+    def kill(self) -> None:
+        self.signal_group(signal.SIGKILL)
 
     def release(self) -> None:
         with suppress(BrokenPipeError):
@@ -116,6 +121,7 @@ async def start(command: ChildCommand) -> AsyncIterator[Child]:
                 cwd=command.folder,
                 env=command.environment,
                 start_new_session=True,
+                pass_fds=command.inherited,
             )
         child = Child(process, release_descriptor, Pipe(stdout), Pipe(stderr))
         async with process:
@@ -123,7 +129,7 @@ async def start(command: ChildCommand) -> AsyncIterator[Child]:
                 yield child
             finally:
                 if child.is_running:
-                    child.signal_group(signal.SIGKILL)
+                    child.kill()
 
 
 def _pipe(*, reader: ExitStack, writer: ExitStack) -> tuple[int, int]:

@@ -45,6 +45,11 @@ class ModelCall(Struct, frozen=True):
     service_tier: str | None = None
     # The record sums several calls, so its token count says nothing about the length of any one prompt.
     is_total: bool = False
+    # Only the proxy knows the next three. A transcript lists only the calls that succeeded, and does not time them.
+    latency_ms: float = 0
+    has_failed: bool = False
+    # The fees for a call's web searches are a record of their own, which has this count and no tokens.
+    searches: int = 0
 
 
 class ModelUsage(Struct, frozen=True):
@@ -92,6 +97,10 @@ class RunReport(Struct, omit_defaults=True):
     cost_basis: CostBasis | None = None
     usage: list[ModelUsage] = []
     denied_tool_calls: list[str] = []
+    # The entries for `hosts` that would have allowed the connections which the proxy refused.
+    refused_hosts: list[str] = []
+    # Why a sandboxed run was not sealed, if it was not.
+    not_sealed: str | None = None
     worktree: BranchChanges | None = None
     writes: Writes | None = None
     # When a usage limit ends, if the provider said.

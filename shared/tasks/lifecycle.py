@@ -12,7 +12,7 @@ from shared.records.context import RuleContext
 from shared.records.workers import RunSite
 from shared.spend.periods import Period
 from shared.store import Tx
-from shared.tasks import dependencies, funding, occurrences, risk, rows, states
+from shared.tasks import dependencies, funding, occurrences, risk, rows, states, trust
 from shared.tasks.model import Content, Task
 from shared.tasks.rows import move
 from shared.tasks.spec import Priority, Spec
@@ -179,16 +179,23 @@ def _consent_columns(tx: Tx, task: Task, site: RunSite, now: Instant) -> dict[st
     """Return the columns that say how risky a queued task is, and whether it must wait for a person."""
     assessment = risk.assess(task.spec, task.workspace, site)
     authorized_digest = task.authorized_digest
-    if task.sandboxed and not assessment.sandboxed:
-        # Consent to run in a sandbox is not consent to run without one.
+    if (task.sandboxed and not assessment.sandboxed) or (task.sealed and not assessment.sealed):
+        # Consent to run in a sandbox is not consent to run without one, and the same goes for the seal.
         authorized_digest = None
+    is_trusted = trust.covers(tx, task.spec, task.workspace, site.config, sealed=assessment.sealed)
+    if is_trusted:
+        assessment = msgspec.structs.replace(assessment, risk_reason=trust.COVERED)
+    elif trust.could_cover(tx, task.spec, task.workspace, site.config, sealed=assessment.sealed):
+        assessment = msgspec.structs.replace(
+            assessment, risk_reason=f"{assessment.risk_reason} {trust.advice(task.spec)}"
+        )
     due_at = task.occurrence_at or now
     waiting_since = waiting_expires_at = None
     if authorized_digest == task.digest:
         # Consent does not cover a default cap that was raised after it was given.
         lower_cap = min(filter(None, (assessment.cap_nanodollars, task.cap_nanodollars)), default=None)
         assessment = msgspec.structs.replace(assessment, cap_nanodollars=lower_cap)
-    elif assessment.risk == "high":
+    elif assessment.risk == "high" and not is_trusted:
         wait_limit = round(site.config.approval_wait_hours * HOUR)
         if task.waiting_since is not None:
             waiting_since = task.waiting_since

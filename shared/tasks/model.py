@@ -65,10 +65,12 @@ class Task(Record, frozen=True, kw_only=True, dict=True):
     urgency: int
     digest: str
     profile: RunProfile
-    # The next four fields are a forecast until a claim decides them.
+    # The next five fields are a forecast until a claim decides them.
     risk: Risk
     risk_reason: str
     sandboxed: bool
+    # Whether it is to reach only its model and its allowed hosts, and to hold no key.
+    sealed: bool = False
     # The most that a run may cost if a person allows it. A script costs nothing.
     cap_nanodollars: int | None
     origin_channel: str
@@ -134,8 +136,13 @@ class Task(Record, frozen=True, kw_only=True, dict=True):
 
     @property
     def consent_digest(self) -> str:
-        """A value that covers all that consent depends on: the content, the cap, and whether the run is sandboxed."""
-        parts = (self.digest, self.cap_nanodollars, "sandboxed" if self.sandboxed else None)
+        """A value that covers all that consent depends on: the content, the cap, and how the run is confined."""
+        parts = (
+            self.digest,
+            self.cap_nanodollars,
+            "sandboxed" if self.sandboxed else None,
+            "sealed" if self.sealed else None,
+        )
         return "-".join(str(part) for part in parts if part)
 
     @property

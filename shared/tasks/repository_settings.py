@@ -11,6 +11,7 @@ from shared.base import paths, text
 from shared.base.errors import Code, Refusal
 from shared.base.limits import KIB
 from shared.git.commands import Git
+from shared.tasks import hosts
 from shared.tasks.spec import RepositorySettings
 
 SETTINGS_FILE = ".solar.toml"
@@ -27,7 +28,7 @@ class _SettingsFile(Struct, frozen=True, forbid_unknown_fields=True):
     borrow: Annotated[tuple[Annotated[str, Meta(max_length=200, pattern=r"^[^\x00]*$")], ...], Meta(max_length=32)] = ()
     check: str | None = None
     fix_rounds: int | None = None
-    hosts: tuple[str, ...] | None = None
+    hosts: tuple[str, ...] = ()
 
 
 async def read(git: Git) -> tuple[RepositorySettings, list[str]]:
@@ -37,12 +38,17 @@ async def read(git: Git) -> tuple[RepositorySettings, list[str]]:
     except msgspec.DecodeError as error:
         raise _invalid(SETTINGS_FILE, f"{error}.") from None
     borrow = tuple(sorted({_borrowed_path(path) for path in file.borrow}))
+    try:
+        allowed_hosts = hosts.normalize(file.hosts)
+    except ValueError as error:
+        raise _invalid(SETTINGS_FILE, f"`hosts` takes {error}.") from None
     notes = []
-    unused = [name for name in ("check", "fix_rounds", "hosts") if getattr(file, name) is not None]
+    unused = [name for name in ("check", "fix_rounds") if getattr(file, name) is not None]
     if unused:
         notes.append(f"This version of Solar does not act on these settings in {SETTINGS_FILE}: {', '.join(unused)}.")
     included = await _included_files(git)
-    return RepositorySettings(setup=file.setup.strip() or None, borrow=borrow, included=included), notes
+    setup = file.setup.strip() or None
+    return RepositorySettings(setup=setup, borrow=borrow, included=included, hosts=allowed_hosts), notes
 
 
 def _borrowed_path(entry: str) -> str:

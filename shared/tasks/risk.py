@@ -3,10 +3,13 @@
 from msgspec import Struct
 
 from shared.base import money, paths
-from shared.installation.providers import RECORDS, SHELL, ProviderName
+from shared.installation.providers import RECORDS, SHELL, UNREADABLE_API_REASON, ProviderName
 from shared.records.workers import RunSite
+from shared.tasks import hosts
 from shared.tasks.model import Risk
 from shared.tasks.spec import READER_PROFILES, RunProfile, Spec
+
+OPEN_NETWORK_REASON = "Its hosts include *, so it has the whole network."
 
 
 class Assessment(Struct, frozen=True):
@@ -15,6 +18,7 @@ class Assessment(Struct, frozen=True):
     # Whether the task is to run in the sandbox. If so, it never runs outside it.
     sandboxed: bool
     cap_nanodollars: int | None
+    sealed: bool = False
 
 
 def assess(spec: Spec, workspace: str, site: RunSite) -> Assessment:
@@ -28,20 +32,34 @@ def assess(spec: Spec, workspace: str, site: RunSite) -> Assessment:
     if site.machine.sandbox_problem is not None:
         problem = f"No sandbox works. {site.machine.sandbox_problem}"
         return Assessment("high", problem, sandboxed=False, cap_nanodollars=cap)
-    if spec.profile not in READER_PROFILES:
-        return Assessment("high", "It writes.", sandboxed=True, cap_nanodollars=cap)
-    reason = _reader_risk(spec, workspace, site)
-    if reason:
-        return Assessment("high", reason, sandboxed=True, cap_nanodollars=cap)
-    return Assessment(
-        "low", "The sandbox holds it to reading inside the workspace.", sandboxed=True, cap_nanodollars=cap
-    )
+    not_sealed = why_not_sealed(spec, site)
+    reason = _reader_risk(spec, workspace, site) if spec.profile in READER_PROFILES else "It writes."
+    risk: Risk = "high" if reason else "low"
+    reason = reason or "The sandbox holds it to reading inside the workspace."
+    if not_sealed:
+        reason += f" It is not sealed: {not_sealed}"
+    return Assessment(risk, reason, sandboxed=True, cap_nanodollars=cap, sealed=not_sealed is None)
+
+
+def why_not_sealed(spec: Spec, site: RunSite) -> str | None:
+    """Return why a task that runs in the sandbox would not be sealed there, or None if it would be."""
+    if hosts.ANY in spec.allowed_hosts(sandboxed=True):
+        return OPEN_NETWORK_REASON
+    for provider in _providers_of(spec):
+        if not RECORDS[provider].has_readable_api:
+            return UNREADABLE_API_REASON
+        if provider in site.machine.unsealed:
+            return site.machine.unsealed[provider]
+    return None
+
+
+def _providers_of(spec: Spec) -> tuple[ProviderName, ...]:
+    return spec.provider, *(reviewer.provider for reviewer in spec.reviewers)
 
 
 def _reader_risk(spec: Spec, workspace: str, site: RunSite) -> str | None:
     """Return the first reason why a sandboxed task that only reads still needs consent, if there is one."""
-    providers = (spec.provider, *(reviewer.provider for reviewer in spec.reviewers))
-    reasons = [_provider_risk(provider, site) for provider in providers]
+    reasons = [_provider_risk(provider, site) for provider in _providers_of(spec)]
     if spec.profile is not RunProfile.TEXT_REVIEW:
         reasons += [_path_risk(path, workspace, site) for path in (spec.folder, *spec.scopes)]
     return next(filter(None, reasons), None) or _reach_risk(spec, site) or _budget_risk(spec, site)
@@ -49,8 +67,12 @@ def _reader_risk(spec: Spec, workspace: str, site: RunSite) -> str | None:
 
 def _reach_risk(spec: Spec, site: RunSite) -> str | None:
     """Return how a reader would reach beyond a private copy of its project, if it would."""
-    if spec.setup:
-        return "It runs a setup command, which can reach the network."
+    if spec.hosts:
+        return "It can send what it reads to other hosts."
+    if spec.web_search:
+        return "It can send what it reads to a search engine."
+    if spec.setup and why_not_sealed(spec, site):
+        return "It runs a setup command."
     if spec.uncopied:
         return "Part of its folder is too large to copy, so the secrets in that part cannot be hidden."
     if spec.repository and paths.is_personal(spec.repository, site.machine.user_home):
@@ -59,7 +81,7 @@ def _reach_risk(spec: Spec, site: RunSite) -> str | None:
 
 
 def _budget_risk(spec: Spec, site: RunSite) -> str | None:
-    limit_usd = min(site.config.unattended_task_usd, site.config.unattended_daily_usd)
+    limit_usd = site.config.unattended_limit_usd
     if limit_usd and (spec.budget_usd or 0) <= limit_usd:
         return None
     limit = money.in_words(money.nanodollars(limit_usd))

@@ -103,6 +103,7 @@ class RepositorySettings(SpecPart, frozen=True):
     # The paths in these two fields are relative to the top of the repository.
     borrow: tuple[str, ...] = ()
     included: tuple[str, ...] = ()
+    hosts: tuple[str, ...] = ()
 
 
 class Spec(SpecPart, frozen=True):
@@ -127,7 +128,12 @@ class Spec(SpecPart, frozen=True):
     # This is None if there was no uncommitted work.
     uncommitted: Uncommitted | None = None
     setup: str | None = None
+    # The hosts that a sandboxed run may reach beside its model, as `shared.tasks.hosts` spells them.
+    hosts: tuple[str, ...] = ()
+    web_search: bool = False
     repository_settings: RepositorySettings | None = None
+    # The common git folder of an agent's worktree, by which trust names a repository.
+    git_folder: str | None = None
     # The top of a repository above the folder, if a run may see what is committed in all of it.
     repository: str | None = None
     # Folders that proved too large to copy, and are shown as they are, with any secrets in them.
@@ -194,6 +200,10 @@ class Spec(SpecPart, frozen=True):
     def setup_command(self, *, sandboxed: bool) -> str | None:
         return self.setup or self.from_repository(sandboxed=sandboxed).setup
 
+    def allowed_hosts(self, *, sandboxed: bool) -> tuple[str, ...]:
+        """Return the task's own hosts, or else its repository's."""
+        return self.hosts or self.from_repository(sandboxed=sandboxed).hosts
+
     def destination(self, made_on: str) -> str:
         """Return the label or the machine whose worker takes the task."""
         return self.worker or made_on
@@ -217,7 +227,9 @@ class Spec(SpecPart, frozen=True):
         spec = msgspec.structs.replace(self, review=review, schedule=None, depends_on=(), continues=None)
         if keep_access:
             return spec
-        return msgspec.structs.replace(spec, access_policy=None, review=None, worktree=False, setup=None)
+        return msgspec.structs.replace(
+            spec, access_policy=None, review=None, worktree=False, setup=None, hosts=(), web_search=False
+        )
 
     def relocated(self, moved: dict[str, str]) -> Self:
         """Return the spec with its folder and scopes replaced, where `moved` maps them to new paths."""

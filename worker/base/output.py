@@ -2,6 +2,7 @@
 
 import os
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -59,6 +60,8 @@ class Output:
         self._echo_lock = anyio.Lock()
         self.echo_error: OSError | None = None
         self.last_remarks = ""
+        # This removes secrets from a piece. It is also told whether the piece is part of the result.
+        self.redact: Callable[[str, bool], str] = lambda piece, is_result: piece
 
     @property
     def result(self) -> str:
@@ -70,7 +73,7 @@ class Output:
 
     def answer(self, piece: str, *, end: str = "") -> None:
         """Add a piece to the result. `end` follows it only in the log and on the terminal."""
-        piece = text.storable(piece)
+        piece = self.redact(text.storable(piece), True)
         head = self._result_cap.feed(piece)
         if head:
             self._result.append(head)
@@ -78,7 +81,7 @@ class Output:
 
     def remark(self, piece: str) -> None:
         """Log progress or an error message, which is not part of the result."""
-        piece = text.storable(piece)
+        piece = self.redact(text.storable(piece), False)
         self.last_remarks = (self.last_remarks + piece)[-ERROR_CHARS:]
         self._show(2, piece)
 

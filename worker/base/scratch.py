@@ -19,7 +19,8 @@ class Scratch:
         self.inputs = root / "inputs"
         self.empty_file = root / "empty"
         self.task_file = root / "task.json"
-        self.lent_login = root / "lent-login.json"
+        # The calls that went through the proxy.
+        self.call_log = root / "calls.jsonl"
         # This file records what the copies held when the agent began, so that its changes can be found.
         self.baseline = root / "baseline.json"
         # This file lists the files that Solar removed from the copies to free the disk.

@@ -11,18 +11,26 @@ from worker.copies.branches import Branches
 from worker.copies.extraction import Extracted, Extraction
 from worker.copies.manifest import Manifest, WorktreeFolders
 from worker.copies.repository import Checkout
+from worker.copies.secret_guard import SecretGuard
 from worker.copies.source_repository import SourceRepository
 
 
 class WorkExport:
     def __init__(
-        self, manifest: Manifest, folders: WorktreeFolders, scratch: Scratch, message: str, nested: list[str]
+        self,
+        manifest: Manifest,
+        folders: WorktreeFolders,
+        scratch: Scratch,
+        message: str,
+        nested: list[str],
+        secrets: SecretGuard,
     ) -> None:
         """`nested` lists every folder of the copy that has a `.git`."""
         self._manifest = manifest
         self._folders = folders
         self._scratch = scratch
         self._message = message
+        self._secrets = secrets
         self._nested = set(nested) - {checkout.path for checkout in manifest.checkout.with_submodules()}
         self._extractions: list[Extraction] = []
         self._stack = ExitStack()
@@ -57,7 +65,7 @@ class WorkExport:
         nested = sorted(paths.relative_descendants(self._nested, checkout.path))
         self._nested = {path for path in self._nested if not paths.is_under(path, [checkout.path])}
 
-        extraction = Extraction(self._manifest, self._folders, self._scratch, checkout, source)
+        extraction = Extraction(self._manifest, self._folders, self._scratch, checkout, source, self._secrets)
         self._extractions.append(extraction)
         extracted = await extraction.run(self._message, submodule_tips, nested, self._stack)
         for result in submodule_results:

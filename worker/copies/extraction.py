@@ -6,21 +6,24 @@ commits what was left uncommitted and packs the new commits. So the files are sa
 a broken config or a deleted `.git`.
 """
 
+import io
 import os
 import shutil
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import anyio
 from msgspec import Struct
 
-from shared.base import files, ids, paths
+from shared.base import concurrency, files, ids, paths
 from shared.git import snapshots
 from worker.base.scratch import Scratch
 from worker.copies import agent_refs, commits, dependencies, file_stamps, packs, source_repository
 from worker.copies.commits import AgentCommits
 from worker.copies.manifest import Manifest, WorktreeFolders
 from worker.copies.repository import Checkout
+from worker.copies.secret_guard import SecretGuard
 from worker.copies.source_repository import SourceRepository
 
 
@@ -49,7 +52,9 @@ class Extraction:
         scratch: Scratch,
         checkout: Checkout,
         source: SourceRepository,
+        secrets: SecretGuard,
     ) -> None:
+        self._secrets = secrets
         self._manifest = manifest
         self._folders = folders
         self._scratch = scratch
@@ -210,6 +215,7 @@ class Extraction:
         tips = [commit for commit in (result.tip, *result.others) if commit not in self._known]
         if not tips:
             return
+        await self._refuse_secrets(tips)
         await packs.transfer(self._git, repository, tips, sorted(self._known), stack)
         if self._source.has_lfs:
             for git_dir in (self._tree / ".git", self._git.git_dir):
@@ -219,6 +225,28 @@ class Extraction:
             if self._files_commit == result.tip:
                 self._files_commit = new_tip
             result.tip = new_tip
+
+    async def _refuse_secrets(self, tips: list[str]) -> None:
+        """Raise if any new commit holds a secret, in its message or in any version of a file."""
+        await self._secrets.load()
+        if not self._secrets.has_values:
+            return
+        revisions = "".join(f"{line}\n" for line in (*tips, *(f"^{commit}" for commit in self._known)))
+        object_ids = await self._git.run(
+            "rev-list", "--objects", "--no-object-names", "--stdin", stdin=revisions.encode()
+        )
+        read_end, write_end = os.pipe()
+
+        async def write_objects() -> None:
+            with io.FileIO(write_end, "w") as pipe:
+                await self._git.run("cat-file", "--batch", stdin=object_ids, stdout=pipe)
+
+        with io.FileIO(read_end) as pipe:
+            origins, _ = await concurrency.both(
+                anyio.to_thread.run_sync(self._secrets.origins_in_file, pipe), write_objects()
+            )
+        if origins:
+            raise self._secrets.record_exposure("One of its commits", min(origins))
 
     def _in_copy(self, path: str) -> str:
         return f"{self._checkout.path}/{path}" if self._checkout.path else path

@@ -44,6 +44,8 @@ class Manifest(Struct, kw_only=True):
     since_ns: int = 0
     # Whether the run's work has been exported to its branch.
     is_taken_out: bool = False
+    # Whether the run let a secret out, so that its work must never be exported.
+    is_withheld: bool = False
     changes: BranchChanges | None = None
     # Whether the copy holds something that no commit can carry.
     has_stranded: bool = False

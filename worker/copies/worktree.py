@@ -25,6 +25,7 @@ from worker.copies.export import WorkExport
 from worker.copies.extraction import Extracted, Extraction
 from worker.copies.manifest import Manifest, WorktreeFolders
 from worker.copies.repository import Checkout
+from worker.copies.secret_guard import SecretGuard
 from worker.copies.source_repository import SourceRepository
 
 _SECOND_NS = 1_000_000_000
@@ -38,7 +39,8 @@ class _CopyScan(NamedTuple):
 
 
 class Worktree:
-    def __init__(self, task: Task, home: Home, scratch: Scratch) -> None:
+    def __init__(self, task: Task, home: Home, scratch: Scratch, secrets: SecretGuard) -> None:
+        self._secrets = secrets
         self.folders = WorktreeFolders(home.worktrees / task.id, home.worktrees / f"{task.id}.state")
         self.tree = self.folders.tree
         # This ref keeps git from pruning the starting commit while a run borrows it.
@@ -62,7 +64,9 @@ class Worktree:
     async def exclude_setup_output(self, manifest: Manifest, source: SourceRepository) -> None:
         """Add to the manifest what the `setup` command has changed, so that it is not committed as the agent's work."""
         await anyio.to_thread.run_sync(self._scan, manifest)
-        changed = await Extraction(manifest, self.folders, self._scratch, manifest.checkout, source).uncommitted()
+        changed = await Extraction(
+            manifest, self.folders, self._scratch, manifest.checkout, source, self._secrets
+        ).uncommitted()
         installed = [path for path in paths.parents_of(changed) if dependencies.is_dependency(self.tree / path)]
         # Git lists a nested repository as one path with a final slash.
         cloned = [path[:-1] for path in changed if path.endswith("/")]
@@ -91,12 +95,20 @@ class Worktree:
         await git.find("update-ref", "-d", self.pin)
         return manifest.changes
 
+    def withhold(self, manifest: Manifest) -> None:
+        """Keep the run's work off every branch for good, and make the copy safe for the user to look into."""
+        manifest.is_withheld = True
+        self.save_manifest(manifest)
+        # The agent controlled the settings and hooks in these, and the user's git would obey them.
+        for repository in reversed(self._scan(manifest).repositories):
+            self._scratch.discard(self.tree / repository / ".git")
+
     async def retire(self, git: Git) -> None:
         """Remove the copy, if there is one. Any work that exists only in the copy is first put on a branch."""
         if self.tree.exists() and not self.folders.state.exists():
             await linked_worktrees.adopt(git, self._task, self.folders, self._scratch)
         manifest = self.read_manifest()
-        if manifest:
+        if manifest and not manifest.is_withheld:
             await self._export_remaining_work(manifest, git)
         if self.folders.state.exists():
             await git.find("update-ref", "-d", self.pin)
@@ -123,7 +135,7 @@ class Worktree:
         The manifest is changed, and the caller must save it.
         """
         self._scratch.make()
-        export = WorkExport(manifest, self.folders, self._scratch, message, scan.repositories)
+        export = WorkExport(manifest, self.folders, self._scratch, message, scan.repositories, self._secrets)
         extracted, branch = await export.run(await SourceRepository.read(git))
         manifest.is_taken_out = True
         manifest.has_stranded = bool(extracted.stranded)

@@ -39,6 +39,7 @@ from shared.tasks.endings import Writes
 from worker.copies import agent_refs, dependencies, file_stamps, listing, wording
 from worker.copies.file_stamps import Stamp
 from worker.copies.live_files import LiveFiles
+from worker.copies.secret_guard import SecretExposed, SecretGuard
 from worker.sandbox import layers
 
 _EXECUTABLE = stat.S_IXUSR | stat.S_IXGRP | stat.S_IXOTH
@@ -93,16 +94,20 @@ class ScopeBaseline(Struct, kw_only=True):
         )
 
 
-def apply(baselines: list[ScopeBaseline], kept_in: Path, removed: Collection[str]) -> Writes:
+def apply(baselines: list[ScopeBaseline], kept_in: Path, removed: Collection[str], secrets: SecretGuard) -> Writes:
     """Apply the changes in each copy, and report them. Refused and replaced files are saved under `kept_in`.
 
     `removed` are the files that Solar itself removed from the copies to free the disk. They do not count as deleted.
+    If the run has let a secret out, or any change holds one, none is applied.
     """
     appliers = [_ChangeApplier(baseline, kept_in, removed) for baseline in baselines]
     applied: list[str] = []
     refused: list[str] = []
+    exposure = secrets.exposure
     for applier in appliers:
-        applier.run()
+        exposure = exposure or applier.find_secret(secrets)
+    for applier in appliers:
+        applier.run(is_withheld=exposure is not None)
         applied += applier.applied
         refused += applier.refused
     sections = [wording.section("Applied:", applied), wording.section("Not applied:", refused)]
@@ -161,13 +166,28 @@ class _ChangeApplier:
         self._removed = removed
         self._has_stash = bool(agent_refs.read(self._tree / ".git").stashes)
         self._changed_folders: set[Path] = set()
+        self._is_withheld = False
+        self._scan = _FolderScan(self._tree, {*baseline.borrowed, *baseline.lent}, baseline.scopes)
+        self._written, self._deleted = self._find_changes(self._scan)
         self.applied: list[str] = []
         self.refused: list[str] = []
 
-    def run(self) -> None:
+    def find_secret(self, secrets: SecretGuard) -> SecretExposed | None:
+        """Return an exposure if a change that would be applied puts a secret into a file."""
+        for path, source in self._written.items() if secrets.has_values else ():
+            origins = set() if self._path_problem(path) else _secrets_in(source, secrets)
+            if origins:
+                origins -= _secrets_in(self._root / path, secrets)
+            if origins:
+                return secrets.record_exposure(f"Its version of {path}", min(origins))
+        return None
+
+    def run(self, *, is_withheld: bool) -> None:
+        self._is_withheld = is_withheld
         baseline = self._baseline
-        scan = _FolderScan(self._tree, {*baseline.borrowed, *baseline.lent}, baseline.scopes)
-        written, deleted = self._find_changes(scan)
+        scan = self._scan
+        written = self._written
+        deleted = self._deleted
         # Deletions come first, because a folder may take the place of a file, and a file that of a folder.
         for path in sorted(deleted):
             self._apply_change(path, None)
@@ -237,6 +257,8 @@ class _ChangeApplier:
 
     def _path_problem(self, path: str) -> str | None:
         """Return why nothing may be written at this path, or None if it may."""
+        if self._is_withheld:
+            return "the run let a secret out"
         if not paths.is_under(path, self._baseline.scopes):
             return "outside the scopes"
         if ".git" in str(self._root / path).casefold().split("/"):
@@ -295,6 +317,12 @@ class _ChangeApplier:
         else:
             _copy_atomically(source, target)
             files.sync_folder(target.parent)
+
+
+def _secrets_in(path: Path, secrets: SecretGuard) -> set[str]:
+    with suppress(OSError), files.open_untrusted(path) as file:
+        return secrets.origins_in_file(file)
+    return set()
 
 
 def _is_same(source: Path | None, target: Path) -> bool:

@@ -3,12 +3,11 @@
 import os
 import re
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
 
 import anyio
-import msgspec
 
 from shared.base import ids, text
 from shared.base.values import as_json
@@ -18,7 +17,7 @@ from shared.installation.machine import assumed_machine
 from shared.installation.provider_checks import AgentTrial, Shortfall, TrialReport
 from shared.installation.providers import SHELL, AgentName, ProviderName
 from shared.processes import child
-from shared.processes.child import ChildCommand
+from shared.processes.child import Child, ChildCommand
 from shared.records.workers import RunSite
 from shared.store import open_store
 from shared.tasks.model import Task
@@ -29,9 +28,9 @@ from worker.base.output import Output
 from worker.base.scratch import Scratch
 from worker.copies.copy import Confinement
 from worker.doctor.trial_copy import TrialCopy
+from worker.logins.access import ModelAccess
 from worker.providers import PROVIDERS
-from worker.providers.agent import Agent
-from worker.run import launch
+from worker.run import launch, model_access
 from worker.run.plan import LaunchPlan
 from worker.run.workplaces import Workplace
 from worker.sandbox import probe
@@ -53,7 +52,7 @@ async def try_all(home: Home, repository: str | None) -> TrialReport:
     async with open_store(home) as store:
         scratch = Scratch(home.run_scratch(ids.random_id()))
         try:
-            problem, has_overlays = await probe.run(scratch)
+            problem, has_overlays = await probe.run_in_full(scratch)
         finally:
             await scratch.remove()
         trials = TrialReport(problem, has_overlays, {name: AgentTrial() for name in site.config.installed_agents()})
@@ -99,21 +98,22 @@ async def try_all(home: Home, repository: str | None) -> TrialReport:
 async def _try_agent(plan: LaunchPlan, trial: AgentTrial) -> None:
     workplace = plan.workplace
     provider = plan.provider
-    assert isinstance(provider, Agent)
-    trial.login_help = provider.login_help
+    plan.access = access = await model_access.find(workplace.spec.provider, plan.site.config, workplace.home)
     await launch.add_surroundings(plan)
-    unconfined = ChildCommand(plan.program, Path(os.devnull), workplace.folder, plan.users_variables)
-    trial.version = await _first_line(unconfined, "--version")
+    trial.login_help = provider.login_advice
+    trial.not_sealed = access.not_sealed
+    unconfined = ChildCommand([*plan.program, "--version"], Path(os.devnull), workplace.folder, plan.users_variables)
+    trial.version = await _first_line(child.start(unconfined))
 
     trial.sandboxed = workplace.task.sandboxed
-    await launch.add_agent(plan)
-    if plan.loan is not None:
-        # If this takes over a second, the loan is waiting for a run that is under way to refresh the login.
-        with anyio.move_on_after(1):
-            await plan.loan.wait_until_usable()
-    confined = plan.command(plan.program)
-    await _first_line(confined, "--version")
-    trial.has_login = await _has_login(provider, confined, workplace.scratch)
+    try:
+        await launch.add_agent(plan)
+    except Failure as failure:
+        if failure.code != "provider_authentication":
+            raise
+        return
+    await _first_line(plan.start([*plan.program, "--version"]))
+    trial.has_login = _has_login(plan, access)
 
 
 async def _try_tools(plan: LaunchPlan) -> list[Shortfall]:
@@ -122,29 +122,23 @@ async def _try_tools(plan: LaunchPlan) -> list[Shortfall]:
     await launch.add_surroundings(plan)
     for command in workplace.tool_commands():
         try:
-            await _first_line(plan.command(list(command)))
+            await _first_line(plan.start(list(command)))
         except Failure as failure:
             workplace.report_failed_tool(command, failure, plan.variables.get("PATH", os.defpath))
     return workplace.shortfalls
 
 
-async def _has_login(provider: Agent, confined: ChildCommand, scratch: Scratch) -> bool:
-    if any(value and _KEY_VARIABLE.search(name) for name, value in confined.environment.items()):
+def _has_login(plan: LaunchPlan, access: ModelAccess) -> bool:
+    if access.endpoint is not None:
+        return access.has_credential
+    if any(value and _KEY_VARIABLE.search(name) for name, value in plan.variables.items()):
         return True
-    if provider.login_status_arguments:
-        with suppress(Failure):
-            await _first_line(confined, *provider.login_status_arguments)
-            return True
-        return False
-    login_files = [scratch.home / ".env"]
-    if provider.login:
-        login_files.append(scratch.home / provider.login.path)
-    return any(path.is_file() and path.stat().st_size for path in login_files)
+    login = plan.provider.login
+    return login is not None and (plan.workplace.scratch.home / login.path).is_file()
 
 
-async def _first_line(command: ChildCommand, *arguments: str) -> str:
-    """Run the command and return the first line of its output. Raise `Failure` if it fails or takes too long."""
-    command = msgspec.structs.replace(command, argv=[*command.argv, *arguments])
+async def _first_line(starting: AbstractAsyncContextManager[Child]) -> str:
+    """Run a command and return the first line of its output. Raise `Failure` if it fails or takes too long."""
     stdout = bytearray()
     stderr = bytearray()
 
@@ -152,7 +146,7 @@ async def _first_line(command: ChildCommand, *arguments: str) -> str:
         buffer += data[: _OUTPUT_BYTES - len(buffer)]
 
     with anyio.move_on_after(_TIMEOUT_SECONDS):
-        async with child.start(command) as process, process.pumping(partial(collect, stdout), partial(collect, stderr)):
+        async with starting as process, process.pumping(partial(collect, stdout), partial(collect, stderr)):
             process.release()
             status = await process.wait()
         if status == 0:

@@ -14,6 +14,7 @@ from shared.tasks.runs import orphans
 from worker.base.failure import catch_failure
 from worker.base.scratch import Scratch
 from worker.copies.branches import Branches
+from worker.copies.secret_guard import SecretGuard
 from worker.copies.source_repository import SourceRepository
 from worker.copies.worktree import Worktree
 
@@ -51,7 +52,7 @@ class Cleanup:
         scratch = Scratch(self._home.run_scratch(ids.random_id()))
         try:
             git = await Git.discover(task.spec.checkout)
-            await Worktree(task, self._home, scratch).retire(git)
+            await Worktree(task, self._home, scratch, SecretGuard.for_task(task)).retire(git)
             await Branches(await SourceRepository.read(git), task.id).drop_merged()
         finally:
             await scratch.remove()

@@ -23,6 +23,7 @@ from worker.base.failure import CannotStartYet, Failure
 from worker.duties.isolation import write_around_faults
 from worker.duties.survey import Survey
 from worker.lifecycle.installed_files import InstalledFiles
+from worker.run import recheck
 from worker.run.runner import Runner
 
 log = logging.getLogger(__name__)
@@ -112,7 +113,7 @@ class Dispatch:
         self.runners[claim.run_id] = runner
         failure = await runner.run()
         if isinstance(failure, CannotStartYet):
-            if failure.code == "sandbox_unavailable":
+            if failure.code in (recheck.SANDBOX_UNAVAILABLE, recheck.SEAL_UNAVAILABLE):
                 self._survey.doubt_sandbox()
             await runner.hand_back(failure)
         elif failure is None or not await self._try_hand_back(claim.run_id, failure):

@@ -1,7 +1,7 @@
 """Closing this machine's runs whose owner died: end what they left running, and record that their end is unknown."""
 
 import logging
-from contextlib import AsyncExitStack, suppress
+from contextlib import suppress
 
 import anyio
 import msgspec
@@ -21,10 +21,10 @@ from shared.tasks.runs import orphans, result_upload, runs
 from shared.tasks.runs.runs import Run
 from worker.base.failure import catch_failure
 from worker.base.scratch import Scratch
-from worker.logins.loans import Loan
 from worker.providers import PROVIDERS
 from worker.run import environment
 from worker.run.workplaces import workplace_for
+from worker.spend import call_log
 from worker.spend.transcript_reader import TranscriptReader
 
 log = logging.getLogger(__name__)
@@ -90,7 +90,7 @@ class Recovery:
         scratch = Scratch(self._home.run_scratch(run.id))
         failure = await catch_failure(self._save_from_home(run, task, scratch))
         if failure:
-            log.warning("Task %s: its transcript or login could not be saved. %s", run.task_id[:8], failure.message)
+            log.warning("Task %s: its transcript could not be saved. %s", run.task_id[:8], failure.message)
         await scratch.remove()
         if ending.calls:
             await list_prices.load()
@@ -121,7 +121,10 @@ class Recovery:
         return Ending(Outcome.UNKNOWN, report, calls=calls)
 
     async def _read_calls(self, run: Run, task: Task) -> list[ModelCall] | None:
-        """Return the model calls in the agent's transcripts, or None if it is unknown which calls the run made."""
+        """Return the model calls that the proxy or else the agent noted, or None if it is unknown which it made."""
+        proxied = call_log.read(Scratch(self._home.run_scratch(run.id)).call_log)
+        if proxied is not None:
+            return proxied
         name = task.known_spec.provider
         conversation_id = run.conversation_id
         transcripts = PROVIDERS[name].transcripts if name in PROVIDERS else None
@@ -139,10 +142,10 @@ class Recovery:
         return [] if reader.is_found and run.progress is None else None
 
     def _variables(self, run: Run, name: ProviderName) -> dict[str, str]:
-        return environment.for_run(run.id, ConfigFile(self._home.config).current().provider(name), self._home)
+        return environment.for_provider(name, ConfigFile(self._home.config).current(), self._home, run.id)
 
     async def _save_from_home(self, run: Run, task: Task, scratch: Scratch) -> None:
-        """Save the transcript and any refreshed login from the run's private home, before that is removed."""
+        """Save the transcript from the run's private home, before that is removed."""
         name = task.known_spec.provider
         if name not in PROVIDERS:
             return
@@ -151,13 +154,6 @@ class Recovery:
             root = provider.transcripts.root(scratch.home, {})
             destination = self._home.run_conversation(run.id)
             await anyio.to_thread.run_sync(provider.transcripts.keep, root, run.conversation_id, destination)
-        if scratch.lent_login.exists():
-            variables = self._variables(run, name)
-            # The CLI may have refreshed the login just before the crash. Ending a loan gives that back to the user.
-            async with AsyncExitStack() as stack:
-                with suppress(OSError):
-                    if provider.login:
-                        await Loan.open(provider.login, variables, scratch, self._home.login_lock(name), stack)
 
 
 async def run_alone(home: Home) -> None:

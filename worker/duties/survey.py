@@ -3,6 +3,7 @@
 import logging
 import os
 import time
+from contextlib import suppress
 
 import anyio
 import msgspec
@@ -10,16 +11,19 @@ import msgspec
 from shared import __version__
 from shared.base import limits
 from shared.base.clock import Instant
+from shared.base.errors import Refusal
 from shared.base.values import as_json
-from shared.installation.config import ConfigFile
+from shared.installation.config import Config, ConfigFile
 from shared.installation.home import Home
 from shared.installation.machine import assumed_machine, has_gemini_policies
 from shared.records import workers
 from shared.records.workers import RunSite
 from shared.store import Store, Tx
 from shared.tasks.queueing import admission
+from worker.base.failure import Failure
 from worker.base.scratch import Scratch
 from worker.duties.isolation import write_around_faults
+from worker.run import model_access
 from worker.sandbox import probe
 
 log = logging.getLogger(__name__)
@@ -63,6 +67,7 @@ class Survey:
                     sandbox_problem=problem,
                     agents=config.installed_agents(),
                     has_gemini_policies=has_gemini_policies(),
+                    unsealed=await self._unsealed_agents(config),
                     labels=config.worker_labels,
                 )
                 site = RunSite(machine, config)
@@ -75,12 +80,23 @@ class Survey:
                 self._stale_at = time.monotonic() + _REPEAT_SECONDS
             return self._site
 
+    async def _unsealed_agents(self, config: Config) -> dict[str, str]:
+        """Return the agents whose login keeps them from being sealed, each with the reason."""
+        unsealed = {}
+        for name in config.installed_agents():
+            # A run of that agent fails with the same error, and says what is wrong.
+            with suppress(Failure, Refusal, OSError):
+                reason = (await model_access.find(name, config, self._home)).not_sealed
+                if reason is not None:
+                    unsealed[name] = reason
+        return unsealed
+
     async def _probe(self) -> str | None:
         """Return why no sandbox works, or None if one does."""
         scratch = Scratch(self._home.run_scratch("probe"))
         await scratch.remove()
         try:
-            return (await probe.run(scratch)).problem
+            return (await probe.run_in_full(scratch)).problem
         finally:
             await scratch.remove()
 

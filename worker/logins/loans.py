@@ -1,98 +1,61 @@
-"""Lending the user's login to a private home, without ever logging them out.
+"""Lending a run the access token of the user's login, and nothing that outlives it.
 
-Each run gets a copy of the login. A refresh token can be redeemed only once, so only one run at a time has it in its
-copy. That run is the keeper, and it holds a file lock. When the keeper's CLI refreshes the login, the new one is
-written straight back to the user's credential store, and the other runs' copies are updated from there.
+The refresh token stays where the user's CLI keeps it. When the access token is about to expire, Solar starts that CLI
+outside the sandbox, in an empty folder, and the CLI refreshes and saves its own login. A lock keeps two runs from doing
+so at once, because a refresh token can be redeemed only once. Nothing that a run writes ever goes back to the user.
 """
 
-import logging
 import os
+import subprocess
+import tempfile
 import time
 from collections.abc import Callable
-from contextlib import AsyncExitStack, ExitStack, suppress
-from functools import partial
+from contextlib import ExitStack, suppress
 from pathlib import Path, PurePath
-from typing import Any, NoReturn, Self, TypeAlias
+from typing import NoReturn
 
 import anyio
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from shared.base import files
-from shared.base.limits import MIB
 from shared.processes import locks
 from worker.base.scratch import Scratch
-from worker.logins.credential_stores import CredentialFile, CredentialStore, KeychainItem
+from worker.logins.keys import bearer, is_same_token
+from worker.logins.logins import Login, LoginDocument
 
-log = logging.getLogger(__name__)
-
-Document: TypeAlias = dict[str, Any]
-
-_POLL_SECONDS = 0.1
-_KEYCHAIN_POLL_SECONDS = 2
-# The CLIs refresh a login within five minutes of its expiry. When the expiry is closer than this, a run without the
-# refresh token waits until the keeper has refreshed the login.
-_REFRESH_MARGIN_SECONDS = 240
+# Claude Code refreshes a login that has four minutes left, and not one that has ten.
+_DUE_SECONDS = 240
+# A token that the run cannot swap for a newer one should have almost all of its hour left.
+_FULL_LIFE_SECONDS = 55 * 60
+_LOOK_SECONDS = 15
+_REFRESH_SECONDS = 60
 
 
-class Login(Struct, frozen=True):
-    """How one CLI stores its login."""
+class UsersCli(Struct, frozen=True):
+    """An agent CLI as the user would start it, outside any sandbox."""
 
-    # The login file, relative to a home folder.
-    path: str
-    # The JSON keys that lead to the refresh token. This is empty if the token can be redeemed more than once.
-    refresh_token: tuple[str, ...] = ()
-    expires_at: Callable[[Document], float | None] = lambda document: None
-    # An environment variable that overrides the login file's folder.
-    folder_variable: str | None = None
-    # An environment variable that overrides the home folder.
-    home_variable: str | None = None
-    keychain_service: str | None = None
-    # The JSON keys that hold logins to other services.
-    not_lent: tuple[str, ...] = ()
-
-    def credential_store(self, environment: dict[str, str]) -> CredentialStore:
-        """Return the credential store that the CLI uses in this environment. This blocks."""
-        if self.folder_variable in environment:
-            return CredentialFile(Path(environment[self.folder_variable], PurePath(self.path).name))
-        if self.home_variable in environment:
-            return CredentialFile(Path(environment[self.home_variable], self.path))
-        if self.keychain_service:
-            keychain = KeychainItem(self.keychain_service)
-            if keychain.read() is not None:
-                return keychain
-        return CredentialFile(Path.home() / self.path)
-
-    def refresh_token_in(self, document: Document | None) -> object:
-        value: Any = document
-        for key in self.refresh_token:
-            value = value.get(key) if isinstance(value, dict) else None
-        return value
-
-    def needs_refresh(self, document: Document | None) -> bool:
-        expiry = self.expires_at(document) if document else None
-        return bool(self.refresh_token and expiry and expiry < time.time() + _REFRESH_MARGIN_SECONDS)
-
-    def lendable(self, document: Document, *, to_keeper: bool) -> Document:
-        """Return the login as a run may have it. Only the keeper gets a refresh token that can be used up."""
-        lent = {key: value for key, value in document.items() if key not in self.not_lent}
-        if self.refresh_token and not to_keeper and self.refresh_token_in(lent):
-            section, key = self.refresh_token
-            lent[section] = lent[section] | {key: ""}
-        return lent
+    program: list[str]
+    variables: dict[str, str]
+    refresh_lock: Path
 
 
 class Loan:
-    """One run's copy of a login."""
+    """One run's copy of an access token."""
 
     def __init__(
-        self, login: Login, credential_store: CredentialStore, scratch: Scratch, keeper_lock: Path, stack: ExitStack
+        self, login: Login, cli: UsersCli, scratch: Scratch, stack: ExitStack, on_secret: Callable[[str], None]
     ) -> None:
+        """`on_secret` is told of each token that is lent. The loan can be used until `stack` closes."""
         self._login = login
-        self._credential_store = credential_store
-        self._take_lock = partial(locks.take, keeper_lock, stack)
-        self._lent_file = CredentialFile(scratch.lent_login)
-        self._name = PurePath(login.path).name
+        self._cli = cli
+        self._scratch = scratch
+        self._on_secret = on_secret
+        self._lent: LoginDocument | None = None
+        # A CLI may go on with an earlier token for as long as the vendor takes it.
+        self._tokens: list[str] = []
+        self._syncing = anyio.Lock(fast_acquire=True)
         # The run can replace any name in its home with a link, so its folder is opened once, and never through one.
         self._folder = os.open(scratch.home, os.O_RDONLY)
         stack.callback(os.close, self._folder)
@@ -101,100 +64,89 @@ class Loan:
                 os.mkdir(part, 0o700, dir_fd=self._folder)
             self._folder = os.open(part, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=self._folder)
             stack.callback(os.close, self._folder)
-        # The login as it was last lent. It is also on disk, so that recovery can tell whether the run refreshed it.
-        self._lent = _parse(self._lent_file.read())
-        self._original: Document | None = None
-        self._original_read_at = -float("inf")
-        self._is_keeper = False
 
-    @classmethod
-    async def open(
-        cls, login: Login, environment: dict[str, str], scratch: Scratch, keeper_lock: Path, stack: AsyncExitStack
-    ) -> Self:
-        """Start a loan that lasts until `stack` closes. Whatever the CLI has refreshed is then given back."""
-        credential_store = await anyio.to_thread.run_sync(login.credential_store, environment)
-        loan = cls(login, credential_store, scratch, keeper_lock, stack.enter_context(ExitStack()))
-        stack.push_async_callback(loan._end)
-        return loan
+    @property
+    def has_expired(self) -> bool:
+        return self._expires_within(self._lent, 0)
 
-    async def wait_until_usable(self) -> None:
-        """Lend the login. If it is about to expire, wait until this run is the keeper or the keeper refreshes it."""
-        await anyio.to_thread.run_sync(self._sync)
-        while not self._is_keeper and self._login.needs_refresh(self._original):
-            await anyio.sleep(_POLL_SECONDS)
-            await anyio.to_thread.run_sync(self._sync)
+    def accepts(self, token: str) -> bool:
+        return any(is_same_token(token, lent) for lent in self._tokens)
 
-    async def keep_in_sync(self) -> NoReturn:
-        """Pass every change between the run's copy and the user's login, until cancelled."""
+    async def headers_for(self, token: str) -> dict[str, str]:
+        return bearer(token)
+
+    async def renew(self) -> None:
+        """Lend the user's login as it is now, having had it refreshed first if it is due."""
+        async with self._syncing:
+            document = await self._read()
+            if document is not None and self._login.refresh_arguments:
+                document = await self._refreshed(document)
+            if document is not None:
+                await anyio.to_thread.run_sync(self._lend, document)
+
+    async def keep_fresh(self) -> NoReturn:
+        """Follow the user's login for as long as the run lasts. Their own CLI may refresh it at any time."""
         while True:
-            await anyio.sleep(_POLL_SECONDS)
-            with suppress(OSError):
-                await anyio.to_thread.run_sync(self._sync)
+            await anyio.sleep(_LOOK_SECONDS)
+            if self._login.home_to_refresh_in is None:
+                with suppress(OSError):
+                    await self.renew()
 
-    async def _end(self) -> None:
-        with anyio.CancelScope(shield=True):
-            try:
-                await anyio.to_thread.run_sync(self._give_back)
-            except OSError as error:
-                log.warning("A refreshed login could not be saved, so its CLI may ask you to log in again: %s", error)
+    async def _read(self) -> LoginDocument | None:
+        return await anyio.to_thread.run_sync(self._login.read, self._cli.variables)
 
-    # Everything below blocks, and runs on a thread.
+    async def _refreshed(self, document: LoginDocument) -> LoginDocument | None:
+        """Return the login after any refresh that is due. If the refresh fails, it is as it was."""
+        if self._login.home_to_refresh_in is not None:
+            if not self._expires_within(document, _FULL_LIFE_SECONDS):
+                return document
+            return await self._refresh_a_copy(self._login.home_to_refresh_in(document)) or document
+        if not self._expires_within(document, _DUE_SECONDS):
+            return document
+        async with locks.hold_when_free(self._cli.refresh_lock):
+            # Another run may have had it refreshed while this one waited for the lock.
+            if self._expires_within(await self._read(), _DUE_SECONDS):
+                await self._run_refresh(self._cli)
+        return await self._read()
 
-    def _give_back(self) -> bool:
-        """Save what the CLI refreshed as the user's login. Return False while the run's copy is half written."""
-        copy = _parse(self._read_copy())
-        if self._lent is None or copy == self._lent:
-            return True
-        if copy is None:
-            return False
-        original = self._read_original()
-        if original is not None and self._may_replace(original, copy):
-            self._original = original | self._login.lendable(copy, to_keeper=True)
-            self._credential_store.write(msgspec.json.encode(self._original))
-        self._lent = copy
-        return True
+    async def _refresh_a_copy(self, home_files: dict[str, LoginDocument]) -> LoginDocument | None:
+        assert self._login.home_variable is not None
+        # No part of the scratch folder is shown to the run unless it is mounted.
+        with tempfile.TemporaryDirectory(dir=self._scratch.root) as home:
+            for name, content in home_files.items():
+                Path(home, name).parent.mkdir(exist_ok=True)
+                Path(home, name).write_bytes(msgspec.json.encode(content))
+            cli = replace(self._cli, variables=self._cli.variables | {self._login.home_variable: home})
+            await self._run_refresh(cli)
+            document = self._login.read(cli.variables)
+        return None if self._expires_within(document, _DUE_SECONDS) else document
 
-    def _may_replace(self, original: Document, copy: Document) -> bool:
-        """Return whether the run's copy may be saved over the user's login."""
-        # The user may have logged in or out since the login was lent.
-        if not any(self._lent == self._login.lendable(original, to_keeper=to_keeper) for to_keeper in (True, False)):
-            return False
-        # A CLI that failed to refresh empties its copy, and that must not cost the user their refresh token.
-        return bool(self._login.refresh_token_in(copy)) or not self._login.refresh_token_in(original)
-        return True
+    async def _run_refresh(self, cli: UsersCli) -> None:
+        # A CLI that is killed between redeeming its refresh token and saving the new one leaves the user logged out.
+        # So neither cancelling the run nor a signal to the worker interrupts this.
+        with tempfile.TemporaryDirectory() as empty, anyio.move_on_after(_REFRESH_SECONDS, shield=True):
+            await anyio.run_process(
+                [*cli.program, *self._login.refresh_arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                cwd=empty,
+                env=cli.variables,
+                start_new_session=True,
+                check=False,
+            )
 
-    def _sync(self) -> None:
-        """Give back what the run refreshed, become the keeper if there is none, and bring the run's copy up to date."""
-        if not self._give_back():
+    def _expires_within(self, document: LoginDocument | None, seconds: float) -> bool:
+        expires_at = self._login.expires_at(document) if document else None
+        return expires_at is not None and expires_at < time.time() + seconds
+
+    def _lend(self, document: LoginDocument) -> None:
+        lendable = self._login.lendable(document)
+        if lendable == self._lent:
             return
-        if not self._is_keeper and self._take_lock():
-            self._is_keeper = True
-            self._original_read_at = -float("inf")  # The last keeper may have refreshed the login since it was read.
-        cache_seconds = _KEYCHAIN_POLL_SECONDS if isinstance(self._credential_store, KeychainItem) else 0
-        original = (
-            self._original if time.monotonic() < self._original_read_at + cache_seconds else self._read_original()
-        )
-        if original is None:
-            return
-        wanted = self._login.lendable(original, to_keeper=self._is_keeper)
-        if wanted != self._lent:
-            content = msgspec.json.encode(wanted)
-            files.replace_in(self._folder, self._name, content)
-            self._lent_file.write(content)
-            self._lent = wanted
-
-    def _read_original(self) -> Document | None:
-        self._original = _parse(self._credential_store.read())
-        self._original_read_at = time.monotonic()
-        return self._original
-
-    def _read_copy(self) -> bytes | None:
-        with suppress(OSError), files.open_untrusted(self._name, folder=self._folder) as file:
-            return file.read(MIB)
-        return None
-
-
-def _parse(content: bytes | None) -> Document | None:
-    with suppress(ValueError, RecursionError):
-        return msgspec.json.decode(content or b"", type=Document)
-    return None
+        token = self._login.access_token_in(lendable)
+        if token is not None and token not in self._tokens:
+            self._tokens.append(token)
+            self._on_secret(token)
+        files.replace_in(self._folder, PurePath(self._login.path).name, msgspec.json.encode(lendable))
+        self._lent = lendable

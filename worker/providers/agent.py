@@ -14,9 +14,9 @@ from shared.tasks.model import Task
 from shared.tasks.notices import DELIVERY_CHARS
 from worker.base.failure import Failure
 from worker.base.output import Output
+from worker.base.usage import model_name
 from worker.providers import resets
 from worker.providers.base import Provider
-from worker.providers.usage import model_name
 
 # The preamble also keeps the prompt from starting with a slash, which a CLI would take for one of its own commands.
 _PREAMBLE = """\
@@ -50,11 +50,6 @@ _STDERR_BYTES = 4096
 class Agent(Provider):
     """An agent CLI. A subclass supplies `arguments`, and an `on_event` that calls the `record_` methods."""
 
-    # What to tell a person whose login is missing or was refused.
-    login_help: ClassVar[str]
-    # With these arguments the CLI exits with 0 if it finds a login, and asks no server. Not every CLI can do that.
-    login_status_arguments: ClassVar[tuple[str, ...]] = ()
-    # The HTTP status that each of the CLI's exit statuses stands for.
     http_statuses: ClassVar[dict[int, int]] = {}
 
     def __init__(self, task: Task, output: Output, heading: list[str]) -> None:
@@ -173,7 +168,7 @@ class Agent(Provider):
                 self.report.resets_at = self.report.resets_at or resets.parse_reset_time(error_text, clock.now())
             return Failure(USAGE_LIMIT, error)
         if _AUTHENTICATION.search(evidence):
-            return Failure("provider_authentication", f"{error}\n{self.login_help}")
+            return Failure("provider_authentication", f"{error}\n{self.login_advice}")
         return Failure(default_code, error)
 
     def _show_message_as_progress(self) -> None:

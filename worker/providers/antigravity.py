@@ -5,13 +5,13 @@ from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import Any
 
-from worker.logins.loans import Login
+from worker.base.usage import count, tokens
+from worker.logins.logins import Login
 from worker.providers.agent import Agent, describe_tool_call
 from worker.providers.base import RunSettings
 from worker.providers.home_files import File, ReadAllowance
 from worker.providers.homes import unverified
 from worker.providers.homes.sources import UserSource
-from worker.providers.usage import count, tokens
 
 _OTHER_LOGIN = ".gemini/antigravity-cli/antigravity-oauth-token"
 _DENIED_TO_READERS = ("write_file", "command", "unsandboxed", "mcp", "read_url", "execute_url")

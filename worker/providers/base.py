@@ -7,6 +7,7 @@ in four phases.
 1. The runner creates the provider, before the run's folder is ready. The class variables tell the launch steps
    (`worker.run.launch`) where the program keeps its settings, login and transcripts. If the run continues an earlier
    conversation whose transcript was kept, `on_resume` is called with that transcript.
+   For a run with a private home, `find_access` says where the model is and which credential it takes.
 2. The launch steps describe the run in a `RunSettings`. They call `start_folder` if the run has a project copy, then
    `input`, `arguments` and `variables`, and last `home_files` if the run has a private home. To refuse the run, any of
    these raises `Failure`. The methods that may block are called on a worker thread, and the others on the event loop.
@@ -37,9 +38,12 @@ from shared.tasks.model import Task
 from shared.tasks.spec import READER_PROFILES, RunProfile
 from worker.base.failure import Failure
 from worker.base.output import Output
-from worker.logins.loans import Login
+from worker.logins.access import UNREADABLE_API, ModelAccess, ProxyRoute
+from worker.logins.logins import Login
 from worker.providers.home_files import File, ReadAllowance
 from worker.providers.transcripts import Transcripts
+
+READ_ONLY_GIT = ("git log", "git diff", "git show", "git blame", "git status")
 
 
 class ProjectCopy(Struct, frozen=True):
@@ -76,6 +80,10 @@ class RunSettings(Struct, frozen=True, kw_only=True):
     transcript: Path | None = None
     # The cap, for a CLI that can stop itself. It is None if the CLI would use other prices than the ledger does.
     cap_nanodollars: int | None = None
+    # If this is set, the CLI must send its calls to the model there.
+    route: ProxyRoute | None = None
+    is_sealed: bool = False
+    web_search: bool = False
 
     @property
     def reads_only(self) -> bool:
@@ -84,6 +92,11 @@ class RunSettings(Struct, frozen=True, kw_only=True):
     @property
     def has_private_home(self) -> bool:
         return self.sandboxed or self.reads_only
+
+    @property
+    def may_read_history(self) -> bool:
+        """Whether a reader may run `READ_ONLY_GIT`. Git can be made to start programs, so that takes the seal."""
+        return self.reads_only and self.is_sealed and self.project is not None
 
     @property
     def starts_elsewhere(self) -> bool:
@@ -101,6 +114,10 @@ class Provider(ABC):
     transcripts: ClassVar[Transcripts | None] = None
     # Whether the CLI stops itself at `RunSettings.cap_nanodollars`.
     caps_itself: ClassVar[bool] = False
+    # What to tell a person whose login is missing or was refused.
+    login_help: ClassVar[str] = ""
+    # The CLI tries to reach these by itself, and does without them. They are refused, but not reported.
+    optional_hosts: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, task: Task, output: Output, heading: list[str]) -> None:
         self.task = task
@@ -117,7 +134,20 @@ class Provider(ABC):
         self.has_worked = False
         # The number of tool calls so far.
         self.steps = 0
+        # The places in which Solar has looked for the login.
+        self.looked_in: tuple[str, ...] = ()
         self._stderr = text_decoder()
+
+    @staticmethod
+    def find_access(users_variables: dict[str, str], owners_arguments: tuple[str, ...]) -> ModelAccess:
+        """Return how the CLI reaches its model for this user. This blocks."""
+        return UNREADABLE_API
+
+    @property
+    def login_advice(self) -> str:
+        if not self.looked_in:
+            return self.login_help
+        return f"Solar looked for its login in: {', '.join(self.looked_in)}.\n{self.login_help}"
 
     @property
     def conversation_id(self) -> str | None:

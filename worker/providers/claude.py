@@ -1,6 +1,5 @@
 """Claude Code."""
 
-import sys
 from typing import Any
 
 from shared.base import money, text
@@ -9,13 +8,14 @@ from shared.tasks.endings import BUDGET_EXCEEDED, ModelCall
 from shared.tasks.runs import metering
 from shared.tasks.spec import RunProfile
 from worker.base.failure import Failure
-from worker.logins.loans import Document, Login
+from worker.base.usage import count, model_name, tokens
+from worker.logins.access import ModelAccess
+from worker.providers.access import claude as access
 from worker.providers.agent import Agent, describe_tool_call
-from worker.providers.base import RunSettings
+from worker.providers.base import READ_ONLY_GIT, RunSettings
 from worker.providers.home_files import File, ReadAllowance
 from worker.providers.homes import claude as home
 from worker.providers.transcripts import Transcripts
-from worker.providers.usage import count, model_name, tokens
 
 _DENIED_TO_READERS = (
     # Claude's settings keep a reader inside its folders. These rules guard the login even if Claude ignores them.
@@ -25,14 +25,7 @@ _DENIED_TO_READERS = (
     "Read(//proc/**)",
     "Agent(isolation:*)",
 )
-_DENIED_TO_WRITERS = ("WebFetch", "WebSearch", "EnterWorktree", "Agent(isolation:remote)")
-
-
-def _expires_at(login: Document) -> float | None:
-    match login:
-        case {"claudeAiOauth": {"expiresAt": int(milliseconds)}}:
-            return milliseconds / 1000
-    return None
+_DENIED_TO_WRITERS = ("WebFetch", "EnterWorktree", "Agent(isolation:remote)")
 
 
 def _parse_call(entry: Any, conversation_id: str) -> tuple[ModelCall, bool] | None:
@@ -61,23 +54,33 @@ def _permission_arguments(settings: RunSettings) -> list[str]:
     private = ["--setting-sources=user", "--strict-mcp-config"]
     if not settings.reads_only:
         # Only in this mode may Claude edit a `.claude` folder. The allowed tools apply if a company forbids the mode.
-        mode = ["--permission-mode=bypassPermissions", "--allowedTools=Bash,Edit,Write,Skill"]
-        return [*private, *mode, f"--disallowedTools={','.join(_DENIED_TO_WRITERS)}"]
+        allowed = ["Bash", "Edit", "Write", "Skill"]
+        denied = [*_DENIED_TO_WRITERS]
+        (allowed if settings.web_search else denied).append("WebSearch")
+        mode = ["--permission-mode=bypassPermissions", f"--allowedTools={','.join(allowed)}"]
+        return [*private, *mode, f"--disallowedTools={','.join(denied)}"]
     reader = [*private, "--permission-mode=dontAsk", f"--disallowedTools={','.join(_DENIED_TO_READERS)}"]
+    tools = []
+    allowed = []
     if settings.profile is RunProfile.TEXT_REVIEW:
-        return [*reader, "--tools=", "--disable-slash-commands"]
-    return [*reader, "--tools=Read,Grep,Glob,Skill,Agent", "--allowedTools=Skill"]
+        reader.append("--disable-slash-commands")
+    else:
+        tools += ["Read", "Grep", "Glob", "Skill", "Agent"]
+        allowed.append("Skill")
+    if settings.may_read_history:
+        tools.append("Bash")
+        allowed += [f"Bash({command}:*)" for command in READ_ONLY_GIT]
+    if settings.web_search:
+        tools.append("WebSearch")
+        allowed.append("WebSearch")
+    if allowed:
+        reader.append(f"--allowedTools={','.join(allowed)}")
+    return [*reader, f"--tools={','.join(tools)}"]
 
 
 class Claude(Agent):
-    login = Login(
-        ".claude/.credentials.json",
-        refresh_token=("claudeAiOauth", "refreshToken"),
-        expires_at=_expires_at,
-        folder_variable=home.FOLDER_VARIABLE,
-        keychain_service="Claude Code-credentials" if sys.platform == "darwin" else None,
-        not_lent=("mcpOAuth",),
-    )
+    login = access.LOGIN
+    optional_hosts = ("*.anthropic.com", "*.claude.com", "*.claude.ai", "claude.ai", "*.datadoghq.com")
     home_variables = (home.FOLDER_VARIABLE, "CLAUDE_CODE_TMPDIR")
     home_names = (".claude", ".claude.json")
     transcripts = Transcripts(
@@ -88,7 +91,6 @@ class Claude(Agent):
         call_in=_parse_call,
     )
     caps_itself = True
-    login_status_arguments = ("auth", "status")
     login_help = (
         "Run `claude auth login`. Or put the token from `claude setup-token` in the secrets file as "
         "CLAUDE_CODE_OAUTH_TOKEN, and list that in providers.claude.pass_env."
@@ -96,6 +98,10 @@ class Claude(Agent):
 
     _cap: int | None = None
     _is_at_cap = False
+
+    @staticmethod
+    def find_access(users_variables: dict[str, str], owners_arguments: tuple[str, ...]) -> ModelAccess:
+        return access.find(users_variables)
 
     def arguments(self, settings: RunSettings) -> list[str]:
         self._cap = settings.cap_nanodollars
@@ -114,6 +120,11 @@ class Claude(Agent):
         variables = {"CLAUDE_CODE_TMPDIR": settings.tmp} if settings.has_private_home else {}
         if settings.sandboxed:
             variables["IS_SANDBOX"] = "1"  # Without it, Claude will not bypass permissions as root.
+            variables["CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"] = "1"
+        if settings.route is not None:
+            variables[access.URL_VARIABLE] = settings.route.url
+            if settings.route.placeholder is not None:
+                variables[access.KEY_VARIABLE] = settings.route.placeholder
         return variables
 
     def home_files(

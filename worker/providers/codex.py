@@ -1,6 +1,5 @@
 """Codex."""
 
-import base64
 import json
 import sys
 from contextlib import suppress
@@ -14,28 +13,21 @@ from shared.spend.usage import Tokens
 from shared.tasks.endings import ModelCall
 from shared.tasks.model import Task
 from worker.base.output import Output
-from worker.logins.loans import Document, Login
+from worker.base.usage import count, model_name, tokens
+from worker.logins.access import ModelAccess, ProxyRoute
+from worker.providers.access import codex as access
 from worker.providers.agent import Agent, describe_tool_call
 from worker.providers.base import RunSettings
 from worker.providers.home_files import File, ReadAllowance
 from worker.providers.homes import codex as home
 from worker.providers.transcripts import Transcripts
-from worker.providers.usage import count, model_name, tokens
 
-_LOGIN_FILE = ".codex/auth.json"
+_PLACEHOLDER_VARIABLE = "SOLAR_MODEL_KEY"
 _NO_SANDBOX = "--sandbox=danger-full-access"
 # These features would start another program.
 _OFF_IN_A_PRIVATE_HOME = ("hooks", "plugins", "apps", "skill_mcp_dependency_install", "daemon_auto_start")
 # These features would reach something other than the model.
 _OFF_FOR_READERS = ("browser_use", "computer_use", "image_generation")
-
-
-def _expires_at(login: Document) -> float | None:
-    """Return the expiry time in the access token, which is a JWT."""
-    with suppress(LookupError, TypeError, AttributeError, ValueError):
-        claims = login["tokens"]["access_token"].split(".")[1]
-        return float(msgspec.json.decode(base64.urlsafe_b64decode(claims + "=="))["exp"])
-    return None
 
 
 def _parse_tokens(used: object) -> Tokens:
@@ -76,13 +68,24 @@ def _reader_permissions(login: str) -> list[str]:
     ]
 
 
-class Codex(Agent):
-    login = Login(
-        _LOGIN_FILE,
-        refresh_token=("tokens", "refresh_token"),
-        expires_at=_expires_at,
-        folder_variable=home.FOLDER_VARIABLE,
+def _proxy_overrides(route: ProxyRoute) -> list[str]:
+    """Codex's built-in provider would try a websocket, compress its requests and leave for other hosts."""
+    login = f'env_key="{_PLACEHOLDER_VARIABLE}"' if route.placeholder else "requires_openai_auth=true"
+    provider = (
+        f'name="solar", base_url="{route.url}", wire_api="responses", supports_standalone_web_search=true, {login}'
     )
+    return [
+        "model_provider=solar",
+        f"model_providers.solar={{{provider}}}",
+        "analytics.enabled=false",
+        "check_for_update_on_startup=false",
+        "features.image_generation=false",
+    ]
+
+
+class Codex(Agent):
+    login = access.LOGIN
+    optional_hosts = ("chatgpt.com", "*.chatgpt.com", "auth.openai.com")
     home_variables = (home.FOLDER_VARIABLE,)
     home_names = (".codex", ".agents")
     transcripts = Transcripts(
@@ -93,7 +96,6 @@ class Codex(Agent):
         call_in=_parse_call,
         tier_in=_parse_tier,
     )
-    login_status_arguments = ("login", "status")
     login_help = (
         "Run `codex login -c cli_auth_credentials_store=file`, or list CODEX_API_KEY in providers.codex.pass_env."
     )
@@ -101,6 +103,10 @@ class Codex(Agent):
     def __init__(self, task: Task, output: Output, heading: list[str]) -> None:
         super().__init__(task, output, heading)
         self._used_before: dict[str, Any] = {}
+
+    @staticmethod
+    def find_access(users_variables: dict[str, str], owners_arguments: tuple[str, ...]) -> ModelAccess:
+        return access.find(users_variables, owners_arguments)
 
     def on_resume(self, transcript: Path) -> None:
         """Remember the usage so far, because Codex counts from the start of a conversation and not of a run."""
@@ -118,14 +124,18 @@ class Codex(Agent):
             # them, even to its login.
             overrides.append("project_doc_max_bytes=0")
             overrides += [f"features.{name}=false" for name in _OFF_IN_A_PRIVATE_HOME]
-        arguments = ["exec", *settings.owners_arguments, "--json", "--skip-git-repo-check"]
+            overrides.append('web_search="live"' if settings.web_search else 'web_search="disabled"')
+        owners_arguments = [*settings.owners_arguments]
+        if settings.route is not None:
+            owners_arguments = access.without_endpoint(settings.owners_arguments)
+            overrides += _proxy_overrides(settings.route)
+        arguments = ["exec", *owners_arguments, "--json", "--skip-git-repo-check"]
         if settings.reads_only:
             arguments.append("--ignore-rules")
             if settings.can_nest_sandbox:
-                overrides += _reader_permissions(f"{settings.home}/{_LOGIN_FILE}")
+                overrides += _reader_permissions(f"{settings.home}/{access.LOGIN.path}")
             else:
                 arguments.append(_NO_SANDBOX)
-            overrides.append('web_search="disabled"')
             overrides += [f"features.{name}=false" for name in _OFF_FOR_READERS]
         elif settings.sandboxed:
             # Solar's sandbox knows the scopes and enforces them, so Codex needs none of its own.
@@ -141,10 +151,13 @@ class Codex(Agent):
         return [*arguments, "-"]
 
     def variables(self, settings: RunSettings) -> dict[str, str]:
+        variables = {}
         if settings.sandboxed and sys.platform == "darwin":
             # Codex would otherwise ask the Keychain for the root certificates, which Seatbelt denies.
-            return {"SSL_CERT_FILE": "/private/etc/ssl/cert.pem"}
-        return {}
+            variables["SSL_CERT_FILE"] = "/private/etc/ssl/cert.pem"
+        if settings.route is not None and settings.route.placeholder is not None:
+            variables[_PLACEHOLDER_VARIABLE] = settings.route.placeholder
+        return variables
 
     def start_folder(self, settings: RunSettings) -> str:
         return home.start_folder(settings)

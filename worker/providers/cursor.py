@@ -5,13 +5,13 @@ import sys
 from pathlib import PurePath
 from typing import Any
 
-from worker.logins.loans import Login
+from worker.base.usage import count, model_name, tokens
+from worker.logins.logins import Login
 from worker.providers.agent import Agent, describe_tool_call
 from worker.providers.base import RunSettings
 from worker.providers.home_files import File, ReadAllowance
 from worker.providers.homes import skills, unverified
 from worker.providers.homes.sources import UserSource
-from worker.providers.usage import count, model_name, tokens
 
 _READ_ONLY = {"allow": ["Read(**)"], "deny": ["Write(**)", "Shell(*)", "Mcp(*:*)", "WebFetch(*)"]}
 # The files with which a project could make Cursor start a program. Cursor runs Claude Code's hooks too, so Claude's

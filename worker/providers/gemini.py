@@ -10,13 +10,14 @@ from shared.spend.usage import MOST_UNITS, Tokens
 from shared.tasks.endings import ModelCall
 from shared.tasks.model import Task
 from worker.base.output import Output
-from worker.logins.loans import Login
+from worker.base.usage import count, model_name, tokens
+from worker.logins.access import ModelAccess
+from worker.providers.access import gemini as access
 from worker.providers.agent import Agent, describe_tool_call
 from worker.providers.base import RunSettings
 from worker.providers.home_files import File, ReadAllowance
 from worker.providers.homes import gemini as home
 from worker.providers.transcripts import Transcripts
-from worker.providers.usage import count, model_name, tokens
 
 # Either variable keeps Gemini from trusting a project. Only the first also overrules `--skip-trust`.
 _UNTRUSTED = {"GEMINI_RESTRICTED_MODE": "true", "GEMINI_CLI_TRUST_WORKSPACE": "false"}
@@ -45,8 +46,8 @@ def _parse_call(entry: Any, conversation_id: str) -> tuple[ModelCall, bool] | No
 
 
 class Gemini(Agent):
-    # Google's refresh tokens are not used up, so every run is lent the whole login.
-    login = Login(".gemini/oauth_creds.json", home_variable=home.HOME_VARIABLE)
+    login = access.LOGIN
+    optional_hosts = ("play.googleapis.com",)
     home_variables = (home.HOME_VARIABLE, *_UNTRUSTED)
     home_names = (".gemini", ".agents", ".env")
     transcripts = Transcripts(
@@ -57,7 +58,7 @@ class Gemini(Agent):
         call_in=_parse_call,
         must_be_put_back=False,
     )
-    login_help = home.LOGIN_HELP
+    login_help = "Run `gemini` once and sign in, or list GEMINI_API_KEY in providers.gemini.pass_env."
     http_statuses: ClassVar = {41: 401, 401 % 256: 401, 429 % 256: 429}
 
     def __init__(self, task: Task, output: Output, heading: list[str]) -> None:
@@ -67,6 +68,10 @@ class Gemini(Agent):
         # In a plain prompt, Gemini takes each @word for a file to inline, and rewrites the text around it. What follows
         # a custom command is passed on as it is. The name is random, since a project's command of that name would win.
         self._command = f"solar-task-{secrets.token_hex(8)}"
+
+    @staticmethod
+    def find_access(users_variables: dict[str, str], owners_arguments: tuple[str, ...]) -> ModelAccess:
+        return access.find(users_variables)
 
     def input(self, context: list[str]) -> str:
         prompt = super().input(context)
@@ -88,7 +93,11 @@ class Gemini(Agent):
         return arguments + self.model_arguments()
 
     def variables(self, settings: RunSettings) -> dict[str, str]:
-        return dict(_UNTRUSTED) if settings.reads_only else {}
+        variables = dict(_UNTRUSTED) if settings.reads_only else {}
+        if settings.route is not None and settings.route.placeholder is not None:
+            variables[access.URL_VARIABLE] = settings.route.url
+            variables[access.KEY_VARIABLE] = settings.route.placeholder
+        return variables
 
     def start_folder(self, settings: RunSettings) -> str:
         return home.start_folder(settings)
@@ -96,7 +105,7 @@ class Gemini(Agent):
     def home_files(
         self, settings: RunSettings, users_variables: dict[str, str], allowance: ReadAllowance
     ) -> dict[str, File]:
-        return home.files(settings, users_variables, allowance, self._command)
+        return home.files(settings, users_variables, allowance, self._command, self.login_advice)
 
     def on_event(self, event: Any) -> None:
         match event:

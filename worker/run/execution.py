@@ -3,26 +3,23 @@
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from shared.processes import child
-from shared.processes.child import ChildCommand
+from shared.base.concurrency import background
 from shared.processes.process_tree import ProcessTree
 from worker.base.failure import Failure
 from worker.base.output import Output
 from worker.base.stop_switch import StopSwitch
-from worker.providers.base import Provider
+from worker.run.plan import LaunchPlan
 
 
 async def execute(
-    run_id: str,
-    command: ChildCommand,
-    provider: Provider,
-    output: Output,
-    stop_switch: StopSwitch,
-    attach: Callable[[ProcessTree], Awaitable[None]],
+    plan: LaunchPlan, stop_switch: StopSwitch, attach: Callable[[ProcessTree], Awaitable[None]]
 ) -> Failure | None:
-    """Run the command, releasing it only after `attach` has stored its identity. Return its failure, if any."""
+    """Run the plan's program, releasing it only after `attach` has stored its identity. Return its failure, if any."""
+    provider = plan.provider
+    output = provider.output
 
     async def consume(parse: Callable[[bytes], None], data: bytes) -> None:
+        await plan.workplace.secrets.load()
         parse(data)
         if provider.fatal_failure is not None:
             stop_switch.pull(provider.fatal_failure)
@@ -30,12 +27,17 @@ async def execute(
         if echo_failure:
             stop_switch.pull(echo_failure)
 
-    async with child.start(command) as process:
-        tree = ProcessTree.for_new_process(run_id, process.pid)
+    async with plan.start([*plan.program, *plan.arguments]) as process, background() as tasks:
+        tree = ProcessTree.for_new_process(plan.workplace.run_id, process.pid)
         await attach(tree)
         if stop_switch.reason is not None:
             return stop_switch.reason
         process.release()
+        if plan.access is not None:
+            # The search for secrets goes on while the CLI starts. Its first request and its first output wait for it.
+            tasks.start_soon(plan.workplace.secrets.load)
+        if plan.loan is not None:
+            tasks.start_soon(plan.loan.keep_fresh)
         async with process.pumping(partial(consume, provider.on_stdout), partial(consume, provider.on_stderr)):
             with stop_switch.interrupting():
                 await process.wait()

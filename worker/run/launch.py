@@ -1,7 +1,7 @@
 """Putting a run's command together, in steps that each add to one plan.
 
 The steps fall in two groups, because the task's `setup` command runs between them. That command gets the agent's
-surroundings (variables, copies, tools and inputs), but neither the agent's keys nor its login.
+surroundings (variables, copies, tools, inputs and network), but not its keys, its login or its model.
 """
 
 from pathlib import Path
@@ -9,23 +9,26 @@ from pathlib import Path
 import anyio
 from msgspec.structs import replace
 
+from shared.tasks import hosts
 from shared.tasks.spec import READER_PROFILES
 from worker.base.failure import Failure
-from worker.logins.loans import Loan
 from worker.providers.base import ProjectCopy, RunSettings
-from worker.run import agent_home, environment, inputs, tool_mounts
+from worker.run import agent_home, environment, inputs, model_route, tool_mounts
 from worker.run.conversation import Conversation
+from worker.run.network import RunNetwork
 from worker.run.plan import LaunchPlan
 from worker.sandbox import SANDBOX, Mount, MountAccess
 
+_REFUSED_HOSTS_LISTED = 20
+
 
 async def add_surroundings(plan: LaunchPlan) -> None:
-    for step in (_find_program, _add_variables, _add_copies, _add_tools, _add_inputs):
+    for step in (_find_program, _add_variables, _add_copies, _add_tools, _add_inputs, _add_network):
         await step(plan)
 
 
 async def add_agent(plan: LaunchPlan) -> None:
-    for step in (_lock_a_readers_copy, _add_keys, _add_conversation, _add_arguments, _add_login):
+    for step in (_lock_a_readers_copy, _add_keys, _add_conversation, model_route.add, _add_arguments):
         await step(plan)
 
 
@@ -41,7 +44,14 @@ async def _find_program(plan: LaunchPlan) -> None:
 async def _add_variables(plan: LaunchPlan) -> None:
     workplace = plan.workplace
     provider_config = plan.site.config.provider(workplace.spec.provider)
-    plan.users_variables = environment.for_run(workplace.run_id, provider_config, workplace.home)
+    plan.users_variables = environment.for_provider(
+        workplace.spec.provider, plan.site.config, workplace.home, workplace.run_id
+    )
+    if plan.access is not None:
+        plan.users_variables = plan.access.variables | plan.users_variables
+        plan.provider.looked_in = plan.access.looked_in
+        for secret in plan.access.secrets:
+            workplace.secrets.add_login(secret)
     plan.variables = environment.without_keys(plan.users_variables, provider_config)
     if workplace.task.has_private_home:
         workplace.scratch.make()
@@ -73,6 +83,33 @@ async def _add_inputs(plan: LaunchPlan) -> None:
         plan.variables[inputs.VARIABLE] = folder
         plan.mounts.append(Mount(folder))
         plan.workplace.other_folders.append(folder)
+
+
+async def _add_network(plan: LaunchPlan) -> None:
+    if plan.access is None:
+        return
+    workplace = plan.workplace
+    provider = plan.provider
+    allowed = workplace.spec.allowed_hosts(sandboxed=True) if workplace.task.sandboxed else (hosts.ANY,)
+
+    def note_refusal(entry: str) -> None:
+        # A name could be made of a secret.
+        entry = workplace.secrets.redact(entry, is_result=False)
+        refused = provider.report.refused_hosts
+        if (
+            entry not in refused
+            and len(refused) < _REFUSED_HOSTS_LISTED
+            and not hosts.covers(provider.optional_hosts, entry)
+        ):
+            refused.append(entry)
+            provider.output.remark(f"Solar refused a connection to {entry}.\n")
+
+    plan.network = RunNetwork((*allowed, *plan.access.hosts), plan.users_variables, note_refusal, plan.stack)
+    if hosts.ANY not in (*allowed, *plan.access.hosts):
+        reach = f"Of the network, you can reach only {', '.join(allowed)}." if allowed else "You have no network."
+        workplace.context.append(
+            f"{reach} If the work needs another host, name it in your answer, and the user can allow it."
+        )
 
 
 async def _lock_a_readers_copy(plan: LaunchPlan) -> None:
@@ -121,14 +158,6 @@ async def _add_arguments(plan: LaunchPlan) -> None:
         )
 
 
-async def _add_login(plan: LaunchPlan) -> None:
-    workplace = plan.workplace
-    login = plan.provider.login
-    if workplace.task.has_private_home and login is not None:
-        lock = workplace.home.login_lock(workplace.spec.provider)
-        plan.loan = await Loan.open(login, plan.users_variables, workplace.scratch, lock, plan.stack)
-
-
 def _run_settings(plan: LaunchPlan) -> RunSettings:
     workplace = plan.workplace
     task = workplace.task
@@ -148,7 +177,10 @@ def _run_settings(plan: LaunchPlan) -> RunSettings:
         project=_project(plan),
         conversation_id=plan.conversation.id,
         transcript=plan.conversation.transcript,
-        cap_nanodollars=allowance.cap if allowance and not allowance.own_prices else None,
+        cap_nanodollars=allowance.cap if allowance and not allowance.own_prices and plan.route is None else None,
+        route=plan.route,
+        is_sealed=task.sandboxed and plan.provider.report.not_sealed is None,
+        web_search=workplace.spec.web_search,
     )
 
 

@@ -3,10 +3,10 @@
 The worker's dispatch duty, or `solar run`, makes one `Runner` for each claim. `Runner.run` then goes through these
 steps:
 
-1. Check that the task's folders and the sandbox are still as they were when the task was claimed.
+1. Check that the task's folders, the sandbox, the seal and any trust are still as they were at the claim.
 2. Reserve money on the remote ledger if there is one, and run the `pre_start` hooks.
 3. Prepare the workplace, which for a confined run is a private copy, and run the task's `setup` command in it.
-4. Complete the launch plan with the agent's keys, login and arguments, and execute it while metering its cost.
+4. Complete the launch plan with the agent's way to its model and its arguments, and execute it while metering it.
 5. Bring the work back from the copy, even if step 3 or 4 failed, and run the `post_complete` or `on_error` hooks.
 
 A step reports a problem by raising or returning a `Failure`, and `run` returns that failure, or None. The caller then
@@ -23,7 +23,6 @@ process exits first, the recovery duty of the next worker stores the ending from
 """
 
 import logging
-import os
 import time
 from contextlib import AsyncExitStack, closing, suppress
 from typing import TYPE_CHECKING
@@ -32,7 +31,7 @@ import anyio
 import msgspec
 from anyio.abc import TaskGroup
 
-from shared.base import limits, text
+from shared.base import concurrency, limits, text
 from shared.base.clock import SECOND
 from shared.base.concurrency import background
 from shared.base.errors import Code, Refusal
@@ -53,14 +52,16 @@ from worker.base.output import ERROR_CHARS, Output
 from worker.base.stop_switch import StopSwitch
 from worker.copies.copy import Confinement
 from worker.copies.live_files import FolderTooLarge
+from worker.logins.access import ModelAccess
 from worker.providers import PROVIDERS
-from worker.run import environment, execution, launch, setup
+from worker.run import environment, execution, launch, model_access, recheck, setup
 from worker.run.hooks import Hooks
 from worker.run.plan import LaunchPlan
 from worker.run.resource_limits import ResourceLimits
 from worker.run.workplaces import workplace_for
-from worker.sandbox import probe
+from worker.spend import call_log
 from worker.spend.meter import Meter, failure_of
+from worker.spend.run_budget import RunBudget
 
 if TYPE_CHECKING:
     from worker.spend.remote_hold import RemoteHold
@@ -81,12 +82,24 @@ _INTERRUPTED = Failure("worker_stopped", "The worker was stopped mid-run, so the
 
 
 class Runner:
-    def __init__(self, store: Store, home: Home, site: RunSite, task: Task, claim: Claim, echo: bool = False) -> None:
+    def __init__(
+        self,
+        store: Store,
+        home: Home,
+        site: RunSite,
+        task: Task,
+        claim: Claim,
+        *,
+        in_foreground: bool = False,
+        echo: bool = False,
+    ) -> None:
         self._store = store
         self._home = home
         self._site = site
         self._task = task
         self._claim = claim
+        self._in_foreground = in_foreground
+        self._access: ModelAccess | None = None
         self._output = Output(home.run_log(claim.run_id), echo)
         self._workplace = workplace_for(task)(task, claim.run_id, store, home)
         self._scratch = self._workplace.scratch
@@ -94,6 +107,9 @@ class Runner:
         hook_variables = environment.for_run(claim.run_id, ProviderConfig(), home) if task.spec.resources else {}
         self._hooks = Hooks(task, home, self._scratch, hook_variables, self._output)
         self._stop_switch = StopSwitch()
+        self._workplace.secrets.on_exposure = self._stop_switch.pull
+        if task.has_private_home:
+            self._output.redact = self._workplace.secrets.redact
         self._is_leaving = False
         self._calls: list[ModelCall] | None = []
         self._remote_hold: RemoteHold | None = None
@@ -214,7 +230,7 @@ class Runner:
 
     async def _run_agent(self, confinement: Confinement) -> Failure | None:
         async with AsyncExitStack() as stack:
-            plan = LaunchPlan(self._workplace, self._provider, self._site, confinement, stack)
+            plan = LaunchPlan(self._workplace, self._provider, self._site, confinement, stack, self._access)
             return await self._prepare(plan) or await self._execute(plan)
 
     async def _prepare(self, plan: LaunchPlan) -> Failure | None:
@@ -254,6 +270,9 @@ class Runner:
                 tasks.start_soon(set_deadline_once_stopped, scope)
                 answer = self._output.result if failure is None else ""
                 export_failure = await catch_failure(self._workplace.conclude(self._provider.report, answer))
+        exposure = self._workplace.secrets.exposure
+        if exposure is not None:
+            return export_failure or exposure
         if export_failure is None or failure is None or isinstance(failure, CannotStartYet):
             return failure or export_failure
         return Failure(failure.code, f"{failure.message}\n{export_failure.message}", failure.outcome)
@@ -269,33 +288,36 @@ class Runner:
             watchers.start_soon(self._remote_hold.keep_renewed, self._stop_switch)
 
     async def _execute(self, plan: LaunchPlan) -> Failure | None:
-        run_id = self._claim.run_id
-        plan.allowance = allowance = await self._read_allowance()
-        if allowance is not None:
-            await list_prices.load()
+        plan.allowance = await self._read_allowance()
+        if plan.allowance is None:
+            await launch.add_agent(plan)
+            return await execution.execute(plan, self._stop_switch, self._attach)
+        await list_prices.load()
+        access = plan.access
+        if access is not None and access.endpoint is not None and access.has_credential:
+            return await self._execute_through_proxy(plan, plan.allowance)
         await launch.add_agent(plan)
         assert plan.conversation is not None
-        command = plan.command([*plan.program, *plan.arguments])
-        loan = plan.loan
-        if loan is not None:
-            with self._stop_switch.interrupting():
-                await loan.wait_until_usable()
-        meter = (
-            Meter(self._store, self._claim, allowance, self._provider, plan.conversation.root) if allowance else None
-        )
+        meter = Meter(self._store, self._claim, plan.allowance, self._provider, plan.conversation.root)
         try:
             async with background() as tasks:
-                if loan is not None:
-                    tasks.start_soon(loan.keep_in_sync)
-                if meter is not None:
-                    tasks.start_soon(meter.follow, self._stop_switch)
-                failure = await execution.execute(
-                    run_id, command, self._provider, self._output, self._stop_switch, self._attach
-                )
+                tasks.start_soon(meter.follow, self._stop_switch)
+                return await execution.execute(plan, self._stop_switch, self._attach)
         finally:
-            if meter is not None:
-                self._calls = await meter.account(was_stopped=self._stop_switch.reason is not None)
-        return failure
+            self._calls = await meter.account(was_stopped=self._stop_switch.reason is not None)
+
+    async def _execute_through_proxy(self, plan: LaunchPlan, allowance: SpendAllowance) -> Failure | None:
+        log_path = self._scratch.call_log
+        plan.budget = budget = RunBudget(
+            self._store, self._claim.run_id, self._task.spec, allowance, log_path, self._stop_switch
+        )
+        self._calls = budget.calls
+        await concurrency.both(launch.add_agent(plan), anyio.to_thread.run_sync(call_log.create, log_path))
+        async with background() as tasks:
+            tasks.start_soon(budget.keep_charging)
+            failure = await execution.execute(plan, self._stop_switch, self._attach)
+        # A CLI that is refused a call may exit before it can be stopped, and some then report success.
+        return budget.refusal or failure
 
     async def _read_allowance(self) -> SpendAllowance | None:
         """Return what the ledger allows the run to spend. If the owner has stopped the run there, pull the switch."""
@@ -307,25 +329,20 @@ class Runner:
         return allowance
 
     async def _recheck_claim(self) -> Confinement:
-        """Check the paths and the sandbox that the claim relied on. If either has changed, raise `CannotStartYet`."""
-        spec = self._task.spec
-        real_paths = {path: os.path.realpath(path) for path in (spec.folder, *spec.scopes)}
-        moved = {path: real for path, real in real_paths.items() if real != path}
-        if moved:
-            message = "; ".join(f"{path} now leads to {real}" for path, real in moved.items())
-            changes = lifecycle.amended_columns(self._task, spec.relocated(moved), self._site)
-            raise CannotStartYet("folder_invalid", f"{message}.", **changes)
-        has_overlays = False
-        if self._task.sandboxed:
-            problem, has_overlays = await probe.run(self._scratch)
-            if problem is not None:
-                raise CannotStartYet("sandbox_unavailable", f"No sandbox works. {problem}")
-        return Confinement(
-            scratch=self._scratch,
-            is_sandboxed=self._task.sandboxed,
-            has_overlays=has_overlays,
-            solar_home=str(self._home.root),
-        )
+        task = self._task
+        recheck.paths_are_unmoved(task, self._site)
+        confinement = await recheck.sandbox_works(task, self._scratch, self._home)
+        if not self._in_foreground:
+            await recheck.trust_stands(task, self._site, self._store)
+        if task.has_private_home:
+            self._access = await model_access.find(task.spec.provider, self._site.config, self._home)
+        if task.sandboxed and self._access is not None:
+            not_sealed = recheck.why_not_sealed(task, self._access)
+            # `solar run` relies on no consent, so it goes ahead and says so.
+            if not_sealed is not None and task.sealed and not self._in_foreground:
+                raise CannotStartYet(recheck.SEAL_UNAVAILABLE, f"It cannot be sealed after all. {not_sealed}")
+            self._provider.report.not_sealed = not_sealed
+        return confinement
 
     def _limit_process(self, pid: int) -> None:
         if self._resource_limits is not None:

@@ -5,7 +5,6 @@ from collections.abc import Callable
 import anyio
 
 from shared.base import text
-from shared.processes import child
 from shared.processes.process_tree import ProcessTree
 from worker.base.failure import Failure
 from worker.base.output import Output
@@ -21,15 +20,16 @@ async def run(plan: LaunchPlan, output: Output, on_start: Callable[[int], None])
         return
     # A command that comes from the repository's settings is written for the repository's top folder.
     folder = workplace.folder if workplace.spec.setup else str(workplace.copies[0].place)
-    command = plan.command(["/bin/sh", "-c", 'cd "$1" && exec /bin/sh -c "$0"', script, folder])
+    argv = ["/bin/sh", "-c", 'cd "$1" && exec /bin/sh -c "$0"', script, folder]
     decoder = text_decoder()
 
     async def remark(data: bytes) -> None:
+        await workplace.secrets.load()
         output.remark(decoder.decode(data))
         await output.echo()
 
     await remark(f"> setup: {text.terminal_safe(script)}\n".encode())
-    async with child.start(command) as process, process.pumping(remark, remark):
+    async with plan.start(argv) as process, process.pumping(remark, remark):
         on_start(process.pid)
         tree = ProcessTree.for_new_process(workplace.run_id, process.pid)
         process.release()

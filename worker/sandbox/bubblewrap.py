@@ -15,8 +15,7 @@ from worker.sandbox.view import Mount, MountAccess, MountRules, SandboxView, lin
 # These are often links that lead out of /etc, into /run.
 _SYSTEM_FILES = ("/etc/resolv.conf", "/etc/localtime")
 _NOBODY = "65534"
-# The network stays shared, or the CLI could not reach its model.
-_ISOLATION = ("--unshare-all", "--share-net", "--unshare-user", "--die-with-parent", "--new-session")
+_ISOLATION = ("--unshare-all", "--unshare-user", "--die-with-parent", "--new-session")
 # The kernel counts threads, of which an ordinary process has several.
 _THREADS_PER_PROCESS = 8
 # This script has the kernel kill the run before the worker when memory runs out. It also limits the run's processes
@@ -30,6 +29,9 @@ exec "$@"
 class Bubblewrap:
     nests = True
     remaps = True
+    has_own_loopback = True
+    # In a new network namespace, the table of sockets has only its heading.
+    network_probe = "{ read -r _; read -r _ && echo network; } </proc/net/tcp"
     system: tuple[str, ...] = (
         "/usr",
         "/bin",
@@ -67,6 +69,11 @@ class Bubblewrap:
         rules = MountRules([*system, *view.mounts, *temporary, home])
 
         options = [*_ISOLATION, "--cap-drop", "ALL", "--proc", "/proc", "--dev", "/dev"]
+        if view.network.is_open:
+            options.append("--share-net")
+        if view.network.start_pipes is not None:
+            pipes = view.network.start_pipes
+            options += ["--info-fd", str(pipes.info), "--block-fd", str(pipes.block)]
         if os.getuid() == 0 and not view.keeps_root:
             options += ["--uid", _NOBODY, "--gid", _NOBODY]
         for mount in rules.in_order():

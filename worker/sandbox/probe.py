@@ -1,5 +1,7 @@
 """Proving that the sandbox confines, before anything relies on it, and finding out whether it has overlays."""
 
+import os
+import socket
 import subprocess
 from contextlib import suppress
 from pathlib import Path
@@ -8,14 +10,18 @@ from typing import NamedTuple
 import anyio
 
 from shared.base import text
+from shared.processes import child
+from shared.processes.child import ChildCommand
 from worker.base.scratch import Scratch
-from worker.sandbox import SANDBOX, Mount, MountAccess, SandboxView, layers
+from worker.sandbox import SANDBOX, Mount, MountAccess, SandboxView, layers, loopback
+from worker.sandbox.view import SandboxNetwork
 
 _TIMEOUT_SECONDS = 10
-_SCRIPT = """
+_SCRIPT = f"""
 exec 2>/dev/null
 for file in inside "$0/outside" "$0/lent/layered" "$0/lent/hidden"; do read -r word <"$file" && echo "$word"; done
 (echo >written); (echo >"$0/written"); (echo >"$0/lent/written")
+{SANDBOX.network_probe}
 exit 0
 """
 
@@ -27,7 +33,7 @@ class Probe(NamedTuple):
 
 
 async def run(scratch: Scratch) -> Probe:
-    """Run a script in the sandbox. It must read what it is shown, and fail to read or to write anything else."""
+    """Run a script in the sandbox. It must read what it is shown, and not read, write or reach anything else."""
     outside = scratch.root / "probe"
     folder = outside / "folder"
     lent = outside / "lent"
@@ -47,11 +53,33 @@ async def run(scratch: Scratch) -> Probe:
         return Probe(f"{str(error) or 'Its probe did not end.'} {SANDBOX.remedy}")
 
 
+async def run_in_full(scratch: Scratch) -> Probe:
+    """Also prove that the proxy can be put inside. A run need not, because it does that for itself."""
+    probe = await run(scratch)
+    if probe.problem is not None or not SANDBOX.has_own_loopback:
+        return probe
+    problem = "Solar could not open its proxy inside the sandbox in time."
+    with anyio.move_on_after(_TIMEOUT_SECONDS):
+        async with loopback.prepare([0]) as private:
+            view = SandboxView("/", scratch, network=SandboxNetwork(start_pipes=private.pipes))
+            command = ChildCommand(SANDBOX.wrap(view, ["/bin/sh", "-c", ":"]), Path(os.devnull), "/", {}, private.pipes)
+            async with child.start(command) as process:
+                process.release()
+                try:
+                    (listener,) = await private.listen()
+                except OSError as error:
+                    problem = str(error)
+                else:
+                    listener.close()
+                    return probe
+    return Probe(f"{problem} {SANDBOX.remedy}")
+
+
 async def _find_problem(scratch: Scratch, folder: Path, mounts: list[Mount], expected: bytes) -> str | None:
     outside = folder.parent
     view = SandboxView(str(folder), scratch, (Mount(str(folder)), *mounts))
-    command = SANDBOX.wrap(view, ["/bin/sh", "-c", _SCRIPT, str(outside)])
-    with anyio.fail_after(_TIMEOUT_SECONDS):
+    with socket.create_server(("127.0.0.1", 0)) as listener, anyio.fail_after(_TIMEOUT_SECONDS):
+        command = SANDBOX.wrap(view, ["/bin/sh", "-c", _SCRIPT, str(outside), str(listener.getsockname()[1])])
         done = await anyio.run_process(command, stdin=subprocess.DEVNULL, cwd=folder, env={}, check=False)
     if done.returncode != 0:
         complaint = text.storable(done.stderr.decode(errors="replace")).strip()[:200]

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from enum import Enum
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
@@ -32,6 +32,25 @@ class Mount(Struct, frozen=True):
         return self.source in (None, self.path) and self.layer is None
 
 
+class StartPipes(NamedTuple):
+    """Bubblewrap writes its first process's id to one descriptor, and waits on the other before it goes on."""
+
+    info: int
+    block: int
+
+
+class SandboxNetwork(Struct, frozen=True, kw_only=True):
+    """What a command can reach. By default that is nothing."""
+
+    is_open: bool = False
+    # For a sandbox that has its own loopback, these let the worker put listeners there.
+    start_pipes: StartPipes | None = None
+    # For one that does not, these are the ports of the machine's loopback that it may use.
+    ports: tuple[int, ...] = ()
+    # On macOS, some programs ask a system service to check certificates. That service can itself reach the network.
+    checks_certificates: bool = False
+
+
 class SandboxView(Struct, frozen=True):
     """All that a run sees, apart from the system's programs, a private home and a private temporary folder."""
 
@@ -46,6 +65,7 @@ class SandboxView(Struct, frozen=True):
     # Root normally becomes `nobody` inside, because some agent CLIs do not work as root. Solar's own git stays root,
     # because git is quicker when files have the owner that its index records.
     keeps_root: bool = False
+    network: SandboxNetwork = SandboxNetwork()
 
 
 class Sandbox(Protocol):
@@ -53,6 +73,10 @@ class Sandbox(Protocol):
     nests: bool
     # Whether a folder can be made to appear at another path.
     remaps: bool
+    # Whether each command has a loopback of its own, apart from the machine's.
+    has_own_loopback: bool
+    # A shell command that prints `network` if it can see a listener on the machine's loopback, at the port `$1`.
+    network_probe: str
     # The folders that every run is shown.
     system: tuple[str, ...]
     # Advice for the user when the sandbox does not work.

@@ -29,9 +29,9 @@ from shared.tasks.endings import ModelCall
 from shared.tasks.runs import metering, runs
 from shared.tasks.runs.metering import SpendAllowance, Stop
 from shared.tasks.runs.runs import Claim
+from worker.base import usage
 from worker.base.failure import Failure
 from worker.base.stop_switch import StopSwitch
-from worker.providers import usage
 from worker.providers.base import Provider
 from worker.spend.transcript_reader import TranscriptReader
 

@@ -25,12 +25,13 @@ from shared.consent.approvals import Question
 from shared.installation.machine import assumed_machine
 from shared.records.workers import RunSite
 from shared.store import Tx, leases
-from shared.tasks import dependencies, funding, lifecycle, rows
+from shared.tasks import dependencies, funding, hosts, lifecycle, rows, trust
 from shared.tasks.model import Content, Task
 from shared.tasks.runs import runs
 from shared.tasks.runs.runs import Claim, RunMode
 from shared.tasks.states import Status
 from shared.tasks.summary import TaskState
+from shared.tasks.trust import TrustTerms
 
 RowVersion = Annotated[int, Meta(ge=1, description="The task's row_version when you last read it.")]
 
@@ -124,6 +125,7 @@ def create_task(tx: Tx, args: Prepared[CreateTask, ResolvedFields], call: Call) 
     `provider` defaults to the configured or first installed agent, and `folder` to the workspace.
     `ask`, `review`, `review_batch` or read access confine it to reading, so that inside the workspace it needs no
     consent. Write scopes or `worktree` confine its writes. A task that declares nothing has its workspace to itself.
+    A confined run reaches only its model and `hosts`. After workspace.trust, a worktree task needs no consent.
     A worktree starts from `from_ref`, and from the work of the worktree tasks that it depends on.
     `revises_task_id` copies another task's settings, which explicit fields override, and leaves that task untouched.
     While that task can still run, the revision stays a draft and `queue_refused` says so.
@@ -281,7 +283,7 @@ def run_in_foreground(tx: Tx, args: Prepared[RunInForeground, ResolvedFields], c
     if draft.spec.schedule or draft.spec.retries or dependencies.first_unmet(tx, draft):
         raise Refusal(Code.TASK_STATE_REFUSED, "A schedule, retries or waiting for a task need the worker. Queue it.")
     if not args.given.with_secrets:
-        _refuse_secrets(draft)
+        _refuse_repositorys_requests(tx, draft)
     queued = lifecycle.add_for_caller(tx, draft, site, call)
     offer = funding.offer(tx, queued, call.config, call.now, unattended=False)
     if isinstance(offer, funding.Shortage):
@@ -293,12 +295,18 @@ def run_in_foreground(tx: Tx, args: Prepared[RunInForeground, ResolvedFields], c
     return TaskClaimed.of(task, call, claim=claim, notes=args.found.notes)
 
 
-def _refuse_secrets(task: Task) -> None:
-    """Refuse a task that would get secrets which the repository asks for, but the person has not agreed to."""
-    included = task.spec.from_repository(sandboxed=task.sandboxed).included
-    secrets = [path for path in included if paths.hidden_part(path)]
+def _refuse_repositorys_requests(tx: Tx, task: Task) -> None:
+    """Refuse a task that would get secrets or hosts which the repository asks for, and no person has agreed to."""
+    settings = task.spec.from_repository(sandboxed=task.sandboxed)
+    given = trust.get(tx, task.spec.git_folder) if task.spec.git_folder else None
+    trusted = given.terms if given else TrustTerms()
+    secrets = [path for path in settings.included if paths.hidden_part(path) and path not in trusted.included]
+    # A task's own hosts take the place of its repository's.
+    other_hosts = [] if task.spec.hosts else [host for host in settings.hosts if not hosts.covers(trusted.hosts, host)]
+    requests = []
     if secrets:
-        names = text.reveal_invisible(text.on_one_line(", ".join(secrets)))
-        raise Refusal(
-            Code.TERMINAL_REQUIRED, f"The repository's .worktreeinclude gives the agent these secrets: {names}."
-        )
+        requests.append(f"The repository's .worktreeinclude gives the agent these secrets: {', '.join(secrets)}.")
+    if other_hosts:
+        requests.append(f"The repository's .solar.toml lets the agent reach these hosts: {', '.join(other_hosts)}.")
+    if requests:
+        raise Refusal(Code.TERMINAL_REQUIRED, text.reveal_invisible(text.on_one_line(" ".join(requests))))

@@ -29,6 +29,7 @@ from gateway.calls.arguments import Arguments, invalid
 from gateway.calls.call import Call
 from gateway.operations.fields import (
     AbsolutePath,
+    Hosts,
     Id,
     Instructions,
     ModelName,
@@ -37,6 +38,7 @@ from gateway.operations.fields import (
     between,
     fields_given,
     line,
+    normalize_hosts,
     text,
 )
 from gateway.operations.kinds import Prepared
@@ -51,10 +53,10 @@ from shared.records import workers
 from shared.spend import projects
 from shared.spend.remote import Ledger
 from shared.store import Store, Tx
-from shared.tasks import dependencies, rows, states
+from shared.tasks import dependencies, rows, states, trust
 from shared.tasks.model import Task
 from shared.tasks.runs import runs
-from shared.tasks.spec import AccessPolicy, Continuation, NotifyWhen, Priority, Spec
+from shared.tasks.spec import AccessPolicy, Continuation, NotifyWhen, Priority, RunProfile, Spec
 
 _DEFAULT_TIMEOUT_SECONDS = 3600
 
@@ -91,6 +93,17 @@ class SpecFields(Arguments, frozen=True, kw_only=True):
         Annotated[str, text(4000, "A shell command that runs before the agent, confined as the task is.")]
         | UnsetType
         | None
+    ) = UNSET
+    hosts: (
+        Annotated[
+            Hosts,
+            Meta(description="What a confined run may reach beside its model: names, *.suffix, localhost:PORT or *."),
+        ]
+        | UnsetType
+        | None
+    ) = UNSET
+    web_search: (
+        Annotated[bool, Meta(description="Let a confined run search the web, which is charged.")] | UnsetType
     ) = UNSET
     access_policy: (
         Annotated[access.AccessArguments, Meta(description="What it reads or writes.")] | UnsetType | None
@@ -267,7 +280,11 @@ async def resolve_fields(store: Store, args: SpecFields, call: Call) -> Resolved
         settings["folder"], settings["review"] = await access.resolve_review(review, folder, call.home)
     if not has_base and settings.get("folder", workspace) == "/" and args.folder is UNSET:
         raise Refusal(Code.FOLDER_INVALID, "arguments.folder: required, because the workspace is /.")
-    return await _add_copy_origin(args, base, settings, workspace, call)
+    resolved = await _add_copy_origin(args, base, settings, workspace, call)
+    git_folder = resolved.settings.get("git_folder")
+    if git_folder is not None:
+        await trust.end_if_replaced(store, git_folder)
+    return resolved
 
 
 def _copy_fields(fields: SpecFields) -> dict[str, Any]:
@@ -280,6 +297,8 @@ def _copy_fields(fields: SpecFields) -> dict[str, Any]:
         nested_value = getattr(readers[0], name, None) if readers else None
         if nested_value and settings.setdefault(name, nested_value) != nested_value:
             raise invalid(f"arguments.{name}", "given twice, with different values.")
+    if fields.hosts is not UNSET:
+        settings["hosts"] = normalize_hosts(fields.hosts or ())
     if fields.notify_when is not UNSET:
         settings["notify_when"] = tuple(sorted(set(fields.notify_when)))
     return settings
@@ -311,6 +330,9 @@ def _check_consistency(spec: Spec, *, is_ask: bool) -> None:
         raise invalid("arguments.model", "only for an agent. Leave it out, or null, with provider shell.")
     if spec.provider == SHELL and is_reader:
         raise Refusal(Code.REVIEW_INPUT_INVALID, "provider: an ask or a review needs an agent, not shell.")
+    if spec.profile is RunProfile.UNRESTRICTED and (spec.hosts or spec.web_search):
+        name = "hosts" if spec.hosts else "web_search"
+        raise invalid(f"arguments.{name}", "only for a confined agent: an ask, a review, a worktree or write scopes.")
     if "delivery" in spec.notify_when and ("completed" in spec.notify_when or spec.review):
         raise invalid("arguments.notify_when", "delivery goes neither with completed nor with a review.")
     if spec.recurrence and spec.review:

@@ -26,6 +26,7 @@ class CopyOrigin(Struct):
     uncommitted: Uncommitted | None = None
     repository_settings: RepositorySettings | None = None
     repository: str | None = None
+    git_folder: str | None = None
     uncopied: tuple[str, ...] = ()
 
 
@@ -52,6 +53,7 @@ async def pin_origin(spec: Spec, call: Call, *, keeps_start: bool) -> tuple[Copy
     if not keeps_start:
         notes += await _pin_start(origin, git, call)
     if spec.provider != SHELL:
+        origin.git_folder = repositories.identity_around(str(git.root), paths.user_home())
         settings, settings_notes = await repository_settings.read(git)
         if settings != RepositorySettings():
             origin.repository_settings = settings

@@ -1,5 +1,6 @@
 """A run's result, as a caller gets it."""
 
+import shlex
 from datetime import datetime
 
 from msgspec import Struct
@@ -7,11 +8,20 @@ from msgspec import Struct
 from gateway.calls import paging
 from shared.base.clock import to_datetime
 from shared.base.money import usd
+from shared.installation.invocation import solar
 from shared.store import Tx
 from shared.tasks import funding
 from shared.tasks.endings import BranchChanges, CostBasis, ModelUsage, Outcome, Writes
 from shared.tasks.model import Task
 from shared.tasks.runs import runs
+from shared.tasks.runs.runs import Run
+from shared.tasks.states import Status
+
+
+class RefusedHost(Struct):
+    host: str
+    # This runs the task on, with all its refused hosts allowed.
+    command: str
 
 
 class RunResult(Struct, kw_only=True):
@@ -34,6 +44,9 @@ class RunResult(Struct, kw_only=True):
     truncated: bool
     usage: list[ModelUsage]
     denied_tool_calls: list[str]
+    refused_hosts: list[RefusedHost]
+    # Why a sandboxed run was not sealed, if it was not.
+    not_sealed: str | None
     worktree: BranchChanges | None
     writes: Writes | None
 
@@ -66,6 +79,26 @@ def result_of(tx: Tx, task: Task, attempt: int | None = None, cursor: str | None
         truncated=report.truncated,
         usage=report.usage,
         denied_tool_calls=report.denied_tool_calls,
+        refused_hosts=_refused_hosts(task, run, report.refused_hosts),
+        not_sealed=report.not_sealed,
         worktree=report.worktree,
         writes=report.writes,
     )
+
+
+def _refused_hosts(task: Task, run: Run, refused: list[str]) -> list[RefusedHost]:
+    if not refused:
+        return []
+    allowed = task.known_spec.allowed_hosts(sandboxed=task.sandboxed)
+    option = shlex.join(["--hosts", ",".join([*allowed, *refused])])
+    task_id = task.id[:8]
+    if task.status is Status.QUEUED:
+        command = f"{solar()} task update {task_id} {option} && {solar()} task approve {task_id}"
+    elif run.conversation_id is not None:
+        command = (
+            f"{solar()} task create 'Go on. More hosts are allowed now.' --continues-task-id {task_id} {option} --queue"
+        )
+    else:
+        steps = (f"return-to-draft {task_id}", f"update {task_id} {option}", f"approve {task_id}")
+        command = " && ".join(f"{solar()} task {step}" for step in steps)
+    return [RefusedHost(host, command) for host in refused]

@@ -98,6 +98,7 @@ class DetailView(TaskView, kw_only=True, tag="detail"):
     priority: Priority
     profile: RunProfile
     sandboxed: bool
+    sealed: bool
     parent_task_id: str | None
     origin_channel: str
     created_at: datetime
@@ -140,6 +141,7 @@ def _detail_view(tx: Tx, task: Task, args: GetTask, call: Call) -> DetailView:
         priority=spec.priority,
         profile=task.profile,
         sandboxed=task.sandboxed,
+        sealed=task.sealed,
         parent_task_id=task.parent_id,
         origin_channel=task.origin_channel,
         created_at=to_datetime(task.created_at),

@@ -100,6 +100,8 @@ def _provider(name: str, trial: AgentTrial, starter: str) -> Finding:
         starts += ", and inside the sandbox"
     if not trial.has_login:
         return warning(name, f"{starts}. No login was found for a confined run.", trial.login_help)
+    if trial.not_sealed:
+        return ok(name, f"{starts}, with a login. Its runs are not sealed: {trial.not_sealed.removesuffix('.')}")
     return ok(name, f"{starts}, with a login")
 
 

@@ -14,6 +14,7 @@ from shared.base.errors import Code, Refusal
 from shared.installation import secrets
 from shared.installation.config import Config
 from shared.installation.home import Home
+from shared.installation.providers import RECORDS
 from shared.installation.variables import API_KEY, API_URL, CERTIFICATES, DATABASE_URL, PROXIES
 
 # After the drain, ending a run takes up to 9 s and each of its hooks up to 30 s. launchd waits 60 s at most.
@@ -52,7 +53,8 @@ def command() -> list[str]:
 
 def from_this_shell(home: Home, config: Config) -> Job:
     environment = {"SOLAR_HOME": str(home.root), "HOME": str(Path.home()), "PATH": search_path.for_service(config)}
-    environment |= _shell_variables(*_SETTINGS)
+    agents_homes = [record.home_variable for record in RECORDS.values() if record.home_variable]
+    environment |= _shell_variables(*_SETTINGS, *agents_homes)
     environment |= {name: str(Path(value).absolute()) for name, value in _shell_variables(*CERTIFICATES).items()}
     _refuse_forbidden_characters(environment | {"The path of Solar's Python": sys.executable}, _NOT_FOR_A_UNIT)
     return Job(command(), environment)

@@ -1,5 +1,6 @@
 """List prices, from the table that comes with genai-prices. Nothing is fetched."""
 
+import re
 from collections.abc import Mapping
 from decimal import Decimal
 from functools import cache, lru_cache
@@ -34,6 +35,17 @@ _RATES = {
     "audio_hours": ("audio_second", 3600),
     "requests_kcount": ("request", 1000),
 }
+# A client of these APIs is often pointed at a gateway or a cloud, which serves any maker's models under its own names.
+_MAKERS = ("anthropic", "openai", "google")
+_REACHED_THROUGH_GATEWAYS = (*_MAKERS, "bedrock", "azure_openai", "openrouter")
+_LOCAL_PREFIXES = frozenset({"ollama", "ollama_chat", "vllm", "hosted_vllm", "lmstudio", "lm_studio"})
+_CLOUD_ADDITIONS = re.compile(
+    r"^([a-z-]+\.)?(anthropic|openai|google)\.|-v\d+(:\d+)?$|\[\w+\]$|@(default|latest)$|:(online|nitro|floor|thinking|beta)$"
+)
+_SEARCH_SUFFIX = " web search"
+# Dollars for a thousand searches, where the table has no price for the model's.
+_SEARCH_USD = {"google": Decimal(14)}
+_USUAL_SEARCH_USD = Decimal(10)
 _BEDROCK_TIERS = {"flex": Decimal("0.5"), "optimized": Decimal("1.25"), "priority": Decimal("1.75")}
 
 
@@ -55,11 +67,18 @@ def version() -> str:
 
 def rates(provider: str, model: str, tier: str | None, input_tokens: int, at: Instant) -> Rates | None:
     """Return a model's list rates. `input_tokens` matters because a long input changes the rate of every token."""
+    if model.endswith(_SEARCH_SUFFIX):
+        return _search_rates(provider, model.removesuffix(_SEARCH_SUFFIX), at)
     info = _find_model(provider, model)
     if info is None:
         return None
     factor = _BEDROCK_TIERS.get(tier or "") if provider == "bedrock" else None
     return _model_rates(info, tier, input_tokens, at, factor)
+
+
+def search_of(model: str) -> str:
+    """Return the name under which the fees for a model's web searches are priced and charged."""
+    return model + _SEARCH_SUFFIX
 
 
 def every_model(at: Instant) -> Mapping[tuple[str, str], Rates]:
@@ -89,20 +108,44 @@ def _providers() -> dict[str, "Provider"]:
 
 @lru_cache(maxsize=1024)
 def _find_model(provider: str, model: str) -> "ModelInfo | None":
-    for name in (_TABLE_NAMES.get(provider, provider), *_ALSO_UNDER.get(provider, ())):
-        table_provider = _providers().get(name)
-        if not table_provider:
-            continue
-        info = table_provider.find_model(model, all_providers=list(_providers().values()))
+    """Look a model up as it is spelled, and then as its maker would spell it."""
+    own_tables = (_TABLE_NAMES.get(provider, provider), *_ALSO_UNDER.get(provider, ()))
+    candidates = [(table, model) for table in own_tables]
+    if provider in _REACHED_THROUGH_GATEWAYS:
+        *prefixes, bare_name = model.lower().split("/")
+        makers = [_TABLE_NAMES.get(prefix, prefix) for prefix in reversed(prefixes)]
+        # A model behind one of these prefixes runs on the user's own machine, whatever it is named after.
+        if _LOCAL_PREFIXES.isdisjoint(prefixes):
+            for name in _makers_spellings(bare_name):
+                candidates += [(table, name) for table in (*makers, *own_tables, *_MAKERS)]
+    for table, name in candidates:
+        table_provider = _providers().get(table)
+        info = table_provider.find_model(name, all_providers=list(_providers().values())) if table_provider else None
         if info:
             return info
     return None
 
 
+def _makers_spellings(name: str) -> tuple[str, ...]:
+    """Undo what clouds and gateways add to a name, as in `us.anthropic.claude-sonnet-4-5-20250929-v1:0`."""
+    name = _CLOUD_ADDITIONS.sub("", name).replace("@", "-")
+    # Anthropic writes a version with dashes, where OpenRouter writes it with a dot.
+    return (name.replace(".", "-"), name) if name.startswith("claude") else (name,)
+
+
+def _search_rates(provider: str, model: str, at: Instant) -> Rates:
+    info = _find_model(provider, model)
+    listed = getattr(info.get_prices(to_datetime(at), None), "web_searches_kcount", None) if info else None
+    by_the_thousand = listed if isinstance(listed, Decimal) else _SEARCH_USD.get(provider, _USUAL_SEARCH_USD)
+    return Rates(generation=by_the_thousand / 1000)
+
+
 def _model_rates(
     info: "ModelInfo", tier: str | None, input_tokens: int, at: Instant, factor: Decimal | None
 ) -> Rates | None:
-    prices = info.get_prices(to_datetime(at), {"service_tier": tier, "speed": tier} if tier else None)
+    # The table has three names for what Solar calls a tier.
+    conditions = dict.fromkeys(("service_tier", "speed", "processing"), tier) if tier else None
+    prices = info.get_prices(to_datetime(at), conditions)
     fields = {}
     for key, price in vars(prices).items():
         if price is not None and key in _RATES:

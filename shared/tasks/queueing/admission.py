@@ -102,7 +102,9 @@ def _try_to_start(tx: Tx, task: Task, pool: Pool, owner: str, site: RunSite, now
 
     if not _take_place(tx, task, pool, now):
         return None
-    decision = "run_authorized" if task.is_authorized else "low_risk"
+    decision = "trusted" if task.risk == "high" else "low_risk"
+    if task.is_authorized:
+        decision = "run_authorized"
     task_audit.record(tx, task, "run.start", decision, audit.OK, context)
     return runs.begin(tx, task, RunMode.POOL, owner, offer, context)
 

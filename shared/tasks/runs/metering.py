@@ -1,13 +1,13 @@
 """Metering a task's run: charging its calls as it makes them, and settling its hold when it ends.
 
-A claim opens a hold for the run's whole cap (see `shared/tasks/funding.py`). While the agent works, the runner reads
-its calls from the transcript and passes them to `charge`. Each call becomes a cost event, and its cost moves from the
-hold to what is spent. The id of the event's call is derived from the ids of the hold and the call, so a call that is
-reported again is not charged again.
+A claim opens a hold for the run's whole cap (see `shared/tasks/funding.py`). While the agent works, the runner passes
+its calls to `charge`. Each call becomes a cost event, and its cost moves from the hold to what is spent. The id of the
+event's call is derived from the ids of the hold and the call, so a call that is reported again is not charged again.
 
-A call is seen only after it has been made, so metering can stop a run but cannot prevent the call that crosses a limit.
-The runner enforces the run's own cap. `charge` returns a `Stop` for the other reasons: a hard cap is reached, the run
-calls too often, or its model has no price and so no cap could restrain it.
+A confined run's calls go through the proxy, which asks `ceiling_for_call` before it forwards each one. Any other run's
+calls are read from its transcript after they have been made, so that run can only be stopped after the call that
+crosses a limit. There the runner enforces the run's own cap, and `charge` returns a `Stop` for the other reasons: a
+hard cap is reached, the run calls too often, or its model has no price and so no cap could restrain it.
 
 When the run ends, `settle` charges the calls that are left and frees the rest of the hold. If the run left no record of
 its usage, the rest of the hold is charged instead, as a guess. The guess is withdrawn if the run's real calls are
@@ -36,7 +36,7 @@ from shared.spend.pricing.rates import Rates
 from shared.spend.remote import Ledger, ledger_outbox
 from shared.spend.selection import Selection
 from shared.spend.totals import Spender
-from shared.spend.usage import WORKER, Receipt, Tokens, model_names
+from shared.spend.usage import WORKER, Media, Receipt, Tokens, model_names
 from shared.store import Tx
 from shared.tasks import funding
 from shared.tasks.endings import BUDGET_EXCEEDED, CostBasis, ModelCall, ModelUsage, RunReport
@@ -99,10 +99,41 @@ def stop_at_cap(cap: int) -> Stop:
 
 def price(provider: str, own_prices: dict[str, Rates], call: ModelCall, now: Instant) -> int | None:
     """Return a call's cost at the owner's price, or else at the list price. Return None if it has neither."""
+    if call.has_failed and call.tokens == Tokens():
+        return 0
     prompt_tokens = 0 if call.is_total else call.tokens.input_tokens
     own_rates = next((own_prices[name] for name in model_names(call.model) if name in own_prices), None)
     rates = own_rates or list_prices.rates(prices.vendor(provider), call.model, call.service_tier, prompt_tokens, now)
-    return rates.cost(call.tokens, None) if rates else None
+    return rates.cost(call.tokens, _media_of(call)) if rates else None
+
+
+class Ceiling(Struct, frozen=True):
+    """The most that a run may have cost in all, and why it must stop if its next call would pass that."""
+
+    nanodollars: int
+    stop: Stop
+
+
+def ceiling_for_call(tx: Tx, run_id: str, model: str, is_priced: bool, has_own_budget: bool, now: Instant) -> Ceiling:
+    """Return a run's ceiling for a call to this model. It is 0 if the run may make no such call at any price."""
+    hold = holds.get(tx, run_id)
+    if hold is None:
+        return Ceiling(0, STOPPED)
+    run = _agent_run(tx, hold)
+    if run.stopped_at is not None:
+        return Ceiling(0, STOPPED)
+    rulebook = _rulebook(tx, hold)
+    spender = msgspec.structs.replace(hold.spender, model=model)
+    stop = reason_to_stop(tx, rulebook, spender, now, is_priced=is_priced, has_own_budget=has_own_budget)
+    if stop is not None:
+        return Ceiling(0, stop)
+    own_cap = hold.estimate or 0
+    ceilings = [Ceiling(own_cap, stop_at_cap(own_cap))]
+    for cap in rulebook.hard_caps(spender):
+        # The hold kept the run's cap under each limit. But a limit may have been lowered since, or be for this model.
+        spent_by_others = cap.standing(tx, now).spent - run.cost
+        ceilings.append(Ceiling(cap.limit - spent_by_others, Stop(BUDGET_EXCEEDED, f"{cap.name} is reached.")))
+    return min(ceilings, key=lambda ceiling: ceiling.nanodollars)
 
 
 def charge(tx: Tx, run_id: str, calls: list[ModelCall], has_own_budget: bool, now: Instant) -> Stop | None:
@@ -249,16 +280,22 @@ def _receipt(call_id: str, call: ModelCall, spender: Spender, now: Instant) -> R
         sdk_instance_id=WORKER,
         provider=spender.provider,
         model=call.model,
-        status="success",
+        status="error" if call.has_failed else "success",
         input_tokens=call.tokens.input_tokens,
         output_tokens=call.tokens.output_tokens,
         token_details=call.tokens,
-        latency_ms=0,
+        media_usage=_media_of(call),
+        latency_ms=call.latency_ms,
         service_tier=call.service_tier,
         agent_run_id=spender.agent_run_id,
         tags=spender.tags,
         is_model_fallback=False,
     )
+
+
+def _media_of(call: ModelCall) -> Media | None:
+    """A receipt has no field for searches, so they are counted as generations of the model that prices them."""
+    return Media(generation_count=call.searches) if call.searches else None
 
 
 def _agent_run(tx: Tx, hold: Hold) -> AgentRun:
@@ -268,7 +305,8 @@ def _agent_run(tx: Tx, hold: Hold) -> AgentRun:
 def _usage_by_model(calls: list[ModelCall]) -> list[ModelUsage]:
     tokens_by_model: defaultdict[str, list[Tokens]] = defaultdict(list)
     for call in calls:
-        tokens_by_model[call.model].append(call.tokens)
+        if call.tokens != Tokens():
+            tokens_by_model[call.model].append(call.tokens)
     return [
         ModelUsage(
             model=model,

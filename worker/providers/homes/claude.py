@@ -3,7 +3,6 @@
 import fnmatch
 import json
 import re
-from contextlib import suppress
 from pathlib import Path, PurePath
 
 import msgspec
@@ -20,8 +19,6 @@ _INSTRUCTIONS = ("CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md")
 # Claude reads these files in a project that has none of the files above.
 _OTHER_INSTRUCTIONS = ("AGENTS.md", ".claude/AGENTS.md")
 _SUBAGENT_KEYS = frozenset({"name", "description", "tools", "disallowedTools", "model", "effort", "maxTurns", "skills"})
-_ENDPOINT_VARIABLE = re.compile(r"ANTHROPIC_BASE_URL|CLAUDE_CODE_USE_(BEDROCK|VERTEX|FOUNDRY)")
-_ANTHROPICS_MODEL = re.compile(r"([a-z]+|claude-[a-z0-9-]+)(\[\w+\])?")
 # This matches one glob of a list, in any of YAML's spellings. A comma inside braces does not end a glob.
 _PATTERN = re.compile(r"""#.*|"([^"\n]+)"|'([^'\n]+)'|((?:\{[^{}\s]*\}|[^\s,\[\]"'])+)""")
 
@@ -37,13 +34,6 @@ class _Settings(Struct, rename="camel", omit_defaults=True):
     always_thinking_enabled: bool | None = None
     language: str | None = None
     skill_overrides: dict[str, object] = {}
-    env: dict[str, object] = {}
-
-
-class _Account(Struct, rename="camel"):
-    """What a login to the Console, rather than a subscription, leaves in `.claude.json`."""
-
-    primary_api_key: str
 
 
 def files(run_settings: RunSettings, users_variables: dict[str, str], allowance: ReadAllowance) -> dict[str, File]:
@@ -58,14 +48,10 @@ def files(run_settings: RunSettings, users_variables: dict[str, str], allowance:
     if project:
         rules.add_from_project(project, subfolders)
     home_files = {
-        ".claude/settings.json": _build_settings(users_folder / "settings.json", run_settings, users_variables),
+        ".claude/settings.json": _build_settings(users_folder / "settings.json", run_settings),
         ".claude/CLAUDE.md": File(instructions.build_file(rules.always, project, run_settings)),
         **{f".claude/rules/{number}.md": rule for number, rule in enumerate(rules.conditional)},
     }
-    with suppress(OSError, ValueError):
-        account_file = Path(moved_to or Path.home(), ".claude.json")
-        account = msgspec.json.decode(account_file.read_bytes(), type=_Account)
-        home_files[".claude.json"] = File(msgspec.json.encode(account))
     if project:
         folders = [(project, folder / ".claude") for folder in (*reversed(project.levels), *subfolders)]
         # As outside Solar, a project's subagent wins over the user's of the same name, and the user's command or skill
@@ -79,17 +65,11 @@ def files(run_settings: RunSettings, users_variables: dict[str, str], allowance:
     return home_files
 
 
-def _build_settings(path: Path, run_settings: RunSettings, users_variables: dict[str, str]) -> File:
+def _build_settings(path: Path, run_settings: RunSettings) -> File:
     """Build `settings.json`. Few of the user's keys are kept, since one unknown value makes Claude ignore the file."""
     user_settings = settings.load(path, settings.from_json, _Settings)
-    model = str(user_settings.env.get("ANTHROPIC_MODEL") or user_settings.model or "")
-    has_other_endpoint = any(
-        _ENDPOINT_VARIABLE.fullmatch(name) for name in user_settings.env.keys() - users_variables.keys()
-    )
-    if has_other_endpoint and not _ANTHROPICS_MODEL.fullmatch(model):
-        model = ""
     switched_off = {name: state for name, state in user_settings.skill_overrides.items() if state == "off"}
-    chosen = msgspec.structs.replace(user_settings, model=model or None, skill_overrides=switched_off, env={})
+    chosen = msgspec.structs.replace(user_settings, skill_overrides=switched_off)
     restrictions: dict[str, object] = {"disableAllHooks": True}
     if run_settings.reads_only:
         restrictions |= {

@@ -39,7 +39,6 @@ class _Model(Struct, omit_defaults=True):
 
 
 class _Config(_Model, omit_defaults=True):
-    model_provider: str | None = None
     project_doc_fallback_filenames: list[str] = []
     skills: _Skills = msgspec.field(default_factory=_Skills)
 
@@ -95,11 +94,6 @@ def files(run_settings: RunSettings, users_variables: dict[str, str], allowance:
 def _build_config(user_config: _Config, run_settings: RunSettings) -> File:
     chosen = msgspec.to_builtins(user_config)
     chosen.pop("project_doc_fallback_filenames", None)
-    # Only the owner's arguments can name another model provider. If they do not, the run uses OpenAI, which does not
-    # know the other provider's models.
-    provider = chosen.pop("model_provider", "openai")
-    if provider != "openai" and not any(provider in argument for argument in run_settings.owners_arguments):
-        chosen.pop("model", None)
     folders = (run_settings.folder, run_settings.project.root) if run_settings.project else (run_settings.folder,)
     return _toml_file(chosen | {"projects": {folder: {"trust_level": "untrusted"} for folder in folders}})
 

@@ -5,7 +5,6 @@ A reader does not trust the project, so Gemini takes nothing from it. A writer m
 not its settings.
 """
 
-import io
 import json
 import re
 from contextlib import suppress
@@ -18,26 +17,19 @@ from msgspec import Struct
 from shared.base import paths
 from shared.tasks.spec import RunProfile
 from worker.base.failure import Failure
-from worker.providers.base import RunSettings
+from worker.providers.base import READ_ONLY_GIT, RunSettings
 from worker.providers.home_files import File, ReadAllowance
 from worker.providers.homes import front_matter, instructions, settings, skills
 from worker.providers.homes.sources import CopySource, ProjectSource, SetupFile, SetupSource, UserSource
 
 HOME_VARIABLE = "GEMINI_CLI_HOME"
-LOGIN_HELP = "Run `gemini` once and sign in, or list GEMINI_API_KEY in providers.gemini.pass_env."
 # At this path the file is also the user's policy. Gemini drops `--admin-policy` on a machine with policies of its own.
 POLICY_FILE = ".gemini/policies/read-only.toml"
 
 # Plan mode is no restriction when headless, since the model may leave it. This policy denies that too.
-_DENY_ALL = '[[rule]]\ntoolName = "*"\ndecision = "deny"\npriority = 900\n'
-_ALLOW_READING = """[[rule]]
-toolName = ["read_file", "list_directory", "glob", "grep_search", "activate_skill", "invoke_agent"]
-decision = "allow"
-priority = 950
-"""
-_API_KEY_METHOD = "gemini-api-key"
+_READING_TOOLS = ["read_file", "list_directory", "glob", "grep_search", "activate_skill", "invoke_agent"]
+API_KEY_METHOD = "gemini-api-key"
 _START_FOLDER = ".gemini/start"
-_LOGIN_VARIABLES = ("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_LOCATION")
 _FILE_NAME = re.compile(r"\w[\w.-]*\.md", re.IGNORECASE)
 # The front matter keys that are copied. Others can start a server, or name an endpoint and a command for its key.
 _SUBAGENT_KEYS = frozenset({"name", "description", "tools", "model", "temperature", "max_turns", "timeout_mins"})
@@ -96,23 +88,29 @@ def other_folders(run_settings: RunSettings) -> list[str]:
 
 
 def files(
-    run_settings: RunSettings, users_variables: dict[str, str], allowance: ReadAllowance, command: str
+    run_settings: RunSettings,
+    users_variables: dict[str, str],
+    allowance: ReadAllowance,
+    command: str,
+    login_advice: str,
 ) -> dict[str, File]:
     users_home = Path(users_variables.get(HOME_VARIABLE) or Path.home())
     users_folder = users_home / ".gemini"
     user_settings = settings.load(users_folder / "settings.json", settings.from_json, _Settings)
-    dotenv = settings.load(users_folder / ".env", _from_dotenv, dict)
+    dotenv = settings.load(users_folder / ".env", settings.from_dotenv, dict)
     user = UserSource(allowance)
     project = ProjectSource(run_settings, allowance) if run_settings.project else None
 
     names = _instruction_names(user_settings, project)
     blocks = [instructions.block(text) for text in _instructions_in(user, users_folder, names, set())]
-    login = {name: dotenv[name] for name in _LOGIN_VARIABLES if dotenv.get(name)}
-    policy = _DENY_ALL if run_settings.profile is RunProfile.TEXT_REVIEW else _DENY_ALL + _ALLOW_READING
+    variables = dotenv | users_variables
+    method = API_KEY_METHOD if run_settings.route else user_settings.security.auth.selected_type
+    if method == API_KEY_METHOD and run_settings.route is None:
+        # A writer's Gemini is told not to check its login, so a missing key is caught here.
+        raise Failure("provider_authentication", f"Gemini is set to use an API key, and has none.\n{login_advice}")
     home_files = {
-        ".gemini/settings.json": _build_settings(user_settings, dotenv | users_variables, names, run_settings),
-        ".env": File("".join(f"{name}={value}\n" for name, value in login.items()).encode()),
-        POLICY_FILE: File(policy.encode() if run_settings.reads_only else b""),
+        ".gemini/settings.json": _build_settings(user_settings, variables, method, names, run_settings),
+        POLICY_FILE: File(_policy(run_settings).encode()),
         f".gemini/commands/{command}.toml": File(b'prompt = "Your task follows."\n'),
         f"{_START_FOLDER}/.keep": File(b""),
     }
@@ -132,13 +130,13 @@ def files(
 
 
 def _build_settings(
-    user_settings: _Settings, variables: dict[str, str], names: list[str], run_settings: RunSettings
+    user_settings: _Settings, variables: dict[str, str], method: str | None, names: list[str], run_settings: RunSettings
 ) -> File:
     saved_model = user_settings.model if isinstance(user_settings.model, str) else user_settings.model.name
     model = variables.get("GEMINI_MODEL") or saved_model
     with_commas = [folder for folder in other_folders(run_settings) if "," in folder]
     chosen = {
-        "security": _security_settings(user_settings, variables, run_settings),
+        "security": _security_settings(method, run_settings),
         "advanced": {"ignoreLocalEnv": True},
         "hooksConfig": {"enabled": False},
         "privacy": {"usageStatisticsEnabled": False},
@@ -153,29 +151,37 @@ def _build_settings(
     return File(json.dumps(chosen).encode())
 
 
-def _security_settings(
-    user_settings: _Settings, variables: dict[str, str], run_settings: RunSettings
-) -> dict[str, object]:
-    has_key = bool(variables.get("GEMINI_API_KEY"))
-    method = user_settings.security.auth.selected_type
-    if not method and has_key:
-        method = _API_KEY_METHOD
+def _security_settings(method: str | None, run_settings: RunSettings) -> dict[str, object]:
     auth = {"selectedType": method} if method else {}
     if run_settings.reads_only:
         # With folder trust on, Gemini will not run in a project that it does not trust.
         return {"auth": auth, "folderTrust": {"enabled": False}}
     # To check a login, Gemini loads a trusted project's `.gemini/.env`. It does not check a login that is marked as
-    # external, so the login is marked that way, and a missing key is caught here.
-    if method == _API_KEY_METHOD and not has_key:
-        raise Failure("provider_authentication", f"Gemini is set to use an API key, and has none.\n{LOGIN_HELP}")
+    # external.
     return {"auth": {**auth, "useExternal": True}, "folderTrust": {"enabled": True}}
 
 
-def _from_dotenv(content: str, kind: type[dict[str, str]]) -> dict[str, str]:
-    from dotenv import dotenv_values
+def saved_login_method(users_folder: Path) -> str | None:
+    return settings.load(users_folder / "settings.json", settings.from_json, _Settings).security.auth.selected_type
 
-    values = dotenv_values(stream=io.StringIO(content), interpolate=False)
-    return {name: value for name, value in values.items() if value}
+
+def _policy(run_settings: RunSettings) -> str:
+    """Return the rules for Gemini's tools. Its own fetching of pages is done by Google, so no run has it."""
+    if not run_settings.reads_only:
+        denied = ["web_fetch"] if run_settings.web_search else ["web_fetch", "google_web_search"]
+        return _rule(denied, "deny", 999)
+    policy = _rule("*", "deny", 900)
+    if run_settings.profile is not RunProfile.TEXT_REVIEW:
+        policy += _rule(_READING_TOOLS, "allow", 950)
+    if run_settings.web_search:
+        policy += _rule("google_web_search", "allow", 950)
+    if run_settings.may_read_history:
+        policy += _rule("run_shell_command", "allow", 950) + f"commandPrefix = {json.dumps(READ_ONLY_GIT)}\n"
+    return policy
+
+
+def _rule(tools: str | list[str], decision: str, priority: int) -> str:
+    return f'[[rule]]\ntoolName = {json.dumps(tools)}\ndecision = "{decision}"\npriority = {priority}\n'
 
 
 def _instruction_names(user_settings: _Settings, project: ProjectSource | None) -> list[str]:

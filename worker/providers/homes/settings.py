@@ -1,5 +1,6 @@
 """Reading the few keys that Solar takes from a CLI's settings."""
 
+import io
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -46,3 +47,10 @@ def load(path: Path, parse: Callable[[str, type[Settings]], Settings], kind: typ
         raise Failure("provider_settings_invalid", f"{path} is not UTF-8. Save it as UTF-8.") from None
     except (OSError, ValueError) as error:
         raise Failure("provider_settings_invalid", f"{path} cannot be read: {error}") from None
+
+
+def from_dotenv(content: str, kind: type[dict[str, str]]) -> dict[str, str]:
+    from dotenv import dotenv_values
+
+    values = dotenv_values(stream=io.StringIO(content), interpolate=False)
+    return {name: value for name, value in values.items() if value}

@@ -11,6 +11,7 @@ from shared.tasks.spec import RunProfile
 from worker.base.failure import Failure
 from worker.base.scratch import Scratch
 from worker.copies.copy import Confinement, Copy
+from worker.copies.secret_guard import SecretGuard
 
 
 class Workplace:
@@ -23,6 +24,7 @@ class Workplace:
         self.store = store
         self.home = home
         self.scratch = Scratch(home.run_scratch(run_id))
+        self.secrets = SecretGuard.for_task(task)
         # The folder in which the run starts, and the others that it works in, at the paths that the run sees.
         self.folder = self.spec.folder
         self.other_folders: list[str] = []

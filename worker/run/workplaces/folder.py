@@ -67,7 +67,10 @@ class FolderWorkplace(Workplace):
         if baselines:
             removed = set(json_files.read(self.scratch.removed, list[str]) or ())
             kept_in = self.home.run_unapplied_changes(self.run_id)
-            report.writes = await anyio.to_thread.run_sync(write_back.apply, baselines, kept_in, removed)
+            await self.secrets.load()
+            report.writes = await anyio.to_thread.run_sync(write_back.apply, baselines, kept_in, removed, self.secrets)
+            if self.secrets.exposure is not None:
+                raise self.secrets.exposure
 
     def _save_baselines(self) -> None:
         json_files.write(self.scratch.baseline, [ScopeBaseline.capture(live) for live in self._live_files])

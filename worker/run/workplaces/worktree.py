@@ -4,6 +4,8 @@ import os
 import shutil
 from pathlib import Path
 
+import anyio
+
 from shared.base import concurrency, files, paths, text
 from shared.git.commands import Git, GitError
 from shared.installation.providers import SHELL
@@ -15,6 +17,7 @@ from worker.copies.copy import Confinement, Copy
 from worker.copies.live_files import LiveFiles
 from worker.copies.manifest import Manifest
 from worker.copies.repository import Checkout
+from worker.copies.secret_guard import SecretExposed
 from worker.copies.source_repository import SourceRepository
 from worker.copies.worktree import Worktree
 from worker.run.workplaces import start
@@ -26,7 +29,7 @@ _ANSWER_CHARS_IN_MESSAGE = 2000
 class WorktreeWorkplace(Workplace):
     @property
     def worktree(self) -> Worktree:
-        return Worktree(self.task, self.home, self.scratch)
+        return Worktree(self.task, self.home, self.scratch, self.secrets)
 
     @property
     def own_folders(self) -> list[Path]:
@@ -86,12 +89,18 @@ class WorktreeWorkplace(Workplace):
             if worktree.folders.state.exists():
                 await worktree.retire(await Git.discover(self.spec.checkout))  # The copy was never finished.
             return
-        if manifest.run_id != self.run_id:
+        if manifest.run_id != self.run_id or manifest.is_withheld:
             return
         try:
+            if self.secrets.exposure is not None:
+                raise self.secrets.exposure
             report.worktree = manifest.changes or await worktree.export_work(
                 manifest, self._commit_message(answer, manifest)
             )
+        except SecretExposed as exposure:
+            await anyio.to_thread.run_sync(worktree.withhold, manifest)
+            kept = f"Its files are only in {worktree.tree}, until the task runs again or is archived."
+            raise Failure(exposure.code, f"{exposure.message}\n{kept}") from None
         except (GitError, OSError) as error:
             retry = f"Solar tries again when the task is requeued or archived, if {manifest.root} is where it was."
             raise Failure("worktree_failed", f"{error}\nIts files are only in {worktree.tree}. {retry}") from None

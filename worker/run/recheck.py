@@ -1,0 +1,66 @@
+"""Checking, before a run begins, that what its claim relied on is still true.
+
+A claim reads no disk. It goes by the task's stored paths, and by what the worker last found out about its machine. If
+any of that has changed, the run raises `CannotStartYet`, and the next claim judges the task again.
+"""
+
+import os
+
+import msgspec
+
+from shared.base import paths
+from shared.git import repositories
+from shared.installation.home import Home
+from shared.records.workers import RunSite
+from shared.store import Store
+from shared.tasks import hosts, lifecycle, risk, trust
+from shared.tasks.model import Task
+from worker.base.failure import CannotStartYet
+from worker.base.scratch import Scratch
+from worker.copies.copy import Confinement
+from worker.logins.access import ModelAccess
+from worker.sandbox import probe
+
+# After either of these, the worker looks at its machine again.
+SANDBOX_UNAVAILABLE = "sandbox_unavailable"
+SEAL_UNAVAILABLE = "seal_unavailable"
+
+
+def paths_are_unmoved(task: Task, site: RunSite) -> None:
+    spec = task.spec
+    real_paths = {path: os.path.realpath(path) for path in (spec.folder, *spec.scopes)}
+    moved = {path: real for path, real in real_paths.items() if real != path}
+    if moved:
+        message = "; ".join(f"{path} now leads to {real}" for path, real in moved.items())
+        changes = lifecycle.amended_columns(task, spec.relocated(moved), site)
+        raise CannotStartYet("folder_invalid", f"{message}.", **changes)
+
+
+async def sandbox_works(task: Task, scratch: Scratch, home: Home) -> Confinement:
+    has_overlays = False
+    if task.sandboxed:
+        problem, has_overlays = await probe.run(scratch)
+        if problem is not None:
+            raise CannotStartYet(SANDBOX_UNAVAILABLE, f"No sandbox works. {problem}")
+    return Confinement(
+        scratch=scratch, is_sandboxed=task.sandboxed, has_overlays=has_overlays, solar_home=str(home.root)
+    )
+
+
+async def trust_stands(task: Task, site: RunSite, store: Store) -> None:
+    """For a queued task that was claimed under trust, check that its folder still holds the trusted repository."""
+    spec = task.spec
+    if task.is_authorized or spec.git_folder is None:
+        return
+    git_folder = repositories.identity_around(spec.checkout, paths.user_home())
+    if git_folder != spec.git_folder:
+        changes = lifecycle.amended_columns(task, msgspec.structs.replace(spec, git_folder=git_folder), site)
+        raise CannotStartYet("folder_invalid", f"{spec.checkout} no longer holds the same repository.", **changes)
+    if await trust.end_if_replaced(store, spec.git_folder) is None:
+        raise CannotStartYet("folder_invalid", f"The repository at {spec.checkout} is no longer trusted.")
+
+
+def why_not_sealed(task: Task, access: ModelAccess) -> str | None:
+    """Return why a sandboxed run will not be sealed, by the user's login as it is now."""
+    is_open = hosts.ANY in task.spec.allowed_hosts(sandboxed=True)
+    return risk.OPEN_NETWORK_REASON if is_open else access.not_sealed
