@@ -17,6 +17,7 @@ from tests.support.confined import Agent
 from tests.support.in_process import ROLES, Clock, Gateway
 from tests.support.installation import Installation
 from tests.support.ledger import Ledger
+from tests.support.outside import Outside
 from tests.support.relay import relaying
 from tests.support.released import Released
 
@@ -191,3 +192,8 @@ async def ledger(gateway, operator, clock):
     await operator.ok("prices.set", {"provider": "acme", "model": "cheap", "input": 1, "output": 2})
     await operator.ok("prices.set", {"provider": "zenith", "model": "dear", "input": 10, "output": 20})
     return Ledger(gateway, operator, clock)
+
+
+@pytest.fixture
+def outside(solar, model):
+    return Outside(solar, model)

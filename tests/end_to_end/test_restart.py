@@ -158,7 +158,7 @@ def test_a_task_that_the_released_worker_claimed_just_before_the_migration_goes_
 
 def test_a_claimed_task_that_fails_on_the_replaced_files_goes_back_in_line(solar, installed, client):
     write(installed.sources, {"worker/late.py": REPLACED_AS_IT_IS_IMPORTED})
-    with (installed.sources / "shared" / "child.py").open("a") as child:
+    with (installed.sources / "shared/processes/child.py").open("a") as child:
         child.write(IMPORTS_IT_BEFORE_A_START)
     solar.worker()
     waited = client.wait(client.authorized())

@@ -2,6 +2,7 @@
 
 FOLDER/script.json maps a marker to the steps of any conversation that contains it; the last step repeats.
 A step is {"text": ...}, {"tool": ..., "arguments": ...}, {"code": ...} for Codex's code mode, or {"status": ...}.
+A text step may add "searches", a count of web searches that it reports.
 Every request is appended to FOLDER/requests.jsonl.
 """
 
@@ -26,12 +27,13 @@ def anthropic(step, request):
         block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": step["text"]}
     usage = {"input_tokens": FRESH, "cache_read_input_tokens": CACHED, "output_tokens": 1}
     message = {"id": f"msg_{next(serial)}", "type": "message", "role": "assistant", "model": request["model"]}
+    searches = {"web_search_requests": step.get("searches", 0)}
     stop = {"stop_reason": "tool_use" if "tool" in step else "end_turn"}
     yield {"type": "message_start", "message": message | {"content": [], "usage": usage}}
     yield {"type": "content_block_start", "index": 0, "content_block": block}
     yield {"type": "content_block_delta", "index": 0, "delta": delta}
     yield {"type": "content_block_stop", "index": 0}
-    yield {"type": "message_delta", "delta": stop, "usage": {"output_tokens": OUTPUT}}
+    yield {"type": "message_delta", "delta": stop, "usage": {"output_tokens": OUTPUT, "server_tool_use": searches}}
     yield {"type": "message_stop"}
 
 
@@ -56,8 +58,11 @@ def gemini(step, request):
         else {"text": step["text"]}
     )
     usage = {"promptTokenCount": FRESH + CACHED, "cachedContentTokenCount": CACHED, "candidatesTokenCount": OUTPUT}
+    candidate = {"index": 0, "finishReason": "STOP", "content": {"role": "model", "parts": [part]}}
+    if "searches" in step:
+        candidate["groundingMetadata"] = {"webSearchQueries": ["query"] * step["searches"]}
     yield {
-        "candidates": [{"index": 0, "finishReason": "STOP", "content": {"role": "model", "parts": [part]}}],
+        "candidates": [candidate],
         "usageMetadata": usage | {"totalTokenCount": FRESH + CACHED + OUTPUT},
     }
 
@@ -97,7 +102,7 @@ class Handler(BaseHTTPRequestHandler):
                 step["status"], json.dumps({"type": "error", "error": step["error"]}), headers=step.get("headers")
             )
         if ":generateContent" in self.path:
-            return self.answer(200, json.dumps(next(gemini({"text": "{}"}, request))))
+            return self.answer(200, json.dumps(next(gemini(step if "searches" in step else {"text": "{}"}, request))))
         stream = "".join(
             f"{'event: ' + event['type'] + chr(10) if 'type' in event else ''}data: {json.dumps(event)}\n\n"
             for event in events(step, request)
