@@ -131,7 +131,8 @@ The agent sees only `instructions`, so make them complete. Optional: provider ({
 the instructions as a sh script), model, folder, priority (low, normal, high), timeout_seconds, budget_usd.
 Add "ask":{{}} for a read-only question, or "review":{{"commit":"HEAD"}} for a code review (also base, working_tree): \
 these need no consent inside the workspace. Add "worktree":true for edits on a branch of their own, where the \
-agent can run the tests (also from_ref, include_uncommitted, setup).
+agent can run the tests (also from_ref, include_uncommitted, setup). These have no network but "hosts":[NAME]. \
+After one workspace.trust {{}}, worktree tasks need no consent.
 Add "schedule":{{"cron":"0 9 * * 1-5"}} or {{"run_at":ISO_TIME}} to run it later; "depends_on":[ID] to run after \
 other tasks; "continues_task_id":ID for a follow-up in the same conversation.
 If the answer has awaiting_approval=true, ask the user through:

@@ -2,13 +2,27 @@ import argparse
 import sys
 from pathlib import Path
 
-from benchmarks import confinement, console, gateway, operations, postgres, queue, ranking, skills, soak, spend, team
+from benchmarks import (
+    confinement,
+    console,
+    gateway,
+    operations,
+    postgres,
+    queue,
+    ranking,
+    seal,
+    skills,
+    soak,
+    spend,
+    team,
+)
 from benchmarks.goals import Goals
 
 SUITES = {
     "gateway": gateway.measure,
     "queue": queue.measure,
     "confinement": confinement.measure,
+    "seal": seal.measure,
     "skills": skills.measure,
     "spend": spend.measure,
     "console": console.measure,

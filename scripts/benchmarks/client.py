@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -154,10 +154,13 @@ def search(**arguments: object) -> dict[str, Any]:
 
 
 @contextmanager
-def worker(environment: dict[str, str]) -> Iterator[subprocess.Popen[bytes]]:
+def worker(environment: dict[str, str], prefix: Sequence[str] = ()) -> Iterator[subprocess.Popen[bytes]]:
     """A worker that is ready."""
     log = Path(environment["HOME"], "worker.log")
-    with log.open("w") as stderr, subprocess.Popen([SOLAR, "worker", "run"], env=environment, stderr=stderr) as process:
+    with (
+        log.open("w") as stderr,
+        subprocess.Popen([*prefix, SOLAR, "worker", "run"], env=environment, stderr=stderr) as process,
+    ):
         try:
             while "Worker ready" not in log.read_text():
                 if process.poll() is not None:

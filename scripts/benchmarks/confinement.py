@@ -28,7 +28,7 @@ def measure(goals: Goals) -> None:
         with scratch() as environment:
             _furnish(environment, files)
             with worker(environment), connect([SOLAR, "mcp"], environment, ERAS[-1]) as (client, _):
-                _claim_to_start(client, ask={})  # A worker loads the prices at its first run.
+                claim_to_start(client, ask={})  # A worker loads the prices at its first run.
                 for number in range(_RUNS):
                     _compare(goals, client, environment, files, number)
 
@@ -40,11 +40,11 @@ def _compare(goals: Goals, client: Client, environment: dict[str, str], files: i
     by_hand = f"{environment['HOME']}/by-hand-{number}"
     checkout = _milliseconds(environment, "git", "worktree", "add", "--quiet", by_hand)
     copied = checkout + _milliseconds(environment, "cp", "-a", "node_modules", by_hand)
-    start = _claim_to_start(client, worktree=True)
+    start = claim_to_start(client, worktree=True)
     add("Claim to the agent's start, worktree", start, "git worktree add, cp -a", copied, 1 / 10)
     whole = _milliseconds(environment, SOLAR, "run", "Edit.", "--provider=claude", "--worktree")
-    add("A whole solar run --worktree", whole, "those and srt", copied + _srt(environment), 1 / 3)
-    add("Claim to the agent's start, ask", _claim_to_start(client, ask={}), "git worktree add", checkout, 1.5)
+    add("A whole solar run --worktree", whole, "those and srt", copied + srt(environment), 1 / 3)
+    add("Claim to the agent's start, ask", claim_to_start(client, ask={}), "git worktree add", checkout, 1.5)
 
 
 def _furnish(environment: dict[str, str], files: int) -> None:
@@ -77,7 +77,7 @@ def _milliseconds(environment: dict[str, str], *command: str) -> float:
     return (time.perf_counter() - started) * 1000
 
 
-def _srt(environment: dict[str, str]) -> float:
+def srt(environment: dict[str, str]) -> float:
     """It needs a loopback for its proxy, and gets no other network."""
     node = Path(shutil.which("node") or "node").parent
     script = 'ip link set lo up; before=$(date +%s%N); "$0" true && echo $(($(date +%s%N) - before))'
@@ -86,7 +86,7 @@ def _srt(environment: dict[str, str]) -> float:
         return int(process.communicate()[0]) / 1e6
 
 
-def _claim_to_start(client: Client, **fields: object) -> float:
+def claim_to_start(client: Client, **fields: object) -> float:
     subprocess.run(["sync"], check=True)
     result = client.result(client.queue(provider="claude", **fields))
     return (float(result["text"]) - datetime.fromisoformat(result["started_at"]).timestamp()) * 1000

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import re
+import shutil
 import subprocess
 import sys
 import venv
@@ -52,5 +53,24 @@ def start(command: list[str], home: str, **options: Any) -> Iterator[subprocess.
     with subprocess.Popen([*offline, *command], env=environment, cwd=home, **options) as process:
         try:
             yield process
+        finally:
+            process.terminate()
+
+
+@contextmanager
+def own_network(server: list[str], environment: dict[str, str]) -> Iterator[tuple[str, list[str]]]:
+    """Start a server in a network of its own.
+
+    Yield the first line that it prints, and the prefix that runs a command there.
+    """
+    ip = shutil.which("ip", path="/usr/sbin:/sbin:/usr/bin:/bin")
+    as_root = os.geteuid() == 0
+    unshare = ["unshare", "--net", *(() if as_root else ("--user", "--map-current-user", "--keep-caps"))]
+    command = [*unshare, "sh", "-c", f'{ip} link set lo up && exec "$@"', "sh", *server]
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdout is not None
+        try:
+            as_user = () if as_root else ("--user", "--preserve-credentials")
+            yield process.stdout.readline().strip(), ["nsenter", f"--target={process.pid}", "--net", *as_user]
         finally:
             process.terminate()

@@ -2,6 +2,7 @@
 
 import secrets
 import sqlite3
+import subprocess
 from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import Any
@@ -68,6 +69,16 @@ def _allowed(site: Installation) -> Arguments:
 def _made(site: Installation, operation: str, field: str) -> Arguments:
     """One field of what that operation's own sample answers."""
     return {field: site.send(ROUTES[operation], arguments(operation, site)).json()[field]}
+
+
+def _in_a_repository(site: Installation) -> Arguments:
+    subprocess.run(["git", "init", "--quiet", site.environment["SOLAR_WORKSPACE"]], env=site.environment, check=True)
+    return {}
+
+
+def _trusted(site: Installation) -> Arguments:
+    site.client.data(execute("workspace.trust", _in_a_repository(site)))
+    return {}
 
 
 def _secret(site: Installation) -> Arguments:
@@ -174,6 +185,8 @@ _ARGUMENTS: dict[str, Arguments | Callable[[Installation], Arguments]] = {
     "task.schedule": lambda site: _draft(site) | {"cron": "0 9 * * 1-5"},
     "task.update": lambda site: _draft(site) | {"title": "Another"},
     "task.wait": _finished,
+    "workspace.revoke_trust": _trusted,
+    "workspace.trust": _in_a_repository,
     "team.invite": lambda site: _secret(site) | {"email": "invited@example.com"},
     "team.remove": _member,
     "team.set_role": lambda site: _member(site) | {"role": "admin"},
@@ -238,6 +251,8 @@ COMMANDS = {
     "team.invite": "team invite {email}",
     "team.remove": "team remove {email}",
     "team.set_role": "team set-role {email} {role}",
+    "workspace.revoke_trust": "trust --revoke",
+    "workspace.trust": "trust",
 }
 
 

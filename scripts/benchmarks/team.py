@@ -2,12 +2,10 @@
 
 import asyncio
 import os
-import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -31,7 +29,7 @@ def measure(goals: Goals) -> None:
         server_side, client_side = stack.enter_context(scratch()), stack.enter_context(scratch())
         _solar(server_side, "budget", "set", "1000000")
         key = _solar(server_side, "key", "create").strip()
-        url, inside = stack.enter_context(_server(server_side))
+        url, inside = stack.enter_context(peers.own_network([SOLAR, "serve", "--port=0"], server_side))
         client_side |= {"SOLAR_API_KEY": key, "SOLWYN_API_KEY": key}
         theirs, remote, embedded = (
             stack.enter_context(connect([*inside, *command, "mcp", "--profile=guardrails"], client_side, ERAS[0]))[0]
@@ -53,22 +51,6 @@ def measure(goals: Goals) -> None:
 
 def _solar(environment: dict[str, str], *arguments: str) -> str:
     return subprocess.run([SOLAR, *arguments], env=environment, check=True, capture_output=True, text=True).stdout
-
-
-@contextmanager
-def _server(environment: dict[str, str]) -> Iterator[tuple[str, list[str]]]:
-    """Its URL, in a network of its own, and what to put before a command to run that there."""
-    ip = shutil.which("ip", path="/usr/sbin:/sbin:/usr/bin:/bin")
-    as_root = os.geteuid() == 0
-    unshare = ["unshare", "--net", *(() if as_root else ("--user", "--map-current-user", "--keep-caps"))]
-    command = [*unshare, "sh", "-c", f'{ip} link set lo up && exec "$0" serve --port=0', SOLAR]
-    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
-        assert process.stdout is not None
-        try:
-            as_user = () if as_root else ("--user", "--preserve-credentials")
-            yield process.stdout.readline().strip(), ["nsenter", f"--target={process.pid}", "--net", *as_user]
-        finally:
-            process.terminate()
 
 
 async def _checks_per_second(url: str, connections: int, each: int) -> float:

@@ -1,8 +1,7 @@
 """Antigravity's `agy`. This provider is built from its documentation, and tested only with a stand-in."""
 
 import json
-from contextlib import suppress
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import Any
 
 from worker.base.usage import count, tokens
@@ -13,7 +12,7 @@ from worker.providers.home_files import File, ReadAllowance
 from worker.providers.homes import unverified
 from worker.providers.homes.sources import UserSource
 
-_OTHER_LOGIN = ".gemini/antigravity-cli/antigravity-oauth-token"
+_OTHER_LOGIN = Login(".gemini/antigravity-cli/antigravity-oauth-token")
 _DENIED_TO_READERS = ("write_file", "command", "unsandboxed", "mcp", "read_url", "execute_url")
 # The files and folders with which a project could make `agy` start a program.
 _PROGRAM_FILES = {
@@ -57,8 +56,9 @@ class Antigravity(Agent):
         instructions = UserSource(allowance).file(PurePath(_USERS_INSTRUCTIONS))
         if instructions:
             files[_USERS_INSTRUCTIONS] = instructions
-        with suppress(FileNotFoundError):
-            files[_OTHER_LOGIN] = File((Path.home() / _OTHER_LOGIN).read_bytes())
+        other_login = _OTHER_LOGIN.read(users_variables)
+        if other_login is not None:
+            files[_OTHER_LOGIN.path] = File(json.dumps(_OTHER_LOGIN.lendable(other_login)).encode())
         return files
 
     def on_event(self, event: Any) -> None:

@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 
 from shared.installation.config import Config
@@ -60,3 +62,10 @@ def test_a_new_provider_is_not_trusted_unless_its_record_says_that_it_is_verifie
     record = ProviderRecord(name="claude", program="claude", vendor="anthropic")
     monkeypatch.setitem(RECORDS, "claude", record)
     assert level("/srv/app") == "high"
+
+
+def test_a_reader_is_high_risk_with_a_way_out_or_with_a_command_and_no_seal():
+    unsealed = {"unsealed": {"claude": "Its login."}}
+    reader = partial(level, "/srv/app", access_policy=READ)
+    assert reader(hosts=("pypi.org",)) == reader(web_search=True) == reader(setup="make", machine=unsealed) == "high"
+    assert reader(setup="make") == reader(machine=unsealed) == "low"

@@ -5,6 +5,7 @@ from genai_prices import Usage, calc_price
 from hypothesis import given
 from hypothesis import strategies as st
 
+from shared.base import clock
 from shared.base.clock import from_datetime
 from shared.spend.pricing import list_prices
 from shared.spend.usage import Tokens
@@ -115,3 +116,42 @@ def test_our_sum_is_the_librarys_own(name, counts, tier):
     assert list_prices.rates(provider, model, tier, total, from_datetime(at)).cost(tokens, None) == round(
         theirs.total_price * 10**9
     )
+
+
+@pytest.mark.parametrize(
+    ("provider", "spelling", "maker", "model"),
+    [
+        *(
+            ("anthropic", spelling, "anthropic", "claude-sonnet-4-5")
+            for spelling in (
+                "anthropic/claude-sonnet-4.5",
+                "openrouter/anthropic/claude-sonnet-4.5:thinking",
+                "claude-sonnet-4-5@20250929",
+                "vertex_ai/claude-sonnet-4-5@20250929",
+                "global.anthropic.claude-sonnet-4-5-20250929-v1:0",
+                "Claude-Sonnet-4-5[1m]",
+            )
+        ),
+        ("openai", "anthropic/claude-sonnet-4.5", "anthropic", "claude-sonnet-4-5"),
+        ("anthropic", "openai/gpt-4.1", "openai", "gpt-4.1"),
+        ("openai", "azure/gpt-4o", "openai", "gpt-4o"),
+        ("google", "models/gemini-2.5-flash", "google", "gemini-2.5-flash"),
+    ],
+)
+def test_a_gateways_or_a_clouds_name_has_its_makers_price(provider, spelling, maker, model):
+    found, listed = (
+        list_prices.rates(*names, None, 0, clock.now()) for names in ((provider, spelling), (maker, model))
+    )
+    assert (found.input, found.output) == (listed.input, listed.output)
+
+
+def test_a_name_that_nobody_lists_or_that_runs_locally_gets_no_price_by_resemblance():
+    assert {
+        list_prices.rates("openai", name, None, 0, clock.now()) for name in ("acme/unheard-of", "ollama/gpt-4o")
+    } == {None}
+
+
+@pytest.mark.parametrize(("provider", "model"), [("anthropic", "claude-sonnet-4-5"), ("openai", "gpt-5")])
+def test_the_batch_tier_costs_half(provider, model):
+    usual, batch = (list_prices.rates(provider, model, tier, 0, clock.now()) for tier in (None, "batch"))
+    assert (2 * batch.input, 2 * batch.output) == (usual.input, usual.output)
