@@ -1,7 +1,7 @@
 -- This is not additive: an older worker would give the whole network to a task whose consent form promised none.
 
 -- Whether the task is to run sealed. One that is never runs unsealed without new consent.
-ALTER TABLE tasks ADD COLUMN sealed INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE tasks ADD COLUMN sealed BOOLEAN NOT NULL DEFAULT FALSE;
 
 -- Standing consent for one repository, which is named by its common git folder.
 CREATE TABLE trusts (
