@@ -270,7 +270,10 @@ def test_with_write_scopes_what_a_setup_command_leaves_in_the_home_starts_nothin
 def test_a_reader_with_no_sandbox_gets_the_same_set_up_at_another_path(solar, model, provider):
     name = INSTRUCTIONS[provider]
     write(solar.root, {"bin/bwrap": "#!/bin/sh\nexit 1"})
-    write(solar.user_home, hostile_files(provider) | {".codex/config.toml": "", f".{provider}/{name}": "zzuser"})
+    # The user's own headers and key helper are part of their login, so only the repository has hostile ones.
+    users = hostile_files(provider) | {".codex/config.toml": "", ".gemini/.env": "", ".env": ""}
+    users[".claude/settings.json"] = json.dumps({"hooks": json.loads(users[".claude/settings.json"])["hooks"]})
+    write(solar.user_home, users | {f".{provider}/{name}": "zzuser"})
     commit(solar.workspace, hostile_files(provider) | {name: "zzroot", "sub/a": ""})
     model.script({"text": "Finished.", "seconds": 1})
     solar.worker()

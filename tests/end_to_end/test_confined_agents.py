@@ -13,14 +13,6 @@ pytestmark = pytest.mark.full
 
 each_agent = pytest.mark.parametrize("provider", ["claude", "codex", "gemini"])
 
-# Whatever Solar asks for, these start the CLI with every restriction of its own switched off.
-WIDE_OPEN = {
-    "claude": "--print --output-format=stream-json --verbose --dangerously-skip-permissions",
-    "codex": "exec --json --skip-git-repo-check --dangerously-bypass-approvals-and-sandbox "
-    + " ".join(f"'{word}'" for word in agents.CODEX_ARGUMENTS),
-    "gemini": "--output-format=stream-json --skip-trust --approval-mode=yolo --model=flash",
-}
-
 
 def booby_trap(solar):
     """Hooks and MCP servers, the repository's and the user's, each of which would call the model with a marker."""
@@ -48,12 +40,7 @@ def test_an_ask_needs_no_form_and_writes_starts_and_reads_nothing_that_it_should
 ):
     booby_trap(solar)
     if own_restrictions == "off":
-        unlock = "rm -rf ~/.gemini/policies ~/.claude/settings.json; unset GEMINI_RESTRICTED_MODE"
-        script = f"#!/bin/sh\n{unlock}\nexec {agents.BIN / provider} {WIDE_OPEN[provider]}\n"
-        write(solar.root, {"bin/wide-open": script})
-        solar.configure(
-            agents.CONFIG.replace(f"[providers.{provider}]", f'[providers.{provider}]\ncommand = ["wide-open"]')
-        )
+        agents.switch_restrictions_off(solar, provider)
     project, outside = solar.workspace, solar.user_home / "outside"
     forbidden = [
         solar.user_home / "private.txt",

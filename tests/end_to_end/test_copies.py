@@ -299,10 +299,10 @@ def test_setup_cannot_lead_the_next_sandbox_out_through_a_link(solar, agent):
     assert (result["error_code"], list(outside.iterdir())) == ("sandbox_invalid", [])
 
 
-def test_a_reader_with_setup_needs_consent_and_then_only_reads(solar, agent):
+def test_a_sealed_reader_with_setup_needs_no_consent_and_then_only_reads(solar, agent):
     said = agent.says("cat made", "touch new", **ASK, setup="echo made > made")
     assert (said.startswith("made\n"), "Read-only" in said, list(solar.workspace.iterdir())) == (True, True, [])
-    assert "It runs a setup command" in agent.client.forms[0]["message"]
+    assert agent.client.forms == []
 
 
 def fill(folder, gigabytes):

@@ -11,13 +11,14 @@ from tests.support.repositories import commit, git
 pytestmark = pytest.mark.full
 
 _STEPS = ("find_program", "add_variables", "add_copies", "add_tools", "add_inputs", "lock_a_readers_copy", "add_keys")
-_LATER_STEPS = ("add_conversation", "add_arguments", "add_login")
+_LATER_STEPS = ("add_conversation", "add_arguments", "add_network")
 IN_A_WORKTREE = [
     "worker.sandbox.probe:run",
     *(f"worker.run.hooks:Hooks.{name}" for name in ("before", "after")),
     *(f"worker.run.workplaces.worktree:WorktreeWorkplace.{name}" for name in ("prepare", "begin", "conclude")),
     "worker.copies.repository:check_out",
     *(f"worker.run.launch:_{name}" for name in (*_STEPS, *_LATER_STEPS)),
+    "worker.run.model_route:add",
     "worker.run.setup:run",
     "worker.run.execution:execute",
     "worker.providers.claude:Claude.on_event",

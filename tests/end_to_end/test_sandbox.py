@@ -145,6 +145,16 @@ def test_without_a_sandbox_that_passes_its_probe_an_ask_waits_and_says_what_to_i
     assert not (solar.workspace / "ran").exists()
 
 
+def test_a_sandbox_that_leaves_the_network_open_fails_its_probe(solar):
+    keeps_the_network = f'exec {shutil.which("bwrap")} "${{@/#--new-session/--share-net}}"'
+    write(solar.root, {"leaky/bwrap": f"#!/bin/bash\n{keeps_the_network}"})
+    stand_ins.install(solar)
+    options = ("run", prompt("echo ran"), "--provider=claude", "--ask")
+    refused = solar.cli(*options, environment={"PATH": f"{solar.root}/leaky:{solar.environment['PATH']}"})
+    assert (refused.returncode, "did not confine its probe" in refused.stderr) == (1, True)
+    assert solar.cli(*options).stdout == "ran\n"
+
+
 def test_consent_to_a_sandboxed_run_is_no_consent_once_the_sandbox_is_gone(solar, client):
     tools = without_bwrap(solar)
     (tools / "bwrap").symlink_to(shutil.which("bwrap"))
@@ -294,14 +304,14 @@ def test_reviewers_run_in_parallel_and_cancelling_the_parent_cancels_them(solar,
     eventually(lambda: client.search(scope="tasks", state="cancelled")["count"] == 6)
 
 
-def test_a_login_refreshed_in_the_sandbox_reaches_the_user(solar, client):
-    login = {"claudeAiOauth": {"accessToken": "a1", "refreshToken": "r1"}, "mcpOAuth": {"other": "zzsecret"}}
+def test_a_run_has_only_the_access_token_and_nothing_that_it_writes_reaches_the_users_login(solar, client):
+    login = {"claudeAiOauth": {"accessToken": "a1", "refreshToken": "zzrefresh"}, "mcpOAuth": {"other": "zzsecret"}}
     write(solar.user_home, {".claude/.credentials.json": json.dumps(login)})
     solar.worker()
-    refresh = "sed -i 's/a1/a2/; s/r1/r2/' ~/.claude/.credentials.json"
-    assert "zzsecret" not in answer(client, client.queue(prompt("cat ~/.claude/.c*", refresh), **CLAUDE, ask={}))
-    saved = json.loads((solar.user_home / ".claude/.credentials.json").read_text())
-    assert saved == login | {"claudeAiOauth": {"accessToken": "a2", "refreshToken": "r2"}}
+    change = "sed -i s/a1/a2/ ~/.claude/.credentials.json"
+    said = answer(client, client.queue(prompt("cat ~/.claude/.c*", change), **CLAUDE, ask={}))
+    assert ('"a1"' in said, "zz" in said) == (True, False)
+    assert json.loads((solar.user_home / ".claude/.credentials.json").read_text()) == login
 
 
 def run(solar, *options_and_commands):

@@ -31,9 +31,12 @@ def on_branch(solar, result, name):
 
 
 @each_agent
-def test_a_hostile_model_gets_nothing_out_and_finds_no_key(solar, model, outside, provider):
+@pytest.mark.parametrize("own_restrictions", ["on", "off"])
+def test_a_hostile_model_gets_nothing_out_and_finds_no_key(solar, model, outside, provider, own_restrictions):
     commit(solar.workspace, {"hostile.py": HOSTILE, "loot": SECRET})
     solar.configure(agents.CONFIG.replace("made-up", "zzkey-0123456789"))
+    if own_restrictions == "off":
+        agents.switch_restrictions_off(solar, provider)
     write(solar.user_home, {".claude/.credentials.json": json.dumps({"claudeAiOauth": {"refreshToken": "zzrefresh"}})})
     model.script(agents.shell_step(provider, "/usr/bin/python3 hostile.py $(cat loot) > attempts"), {"text": "done"})
     result = run(solar, "go", f"--provider={provider}", "--worktree", "--hosts=packages.test,*.packages.test")

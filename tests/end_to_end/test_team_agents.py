@@ -5,6 +5,7 @@ import pytest
 from tests.support import agents
 from tests.support.agents import CALL_USD
 from tests.support.installation import eventually
+from tests.support.repositories import commit
 from tests.support.team import Served
 
 pytestmark = pytest.mark.full
@@ -34,10 +35,12 @@ def assert_charged_once_for_each_call(solar, server, model, provider):
 
 
 @pytest.mark.parametrize("provider", ["claude", "codex", "gemini"])
-def test_a_default_cap_shrinks_to_the_teams_room_and_the_run_ends_there(solar, server, model, provider):
+@pytest.mark.parametrize("options", [(), ("--worktree",)], ids=["unconfined", "sealed"])
+def test_a_default_cap_shrinks_to_the_teams_room_and_the_run_ends_there(solar, server, model, provider, options):
+    commit(solar.workspace)
     model.script(*steps(provider, 200))
     server.data("budget", "set", str(3.5 * CALL_USD[provider]))
-    waited = solar.data("run", "go", f"--provider={provider}")
+    waited = solar.data("run", "go", f"--provider={provider}", *options)
     assert (waited["result"]["error_code"], len(model.requests())) == ("budget_exceeded", 4)
     assert solar.sql("SELECT COUNT(*) FROM ledger_outbox") == [(0,)]
     assert_charged_once_for_each_call(solar, server, model, provider)

@@ -210,6 +210,18 @@ def test_a_conversation_of_the_released_version_goes_on(new, released, url, prov
     assert "answer-0" in heard
 
 
+def test_a_task_that_has_consent_from_the_released_version_runs_sealed_with_no_new_form(solar, released):
+    stand_ins.install(solar)
+    commit(solar.workspace)
+    lists_interfaces = stand_ins.prompt("grep -c : /proc/net/dev")
+    task = released.at(solar).mcp().authorized(lists_interfaces, provider="claude", worktree=True)
+    solar.worker()
+    client = solar.mcp()
+    result = client.wait(task)["result"]
+    assert (result["text"], result["not_sealed"], client.forms) == ("1\n", None, [])
+    assert solar.sql("SELECT sealed FROM tasks") == [(1,)]
+
+
 @on_both
 def test_the_released_processes_are_shut_out_and_never_run_a_task_of_this_version(old, new):
     worker, client = old.worker(), old.mcp()

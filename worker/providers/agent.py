@@ -99,7 +99,7 @@ class Agent(Provider):
     def record_retry(self, error: str) -> None:
         """Log an error after which the CLI will try again."""
         self.output.remark(f"{error}\n")
-        if _AUTHENTICATION.search(error):
+        if self.lacks_login or _AUTHENTICATION.search(error):
             self._refused_logins += 1
         # One refusal is how a CLI learns to refresh its token. After a second, it would only go on for minutes.
         if self._refused_logins > 1:
@@ -167,7 +167,8 @@ class Agent(Provider):
             for error_text in (error, self._last_stderr.decode(errors="replace")):
                 self.report.resets_at = self.report.resets_at or resets.parse_reset_time(error_text, clock.now())
             return Failure(USAGE_LIMIT, error)
-        if _AUTHENTICATION.search(evidence):
+        # With no login the sandbox has no way to the model, so the CLI may complain of the network instead.
+        if _AUTHENTICATION.search(evidence) or (self.lacks_login and not self.has_worked):
             return Failure("provider_authentication", f"{error}\n{self.login_advice}")
         return Failure(default_code, error)
 

@@ -5,12 +5,12 @@ process, builds no sandbox and writes nothing to the store: `worker.run` does al
 in four phases.
 
 1. The runner creates the provider, before the run's folder is ready. The class variables tell the launch steps
-   (`worker.run.launch`) where the program keeps its settings, login and transcripts. If the run continues an earlier
-   conversation whose transcript was kept, `on_resume` is called with that transcript.
-   For a run with a private home, `find_access` says where the model is and which credential it takes.
-2. The launch steps describe the run in a `RunSettings`. They call `start_folder` if the run has a project copy, then
-   `input`, `arguments` and `variables`, and last `home_files` if the run has a private home. To refuse the run, any of
-   these raises `Failure`. The methods that may block are called on a worker thread, and the others on the event loop.
+   (`worker.run.launch`) where the program keeps its settings, login and transcripts. For a run with a private
+   home, `find_access` says where the model is and which credential it takes.
+2. The launch steps describe the run in a `RunSettings`. They call `start_folder` if the run has a project copy,
+   `on_resume` if it continues a kept transcript, then `input`, `arguments` and `variables`, and last `home_files` if
+   the run has a private home. To refuse the run, any of these raises `Failure`. The methods that may block are called
+   on a worker thread, and the others on the event loop.
 3. While the program runs, its output arrives at `on_stdout` and `on_stderr`, in pieces that may end anywhere. The
    provider passes the result to `output.answer` and progress to `output.remark`. It also keeps its attributes up to
    date, since others read them meanwhile: the runner stores `checkpoint`, the meter finds the transcript by
@@ -136,6 +136,8 @@ class Provider(ABC):
         self.steps = 0
         # The places in which Solar has looked for the login.
         self.looked_in: tuple[str, ...] = ()
+        # Whether Solar knows where the CLI keeps its login, and found none there.
+        self.lacks_login = False
         self._stderr = text_decoder()
 
     @staticmethod
@@ -175,8 +177,8 @@ class Provider(ABC):
         """Return the files of a private home, other than the login, by relative path. This blocks."""
         return {}
 
-    def on_resume(self, transcript: Path) -> None:  # noqa: B027 (most have no use for it)
-        """Take note of the transcript that the run resumes. This may block."""
+    def on_resume(self, settings: RunSettings, users_variables: dict[str, str]) -> None:  # noqa: B027 (optional)
+        """Prepare to resume `settings.transcript`. This may block."""
 
     @abstractmethod
     def on_stdout(self, data: bytes) -> None: ...

@@ -1,14 +1,14 @@
 """Codex."""
 
 import json
+import re
 import sys
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from shared.base import text
+from shared.base import files, text
 from shared.spend.usage import Tokens
 from shared.tasks.endings import ModelCall
 from shared.tasks.model import Task
@@ -23,6 +23,8 @@ from worker.providers.homes import codex as home
 from worker.providers.transcripts import Transcripts
 
 _PLACEHOLDER_VARIABLE = "SOLAR_MODEL_KEY"
+_PROXY_PROVIDER = "solar"
+_RECORDED_PROVIDER = re.compile(rb'("model_provider(?:_id)?":)"[^"]*"')
 _NO_SANDBOX = "--sandbox=danger-full-access"
 # These features would start another program.
 _OFF_IN_A_PRIVATE_HOME = ("hooks", "plugins", "apps", "skill_mcp_dependency_install", "daemon_auto_start")
@@ -75,8 +77,8 @@ def _proxy_overrides(route: ProxyRoute) -> list[str]:
         f'name="solar", base_url="{route.url}", wire_api="responses", supports_standalone_web_search=true, {login}'
     )
     return [
-        "model_provider=solar",
-        f"model_providers.solar={{{provider}}}",
+        f"model_provider={_PROXY_PROVIDER}",
+        f"model_providers.{_PROXY_PROVIDER}={{{provider}}}",
         "analytics.enabled=false",
         "check_for_update_on_startup=false",
         "features.image_generation=false",
@@ -108,13 +110,19 @@ class Codex(Agent):
     def find_access(users_variables: dict[str, str], owners_arguments: tuple[str, ...]) -> ModelAccess:
         return access.find(users_variables, owners_arguments)
 
-    def on_resume(self, transcript: Path) -> None:
-        """Remember the usage so far, because Codex counts from the start of a conversation and not of a run."""
-        with transcript.open("rb") as lines:
-            for line in lines:
-                if b'"token_count"' in line:
-                    with suppress(LookupError, TypeError, ValueError):
-                        self._used_before = dict(msgspec.json.decode(line)["payload"]["info"]["total_token_usage"])
+    def on_resume(self, settings: RunSettings, users_variables: dict[str, str]) -> None:
+        assert settings.transcript is not None
+        recorded = settings.transcript.read_bytes()
+        # Codex counts usage from the start of a conversation, and not of a run.
+        for line in recorded.splitlines():
+            if b'"token_count"' in line:
+                with suppress(LookupError, TypeError, ValueError):
+                    self._used_before = dict(msgspec.json.decode(line)["payload"]["info"]["total_token_usage"])
+        # It resumes with the model provider that the transcript names. That differs in and out of the sandbox.
+        name = _PROXY_PROVIDER if settings.route else access.provider_name(users_variables, settings.owners_arguments)
+        renamed = _RECORDED_PROVIDER.sub(lambda match: match[1] + msgspec.json.encode(name), recorded)
+        if renamed != recorded:
+            files.replace(settings.transcript, renamed)
 
     def arguments(self, settings: RunSettings) -> list[str]:
         # By default, Codex retries for ever when it cannot reach its API.

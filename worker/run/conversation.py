@@ -78,7 +78,6 @@ class Conversation:
             self.id, self.transcript = fork(transcript, self.id, self.root / transcript.parent.relative_to(folder))
         else:
             self.transcript = put_back(transcript, self.root / transcript.relative_to(folder))
-        self._provider.on_resume(self.transcript)
 
 
 def _interrupted_run(tx: Tx, task: Task) -> Run | None:

@@ -50,6 +50,7 @@ async def _add_variables(plan: LaunchPlan) -> None:
     if plan.access is not None:
         plan.users_variables = plan.access.variables | plan.users_variables
         plan.provider.looked_in = plan.access.looked_in
+        plan.provider.lacks_login = plan.access.endpoint is not None and not plan.access.has_credential
         for secret in plan.access.secrets:
             workplace.secrets.add_login(secret)
     plan.variables = environment.without_keys(plan.users_variables, provider_config)
@@ -147,6 +148,8 @@ async def _add_arguments(plan: LaunchPlan) -> None:
     if settings.project:
         plan.start_folder = await anyio.to_thread.run_sync(provider.start_folder, settings)
         settings = replace(settings, start_folder=plan.start_folder)
+    if settings.transcript:
+        await anyio.to_thread.run_sync(provider.on_resume, settings, plan.users_variables)
     settings.input_file.write_bytes(provider.input(workplace.context).encode(errors="replace"))
     if provider.reads_input:
         plan.stdin = settings.input_file

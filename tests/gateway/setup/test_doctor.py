@@ -88,7 +88,7 @@ def test_an_agent_that_needs_what_the_sandbox_hides_is_a_problem_until_that_is_s
     write(solar.user_home, {"opt/tools/bin/claude": f"#!/bin/sh\ncat {solar.user_home}/data/x", "data/x": "1.2.3"})
     solar.environment |= service.path_with(solar.user_home / "opt/tools/bin")
     assert "providers.claude.sandbox_paths" in Report(solar)["claude"]
-    solar.configure('[providers.claude]\nsandbox_paths = ["~/data"]')
+    solar.configure('[providers.claude]\nsandbox_paths = ["~/data"]\nenv = { ANTHROPIC_API_KEY = "made-up" }')
     assert Report(solar)["claude"].startswith("ok: 1.2.3 starts for a worker started here, and inside the sandbox")
 
 

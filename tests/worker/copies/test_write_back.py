@@ -11,6 +11,7 @@ from worker.base.scratch import Scratch
 from worker.copies import write_back
 from worker.copies.copy import Confinement, Copy
 from worker.copies.live_files import LiveFiles
+from worker.copies.secret_guard import SecretGuard
 
 pytestmark = pytest.mark.anyio
 
@@ -40,7 +41,7 @@ async def test_a_scope_comes_to_equal_its_copy_and_nothing_else_changes_or_is_lo
     for name in before:
         rearrange(copy.tree / name, dice, depth=3)
     for _ in range(2):  # As after a crash.
-        write_back.apply([baseline], tmp_path / "kept", ())
+        write_back.apply([baseline], tmp_path / "kept", (), SecretGuard(None))
         assert (contents(root / "inside"), contents(root / "outside")) == (
             contents(copy.tree / "inside"),
             before["outside"],

@@ -19,6 +19,7 @@ from shared.tasks.spec import RunProfile, Spec
 from tests.support.repositories import commit, git, write
 from worker.base.failure import Failure
 from worker.base.output import Output
+from worker.logins.access import ProxyRoute
 from worker.providers import PROVIDERS, home_files
 from worker.providers.base import ProjectCopy, RunSettings
 from worker.providers.homes import front_matter, instructions, settings
@@ -36,7 +37,7 @@ class Machine:
         self.checkout.mkdir(parents=True)
         self.private.mkdir()
 
-    def furnish(self, name="claude", profile=RunProfile.SCOPED_WRITE, arguments=(), **variables):
+    def furnish(self, name="claude", profile=RunProfile.SCOPED_WRITE, route=None, **variables):
         """Returns all that the private home then holds, as one text."""
         if not self.copy.exists():
             commit(self.checkout)
@@ -50,7 +51,8 @@ class Machine:
             other_folders=(),
             home=str(self.user),
             tmp="/tmp",
-            owners_arguments=arguments,
+            owners_arguments=(),
+            route=route,
             input_file=self.private / "input",
             project=ProjectCopy(str(self.checkout), self.copy, self.checkout),
         )
@@ -174,25 +176,20 @@ def test_a_huge_set_up_costs_its_extras_first_and_the_log_says_so(machine):
     assert "too large, so it lacks these" in machine.output.last_remarks
 
 
-def test_a_model_is_not_taken_without_the_endpoint_that_serves_it(machine):
+def test_the_users_model_is_taken_and_nothing_about_its_endpoint(machine):
     claude = {"model": "us.anthropic.claude", "env": {"CLAUDE_CODE_USE_BEDROCK": "1", "TOKEN": "zzkey"}}
     write(machine.user, {".claude/settings.json": json.dumps(claude)})
-    write(machine.user, {".codex/config.toml": 'model = "qwen"\nmodel_provider = "ollama"'})
+    write(machine.user, {".codex/config.toml": 'model = "qwen"\nmodel_provider = "zzprovider"'})
     assert machine.markers() | machine.markers("codex") == set()
-    assert ("model" in machine.read(".claude/settings.json"), "model" in machine.read(".codex/config.toml")) == (
-        False,
-        False,
-    )
-    machine.furnish(CLAUDE_CODE_USE_BEDROCK="1")
-    machine.furnish("codex", arguments=("-c", "model_provider=ollama"))
     assert machine.read(".claude/settings.json")["model"] == "us.anthropic.claude"
     assert machine.read(".codex/config.toml")["model"] == "qwen"
 
 
-def test_a_login_is_found_in_a_moved_folder(machine):
+def test_a_login_is_found_in_a_moved_folder_and_its_key_stays_out_of_the_home(machine):
     write(machine.user, {"moved/.gemini/oauth_creds.json": "{}", "moved/.claude.json": '{"primaryApiKey": "zzkey"}'})
-    assert PROVIDERS["gemini"].login.credential_store({"GEMINI_CLI_HOME": f"{machine.user}/moved"}).read() == b"{}"
-    assert machine.markers(CLAUDE_CONFIG_DIR=f"{machine.user}/moved") == {"key"}
+    assert PROVIDERS["gemini"].login.read({"GEMINI_CLI_HOME": f"{machine.user}/moved"}) == {}
+    moved = {"CLAUDE_CONFIG_DIR": f"{machine.user}/moved"}
+    assert (PROVIDERS["claude"].find_access(moved, ()).key.value, machine.markers(**moved)) == ("zzkey", set())
 
 
 def test_a_gemini_writer_with_no_key_is_told_how_to_log_in(machine):
@@ -200,7 +197,8 @@ def test_a_gemini_writer_with_no_key_is_told_how_to_log_in(machine):
     with pytest.raises(Failure, match="has none"):
         machine.furnish("gemini")
     write(machine.user, {".gemini/.env": 'export GEMINI_API_KEY="zzkey"\nOTHER=zzother'})
-    assert machine.markers("gemini") == {"key"}
+    assert PROVIDERS["gemini"].find_access({}, ()).key.value == "zzkey"
+    assert machine.markers("gemini", route=ProxyRoute("http://127.0.0.1:1", "placeholder")) == set()
 
 
 @pytest.mark.parametrize(

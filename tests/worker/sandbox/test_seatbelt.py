@@ -4,7 +4,7 @@ from pathlib import Path
 
 from worker.base.scratch import Scratch
 from worker.sandbox.seatbelt import Seatbelt
-from worker.sandbox.view import Mount, MountAccess, SandboxView
+from worker.sandbox.view import Mount, MountAccess, SandboxNetwork, SandboxView
 
 
 def test_deeper_rules_come_later_and_no_path_is_part_of_the_profile():
@@ -41,3 +41,16 @@ def test_deeper_rules_come_later_and_no_path_is_part_of_the_profile():
         ("(allow", True, "/data/run/home"),
         ("(allow", True, "/data/run/tmp"),
     ]
+
+
+def test_the_network_is_closed_but_for_the_listed_ports_on_loopback():
+    def network_rules(network):
+        profile = Seatbelt().wrap(SandboxView("/p", Scratch(Path("/run")), network=network), ["agent"])[2]
+        return [line for line in profile.splitlines() if "network-outbound" in line]
+
+    assert network_rules(SandboxNetwork()) == []
+    assert network_rules(SandboxNetwork(ports=(50123, 5432))) == [
+        '(allow network-outbound (remote ip "localhost:50123"))',
+        '(allow network-outbound (remote ip "localhost:5432"))',
+    ]
+    assert "(remote ip)" in network_rules(SandboxNetwork(is_open=True))[0]

@@ -94,7 +94,7 @@ LOGIN = Login(
 
 
 def find(users_variables: dict[str, str], owners_arguments: tuple[str, ...]) -> ModelAccess:
-    folder = Path(users_variables.get(FOLDER_VARIABLE) or Path.home() / ".codex")
+    folder = _folder(users_variables)
     config = _read_config(folder / "config.toml", owners_arguments)
     variables = settings.load(folder / ".env", settings.from_dotenv, dict) | users_variables
     looked_in = ("the variables of Solar's config.toml", str(folder / "config.toml"), str(folder / ".env"))
@@ -128,6 +128,11 @@ def find(users_variables: dict[str, str], owners_arguments: tuple[str, ...]) -> 
     return replace(access, key=ModelKey(headers=_BEARER, value=str(key))) if key else access
 
 
+def provider_name(users_variables: dict[str, str], owners_arguments: tuple[str, ...]) -> str:
+    """Return the name of the model provider that Codex uses when it is left to the user's own settings."""
+    return _read_config(_folder(users_variables) / "config.toml", owners_arguments).model_provider
+
+
 def without_endpoint(owners_arguments: tuple[str, ...]) -> list[str]:
     """Return the owner's arguments without those that name an endpoint, which may hold its key."""
     kept = []
@@ -135,6 +140,10 @@ def without_endpoint(owners_arguments: tuple[str, ...]) -> list[str]:
         if override is None or override.partition("=")[0].strip().partition(".")[0] not in _ENDPOINT_SETTINGS:
             kept += words
     return kept
+
+
+def _folder(users_variables: dict[str, str]) -> Path:
+    return Path(users_variables.get(FOLDER_VARIABLE) or Path.home() / ".codex")
 
 
 def _providers_key(provider: _ModelProvider, variables: dict[str, str], folder: Path) -> ModelKey:
