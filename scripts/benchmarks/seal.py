@@ -14,7 +14,7 @@ from benchmarks import confinement, peers
 from benchmarks.client import ERAS, SOLAR, Client, connect, scratch, worker
 from benchmarks.goals import Goals
 
-_LITELLM = "litellm[proxy]==1.114.3"
+_LITELLM = "litellm[proxy]==1.108.0"
 _HERE = Path(__file__).parent
 _MODEL_PORT, _LITELLM_PORT = 8099, 4000
 _KEY = "sk-made-up-0123456789abcdef"
