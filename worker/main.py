@@ -17,7 +17,7 @@ from worker.base.failure import unwrap_group
 
 def main() -> int:
     parser = argparse.ArgumentParser()
-    parser.add_argument("mode", choices=("serve", "foreground", "recover", "try"))
+    parser.add_argument("mode", choices=("serve", "foreground", "recover", "try", "check", "cleanup"))
     parser.add_argument("--drain-seconds", type=float, default=0)
     parser.add_argument("--echo", action="store_true")
     parser.add_argument("--repository")
@@ -54,6 +54,14 @@ def _run(options: argparse.Namespace, home: Home) -> None:
 
         trials = uvloop.run(provider_trials.try_all(home, options.repository))
         sys.stdout.buffer.write(msgspec.json.encode(trials))
+    elif options.mode == "check":
+        from worker import lone_check
+
+        uvloop.run(lone_check.run(home))
+    elif options.mode == "cleanup":
+        from worker.duties import cleanup
+
+        uvloop.run(cleanup.run_alone(home))
     else:
         from worker.duties import recovery
 

@@ -43,6 +43,7 @@ from worker.duties.dispatch import Dispatch
 from worker.duties.expired_leases import Lapses
 from worker.duties.heartbeat import Heartbeat
 from worker.duties.housekeeping import Housekeeping
+from worker.duties.landings import Landings
 from worker.duties.recovery import Recovery
 from worker.duties.survey import Survey
 from worker.duties.telegram import Telegram
@@ -137,6 +138,7 @@ async def serve(
                 Timers(store, survey),
                 Charges(store, home),
                 Cleanup(store, home),
+                Landings(store, home),
                 Housekeeping(store, home, config),
                 Lapses(store, settings.lease_seconds) if store.is_shared else DailyBackup(store, home, config),
                 Telegram(store, home, loop, settings.lease_seconds),
@@ -175,7 +177,8 @@ async def _run_first_survey(survey: Survey) -> None:
 
 async def _take_worker_lock(home: Home, stack: AsyncExitStack) -> None:
     with anyio.move_on_after(_LOCK_PATIENCE_SECONDS):
-        return await stack.enter_async_context(locks.hold_when_free(home.worker_lock))
+        await stack.enter_async_context(locks.hold_when_free(home.worker_lock))
+        return
     raise Refusal(Code.WORKER_ALREADY_RUNNING)
 
 

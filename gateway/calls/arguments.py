@@ -88,6 +88,9 @@ def _unquote(value: object, schema: Schema) -> object:
     if isinstance(value, str) and schema.get("type", "string") != "string":
         with suppress(ValueError, RecursionError):
             value = msgspec.json.decode(value)
+    if isinstance(value, bool) and "properties" in schema and not schema.get("required"):
+        # For an object of options, such as `ask`, true stands for its defaults.
+        return {} if value else None
     if isinstance(value, dict) and "properties" in schema:
         return {name: _unquote(item, schema["properties"].get(name, {})) for name, item in value.items()}
     if isinstance(value, list) and "items" in schema:

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from enum import Enum, auto
 from typing import Literal, TypeAlias
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from shared.base.errors import Refusal
 from shared.installation.config import Config
@@ -18,6 +18,7 @@ from shared.spend import remote
 from shared.spend.team.keys import ApiKey
 from shared.spend.team.members import Member
 from shared.store import Tx
+from shared.tasks.inbox import Attended
 
 Progress: TypeAlias = Callable[[float, str], Awaitable[None]]
 
@@ -110,6 +111,10 @@ class Call(RuleContext, kw_only=True):
     loaded_config: Config | Refusal
     progress: Progress | None
     operation_id: str | None = None
+    # For an effect outside the store, this names the one attempt to carry it out.
+    effect_id: str = ""
+    # A read lists here the tasks that it has found to need no more of the user's attention.
+    attended: list[Attended] = field(default_factory=list)
 
     @property
     def project(self) -> str | None:

@@ -44,10 +44,16 @@ def page(
     return items, encode_cursor(position(last_shown))
 
 
-def text_page(numbered_chunks: Sequence[tuple[int, str]], source: object) -> tuple[str, str | None]:
+def text_page(
+    numbered_chunks: Sequence[tuple[int, str]], source: object, max_bytes: int = PAGE_BYTES
+) -> tuple[str, str | None]:
     """Return a page of text and a cursor, which holds `source` (the text's name) and the number of the next chunk."""
     chunks, cursor = page(
-        numbered_chunks, CHUNKS_PER_PAGE, show=lambda chunk: chunk[1], position=lambda chunk: (source, chunk[0] + 1)
+        numbered_chunks,
+        CHUNKS_PER_PAGE,
+        show=lambda chunk: chunk[1],
+        position=lambda chunk: (source, chunk[0] + 1),
+        max_bytes=max_bytes,
     )
     return "".join(chunks), cursor
 

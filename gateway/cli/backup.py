@@ -14,7 +14,6 @@ from gateway.cli.nesting import refuse_in_a_run
 from gateway.cli.options import SolarCommand
 from gateway.cli.session import CliSession, in_session
 from gateway.operations.resume import WorkResumed
-from gateway.service.start_worker import worker_command
 from gateway.upkeep import migrate as migrating
 from gateway.upkeep import restore as restoring
 from gateway.upkeep.move import Moved, move
@@ -22,7 +21,7 @@ from gateway.upkeep.restore import Restored
 from shared.base import clock, limits
 from shared.base.errors import Code, Refusal
 from shared.installation.home import Home
-from shared.installation.invocation import solar
+from shared.installation.invocation import solar, worker_command
 from shared.processes import locks
 from shared.store import backups, file_copies
 from shared.store.schema import MigrationResult

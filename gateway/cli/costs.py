@@ -2,14 +2,13 @@
 
 import csv
 import io
-from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
 import click
 
 from gateway.calls.call import Request
-from gateway.cli import fields, options, render
+from gateway.cli import fields, options, render, times
 from gateway.cli.options import SolarCommand
 from gateway.cli.session import CliSession, in_session
 from gateway.operations.spend.costs import CostBreakdown, CostGroup, GetCosts, Totals
@@ -34,7 +33,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 async def costs(session: CliSession, /, task: str | None, tag: tuple[str, ...], **values: Any) -> None:
     """Show what was spent, at list prices. --group-by day draws a chart, and --format csv prints CSV.
 
-    --from and --to take a date or a time, in UTC unless it names a zone.
+    --from and --to take a date, a time or words such as yesterday, in UTC unless they name a zone.
     """
     if task is not None:
         view = await session.call("task.get", ConfigView, task_id=task, view="config")
@@ -44,7 +43,7 @@ async def costs(session: CliSession, /, task: str | None, tag: tuple[str, ...], 
         values["to"] = datetime.now(UTC).isoformat()
     for name in ("from_", "to"):
         if values[name]:
-            values[name] = _default_to_utc(values[name])
+            values[name] = times.parse(values[name], options.flag_for(name), UTC, is_future=False).isoformat()
     arguments = without_none(values | {"tag": list(tag) or None})
     # A task is metered in the embedded ledger, whichever ledger it is charged to.
     report = await session.send(
@@ -53,16 +52,10 @@ async def costs(session: CliSession, /, task: str | None, tag: tuple[str, ...], 
     session.show(_show_csv if options.wants_csv() else _show, report)
 
 
-def _default_to_utc(typed: str) -> str:
-    """Return a date or a time in ISO form, in UTC if it names no zone. Other text is left for the operation."""
-    with suppress(ValueError):
-        moment = datetime.fromisoformat(typed)
-        return moment.replace(tzinfo=moment.tzinfo or UTC).isoformat()
-    return typed
-
-
 def _group_name(group: CostGroup) -> str:
     key = "(none)" if group.group_key is None else group.group_key
+    if group.task_title:
+        return f"{key[:8]} {group.task_title}"
     return group.agent_run_name or group.project_name or key
 
 
@@ -127,7 +120,9 @@ def _escape_formula(cell: str) -> str:
 
 
 def _show_csv(report: CostBreakdown) -> None:
-    label_columns = ("group_key", "provider", "modality", "agent_run_name")
+    label_columns: tuple[str, ...] = ("group_key", "provider", "modality", "agent_run_name")
+    if report.group_by == "task":
+        label_columns += ("task_title",)
     figure_columns = Totals.__struct_fields__
     sheet = io.StringIO()
     writer = csv.writer(sheet, lineterminator="\n")

@@ -15,8 +15,11 @@ from shared.base.errors import Code, Refusal
 # Each command's name maps to its module and its summary. The summaries are here so that `--help` imports no command.
 _COMMANDS = {
     "setup": ("setup", "Register with your clients, install the worker, and check it all."),
+    "init": ("init", "Work out this project's setup and check, try them, and write .solar.toml."),
+    "do": ("do", "Queue a code change, to be made on a branch of its own and checked."),
+    "inbox": ("inbox", "Show what needs you. This is what `solar` alone does."),
     "run": ("run", "Run one task now, in the foreground."),
-    "task": ("task", "Create, read and change tasks."),
+    "task": ("task", "Read, answer, land and change tasks."),
     "status": ("status", "Show health, what waits, what runs and what finished lately."),
     "console": ("console", "See what ran, what waits and what it cost, in a browser."),
     "doctor": ("doctor", "Check the installation, and say how to fix what is wrong."),
@@ -45,6 +48,7 @@ _COMMANDS = {
     "copy-store": ("backup", "Copy the embedded store into PostgreSQL."),
     "mcp": ("mcp", "Serve MCP on standard input and output, or register with a client."),
     "mcp-config": ("descriptions", "Print the command with which any MCP client starts Solar."),
+    "completion": ("completion", "Print the script that completes commands in your shell."),
     "agent-context": ("descriptions", "Print how an agent should use the budget."),
 }
 
@@ -82,10 +86,15 @@ class _RootGroup(SolarGroup):
             formatter.write_dl([(name, summary) for name, (_, summary) in _COMMANDS.items()])
 
 
-@click.group(cls=_RootGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_RootGroup, invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="solar", message="%(prog)s %(version)s")
-def solar() -> None:
+@click.pass_context
+def solar(context: click.Context) -> None:
     """Hand work to other agents, and walk away."""
+    if context.invoked_subcommand is None:
+        from gateway.cli.inbox import inbox
+
+        context.invoke(inbox)
 
 
 def _fill_closed_standard_descriptors() -> None:

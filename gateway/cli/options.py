@@ -100,7 +100,7 @@ def api_url() -> str | None:
 
 
 def wants_color() -> bool:
-    return not _option_value("no_color")
+    return not (_option_value("no_color") or os.environ.get("NO_COLOR"))
 
 
 def named_workspace() -> str | None:

@@ -12,9 +12,18 @@ from gateway.cli import options
 from shared.base import money, text
 
 _COLOURS = {
-    "green": ("completed", "ok", "healthy"),
-    "red": ("error", "failed", "timeout", "unknown", "problem", "problems", "refused"),
-    "yellow": ("awaiting approval", "degraded", "warning"),
+    "green": ("completed", "ok", "healthy", "passed"),
+    "red": ("error", "failed", "timeout", "unknown", "problem", "problems", "refused", "incomplete"),
+    "yellow": (
+        "awaiting approval",
+        "degraded",
+        "warning",
+        "needs answer",
+        "question",
+        "consent",
+        "blocked",
+        "unchecked",
+    ),
     "cyan": ("active", "queued"),
     "dim": ("archived", "cancelled", "idle"),
 }

@@ -13,16 +13,15 @@ import click
 import msgspec
 from anyio.abc import Process
 
-from gateway.cli import consent, fields, render, task_display
-from gateway.cli.options import SolarCommand
+from gateway.cli import consent, render, task_display, task_options
 from gateway.cli.session import CliSession, CommandRefused, in_session
 from gateway.operations.tasks.changes import TaskClaimed
 from gateway.operations.tasks.content import NewTask
 from gateway.operations.tasks.reads import WaitResult
-from gateway.service.start_worker import worker_command
 from shared.base import limits
 from shared.base.concurrency import background
 from shared.base.errors import Code, Exit
+from shared.installation.invocation import worker_command
 from shared.processes import locks, run_control
 from shared.processes.signals import receiving, stop_signals, suspend_signals, suspend_this_process
 from shared.tasks.runs.runs import Claim
@@ -31,7 +30,9 @@ from shared.tasks.states import Status
 _WORKER_ONLY_FIELDS = ("priority", "review_batch", "schedule", "retries", "notify_when", "worker")
 
 
-@click.command(cls=SolarCommand, params=fields.task_options(NewTask, without=("instructions", *_WORKER_ONLY_FIELDS)))
+@click.command(
+    cls=task_options.TaskCommand, params=task_options.options(NewTask, without=("instructions", *_WORKER_ONLY_FIELDS))
+)
 @click.argument("text")
 @in_session
 async def run(session: CliSession, /, text: str, **values: Any) -> None:
@@ -40,8 +41,8 @@ async def run(session: CliSession, /, text: str, **values: Any) -> None:
     TEXT is the prompt, or with --provider shell the script; - reads it from standard input.
     It needs no worker and no approval, because it can do nothing that you could not type yourself.
     """
-    values = fields.new_task_arguments(values, text)
-    if text != "-" and fields.stdin_holds_data():
+    values = task_options.new_task_arguments(values, text)
+    if text != "-" and task_options.stdin_holds_data():
         render.line(
             "Note: the run does not get standard input. With - as TEXT, it becomes the instructions.", to_stderr=True
         )
@@ -114,4 +115,4 @@ def _show_ending(waited: WaitResult) -> None:
         )
     else:
         task_display.show_changes(waited.result)
-        task_display.show_ending(waited.result, waited.task_id)
+        task_display.show_ending(waited.result, waited)

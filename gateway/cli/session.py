@@ -18,7 +18,6 @@ a pipeline. They use `run_standalone`, which builds an envelope of the same shap
 """
 
 import functools
-import re
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -29,7 +28,7 @@ import msgspec
 
 from gateway.calls.call import Caller, Request, Role
 from gateway.calls.envelope import NULL, Envelope, Error
-from gateway.cli import options
+from gateway.cli import error_wording, options
 from gateway.cli.caller import caller_for
 from gateway.pipeline.pipeline import Pipeline, open_pipeline
 from shared.base import ids, text
@@ -88,12 +87,16 @@ class CliSession:
         The secret is alone on standard output, and the explanation goes to standard error. With --json, the secret is
         added to the last call's data under `name`.
         """
-        assert self._last_envelope is not None
-        data = msgspec.json.encode(msgspec.json.decode(self._last_envelope.data) | {name: secret})
-        self._last_envelope = msgspec.structs.replace(self._last_envelope, data=msgspec.Raw(data))
+        self.add_to_data(name, secret)
         if not self.wants_json:
             click.echo(text.terminal_safe(explanation), err=True)
         self.show(click.echo, secret)
+
+    def add_to_data(self, name: str, value: object) -> None:
+        """Add a field to the data that --json will print for the last call."""
+        assert self._last_envelope is not None
+        data = msgspec.json.encode(msgspec.json.decode(self._last_envelope.data) | {name: value})
+        self._last_envelope = msgspec.structs.replace(self._last_envelope, data=msgspec.Raw(data))
 
     def show(self, render: Callable[[T], None], data: T) -> None:
         """Print `data` for a person, or with --json the envelope of the last call."""
@@ -172,7 +175,5 @@ def _exit_with_error(envelope: Envelope) -> NoReturn:
     if options.wants_json():
         click.echo(msgspec.json.encode(envelope))
     else:
-        # The hint names an operation's argument, but the person typed an option.
-        hint = re.sub(r"^arguments\.(\w+):", lambda match: f"{options.flag_for(match[1])}:", error.hint)
-        click.echo(text.terminal_safe(f"Error: {error.message} ({error.code})\n{hint}"), err=True)
+        click.echo(text.terminal_safe(error_wording.for_a_person(error)), err=True)
     sys.exit(error.refusal.code.exit_status)

@@ -2,24 +2,21 @@
 
 from typing import Any, cast
 
-import anyio
 import click
 
-from gateway.calls.call import Request
-from gateway.cli import consent, fields, render, task_display
+from gateway.cli import fields, following, render, task_display, task_options, task_work
 from gateway.cli.options import SolarCommand, SolarGroup
 from gateway.cli.session import CliSession, in_session
+from gateway.cli.task_options import TaskCommand
 from gateway.operations import registry
 from gateway.operations.kinds import AnyOperation
 from gateway.operations.tasks.changes import CreateTask, Reschedule, TaskCreated, UpdateTask
-from gateway.operations.tasks.reads import ListTasks, TaskPage, WaitResult
+from gateway.operations.tasks.reads import ListTasks, TaskPage
 from gateway.operations.tasks.views import AnyView, DetailView, GetTask, LogView, ResultView
-from shared.base import limits
 from shared.base.errors import Exit
 from shared.tasks.states import UNDER_WAY, Status
 from shared.tasks.summary import TaskState
 
-_FOLLOW_SECONDS = 0.25
 _ANY_VIEW = cast("type[AnyView]", AnyView)
 
 _task_id_argument = click.argument("task_id", metavar="ID")
@@ -47,9 +44,11 @@ async def show(session: CliSession, /, task_id: str, **values: Any) -> None:
     if isinstance(view, DetailView) and values["view"] is None and not session.wants_json:
         render.line("\nInstructions:")
         await _show_view(session, view.task_id, view="instructions")
-        if view.attempts and (view.status not in UNDER_WAY or view.recurring_run_count):
+        if view.attempts and (view.status not in UNDER_WAY or view.recurring_run_count or view.needs_answer):
             render.line("\nResult:")
-            await _show_view(session, view.task_id, view="result")
+            shown = await _show_view(session, view.task_id, view="result")
+            if isinstance(shown, ResultView) and shown.result:
+                task_display.show_verdict(shown.result, view)
         if view.status is Status.ERROR:
             render.line("\nError:")
             await _show_view(session, view.task_id, view="error")
@@ -70,28 +69,15 @@ async def _show_view(session: CliSession, /, task_id: str, **values: Any) -> Any
 
 @task.command()
 @_task_id_argument
-@click.option("--follow", "-f", is_flag=True, help="Keep printing until the run ends.")
+@click.option("--follow", "-f", is_flag=True, help="Keep printing its steps, its check and its cost until it ends.")
 @click.option("--attempt", metavar="N", help="Which run; the latest by default.")
 @in_session
 async def logs(session: CliSession, task_id: str, follow: bool, attempt: str | None) -> None:
     """Print what a run has written so far."""
-    if not follow:
+    if follow:
+        await following.print_log(session, task_id, attempt)
+    else:
         await _show_view(session, task_id, view="log", attempt=attempt)
-        return
-    cursor = None
-    while True:
-        page = await session.call("task.get", LogView, task_id=task_id, view="log", attempt=attempt, cursor=cursor)
-        # While a task is queued, its latest log belongs to an earlier run.
-        if cursor is None and attempt is None and page.status is Status.QUEUED:
-            await anyio.sleep(_FOLLOW_SECONDS)
-            continue
-        if page.text:
-            session.show(task_display.show_view, page)
-        cursor = page.next_cursor
-        if cursor is None:
-            return
-        if not page.text:
-            await anyio.sleep(_FOLLOW_SECONDS)
 
 
 @task.command()
@@ -100,32 +86,20 @@ async def logs(session: CliSession, task_id: str, follow: bool, attempt: str | N
 @in_session
 async def wait(session: CliSession, task_id: str, timeout_seconds: int | None) -> None:
     """Wait for a task to finish, and print its result. The exit status is 0 only if it completed."""
-    seconds_left = timeout_seconds or float("inf")
-    after_attempt = None
-    while True:
-        seconds = min(seconds_left, limits.WAIT_SECONDS)
-        waited = await session.call(
-            "task.wait", WaitResult, task_id=task_id, timeout_seconds=seconds, after_attempt=after_attempt
-        )
-        seconds_left -= seconds
-        if seconds_left <= 0 or waited.waited or waited.status not in UNDER_WAY or waited.awaiting_approval:
-            break
-        after_attempt = waited.after_attempt
+    waited = await following.wait(session, task_id, timeout_seconds)
     if session.wants_json or waited.result is None:
         session.show(task_display.show_state, waited)
     else:
         await _show_view(session, waited.task_id, view="result", attempt=waited.result.attempt)
-        task_display.show_ending(waited.result, waited.task_id)
-    if waited.result is None or waited.result.error_code:
-        session.exit_status = Exit.FAILED
+        task_display.show_ending(waited.result, waited)
 
 
-@task.command(params=[*fields.task_options(CreateTask), fields.OPERATION_ID])
+@task.command(cls=TaskCommand, params=[*task_options.options(CreateTask), fields.OPERATION_ID])
 @click.argument("text", required=False)
 @in_session
 async def create(session: CliSession, /, text: str | None, operation_id: str | None, **values: Any) -> None:
     """Store a task as a draft, or queue it with --queue. TEXT is its instructions; - reads them from standard input."""
-    request = _request("task.create", fields.new_task_arguments(values, text), operation_id)
+    request = task_options.request("task.create", task_options.new_task_arguments(values, text), operation_id)
     created = await session.send(request, TaskCreated)
     session.show(task_display.show_state, created)
     if created.queue_refused and not session.wants_json:
@@ -133,38 +107,51 @@ async def create(session: CliSession, /, text: str | None, operation_id: str | N
         session.exit_status = Exit.FAILED
 
 
-def _request(operation: str, values: dict[str, Any], operation_id: str | None) -> Request:
-    # An empty option clears a field.
-    arguments = {name: None if value == "" else value for name, value in values.items() if value is not None}
-    return Request(operation=operation, arguments=arguments, operation_id=operation_id, show_form=consent.show_form)
-
-
 def _change_command(operation: AnyOperation) -> SolarCommand:
     """Build the subcommand for an operation that changes a task. By default it acts on the task's current version."""
 
-    @in_session
-    async def change(session: CliSession, /, operation_id: str | None, **values: Any) -> None:
+    async def change_one(session: CliSession, operation_id: str | None, values: dict[str, Any]) -> TaskState:
         if values["expected_row_version"] is None:
             if operation_id is not None:
                 raise click.UsageError(
                     "--operation-id needs --expected-row-version, so that a repeat is the same call."
                 )
             current = await session.call("task.get", TaskState, task_id=values["task_id"])
-            values |= {"task_id": current.task_id, "expected_row_version": current.row_version}
+            values = values | {"task_id": current.task_id, "expected_row_version": current.row_version}
         if operation.arguments is UpdateTask:
-            values = fields.task_arguments(values)
+            values = task_options.arguments_from(values)
         elif operation.arguments is Reschedule:
-            values = fields.schedule_arguments(values)
-        changed = await session.send(_request(operation.name, values, operation_id), operation.result)
-        session.show(task_display.show_state, changed)
+            values = task_options.schedule_arguments(values)
+        changed: TaskState = await session.send(
+            task_options.request(operation.name, values, operation_id), operation.result
+        )
+        return changed
 
-    make_options = fields.task_options if operation.arguments is UpdateTask else fields.options_for
+    @in_session
+    async def change(
+        session: CliSession, /, task_ids: tuple[str, ...], operation_id: str | None, **values: Any
+    ) -> None:
+        if len(task_ids) > 1 and (is_edit or values["expected_row_version"] is not None):
+            raise click.UsageError("Give one ID for this.")
+        await task_work.for_each_task(
+            session,
+            task_ids,
+            lambda task_id: change_one(session, operation_id, values | {"task_id": task_id}),
+            task_display.show_state if len(task_ids) == 1 else task_display.show_in_brief,
+        )
+
+    is_edit = operation.arguments in (UpdateTask, Reschedule)
+    make_options = task_options.options if operation.arguments is UpdateTask else fields.options_for
     options = make_options(operation.arguments, without=("task_id",))
     name = operation.name.removeprefix("task.").replace("_", "-")
-    params = [click.Argument(["task_id"], metavar="ID"), *options, fields.OPERATION_ID]
-    return SolarCommand(name, callback=change, params=params, help=operation.description)
+    task_ids = click.Argument(["task_ids"], metavar="ID" if is_edit else "ID...", nargs=-1, required=True)
+    kind = TaskCommand if operation.arguments is UpdateTask else SolarCommand
+    return kind(name, callback=change, params=[task_ids, *options, fields.OPERATION_ID], help=operation.description)
 
 
 for _operation in registry.on_tasks():
     if "expected_row_version" in _operation.arguments.__struct_fields__:
         task.add_command(_change_command(_operation))
+# These take the place of the generated commands of the same names.
+for _command in (task_work.diff, task_work.reply, task_work.land, task_work.discard):
+    task.add_command(_command)

@@ -1,17 +1,19 @@
 """How tasks look on a terminal."""
 
 import json
+from pathlib import PurePath
 
 import msgspec
 
-from gateway.cli import render
+from gateway.cli import diff_display, render
 from gateway.operations.tasks import views
+from gateway.operations.tasks.diff import DiffView
 from gateway.operations.tasks.reads import TaskItem, TaskPage
 from gateway.operations.tasks.results import RunResult
 from gateway.operations.tasks.schedule import ScheduleView
 from gateway.operations.tasks.views import AnyView, TaskEventItem
 from shared.installation.invocation import solar
-from shared.tasks.endings import CostBasis
+from shared.tasks.endings import CostBasis, Verdict
 from shared.tasks.states import Status
 from shared.tasks.summary import TaskState
 
@@ -32,6 +34,8 @@ _COST_MESSAGES = {
 def _status_text(task: TaskState | TaskItem) -> str:
     if task.awaiting_approval:
         return "awaiting approval"
+    if task.needs_answer:
+        return "needs answer"
     return f"due {task.next_run_at.astimezone():%Y-%m-%d %H:%M}" if task.next_run_at else task.status
 
 
@@ -41,8 +45,19 @@ def runs_on_suffix(task: TaskState) -> str:
 
 
 def show_table(tasks: list[TaskItem], title: str | None = None) -> None:
-    rows = ((task.task_id[:8], _status_text(task), task.provider, task.updated_at, task.title) for task in tasks)
-    render.table(("id", "status", "provider", "updated", "title"), rows, title=title)
+    rows = (
+        (task.task_id[:8], _status_text(task), task.provider, task.updated_at, short_name(task.repository), task.title)
+        for task in tasks
+    )
+    render.table(("id", "status", "provider", "updated", "repository", "title"), rows, title=title)
+
+
+def short_name(folder: str) -> str:
+    return PurePath(folder).name or folder
+
+
+def show_in_brief(task: TaskState) -> None:
+    render.line(f"{task.task_id[:8]}  {_status_text(task)}  {task.title}")
 
 
 def show_page(page: TaskPage) -> None:
@@ -58,9 +73,11 @@ def show_state(task: TaskState, **extra_fields: object) -> None:
     """Print a task's state, any further fields, and the commands that a person is likely to want next."""
     steps = []
     command = "approve" if task.awaiting_approval else _NEXT_COMMAND.get(task.status)
-    if command:
+    if task.needs_answer:
+        steps.append(f"{solar()} task reply {task.task_id[:8]} TEXT")
+    elif command:
         steps.append(f"{solar()} {command} {task.task_id[:8]}")
-    if task.status is Status.QUEUED and not task.worker_running:
+    if task.status is Status.QUEUED and not (task.worker_running or task.needs_answer):
         steps.append(f"{solar()} worker run   (no worker is running{runs_on_suffix(task)})")
     schedule: ScheduleView | None = getattr(task, "schedule", None)
     schedule_lines = []
@@ -90,13 +107,44 @@ def show_changes(result: RunResult) -> None:
     worktree = result.worktree
     if worktree:
         start = f", from {worktree.from_ref}" if worktree.from_ref else ""
-        heading = f"Branch {worktree.branch}{start}" if worktree.branch else f"No branch was made{start}."
+        heading = f"Branch {worktree.branch}{start}"
+        if worktree.branch is None and worktree.commit != worktree.base:
+            heading = "It added nothing, so no branch was made. The work that it began from is an earlier task's:"
+        elif worktree.branch is None:
+            heading = f"No branch was made{start}."
         render.line(f"{heading}\n{worktree.diff_summary}", to_stderr=True)
     if result.writes:
         render.line(result.writes.summary, to_stderr=True)
 
 
-def show_ending(result: RunResult, task_id: str) -> None:
+def show_verdict(result: RunResult, task: TaskState) -> None:
+    """Print what Solar found of a run's work, and what can be done about it, on standard error."""
+    if result.verdict is None:
+        return
+    task_id = task.task_id[:8]
+    lines = [f"Verdict: {result.verdict}."]
+    if result.check and result.verdict is not Verdict.QUESTION:
+        rounds = result.check.fix_rounds_used
+        after = f" That was after {rounds} fix {'round' if rounds == 1 else 'rounds'}." if rounds else ""
+        lines = [f"{lines[0]} {result.check.in_words()}{after}", f"Check: {result.check.command}"]
+    lines += result.verdict_notes
+    has_branch = result.worktree is not None and result.worktree.branch is not None
+    if task.needs_answer:
+        lines += [f"It asks: {result.question}", f"Answer with: {solar()} task reply {task_id} TEXT"]
+    elif has_branch and task.status is Status.COMPLETED and result.verdict is not Verdict.NO_CHANGES:
+        lines.append(f"Next: {solar()} task diff {task_id}, then {solar()} task land {task_id}")
+    elif task.status is Status.ERROR:
+        lines.append(f"Next: {solar()} task reply {task_id} TEXT, or {solar()} task discard {task_id}")
+    render.line("\n".join(lines), to_stderr=True)
+
+
+def show_failed_check(result: RunResult) -> None:
+    """Print the end of a failed check's output, for a reader who has not just seen the log."""
+    if result.check and not result.check.has_passed and result.check.output.strip():
+        render.line(f"The end of the check's output:\n{result.check.output.rstrip()}", to_stderr=True)
+
+
+def show_ending(result: RunResult, task: TaskState) -> None:
     """Print the notes that go with a run's result, such as its cost and its error, on standard error."""
     if result.truncated:
         render.line("The result was too long to keep whole: its middle is left out.", to_stderr=True)
@@ -111,10 +159,11 @@ def show_ending(result: RunResult, task_id: str) -> None:
         render.line(f"Refused hosts: {names}. To allow them:\n  {result.refused_hosts[0].command}", to_stderr=True)
     if result.not_sealed:
         render.line(f"It was not sealed: {result.not_sealed}", to_stderr=True)
-    if result.error:
+    show_verdict(result, task)
+    if result.error and result.error_code != "check_failed":
         # What a script wrote to standard error has been shown with its output.
         reason = result.error.rpartition("\n")[2] if result.error_code == "exit_status" else result.error
-        render.line(f"Task {task_id[:8]}: {result.outcome}. {reason}", to_stderr=True)
+        render.line(f"Task {task.task_id[:8]}: {result.outcome}. {reason}", to_stderr=True)
 
 
 def show_view(shown: AnyView) -> None:
@@ -148,6 +197,9 @@ def show_view(shown: AnyView) -> None:
             render.write(text)
             if not result.next_cursor:
                 show_changes(result)
+                show_failed_check(result)
+        case DiffView():
+            diff_display.show_patches(shown)
 
 
 def _show_detail(detail: views.DetailView) -> None:
@@ -181,5 +233,8 @@ def _show_status(status: views.StatusView) -> None:
 
 
 def _show_events(events: list[TaskEventItem], title: str | None = None) -> None:
-    rows = ((event.row_version, event.at, event.event, event.to_status, event.actor, event.note) for event in events)
+    rows = (
+        (event.row_version, event.at, event.event.in_words, event.to_status, event.actor, event.note)
+        for event in events
+    )
     render.table(("version", "at", "event", "status", "by", "note"), rows, title=title)

@@ -36,7 +36,9 @@ async def trust(session: CliSession, /, revoke: bool, **values: Any) -> None:
 
 
 def _show_trusted(trusted: RepositoryTrusted) -> None:
-    render.line(f"{trusted.repository} is trusted. Queue work with `{solar()} task create TEXT --worktree --queue`.")
+    render.line(f"{trusted.repository} is trusted. Hand over a change with `{solar()} do TEXT`.")
+    if trusted.check is None:
+        render.line(f"It has no check, so that work would be unchecked. `{solar()} init` sets one up.")
 
 
 def _show_revoked(revoked: TrustRevoked) -> None:

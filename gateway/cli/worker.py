@@ -9,12 +9,13 @@ import click
 from gateway.cli import options, render, session
 from gateway.cli.nesting import refuse_in_a_run
 from gateway.cli.options import SolarGroup
-from gateway.service.start_worker import DRAIN_SECONDS, worker_command
+from gateway.service.start_worker import DRAIN_SECONDS
 from gateway.setup.service import control, wording
 from gateway.setup.service.control import ServiceChange, ServiceStatus, Unit
 from gateway.setup.service.inspection import NATIVE
 from gateway.setup.service.manager import System
 from shared.installation.home import Home
+from shared.installation.invocation import worker_command
 
 
 @click.group(cls=SolarGroup)

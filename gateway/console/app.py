@@ -39,7 +39,7 @@ _PAGES: list[tuple[str, str, Page]] = [
     ("POST", "/tasks/{task_id}/cancel", task.cancel),
     ("POST", "/tasks/{task_id}/requeue", task.requeue),
     ("POST", "/tasks/{task_id}/archive", task.archive),
-    ("GET", "/tasks/{task_id}/runs/{attempt}/diff", task.diff),
+    ("GET", "/tasks/{task_id}/diff", task.diff),
     ("GET", "/tasks/{task_id}/runs/{attempt}/output", task.whole_output),
     ("GET", "/tasks/{task_id}/runs/{attempt}/result", task.whole_result),
     ("GET", "/spend", spend.show),

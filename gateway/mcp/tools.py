@@ -21,19 +21,23 @@ Solar runs work in the background with another agent or a shell script, and keep
 1. solar_execute task.create with queue=true.
 2. If the answer says awaiting_approval, solar_execute task.authorize_run: the user is asked. Never answer for them.
 3. solar_search scope=tasks with task_id and wait_seconds returns the result.
+4. For a code change, report result.verdict, which is Solar's own finding. task.land asks the user, and lands it.
 Each answer's `next` or `hint` names the next step. Report success only from a result. \
 If a reply is lost, look in operation.list before repeating a change."""
 
 
 class SearchToolArguments(Arguments, frozen=True, kw_only=True):
-    scope: Literal["tasks", "operations", "resources", "capabilities", "docs", "spend"]
+    scope: Literal["tasks", "inbox", "operations", "resources", "capabilities", "docs", "spend"]
     query: Query | None = None
     preferred_namespace: str | None = None
     state: Annotated[Status, Meta(description="Only tasks in this state.")] | None = None
     since: Moment | None = None
     task_id: Annotated[str, Meta(description="Read this one task.")] | None = None
     wait_seconds: Annotated[int, between(1, limits.WAIT_SECONDS, "With task_id: wait for its result.")] | None = None
-    view: Annotated[ViewName, Meta(description="With task_id; detail by default. log is live output.")] | None = None
+    view: (
+        Annotated[ViewName, Meta(description="With task_id; detail by default. log is live output; diff is its work.")]
+        | None
+    ) = None
     section: Annotated[str, Meta(description="With view=instructions: one heading's title.")] | None = None
     attempt: Annotated[int, Meta(description="With view=result, error or log: an earlier run.")] | None = None
     uri: Annotated[str, Meta(description="With scope=resources: read this one.")] | None = None
@@ -58,6 +62,8 @@ def _search_request(tool_arguments: dict[str, Any]) -> Request:
     }
     if args.scope == "operations":
         operation = "operation.search"
+    elif args.scope == "inbox":
+        operation = "inbox"
     elif args.scope == "spend":
         operation = "spend.summary"
     elif args.scope == "capabilities":
@@ -113,7 +119,8 @@ ROUTES: dict[str, Callable[[dict[str, Any]], Request]] = {
 _SEARCH_DESCRIPTION = """\
 Read from Solar; changes nothing.
 scope=tasks: list tasks, or read one by task_id. To get a task's result: \
-{"scope":"tasks","task_id":ID,"wait_seconds":60}; the answer is in data.result.text. If it is still running, call again.
+{"scope":"tasks","task_id":ID,"wait_seconds":50}; the answer is in data.result.text. If it is still running, call again.
+scope=inbox: what needs the user.
 scope=capabilities: find a skill by your goal (query). scope=docs: the manual.
 scope=operations: what solar_execute can run.
 scope=resources: health, counts and the audit.
@@ -125,21 +132,22 @@ _DOCS_DESCRIPTION = (
 )
 
 _EXECUTE_DESCRIPTION = f"""\
-Run one Solar operation. To hand work to a background agent:
-{{"operation":"task.create","arguments":{{"title":"...","instructions":"...","queue":true}}}}
-The agent sees only `instructions`, so make them complete. Optional: provider ({", ".join(AGENTS)}, or shell to run \
-the instructions as a sh script), model, folder, priority (low, normal, high), timeout_seconds, budget_usd.
-Add "ask":{{}} for a read-only question, or "review":{{"commit":"HEAD"}} for a code review (also base, working_tree): \
-these need no consent inside the workspace. Add "worktree":true for edits on a branch of their own, where the \
-agent can run the tests (also from_ref, include_uncommitted, setup). These have no network but "hosts":[NAME]. \
-After one workspace.trust {{}}, worktree tasks need no consent.
-Add "schedule":{{"cron":"0 9 * * 1-5"}} or {{"run_at":ISO_TIME}} to run it later; "depends_on":[ID] to run after \
-other tasks; "continues_task_id":ID for a follow-up in the same conversation.
+Run one Solar operation. To hand a code change to a background agent, on a branch of its own:
+{{"operation":"task.create","arguments":{{"title":"...","instructions":"...","worktree":true,"queue":true}}}}
+The agent sees only `instructions`, so make them complete. Solar then runs "check" (a shell command; by default the \
+one in .solar.toml) and gives result.verdict. After one workspace.trust {{}}, such tasks need no consent.
+Optional: provider ({", ".join(AGENTS)}, or shell to run the instructions as a sh script), model, folder, priority, \
+timeout_seconds, budget_usd, from_ref, include_uncommitted, setup, hosts (it has no other network).
+In place of worktree, "ask":true is a read-only question and "review":{{"commit":"HEAD"}} a code review (also base, \
+working_tree): these need no consent inside the workspace.
+Add "schedule":{{"cron":"0 9 * * 1-5"}} or {{"run_at":ISO_TIME}} to run it later; "depends_on":[ID] to run after others.
 If the answer has awaiting_approval=true, ask the user through:
 {{"operation":"task.authorize_run","arguments":{{"task_id":ID,"expected_row_version":ROW_VERSION}}}}
 Then get the result with solar_search, or task.wait {{"task_id":ID}}.
-task.approve (queue a draft), task.cancel, task.requeue and task.return_to_draft take the same two arguments; \
-task.update adds the fields to change, and task.archive a reason.
+task.reply {{"task_id":ID,"text":"..."}} answers result.question, asks for more, or steers a run. task.land \
+{{"task_id":ID}} asks the user, then merges the work; task.discard drops it.
+task.approve (queue a draft), task.cancel, task.requeue, task.return_to_draft and task.archive take task_id and \
+expected_row_version; task.update adds the fields to change.
 telegram.send takes chat_id and text, and asks the user. action.run takes skill and action.
 To make a change safe to repeat, first get an id from operation.new and send it as operation_id."""
 

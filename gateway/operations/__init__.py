@@ -5,6 +5,7 @@ from gateway.operations import (  # noqa: F401
     approvals,
     audit,
     catalog,
+    inbox,
     journal,
     mandates,
     pool,

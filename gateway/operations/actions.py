@@ -68,7 +68,7 @@ async def _load_skill_and_mandate(store: Store, args: RunAction, call: Call) -> 
     return await anyio.to_thread.run_sync(_read_skill_and_mandate, args, call)
 
 
-async def _run_process(plan: ActionPlan, call: Call) -> ActionResult:
+async def _run_process(store: Store, plan: ActionPlan, call: Call) -> ActionResult:
     from gateway.actions import process
 
     try:

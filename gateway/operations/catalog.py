@@ -61,7 +61,7 @@ async def search_operations(store: Store, args: SearchOperations, call: Call) ->
     def matching_words(operation: AnyOperation) -> int:
         return len(query_words & _words_in(f"{operation.name} {operation.summary}"))
 
-    ranked = registry.offered_to(call.caller.role)
+    ranked = sorted(registry.offered_to(call.caller.role), key=_rank_by_use)
     if query_words:
         ranked = sorted(filter(matching_words, ranked), key=matching_words, reverse=True)
     start = paging.decode_cursor(args.cursor, int) if args.cursor else 0
@@ -69,6 +69,13 @@ async def search_operations(store: Store, args: SearchOperations, call: Call) ->
         ranked[start:], args.limit, _operation_item, lambda operation: ranked.index(operation) + 1
     )
     return OperationPage(items, next_cursor)
+
+
+def _rank_by_use(operation: AnyOperation) -> int:
+    """Put the operations on tasks first, since they are what most callers come for."""
+    if operation.name.startswith("task."):
+        return 0
+    return 1 if operation.name in ("inbox", "workspace.trust", "operation.new") else 2
 
 
 def _words_in(text: str) -> set[str]:

@@ -5,7 +5,7 @@ callers read. Each decorator returns the function unchanged, so other operations
 """
 
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any, Literal, TypedDict, TypeVar, Unpack
 
 from gateway.calls.call import Call, Role
@@ -69,24 +69,35 @@ def read(
     return register
 
 
-def async_read(name: str, **options: Unpack[Options]) -> Callable[[AsyncStep[Args, Output]], AsyncStep[Args, Output]]:
+def async_read(
+    name: str, *, reads_audit: bool = False, **options: Unpack[Options]
+) -> Callable[[AsyncStep[Args, Output]], AsyncStep[Args, Output]]:
     """Declare a read that has to wait, or to open a file."""
 
     def register(run: AsyncStep[Args, Output]) -> AsyncStep[Args, Output]:
         fields = _fields(name, run, Authority.READ, options)
-        registry.add(Read(**fields, arguments=_arguments_of(run), run=run, reads_audit=False))
+        registry.add(Read(**fields, arguments=_arguments_of(run), run=run, reads_audit=reads_audit))
         return run
 
     return register
 
 
 def write(
-    name: str, *, is_in_ledger: bool = False, **options: Unpack[Options]
+    name: str, *, is_in_ledger: bool = False, afterwards: AsyncStep[Any, None] | None = None, **options: Unpack[Options]
 ) -> Callable[[Rule[Args, Output]], Rule[Args, Output]]:
     """Declare a write that needs only its arguments and the store."""
 
     def register(apply: Rule[Args, Output]) -> Rule[Args, Output]:
-        _add_write(name, _arguments_of(apply), _as_given, None, apply, options, is_in_ledger=is_in_ledger)
+        _add_write(
+            name,
+            _arguments_of(apply),
+            _as_given,
+            None,
+            apply,
+            options,
+            is_in_ledger=is_in_ledger,
+            afterwards=afterwards,
+        )
         return apply
 
     return register
@@ -137,8 +148,11 @@ def effect(
     authority: Authority,
     prepare: AsyncStep[Args, Found],
     question: Rule[Prepared[Args, Found], Question] | None = None,
-    carry_out: Callable[[Plan, Call], Awaitable[object]],
+    needs_person: Callable[[Prepared[Args, Found], Call], bool] | None = None,
+    is_bound_to_findings: bool = False,
+    carry_out: AsyncStep[Plan, object],
     conclude: Callable[[Tx, Plan, bool, Instant], None] | None = None,
+    find_outcome: AsyncStep[str, object] | None = None,
     **options: Unpack[Options],
 ) -> Callable[[Rule[Prepared[Args, Found], Plan]], Rule[Prepared[Args, Found], Plan]]:
     """Declare an effect outside the store. The decorated rule returns a plan, and `carry_out` returns the result."""
@@ -156,6 +170,9 @@ def effect(
             begin=begin,
             carry_out=carry_out,
             conclude=conclude,
+            needs_person=needs_person,
+            is_bound_to_findings=is_bound_to_findings,
+            find_outcome=find_outcome,
         )
         registry.add(operation)
         return begin
@@ -177,6 +194,7 @@ def _add_write(
     *,
     is_in_ledger: bool = False,
     is_bound_to_findings: bool = False,
+    afterwards: AsyncStep[Any, None] | None = None,
 ) -> None:
     authority = Authority.CLIENT if question is None else Authority.PERSON
     fields = _fields(name, apply, authority, options)
@@ -189,6 +207,7 @@ def _add_write(
             is_in_ledger=is_in_ledger,
             is_bound_to_findings=is_bound_to_findings,
             apply=apply,
+            afterwards=afterwards,
         )
     )
 

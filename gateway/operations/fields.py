@@ -53,6 +53,9 @@ ModelName: TypeAlias = Annotated[
         description="A model's name, with no leading dash. Without one, the agent's CLI chooses.",
     ),
 ]
+BranchName: TypeAlias = Annotated[
+    str, Meta(min_length=1, max_length=200, pattern=rf"^(?!-)[^\x00-\x20\x7f-\x9f]*{_END}")
+]
 OperationId: TypeAlias = Annotated[
     str,
     Meta(

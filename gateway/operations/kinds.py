@@ -99,6 +99,8 @@ class Change(Operation[Args], Generic[Args, Input], frozen=True, kw_only=True):
     prepare: AsyncStep[Args, Input]
     # For an operation that needs a person, this checks the preconditions and words what the person is asked.
     question: Rule[Input, Question] | None
+    # If this is set, it says whether a particular call needs a person. Otherwise every call does.
+    needs_person: Callable[[Input, Call], bool] | None = None
     # The question shows what `prepare` found. If that has changed since it was answered, the person is asked again.
     is_bound_to_findings: bool = False
     # The operation ids of a change to the ledger belong to its project. All others belong to the workspace.
@@ -109,6 +111,8 @@ class Write(Change[Args, Input], frozen=True, kw_only=True):
     """A change that is made wholly inside one transaction, together with its journal entry."""
 
     apply: Rule[Input, object]
+    # This is given the result after the commit, and may hold the reply back while the worker catches up with it.
+    afterwards: AsyncStep[Any, None] | None = None
 
 
 class Effect(Change[Args, Input], Generic[Args, Input, Plan], frozen=True, kw_only=True):
@@ -116,9 +120,12 @@ class Effect(Change[Args, Input], Generic[Args, Input, Plan], frozen=True, kw_on
 
     # This runs in the transaction that records the effect as begun.
     begin: Rule[Input, Plan]
-    carry_out: Callable[[Plan, Call], Awaitable[object]]
+    carry_out: AsyncStep[Plan, object]
     # This runs in the transaction that records the effect's end, and is told whether the effect succeeded.
     conclude: Callable[[Tx, Plan, bool, Instant], None] | None
+    # If the effect leaves a record of its own, this finds out from the effect's id what became of a call whose end was
+    # lost. It returns the call's result, or raises its refusal.
+    find_outcome: AsyncStep[str, object] | None = None
 
 
 AnyOperation: TypeAlias = Read[Any] | Write[Any, Any] | Effect[Any, Any, Any]

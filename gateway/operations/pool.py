@@ -94,7 +94,7 @@ def _propose_question(tx: Tx, args: Prepared[ProposePolicy, None], call: Call) -
     return _policy_question("Propose this policy for the pool? Nothing changes until it is applied.", proposal)
 
 
-async def _write_proposal(proposal: Policy, call: Call) -> PolicyProposed:
+async def _write_proposal(store: Store, proposal: Policy, call: Call) -> PolicyProposed:
     path = call.home.policy_proposal
     try:
         await anyio.to_thread.run_sync(files.replace, path, msgspec.json.format(msgspec.json.encode(proposal)) + b"\n")

@@ -59,7 +59,7 @@ def _send_question(tx: Tx, args: Prepared[SendMessage, Settings], call: Call) ->
     )
 
 
-async def _deliver(plan: Prepared[SendMessage, Settings], call: Call) -> MessageSent:
+async def _deliver(store: Store, plan: Prepared[SendMessage, Settings], call: Call) -> MessageSent:
     message = plan.given
     try:
         async with bot.connect(plan.found) as telegram:

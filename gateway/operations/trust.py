@@ -36,6 +36,9 @@ class RepositoryToTrust(Struct, frozen=True):
     git_folder: str
     repository_id: str
     terms: TrustTerms
+    check: str | None
+    # Whether its .solar.toml gives its tasks the whole network, which trust cannot cover.
+    opens_network: bool
 
 
 class RepositoryTrusted(Struct):
@@ -44,6 +47,8 @@ class RepositoryTrusted(Struct):
     hosts: tuple[str, ...]
     web_search: bool
     included: tuple[str, ...]
+    # The check in its .solar.toml. Without one, work in it ends unchecked.
+    check: str | None = None
 
 
 def _git_folder_of(call: Call) -> str:
@@ -56,7 +61,7 @@ def _git_folder_of(call: Call) -> str:
 async def _read_repository(store: Store, args: TrustRepository, call: Call) -> RepositoryToTrust:
     git_folder = _git_folder_of(call)
     git = await checkout.find_repository(call.caller.workspace, Refusal(Code.FOLDER_INVALID, _NO_REPOSITORY))
-    settings, _ = await repository_settings.read(git)
+    settings = await repository_settings.read(git)
     given_hosts = fields.normalize_hosts(args.hosts)
     if hosts.ANY in given_hosts:
         raise invalid("arguments.hosts", "not *, because a task with the whole network is not sealed.")
@@ -66,7 +71,14 @@ async def _read_repository(store: Store, args: TrustRepository, call: Call) -> R
     except OSError as error:
         raise Refusal(Code.FOLDER_INVALID, f"Solar cannot write in the repository's .git: {error.strerror}.") from None
     terms = TrustTerms(hosts=all_hosts, web_search=args.web_search, included=settings.included)
-    return RepositoryToTrust(root=str(git.root), git_folder=git_folder, repository_id=repository_id, terms=terms)
+    return RepositoryToTrust(
+        root=str(git.root),
+        git_folder=git_folder,
+        repository_id=repository_id,
+        terms=terms,
+        check=settings.check,
+        opens_network=hosts.ANY in settings.hosts,
+    )
 
 
 def _ask_to_trust(tx: Tx, args: Prepared[TrustRepository, RepositoryToTrust], call: Call) -> Question:
@@ -77,19 +89,28 @@ def _ask_to_trust(tx: Tx, args: Prepared[TrustRepository, RepositoryToTrust], ca
     lines = [
         f"Trust the repository {repository.root}?",
         "",
-        "Sealed worktree tasks there, and their follow-ups, will then run without asking you. Any client that works in",
+        "Sealed worktree tasks there, and replies to them, will then run without asking you. Any client that works in",
         "it can queue them. Each edits a private copy and runs commands, and its work goes onto a branch of its own.",
         "",
         f"Repository: {repository.git_folder} ({repository.repository_id[:8]})",
         f"They can reach: their model, and {', '.join(terms.hosts) or 'no other host'}",
         f"Web search: {'allowed' if terms.web_search else 'not allowed'}",
         *(f"They are given the untracked file, which may hold secrets: {path}" for path in terms.included),
-        "They hold: no API key and no refresh token",
+        "They hold: no API key or refresh token. They have a subscription's access token, if you use one.",
         f"Cost: the unattended caps of config.toml, now {each_usd} for a run and {daily_usd} a day in all",
         "",
         "Trust never covers shell scripts, write scopes, unsealed or unconfined runs, or landing work on your branch.",
-        "It replaces any earlier trust in this repository, and lasts until `solar trust --revoke`.",
+        "It lasts until `solar trust --revoke`.",
     ]
+    if repository.opens_network:
+        lines.append("Its .solar.toml has * among its hosts. A task that takes those is not sealed, and still asks.")
+    earlier = trust.get(tx, repository.git_folder)
+    if earlier is not None:
+        lost = [name for name in earlier.terms.hosts if not hosts.covers(terms.hosts, name)]
+        if earlier.terms.web_search and not terms.web_search:
+            lost.append("web search")
+        ending = f", which also covered {', '.join(lost)}." if lost else "."
+        lines.append(f"It replaces your earlier trust in this repository{ending}")
     return Question(reveal_invisible("\n".join(map(on_one_line, lines))))
 
 
@@ -122,7 +143,7 @@ def trust_repository(tx: Tx, args: Prepared[TrustRepository, RepositoryToTrust],
     trust.TRUSTS.insert(tx, given)
     admission.reassess_waiting(tx, call.run_site(tx), call.now)
     terms = repository.terms
-    return RepositoryTrusted(given.id, given.root, terms.hosts, terms.web_search, terms.included)
+    return RepositoryTrusted(given.id, given.root, terms.hosts, terms.web_search, terms.included, repository.check)
 
 
 class TrustRevoked(Struct):

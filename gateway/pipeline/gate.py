@@ -14,7 +14,7 @@ happens in a single transaction, under the store's write lock, so that it commit
 An effect outside the store cannot be part of a transaction. For one of those, step 3 records only that the effect has
 begun, with an owner and a deadline. The pipeline carries the effect out, and `conclude_effect` records how it ended. A
 call that repeats the id in between is told that the effect is in progress while its owner lives, and that the outcome
-is unknown once the owner is dead. The effect is never started again.
+is unknown once the owner is dead, unless the operation can find it out. The effect is never started again.
 
 The functions here return their outcome. The only object that they change is the call's `Trace`, because the audit and
 the reply need its ids even when the transaction fails or the caller stops waiting for it.
@@ -102,11 +102,14 @@ def begin_effect(
     tx: Tx, operation: Effect[Args, Input, Plan], attempt: Attempt, prepared: Input, owner: str, now: Instant
 ) -> Begun[Plan] | Done | AwaitingConsent:
     """Journal an effect as begun. `owner` names a lock that is held for as long as this process works on it."""
-    call = replace(attempt.call, now=now)
+    call = replace(attempt.call, now=now, effect_id=owner)
     outcome = _authorize(tx, operation, attempt, prepared, call)
     if not isinstance(outcome, _Authorized):
         return outcome
-    plan = _run_rule(tx, operation.begin, operation.authority, prepared, call, attempt.trace)
+    is_unasked = operation.authority is Authority.PERSON and outcome.approval_id is None
+    authority = Authority.CLIENT if is_unasked else operation.authority
+    plan = _run_rule(tx, operation.begin, authority, prepared, call, attempt.trace)
+    attempt.trace.name_task_in(plan)
     deadline_at = now + round(operation.deadline_seconds * SECOND)
     journal.begin_effect(tx, outcome.journal_key, outcome.approval_id, owner, deadline_at, now)
     attempt.trace.write(tx, "started", now)
@@ -143,7 +146,7 @@ def _authorize(
     journal_key = attempt.journal_key
     if not attempt.is_id_new:
         replays.refuse_if_older_than_a_restore(tx, operation, journal_key)
-    if operation.question is None:
+    if operation.question is None or (operation.needs_person and not operation.needs_person(prepared, call)):
         return _Authorized(journal_key, approval_id=None)
 
     approval = _find_or_request_approval(tx, operation, attempt, prepared, call)

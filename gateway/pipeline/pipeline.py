@@ -87,9 +87,6 @@ class Pipeline:
             raise Refusal(Code.OPERATION_DEADLINE)
         except Refusal as raised:
             refusal = raised
-        except replays.EffectUnderWay as effect:
-            is_alive = locks.may_be_alive(self._home, effect.owner)
-            refusal = Refusal(Code.OPERATION_IN_PROGRESS) if is_alive else replays.outcome_lost()
         except Exception:
             log.exception("%s failed, trace_id %s", operation.name, trace.id)
             refusal = Refusal(Code.OPERATION_FAILED)
@@ -132,9 +129,15 @@ class Pipeline:
                 return await self._forward(url, operation, request, call, trace)
         if isinstance(operation, Read):
             return await self._read(operation, request, call, trace)
-        if request.recover_only:
-            return await self._recover(operation, request, call, trace)
-        return await self._change(operation, request, call, trace)
+        try:
+            if request.recover_only:
+                return await self._recover(operation, request, call, trace)
+            return await self._change(operation, request, call, trace)
+        except replays.EffectNotEnded as effect:
+            trace.decision = REPLAYED
+            data_json = await writes_and_effects.find_outcome(self._store, operation, effect, call)
+        self._audit(trace, audit.OK)
+        return data_json
 
     async def _read(self, operation: Read[Args], request: Request, call: Call, trace: Trace) -> bytes:
         await self._workspace_registration.before_read()
@@ -144,6 +147,7 @@ class Pipeline:
             await self._flush_audit()
         result = await operation.run(self._store, args, call)
         trace.name_task_in(result)
+        self.audit.add_attended(call.attended)
         if not request.is_repeat:
             self._audit(trace, audit.OK)
         return msgspec.json.encode(result)

@@ -11,16 +11,20 @@ from shared.records.journal import JournalEntry, JournalKey
 from shared.store import Tx
 
 
-class EffectUnderWay(Exception):
-    """This id's effect was begun and has not ended. It is in progress if its owner lives, and lost if not."""
+class EffectNotEnded(Exception):
+    """This id's effect was begun, and its end is not on record. It is in progress only if its owner still works."""
 
-    def __init__(self, owner: str) -> None:
+    def __init__(self, owner: str, *, may_be_at_work: bool, hint: str | None = None) -> None:
         self.owner = owner
+        self.may_be_at_work = may_be_at_work
+        # What its owner said, if that gave up without knowing the outcome.
+        self.hint = hint
 
 
-def outcome_lost() -> Refusal:
-    hint = "It was begun, and its end was lost. Check for its effect before using a new id."
-    return Refusal(Code.OUTCOME_UNKNOWN, hint)
+def outcome_lost(hint: str | None = None) -> Refusal:
+    return Refusal(
+        Code.OUTCOME_UNKNOWN, hint or "It was begun, and its end was lost. Check for its effect before using a new id."
+    )
 
 
 def look_up(tx: Tx, operation: Change[Args, Input], key: JournalKey, arguments: object, call: Call) -> str | None:
@@ -78,8 +82,8 @@ def _result_of(entry: JournalEntry | None, now: Instant) -> str | None:
         return None
     if entry.data_json is not None or entry.owner is None:
         return entry.data_json
+    if entry.refusal_code == Code.OUTCOME_UNKNOWN.name:
+        raise EffectNotEnded(entry.owner, may_be_at_work=False, hint=entry.refusal_hint)
     if entry.refusal_code is not None:
         raise Refusal(Code[entry.refusal_code], entry.refusal_hint)
-    if entry.deadline_at is not None and now < entry.deadline_at:
-        raise EffectUnderWay(entry.owner)
-    raise outcome_lost()
+    raise EffectNotEnded(entry.owner, may_be_at_work=entry.deadline_at is not None and now < entry.deadline_at)

@@ -15,6 +15,8 @@ from shared.base.errors import Refusal
 from shared.consent.approvals import Approval
 from shared.records import audit
 from shared.store import Store, Tx
+from shared.tasks import inbox
+from shared.tasks.inbox import Attended
 from shared.tasks.summary import TaskState
 
 log = logging.getLogger(__name__)
@@ -82,10 +84,18 @@ class Trace(Struct):
 
 
 class AuditBuffer:
+    """It also holds what reads have taken out of the inbox, so that no read waits for a commit."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._entries: deque[audit.AuditEntry] = deque(maxlen=_BUFFERED_ENTRIES)
+        self._attended: set[Attended] = set()
         self._has_entries = anyio.Event()
+
+    def add_attended(self, attended: list[Attended]) -> None:
+        if attended:
+            self._attended.update(attended)
+            self._has_entries.set()
 
     def add(self, entry: audit.AuditEntry) -> None:
         self._entries.append(entry)
@@ -105,6 +115,13 @@ class AuditBuffer:
                     raise
                 log.info("The audit could not be written: %s", error)
                 return False
+        attended = list(self._attended)
+        if attended:
+            try:
+                await self._store.write(inbox.clear, attended)
+            except Refusal:
+                return False
+            self._attended.difference_update(attended)
         return True
 
     async def serve(self) -> NoReturn:

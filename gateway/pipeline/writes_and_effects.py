@@ -4,19 +4,21 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 import anyio
+import msgspec
 from msgspec.structs import replace
 
-from gateway.calls.call import Form, FormAnswer, Request
+from gateway.calls.call import Call, Form, FormAnswer, Request
 from gateway.operations.kinds import Args, Change, Effect, Input, Plan, Write
 from gateway.pipeline import gate, replays
 from gateway.pipeline.gate import Attempt, AwaitingConsent, Begun, Done
+from gateway.pipeline.replays import EffectNotEnded
 from gateway.pipeline.replies import ConsentNeeded
 from gateway.pipeline.trace import REPLAYED
 from shared.base import limits
 from shared.base.errors import Code, Refusal
 from shared.base.values import as_json
 from shared.processes import locks
-from shared.records import audit
+from shared.records import audit, journal
 from shared.store import Store
 
 Passed = TypeVar("Passed")
@@ -29,6 +31,8 @@ async def write(store: Store, operation: Write[Args, Input], args: Args, attempt
         return await store.write(gate.write, operation, attempt, prepared)
 
     done = await _pass_gate(store, operation, args, attempt, request, enter)
+    if operation.afterwards is not None:
+        await operation.afterwards(store, msgspec.json.decode(done.data_json, type=operation.result), attempt.call)
     return done.data_json
 
 
@@ -47,9 +51,20 @@ async def effect(
         return await _carry_out(store, operation, outcome, attempt)
 
 
+async def find_outcome(store: Store, operation: Change[Args, Input], effect: EffectNotEnded, call: Call) -> str:
+    """Answer a call whose effect was begun and has no end on record, with its result as JSON or with a refusal."""
+    if effect.may_be_at_work and locks.may_be_alive(call.home, effect.owner):
+        raise Refusal(Code.OPERATION_IN_PROGRESS)
+    is_elsewhere = not locks.is_of_this_machine(call.home, effect.owner)
+    if not isinstance(operation, Effect) or operation.find_outcome is None or is_elsewhere:
+        raise replays.outcome_lost(effect.hint)
+    result = await operation.find_outcome(store, effect.owner, call)
+    return await store.write(journal.settle_lost_effect, effect.owner, as_json(result))
+
+
 async def _carry_out(store: Store, operation: Effect[Args, Input, Plan], begun: Begun[Plan], attempt: Attempt) -> str:
     try:
-        data_json = as_json(await operation.carry_out(begun.plan, attempt.call))
+        data_json = as_json(await operation.carry_out(store, begun.plan, attempt.call))
     except Refusal as refusal:
         await store.write(gate.conclude_effect, operation, begun, refusal, attempt.trace)
         raise

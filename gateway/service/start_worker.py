@@ -6,13 +6,9 @@ import sys
 from gateway.service import secret_variables
 from shared.base.errors import Refusal
 from shared.installation.home import Home
+from shared.installation.invocation import worker_command
 
 DRAIN_SECONDS = 20
-
-
-def worker_command(*arguments: str) -> list[str]:
-    # `-I` isolates Python, so that a project's own `worker` or `shared` folder is never imported in place of ours.
-    return [sys.executable, "-I", "-m", "worker", *arguments]
 
 
 def main() -> None:

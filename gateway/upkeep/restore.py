@@ -145,6 +145,8 @@ def _invalidate_pending_work(tx: Tx, site: RunSite, now: Instant) -> Restored:
         "UPDATE tasks SET authorized_digest = NULL WHERE status = 'error' AND authorized_digest IS NOT NULL"
     )
     voided += tx.execute("DELETE FROM trusts")
+    voided += tx.execute("DELETE FROM landings WHERE state <> 'landed'")
+    tx.execute("DELETE FROM telegram_offers")
     tx.execute("DELETE FROM workers")
     tx.execute("DELETE FROM leases")
     restores.record_restore(tx, now)

@@ -127,6 +127,25 @@ class Code(Enum):
     DEPENDENCY_INVALID = "The task cannot depend on that.", "Read the schema with solar_docs.", Exit.USAGE
     CONTINUATION_INVALID = "There is no such conversation to go on with.", "Create a task of its own.", Exit.USAGE
 
+    # Landing
+    NOTHING_TO_LAND = "The task has no work on a branch.", "Only a worktree task that changed something has any."
+    ALREADY_LANDED = "This work has already landed.", "Nothing was changed."
+    LANDING_REFUSED = "The work cannot be landed as it is.", "Nothing was changed."
+    MERGE_CONFLICT = "The work conflicts with what is there now. Nothing was changed.", "A reply can mend that."
+    CHECK_FAILED = "The check fails on the combined result. Nothing was changed.", "A reply can mend that."
+    CHECKOUT_IN_THE_WAY = "Your checkout is in the way. Nothing was changed.", "Commit or stash, then land again."
+    NOT_LANDED = "The landing did not happen.", "It was interrupted first. Land it again, with a new operation_id."
+    PULL_REQUEST_FAILED = "No pull request was opened.", "The end of the task's log says why."
+
+    # Repositories
+    NO_REPOSITORY = "This folder is in no git repository.", "Run it in one that has a commit.", Exit.USAGE
+    NOT_TRUSTED = "This repository is not trusted.", "`approvals` lists those that are.", Exit.NOT_FOUND
+    NO_CHECK_FOUND = "Solar found no tests that it knows how to run.", "Name the command with --check.", Exit.USAGE
+    TRIAL_FAILED = (
+        "The check could not be tried, so nothing was written.",
+        "Name commands that work with --setup and --check, and what they must reach with --hosts.",
+    )
+
     # The pool
     POLICY_INVALID = "The pool's policy is not valid.", "Make a new proposal.", Exit.USAGE
     PROPOSAL_MISSING = "No policy is proposed.", "Call async_execution.propose first.", Exit.NOT_FOUND

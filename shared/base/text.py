@@ -4,6 +4,8 @@ import re
 
 from shared.base.limits import CHUNK_CHARS
 
+_HEADLINE_CHARS = 80
+
 _TERMINAL_CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _SURROGATES = re.compile(r"[\ud800-\udfff]")
@@ -39,6 +41,16 @@ def _label_if_invisible(match: re.Match[str]) -> str:
 def on_one_line(text: str) -> str:
     """Write line breaks as `<U+000A>`, so that a value in a form cannot add a line that looks like another field."""
     return text.replace("\n", "<U+000A>")
+
+
+def headline(text: str) -> str:
+    """Return the text's first line, fit to be a title."""
+    first_line = text.strip().partition("\n")[0]
+    single_spaced = " ".join(first_line.split())
+    title = "".join(filter(str.isprintable, single_spaced)).strip() or "Untitled"
+    if len(title) > _HEADLINE_CHARS:
+        title = title[: _HEADLINE_CHARS - 1] + "\N{HORIZONTAL ELLIPSIS}"
+    return title
 
 
 def length_in_lines(text: str) -> str:

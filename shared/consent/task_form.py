@@ -26,7 +26,8 @@ _PERMISSIONS = {
 def describe(task: Task) -> str:
     """Return the whole form, with nothing cut or hidden. Free text comes after the facts, so it cannot fake one."""
     review = task.spec.review or Review()
-    lines = [f"This task waits for your consent. It is {task.risk} risk. {task.risk_reason}", ""]
+    subject = "A reply to this task" if task.spec.replies else "This task"
+    lines = [f"{subject} waits for your consent. It is {task.risk} risk. {task.risk_reason}", ""]
     lines += [on_one_line(f"{label}: {value}") for label, value in _facts(task, review) if value]
     for heading, body in _free_texts(task, review):
         lines += ["", f"{heading} ({length_in_lines(body)}):", body]
@@ -124,6 +125,9 @@ def _worktree_facts(task: Task) -> Iterator[_Fact]:
     spec = task.spec
     yield "Worktree", f"a new one, on a branch whose name begins solar/{task.id}"
     yield "Repository", spec.git_folder
+    if spec.check_command(sandboxed=task.sandboxed) and spec.provider != SHELL:
+        rounds = spec.allowed_fix_rounds(sandboxed=task.sandboxed)
+        yield "If its check fails", f"the agent may try again, {rounds} times at most" if rounds else "the task fails"
     yield "Starts from", spec.from_ref or "whatever is checked out when it runs"
     if spec.include_uncommitted:
         uncommitted = "nothing is uncommitted"
@@ -154,12 +158,17 @@ def _free_texts(task: Task, review: Review) -> Iterator[tuple[str, str]]:
     if setup:
         heading = "Setup command" if spec.setup else "Setup command, from the repository's .solar.toml"
         yield heading, setup
+    check = spec.check_command(sandboxed=task.sandboxed)
+    if check:
+        yield "Check command" if spec.check else "Check command, from the repository's .solar.toml", check
     for evidence in review.evidence:
         yield f"Evidence from {evidence.source_path}", evidence.content
     for reviewer in review.reviewers:
         yield f"Instructions for {reviewer.key}", reviewer.instructions
     heading = "Shell script" if spec.provider == SHELL else "Instructions"
     yield heading, task.instructions
+    for reply in spec.replies:
+        yield "Reply, with which the agent goes on", reply
 
 
 def _describe_reviewer(reviewer: Reviewer) -> str:

@@ -26,10 +26,12 @@ _SETTINGS = {
     "submodule.recurse": "false",
     "maintenance.auto": "false",
 }
-# A repository chooses the names of its filters and hooks, so each one that it defines is switched off by name.
+# A repository chooses the names of its filters, hooks and merge drivers, so each one that it defines is switched off by
+# name.
 _DISABLING_SETTINGS = {
     "filter": {"clean": "", "smudge": "", "process": "", "required": "false"},
     "hook": {"enabled": "false"},
+    "merge": {"driver": "git merge-file %A %O %B"},
 }
 _ENVIRONMENT = {
     "LC_ALL": "C",
@@ -70,9 +72,9 @@ class Git(Struct, frozen=True):
     program: tuple[str, ...] = ("git",)
 
     @classmethod
-    async def discover(cls, folder: str | Path) -> Self:
-        """Open the repository that contains this folder."""
-        probe = cls(
+    def at(cls, folder: str | Path) -> Self:
+        """Return a `Git` for reading refs alone. It does without the two commands that `discover` takes."""
+        return cls(
             root=Path(folder),
             git_dir=Path(),
             common_dir=Path(),
@@ -80,6 +82,11 @@ class Git(Struct, frozen=True):
             config={},
             cleaners=frozenset(),
         )
+
+    @classmethod
+    async def discover(cls, folder: str | Path) -> Self:
+        """Open the repository that contains this folder."""
+        probe = cls.at(folder)
         locations = await probe.run(
             "rev-parse", "--path-format=absolute", "--show-toplevel", "--git-dir", "--git-common-dir"
         )
@@ -135,34 +142,38 @@ class Git(Struct, frozen=True):
 
     async def run(self, *arguments: str, stdin: bytes | BinaryIO = b"", stdout: BinaryIO | None = None) -> bytes:
         """Run a git command and return its output. Raise `GitError` if it fails."""
-        input_bytes: bytes | None = None
-        input_file: BinaryIO | int | None = None
-        if not stdin:
-            input_file = subprocess.DEVNULL
-        elif isinstance(stdin, bytes):
-            input_bytes = stdin
-        else:
-            input_file = stdin
-        try:
-            with anyio.fail_after(HELPER_SECONDS):
-                process = await anyio.run_process(
-                    [*self.program, *arguments],
-                    input=input_bytes,
-                    stdin=input_file,
-                    stdout=stdout or subprocess.PIPE,
-                    cwd=self.root,
-                    env=self.environment,
-                    check=False,
-                )
-        except TimeoutError:
-            raise GitError(f"git did not end within {HELPER_SECONDS} seconds.") from None
-        except (OSError, anyio.BrokenResourceError) as error:
-            raise GitError(f"git could not be run in {self.root}: {error}") from error
+        process = await self._execute(arguments, stdin, stdout)
         if process.returncode == 0:
             return process.stdout or b""
         if b"safe.directory" in process.stderr:
             raise NotOwned(NOT_OWNED)
         raise GitError(f"git: {process.stderr.decode(errors='replace').strip()}")
+
+    async def attempt(self, *arguments: str) -> tuple[int, bytes]:
+        """Return the exit status and the output of a command that has something to say even when it fails."""
+        process = await self._execute(arguments, b"", None)
+        return process.returncode, process.stdout
+
+    async def head(self, most_bytes: int, *arguments: str) -> bytes:
+        """Return the beginning of a command's output. The rest is never read, since a commit can be of any size."""
+        output = bytearray()
+        async with await anyio.open_process(
+            [*self.program, *arguments],
+            cwd=self.root,
+            env=self.environment,
+            stdin=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        ) as process:
+            assert process.stdout is not None
+            async for data in process.stdout:
+                output += data
+                if len(output) >= most_bytes:
+                    with suppress(ProcessLookupError):
+                        process.kill()
+                    return bytes(output[:most_bytes])
+        if process.returncode:
+            raise GitError(f"git {arguments[0]} failed.")
+        return bytes(output)
 
     async def text(self, *arguments: str, stdin: bytes = b"") -> str:
         return (await self.run(*arguments, stdin=stdin)).decode(errors="replace").rstrip("\n")
@@ -213,6 +224,33 @@ class Git(Struct, frozen=True):
         # The output has three fields for each path: the path, the attribute and the attribute's value.
         return {path for path, name in zip(fields[::3], fields[2::3], strict=True) if name in self.cleaners}
 
+    async def _execute(
+        self, arguments: tuple[str, ...], stdin: bytes | BinaryIO, stdout: BinaryIO | None
+    ) -> subprocess.CompletedProcess[bytes]:
+        input_bytes: bytes | None = None
+        input_file: BinaryIO | int | None = None
+        if not stdin:
+            input_file = subprocess.DEVNULL
+        elif isinstance(stdin, bytes):
+            input_bytes = stdin
+        else:
+            input_file = stdin
+        try:
+            with anyio.fail_after(HELPER_SECONDS):
+                return await anyio.run_process(
+                    [*self.program, *arguments],
+                    input=input_bytes,
+                    stdin=input_file,
+                    stdout=stdout or subprocess.PIPE,
+                    cwd=self.root,
+                    env=self.environment,
+                    check=False,
+                )
+        except TimeoutError:
+            raise GitError(f"git did not end within {HELPER_SECONDS} seconds.") from None
+        except (OSError, anyio.BrokenResourceError) as error:
+            raise GitError(f"git could not be run in {self.root}: {error}") from error
+
     def _with_alternate_objects(self, objects: Path) -> Self:
         # The path is quoted because the variable is a list, and a path may contain the list's separator.
         return self.with_variables(GIT_ALTERNATE_OBJECT_DIRECTORIES=quoted(str(objects)))
@@ -239,7 +277,7 @@ def _parse_config(entries: list[str]) -> dict[str, str]:
 
 
 def _safe_settings(config: dict[str, str]) -> dict[str, str]:
-    """Return Solar's fixed settings, plus those that disable each filter and hook that `config` defines."""
+    """Return Solar's fixed settings, plus those that disable each filter, hook and merge driver in `config`."""
     settings = dict(_SETTINGS)
     for key in config:
         section = key.rpartition(".")[0]

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from shared.base import files
+from shared.base import files, ids
 from shared.base.errors import Code, Refusal
 from shared.installation import secrets
 from shared.installation.variables import DATABASE_URL
@@ -132,6 +132,10 @@ class Home:
     def login_lock(self, provider: str) -> Path:
         """Return the lock file that is held by the one run that may refresh this provider's login."""
         return self.locks / f"{provider}.login"
+
+    def landing_lock(self, git_folder: str) -> Path:
+        """Return the lock file that is held by the one landing that may change this repository."""
+        return self.locks / f"{ids.digest(git_folder)[:32]}.landing"
 
     def snapshot(self, commit: str) -> Path:
         """Return the folder with the git objects of a snapshot of uncommitted work that its repository lacks."""

@@ -1,4 +1,4 @@
-"""Naming the `solar` command in a hint."""
+"""Naming the `solar` command in a hint, and starting the worker in one of its modes."""
 
 import shlex
 import shutil
@@ -15,3 +15,8 @@ def solar() -> str:
     if on_path and Path(on_path).resolve() == installed.resolve():
         return "solar"
     return shlex.quote(str(installed))
+
+
+def worker_command(*arguments: str) -> list[str]:
+    # `-I` isolates Python, so that a project's own `worker` or `shared` folder is never imported in place of ours.
+    return [sys.executable, "-I", "-m", "worker", *arguments]

@@ -13,19 +13,26 @@ from shared.installation.home import Home
 
 
 @contextmanager
-def hold(path: Path) -> Iterator[None]:
-    """Hold the lock while the block runs. Raise BlockingIOError if it is already held."""
+def hold(path: Path) -> Iterator[int]:
+    """Hold the lock while the block runs. Raise BlockingIOError if it is already held.
+
+    It yields the lock's descriptor. A child that inherits that holds the lock too, even if this process dies.
+    """
     with path.open("a") as file:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        yield
+        yield file.fileno()
 
 
 @asynccontextmanager
-async def hold_when_free(path: Path) -> AsyncIterator[None]:
+async def hold_when_free(path: Path) -> AsyncIterator[int]:
     with ExitStack() as stack:
-        while not take(path, stack):  # noqa: ASYNC110 (a blocking wait could not be cancelled)
-            await anyio.sleep(0.01)
-        yield
+        while True:
+            try:
+                descriptor = stack.enter_context(hold(path))
+                break
+            except BlockingIOError:
+                await anyio.sleep(0.01)  # A blocking wait could not be cancelled.
+        yield descriptor
 
 
 def take(path: Path, stack: ExitStack) -> bool:
@@ -69,7 +76,11 @@ def ownership(home: Home) -> Iterator[str]:
 
 def may_be_alive(home: Home, owner: str) -> bool:
     """Return whether an owner may be alive. An owner on another machine always may be: its lock cannot be seen here."""
-    return not owner.endswith(_machine_suffix(home)) or is_held(home.owner_lock(owner))
+    return not is_of_this_machine(home, owner) or is_held(home.owner_lock(owner))
+
+
+def is_of_this_machine(home: Home, owner: str) -> bool:
+    return owner.endswith(_machine_suffix(home))
 
 
 def _machine_suffix(home: Home) -> str:

@@ -153,6 +153,13 @@ def end_effect(tx: Tx, journal_key: JournalKey, approval_id: str | None, outcome
     )
 
 
+def settle_lost_effect(tx: Tx, owner: str, data_json: str, now: Instant) -> str:
+    """Store the result of an effect whose end was lost, unless another caller just has, and return the stored one."""
+    changes = "data_json = ?, refusal_code = NULL, refusal_hint = NULL, recorded_at = ?"
+    tx.execute(f"UPDATE journal SET {changes} WHERE owner = ? AND data_json IS NULL", data_json, now, owner)
+    return str(tx.value("SELECT data_json FROM journal WHERE owner = ? LIMIT 1", owner) or data_json)
+
+
 def release(tx: Tx, approval_id: str) -> None:
     """Free the ids that waited for an approval which has been denied."""
     tx.execute("DELETE FROM journal WHERE approval_id = ? AND data_json IS NULL", approval_id)

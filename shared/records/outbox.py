@@ -15,6 +15,8 @@ class NoticeKind(StrEnum):
     CALL_WAITS = "call_waits"
     TASK_FAILED = "task_failed"
     TASK_COMPLETED = "task_completed"
+    TASK_ASKED = "task_asked"
+    LANDING_ENDED = "landing_ended"
     MANDATE_STOPPED = "mandate_stopped"
     SPEND_ALERT = "spend_alert"
 

@@ -72,6 +72,11 @@ def dependents(tx: Tx, task: Task) -> list[Task]:
     return rows.TASKS.all(tx, "WHERE id IN (SELECT dependent_id FROM task_dependents WHERE task_id = ?)", task.id)
 
 
+def all_dependents(tx: Tx, task: Task) -> list[Task]:
+    """Return every task that waits for this one, however indirectly."""
+    return [rows.get(tx, task_id) for task_id in _downstream(tx, task.id) if task_id != task.id]
+
+
 def find_stalled(tx: Tx, workspaces: Workspaces) -> tuple[str, str] | None:
     """Return the ids of a queued task and of a dependency of it that nobody has queued, if there is such a pair."""
     where = Filter().add("awaited.status IN ('draft', 'planned') AND waiting.status = 'queued'")
@@ -87,7 +92,7 @@ def find_stalled(tx: Tx, workspaces: Workspaces) -> tuple[str, str] | None:
 
 def _has_completed(task: Task) -> bool:
     """Return whether the task's last run completed. Its status cannot tell, because it may have been archived since."""
-    return task.result_attempt is not None and task.failures_in_a_row == 0
+    return task.status not in states.UNDER_WAY and task.result_attempt is not None and task.failures_in_a_row == 0
 
 
 def _downstream(tx: Tx, task_id: str) -> dict[str, list[str]]:

@@ -5,6 +5,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from shared.base.clock import Instant
+from shared.git.diffs import DiffSize
 from shared.spend.usage import Tokens
 
 USAGE_LIMIT = "provider_usage_limit"
@@ -20,6 +21,17 @@ class Outcome(StrEnum):
     UNKNOWN = "unknown"
     # The run was later than its grace period allows, so it was never started.
     SKIPPED = "skipped"
+
+
+class Verdict(StrEnum):
+    """What Solar itself found of a run's work, whatever the agent said of it."""
+
+    PASSED = "passed"
+    FAILED = "failed"
+    UNCHECKED = "unchecked"
+    INCOMPLETE = "incomplete"
+    NO_CHANGES = "no_changes"
+    QUESTION = "question"
 
 
 class CostBasis(StrEnum):
@@ -72,6 +84,44 @@ class BranchChanges(Struct, frozen=True):
     commit: str
     diff_summary: str
     from_ref: str | None = None
+    # This is None if git could not count the changes.
+    size: DiffSize | None = None
+
+
+class CheckResult(Struct, frozen=True):
+    """How one run of a task's check ended."""
+
+    command: str
+    # The exit status of the check, or of `setup` if that failed first.
+    status: int
+    # The end of its output.
+    output: str
+    commit: str
+    setup_failed: bool = False
+    # How often the agent had been sent back to mend its work before this run of the check.
+    fix_rounds_used: int = 0
+
+    @property
+    def has_passed(self) -> bool:
+        return self.status == 0
+
+    @property
+    def could_not_start(self) -> bool:
+        """Whether the shell could not find a command, or could not execute it."""
+        return self.status in (126, 127)
+
+    def in_words(self) -> str:
+        step = "The setup before the check" if self.setup_failed else "The check"
+        if self.has_passed:
+            return "The check passed."
+        return f"{step} {'could not start' if self.could_not_start else 'failed'}, with status {self.status}."
+
+
+class CheckSurroundings(Struct, frozen=True):
+    """How a check was run. The check before a landing is run in the same way, whichever process starts it."""
+
+    sandboxed: bool
+    search_path: str
 
 
 class Writes(Struct, frozen=True):
@@ -103,6 +153,13 @@ class RunReport(Struct, omit_defaults=True):
     not_sealed: str | None = None
     worktree: BranchChanges | None = None
     writes: Writes | None = None
+    # A run that was stopped, or that failed in another way, has no verdict.
+    verdict: Verdict | None = None
+    # The reason for the verdict, and whatever makes it worth less than it seems.
+    verdict_notes: list[str] = []
+    check: CheckResult | None = None
+    checked_in: CheckSurroundings | None = None
+    question: str | None = None
     # When a usage limit ends, if the provider said.
     resets_at: Instant | None = None
 

@@ -8,6 +8,7 @@ from shared.base import ids
 from shared.base.clock import HOUR, Instant
 from shared.base.errors import Code, Refusal
 from shared.base.values import as_json
+from shared.installation.invocation import solar
 from shared.records.context import RuleContext
 from shared.records.workers import RunSite
 from shared.spend.periods import Period
@@ -39,7 +40,7 @@ def new(
         in_line_since=now,
         revises_task_id=source.id if source else None,
         revises_digest=source.digest if source else None,
-        **_content_columns(task_id, workspace, content, site),
+        **content_columns(task_id, workspace, content, site),
     )
 
 
@@ -72,7 +73,10 @@ def edit(tx: Tx, task: Task, content: Content, site: RunSite, context: RuleConte
         raise Refusal(Code.TASK_NOT_EDITABLE)
     if content == task.content:
         raise Refusal(Code.NO_CHANGES)
-    columns = _content_columns(task.id, task.workspace, content, site)
+    if content.instructions != task.instructions:
+        # A run that had a reply would go on with the old conversation, and never hear the new instructions.
+        content = msgspec.structs.replace(content, spec=msgspec.structs.replace(content.spec, replies=()))
+    columns = content_columns(task.id, task.workspace, content, site)
     if columns["digest"] == task.digest:
         renamed = move(tx, task, Event.RENAMED, context, title=content.title, search_text=columns["search_text"])
         return renamed, []
@@ -91,13 +95,16 @@ def plan(tx: Tx, task: Task, context: RuleContext) -> Task:
 
 
 def approve(tx: Tx, task: Task, site: RunSite, context: RuleContext) -> Task:
-    _require_unrevised(tx, task)
+    if task.waiting_since is not None:
+        hint = f"It is queued, and waits for consent. The user gives that with `{solar()} approve {task.id[:8]}`."
+        raise Refusal(Code.TASK_STATE_REFUSED, hint)
+    require_unrevised(tx, task)
     return move(tx, task, Event.APPROVED, context, **_queueing_columns(tx, task, site, context.now))
 
 
 def requeue(tx: Tx, task: Task, site: RunSite, context: RuleContext) -> Task:
     """Queue a failed task again. A batch keeps any findings of its reviewers, and then repeats only its synthesis."""
-    _require_unrevised(tx, task)
+    require_unrevised(tx, task)
     has_findings = any(child.status is Status.COMPLETED for child in rows.subtasks(tx, task))
     subtask_round = task.subtask_round if has_findings else None
     columns = _queueing_columns(tx, task, site, context.now)
@@ -127,7 +134,7 @@ def deny(tx: Tx, task: Task, context: RuleContext) -> Task:
     return move(tx, task, Event.DENIED, context)
 
 
-def archive(tx: Tx, task: Task, reason: str, context: RuleContext) -> Task:
+def archive(tx: Tx, task: Task, reason: str | None, context: RuleContext, event: Event = Event.ARCHIVED) -> Task:
     if any(child.status is Status.ACTIVE for child in rows.subtasks(tx, task)):
         raise Refusal(Code.TASK_STATE_REFUSED, "Its subtasks are running. Cancel it first, and wait for them to end.")
     waiting = dependencies.dependents(tx, task)
@@ -137,12 +144,14 @@ def archive(tx: Tx, task: Task, reason: str, context: RuleContext) -> Task:
         raise Refusal(Code.TASK_STATE_REFUSED, "Another task waits on it.")
     if task.status is Status.QUEUED:
         task = rows.cancel(tx, task, context)
-    return move(tx, task, Event.ARCHIVED, context, note=reason)
+    return move(tx, task, event, context, note=reason)
 
 
 def reassess(tx: Tx, task: Task, site: RunSite, context: RuleContext) -> Task:
     """Assess a queued task's risk again, against the machine and the configuration as they are now."""
-    columns = _consent_columns(tx, task, site, context.now)
+    if task.needs_answer:
+        return task
+    columns = consent_columns(tx, task, site, context.now)
     if all(getattr(task, column) == value for column, value in columns.items()):
         return task
     return move(tx, task, Event.REASSESSED, context, note=columns["risk_reason"], **columns)
@@ -150,7 +159,7 @@ def reassess(tx: Tx, task: Task, site: RunSite, context: RuleContext) -> Task:
 
 def withdraw_consent(tx: Tx, task: Task, reason: str, site: RunSite, context: RuleContext) -> Task:
     unauthorized = msgspec.structs.replace(task, authorized_digest=None)
-    columns = _consent_columns(tx, unauthorized, site, context.now)
+    columns = consent_columns(tx, unauthorized, site, context.now)
     return move(tx, task, Event.REASSESSED, context, note=reason, **columns)
 
 
@@ -164,18 +173,18 @@ def end_wait(tx: Tx, task: Task, site: RunSite, context: RuleContext) -> Task:
         return move(tx, task, Event.WAIT_EXPIRED, context)
     next_occurrence = schedule.next_after(context.now, task.occurrence_at)
     rescheduled = msgspec.structs.replace(task, waiting_since=None, occurrence_at=next_occurrence)
-    columns = _consent_columns(tx, rescheduled, site, context.now)
+    columns = consent_columns(tx, rescheduled, site, context.now)
     return occurrences.skip(tx, task, next_occurrence, "Nobody gave consent in time.", context, **columns)
 
 
 def amended_columns(task: Task, spec: Spec, site: RunSite) -> dict[str, Any]:
     """Return the new columns of a task that turns out to reach further than its spec said. Its consent is dropped."""
     content = msgspec.structs.replace(task.content, spec=spec)
-    columns = _content_columns(task.id, task.workspace, content, site)
+    columns = content_columns(task.id, task.workspace, content, site)
     return columns | {"approved_digest": columns["digest"], "authorized_digest": None}
 
 
-def _consent_columns(tx: Tx, task: Task, site: RunSite, now: Instant) -> dict[str, Any]:
+def consent_columns(tx: Tx, task: Task, site: RunSite, now: Instant) -> dict[str, Any]:
     """Return the columns that say how risky a queued task is, and whether it must wait for a person."""
     assessment = risk.assess(task.spec, task.workspace, site)
     authorized_digest = task.authorized_digest
@@ -216,7 +225,7 @@ def _consent_columns(tx: Tx, task: Task, site: RunSite, now: Instant) -> dict[st
     }
 
 
-def _require_unrevised(tx: Tx, task: Task) -> None:
+def require_unrevised(tx: Tx, task: Task) -> None:
     revisions = rows.TASKS.all(tx, "WHERE revises_task_id = ?", task.id)
     if any(revision.status in states.UNDER_WAY for revision in revisions):
         raise Refusal(Code.TASK_STATE_REFUSED, "A revision of this task is under way. Cancel that one first.")
@@ -230,8 +239,8 @@ def _queueing_columns(tx: Tx, task: Task, site: RunSite, now: Instant) -> dict[s
     funding.require_feasible_budget(tx, task)
     occurrence = None
     schedule = task.spec.schedule
-    # A one-off task that failed has already had its scheduled time, so a requeue runs it now.
-    if schedule and (schedule.recurring or task.status is not Status.ERROR):
+    # A one-off task that failed or has a reply has already had its scheduled time, so it runs now.
+    if schedule and (schedule.recurring or not (task.status is Status.ERROR or task.spec.replies)):
         if 0 < schedule.recurring_max_runs <= task.completed_runs:
             raise Refusal(Code.SCHEDULE_INVALID, "recurring_max_runs: it has had that many runs already.")
         inherited = None
@@ -241,10 +250,10 @@ def _queueing_columns(tx: Tx, task: Task, site: RunSite, now: Instant) -> dict[s
         occurrence = schedule.first(now, task.last_occurrence_at or inherited)
         task = msgspec.structs.replace(task, occurrence_at=occurrence)
     fresh_start = {"approved_digest": task.digest, "failures_in_a_row": 0, "result_attempt": None}
-    return fresh_start | occurrences.columns_for_next(occurrence, now) | _consent_columns(tx, task, site, now)
+    return fresh_start | occurrences.columns_for_next(occurrence, now) | consent_columns(tx, task, site, now)
 
 
-def _content_columns(task_id: str, workspace: str, content: Content, site: RunSite) -> dict[str, Any]:
+def content_columns(task_id: str, workspace: str, content: Content, site: RunSite) -> dict[str, Any]:
     """Return the columns that are derived from a task's content."""
     return {
         "title": content.title,

@@ -31,6 +31,14 @@ class Parking(StrEnum):
     LEDGER = "remote_ledger"
     NEWER_WORKER = "needs_newer_worker"
     FAULT = "worker_fault"
+    ANSWER = "needs_answer"
+
+
+class Attention(StrEnum):
+    """What a task's last result still asks of the user. A failure and a question show in the task's status instead."""
+
+    TO_LAND = "to_land"
+    UNREAD = "unread"
 
 
 class Content(Struct, frozen=True):
@@ -105,6 +113,7 @@ class Task(Record, frozen=True, kw_only=True, dict=True):
     deferrals: int = 0
     # The attempt whose result is the task's result. A run that will be retried does not count.
     result_attempt: int | None = None
+    attention: Attention | None = None
     spec_json: str
     instructions: str
 
@@ -148,6 +157,15 @@ class Task(Record, frozen=True, kw_only=True, dict=True):
     @property
     def is_authorized(self) -> bool:
         return self.authorized_digest == self.digest
+
+    @property
+    def needs_answer(self) -> bool:
+        return self.parked_for is Parking.ANSWER
+
+    @property
+    def is_steered(self) -> bool:
+        """Whether a reply has come during the run, which is therefore to stop so that another can begin."""
+        return self.status is Status.ACTIVE and self.last_event is Event.REPLIED
 
     @property
     def has_private_home(self) -> bool:

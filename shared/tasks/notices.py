@@ -1,17 +1,18 @@
 """Notices to the owner about a task.
 
-A notice has the task's title and never its instructions. Of the result it has at most the `<delivery>` block, and only
-if the task asked for that.
+A notice has the task's title and never its instructions. Of the result it has the verdict, the size, the cost and any
+question. It has the `<delivery>` block only if the task asked for that.
 """
 
-from shared.base import clock
+from shared.base import clock, money, text
 from shared.base.clock import Instant
 from shared.records import outbox
 from shared.records.outbox import NoticeKind
 from shared.store import Tx
-from shared.tasks.endings import Ending, Outcome
+from shared.tasks.endings import Ending, Outcome, RunReport
 from shared.tasks.model import Task
 from shared.tasks.states import Event, Status
+from shared.tasks.summary import next_command
 
 DELIVERY_CHARS = 1200
 # The prefix of the actor for a button press in Telegram. The user's id follows it.
@@ -30,10 +31,10 @@ def on_move(tx: Tx, was_waiting: bool, task: Task, now: Instant) -> None:
     is_waiting = task.waiting_since is not None
     if is_waiting and not was_waiting:
         until = f" until {clock.in_words(task.waiting_expires_at)}" if task.waiting_expires_at else ""
-        _post(tx, NoticeKind.WAIT_BEGAN, task, f"waits for your consent{until}.", now)
+        post(tx, NoticeKind.WAIT_BEGAN, task, f"waits for your consent{until}.", now)
     elif was_waiting and (not is_waiting or task.last_event is Event.SKIPPED):
         message = _WAIT_ENDED_BY.get(task.last_event, "no longer waits for consent.")
-        _post(tx, NoticeKind.WAIT_ENDED, task, message, now)
+        post(tx, NoticeKind.WAIT_ENDED, task, message, now)
 
 
 def on_ending(tx: Tx, task: Task, ending: Ending, now: Instant) -> None:
@@ -44,29 +45,54 @@ def on_ending(tx: Tx, task: Task, ending: Ending, now: Instant) -> None:
     if task.parent_id is not None or ending.outcome is Outcome.CANCELLED:
         return
     spec = task.known_spec
-    if ending.outcome is not Outcome.COMPLETED:
-        message = f"failed: {ending.report.error_code}."
+    report = ending.report
+    summary = _summary(task, report)
+    if task.needs_answer:
+        question = text.reveal_invisible(_shortened(report.question or ""))
+        post(tx, NoticeKind.TASK_ASKED, task, f"has a question.\n\n{question}\n{summary}", now)
+    elif ending.outcome is not Outcome.COMPLETED:
+        message = f"failed: {report.error_code}."
         if spec.recurrence:
             is_queued = task.status is Status.QUEUED
             message += " It goes on with its next run." if is_queued else " It has stopped recurring."
-        _post(tx, NoticeKind.TASK_FAILED, task, message, now)
+        post(tx, NoticeKind.TASK_FAILED, task, message + summary, now)
     elif "delivery" in spec.notify_when:
-        _post(tx, NoticeKind.TASK_COMPLETED, task, f"completed.\n\n{_delivery_text(ending.result)}".rstrip(), now)
-    elif "completed" in spec.notify_when or (not spec.recurrence and _was_approved_by_tap(tx, task)):
-        _post(tx, NoticeKind.TASK_COMPLETED, task, "completed.", now)
+        message = f"completed.{summary}\n\n{_delivery_text(ending.result)}".rstrip()
+        post(tx, NoticeKind.TASK_COMPLETED, task, message, now)
+    elif "completed" in spec.notify_when or _is_awaited(tx, task):
+        post(tx, NoticeKind.TASK_COMPLETED, task, f"completed.{summary}", now)
 
 
-def _was_approved_by_tap(tx: Tx, task: Task) -> bool:
-    """Return whether consent came from Telegram, whose user is away and has no other way to hear of the end."""
-    latest = "SELECT actor FROM task_events WHERE task_id = ? AND event = ? ORDER BY row_version DESC LIMIT 1"
-    return (tx.value(latest, task.id, Event.AUTHORIZED) or "").startswith(TAP_ACTOR)
+def _summary(task: Task, report: RunReport) -> str:
+    """Return the lines with a run's verdict, size and cost and the next command, or nothing if it has no verdict."""
+    if report.verdict is None:
+        return ""
+    facts = [f"Verdict: {report.verdict}"]
+    if report.worktree and report.worktree.size and report.worktree.size.files:
+        facts.append(report.worktree.size.in_words())
+    if report.cost_nanodollars is not None:
+        facts.append(money.in_words(report.cost_nanodollars))
+    lines = ["", ", ".join(facts) + ".", *report.verdict_notes, f"Next: {next_command(task, report.verdict)}"]
+    return "\n".join(lines)
+
+
+def _is_awaited(tx: Tx, task: Task) -> bool:
+    """Return whether a one-off task was last acted on in Telegram, whose user is away and must hear of its end."""
+    if task.known_spec.recurrence:
+        return False
+    latest = "SELECT actor FROM task_events WHERE task_id = ? AND event IN (?, ?) ORDER BY row_version DESC LIMIT 1"
+    actor = tx.value(latest, task.id, Event.AUTHORIZED, Event.REPLIED) or ""
+    return actor.startswith(TAP_ACTOR)
 
 
 def _delivery_text(result: str) -> str:
     """Return the content of a result's last `<delivery>` block, shortened to fit in a notice."""
     before_closing_tag, _, _ = result.rpartition("</delivery>")
     _, opening_tag, block = before_closing_tag.rpartition("<delivery>")
-    block = block.strip() if opening_tag else ""
+    return _shortened(block.strip()) if opening_tag else ""
+
+
+def _shortened(block: str) -> str:
     if len(block) <= DELIVERY_CHARS:
         return block
     # The end of the last line is kept, because that is where a link or a conclusion goes.
@@ -75,5 +101,5 @@ def _delivery_text(result: str) -> str:
     return block[: DELIVERY_CHARS - len(tail)] + tail
 
 
-def _post(tx: Tx, kind: NoticeKind, task: Task, message: str, now: Instant) -> None:
+def post(tx: Tx, kind: NoticeKind, task: Task, message: str, now: Instant) -> None:
     outbox.post(tx, kind, task.id, f'Task {task.id[:8]} "{task.title}" {message}', now)

@@ -2,7 +2,7 @@
 
 import posixpath
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeAlias
 
 import msgspec
 from msgspec import Meta, Struct
@@ -12,7 +12,7 @@ from shared.base.errors import Code, Refusal
 from shared.base.limits import KIB
 from shared.git.commands import Git
 from shared.tasks import hosts
-from shared.tasks.spec import RepositorySettings
+from shared.tasks.spec import MAX_FIX_ROUNDS, RepositorySettings
 
 SETTINGS_FILE = ".solar.toml"
 INCLUDE_FILE = ".worktreeinclude"
@@ -22,17 +22,18 @@ _FILE_BYTES = 64 * KIB
 _MOST_INCLUDED = 100
 _EXCLUDE_PACKAGES = tuple(f":(exclude,glob)**/{name}/**" for name in (*sorted(paths.PACKAGE_FOLDERS), "site-packages"))
 
+_Command: TypeAlias = Annotated[str, Meta(max_length=4000, pattern=r"^[^\x00]*$")]
+
 
 class _SettingsFile(Struct, frozen=True, forbid_unknown_fields=True):
-    setup: Annotated[str, Meta(max_length=4000, pattern=r"^[^\x00]*$")] = ""
+    setup: _Command = ""
     borrow: Annotated[tuple[Annotated[str, Meta(max_length=200, pattern=r"^[^\x00]*$")], ...], Meta(max_length=32)] = ()
-    check: str | None = None
-    fix_rounds: int | None = None
+    check: _Command = ""
+    fix_rounds: Annotated[int, Meta(ge=0, le=MAX_FIX_ROUNDS)] | None = None
     hosts: tuple[str, ...] = ()
 
 
-async def read(git: Git) -> tuple[RepositorySettings, list[str]]:
-    """Return the repository's settings, and any notes about them for the user."""
+async def read(git: Git) -> RepositorySettings:
     try:
         file = msgspec.toml.decode(_read_text(git.root, SETTINGS_FILE), type=_SettingsFile)
     except msgspec.DecodeError as error:
@@ -42,13 +43,14 @@ async def read(git: Git) -> tuple[RepositorySettings, list[str]]:
         allowed_hosts = hosts.normalize(file.hosts)
     except ValueError as error:
         raise _invalid(SETTINGS_FILE, f"`hosts` takes {error}.") from None
-    notes = []
-    unused = [name for name in ("check", "fix_rounds") if getattr(file, name) is not None]
-    if unused:
-        notes.append(f"This version of Solar does not act on these settings in {SETTINGS_FILE}: {', '.join(unused)}.")
-    included = await _included_files(git)
-    setup = file.setup.strip() or None
-    return RepositorySettings(setup=setup, borrow=borrow, included=included, hosts=allowed_hosts), notes
+    return RepositorySettings(
+        setup=file.setup.strip() or None,
+        borrow=borrow,
+        included=await _included_files(git),
+        hosts=allowed_hosts,
+        check=file.check.strip() or None,
+        fix_rounds=file.fix_rounds,
+    )
 
 
 def _borrowed_path(entry: str) -> str:

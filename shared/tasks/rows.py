@@ -80,6 +80,8 @@ def move(tx: Tx, task: Task, event: Event, context: RuleContext, *, note: str | 
         changes |= {"cancel_requested_at": None}
     if status not in states.UNDER_WAY:
         changes |= {"occurrence_at": None}
+    if status is Status.ARCHIVED:
+        changes |= {"attention": None}
     if status is Status.DRAFT:
         changes |= {"approved_digest": None, "authorized_digest": None, "subtask_round": None}
     if changes.get("waiting_since") or changes.get("parked_for"):

@@ -17,6 +17,9 @@ from shared.tasks.schedule import Schedule
 Priority: TypeAlias = Literal["high", "normal", "low"]
 NotifyWhen: TypeAlias = Literal["completed", "delivery", "failed"]
 
+DEFAULT_FIX_ROUNDS = 2
+MAX_FIX_ROUNDS = 10
+
 
 class RunProfile(StrEnum):
     """What a run is allowed to do, which decides how it is started."""
@@ -104,6 +107,8 @@ class RepositorySettings(SpecPart, frozen=True):
     borrow: tuple[str, ...] = ()
     included: tuple[str, ...] = ()
     hosts: tuple[str, ...] = ()
+    check: str | None = None
+    fix_rounds: int | None = None
 
 
 class Spec(SpecPart, frozen=True):
@@ -128,6 +133,9 @@ class Spec(SpecPart, frozen=True):
     # This is None if there was no uncommitted work.
     uncommitted: Uncommitted | None = None
     setup: str | None = None
+    # The command by which Solar judges a worktree's commit, and how often the agent may try again if that fails.
+    check: str | None = None
+    fix_rounds: int | None = None
     # The hosts that a sandboxed run may reach beside its model, as `shared.tasks.hosts` spells them.
     hosts: tuple[str, ...] = ()
     web_search: bool = False
@@ -141,6 +149,8 @@ class Spec(SpecPart, frozen=True):
     schedule: Schedule | None = None
     depends_on: tuple[Dependency, ...] = ()
     continues: Continuation | None = None
+    # What the user has said since the agent last listened. The next run goes on with the task's own conversation.
+    replies: tuple[str, ...] = ()
     retries: int = 0
     budget_usd: float | None = None
     project_id: str | None = None
@@ -177,6 +187,11 @@ class Spec(SpecPart, frozen=True):
         return self.schedule if self.schedule and self.schedule.recurring else None
 
     @property
+    def may_ask(self) -> bool:
+        """Whether the agent may end with a question. A review gives its findings, and a recurrence must not stall."""
+        return self.provider != SHELL and self.review is None and self.recurrence is None
+
+    @property
     def snapshot(self) -> str | None:
         """The commit of uncommitted work that the task's runs need, and that only Solar has."""
         if self.uncommitted is not None:
@@ -199,6 +214,16 @@ class Spec(SpecPart, frozen=True):
 
     def setup_command(self, *, sandboxed: bool) -> str | None:
         return self.setup or self.from_repository(sandboxed=sandboxed).setup
+
+    def check_command(self, *, sandboxed: bool) -> str | None:
+        return self.check or self.from_repository(sandboxed=sandboxed).check
+
+    def allowed_fix_rounds(self, *, sandboxed: bool) -> int:
+        """Return how often a failed check goes back to the agent. A script would only do the same again."""
+        if self.provider == SHELL:
+            return 0
+        choices = (self.fix_rounds, self.from_repository(sandboxed=sandboxed).fix_rounds, DEFAULT_FIX_ROUNDS)
+        return next(choice for choice in choices if choice is not None)
 
     def allowed_hosts(self, *, sandboxed: bool) -> tuple[str, ...]:
         """Return the task's own hosts, or else its repository's."""
@@ -224,12 +249,11 @@ class Spec(SpecPart, frozen=True):
     def for_follow_up(self, *, keep_access: bool) -> Self:
         """Return the settings that carry over to the next turn of a conversation."""
         review = msgspec.structs.replace(self.review, reviewers=()) if self.review else None
-        spec = msgspec.structs.replace(self, review=review, schedule=None, depends_on=(), continues=None)
+        spec = msgspec.structs.replace(self, review=review, schedule=None, depends_on=(), continues=None, replies=())
         if keep_access:
             return spec
-        return msgspec.structs.replace(
-            spec, access_policy=None, review=None, worktree=False, setup=None, hosts=(), web_search=False
-        )
+        spec = msgspec.structs.replace(spec, worktree=False, setup=None, check=None, fix_rounds=None)
+        return msgspec.structs.replace(spec, access_policy=None, review=None, hosts=(), web_search=False)
 
     def relocated(self, moved: dict[str, str]) -> Self:
         """Return the spec with its folder and scopes replaced, where `moved` maps them to new paths."""

@@ -40,10 +40,22 @@ class Event(StrEnum):
     DEFERRED = "deferred"
     RECURRED = "recurred"
     REQUEUED = "requeued"
+    ASKED = "asked"
+    REPLIED = "replied"
+    STEERED = "steered"
     ARCHIVED = "archived"
+    LANDED = "landed"
+    DISCARDED = "discarded"
+
+    @property
+    def in_words(self) -> str:
+        """The event as a history shows it. To a person, approving means giving consent, which is another step."""
+        return "Queued" if self is Event.APPROVED else self.replace("_", " ").capitalize()
 
 
 DRAFT, PLANNED, QUEUED, ACTIVE, COMPLETED, ERROR, CANCELLED, ARCHIVED = Status
+
+_PUT_AWAY = dict.fromkeys((DRAFT, PLANNED, COMPLETED, ERROR, CANCELLED), ARCHIVED)
 
 TRANSITIONS: dict[Event, dict[Status, Status]] = {
     Event.RENAMED: {DRAFT: DRAFT, PLANNED: DRAFT, QUEUED: QUEUED},
@@ -68,7 +80,12 @@ TRANSITIONS: dict[Event, dict[Status, Status]] = {
     Event.DEFERRED: {ACTIVE: QUEUED},
     Event.RECURRED: {ACTIVE: QUEUED},
     Event.REQUEUED: {ERROR: QUEUED},
-    Event.ARCHIVED: {DRAFT: ARCHIVED, PLANNED: ARCHIVED, COMPLETED: ARCHIVED, ERROR: ARCHIVED, CANCELLED: ARCHIVED},
+    Event.ASKED: {ACTIVE: QUEUED},
+    Event.REPLIED: {ACTIVE: ACTIVE, **dict.fromkeys((DRAFT, QUEUED, COMPLETED, ERROR, CANCELLED), QUEUED)},
+    Event.STEERED: {ACTIVE: QUEUED},
+    Event.ARCHIVED: _PUT_AWAY,
+    Event.LANDED: {**_PUT_AWAY, QUEUED: ARCHIVED},
+    Event.DISCARDED: {**_PUT_AWAY, ARCHIVED: ARCHIVED},
 }
 
 # A task in one of these statuses moves on without any further call.

@@ -9,7 +9,8 @@ from shared.base import clock
 from shared.base.clock import to_datetime
 from shared.installation.invocation import solar
 from shared.records.context import RuleContext
-from shared.tasks.model import Parking, Risk, Task
+from shared.tasks.endings import Verdict
+from shared.tasks.model import Attention, Parking, Risk, Task
 from shared.tasks.states import Event, Status
 
 
@@ -27,6 +28,8 @@ class TaskState(Struct, kw_only=True):
     # This is set for a queued task that cannot start before a certain time.
     next_run_at: datetime | None
     cancellation_requested: bool
+    # Whether its agent has asked a question, so that it does nothing until it gets a reply.
+    needs_answer: bool = False
     revises_task_id: str | None
     # On a shared database, this is the machine or the label whose worker takes the task.
     runs_on: str | None
@@ -50,6 +53,7 @@ class TaskState(Struct, kw_only=True):
             waiting_expires_at=to_datetime(task.waiting_expires_at),
             next_run_at=to_datetime(task.parked_until),
             cancellation_requested=task.cancel_requested_at is not None,
+            needs_answer=task.needs_answer,
             revises_task_id=task.revises_task_id,
             runs_on=task.runs_on or None,
             worker_running=worker_running,
@@ -73,6 +77,7 @@ _NEXT = {
 _NEXT_AFTER = {
     Event.DENIED: "The user refused to let it run. Do not queue it again unless they ask.",
     Event.WAIT_EXPIRED: "Nobody gave consent in time. task.approve queues it again.",
+    Event.LANDED: "Nothing: its work has landed.",
     Event.RECURRED: "view=result has its last run's answer; task.wait waits for the next. task.cancel stops it.",
 }
 
@@ -80,6 +85,12 @@ _NEXT_AFTER = {
 def _next_step(task: Task, worker_running: bool) -> str:
     """Return the advice that tells the caller what to do next."""
     step = _NEXT_AFTER.get(task.last_event) or _NEXT[task.status]
+    if task.needs_answer:
+        return "Its agent asks result.question. Get the answer from the user if need be, and send it with task.reply."
+    if task.attention is Attention.TO_LAND and task.status is Status.COMPLETED:
+        step = "result.verdict is Solar's own finding. view=diff shows the work, and task.land lands it."
+    elif task.attention is Attention.TO_LAND and task.status is Status.ERROR:
+        step = "Read view=result and view=diff. task.reply sends its agent back to work, and task.discard drops it."
     if task.last_event is Event.DEPENDENCY_EDITED:
         step = f"A task that it depends on was edited. {step}"
     if task.parked_for is Parking.NEWER_WORKER:
@@ -97,3 +108,13 @@ def _next_step(task: Task, worker_running: bool) -> str:
     if task.status is Status.ACTIVE and not worker_running:
         step += f" Unless `solar run` is in charge of it, its worker has died: `{solar()} worker run` settles it."
     return step
+
+
+def next_command(task: Task, verdict: Verdict | None) -> str:
+    """Return the command that a person is likely to want after a run has ended."""
+    if task.needs_answer:
+        return f"{solar()} task reply {task.id[:8]} TEXT"
+    verb = "show"
+    if task.attention is Attention.TO_LAND and task.status is not Status.ERROR:
+        verb = "land" if verdict is Verdict.PASSED else "diff"
+    return f"{solar()} task {verb} {task.id[:8]}"

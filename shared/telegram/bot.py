@@ -42,7 +42,13 @@ class ButtonPress(Struct, frozen=True):
 
 class IncomingMessage(Struct, frozen=True):
     sender: Sender
-    words: list[str]
+    text: str
+    # The id of the message that this one answers, if it is a reply.
+    replies_to: int | None = None
+
+    @property
+    def words(self) -> list[str]:
+        return self.text.split()
 
     @property
     def command(self) -> str:
@@ -77,6 +83,9 @@ class Bot:
     async def edit(self, chat_id: str, message_id: int, content: str) -> None:
         """Replace a message's text, which also removes its buttons."""
         await _await_reply(self._api.edit_message_text(content, chat_id, message_id, disable_web_page_preview=True))
+
+    async def remove_buttons(self, chat_id: str, message_id: int) -> None:
+        await _await_reply(self._api.edit_message_reply_markup(chat_id, message_id))
 
     async def acknowledge(self, press: ButtonPress, reply: str) -> None:
         """Show a brief reply to the person who pressed a button."""
@@ -152,5 +161,6 @@ def _parse_update(update: "telegram.Update") -> ButtonPress | IncomingMessage | 
         return ButtonPress(sender=sender, id=query.id, message_id=query.message.message_id, data=data)
     if not (update.message and update.message.text):
         return None
-    words = update.message.text.split()
-    return IncomingMessage(sender, words) if words else None
+    answered = update.message.reply_to_message
+    message = IncomingMessage(sender, text.storable(update.message.text), answered.message_id if answered else None)
+    return message if message.words else None

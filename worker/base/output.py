@@ -53,8 +53,7 @@ class Output:
         self._log_path = log
         self._log: int | None = None
         self._log_cap = HeadAndTailCap(limits.LOG_HEAD_CHARS, limits.TAIL_CHARS)
-        self._result: list[str] = []
-        self._result_cap = HeadAndTailCap(limits.RESULT_HEAD_CHARS, limits.TAIL_CHARS)
+        self.forget_result()
         # Each piece that waits to be echoed, with its file descriptor. The list is None when echoing is off.
         self._unechoed: list[tuple[int, str]] | None = [] if echo else None
         self._echo_lock = anyio.Lock()
@@ -70,6 +69,10 @@ class Output:
     @property
     def truncated(self) -> bool:
         return self._result_cap.truncated
+
+    def forget_result(self) -> None:
+        self._result: list[str] = []
+        self._result_cap = HeadAndTailCap(limits.RESULT_HEAD_CHARS, limits.TAIL_CHARS)
 
     def answer(self, piece: str, *, end: str = "") -> None:
         """Add a piece to the result. `end` follows it only in the log and on the terminal."""

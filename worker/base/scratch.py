@@ -1,5 +1,6 @@
 """A run's own folder under `SOLAR_HOME`. A confined run is shown only the parts that are mounted for it."""
 
+import os
 from pathlib import Path
 
 import anyio
@@ -31,6 +32,13 @@ class Scratch:
         for folder in (self.root, self.home, self.tmp):
             folder.mkdir(mode=0o700, exist_ok=True)
         self.empty_file.touch()
+
+    def renew(self) -> None:
+        """Discard everything that the run's commands could write to, so that the next one finds none of it."""
+        for folder in (self.home, self.tmp, self.copies, self.layers, self.inputs):
+            if os.path.lexists(folder):
+                self.discard(folder)
+        self.make()
 
     def discard(self, path: Path) -> None:
         """Move a path into this folder, which is quick. It is deleted with the folder, after the run has ended."""

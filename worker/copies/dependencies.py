@@ -10,6 +10,7 @@ import shutil
 import stat
 import subprocess
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -33,6 +34,12 @@ _TOOL_SETTINGS = frozenset({"pip.conf", ".condarc", "config.toml"})
 _CACHE_NAMES = _BUILD_CACHES | {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis"}
 # Pnpm rewrites this file before it runs a script in a new checkout.
 _PNPM_STATE = re.compile(r"\.pnpm-workspace-state")
+# A package manager rewrites one of these whenever it installs anything.
+_INSTALLER_RECORDS = re.compile(
+    r"(^|/)(\.package-lock\.json|\.modules\.yaml|\.pnpm/lock\.yaml|\.yarn-integrity|\.yarn-state\.yml|\.lock"
+    r"|install-state\.gz|modules\.txt|installed\.json|Manifest\.lock|pyvenv\.cfg|[^/]+\.dist-info(/RECORD)?"
+    r"|conda-meta/history|specifications/[^/]+\.gemspec)$"
+)
 UV_ADVICE = "UV_NO_SYNC is set, so `uv run` and `uv add` install nothing. Run `uv sync` after changing dependencies."
 
 
@@ -80,16 +87,24 @@ async def borrow(copy: Copy, path: str) -> None:
     _configure_tools(copy, source)
 
 
-def changed_since(folder: Path, since_ns: int) -> bool:
-    """Return whether a run has changed a borrowed folder. Caches do not count, as mere use writes them. It blocks."""
+def changes_since(folder: Path, since_ns: int) -> Iterator[str]:
+    """Yield the files that a run has changed in a borrowed folder. Caches do not count, as mere use writes them.
+
+    It blocks.
+    """
     with suppress(OSError):
-        for _, entry in files.walk(folder, lambda path: not is_cache(path)):
+        for path, entry in files.walk(folder, lambda path: not is_cache(path)):
             status = entry.stat(follow_symlinks=False)
             # An overlay's whiteouts are links to one inode, which changes again whenever the overlay is unmounted.
             changed_ns = status.st_mtime_ns if stat.S_ISCHR(status.st_mode) else status.st_ctime_ns
             if changed_ns > since_ns and not stat.S_ISDIR(status.st_mode) and not _PNPM_STATE.match(entry.name):
-                return True
-    return False
+                yield path
+
+
+def is_edited_by_hand(borrowed_path: str, changes: list[str]) -> bool:
+    """Return whether these changes to a borrowed folder are someone's work, and not what an installer did."""
+    is_rewritten_by_installs = _EDITABLE_INSTALL_FILES.search(borrowed_path) is not None
+    return bool(changes) and not is_rewritten_by_installs and not any(map(_INSTALLER_RECORDS.search, changes))
 
 
 def _borrow_link(copy: Copy, source: Path, target: Path) -> None:

@@ -49,6 +49,8 @@ class Manifest(Struct, kw_only=True):
     changes: BranchChanges | None = None
     # Whether the copy holds something that no commit can carry.
     has_stranded: bool = False
+    # A line for each piece of the run's work that is not on its branch.
+    left_behind: list[str] = []
 
     @property
     def has_exclusions(self) -> bool:

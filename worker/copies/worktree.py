@@ -14,7 +14,9 @@ from typing import NamedTuple
 import anyio
 
 from shared.base import concurrency, files, paths, text
-from shared.git.commands import PLAIN_DIFF, Git
+from shared.git import diffs
+from shared.git.commands import Git, GitError
+from shared.git.diffs import DiffSize
 from shared.installation.home import Home
 from shared.tasks.endings import BranchChanges
 from shared.tasks.model import Task
@@ -82,7 +84,9 @@ class Worktree:
             if (self.tree / path).is_file():
                 extracted.refused.append(f"{path} ({manifest.exclusion_reason(path) or 'only borrowed'})")
         changed = await anyio.to_thread.run_sync(self._drop_unchanged_dependencies, manifest)
-        summary = await self._summary(git, manifest.base, extracted, side_branches, changed)
+        manifest.left_behind += extracted.stranded
+        listing, size = await _describe_changes(git, manifest.base, extracted.tip)
+        summary = self._summary(listing, extracted, side_branches, changed)
         manifest.changes = BranchChanges(
             branch=branch,
             path=str(self.tree),
@@ -90,6 +94,7 @@ class Worktree:
             commit=extracted.tip,
             diff_summary=summary,
             from_ref=manifest.from_ref,
+            size=size,
         )
         self.save_manifest(manifest)
         await git.find("update-ref", "-d", self.pin)
@@ -103,29 +108,36 @@ class Worktree:
         for repository in reversed(self._scan(manifest).repositories):
             self._scratch.discard(self.tree / repository / ".git")
 
-    async def retire(self, git: Git) -> None:
-        """Remove the copy, if there is one. Any work that exists only in the copy is first put on a branch."""
+    async def retire(self, git: Git, *, is_discarded: bool = False) -> None:
+        """Remove the copy, if there is one. Any work that exists only in the copy is first put on a branch.
+
+        What no commit can carry keeps the copy from being removed, unless the user has discarded it.
+        """
         if self.tree.exists() and not self.folders.state.exists():
             await linked_worktrees.adopt(git, self._task, self.folders, self._scratch)
         manifest = self.read_manifest()
         if manifest and not manifest.is_withheld:
-            await self._export_remaining_work(manifest, git)
+            stranded = await self._export_remaining_work(manifest, git)
+            if stranded and not is_discarded:
+                heading = f"{self.tree} holds what Solar cannot commit. Save that, then remove the folder:"
+                raise Failure("worktree_failed", wording.section(heading, stranded))
         if self.folders.state.exists():
             await git.find("update-ref", "-d", self.pin)
         for folder in (self.tree, self.folders.state):
             if folder.exists():
                 self._scratch.discard(folder)
 
-    async def _export_remaining_work(self, manifest: Manifest, git: Git) -> None:
-        """Export work that could not be exported when its run ended, or that the user has done in the copy since."""
+    async def _export_remaining_work(self, manifest: Manifest, git: Git) -> list[str]:
+        """Export work that could not be exported when its run ended, or that the user has done in the copy since.
+
+        Return a line for each change that no commit can carry.
+        """
         scan = await anyio.to_thread.run_sync(self._scan, manifest)
         if manifest.is_taken_out and not (scan.written or manifest.has_stranded):
-            return
+            return []
         extracted, _, _ = await self._put_on_branches(manifest, git, self._task.title, scan)
         self.save_manifest(manifest)
-        if extracted.stranded:
-            heading = f"{self.tree} holds what Solar cannot commit. Save that, then remove the folder:"
-            raise Failure("worktree_failed", wording.section(heading, extracted.stranded))
+        return extracted.stranded
 
     async def _put_on_branches(
         self, manifest: Manifest, git: Git, message: str, scan: _CopyScan
@@ -162,13 +174,22 @@ class Worktree:
         return scan
 
     def _drop_unchanged_dependencies(self, manifest: Manifest) -> list[str]:
-        """Discard the unchanged dependencies, which can be large. Return a line for each that is kept. It blocks."""
+        """Discard the unchanged dependencies, which can be large, and return a line for each that is kept.
+
+        Those that were edited by hand are noted in the manifest. It blocks.
+        """
         write_folders = {}
         for path, location in manifest.borrowed.items():
             folder = Path(location)
             if files.has_no_link(folder) and folder.is_dir():
                 write_folders[path] = folder
-        changed = [path for path in write_folders if dependencies.changed_since(write_folders[path], manifest.since_ns)]
+        changed = []
+        for path, folder in write_folders.items():
+            changes = list(dependencies.changes_since(folder, manifest.since_ns))
+            if changes:
+                changed.append(path)
+            if dependencies.is_edited_by_hand(path, changes):
+                manifest.left_behind.append(f"{path}/{changes[0]} (under a borrowed folder, and kept in {folder})")
         for path, folder in write_folders.items():
             if not any(paths.overlap(path, other) for other in changed) and folder.exists():
                 self._scratch.discard(folder)
@@ -177,15 +198,11 @@ class Worktree:
             self._scratch.discard(work)
         return [f"{path} (in {write_folders[path]})" for path in changed]
 
-    async def _summary(
-        self, git: Git, base: str, extracted: Extracted, side_branches: list[str], changed_dependencies: list[str]
+    def _summary(
+        self, listing: str, extracted: Extracted, side_branches: list[str], changed_dependencies: list[str]
     ) -> str:
-        stat_options = ("--stat=100", f"--stat-count={wording.MOST_LISTED}")
         until = "until the task runs again or is archived"
-        sections = []
-        if extracted.tip != base:
-            listed = await git.find(*PLAIN_DIFF, *stat_options, base, extracted.tip, "--")
-            sections.append("The work is committed, but git could not list its files." if listed is None else listed)
+        sections = [listing]
         if extracted.was_squashed:
             sections.append(
                 "The agent's own commits held what must not be committed, so they were squashed without it. "
@@ -199,6 +216,15 @@ class Worktree:
             wording.section(f"Ignored by git, and only in {self.tree} {until}:", extracted.ignored),
         ]
         return text.reveal_invisible("\n".join(filter(None, sections))) or "No changes."
+
+
+async def _describe_changes(git: Git, base: str, tip: str) -> tuple[str, DiffSize | None]:
+    """Return the table of the changed files, and their size if git can count it."""
+    try:
+        listing = "" if tip == base else await diffs.stat(git, base, tip, wording.MOST_LISTED)
+    except GitError:
+        return "The work is committed, but git could not list its files.", None
+    return listing, diffs.size_in(listing)
 
 
 def _show_as_changed(path: Path, status: os.stat_result, since_ns: int) -> None:

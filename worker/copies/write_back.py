@@ -202,7 +202,7 @@ class _ChangeApplier:
             if not (dependencies.is_cache(path) or self._path_problem(path)):
                 self._refuse(path, None, "a tool's cache, which is not kept")
         for path, write_folder in baseline.borrowed.items():
-            if dependencies.changed_since(Path(write_folder), baseline.began_ns):
+            if any(dependencies.changes_since(Path(write_folder), baseline.began_ns)):
                 self._refuse(path, Path(write_folder), "dependencies are only borrowed")
         # The copy is about to be removed, so a power cut must not be able to undo a rename or a deletion.
         for changed_folder in self._changed_folders:

@@ -10,7 +10,6 @@ from pathlib import Path
 import anyio
 
 from shared.base import ids, text
-from shared.base.values import as_json
 from shared.installation.config import ConfigFile
 from shared.installation.home import Home
 from shared.installation.machine import assumed_machine
@@ -22,7 +21,6 @@ from shared.records.workers import RunSite
 from shared.store import open_store
 from shared.tasks.model import Task
 from shared.tasks.spec import AccessPolicy, Spec
-from shared.tasks.states import Status
 from worker.base.failure import Failure, catch_failure
 from worker.base.output import Output
 from worker.base.scratch import Scratch
@@ -32,6 +30,7 @@ from worker.logins.access import ModelAccess
 from worker.providers import PROVIDERS
 from worker.run import launch, model_access
 from worker.run.plan import LaunchPlan
+from worker.run.unstored import unstored_task
 from worker.run.workplaces import Workplace
 from worker.sandbox import probe
 
@@ -164,24 +163,4 @@ def _trial_task(provider: ProviderName, folder: str, *, sandboxed: bool) -> Task
     spec = Spec(
         provider, folder, priority="normal", timeout_seconds=_TIMEOUT_SECONDS, access_policy=AccessPolicy("read")
     )
-    return Task(
-        id=ids.random_id(),
-        row_version=0,
-        title="",
-        search_text="",
-        instructions="",
-        digest="",
-        urgency=0,
-        origin_channel="doctor",
-        created_at=0,
-        updated_at=0,
-        in_line_since=0,
-        risk_reason="",
-        workspace=spec.folder,
-        status=Status.DRAFT,
-        profile=spec.profile,
-        risk="low",
-        sandboxed=sandboxed,
-        cap_nanodollars=None,
-        spec_json=as_json(spec),
-    )
+    return unstored_task(spec, sandboxed=sandboxed)

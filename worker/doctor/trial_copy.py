@@ -45,7 +45,7 @@ class TrialCopy(Workplace):
         commit = await source.commit_named(None)
         if commit is None:
             raise Failure("worktree_failed", "The repository has no commit yet.")
-        settings, _ = await repository_settings.read(git)
+        settings = await repository_settings.read(git)
         copy = Copy(git.root, self.scratch.copies / "0", confinement, is_writable=True)
         self.copies = [copy]
         self.folder = str(copy.place)
@@ -58,6 +58,8 @@ class TrialCopy(Workplace):
         self._report("These submodules are not initialised", checkout.empty, "Run `git submodule update --init`.")
         filtered = sorted(await source.git.filtered(await git.names("ls-files", "-z")))
         self._report("These need a git filter, so they stay as committed", filtered, "Change them yourself.")
+        if settings.check is None:
+            self._shortfalls.append(Shortfall("It has no check, so work in it ends unchecked.", "Run `solar init`."))
         await self._report_absent(source.git, copy, settings)
 
     @property

@@ -9,6 +9,7 @@ from shared.base import clock, text
 from shared.base.limits import MIB
 from shared.base.lines import Lines, TooLong
 from shared.spend.usage import Tokens
+from shared.tasks import log_lines
 from shared.tasks.endings import USAGE_LIMIT, Checkpoint, ModelCall
 from shared.tasks.model import Task
 from shared.tasks.notices import DELIVERY_CHARS
@@ -20,8 +21,11 @@ from worker.providers.base import Provider
 
 # The preamble also keeps the prompt from starting with a slash, which a CLI would take for one of its own commands.
 _PREAMBLE = """\
-You are working unattended, so nobody can answer a question. Your last message is all that the person who asked \
-will read: make it the whole answer."""
+You are working unattended. Your last message is all that the person who asked will read: make it the whole answer."""
+_NO_QUESTIONS = "Nobody can answer a question."
+_QUESTIONS = """\
+Decide what you reasonably can by yourself. If you cannot go on without a decision of theirs, end that message with \
+your question in a <question> block, and you will get their answer in this conversation."""
 
 _DELIVERY = f"End that message with a <delivery> block of at most {DELIVERY_CHARS} characters. It goes to their phone."
 
@@ -43,6 +47,9 @@ _OUT_OF_CREDIT = re.compile(r"credit balance|insufficient_quota|quota exceeded\.
 
 _EVENT_BYTES = 64 * MIB
 _STEP_CHARS = 200
+# The log has this much of the beginning and of the end of a command's output.
+_OUTPUT_HEAD_CHARS = 500
+_OUTPUT_TAIL_CHARS = 1500
 _DENIALS_LISTED = 10
 _STDERR_BYTES = 4096
 
@@ -89,8 +96,18 @@ class Agent(Provider):
         self.has_worked = True
         self.steps += 1
         self._show_message_as_progress()
-        self.output.remark(f"> {_shorten(step)}\n")
+        self.output.remark(log_lines.step(_shorten(step)))
         self.checkpoint = Checkpoint(self.conversation_id, _shorten(step))
+
+    def record_output(self, printed: str, status: object) -> None:
+        """Log what a command printed, shortened, and how it ended."""
+        # Secrets are removed first, because a cut could leave part of one.
+        printed = self.output.redact(text.storable(printed), False).strip("\n")
+        left_out = len(printed) - _OUTPUT_HEAD_CHARS - _OUTPUT_TAIL_CHARS
+        if left_out > 0:
+            gap = f"\n[... {left_out:,} characters left out ...]\n"
+            printed = printed[:_OUTPUT_HEAD_CHARS] + gap + printed[-_OUTPUT_TAIL_CHARS:]
+        self.output.remark(log_lines.command_output(printed, _shorten(str(status))))
 
     def record_denial(self, step: str) -> None:
         if len(self.report.denied_tool_calls) < _DENIALS_LISTED:
@@ -119,9 +136,12 @@ class Agent(Provider):
         return [f"--model={self.task.spec.model}"] if self.task.spec.model else []
 
     def input(self, context: list[str]) -> str:
-        brief = "\n".join(f"{name}: {value}" for name, value in self.task.spec.brief().items())
-        delivery = _DELIVERY if "delivery" in self.task.spec.notify_when else None
-        return "\n\n".join(filter(None, (_PREAMBLE, delivery, *context, brief, self.task.instructions)))
+        spec = self.task.spec
+        preamble = f"{_PREAMBLE} {_QUESTIONS if spec.may_ask else _NO_QUESTIONS}"
+        delivery = _DELIVERY if "delivery" in spec.notify_when else None
+        brief = "\n".join(f"{name}: {value}" for name, value in spec.brief().items())
+        task = () if self.knows_task else (brief, self.task.instructions)
+        return "\n\n".join(filter(None, (preamble, delivery, *context, *task, *self.messages)))
 
     def on_stdout(self, data: bytes) -> None:
         for line in self._lines.feed(data):
@@ -152,6 +172,7 @@ class Agent(Provider):
             failure = self._classify_failure(failure.message, failure.code)
         if self._has_finished and self._message.strip():
             answer = "\n".join([*self.heading, "", self._message]) if self.heading else self._message
+            self.output.forget_result()  # The answer of an earlier turn is out of date.
             self.output.answer(answer, end="" if answer.endswith("\n") else "\n")
             return failure
         self._show_message_as_progress()

@@ -1,8 +1,8 @@
 """The interface between the runner and a program that can carry out a task.
 
 A provider translates. It says how its program is started, and it interprets what the program writes. It starts no
-process, builds no sandbox and writes nothing to the store: `worker.run` does all of that. One instance serves one run,
-in four phases.
+process, builds no sandbox and writes nothing to the store: `worker.run` does all of that. One instance serves one turn
+of a run, in four phases. A run has more than one turn if a failed check goes back to the agent.
 
 1. The runner creates the provider, before the run's folder is ready. The class variables tell the launch steps
    (`worker.run.launch`) where the program keeps its settings, login and transcripts. For a run with a private
@@ -126,6 +126,10 @@ class Provider(ABC):
         self.heading = heading
         self.report = RunReport()
         self.checkpoint: Checkpoint | None = None
+        # What the agent is to hear after its task: the user's replies, or the output of a failed check.
+        self.messages: list[str] = []
+        # Whether the turn resumes a conversation in which the agent has had its task, so that it needs only those.
+        self.knows_task = False
         # A provider sets this as soon as going on cannot help. The program is then stopped, with this failure.
         self.fatal_failure: Failure | None = None
         # The total usage that the program reports for each model, or None until it has reported any.

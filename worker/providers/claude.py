@@ -1,13 +1,16 @@
 """Claude Code."""
 
+import re
 from typing import Any
 
 from shared.base import money, text
 from shared.base.clock import SECOND
 from shared.tasks.endings import BUDGET_EXCEEDED, ModelCall
+from shared.tasks.model import Task
 from shared.tasks.runs import metering
 from shared.tasks.spec import RunProfile
 from worker.base.failure import Failure
+from worker.base.output import Output
 from worker.base.usage import count, model_name, tokens
 from worker.logins.access import ModelAccess
 from worker.providers.access import claude as access
@@ -25,6 +28,7 @@ _DENIED_TO_READERS = (
     "Read(//proc/**)",
     "Agent(isolation:*)",
 )
+_EXIT_CODE = re.compile(r"Exit code (\d+)\n?")
 _DENIED_TO_WRITERS = ("WebFetch", "EnterWorktree", "Agent(isolation:remote)")
 
 
@@ -96,8 +100,12 @@ class Claude(Agent):
         "CLAUDE_CODE_OAUTH_TOKEN, and list that in providers.claude.pass_env."
     )
 
-    _cap: int | None = None
-    _is_at_cap = False
+    def __init__(self, task: Task, output: Output, heading: list[str]) -> None:
+        super().__init__(task, output, heading)
+        self._cap: int | None = None
+        self._is_at_cap = False
+        # The ids of the calls to Bash whose results have yet to come.
+        self._commands_under_way: set[str] = set()
 
     @staticmethod
     def find_access(users_variables: dict[str, str], owners_arguments: tuple[str, ...]) -> ModelAccess:
@@ -149,6 +157,11 @@ class Claude(Agent):
                             self.record_message(message)
                         case {"type": "tool_use", "name": name, "input": arguments}:
                             self.record_step(describe_tool_call(name, arguments))
+                            if name == "Bash":
+                                self._commands_under_way.add(str(block.get("id")))
+            case {"type": "user", "message": {"content": list(blocks)}}:
+                for block in blocks:
+                    self._on_tool_result(block)
             case {"type": "result"}:
                 self._on_result(event)
 
@@ -160,6 +173,18 @@ class Claude(Agent):
         if self._cap and self._is_at_cap:
             return Failure(BUDGET_EXCEEDED, metering.stop_at_cap(self._cap).message)
         return failure
+
+    def _on_tool_result(self, block: Any) -> None:
+        """Log the output of a command. Claude gives a status only for one that failed, as the first line."""
+        match block:
+            case {"tool_use_id": str(call_id), "content": str(printed)} if call_id in self._commands_under_way:
+                self._commands_under_way.remove(call_id)
+                status = "failed" if block.get("is_error") else "status 0"
+                exit_code = _EXIT_CODE.match(printed) if block.get("is_error") else None
+                if exit_code:
+                    printed = printed[exit_code.end() :]
+                    status = f"status {exit_code[1]}"
+                self.record_output(printed, status)
 
     def _on_result(self, event: dict[str, Any]) -> None:
         if event.get("subtype") == "error_max_budget_usd":

@@ -185,6 +185,8 @@ class Codex(Agent):
                 self.record_step(command)
             case {"type": "item.completed", "item": {"status": "declined", "command": str(command)}}:
                 self.record_denial(command)
+            case {"type": "item.completed", "item": {"aggregated_output": str(printed), "exit_code": status}}:
+                self.record_output(printed, f"status {status}")
             case {"type": "item.started", "item": {"type": "mcp_tool_call", "tool": tool, "arguments": arguments}}:
                 self.record_step(describe_tool_call(tool, arguments))
             case {"type": "item.completed", "item": {"type": "file_change", "changes": changes}}:

@@ -122,6 +122,9 @@ class Gemini(Agent):
                 match event:
                     case {"error": {"type": "policy_violation" | "tool_not_registered"}}:
                         self.record_denial(call)
+                    case {"output": str(printed), "status": status} if call.startswith("run_shell_command"):
+                        # Gemini's events have no exit status. It calls any command that it could start a success.
+                        self.record_output(printed, "ended" if status == "success" else "failed")
             case {"type": "error", "message": str(message)}:
                 self.record_retry(message)
             case {"type": "result"}:

@@ -36,6 +36,8 @@ class Conversation:
         if transcripts is not None:
             self.root = transcripts.root(private_home, variables)
         can_resume = transcripts is not None or private_home is None
+        if can_resume and await self._resume_own(store):
+            return
         earlier = await store.read(_interrupted_run, task) if task.deferrals and can_resume else None
         # In the user's own home, a transcript is shared with the user and with other follow-ups of the same run.
         # A follow-up therefore works on a fork of it.
@@ -47,7 +49,7 @@ class Conversation:
             if earlier is None or not earlier.conversation_id:
                 raise Failure("conversation_unavailable", "The earlier task left no conversation that can be resumed.")
         if earlier is not None:
-            await anyio.to_thread.run_sync(self._resume, earlier, must_fork)
+            await anyio.to_thread.run_sync(self._resume, earlier.id, earlier.conversation_id or "", must_fork)
 
     async def keep(self) -> None:
         """Save this run's transcript for later runs. Call this once the run's processes are gone."""
@@ -57,15 +59,38 @@ class Conversation:
             saved_in = self._home.run_conversation(self._run_id)
             await anyio.to_thread.run_sync(transcripts.keep, self.root, conversation_id, saved_in)
 
-    def _resume(self, earlier: Run, must_fork: bool) -> None:
-        self.id = earlier.conversation_id or ""
+    async def _resume_own(self, store: Store) -> bool:
+        """For a reply or a fix round, resume the task's own conversation, and return whether that could be done.
+
+        If not, the agent is given its whole task again. It still finds its work so far in its folder.
+        """
+        provider = self._provider
+        run_id = self._run_id
+        conversation_id = provider.conversation_id
+        if conversation_id is None and provider.task.spec.replies:
+            earlier = await store.read(runs.last_conversation, provider.task.id)
+            if earlier is not None:
+                run_id = earlier.id
+                conversation_id = earlier.conversation_id
+        if conversation_id is None:
+            return False
+        try:
+            await anyio.to_thread.run_sync(self._resume, run_id, conversation_id, False)
+        except Failure:
+            self.id = None
+            return False
+        provider.knows_task = True
+        return True
+
+    def _resume(self, run_id: str, conversation_id: str, must_fork: bool) -> None:
+        self.id = conversation_id
         if not is_plain_id(self.id):
             raise Failure("conversation_unavailable", "The earlier run's conversation has no usable id.")
         transcripts = self._provider.transcripts
         if not (transcripts and self.root):
             return
         # Solar's saved copy of the transcript is preferred to the CLI's own.
-        folder = self._home.run_conversation(earlier.id)
+        folder = self._home.run_conversation(run_id)
         transcript = transcripts.find(folder, self.id)
         if transcript is None:
             folder = self.root

@@ -27,6 +27,13 @@ async def add_surroundings(plan: LaunchPlan) -> None:
         await step(plan)
 
 
+async def add_surroundings_for_a_check(plan: LaunchPlan) -> None:
+    """A check has no use for the agent's CLI, or for the results of other tasks."""
+    plan.program = ["/bin/sh"]
+    for step in (_add_variables, _add_copies, _add_tools, _add_network):
+        await step(plan)
+
+
 async def add_agent(plan: LaunchPlan) -> None:
     for step in (_lock_a_readers_copy, _add_keys, _add_conversation, model_route.add, _add_arguments):
         await step(plan)
@@ -137,6 +144,11 @@ async def _add_conversation(plan: LaunchPlan) -> None:
     plan.conversation = conversation = Conversation(plan.provider, workplace.run_id, workplace.home)
     await conversation.open(workplace.store, private_home, plan.variables, workplace.context)
     plan.stack.push_async_callback(conversation.keep)
+    has_heard_replies = plan.feedback is not None and plan.provider.knows_task
+    replies = () if has_heard_replies else workplace.spec.replies
+    plan.provider.messages = [f"The person who asked has replied:\n{reply}" for reply in replies]
+    if plan.feedback is not None:
+        plan.provider.messages.append(plan.feedback)
     if conversation.transcript and not conversation.transcript.is_relative_to(workplace.scratch.home):
         plan.mounts.append(Mount(str(conversation.transcript)))
 
@@ -180,7 +192,7 @@ def _run_settings(plan: LaunchPlan) -> RunSettings:
         project=_project(plan),
         conversation_id=plan.conversation.id,
         transcript=plan.conversation.transcript,
-        cap_nanodollars=allowance.cap if allowance and not allowance.own_prices and plan.route is None else None,
+        cap_nanodollars=allowance.room if allowance and not allowance.own_prices and plan.route is None else None,
         route=plan.route,
         is_sealed=task.sandboxed and plan.provider.report.not_sealed is None,
         web_search=workplace.spec.web_search,

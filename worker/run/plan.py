@@ -35,6 +35,8 @@ class LaunchPlan:
     allowance: SpendAllowance | None = None
     # This is set if the run's calls are to go through the proxy.
     budget: CallBudget | None = None
+    # In a fix round, this tells the agent how the check failed.
+    feedback: str | None = None
 
     # The surroundings, which the `setup` command gets too.
     variables: dict[str, str] = field(default_factory=dict)

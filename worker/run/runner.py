@@ -5,15 +5,14 @@ steps:
 
 1. Check that the task's folders, the sandbox, the seal and any trust are still as they were at the claim.
 2. Reserve money on the remote ledger if there is one, and run the `pre_start` hooks.
-3. Prepare the workplace, which for a confined run is a private copy, and run the task's `setup` command in it.
-4. Complete the launch plan with the agent's way to its model and its arguments, and execute it while metering it.
-5. Bring the work back from the copy, even if step 3 or 4 failed, and run the `post_complete` or `on_error` hooks.
+3. Give the agent its turns (`turns.py`), each in a workplace from which its work is brought back and then checked.
+4. Run the `post_complete` or `on_error` hooks.
 
 A step reports a problem by raising or returning a `Failure`, and `run` returns that failure, or None. The caller then
 passes the result to `record`, which stores the run's ending. A `CannotStartYet` means that the run never began, so
 the worker passes it to `hand_back` instead, which returns the task to the queue.
 
-Background tasks watch the run meanwhile: for its timeout, a request to cancel it, its budget, and its use of the disk.
+Background tasks watch the run meanwhile: for its timeout, a cancel or a reply, its budget, and its use of the disk.
 Each of them stops the run by pulling the same `StopSwitch`, which keeps the first reason. Pulling it does not cancel
 the runner. It interrupts only the blocks that are marked with `interrupting()`, so the runner still ends the run's
 processes, brings its work back and records its ending.
@@ -24,44 +23,35 @@ process exits first, the recovery duty of the next worker stores the ending from
 
 import logging
 import time
-from contextlib import AsyncExitStack, closing, suppress
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING
 
 import anyio
 import msgspec
 from anyio.abc import TaskGroup
 
-from shared.base import concurrency, limits, text
+from shared.base import limits, text
 from shared.base.clock import SECOND
 from shared.base.concurrency import background
 from shared.base.errors import Code, Refusal
 from shared.installation.config import ProviderConfig
 from shared.installation.home import Home
-from shared.processes.process_tree import ProcessTree
 from shared.records.workers import RunSite
 from shared.spend.pricing import list_prices
 from shared.store import Store
-from shared.tasks import lifecycle
-from shared.tasks.endings import Ending, ModelCall, Outcome
+from shared.tasks.endings import Ending, Outcome
 from shared.tasks.model import Parking, Task
-from shared.tasks.runs import metering, result_upload, runs
-from shared.tasks.runs.metering import SpendAllowance
+from shared.tasks.runs import result_upload, runs
 from shared.tasks.runs.runs import Claim
 from worker.base.failure import CannotStartYet, Failure, catch_failure
 from worker.base.output import ERROR_CHARS, Output
 from worker.base.stop_switch import StopSwitch
 from worker.copies.copy import Confinement
-from worker.copies.live_files import FolderTooLarge
 from worker.logins.access import ModelAccess
-from worker.providers import PROVIDERS
-from worker.run import environment, execution, launch, model_access, recheck, setup
+from worker.run import environment, model_access, recheck
 from worker.run.hooks import Hooks
-from worker.run.plan import LaunchPlan
-from worker.run.resource_limits import ResourceLimits
+from worker.run.turns import CANCELLED, Turns
 from worker.run.workplaces import workplace_for
-from worker.spend import call_log
-from worker.spend.meter import Meter, failure_of
-from worker.spend.run_budget import RunBudget
 
 if TYPE_CHECKING:
     from worker.spend.remote_hold import RemoteHold
@@ -73,11 +63,8 @@ _WATCH_AFTER_SECONDS = 0.05
 _RETRY_SECONDS = 1
 # How long the runner waits for the store to take an ending before it also writes the ending to a file.
 _RECORD_PATIENCE_SECONDS = 5
-# How long a run that has been told to stop may take to bring its work back.
-_GRACE_SECONDS = 20
 _PRE_START_COOLDOWN = 30 * SECOND
 
-_CANCELLED = Failure("cancelled", "It was stopped on request.", Outcome.CANCELLED)
 _INTERRUPTED = Failure("worker_stopped", "The worker was stopped mid-run, so the outcome is unknown.", Outcome.UNKNOWN)
 
 
@@ -103,22 +90,20 @@ class Runner:
         self._output = Output(home.run_log(claim.run_id), echo)
         self._workplace = workplace_for(task)(task, claim.run_id, store, home)
         self._scratch = self._workplace.scratch
-        self._provider = PROVIDERS[task.spec.provider](task, self._output, self._workplace.heading)
         hook_variables = environment.for_run(claim.run_id, ProviderConfig(), home) if task.spec.resources else {}
         self._hooks = Hooks(task, home, self._scratch, hook_variables, self._output)
         self._stop_switch = StopSwitch()
+        self._turns = Turns(self._workplace, site, claim, self._output, self._stop_switch)
         self._workplace.secrets.on_exposure = self._stop_switch.pull
         if task.has_private_home:
             self._output.redact = self._workplace.secrets.redact
         self._is_leaving = False
-        self._calls: list[ModelCall] | None = []
         self._remote_hold: RemoteHold | None = None
-        self._resource_limits: ResourceLimits | None = None
 
     def cancel(self) -> None:
         """Stop the run at the user's request."""
         self._is_leaving = True
-        self._stop_switch.pull(_CANCELLED)
+        self._stop_switch.pull(CANCELLED)
 
     def interrupt(self) -> None:
         """Stop the run because the worker is shutting down."""
@@ -162,7 +147,7 @@ class Runner:
 
     async def _store_ending(self, failure: Failure | None) -> None:
         """Store the ending. If the store will not take it, leave it in a file for recovery, and keep trying."""
-        report = self._provider.report
+        report = self._turns.provider.report
         report.truncated = self._output.truncated
         if failure is not None:
             report.error_code = failure.code
@@ -172,8 +157,8 @@ class Runner:
             outcome=outcome,
             report=report,
             result=self._output.result,
-            checkpoint=self._provider.checkpoint,
-            calls=self._calls,
+            checkpoint=self._turns.provider.checkpoint,
+            calls=self._turns.calls,
         )
         log.info("Task %s ended: %s", self._task.id[:8], failure.code if failure else outcome)
         spool = self._home.run_ending(self._claim.run_id)
@@ -219,63 +204,7 @@ class Runner:
         if self._task.cap_nanodollars:
             # Loading the prices is slow the first time, so it goes on while the copy is made.
             watchers.start_soon(list_prices.load)
-        if not (self._task.has_private_home or self._task.spec.worktree):
-            return await self._run_agent(confinement)
-        self._scratch.make()
-        self._resource_limits = ResourceLimits(self._workplace, self._site.config, self._stop_switch)
-        watchers.start_soon(self._resource_limits.watch)
-        failure = await catch_failure(self._run_agent(confinement))
-        limit_failure = await catch_failure(self._resource_limits.finish())
-        return await self._conclude(limit_failure or failure)
-
-    async def _run_agent(self, confinement: Confinement) -> Failure | None:
-        async with AsyncExitStack() as stack:
-            plan = LaunchPlan(self._workplace, self._provider, self._site, confinement, stack, self._access)
-            return await self._prepare(plan) or await self._execute(plan)
-
-    async def _prepare(self, plan: LaunchPlan) -> Failure | None:
-        with self._stop_switch.interrupting():
-            try:
-                await self._workplace.prepare(plan.confinement)
-            except FolderTooLarge as error:
-                raise self._needs_consent_to_show(error.folders) from None
-            await launch.add_surroundings(plan)
-            await setup.run(plan, self._output, self._limit_process)
-            await self._workplace.begin()
-        return self._stop_switch.reason
-
-    def _needs_consent_to_show(self, folders: list[str]) -> CannotStartYet:
-        """Add the folders to the task's `uncopied`, so that the next claim asks for consent to show them."""
-        spec = self._task.spec
-        uncopied = {*spec.uncopied, *map(text.storable, folders)}
-        amended = msgspec.structs.replace(spec, uncopied=tuple(sorted(uncopied)))
-        message = (
-            f"With no overlays, these are too large to copy without their secrets: {', '.join(amended.uncopied)}. "
-            "A queued task asks for consent to show them as they are."
-        )
-        return CannotStartYet("folder_too_large", message, **lifecycle.amended_columns(self._task, amended, self._site))
-
-    async def _conclude(self, failure: Failure | None) -> Failure | None:
-        """Bring the work back, and return the run's failure combined with any failure to do that."""
-
-        async def set_deadline_once_stopped(scope: anyio.CancelScope) -> None:
-            with self._stop_switch.interrupting():
-                await anyio.sleep_forever()
-            scope.deadline = anyio.current_time() + _GRACE_SECONDS
-
-        # This value stands if the deadline cuts the work short.
-        export_failure: Failure | None = Failure("worktree_failed", "Its work is still only in its copy.")
-        async with background() as tasks:
-            with anyio.CancelScope() as scope:
-                tasks.start_soon(set_deadline_once_stopped, scope)
-                answer = self._output.result if failure is None else ""
-                export_failure = await catch_failure(self._workplace.conclude(self._provider.report, answer))
-        exposure = self._workplace.secrets.exposure
-        if exposure is not None:
-            return export_failure or exposure
-        if export_failure is None or failure is None or isinstance(failure, CannotStartYet):
-            return failure or export_failure
-        return Failure(failure.code, f"{failure.message}\n{export_failure.message}", failure.outcome)
+        return await self._turns.run(confinement, self._access)
 
     async def _reserve(self, watchers: TaskGroup) -> None:
         """Take a hold on the remote ledger, if any. The claim could not, as a transaction makes no network calls."""
@@ -286,47 +215,6 @@ class Runner:
             self._remote_hold = RemoteHold(self._store, self._home, self._task, self._claim.run_id, ledger)
             await self._remote_hold.reserve()
             watchers.start_soon(self._remote_hold.keep_renewed, self._stop_switch)
-
-    async def _execute(self, plan: LaunchPlan) -> Failure | None:
-        plan.allowance = await self._read_allowance()
-        if plan.allowance is None:
-            await launch.add_agent(plan)
-            return await execution.execute(plan, self._stop_switch, self._attach)
-        await list_prices.load()
-        access = plan.access
-        if access is not None and access.endpoint is not None and access.has_credential:
-            return await self._execute_through_proxy(plan, plan.allowance)
-        await launch.add_agent(plan)
-        assert plan.conversation is not None
-        meter = Meter(self._store, self._claim, plan.allowance, self._provider, plan.conversation.root)
-        try:
-            async with background() as tasks:
-                tasks.start_soon(meter.follow, self._stop_switch)
-                return await execution.execute(plan, self._stop_switch, self._attach)
-        finally:
-            self._calls = await meter.account(was_stopped=self._stop_switch.reason is not None)
-
-    async def _execute_through_proxy(self, plan: LaunchPlan, allowance: SpendAllowance) -> Failure | None:
-        log_path = self._scratch.call_log
-        plan.budget = budget = RunBudget(
-            self._store, self._claim.run_id, self._task.spec, allowance, log_path, self._stop_switch
-        )
-        self._calls = budget.calls
-        await concurrency.both(launch.add_agent(plan), anyio.to_thread.run_sync(call_log.create, log_path))
-        async with background() as tasks:
-            tasks.start_soon(budget.keep_charging)
-            failure = await execution.execute(plan, self._stop_switch, self._attach)
-        # A CLI that is refused a call may exit before it can be stopped, and some then report success.
-        return budget.refusal or failure
-
-    async def _read_allowance(self) -> SpendAllowance | None:
-        """Return what the ledger allows the run to spend. If the owner has stopped the run there, pull the switch."""
-        if not self._task.cap_nanodollars:
-            return None
-        allowance = await self._store.read_inline(metering.get_allowance, self._claim.run_id)
-        if allowance is not None and allowance.stopped_by_owner:
-            self._stop_switch.pull(failure_of(metering.STOPPED))
-        return allowance
 
     async def _recheck_claim(self) -> Confinement:
         task = self._task
@@ -341,17 +229,8 @@ class Runner:
             # `solar run` relies on no consent, so it goes ahead and says so.
             if not_sealed is not None and task.sealed and not self._in_foreground:
                 raise CannotStartYet(recheck.SEAL_UNAVAILABLE, f"It cannot be sealed after all. {not_sealed}")
-            self._provider.report.not_sealed = not_sealed
+            self._turns.provider.report.not_sealed = not_sealed
         return confinement
-
-    def _limit_process(self, pid: int) -> None:
-        if self._resource_limits is not None:
-            self._resource_limits.follow(pid)
-
-    async def _attach(self, tree: ProcessTree) -> None:
-        assert tree.pid is not None
-        self._limit_process(tree.pid)
-        self._stop_if_cancelled(await self._store.write(runs.attach, self._claim, tree.pid, tree.start_time))
 
     async def _watch(self) -> None:
         """Stop the run at its timeout or when someone asks for that, and store its checkpoints meanwhile."""
@@ -367,15 +246,11 @@ class Runner:
                     break
                 # Trouble with the store stops neither the run nor its clock.
                 with anyio.move_on_after(min(seconds_left, limits.POLL_SECONDS)), suppress(Refusal):
-                    self._stop_if_cancelled(await self._store.read_inline(runs.claimed_task, self._claim))
-                    await self._read_allowance()
-                    checkpoint = self._provider.checkpoint
+                    self._turns.stop_if_asked(await self._store.read_inline(runs.claimed_task, self._claim))
+                    await self._turns.read_allowance()
+                    checkpoint = self._turns.provider.checkpoint
                     if checkpoint is not None and checkpoint != stored_checkpoint:
                         await self._store.write(runs.record_progress, self._claim, checkpoint)
                         stored_checkpoint = checkpoint
                 await bell.wait(min(deadline - time.monotonic(), limits.POLL_SECONDS))
         self._stop_switch.pull(Failure("timeout", f"It ran past its limit of {limit} s.", Outcome.TIMEOUT))
-
-    def _stop_if_cancelled(self, task: Task) -> None:
-        if task.cancel_requested_at is not None:
-            self._stop_switch.pull(_CANCELLED)

@@ -45,16 +45,27 @@ _MOST_STEPS_WITHOUT_TRANSCRIPT = 3
 
 
 class Meter:
-    """Counts and charges the model calls of one run. `root` is the folder that holds the CLI's transcripts."""
+    """Counts and charges the model calls of one turn of a run.
+
+    `root` is the folder that holds the CLI's transcripts.
+    """
 
     def __init__(
-        self, store: Store, claim: Claim, allowance: SpendAllowance, provider: Provider, root: Path | None
+        self,
+        store: Store,
+        claim: Claim,
+        allowance: SpendAllowance,
+        provider: Provider,
+        root: Path | None,
+        turn: int = 0,
     ) -> None:
         self._store = store
         self._claim = claim
         self._allowance = allowance
         self._provider = provider
-        started_at = allowance.started_at - store.skew()  # The times in a transcript are by this machine's clock.
+        self._turn = turn
+        # The times in a transcript are by this machine's clock.
+        started_at = (store.now() if turn else allowance.started_at) - store.skew()
         self._reader: TranscriptReader | None = None
         if provider.transcripts and root:
             self._reader = TranscriptReader(provider.transcripts, root, started_at)
@@ -67,7 +78,7 @@ class Meter:
 
     async def follow(self, stop_switch: StopSwitch) -> None:
         """Charge each call as it ends, and pull the switch when the run must stop. This goes on until cancelled."""
-        remaining = self._allowance.cap
+        remaining = self._allowance.room
         highest_call_cost = 0
         while self._reader is not None:
             is_near_cap = remaining <= _NEAR_CAP_CALLS * highest_call_cost
@@ -103,7 +114,7 @@ class Meter:
             await anyio.to_thread.run_sync(lambda: reader.read(provider.conversation_id or "", is_last=True))
         calls = list(reader.calls.values()) if reader else []
         if provider.totals is not None or calls:
-            return calls + _usage_missing_from_calls(calls, provider.totals or [])
+            return calls + _usage_missing_from_calls(calls, provider.totals or [], self._turn)
         if provider.has_worked:
             return None
         if not was_stopped:
@@ -138,7 +149,7 @@ def failure_of(stop: Stop) -> Failure:
     return Failure(stop.code, stop.message)
 
 
-def _usage_missing_from_calls(calls: list[ModelCall], totals: list[ModelCall]) -> list[ModelCall]:
+def _usage_missing_from_calls(calls: list[ModelCall], totals: list[ModelCall], turn: int) -> list[ModelCall]:
     """Return the usage that a CLI's totals have and its transcripts lack, such as calls that route or compact a prompt.
 
     Totals and transcripts may name a model differently. So that no call counts twice, the usage that is added for all
@@ -155,7 +166,7 @@ def _usage_missing_from_calls(calls: list[ModelCall], totals: list[ModelCall]) -
         if any(share):
             fresh, read, written_5m, written_1h, output = share
             used = usage.tokens(fresh, read, written_5m + written_1h, output, written_1h=written_1h)
-            extra_calls.append(replace(total, id=f"total {number}", model=model, tokens=used, is_total=True))
+            extra_calls.append(replace(total, id=f"total {turn}.{number}", model=model, tokens=used, is_total=True))
     return extra_calls
 
 

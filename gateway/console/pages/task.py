@@ -6,7 +6,8 @@ from itertools import chain
 from starlette.responses import Response, StreamingResponse
 
 from gateway.console.page_request import PageRequest
-from gateway.operations.tasks.runs import RunDiff, RunList, RunTail
+from gateway.operations.tasks.diff import DiffView
+from gateway.operations.tasks.runs import RunList, RunTail
 from gateway.operations.tasks.views import DetailView, HistoryView, InstructionsView, LogView, ResultView, StatusView
 from shared.tasks.states import TRANSITIONS, Event, Status
 from shared.tasks.summary import TaskState
@@ -86,10 +87,10 @@ async def _change(page_request: PageRequest, operation: str, reason: str | None 
 
 
 async def diff(page_request: PageRequest) -> Response:
-    run_diff = await page_request.call("task.diff", RunDiff, **page_request.path_params)
-    return await page_request.render(
-        "diff.html", diff=run_diff, files=_split_by_file(run_diff.text or ""), **page_request.path_params
-    )
+    task_id = page_request.path_params["task_id"]
+    page = await page_request.call("task.diff", DiffView, task_id=task_id, cursor=page_request.query.get("cursor"))
+    patch = "".join(file.patch or "" for file in page.files)
+    return await page_request.render("diff.html", diff=page, files=_split_by_file(patch), task_id=task_id)
 
 
 def _split_by_file(patch: str) -> list[list[tuple[str, str]]]:

@@ -32,12 +32,12 @@ from shared.spend.periods import date_of
 from shared.spend.selection import BY_DAY, FACET_VALUE, PROJECT, Selection
 from shared.spend.usage import Media
 from shared.store import Tx
-from shared.tasks import funding, rows
+from shared.tasks import funding, labels, rows
 
 _MAX_GROUPS = 100
 _WINDOW_REFUSALS = (Code.INVALID_COST_QUERY, Code.CUSTOM_WINDOW_PAIR_REQUIRED, Code.CUSTOM_WINDOW_INVALID)
 _DIMENSIONS = ("model", "provider", "modality", "status", "service_tier", "provider_region", "failover_reason")
-_GROUPINGS = (*_DIMENSIONS, "day", "agent_run", "project")
+_GROUPINGS = (*_DIMENSIONS, "day", "agent_run", "project", "task", "repository")
 _ACCOUNT_GROUPINGS = ("project", "day", "model", "provider")
 _ACCOUNT_ARGUMENTS = {"account", "group_by", "time_range", "from_", "to", "model", "provider", "modality"}
 
@@ -88,7 +88,7 @@ class GetCosts(CostFilters, frozen=True, kw_only=True):
             str,
             Meta(
                 pattern=rf"^({'|'.join(_GROUPINGS)}|tag:[^\x00]{{1,64}})$(?!\n)",
-                description=f"{', '.join(_GROUPINGS)} or tag:KEY, such as tag:task. By default model.",
+                description=f"{', '.join(_GROUPINGS)} or tag:KEY. By default model.",
             ),
         ]
         | None
@@ -116,6 +116,7 @@ class CostGroup(Totals, kw_only=True):
     provider: str | None = None
     modality: str | None = None
     agent_run_name: str | None = None
+    task_title: str | msgspec.UnsetType = msgspec.UNSET
     project_name: str | msgspec.UnsetType = msgspec.UNSET
     current_period_cost: float | msgspec.UnsetType = msgspec.UNSET
     daily: list[DailyCost] | msgspec.UnsetType = msgspec.UNSET
@@ -180,15 +181,48 @@ def _cost_groups(tx: Tx, selection: Selection, group_by: str, call: Call) -> lis
             ]
         case _ if group_by in _DIMENSIONS:
             return [CostGroup.of(sums, group_key=key or None) for (key,), sums in top_groups(group_by).items()]
+        case "task":
+            return _task_groups(tx, selection, call)
+        case "repository":
+            return _repository_groups(tx, selection, call)
     # The only other grouping is `tag:KEY`.
-    by_value = top_groups(FACET_VALUE, facet=group_by)
-    groups = [CostGroup.of(sums, group_key=value) for (value,), sums in by_value.items()]
+    return _groups_of(_sums_by_tag(tx, selection, group_by, _MAX_GROUPS + 1))
+
+
+def _sums_by_tag(tx: Tx, selection: Selection, facet: str, limit: int = 2**31) -> dict[str | None, Sums]:
+    """Add up the calls by a tag's value. The calls that lack the tag are under None."""
+    by_value = selection.groups(tx, FACET_VALUE, facet=facet, limit=limit)
+    sums: dict[str | None, Sums] = {value: each for (value,), each in by_value.items()}
     overall = selection.total(tx)
-    tagged = selection.total(tx, group_by)
+    tagged = selection.total(tx, facet)
     untagged = Sums(*(whole - part for whole, part in zip(overall, tagged, strict=True)))
     if untagged.calls:
-        groups.append(CostGroup.of(untagged, group_key=None))
+        sums[None] = untagged
+    return sums
+
+
+def _groups_of(sums: dict[str | None, Sums]) -> list[CostGroup]:
+    groups = [CostGroup.of(each, group_key=key) for key, each in sums.items()]
     return sorted(groups, key=lambda group: -group.total_cost)
+
+
+def _task_groups(tx: Tx, selection: Selection, call: Call) -> list[CostGroup]:
+    groups = _groups_of(_sums_by_tag(tx, selection, totals.TAG + funding.TASK_TAG, _MAX_GROUPS + 1))
+    tasks = labels.look_up(tx, [group.group_key for group in groups if group.group_key], call.visible_workspaces(tx))
+    for group in groups:
+        if group.group_key in tasks:
+            group.task_title = tasks[group.group_key].title
+    return groups
+
+
+def _repository_groups(tx: Tx, selection: Selection, call: Call) -> list[CostGroup]:
+    """The calls of no task, and those of tasks that the caller may not see, make up the group with no key."""
+    by_task = _sums_by_tag(tx, selection, totals.TAG + funding.TASK_TAG)
+    tasks = labels.look_up(tx, [task_id for task_id in by_task if task_id], call.visible_workspaces(tx))
+    members: dict[str | None, list[Sums]] = {}
+    for task_id, sums in by_task.items():
+        members.setdefault(tasks[task_id].repository if task_id in tasks else None, []).append(sums)
+    return _groups_of({key: Sums(*map(sum, zip(*each, strict=True))) for key, each in members.items()})
 
 
 def _project_group(tx: Tx, selection: Selection, project_id: str, sums: Sums, call: Call) -> CostGroup:

@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from msgspec import UNSET, Meta, UnsetType
+from msgspec.structs import replace
 
 from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call
@@ -54,6 +55,13 @@ class TaskRef(Arguments, frozen=True, kw_only=True):
     expected_row_version: RowVersion
 
 
+class TaskName(Arguments, frozen=True, kw_only=True):
+    """A task, for an operation that is safe on whatever version it has."""
+
+    task_id: Id
+    expected_row_version: RowVersion | None = None
+
+
 class CreateTask(NewTask, frozen=True, kw_only=True):
     queue: Annotated[bool, Meta(description="Queue it now, as task.approve would.")] = False
 
@@ -61,6 +69,8 @@ class CreateTask(NewTask, frozen=True, kw_only=True):
 class TaskCreated(TaskState, kw_only=True):
     queued: bool
     queue_refused: str | None
+    # The command by which Solar will judge a worktree's work, if it has one.
+    check: str | None = None
     # Things that the caller should know, such as the uncommitted work that a worktree will not have.
     notes: list[str]
     schedule: ScheduleView | None
@@ -87,7 +97,7 @@ class Reschedule(ScheduleFields, frozen=True, kw_only=True):
 
 
 class ArchiveTask(TaskRef, frozen=True, kw_only=True):
-    reason: Annotated[str, line(300, "One line, kept in the history.")]
+    reason: Annotated[str, line(300, "One line, kept in the history.")] | None = None
 
 
 class RunInForeground(NewTask, frozen=True, kw_only=True):
@@ -101,10 +111,10 @@ class TaskClaimed(TaskState, kw_only=True):
     notes: list[str]
 
 
-def _at_version(tx: Tx, ref: TaskRef | UpdateTask, call: Call) -> Task:
+def named_task(tx: Tx, ref: TaskRef | TaskName | UpdateTask, call: Call) -> Task:
     """Load the task, and refuse if it has changed since the caller read it."""
     task = rows.find(tx, ref.task_id, call.visibility)
-    if task.row_version != ref.expected_row_version:
+    if ref.expected_row_version not in (None, task.row_version):
         raise Refusal(Code.TASK_CHANGED)
     return task
 
@@ -114,6 +124,8 @@ def _build_draft(tx: Tx, args: Prepared[NewTask, ResolvedFields], site: RunSite,
     fields = args.given
     revised_task = rows.find(tx, fields.revises_task_id, call.visibility) if fields.revises_task_id else None
     base, workspace = inherited_spec(tx, fields, call)
+    if base is not None and base.replies:
+        base = replace(base, replies=())  # A revision has a conversation of its own.
     content = Content(fields.title, fields.instructions, build_spec(tx, args, base, workspace, call))
     return lifecycle.new(content, workspace, call.caller.channel, revised_task, site, call.now, tx.machine)
 
@@ -126,6 +138,7 @@ def create_task(tx: Tx, args: Prepared[CreateTask, ResolvedFields], call: Call) 
     `ask`, `review`, `review_batch` or read access confine it to reading, so that inside the workspace it needs no
     consent. Write scopes or `worktree` confine its writes. A task that declares nothing has its workspace to itself.
     A confined run reaches only its model and `hosts`. After workspace.trust, a worktree task needs no consent.
+    Solar runs a worktree's `check` after the agent, and gives result.verdict. Its default is in .solar.toml.
     A worktree starts from `from_ref`, and from the work of the worktree tasks that it depends on.
     `revises_task_id` copies another task's settings, which explicit fields override, and leaves that task untouched.
     While that task can still run, the revision stays a draft and `queue_refused` says so.
@@ -150,6 +163,7 @@ def create_task(tx: Tx, args: Prepared[CreateTask, ResolvedFields], call: Call) 
         call,
         queued=task.status is Status.QUEUED,
         queue_refused=str(queue_refusal.code) if queue_refusal else None,
+        check=task.spec.check_command(sandboxed=task.sandboxed),
         notes=args.found.notes,
         schedule=ScheduleView.of(task, call.now),
     )
@@ -165,7 +179,7 @@ def update_task(tx: Tx, args: Prepared[UpdateTask, ResolvedFields], call: Call) 
     A queued task that is only renamed keeps its place and approval. Any other change returns it to draft and
     withdraws both its approval and a person's consent. Null clears a field that may be empty.
     """
-    task = _at_version(tx, args.given, call)
+    task = named_task(tx, args.given, call)
     spec = build_spec(tx, args, task.spec, task.workspace, call, task)
     content = Content(args.given.title or task.title, args.given.instructions or task.instructions, spec)
     edited, dependents = lifecycle.edit(tx, task, content, call.run_site(tx), call)
@@ -198,7 +212,7 @@ def schedule_task(tx: Tx, args: Reschedule, call: Call) -> TaskUpdated:
 @declare.write("task.plan", refusals=_TRANSITION_REFUSALS, roles=declare.OPERATOR_ONLY)
 def plan_task(tx: Tx, args: TaskRef, call: Call) -> TaskState:
     """Mark a draft as planned."""
-    return TaskState.of(lifecycle.plan(tx, _at_version(tx, args, call), call), call)
+    return TaskState.of(lifecycle.plan(tx, named_task(tx, args, call), call), call)
 
 
 @declare.write("task.approve", refusals=(*_TRANSITION_REFUSALS, Code.BUDGET_DENIED))
@@ -207,13 +221,13 @@ def approve_task(tx: Tx, args: TaskRef, call: Call) -> TaskState:
 
     A high-risk task then waits for task.authorize_run. A revision is refused while its source can still run.
     """
-    return TaskState.of(lifecycle.approve(tx, _at_version(tx, args, call), call.run_site(tx), call), call)
+    return TaskState.of(lifecycle.approve(tx, named_task(tx, args, call), call.run_site(tx), call), call)
 
 
 @declare.write("task.return_to_draft", refusals=_TRANSITION_REFUSALS)
 def return_to_draft(tx: Tx, args: TaskRef, call: Call) -> TaskState:
     """Withdraw a queued or failed task's approval. It keeps its id, history and results."""
-    return TaskState.of(lifecycle.return_to_draft(tx, _at_version(tx, args, call), call), call)
+    return TaskState.of(lifecycle.return_to_draft(tx, named_task(tx, args, call), call), call)
 
 
 @declare.write("task.cancel", refusals=_TRANSITION_REFUSALS)
@@ -222,7 +236,7 @@ def cancel_task(tx: Tx, args: TaskRef, call: Call) -> TaskState:
 
     An active task becomes `cancelled` once its processes have ended; task.wait returns then.
     """
-    return TaskState.of(rows.cancel(tx, _at_version(tx, args, call), call), call)
+    return TaskState.of(rows.cancel(tx, named_task(tx, args, call), call), call)
 
 
 @declare.write("task.requeue", refusals=(*_TRANSITION_REFUSALS, Code.BUDGET_DENIED))
@@ -232,17 +246,17 @@ def requeue_task(tx: Tx, args: TaskRef, call: Call) -> TaskState:
     It keeps a person's consent, unless its last run's outcome is unknown. Earlier runs keep their results.
     A recurrence goes on with its next occurrence; anything else runs now.
     """
-    return TaskState.of(lifecycle.requeue(tx, _at_version(tx, args, call), call.run_site(tx), call), call)
+    return TaskState.of(lifecycle.requeue(tx, named_task(tx, args, call), call.run_site(tx), call), call)
 
 
 @declare.write("task.archive", refusals=_TRANSITION_REFUSALS)
 def archive_task(tx: Tx, args: ArchiveTask, call: Call) -> TaskState:
     """Put away a task that is not running, keeping its history and results. A queued one is cancelled first."""
-    return TaskState.of(lifecycle.archive(tx, _at_version(tx, args, call), args.reason, call), call)
+    return TaskState.of(lifecycle.archive(tx, named_task(tx, args, call), args.reason, call), call)
 
 
 def _authorize_question(tx: Tx, args: TaskRef, call: Call) -> Question:
-    task = _at_version(tx, args, call)
+    task = named_task(tx, args, call)
     lifecycle.require_waiting(task)
     return Question(task_form.describe(task), task)
 

@@ -56,7 +56,7 @@ from shared.store import Store, Tx
 from shared.tasks import dependencies, rows, states, trust
 from shared.tasks.model import Task
 from shared.tasks.runs import runs
-from shared.tasks.spec import AccessPolicy, Continuation, NotifyWhen, Priority, RunProfile, Spec
+from shared.tasks.spec import MAX_FIX_ROUNDS, AccessPolicy, Continuation, NotifyWhen, Priority, RunProfile, Spec
 
 _DEFAULT_TIMEOUT_SECONDS = 3600
 
@@ -94,6 +94,16 @@ class SpecFields(Arguments, frozen=True, kw_only=True):
         | UnsetType
         | None
     ) = UNSET
+    check: (
+        Annotated[str, text(4000, "A shell command by which Solar judges a worktree's commit, such as its tests.")]
+        | UnsetType
+        | None
+    ) = UNSET
+    fix_rounds: (
+        Annotated[int, between(0, MAX_FIX_ROUNDS, "How often a failed check goes back to the agent; 2 by default.")]
+        | UnsetType
+        | None
+    ) = UNSET
     hosts: (
         Annotated[
             Hosts,
@@ -108,7 +118,9 @@ class SpecFields(Arguments, frozen=True, kw_only=True):
     access_policy: (
         Annotated[access.AccessArguments, Meta(description="What it reads or writes.")] | UnsetType | None
     ) = UNSET
-    ask: Annotated[access.AskArguments, Meta(description="Make it a read-only question. {} is enough.")] | None = None
+    ask: (
+        Annotated[access.AskArguments, Meta(description="Make it a read-only question. true or {} is enough.")] | None
+    ) = None
     review: (
         Annotated[access.ReviewArguments, Meta(description="Make it a review; of HEAD by default.")] | UnsetType | None
     ) = UNSET
@@ -333,6 +345,9 @@ def _check_consistency(spec: Spec, *, is_ask: bool) -> None:
     if spec.profile is RunProfile.UNRESTRICTED and (spec.hosts or spec.web_search):
         name = "hosts" if spec.hosts else "web_search"
         raise invalid(f"arguments.{name}", "only for a confined agent: an ask, a review, a worktree or write scopes.")
+    if not spec.worktree and (spec.check or spec.fix_rounds is not None):
+        name = "check" if spec.check else "fix_rounds"
+        raise invalid(f"arguments.{name}", "only with a worktree, since a check runs on a commit.")
     if "delivery" in spec.notify_when and ("completed" in spec.notify_when or spec.review):
         raise invalid("arguments.notify_when", "delivery goes neither with completed nor with a review.")
     if spec.recurrence and spec.review:

@@ -54,10 +54,9 @@ async def pin_origin(spec: Spec, call: Call, *, keeps_start: bool) -> tuple[Copy
         notes += await _pin_start(origin, git, call)
     if spec.provider != SHELL:
         origin.git_folder = repositories.identity_around(str(git.root), paths.user_home())
-        settings, settings_notes = await repository_settings.read(git)
+        settings = await repository_settings.read(git)
         if settings != RepositorySettings():
             origin.repository_settings = settings
-        notes += settings_notes
     return origin, notes
 
 

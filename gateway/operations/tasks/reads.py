@@ -12,6 +12,7 @@ from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call
 from gateway.operations import declare
 from gateway.operations.fields import Cursor, Id, Moment, PageLimit, Query, between
+from gateway.operations.tasks.diff import ReadDiff, read_diff
 from gateway.operations.tasks.results import RunResult, result_of
 from gateway.operations.tasks.views import VIEWS, AnyView, GetTask, blocker_of
 from shared.base import limits
@@ -43,6 +44,9 @@ class TaskItem(Struct):
     priority: Priority
     provider: str
     workspace: str
+    # The top of the task's repository if Solar knows it, and otherwise its folder.
+    repository: str
+    needs_answer: bool
     updated_at: datetime
     awaiting_approval: bool
     waiting_since: datetime | None
@@ -66,6 +70,8 @@ class TaskItem(Struct):
             priority=spec.priority,
             provider=spec.provider,
             workspace=task.workspace,
+            repository=spec.checkout,
+            needs_answer=task.needs_answer,
             updated_at=to_datetime(task.updated_at),
             awaiting_approval=task.waiting_since is not None,
             waiting_since=to_datetime(task.waiting_since),
@@ -123,12 +129,14 @@ def look_up_tasks(tx: Tx, args: LookUpTasks, call: Call) -> TasksById:
 
 @declare.async_read("task.get", refusals=(*rows.FIND_REFUSALS, Code.UNKNOWN_SECTION, Code.RUN_NOT_FOUND))
 async def get_task(store: Store, args: GetTask, call: Call) -> AnyView:
-    """Read one view of a task: detail, instructions, config, status, result, error, history or log.
+    """Read one view of a task: detail, instructions, config, status, result, error, history, log or diff.
 
     `status` says why a queued task is not running. `log` is the run's output so far, and can be read while it runs.
     The `checkpoint` in `detail` is evidence of how far the last run got, and no authority to run it again.
     """
     args.check()
+    if args.view == "diff":
+        return await read_diff(store, ReadDiff(task_id=args.task_id, cursor=args.cursor), call)
     if args.view in ("log", "instructions"):
         # These views open a file or parse Markdown, which is too slow for the event loop.
         return await store.read(_read_view, args, call)
@@ -146,7 +154,9 @@ class WaitForTask(Arguments, frozen=True, kw_only=True):
         Annotated[int, between(0, 1_000_000_000, "For a recurrence: any later run's result will do, even a past one.")]
         | None
     ) = None
-    timeout_seconds: Annotated[int, between(1, limits.WAIT_SECONDS, "How long to wait.")] = 60
+    timeout_seconds: Annotated[
+        int, between(1, limits.WAIT_SECONDS, "How long to wait. Some clients give up at 60.")
+    ] = 50
     poll_seconds: Annotated[int, between(1, 30, "How often to look, should a wake-up be lost.")] = 1
 
 
@@ -164,8 +174,8 @@ async def wait_for_task(store: Store, args: WaitForTask, call: Call) -> WaitResu
     """Wait for a task, or for the current occurrence of a recurrence, to finish, and return its result.
 
     Running out of time is no error: call again. A task that cannot start without a further call, such as a draft or
-    one that is awaiting_approval, is answered at once. For the rest of a long result, pass its next_cursor to
-    view=result.
+    one that is awaiting_approval or needs_answer, is answered at once. For the rest of a long result, pass its
+    next_cursor to view=result.
     """
     task, result = await store.read_inline(_read_task_and_result, args.task_id, args.after_attempt, call)
     seen_attempt = args.after_attempt
@@ -206,8 +216,8 @@ def _read_task_and_result(tx: Tx, task_id: str, seen_attempt: int | None, call: 
     """Return the task, with its result if the task has finished or has a result later than `seen_attempt`."""
     task = rows.find(tx, task_id, call.visibility)
     has_later_result = seen_attempt is not None and (task.result_attempt or 0) > seen_attempt
-    if has_later_result or task.status in states.FINISHED:
-        return task, result_of(tx, task)
+    if has_later_result or task.needs_answer or task.status in states.FINISHED:
+        return task, result_of(tx, task, call)
     return task, None
 
 

@@ -3,16 +3,20 @@
 import shlex
 from datetime import datetime
 
+import msgspec
 from msgspec import Struct
 
 from gateway.calls import paging
+from gateway.calls.call import Call
 from shared.base.clock import to_datetime
+from shared.base.limits import PAGE_BYTES
 from shared.base.money import usd
 from shared.installation.invocation import solar
 from shared.store import Tx
 from shared.tasks import funding
-from shared.tasks.endings import BranchChanges, CostBasis, ModelUsage, Outcome, Writes
-from shared.tasks.model import Task
+from shared.tasks.endings import BranchChanges, CheckResult, CostBasis, ModelUsage, Outcome, Verdict, Writes
+from shared.tasks.inbox import Attended
+from shared.tasks.model import Attention, Task
 from shared.tasks.runs import runs
 from shared.tasks.runs.runs import Run
 from shared.tasks.states import Status
@@ -30,6 +34,11 @@ class RunResult(Struct, kw_only=True):
     text: str
     next_cursor: str | None
     outcome: Outcome
+    # What Solar itself found of a worktree's work, or that the agent has a question.
+    verdict: Verdict | None
+    verdict_notes: list[str]
+    check: CheckResult | None
+    question: str | None
     cost_usd: float | None
     cost_basis: CostBasis | None
     # The cost of all the task's runs so far, including the runs of its reviewers.
@@ -51,7 +60,9 @@ class RunResult(Struct, kw_only=True):
     writes: Writes | None
 
 
-def result_of(tx: Tx, task: Task, attempt: int | None = None, cursor: str | None = None) -> RunResult | None:
+def result_of(
+    tx: Tx, task: Task, call: Call, attempt: int | None = None, cursor: str | None = None
+) -> RunResult | None:
     """Return a page of a run's result, or None if the run has not ended. The default is the task's current result."""
     start = 0
     if cursor is not None:
@@ -59,13 +70,20 @@ def result_of(tx: Tx, task: Task, attempt: int | None = None, cursor: str | None
     run = runs.of_task(tx, task, attempt) if attempt else runs.current(tx, task)
     if run is None or run.outcome is None or run.ended_at is None:
         return None
-    chunks = runs.result_chunks(tx, run, start, paging.CHUNKS_PER_PAGE + 1)
-    page, next_cursor = paging.text_page(chunks, run.attempt)
+    if task.attention is Attention.UNREAD and run.attempt == task.result_attempt:
+        call.attended.append(Attended.of(task, Attention.UNREAD))
     report = run.known_report
+    chunks = runs.result_chunks(tx, run, start, paging.CHUNKS_PER_PAGE + 1)
+    findings = msgspec.json.encode((report.verdict_notes, report.check, report.question))
+    page, next_cursor = paging.text_page(chunks, run.attempt, PAGE_BYTES - len(findings))
     return RunResult(
         text=page,
         next_cursor=next_cursor,
         outcome=run.outcome,
+        verdict=report.verdict,
+        verdict_notes=report.verdict_notes,
+        check=report.check,
+        question=report.question,
         cost_usd=usd(report.cost_nanodollars),
         cost_basis=report.cost_basis,
         task_cost_usd=usd(funding.cost_with_reviewers(tx, task)) if task.cap_nanodollars else None,
@@ -92,7 +110,7 @@ def _refused_hosts(task: Task, run: Run, refused: list[str]) -> list[RefusedHost
     allowed = task.known_spec.allowed_hosts(sandboxed=task.sandboxed)
     option = shlex.join(["--hosts", ",".join([*allowed, *refused])])
     task_id = task.id[:8]
-    if task.status is Status.QUEUED:
+    if task.status is Status.QUEUED and not task.needs_answer:
         command = f"{solar()} task update {task_id} {option} && {solar()} task approve {task_id}"
     elif run.conversation_id is not None:
         command = (

@@ -1,14 +1,11 @@
-"""The operator's reads of a task's runs: the list of them, the end of a run's log, and a run's diff."""
+"""The operator's reads of a task's runs: the list of them, and the end of a run's log."""
 
 import codecs
 import os
-import subprocess
 from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Self
 
-import anyio
-from anyio.streams.buffered import BufferedByteReceiveStream
 from msgspec import Struct
 
 from gateway.calls import paging
@@ -20,17 +17,14 @@ from shared.base.clock import to_datetime
 from shared.base.errors import Code
 from shared.base.limits import KIB
 from shared.base.money import usd
-from shared.git.commands import PLAIN_DIFF, Git, GitError
 from shared.store import Filter, Store, Tx
 from shared.tasks import funding, rows
-from shared.tasks.endings import BranchChanges, Outcome
+from shared.tasks.endings import Outcome
 from shared.tasks.model import Task
 from shared.tasks.runs import metering, runs
 
 _EXCERPT_CHARS = 120
 _TAIL_BYTES = 64 * KIB
-# JSON may need six bytes to escape one byte, and the escaped diff must still fit in a result.
-_DIFF_BYTES = 300 * KIB
 
 
 class ListRuns(Arguments, frozen=True, kw_only=True):
@@ -126,45 +120,3 @@ def _read_tail(tx: Tx, args: RunRef, call: Call) -> RunTail:
         data = data.partition(b"\n")[2] or data
     text, _ = codecs.utf_8_decode(data, "replace", False)
     return RunTail(RunSummary.of(tx, run), text, is_cut=start > 0)
-
-
-class RunDiff(Struct):
-    title: str
-    # This is None for a run that had no worktree, or has not ended.
-    changes: BranchChanges | None
-    # The patch, or None if the repository no longer has the commits.
-    text: str | None = None
-    is_cut: bool = False
-
-
-@declare.async_read("task.diff", refusals=(*rows.FIND_REFUSALS, Code.RUN_NOT_FOUND), roles=declare.OPERATOR_ONLY)
-async def diff_run(store: Store, args: RunRef, call: Call) -> RunDiff:
-    """Read what a run left on its worktree's branch, as a patch."""
-    task, run = await store.read_inline(_find_run, args, call)
-    changes = run.known_report.worktree
-    if changes:
-        with suppress(GitError):
-            git = await Git.discover(task.known_spec.checkout)
-            if await git.commit_of(changes.base) and await git.commit_of(changes.commit):
-                patch = await _read_patch(git, changes)
-                text = patch[:_DIFF_BYTES].decode(errors="replace")
-                return RunDiff(task.title, changes, text, is_cut=len(patch) > _DIFF_BYTES)
-    return RunDiff(task.title, changes)
-
-
-async def _read_patch(git: Git, changes: BranchChanges) -> bytes:
-    """Return the patch, up to one byte more than is shown.
-
-    An agent can commit a file of any size, so the rest is never read.
-    """
-    command = ["git", *PLAIN_DIFF, changes.base, changes.commit, "--"]
-    async with await anyio.open_process(
-        command, cwd=git.root, env=git.environment, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    ) as process:
-        assert process.stdout is not None
-        output = BufferedByteReceiveStream(process.stdout)
-        with suppress(anyio.IncompleteRead):
-            return await output.receive_exactly(_DIFF_BYTES + 1)
-    if process.returncode:
-        raise GitError("git diff failed")
-    return output.buffer

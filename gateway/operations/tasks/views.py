@@ -1,9 +1,7 @@
 """The views of one task that `task.get` returns. Each has a Struct, and a function in `VIEWS` that builds it."""
 
-import codecs
 from collections.abc import Callable
 from datetime import datetime
-from pathlib import Path
 from typing import Annotated, Literal, Self, TypeAlias
 
 import msgspec
@@ -15,6 +13,8 @@ from gateway.calls.arguments import Arguments, invalid
 from gateway.calls.call import Call
 from gateway.library import sections
 from gateway.operations.fields import Cursor, Id, between, line
+from gateway.operations.tasks import logs
+from gateway.operations.tasks.diff import DiffView
 from gateway.operations.tasks.results import RunResult, result_of
 from gateway.operations.tasks.schedule import ScheduleView
 from shared.base import limits, text
@@ -34,7 +34,7 @@ from shared.tasks.spec import Priority, Review, RunProfile, Spec
 from shared.tasks.states import Event, Status
 from shared.tasks.summary import TaskState
 
-ViewName: TypeAlias = Literal["detail", "instructions", "config", "status", "result", "error", "history", "log"]
+ViewName: TypeAlias = Literal["detail", "instructions", "config", "status", "result", "error", "history", "log", "diff"]
 
 _STATUS_EVENTS = 10
 _HISTORY_EVENTS = 100
@@ -62,7 +62,7 @@ class GetTask(Arguments, frozen=True, kw_only=True):
 _VIEWS_BY_ARGUMENT = {
     "section": ("instructions",),
     "attempt": ("result", "error", "log"),
-    "cursor": ("instructions", "result", "history", "log"),
+    "cursor": ("instructions", "result", "history", "log", "diff"),
 }
 
 
@@ -200,6 +200,7 @@ def _config_view(tx: Tx, task: Task, args: GetTask, call: Call) -> ConfigView:
     spec = task.known_spec
     if spec.review:
         spec = replace(spec, review=_shorten_review(spec.review))
+    spec = replace(spec, replies=_excerpts(spec.replies))
     return ConfigView.of(task, call, config=spec, unknown_settings=task.unknown_settings)
 
 
@@ -286,7 +287,7 @@ class ResultView(TaskView, kw_only=True, tag="result"):
 
 
 def _result_view(tx: Tx, task: Task, args: GetTask, call: Call) -> ResultView:
-    return ResultView.of(task, call, result=result_of(tx, task, args.attempt, args.cursor))
+    return ResultView.of(task, call, result=result_of(tx, task, call, args.attempt, args.cursor))
 
 
 class ErrorItem(Struct):
@@ -341,6 +342,8 @@ def _last_events(tx: Tx, task: Task, limit: int) -> list[TaskEvent]:
 class LogView(TaskView, kw_only=True, tag="log"):
     attempt: int | None
     text: str
+    # While the run goes on, this is its cost so far.
+    cost_usd: float | None = None
     # There is a cursor for as long as the log has more, or the run may write more.
     next_cursor: str | None
 
@@ -352,34 +355,18 @@ def _log_view(tx: Tx, task: Task, args: GetTask, call: Call) -> LogView:
         return LogView.of(task, call, attempt=None, text="", next_cursor=None)
     if run.machine != tx.machine:
         raise Refusal(Code.LOG_ELSEWHERE, f"It is on {run.machine}. {Code.LOG_ELSEWHERE.hint}")
-    page, offset, at_end = _read_log(call.home.run_log(run.id), offset)
+    page, offset, at_end = logs.read_page(call.home.run_log(run.id), offset)
     next_cursor = None if at_end and run.ended_at else paging.encode_cursor((run.attempt, offset))
-    return LogView.of(task, call, attempt=run.attempt, text=page, next_cursor=next_cursor)
-
-
-def _read_log(path: Path, offset: int) -> tuple[str, int, bool]:
-    """Return a page of the log from `offset`, the offset after the page, and whether that is the end for now."""
-    try:
-        with path.open("rb") as file:
-            file.seek(offset)
-            data = file.read(limits.PAGE_BYTES)
-    except OSError:
-        return "", offset, True
-    # JSON escapes make text longer, so the page is shrunk until its encoded form fits.
-    size = len(data)
-    while True:
-        page, used = codecs.utf_8_decode(data[:size], "replace", False)
-        excess = len(msgspec.json.encode(page)) - limits.PAGE_BYTES
-        if excess <= 0:
-            at_end = size == len(data) and len(data) < limits.PAGE_BYTES
-            return page, offset + used, at_end
-        size = size * limits.PAGE_BYTES // (limits.PAGE_BYTES + excess) - 1
+    allowance = None if run.ended_at else metering.get_allowance(tx, run.id)
+    cost = allowance.spent if allowance else run.known_report.cost_nanodollars
+    return LogView.of(task, call, attempt=run.attempt, text=page, cost_usd=usd(cost), next_cursor=next_cursor)
 
 
 AnyView: TypeAlias = (
-    DetailView | InstructionsView | ConfigView | StatusView | ResultView | ErrorView | HistoryView | LogView
+    DetailView | InstructionsView | ConfigView | StatusView | ResultView | ErrorView | HistoryView | LogView | DiffView
 )
 
+# The diff is not here, because it is read from the repository and not from the store.
 VIEWS: dict[ViewName, Callable[[Tx, Task, GetTask, Call], AnyView]] = {
     "detail": _detail_view,
     "instructions": _instructions_view,

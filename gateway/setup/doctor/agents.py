@@ -9,14 +9,13 @@ import msgspec
 import psutil
 
 from gateway.service import secret_variables
-from gateway.service.start_worker import worker_command
 from gateway.setup.doctor.findings import Finding, Installation, ok, problem, warning
 from gateway.setup.service import control
 from shared.base import limits, paths
 from shared.base.errors import Refusal
 from shared.git import repositories
 from shared.installation.config import Config
-from shared.installation.invocation import solar
+from shared.installation.invocation import solar, worker_command
 from shared.installation.machine import PLATFORM_SANDBOX
 from shared.installation.provider_checks import AgentTrial, TrialReport
 from shared.installation.providers import AGENTS, DEFAULT_AGENTS

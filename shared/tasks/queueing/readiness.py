@@ -81,6 +81,8 @@ def blocker(tx: Tx, task: Task, now: Instant) -> Blocker | None:
         return Blocker(
             Parking.NEWER_WORKER, f"It needs a newer version of Solar, or a repair. This one cannot read: {names}."
         )
+    if task.needs_answer:
+        return Blocker(Parking.ANSWER, "Its agent has asked a question.")
     dependency = dependencies.first_unmet(tx, task)
     dependency_failed = dependency is not None and dependency.status in states.FINISHED
     if task.waiting_since is not None and not dependency_failed:
@@ -104,6 +106,8 @@ def _describe_dependency(dependency: Task) -> str:
         return f"did not complete: its status is {dependency.status}"
     if dependency.status not in states.UNDER_WAY:
         return "is not queued: task.approve queues that one"
+    if dependency.needs_answer:
+        return "waits for the answer to its question"
     return "waits for a person's consent" if dependency.waiting_since else f"is {dependency.status}"
 
 

@@ -50,7 +50,7 @@ def rewind(tx: Tx, now: Instant) -> None:
     recurred_in_future = "last_occurrence_at > ? AND occurrence_at > last_occurrence_at"
     stranded = f"WHERE status = 'queued' AND (updated_at > ? OR ({recurred_in_future}))"
     for task in rows.TASKS.all(tx, stranded, future, future):
-        if task.unknown_settings or task.parked_for is Parking.SUBTASKS:
+        if task.unknown_settings or task.parked_for in (Parking.SUBTASKS, Parking.ANSWER):
             continue
         changes: dict[str, Any] = {"parked_for": None, "parked_until": None, "in_line_since": now}
         schedule = task.spec.recurrence

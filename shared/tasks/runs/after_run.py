@@ -1,4 +1,4 @@
-"""What becomes of a task when its run ends: it is deferred, tried again, due again, or finished."""
+"""What becomes of a task when its run ends: it is steered, deferred, tried again, due again, or finished."""
 
 from typing import Any
 
@@ -7,8 +7,8 @@ from shared.base.clock import DAY, HOUR, MINUTE, SECOND, Instant
 from shared.records.context import RuleContext
 from shared.store import Tx
 from shared.tasks import notices, occurrences, rows
-from shared.tasks.endings import USAGE_LIMIT, Ending, Outcome
-from shared.tasks.model import Parking, Task
+from shared.tasks.endings import USAGE_LIMIT, Ending, Outcome, Verdict
+from shared.tasks.model import Attention, Parking, Task
 from shared.tasks.runs import usage_limits
 from shared.tasks.states import Event
 
@@ -30,6 +30,8 @@ _EVENT_AFTER = {Outcome.COMPLETED: Event.COMPLETED, Outcome.CANCELLED: Event.CAN
 
 def settle(tx: Tx, task: Task, attempt: int, ending: Ending, context: RuleContext, *, unattended: bool) -> Task:
     """Move an active task on after its run. A run that is not `unattended` has a person watching, and simply ends."""
+    if task.is_steered:
+        return rows.move(tx, task, Event.STEERED, context, runs_on=tx.machine, retries_used=0, deferrals=0)
     spec = task.known_spec
     code = ending.report.error_code
     may_go_on = unattended and task.cancel_requested_at is None and ending.outcome is not Outcome.CANCELLED
@@ -71,15 +73,31 @@ def _postpone(
     return rows.move(tx, task, event, context, note=note, parked_for=reason, parked_until=until, **counts)
 
 
+def _attention_after(task: Task, ending: Ending) -> Attention | None:
+    """Return what a result asks of the user. A reviewer's result goes to its batch, and not to them."""
+    changes = ending.report.worktree
+    if changes and changes.branch and ending.report.verdict is not Verdict.NO_CHANGES:
+        return Attention.TO_LAND
+    return None if task.parent_id or ending.outcome is Outcome.CANCELLED else Attention.UNREAD
+
+
 def _end_occurrence(tx: Tx, task: Task, attempt: int, ending: Ending, may_go_on: bool, context: RuleContext) -> Task:
     """Make this run's result the task's, and then finish the task or move it to its next occurrence."""
-    completed = ending.outcome is Outcome.COMPLETED
+    is_question = ending.report.verdict is Verdict.QUESTION and ending.outcome is Outcome.COMPLETED
+    # A question is no result for the tasks that depend on this one.
+    completed = ending.outcome is Outcome.COMPLETED and not is_question
     note = ending.report.error_code
     changes: dict[str, Any] = {
         "result_attempt": attempt,
         "completed_runs": task.completed_runs + 1 if completed else task.completed_runs,
         "failures_in_a_row": 0 if completed else task.failures_in_a_row + 1,
+        "attention": _attention_after(task, ending),
     }
+    if is_question:
+        if task.cancel_requested_at is not None:
+            return rows.move(tx, task, Event.CANCELLED, context, **changes)
+        # No consent is kept, because only a reply can make it run again.
+        return rows.move(tx, task, Event.ASKED, context, parked_for=Parking.ANSWER, authorized_digest=None, **changes)
     if ending.outcome is Outcome.UNKNOWN:
         # Nobody knows what an interrupted run did, so the consent that was given before it does not cover another.
         changes["authorized_digest"] = None

@@ -74,6 +74,11 @@ class SpendAllowance(Struct, frozen=True):
     # A run is strict if it is under a hard limit or nobody authorized it. It must stop if its cost cannot be counted.
     is_strict: bool
 
+    @property
+    def room(self) -> int:
+        """What is left of the cap. It is never zero, which a CLI would take for no cap at all."""
+        return max(1, self.cap - self.spent)
+
 
 def get_allowance(tx: Tx, run_id: str) -> SpendAllowance | None:
     """Return a run's allowance, or None for a run that holds nothing."""

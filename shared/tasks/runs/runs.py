@@ -109,10 +109,15 @@ def claimed_task(tx: Tx, claim: Claim) -> Task:
     return rows.get(tx, require_held(tx, claim).task_id)
 
 
-def attach(tx: Tx, claim: Claim, pid: int, start_time: str | None, now: Instant) -> Task:
-    """Record the run's process, and return its task. The process may be released only once this has committed."""
+def attach(
+    tx: Tx, claim: Claim, pid: int, start_time: str | None, now: Instant, *, replaces: int | None = None
+) -> Task:
+    """Record the run's process, and return its task. The process may be released only once this has committed.
+
+    `replaces` is the process that the run had before, if this one is its agent's second turn or its check.
+    """
     run = require_held(tx, claim)
-    if run.pid not in (None, pid):
+    if run.pid not in (replaces, pid):
         raise Refusal(Code.CLAIM_LOST)
     RUNS.update(tx, run, pid=pid, process_start_time=start_time)
     return rows.get(tx, run.task_id)
@@ -151,7 +156,8 @@ def finish(tx: Tx, claim: Claim, ending: Ending, now: Instant) -> None:
     task = rows.get(tx, run.task_id)
     if ending.outcome is Outcome.COMPLETED:
         usage_limits.lift_after_success(tx, task.known_spec.provider, run.started_at)
-    task = after_run.settle(tx, task, run.attempt, ending, context, unattended=run.lane is RunMode.POOL)
+    settled = msgspec.structs.replace(ending, report=report)
+    task = after_run.settle(tx, task, run.attempt, settled, context, unattended=run.lane is RunMode.POOL)
     task_audit.record(tx, task, "run.end", "claim_held", ending.outcome, context)
 
 
@@ -162,6 +168,9 @@ def hand_back(tx: Tx, claim: Claim, note: str, changes: dict[str, object], now: 
     metering.cancel_hold(tx, run.id)
     context = RuleContext.by_worker(now, run.id)
     task = rows.get(tx, run.task_id)
+    if task.is_steered:
+        # The changes were worked out before the reply came, and would undo it. The next run finds them again.
+        changes = {}
     if task.cancel_requested_at is None:
         task = rows.move(tx, task, Event.HANDED_BACK, context, note=note, **changes)
         if "digest" in changes:

@@ -9,9 +9,10 @@ from shared.records import outbox, restores
 from shared.records.outbox import Notice
 from shared.store import Store, Tx
 from shared.telegram.failures import FailureKind, TelegramFailure
-from worker.notices.telegram import messages, prompts
+from worker.notices.telegram import messages, offers, prompts
 from worker.notices.telegram.connection import BotConnection
 from worker.notices.telegram.messages import OutgoingMessage
+from worker.notices.telegram.offers import Offer
 from worker.notices.telegram.prompts import EndedPrompt, Prompt
 
 log = logging.getLogger(__name__)
@@ -46,7 +47,11 @@ class Delivery:
     async def _deliver(self, notice: Notice) -> None:
         try:
             can_be_answered = bool(self._connection.approver_ids)
-            message = await self._store.read(messages.compose, notice, can_be_answered, self._store.now())
+            offered = await offers.make(self._store, notice) if can_be_answered else None
+            if offered is None:
+                message = await self._store.read(messages.compose, notice, can_be_answered, self._store.now())
+            else:
+                message = messages.with_offer(notice, offered.text)
         except Refusal:
             raise
         except Exception:
@@ -56,20 +61,21 @@ class Delivery:
         if message is None:
             await self._store.write(outbox.skip, notice, "It was settled before it could be sent.")
             return
-        prompt = None
+        # This is what the last part's buttons, or a reply to it, refer to.
+        subject: Prompt | Offer | None = offered.offer if offered else None
         if message.question is not None:
-            prompt = await self._store.write(prompts.open_prompt, message.question, message.parts[-1])
+            subject = await self._store.write(prompts.open_prompt, message.question, message.parts[-1])
         try:
-            message_id = await self._send(notice, message, prompt)
+            message_id = await self._send(notice, message, subject.buttons if subject else {})
         except TelegramFailure as failure:
             await self._connection.sending.record_failure(failure)
             retry_at = None if failure.kind is FailureKind.REJECTED else self._connection.sending.until
             await self._store.write(outbox.record_failure, notice, failure.message, retry_at)
         else:
             await self._connection.sending.record_success()
-            await self._store.write(_note_delivery, notice, prompt, message_id)
+            await self._store.write(_note_delivery, notice, subject, message_id)
 
-    async def _send(self, notice: Notice, message: OutgoingMessage, prompt: Prompt | None) -> int:
+    async def _send(self, notice: Notice, message: OutgoingMessage, buttons: dict[str, str]) -> int:
         """Send the parts that have not arrived yet, and return Telegram's id for the last one."""
         *leading, last = message.parts
         if self._notice_id != notice.id or self._sent_parts != leading[: len(self._sent_parts)]:
@@ -78,7 +84,7 @@ class Delivery:
         for part in leading[len(self._sent_parts) :]:
             await self._connection.bot.send(self._connection.chat_id, part)
             self._sent_parts.append(part)
-        return await self._connection.bot.send(self._connection.chat_id, last, buttons=prompt.buttons if prompt else {})
+        return await self._connection.bot.send(self._connection.chat_id, last, buttons=buttons)
 
     async def _close_prompt(self, ended: EndedPrompt) -> None:
         """Add the verdict to the prompt's message in place of its buttons, and forget the prompt."""
@@ -109,7 +115,9 @@ def _next_work(tx: Tx, now: Instant) -> Notice | EndedPrompt | Instant | None:
     return prompts.first_ended(tx, now) or notice_or_time
 
 
-def _note_delivery(tx: Tx, notice: Notice, prompt: Prompt | None, message_id: int, now: Instant) -> None:
+def _note_delivery(tx: Tx, notice: Notice, subject: Prompt | Offer | None, message_id: int, now: Instant) -> None:
     outbox.record_delivery(tx, notice, now)
-    if prompt is not None:
-        prompts.note_message(tx, prompt, message_id)
+    if isinstance(subject, Prompt):
+        prompts.note_message(tx, subject, message_id)
+    elif subject is not None:
+        offers.note_message(tx, subject, message_id)

@@ -23,6 +23,10 @@ class OutgoingMessage(Struct, frozen=True):
     question: PendingConsent | None = None
 
 
+def with_offer(notice: Notice, offer_text: str) -> OutgoingMessage:
+    return OutgoingMessage(message_parts.split(f"{text.reveal_invisible(notice.text)}\n\n{offer_text}".rstrip()))
+
+
 def compose(tx: Tx, notice: Notice, can_be_answered: bool, now: Instant) -> OutgoingMessage | None:
     """Return the message for a notice, or None if there is no longer anything to say."""
     is_about_a_wait = notice.kind in (NoticeKind.WAIT_BEGAN, NoticeKind.WAIT_ENDED, NoticeKind.CALL_WAITS)

@@ -34,6 +34,8 @@ class Workplace:
         self.context: list[str] = []
         # Lines that go before the agent's answer in the result.
         self.heading: list[str] = []
+        # Whether the files hold earlier work of this task's agent, which may be why a command fails.
+        self.has_earlier_work = False
 
     @property
     def own_folders(self) -> list[Path]:
@@ -43,6 +45,10 @@ class Workplace:
     @property
     def setup_command(self) -> str | None:
         return self.spec.setup_command(sandboxed=self.task.sandboxed)
+
+    @property
+    def check_command(self) -> str | None:
+        return self.spec.check_command(sandboxed=self.task.sandboxed)
 
     async def prepare(self, confinement: Confinement) -> None:
         """Create the workplace. This may be interrupted at any point."""

@@ -2,7 +2,11 @@
 
 from contextlib import ExitStack
 
+from msgspec.structs import replace
+
 from shared.git.commands import Git
+from shared.landing import records
+from shared.landing.records import LandingMethod
 from shared.store import Tx
 from shared.tasks import rows
 from shared.tasks.endings import BranchChanges
@@ -16,10 +20,21 @@ from worker.copies.source_repository import SourceRepository
 def earlier_work(tx: Tx, spec: Spec) -> tuple[BranchChanges | None, list[BranchChanges]]:
     """Return the work of the run that this task continues, and the work of the tasks that it depends on."""
     continued = runs.continued_run(tx, spec.continues) if spec.continues else None
-    awaited = (runs.current(tx, rows.get(tx, other.task_id)) for other in spec.depends_on)
-    changes = [run.report.worktree for run in awaited if run and run.report.worktree]
+    changes = []
+    for dependency in spec.depends_on:
+        run = runs.current(tx, rows.get(tx, dependency.task_id))
+        if run and run.report.worktree:
+            changes.append(_as_landed(tx, dependency.task_id, run.report.worktree))
     continued_changes = continued.report.worktree if continued else None
     return continued_changes, changes
+
+
+def _as_landed(tx: Tx, task_id: str, changes: BranchChanges) -> BranchChanges:
+    """If the work was squashed as it landed, name that commit, so that the ones it replaced do not come back."""
+    for landing in records.done_for(tx, task_id):
+        if landing.tip == changes.commit and landing.change.method is LandingMethod.SQUASH:
+            return replace(changes, commit=landing.change.new)
+    return changes
 
 
 async def users_commit(spec: Spec, source: SourceRepository, with_snapshot: Git, pin: str) -> str | None:

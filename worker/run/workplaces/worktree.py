@@ -1,7 +1,5 @@
 """A run that edits a worktree of its own: a copy that starts from a commit, and whose work goes on a branch."""
 
-import os
-import shutil
 from pathlib import Path
 
 import anyio
@@ -11,10 +9,9 @@ from shared.git.commands import Git, GitError
 from shared.installation.providers import SHELL
 from shared.tasks.endings import RunReport
 from worker.base.failure import Failure
-from worker.copies import dependencies, merges, repository, source_repository, wording
+from worker.copies import dependencies, merges, repository, source_repository, untracked, wording
 from worker.copies.branches import Branches
 from worker.copies.copy import Confinement, Copy
-from worker.copies.live_files import LiveFiles
 from worker.copies.manifest import Manifest
 from worker.copies.repository import Checkout
 from worker.copies.secret_guard import SecretExposed
@@ -27,6 +24,9 @@ _ANSWER_CHARS_IN_MESSAGE = 2000
 
 
 class WorktreeWorkplace(Workplace):
+    # Whether an earlier turn of this run has put work on a branch.
+    _has_made_branch = False
+
     @property
     def worktree(self) -> Worktree:
         return Worktree(self.task, self.home, self.scratch, self.secrets)
@@ -37,6 +37,7 @@ class WorktreeWorkplace(Workplace):
 
     async def prepare(self, confinement: Confinement) -> None:
         self.require_folder(self.spec.checkout)
+        self.context = []  # A fix round prepares the workplace again.
         worktree = self.worktree
         git = await Git.discover(self.spec.checkout)
         earlier = worktree.read_manifest()
@@ -53,18 +54,11 @@ class WorktreeWorkplace(Workplace):
         self.other_folders = [str(copy.place)]
 
         self._manifest = manifest = await self._choose_start(source, confinement)
+        self.has_earlier_work = manifest.old_tip is not None
         if earlier is not None and manifest.old_tip is not None:
             manifest.conflicts += await merges.still_marked(git, manifest.checkout.commit, earlier.conflicts)
         borrowed, _ = await concurrency.both(self._pin_and_find_dependencies(git), self._check_out(copy))
-        for submodule in manifest.checkout.with_submodules()[1:]:
-            submodule_source = await repository.source_at(git.root / submodule.path)
-            if submodule_source:
-                borrowed += [f"{submodule.path}/{path}" for path in await dependencies.find(submodule_source.git)]
-        if self.spec.repository is None:
-            # Either the task's folder is the top of the repository, or version 0.1.0 stored the task. The consent
-            # given to such a task covers no untracked file outside its folder.
-            borrowed = [path for path in borrowed if paths.is_under(path, [copy.relative(self.spec.folder)])]
-        await self._add_untracked(copy, borrowed)
+        manifest.included = await untracked.add(copy, manifest.checkout, self.spec, borrowed)
         folder = copy.tree / copy.relative(self.spec.folder)
         if not all(files.has_no_link(path) for path in (folder, *(copy.tree / scope for scope in manifest.scopes))):
             raise Failure("worktree_failed", "On the task's branch, its folder or one of its scopes is a link.")
@@ -104,6 +98,7 @@ class WorktreeWorkplace(Workplace):
         except (GitError, OSError) as error:
             retry = f"Solar tries again when the task is requeued or archived, if {manifest.root} is where it was."
             raise Failure("worktree_failed", f"{error}\nIts files are only in {worktree.tree}. {retry}") from None
+        self._has_made_branch = report.worktree.branch is not None
         if manifest.conflicts:
             git = await Git.discover(manifest.root)
             unresolved = await merges.still_marked(git, report.worktree.commit, manifest.conflicts)
@@ -119,8 +114,9 @@ class WorktreeWorkplace(Workplace):
         pin = self.worktree.pin
         branches = Branches(source, task.id)
         # A retry, and each occurrence of a recurring task, starts afresh on a new branch. A requeued or deferred run
-        # goes on from the latest branch.
-        starts_afresh = not task.deferrals and bool(task.retries_used or spec.recurrence)
+        # goes on from the latest branch, as do a reply and a fix round.
+        goes_on = task.deferrals or spec.replies or self._has_made_branch
+        starts_afresh = not goes_on and bool(task.retries_used or spec.recurrence)
         if starts_afresh:
             await branches.drop_merged()
         old_tip = None if starts_afresh else branches.latest_tip
@@ -168,32 +164,6 @@ class WorktreeWorkplace(Workplace):
         for checkout in manifest.checkout.with_submodules():
             source_repository.add_trailer_hook(copy.tree / checkout.path / ".git", self.task.id)
 
-    async def _add_untracked(self, copy: Copy, borrowed: list[str]) -> None:
-        """Add the dependencies to the copy, and any path that the repository's settings name and the commit lacks."""
-
-        def is_addable(path: str) -> bool:
-            is_free = not os.path.lexists(copy.tree / path) and files.has_no_link((copy.tree / path).parent)
-            return is_free and (copy.root / path).exists() and files.has_no_link((copy.root / path).parent)
-
-        for path in borrowed:
-            await dependencies.borrow(copy, path)
-        settings = self.spec.from_repository(sandboxed=self.task.sandboxed)
-        named = [path for path in paths.outermost(settings.borrow) if is_addable(path) and path not in copy.excluded]
-        if named:
-            live = LiveFiles(copy, named)
-            await live.list_files(None, None)
-            await live.copy_in(None)
-            copy.excluded += named
-            copy.borrowed |= {path: str(copy.tree / path) for path in named} | live.layers
-        self._manifest.included = [
-            path for path in settings.included if is_addable(path) and (copy.root / path).is_file()
-        ]
-        for path in self._manifest.included:
-            (copy.tree / path).parent.mkdir(parents=True, exist_ok=True)
-            # This follows links, because people keep one `.env` for several checkouts and link to it.
-            shutil.copy2(copy.root / path, copy.tree / path)
-        copy.excluded += self._manifest.included
-
     def _hide_from_git(self, excluded: list[str]) -> None:
         for checkout in self._manifest.checkout.with_submodules():
             git_dir = self.worktree.tree / checkout.path / ".git"
@@ -205,6 +175,7 @@ class WorktreeWorkplace(Workplace):
         self.context += [
             f"This is a private copy of the user's repository, on the branch {manifest.branch}.{where} You can run its "
             "tests and use git. Whatever you leave uncommitted is committed for you when you finish.",
+            self._describe_check(),
             wording.section(
                 "Only changes inside these are kept:", (str(copy.place / path) for path in manifest.scopes)
             ),
@@ -215,8 +186,21 @@ class WorktreeWorkplace(Workplace):
             ),
         ]
 
+    def _describe_check(self) -> str:
+        if self.check_command is None:
+            return ""
+        return (
+            "When you finish, Solar runs the check below on a fresh copy of your commit. Nothing else that you leave "
+            f"behind counts, such as ignored files or changes to installed packages.\n{self.check_command}"
+        )
+
     def _commit_message(self, answer: str, manifest: Manifest) -> str:
-        """Return the task's title, followed by the agent's answer unless the agent saw secrets that it might quote."""
+        """Return a subject, followed by the agent's answer unless the agent saw secrets that it might quote."""
+        subject = self.task.title
+        if self._has_made_branch:
+            subject = "Make the check pass"
+        elif self.has_earlier_work and self.spec.replies:
+            subject = text.headline(self.spec.replies[-1])
         if self.spec.provider == SHELL or manifest.included:
-            return self.task.title
-        return f"{self.task.title}\n\n{text.terminal_safe(answer[:_ANSWER_CHARS_IN_MESSAGE])}".strip()
+            return subject
+        return f"{subject}\n\n{text.terminal_safe(answer[:_ANSWER_CHARS_IN_MESSAGE])}".strip()

@@ -1,0 +1,1 @@
+"""Working out a project's `setup`, `check` and `hosts`, for `solar init`."""

@@ -1,0 +1,85 @@
+"""What a landed or discarded task leaves behind, which the worker's `Cleanup` duty removes in two steps.
+
+First its copy and its branches go. A tip that would then be lost is kept under `refs/solar/discarded/`, and the second
+step removes that. The row is written with the landing or the discard, so a crash leaves nothing behind for good.
+"""
+
+import subprocess
+from enum import StrEnum
+
+import anyio
+
+from shared.base.clock import DAY, Instant
+from shared.installation.home import Home
+from shared.installation.invocation import worker_command
+from shared.processes import locks
+from shared.store import Record, Store, Table, Tx
+from shared.tasks import rows
+
+KEPT_REFS = "refs/solar/discarded"
+KEPT_DAYS = 30
+
+_PATIENCE_SECONDS = 10
+
+
+class LeftoverStep(StrEnum):
+    BRANCHES = "branches"
+    KEPT_REFS = "kept_refs"
+
+
+class Leftover(Record, frozen=True):
+    task_id: str
+    machine: str
+    step: LeftoverStep
+    due_at: Instant
+
+
+_LEFTOVERS = Table("leftovers", Leftover, key=("task_id",))
+
+
+def add(tx: Tx, task_id: str, machine: str, now: Instant) -> None:
+    tx.execute("DELETE FROM leftovers WHERE task_id = ?", task_id)
+    _LEFTOVERS.insert(tx, Leftover(task_id, machine, LeftoverStep.BRANCHES, now))
+    tx.wake(rows.ARCHIVE_TOPIC)
+
+
+def due(tx: Tx, now: Instant) -> list[Leftover]:
+    return _LEFTOVERS.all(tx, "WHERE machine = ? AND due_at <= ?", tx.machine, now)
+
+
+def awaits_first_step(tx: Tx, task_id: str) -> bool:
+    return _LEFTOVERS.first(tx, "WHERE task_id = ? AND step = ?", task_id, LeftoverStep.BRANCHES) is not None
+
+
+def advance(tx: Tx, leftover: Leftover, has_kept_refs: bool, now: Instant) -> None:
+    """Record that a step is done, unless the task has been landed again meanwhile."""
+    if tx.execute("DELETE FROM leftovers WHERE task_id = ? AND due_at = ?", leftover.task_id, leftover.due_at):
+        if has_kept_refs:
+            later = Leftover(leftover.task_id, leftover.machine, LeftoverStep.KEPT_REFS, now + KEPT_DAYS * DAY)
+            _LEFTOVERS.insert(tx, later)
+        tx.wake(leftover.task_id)
+
+
+def postpone(tx: Tx, leftover: Leftover, now: Instant) -> None:
+    tx.execute("UPDATE leftovers SET due_at = ? WHERE task_id = ?", now + DAY, leftover.task_id)
+    tx.wake(leftover.task_id)
+
+
+async def await_removal(store: Store, home: Home, task_ids: list[str]) -> None:
+    """Wait a while for the tasks' branches and copies to go. If no worker runs, start a process that removes them."""
+
+    def is_due(tx: Tx, task_id: str) -> bool:
+        return any(leftover.task_id == task_id for leftover in due(tx, store.now()))
+
+    if not any([await store.read_inline(is_due, task_id) for task_id in task_ids]):
+        return
+    if not locks.is_held(home.worker_lock):
+        await anyio.run_process(
+            worker_command("cleanup"), stdin=subprocess.DEVNULL, stderr=None, check=False, start_new_session=True
+        )
+        return
+    with anyio.move_on_after(_PATIENCE_SECONDS):
+        for task_id in task_ids:
+            with store.listen(task_id) as bell:
+                while await store.read_inline(is_due, task_id):
+                    await bell.wait(1)
