@@ -5,6 +5,7 @@ A repository that Solar makes for a copy has only the settings that Solar gives 
 
 import os
 import re
+import shutil
 import subprocess
 from collections.abc import Iterable
 from contextlib import suppress
@@ -42,6 +43,14 @@ _ENVIRONMENT = {
     "GIT_OPTIONAL_LOCKS": "0",
 }
 _CLEAN_FILTER_KEY = re.compile(r"filter\.(.+)\.(?:clean|process)")
+# Git LFS is the one filter that Solar ever lets run, and only under these fixed commands.
+LFS_SETTINGS = {
+    "filter.lfs.clean": "git-lfs clean -- %f",
+    "filter.lfs.smudge": "git-lfs smudge -- %f",
+    "filter.lfs.process": "git-lfs filter-process",
+    "filter.lfs.required": "true",
+    "lfs.skipdownloaderrors": "true",
+}
 PLAIN_DIFF = ("diff", "--no-ext-diff", "--no-textconv", "--no-color", "--submodule=short")
 NOT_OWNED = (
     "Git refuses the repository because of its ownership: another user owns it. If you trust it, "
@@ -120,11 +129,21 @@ class Git(Struct, frozen=True):
         """Whether the repository is a partial clone."""
         return any(key.endswith(".promisor") or key == "extensions.partialclone" for key in self.config)
 
+    @property
+    def has_lfs(self) -> bool:
+        """Whether the repository has content in Git LFS, and the program to read it."""
+        is_set_up = "filter.lfs.clean" in self.config or "filter.lfs.process" in self.config
+        return is_set_up and (self.common_dir / "lfs/objects").is_dir() and bool(shutil.which("git-lfs"))
+
     def is_on(self, key: str) -> bool:
         return self.config.get(key, "").lower() in ("true", "yes", "on", "1")
 
     def with_variables(self, **variables: str) -> Self:
         return replace(self, environment=self.environment | variables)
+
+    def with_settings(self, settings: dict[str, str]) -> Self:
+        """Return a `Git` in which these settings override every other."""
+        return self.with_variables(**_settings_as_variables(settings, int(self.environment["GIT_CONFIG_COUNT"])))
 
     def with_objects_in(self, objects: Path) -> Self:
         """Return a `Git` that also reads objects from this folder, and writes new ones there, safe from pruning."""
@@ -290,6 +309,11 @@ def _safe_settings(config: dict[str, str]) -> dict[str, str]:
 def _environment(settings: dict[str, str]) -> dict[str, str]:
     """Return a minimal environment for git, in which `settings` override every configuration file."""
     environment = {name: os.environ[name] for name in ("PATH", "HOME", "XDG_CONFIG_HOME") if name in os.environ}
-    for number, (key, value) in enumerate(settings.items()):
-        environment |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-    return environment | _ENVIRONMENT | {"GIT_CONFIG_COUNT": str(len(settings))}
+    return environment | _ENVIRONMENT | _settings_as_variables(settings, 0)
+
+
+def _settings_as_variables(settings: dict[str, str], first_number: int) -> dict[str, str]:
+    variables = {"GIT_CONFIG_COUNT": str(first_number + len(settings))}
+    for number, (key, value) in enumerate(settings.items(), first_number):
+        variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    return variables

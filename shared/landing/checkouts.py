@@ -18,10 +18,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import anyio
+from msgspec.structs import replace
 
 from shared.base import files, paths
 from shared.base.errors import Code, Refusal
-from shared.git.commands import Git, GitError, nul_joined
+from shared.git.commands import LFS_SETTINGS, Git, GitError, nul_joined
 from shared.git.diffs import SUBMODULE_MODE
 from shared.landing.records import LandingMethod, RepositoryChange
 from shared.tasks import notable_files
@@ -58,17 +59,19 @@ async def holding(git: Git, branch: str) -> Git | None:
                     raise Refusal(
                         Code.CHECKOUT_IN_THE_WAY, f"{branch} is being rebased or bisected. Finish that first."
                     )
-    folder = os.fsdecode(await git.run("for-each-ref", "--format=%(worktreepath)", f"refs/heads/{branch}"))[:-1]
-    if not (folder and await anyio.Path(folder, ".git").exists()):
-        # Git names a submodule's git folder here, and not its checkout.
-        return git if await git.find("symbolic-ref", "--quiet", "HEAD") == f"refs/heads/{branch}" else None
-    checkout = git if Path(folder) == git.root else await Git.discover(folder)
+    if await git.find("symbolic-ref", "--quiet", "HEAD") == f"refs/heads/{branch}":
+        checkout = git
+    else:
+        folder = os.fsdecode(await git.run("for-each-ref", "--format=%(worktreepath)", f"refs/heads/{branch}"))[:-1]
+        if not (folder and await anyio.Path(folder, ".git").exists()):
+            return None
+        checkout = await Git.discover(folder)
     for name, operation in _OPERATIONS.items():
         if (checkout.git_dir / name).exists():
             raise Refusal(Code.CHECKOUT_IN_THE_WAY, f"It is in the middle of {operation}. Finish or abort that first.")
     if await checkout.run("ls-files", "--unmerged"):
         raise Refusal(Code.CHECKOUT_IN_THE_WAY, "It has unresolved conflicts. Resolve those first.")
-    return checkout
+    return _with_lfs(checkout)
 
 
 async def require_clear(checkout: Git, old: str, new: str, *, is_uncommitted: bool) -> None:
@@ -107,12 +110,13 @@ async def move(git: Git, change: RepositoryChange, lock: int) -> bool:
     else:
         return await _run_detached(git, _MOVE_BRANCH, change, lock)
     if has_moved:
-        await _fill_in_lfs_files(git, change)
+        await _fill_in_lfs_files(git)
     return has_moved
 
 
 async def complete(git: Git, change: RepositoryChange) -> bool:
     """Finish a change that was cut short, if it had begun, and return whether it has now been made."""
+    git = _with_lfs(git)
     branch = f"refs/heads/{change.onto}"
     moves_branch = change.method is not LandingMethod.UNCOMMITTED
     if moves_branch:
@@ -136,7 +140,7 @@ async def complete(git: Git, change: RepositoryChange) -> bool:
     if moves_branch:
         await git.run("update-index", "-z", "--index-info", stdin=_index_entries(changes, change.new))
         await git.run("update-ref", "-m", f"solar: land {change.branch}", branch, change.new, change.old)
-    await _fill_in_lfs_files(git, change)
+    await _fill_in_lfs_files(git)
     return True
 
 
@@ -237,12 +241,16 @@ def _index_entries(changes: dict[str, _FileChange], any_object: str) -> bytes:
     return nul_joined(sorted(f"{sides.after or f'0 {any_object}'}\t{path}" for path, sides in changes.items()))
 
 
-async def _fill_in_lfs_files(git: Git, change: RepositoryChange) -> None:
-    """Solar runs no filter, so files in Git LFS arrive as pointers. This replaces them with content that is here."""
-    if "lfs" not in git.cleaners:
-        return
-    changed = await _changes_between(git, change.old, change.new)
-    pointers = await git.filtered([path for path, sides in changed.items() if sides.after is not None])
-    if pointers:
-        lfs_filter = ("-c", "filter.lfs.clean=git-lfs clean -- %f", "-c", "filter.lfs.process=git-lfs filter-process")
-        await git.find(*lfs_filter, "lfs", "checkout")
+def _with_lfs(git: Git) -> Git:
+    """Let git compare the files in Git LFS with their pointers. It fetches nothing, so it writes only pointers."""
+    if not git.has_lfs:
+        return git
+    return replace(git.with_settings(LFS_SETTINGS), cleaners=git.cleaners - {"lfs"}).with_variables(
+        GIT_LFS_SKIP_SMUDGE="1"
+    )
+
+
+async def _fill_in_lfs_files(git: Git) -> None:
+    """Replace the pointers with the content, as far as that is on this machine."""
+    if git.has_lfs:
+        await git.find("lfs", "checkout")

@@ -74,9 +74,8 @@ class PullRequester:
     async def push(self, remote: str) -> bool:
         """Push exactly the commit that was shown, and return whether that succeeded."""
         change = self._change
-        has_lfs_content = "lfs" in self._git.cleaners and (self._git.common_dir / "lfs/objects").is_dir()
-        # It is a hook that would otherwise send this content.
-        if has_lfs_content and await self._run("git", "lfs", "push", remote, change.new) is None:
+        # It is a hook that would otherwise send the content of files in Git LFS.
+        if self._git.has_lfs and await self._run("git", "lfs", "push", remote, change.new) is None:
             return False
         options = ("--no-verify", "--no-follow-tags", "--recurse-submodules=no")
         return (

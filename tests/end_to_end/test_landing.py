@@ -75,7 +75,8 @@ def test_of_two_tasks_that_pass_alone_and_fail_together_only_the_first_lands(sol
 @full
 def test_a_conflict_changes_nothing_and_the_reply_that_it_offers_mends_it(solar, project):
     stand_ins.install(solar)
-    mends = 'case "$PROMPT" in *"Merge the"\\ branch*) git merge main; echo both > a; git commit -qam m;; *) echo theirs > a;; esac'
+    merges = "git merge main; echo both > a; git commit -qam Merged"
+    mends = f'case "$PROMPT" in *"Merge the"\\ branch*) {merges};; *) echo theirs > a;; esac'
     assert solar.at_terminal("trust", answer="y")[0] == 0
     solar.worker()
     task_id = solar.data("do", stand_ins.prompt(mends), "--provider=claude", "--check=true", "--wait")["task_id"]
@@ -221,7 +222,8 @@ def test_a_crash_after_any_step_leaves_it_landed_once_or_not_at_all_and_recover_
 @full
 def test_the_worker_sees_through_a_landing_whose_process_died(solar, project):
     task_id = work(solar, "touch b")
-    dies = f'#!/bin/sh\ncase "$*" in *update-ref*) kill -9 $(cat {solar.root}/victim) $PPID; exit;; esac\nexec {shutil.which("git")} "$@"'
+    kills = f"kill -9 $(cat {solar.root}/victim) $PPID; exit"
+    dies = f'#!/bin/sh\ncase "$*" in *update-ref*) {kills};; esac\nexec {shutil.which("git")} "$@"'
     write(solar.root, {"deadly/git": dies})
     command = f"echo $$ > {solar.root}/victim; PATH={solar.root}/deadly:$PATH exec {solar.program} task land {task_id}"
     solar.cli("-c", command, program="/bin/sh")

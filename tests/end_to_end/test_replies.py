@@ -157,7 +157,7 @@ def test_from_claude_as_the_client_three_tasks_are_checked_answered_and_landed(s
             "zzclient", f"--mcp-config={servers}", *options, program="claude", environment=agents.CLAUDE_ENVIRONMENT
         ).stdout
         events = [event for event in map(json.loads, printed.splitlines()) if event["type"] == "user"]
-        return [json.loads(event["message"]["content"][0]["content"]) for event in events]
+        return [json.JSONDecoder().raw_decode(event["message"]["content"][0]["content"])[0] for event in events]
 
     def execute(operation, arguments, **beside):
         return "solar_execute", {"operation": operation, "arguments": arguments, **beside}

@@ -16,7 +16,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from shared.base import files
-from shared.git.commands import Git, quoted
+from shared.git.commands import LFS_SETTINGS, Git, quoted
 from worker.base.scratch import Scratch
 from worker.sandbox import SANDBOX, Mount, MountAccess, SandboxView
 from worker.sandbox.installs import Installs
@@ -39,13 +39,6 @@ _OWN_SETTINGS = {
     "gc.auto": "0",
     "maintenance.auto": "false",
     "checkout.workers": "0",
-}
-_LFS_SETTINGS = {
-    "filter.lfs.clean": "git-lfs clean -- %f",
-    "filter.lfs.smudge": "git-lfs smudge -- %f",
-    "filter.lfs.process": "git-lfs filter-process",
-    "filter.lfs.required": "true",
-    "lfs.skipdownloaderrors": "true",
 }
 
 
@@ -72,7 +65,7 @@ class SourceRepository(Struct, frozen=True):
             refs[name] = object_id
             if line.startswith("*"):
                 branch = name.removeprefix("refs/heads/")
-        has_lfs = "lfs" in git.cleaners and (git.common_dir / "lfs/objects").is_dir() and bool(shutil.which("git-lfs"))
+        has_lfs = git.has_lfs
         if has_lfs:
             git = replace(git, cleaners=git.cleaners - {"lfs"})
         return cls(git=git, refs=refs, branch=branch, has_lfs=has_lfs)
@@ -154,7 +147,7 @@ class SourceRepository(Struct, frozen=True):
             settings["remote.origin.promisor"] = "true"
         settings |= _OWN_SETTINGS
         if self.has_lfs:
-            settings |= _LFS_SETTINGS
+            settings |= LFS_SETTINGS
         return settings
 
     def _ignore_rules(self) -> list[str]:
