@@ -11,7 +11,7 @@ import click
 from gateway.calls.call import Form
 from gateway.cli import fields, options, render
 from gateway.cli.options import SolarCommand
-from gateway.cli.session import CliSession, in_session
+from gateway.cli.session import CliSession, CommandRefused, in_session
 from gateway.cli.task_display import runs_on_suffix
 from gateway.operations.approvals import (
     ApprovalDecision,
@@ -34,22 +34,15 @@ async def approve(session: CliSession, pending_ids: tuple[str, ...]) -> None:
 
     With no ID, list what waits. The question is always asked, for each by itself, and only on a terminal.
     """
-    if len(pending_ids) > 1:
-        if session.wants_json:
-            raise click.UsageError("With --json, give one ID: the answer is one envelope.")
-        # A mistyped id is reported before anything has been decided.
-        for pending_id in pending_ids:
-            await session.call("approval.show", ApprovalDetail, id=pending_id)
-    for chosen_id in dict.fromkeys(pending_ids) or [None]:
-        await _decide(session, chosen_id, "approval.grant", "Approve it?")
+    await _decide_each(session, pending_ids, "approval.grant", "Approve it?")
 
 
 @click.command(cls=SolarCommand)
-@click.argument("pending_id", metavar="[ID]", required=False)
+@click.argument("pending_ids", metavar="[ID]...", nargs=-1)
 @in_session
-async def deny(session: CliSession, pending_id: str | None) -> None:
-    """Refuse what waits under ID. A task goes back to draft. With no ID, list what waits."""
-    await _decide(session, pending_id, "approval.deny", "Deny it?")
+async def deny(session: CliSession, pending_ids: tuple[str, ...]) -> None:
+    """Refuse what waits under each ID. A task goes back to draft. With no ID, list what waits."""
+    await _decide_each(session, pending_ids, "approval.deny", "Deny it?")
 
 
 @click.command(cls=SolarCommand, params=fields.options_for(ListApprovals))
@@ -65,6 +58,21 @@ async def approvals(session: CliSession, /, **values: Any) -> None:
 async def revoke(session: CliSession, approval_id: str) -> None:
     """Take back an approval that `approvals` lists. A task waits for consent again."""
     session.show(_show_revoked, await session.call("approval.revoke", ApprovalRevoked, id=approval_id))
+
+
+async def _decide_each(session: CliSession, pending_ids: tuple[str, ...], operation: str, question: str) -> None:
+    if len(pending_ids) > 1:
+        if session.wants_json:
+            raise click.UsageError("With --json, give one ID: the answer is one envelope.")
+        # A mistyped id is reported before anything has been decided.
+        for pending_id in pending_ids:
+            try:
+                await session.call("approval.show", ApprovalDetail, id=pending_id)
+            except CommandRefused:
+                render.line(f"Nothing was decided, because of the id {pending_id}.", to_stderr=True)
+                raise
+    for chosen_id in dict.fromkeys(pending_ids) or [None]:
+        await _decide(session, chosen_id, operation, question)
 
 
 async def _decide(session: CliSession, pending_id: str | None, operation: str, question: str) -> None:

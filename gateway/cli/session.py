@@ -73,13 +73,23 @@ class CliSession:
         envelope = reply.envelope
         self._last_envelope = envelope
         if not envelope.ok:
-            raise CommandRefused(envelope)
+            raise CommandRefused(await self._withdraw_if_declined(request, envelope))
         try:
             return msgspec.json.decode(envelope.data, type=result_type)
         except msgspec.ValidationError:
             raw_result = msgspec.json.format(envelope.data).decode()
             self.show(click.echo, text.terminal_safe(raw_result))
             raise _UnexpectedResult from None
+
+    async def _withdraw_if_declined(self, request: Request, envelope: Envelope) -> Envelope:
+        """A client's form may be declined unseen, so its approval stays pending. A no on the terminal is final."""
+        assert envelope.error is not None
+        is_declined = envelope.error.refusal.code is Code.APPROVAL_DECLINED and request.show_form is not None
+        if not (is_declined and envelope.recovery and request.operation != "task.authorize_run"):
+            return envelope
+        await self._pipeline.call(Request(operation="approval.revoke", arguments={"id": envelope.recovery.approval_id}))
+        error = Error.from_refusal(Refusal(Code.APPROVAL_DECLINED, "Nothing was changed."))
+        return msgspec.structs.replace(envelope, error=error)
 
     def reveal_secret(self, name: str, secret: str, explanation: str) -> None:
         """Print a secret that this process generated.

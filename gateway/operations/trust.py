@@ -23,8 +23,6 @@ from shared.tasks import hosts, repository_settings, trust
 from shared.tasks.queueing import admission
 from shared.tasks.trust import Trust, TrustTerms
 
-_NO_REPOSITORY = "Trust is for a git repository, and the workspace is in none."
-
 
 class TrustRepository(Arguments, frozen=True, kw_only=True):
     hosts: Annotated[Hosts, Meta(description="Hosts that its tasks may reach, beside those in .solar.toml.")] = ()
@@ -54,13 +52,13 @@ class RepositoryTrusted(Struct):
 def _git_folder_of(call: Call) -> str:
     git_folder = repositories.identity_around(call.caller.workspace, paths.user_home())
     if git_folder is None:
-        raise Refusal(Code.FOLDER_INVALID, _NO_REPOSITORY)
+        raise Refusal(Code.NO_REPOSITORY)
     return git_folder
 
 
 async def _read_repository(store: Store, args: TrustRepository, call: Call) -> RepositoryToTrust:
     git_folder = _git_folder_of(call)
-    git = await checkout.find_repository(call.caller.workspace, Refusal(Code.FOLDER_INVALID, _NO_REPOSITORY))
+    git = await checkout.find_repository(call.caller.workspace, Refusal(Code.NO_REPOSITORY))
     settings = await repository_settings.read(git)
     given_hosts = fields.normalize_hosts(args.hosts)
     if hosts.ANY in given_hosts:
@@ -117,7 +115,7 @@ def _ask_to_trust(tx: Tx, args: Prepared[TrustRepository, RepositoryToTrust], ca
 @declare.prepared_write(
     "workspace.trust",
     TrustRepository,
-    refusals=(Code.FOLDER_INVALID, Code.CONFIG_INVALID),
+    refusals=(Code.NO_REPOSITORY, Code.FOLDER_INVALID, Code.CONFIG_INVALID),
     prepare=_read_repository,
     question=_ask_to_trust,
     is_bound_to_findings=True,
@@ -158,7 +156,7 @@ async def _find_git_folder(store: Store, args: Arguments, call: Call) -> str:
 @declare.prepared_write(
     "workspace.revoke_trust",
     Arguments,
-    refusals=(Code.FOLDER_INVALID, Code.NOTHING_TO_REVOKE),
+    refusals=(Code.NO_REPOSITORY, Code.NOT_TRUSTED),
     prepare=_find_git_folder,
     roles=declare.OPERATOR_ONLY,
 )
@@ -166,6 +164,6 @@ def revoke_trust(tx: Tx, args: Prepared[Arguments, str], call: Call) -> TrustRev
     """End the trust in this repository. Its queued tasks wait for consent again."""
     given = trust.get(tx, args.found)
     if given is None:
-        raise Refusal(Code.NOTHING_TO_REVOKE, "This repository is not trusted.")
+        raise Refusal(Code.NOT_TRUSTED)
     revocation.revoke_trust(tx, given, call.run_site(tx), call)
     return TrustRevoked(given.id, given.root)

@@ -81,14 +81,18 @@ def revoke_trust(tx: Tx, given: Trust, site: RunSite, context: RuleContext) -> N
 
 def _standing_trust(given: Trust) -> UnspentConsent:
     terms = given.terms
-    extras = [*terms.hosts, *terms.included]
+    extras = []
+    if terms.hosts:
+        extras.append(f"the hosts {', '.join(terms.hosts)}")
+    if terms.included:
+        extras.append(f"the files {', '.join(terms.included)}")
     if terms.web_search:
         extras.append("web search")
     return UnspentConsent(
         id=given.id,
         operation="workspace.trust",
         state=ApprovalState.GRANTED,
-        title=f"{given.root} (with {', '.join(extras)})" if extras else given.root,
+        title=f"{given.root} (with {'; '.join(extras)})" if extras else given.root,
         workspace=given.root,
         created_at=given.created_at,
         expires_at=None,

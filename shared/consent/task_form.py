@@ -117,6 +117,8 @@ def _reach_facts(task: Task) -> Iterator[_Fact]:
         )
     if task.sealed:
         yield "It holds", "no API key or refresh token. It has a subscription's access token, if you use one."
+    elif task.sandboxed and hosts.ANY in allowed:
+        yield "It holds", "no API key, if Solar's proxy can read its model's API. It may have an access token."
     else:
         yield "It holds", "whatever its CLI needs to log in, which may be an API key"
 

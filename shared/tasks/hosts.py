@@ -19,10 +19,15 @@ _MAX_PORT = 65_535
 
 def normalize(entries: Iterable[str]) -> tuple[str, ...]:
     """Return the entries in one spelling and order. Raise ValueError, with what is allowed, if any is malformed."""
-    normalized = sorted({_normalize_entry(entry.strip().lower()) for entry in entries})
+    normalized = set()
+    for number, entry in enumerate(entries, 1):
+        try:
+            normalized.add(_normalize_entry(entry.strip().lower()))
+        except ValueError as error:
+            raise ValueError(f"{error}. Correct entry {number}") from None
     if len(normalized) > MAX_ENTRIES:
         raise ValueError(f"at most {MAX_ENTRIES} entries")
-    return tuple(normalized)
+    return tuple(sorted(normalized))
 
 
 def is_name(host: str) -> bool:
@@ -63,6 +68,8 @@ def _normalize_entry(entry: str) -> str:
     match = _ENTRY.fullmatch(entry)
     if match is None or len(match["name"]) > _MAX_NAME_CHARS or int(match["port"] or 0) > _MAX_PORT:
         raise ValueError(SYNTAX)
+    if match["name"].isdigit():
+        raise ValueError("a port only after a name, such as localhost:5432")
     name = LOCALHOST if is_local(match["name"]) else match["name"]
     if name == LOCALHOST and match["port"] is None:
         raise ValueError("localhost only with a port, such as localhost:5432")

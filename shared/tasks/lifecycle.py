@@ -194,10 +194,10 @@ def consent_columns(tx: Tx, task: Task, site: RunSite, now: Instant) -> dict[str
     is_trusted = trust.covers(tx, task.spec, task.workspace, site.config, sealed=assessment.sealed)
     if is_trusted:
         assessment = msgspec.structs.replace(assessment, risk_reason=trust.COVERED)
-    elif trust.could_cover(tx, task.spec, task.workspace, site.config, sealed=assessment.sealed):
-        assessment = msgspec.structs.replace(
-            assessment, risk_reason=f"{assessment.risk_reason} {trust.advice(task.spec)}"
-        )
+    else:
+        advice = trust.advice(tx, task.spec, task.workspace, site.config, sealed=assessment.sealed)
+        if advice is not None:
+            assessment = msgspec.structs.replace(assessment, risk_reason=f"{assessment.risk_reason} {advice}")
     due_at = task.occurrence_at or now
     waiting_since = waiting_expires_at = None
     if authorized_digest == task.digest:

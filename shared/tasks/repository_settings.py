@@ -37,20 +37,24 @@ async def read(git: Git) -> RepositorySettings:
     try:
         file = msgspec.toml.decode(_read_text(git.root, SETTINGS_FILE), type=_SettingsFile)
     except msgspec.DecodeError as error:
-        raise _invalid(SETTINGS_FILE, f"{error}.") from None
+        example = ' A list is written as ["a", "b"].' if "Expected `array`" in str(error) else ""
+        raise _invalid(SETTINGS_FILE, f"{error}.{example}") from None
     borrow = tuple(sorted({_borrowed_path(path) for path in file.borrow}))
-    try:
-        allowed_hosts = hosts.normalize(file.hosts)
-    except ValueError as error:
-        raise _invalid(SETTINGS_FILE, f"`hosts` takes {error}.") from None
     return RepositorySettings(
         setup=file.setup.strip() or None,
         borrow=borrow,
         included=await _included_files(git),
-        hosts=allowed_hosts,
+        hosts=_allowed_hosts(file.hosts),
         check=file.check.strip() or None,
         fix_rounds=file.fix_rounds,
     )
+
+
+def _allowed_hosts(entries: tuple[str, ...]) -> tuple[str, ...]:
+    try:
+        return hosts.normalize(entries)
+    except ValueError as error:
+        raise _invalid(SETTINGS_FILE, f"`hosts` takes {error}.") from None
 
 
 def _borrowed_path(entry: str) -> str:

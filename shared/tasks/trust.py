@@ -70,33 +70,46 @@ def end(tx: Tx, trust: Trust, now: Instant) -> None:
     tx.execute("DELETE FROM trusts WHERE id = ?", trust.id)
 
 
-def could_cover(tx: Tx, spec: Spec, workspace: str, config: Config, *, sealed: bool) -> bool:
-    """Return whether a task is of the kind that trust is for, whatever its hosts, web search and included files."""
-    if not sealed or spec.git_folder is None or spec.access_policy or spec.uncopied or spec.worker:
-        return False
-    cap_usd = config.unattended_limit_usd
-    if cap_usd == 0 or (spec.budget_usd or 0) > cap_usd:
-        return False
-    # Trust in one repository does not let a client that works in another read it.
-    is_in_workspace = workspace != "/" and paths.is_within(spec.folder, workspace)
-    return is_in_workspace or workspaces.repository_of(tx, workspace) == spec.git_folder
-
-
 def covers(tx: Tx, spec: Spec, workspace: str, config: Config, *, sealed: bool) -> bool:
-    if spec.git_folder is None or not could_cover(tx, spec, workspace, config, sealed=sealed):
+    if not sealed or spec.git_folder is None or _why_out_of_reach(tx, spec, workspace, config):
         return False
     trust = get(tx, spec.git_folder)
     return trust is not None and trust.terms.cover(spec)
 
 
-def advice(spec: Spec) -> str:
-    """Return the sentence that tells a person which trust would have spared them the question."""
+def advice(tx: Tx, spec: Spec, workspace: str, config: Config, *, sealed: bool) -> str | None:
+    """For a task that no trust covers, say which trust would, or why that of its repository cannot."""
+    if not sealed or spec.git_folder is None:
+        return None
+    given = get(tx, spec.git_folder)
+    reason = _why_out_of_reach(tx, spec, workspace, config)
+    if reason is not None:
+        return f"Your trust in its repository does not cover it, because {reason}." if given else None
+    # New trust replaces the old, so the command keeps what is trusted already.
+    earlier = given.terms if given else TrustTerms()
     command = ["solar", "trust"]
-    if spec.hosts:
-        command += ["--hosts", ",".join(spec.hosts)]
-    if spec.web_search:
+    all_hosts = sorted({*spec.hosts, *earlier.hosts})
+    if all_hosts:
+        command += ["--hosts", ",".join(all_hosts)]
+    if spec.web_search or earlier.web_search:
         command.append("--web-search")
     return f"After `{shlex.join(command)}` in its repository, a task like this needs no consent."
+
+
+def _why_out_of_reach(tx: Tx, spec: Spec, workspace: str, config: Config) -> str | None:
+    """Return why no trust could cover a sealed worktree task, whatever its hosts, web search and included files."""
+    if spec.access_policy or spec.worker:
+        return "it has scopes, resources or a worker's label"
+    if spec.uncopied:
+        return "part of its folder is shown uncopied"
+    cap_usd = config.unattended_limit_usd
+    if cap_usd == 0 or (spec.budget_usd or 0) > cap_usd:
+        return "its budget is above the unattended caps"
+    # Trust in one repository does not let a client that works in another read it.
+    is_in_workspace = workspace != "/" and paths.is_within(spec.folder, workspace)
+    if not is_in_workspace and workspaces.repository_of(tx, workspace) != spec.git_folder:
+        return "it was created from outside that repository"
+    return None
 
 
 async def end_if_replaced(store: Store, git_folder: str) -> Trust | None:

@@ -28,14 +28,24 @@ _MAX_NAMES = 5000
 # This matches `NAME=value`, `name: value` and `"name": "value"`, which covers dotenv, INI, TOML, YAML and JSON.
 _ASSIGNMENT = re.compile(
     r"""(?<![\w.-])(?P<name>[\w.-]{1,100})["']?[ \t]{0,40}[:=][ \t]{0,40}"""
-    r"""(?:"(?P<double>[^"\n]*)"|'(?P<single>[^'\n]*)'|(?P<bare>[^\s"'{\[]+))"""
+    r"""(?:(?P<quote>["'`])(?P<quoted>[^\n]*?)(?P=quote)|(?P<bare>[^\s"'`{\[]+))"""
 )
-_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE", re.IGNORECASE)
+# One of the name's words must end in one of these, so that KEYCLOAK_HOST and TOKENIZER do not count.
+_SECRET_WORD = re.compile(r"(key|token|secret|password|passwd|passphrase|\bpass|\bpwd)s?\b")
+_WORD_BREAK = re.compile(r"[\W\d_]+|(?<=[a-z])(?=[A-Z])")
 # These only say where a secret is, or which one is meant.
 _POINTER_NAME = re.compile(
     r"(PATH|FILE|DIR|URL|URI|ENDPOINT|NAME|ID|ARN|ALGORITHM|TYPE)$|PUBLIC|PUBLISHABLE", re.IGNORECASE
 )
-_POINTER_VALUE = re.compile(r"~/|\.\.?/|\$[{(]|/(home|Users|etc|usr|var|run|opt)/")
+# A value of one of these forms is a path, a variable, an address, the frame of a key, or a template's placeholder.
+_HARMLESS_VALUE = re.compile(
+    r"~/|\.\.?/|\$[{(]|/[A-Za-z][a-z]{1,15}/[\w.-]+(/|\.[a-z]+$)|/(home|Users|etc|usr|var|run|opt)/|\w+://"
+    r"|[\w.+-]+@[a-z0-9-]+(\.[a-z]+)+$|-----|<.*>$|(?P<filler>.)(?P=filler)+$"
+    r"|(?i:\D*(your|change[ _-]?(me|this)|replace|placeholder|example|xxxx)\D*$)"
+)
+_PASSWORD_IN_URL = re.compile(r"://[^\s:/@]{0,100}:([^\s/@]{1,200})@")
+# Keys of one kind begin alike, so this takes the second line of a private key, or its only one.
+_PRIVATE_KEY_LINE = re.compile(r"PRIVATE KEY-----\s+(?:[\w+/]{40,}\s+(?=[\w+/]{40}))?([\w+/]{40,})")
 
 
 async def find(folder: Path, included: Iterable[str], logins: dict[str, str]) -> dict[str, str]:
@@ -102,10 +112,27 @@ def _assignments_in(path: Path) -> Iterator[tuple[str, str]]:
     # People keep one `.env` for several checkouts, and link to it.
     with suppress(OSError), files.open_untrusted(os.path.realpath(path)) as file:
         content = (file.read(_MAX_FILE_BYTES) or b"").decode(errors="replace")
+    for name, value in _candidates_in(content):
+        if len(value) >= _MIN_VALUE_CHARS and value.isprintable() and not _HARMLESS_VALUE.match(value):
+            yield name, value
+
+
+def _candidates_in(content: str) -> Iterator[tuple[str, str]]:
     for match in _ASSIGNMENT.finditer(content):
         name = match["name"]
-        # A key in PEM form has several lines, and any one of them identifies it.
-        value = max((match["double"] or match["single"] or match["bare"] or "").split("\\n"), key=len).strip()
-        is_pointer = _POINTER_NAME.search(name) or _POINTER_VALUE.match(value) or value.startswith("-----")
-        if _SECRET_NAME.search(name) and len(value) >= _MIN_VALUE_CHARS and value.isprintable() and not is_pointer:
-            yield name, value
+        if _SECRET_WORD.search(_WORD_BREAK.sub(" ", name).lower()) and not _POINTER_NAME.search(name):
+            yield name, _bare_secret(match["quoted"] or match["bare"] or "", is_quoted=match["quote"] is not None)
+    for password in _PASSWORD_IN_URL.findall(content):
+        yield "a URL's password", password
+    for line in _PRIVATE_KEY_LINE.findall(content.replace("\\n", "\n")):
+        yield "a private key", line
+
+
+def _bare_secret(value: str, *, is_quoted: bool) -> str:
+    """Return the part of a value that would be the same wherever the secret turned up."""
+    # A key in PEM form has several lines, and any one of them identifies it.
+    value = max(value.split("\\n"), key=len).strip().removeprefix("Bearer ")
+    # What follows may be a comment or the end of a statement. If it is part of the secret, the beginning still finds
+    # it.
+    beginning = re.split("[#;,]", value)[0]
+    return beginning if not is_quoted and len(beginning) >= _MIN_VALUE_CHARS else value

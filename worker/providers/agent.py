@@ -190,8 +190,13 @@ class Agent(Provider):
             return Failure(USAGE_LIMIT, error)
         # With no login the sandbox has no way to the model, so the CLI may complain of the network instead.
         if _AUTHENTICATION.search(evidence) or (self.lacks_login and not self.has_worked):
-            return Failure("provider_authentication", f"{error}\n{self.login_advice}")
+            return Failure("provider_authentication", f"{error}\n{self._explain_login()}")
         return Failure(default_code, error)
+
+    def _explain_login(self) -> str:
+        if self.lacks_login or not self.looked_in:
+            return self.login_advice
+        return f"Its model refused the login that Solar found, so correct or remove that one.\n{self.login_advice}"
 
     def _show_message_as_progress(self) -> None:
         if self._message and not self._is_message_shown:

@@ -74,12 +74,14 @@ class Tunnels:
             await _join(client, remote)
 
     async def _open(self, scheme: str, host: str, port: int) -> tuple[ByteStream | None, SplitResult | None]:
-        """RequestCheck a host, and return either a connection to it or the owner's proxy that leads to it."""
+        """Check a host, and return either a connection to it or the owner's proxy that leads to it."""
         if (host, port) == self.model_address:
             raise HostRefused(f"Solar refused {host}: the model is reached only at the address that its CLI was given.")
         if not hosts.allows(self.allowed, host, port):
             # A name that is not allowed is never looked up, because the lookup itself could carry data out.
             entry = hosts.entry_for(host, port)
+            if not hosts.is_local(host) and _is_inside_address(host):
+                raise HostRefused(f"Solar refused {host}, which is a loopback or link-local address. Use localhost")
             self._on_refusal(entry)
             raise HostRefused(f"Solar's sandbox refused {entry}, because it is not among this task's allowed hosts")
         if hosts.is_local(host):
@@ -120,6 +122,14 @@ async def _outside_addresses(host: str, port: int) -> list[str]:
     if not all(map(is_outside, addresses)):
         raise HostRefused(f"Solar refused {host}, because it resolves to a loopback or link-local address")
     return addresses
+
+
+def _is_inside_address(host: str) -> bool:
+    """Return whether a host is given as an address that no entry of `hosts` could allow."""
+    try:
+        return not is_outside(host)
+    except ValueError:
+        return False
 
 
 def is_outside(address: str) -> bool:

@@ -25,7 +25,8 @@ from worker.sandbox.view import SandboxNetwork
 
 # Inside a private loopback the proxy takes this port, which no common tool does, or the next that is free.
 _PRIVATE_PORT = 28_431
-_LOOPBACK_NAMES = "localhost,127.0.0.1,::1"
+# A development server often gives 0.0.0.0 as its address, which also leads to loopback.
+_LOOPBACK_NAMES = "localhost,127.0.0.1,::1,0.0.0.0"
 
 
 class RunNetwork:

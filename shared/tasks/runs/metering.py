@@ -99,7 +99,10 @@ def get_allowance(tx: Tx, run_id: str) -> SpendAllowance | None:
 
 
 def stop_at_cap(cap: int) -> Stop:
-    return Stop(BUDGET_EXCEEDED, f"It reached its cap of {money.in_words(cap)}. A task's budget_usd sets that.")
+    return Stop(
+        BUDGET_EXCEEDED,
+        f"It reached its cap of {money.in_words(cap)}. That is its budget_usd, or else a default in config.toml.",
+    )
 
 
 def price(provider: str, own_prices: dict[str, Rates], call: ModelCall, now: Instant) -> int | None:

@@ -34,9 +34,34 @@ async def test_a_value_is_found_however_its_file_is_written(tmp_path, is_reposit
 
 @pytest.mark.parametrize(
     "line",
-    ["KEY=short", f"REGION={VALUE}", f"TOKEN_URL={VALUE}", f"PUBLIC_KEY={VALUE}", "SSH_KEY=~/.ssh/id_ed25519_for_work"],
+    [
+        *(f"{name}={VALUE}" for name in ("DB_PASS", "PGPASSWORD", "SECRET_KEY_BASE", "apiKeyForProd", "KEY2")),
+        *(f"API_KEY={value}" for value in (f"{VALUE}#mine", f"{VALUE};", f"`{VALUE}`", f'"Bearer {VALUE}"')),
+    ],
 )
-async def test_what_is_short_or_only_points_to_a_secret_stops_no_run(tmp_path, line):
+async def test_the_usual_names_and_spellings_are_found(tmp_path, line):
+    write(tmp_path, {".env": line})
+    assert await exposure(tmp_path, f"...{VALUE}...")
+
+
+async def test_a_password_in_a_url_and_a_private_key_on_several_lines_are_found(tmp_path):
+    lines = ["A" * 64, "zz" * 16 + "+/09" * 8, "tail=="]
+    key = "\n".join(["-----BEGIN PRIVATE KEY-----", *lines, "-----END PRIVATE KEY-----"])
+    write(tmp_path, {".env": f'DATABASE_URL=postgres://app:zz0123456789abcdef@db/app\nSIGNER="{key}"'})
+    assert "a URL's password in .env" in await exposure(tmp_path, "zz0123456789abcdef")
+    assert "a private key in .env" in await exposure(tmp_path, "\n-".join(lines))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *(f"{name}={VALUE}" for name in ("REGION", "TOKEN_URL", "PUBLIC_KEY", "KEYCLOAK", "TOKENIZER", "BYPASS")),
+        *("KEY=short", "SSH_KEY=~/.ssh/id_ed25519_for_work", "SSH_KEY=/srv/deploy/keys/id_ed25519"),
+        *("PASSWORD_RESET_REDIRECT=http://localhost:3000", "PASSWORD_RESET_FROM=noreply@example.com"),
+        *("API_KEY=your-api-key-here", "SECRET_KEY=change-me-in-production", "TOKEN=00000000000000000000"),
+    ],
+)
+async def test_what_is_short_or_a_placeholder_or_only_points_to_a_secret_stops_no_run(tmp_path, line):
     write(tmp_path, {".env": line})
     assert await exposure(tmp_path, line) is None
 
