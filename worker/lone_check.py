@@ -20,7 +20,7 @@ from shared.landing.lone_check import MOST_SECONDS, CheckAnswer, CheckRequest
 from shared.processes.process_tree import ProcessTree
 from shared.records.workers import RunSite
 from shared.store import open_store
-from shared.tasks.endings import CheckResult
+from shared.tasks.endings import CheckEnding
 from worker.base.failure import Failure, catch_failure
 from worker.base.output import Output
 from worker.base.stop_switch import StopSwitch
@@ -40,7 +40,7 @@ async def run(home: Home) -> None:
     output = Output(Path(request.log or os.devnull), echo=request.log is None)
     provider = Shell(task, output, [])
     stop_switch = StopSwitch()
-    results: list[CheckResult] = []
+    results: list[CheckEnding] = []
 
     async def stop_when_abandoned_or_late() -> None:
         seconds = min(task.spec.timeout_seconds, MOST_SECONDS)

@@ -16,6 +16,7 @@ import anyio
 from msgspec import Struct
 from msgspec.structs import replace
 
+from shared.base import concurrency
 from shared.base.limits import HELPER_SECONDS
 
 _SETTINGS = {
@@ -96,11 +97,13 @@ class Git(Struct, frozen=True):
     async def discover(cls, folder: str | Path) -> Self:
         """Open the repository that contains this folder."""
         probe = cls.at(folder)
-        locations = await probe.run(
-            "rev-parse", "--path-format=absolute", "--show-toplevel", "--git-dir", "--git-common-dir"
+        locations, entries = await concurrency.both(
+            probe.run("rev-parse", "--path-format=absolute", "--show-toplevel", "--git-dir", "--git-common-dir"),
+            probe.names("config", "--list", "-z"),
         )
         root, git_dir, common_dir = (Path(os.fsdecode(path)) for path in locations.splitlines()[:3])
-        config = _parse_config(await probe.names("config", "--list", "-z"))
+        # The list ends with Solar's own settings, which would hide the user's.
+        config = _parse_config(entries[: -len(_SETTINGS)])
         git = cls(
             root=root,
             git_dir=git_dir,

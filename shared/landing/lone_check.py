@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from shared.installation.invocation import worker_command
-from shared.tasks.endings import CheckResult, CheckSurroundings
+from shared.tasks.endings import CheckEnding, CheckSurroundings
 from shared.tasks.spec import Spec
 
 # With this limit, the check ends before its scratch folder could be taken for an abandoned one.
@@ -29,7 +29,7 @@ class CheckRequest(Struct, frozen=True):
 
 class CheckAnswer(Struct, frozen=True):
     # Either the check ran to its end, or `problem` says why it did not.
-    result: CheckResult | None = None
+    result: CheckEnding | None = None
     problem: str | None = None
     refused_hosts: list[str] = []
 

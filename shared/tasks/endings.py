@@ -88,7 +88,7 @@ class BranchChanges(Struct, frozen=True):
     size: DiffSize | None = None
 
 
-class CheckResult(Struct, frozen=True):
+class CheckEnding(Struct, frozen=True):
     """How one run of a task's check ended."""
 
     command: str
@@ -157,7 +157,7 @@ class RunReport(Struct, omit_defaults=True):
     verdict: Verdict | None = None
     # The reason for the verdict, and whatever makes it worth less than it seems.
     verdict_notes: list[str] = []
-    check: CheckResult | None = None
+    check: CheckEnding | None = None
     checked_in: CheckSurroundings | None = None
     question: str | None = None
     # When a usage limit ends, if the provider said.

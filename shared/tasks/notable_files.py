@@ -21,7 +21,7 @@ class Concern(StrEnum):
     HOOK = "git hooks"
     CI = "CI settings"
     AGENT = "agent or editor settings"
-    SOLAR = "Solar's settings"
+    SOLAR = "settings of Solar"
     CHECKOUT = "files that your shell or git obeys"
     LINK = "symbolic links"
     DELETED_TEST = "deleted tests"

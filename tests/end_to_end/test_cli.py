@@ -143,7 +143,7 @@ def test_the_queue_by_hand(solar):
     assert solar.cli("task", "show", task_id).stdout.endswith(
         "Instructions:\necho one\necho two\n\nResult:\none\ntwo\n"
     )
-    for view, expected in {"config": "high", "status": "claimed", "history": "withdrawn", "error": "No error"}.items():
+    for view, expected in {"config": "high", "status": "Claimed", "history": "Withdrawn", "error": "No error"}.items():
         assert expected in solar.cli("task", "show", task_id, "--view", view).stdout
     assert "echo one" in solar.cli("status").stdout
     assert "task.authorize_run" in solar.cli("audit", "--limit=50").stdout

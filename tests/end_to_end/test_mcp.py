@@ -10,6 +10,7 @@ import pytest
 
 from gateway.mcp.renamed import REPLACEMENTS
 from tests.support.raw_client import ERAS, MODERN, YES, ref
+from tests.support.repositories import commit
 
 TASK = {"title": "t", "instructions": "true", "provider": "shell"}
 both_eras = pytest.mark.parametrize("era", ERAS[1:])
@@ -60,11 +61,20 @@ def test_the_examples_in_the_tool_list_work_as_they_are_written(solar):
             text = text.replace(":ID", f':"{task["task_id"]}"').replace(":ROW_VERSION", f":{task['row_version']}")
         return json.JSONDecoder().raw_decode(text)[0]
 
+    commit(solar.workspace)
     create = example('{"operation":"task.create"')
     create["arguments"] |= {"instructions": "echo found", "provider": "shell"}
     task = client.tool("solar_execute", create)["data"]
     client.tool("solar_execute", example('{"operation":"task.authorize_run"', task))
     assert client.tool("solar_search", example('{"scope":"tasks"', task))["data"]["result"]["text"] == "found\n"
+
+
+def test_a_model_finds_the_task_operations_first_and_may_say_ask_true(solar):
+    client = solar.mcp()
+    names = [listed["name"] for listed in client.search(scope="operations")["operations"]]
+    assert {"task.create", "task.reply", "task.land", "task.wait", "inbox"} <= set(names[:20])
+    assert client.view(client.queue(provider="claude", ask=True))["profile"] == "ask_readonly_v1"
+    assert client.view(client.queue(provider="claude", ask=False))["profile"] == "unrestricted"
 
 
 def test_every_listed_operation_has_a_contract(solar):

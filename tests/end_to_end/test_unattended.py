@@ -33,7 +33,7 @@ def test_cron_and_a_bare_time_are_in_the_users_own_zone(solar):
     in_madrid = ("--run-at", "2040-03-25 02:30", "--scheduled-timezone", "Europe/Madrid")
     assert solar.data("task", "schedule", task["task_id"], *in_madrid)["schedule"]["run_at"] == "2040-03-25T01:30:00Z"
     assert solar.data(*create, *in_madrid)["schedule"]["run_at"] == "2040-03-25T01:30:00Z"
-    assert "a date and a time" in solar.cli(*create, "--run-at", "18:00").stderr
+    assert "--run-at: give a time such as" in solar.cli(*create, "--run-at", "soon").stderr
 
 
 def test_an_empty_option_makes_no_task_due_sooner_or_freer(solar):

@@ -20,7 +20,9 @@ class Clients:
     def forwarded(self):
         """Something to do, given a gateway."""
         weights = {self._create: 5, self._authorize: 6, self._change: 4, self._repeat: 4, self._check: 2}
-        weights |= {self._confirm: 2, self._propose: 1, self._page: 1}
+        weights |= {self._confirm: 2, self._propose: 1, self._page: 1, self._reply: 2}
+        if self._world.repository:
+            weights = {self._create_change: 1, self._authorize: 4, self._land: 4, self._reply: 1, self._repeat: 3}
         return self._chance.choices([*weights], weights.values())[0]
 
     async def _create(self, gateway):
@@ -44,6 +46,20 @@ class Clients:
         if chance.random() < 0.15 and (other := self._some_task()):
             fields["depends_on"] = [other["task_id"]]
         await self._send(gateway, "task.create", fields, operation_id)
+
+    async def _create_change(self, gateway):
+        fields = {"title": (operation_id := ids.ordered_id()), "instructions": self._text("change"), "queue": True}
+        await self._send(
+            gateway, "task.create", fields | {"provider": "claude", "worktree": True, "budget_usd": 1}, operation_id
+        )
+
+    async def _reply(self, gateway):
+        if task := self._some_task("instructions NOT LIKE 'script%' AND id IN (SELECT task_id FROM runs)"):
+            await self._send(gateway, "task.reply", task | {"text": self._text("reply")})
+
+    async def _land(self, gateway):
+        if task := self._some_task("attention = 'to_land'"):
+            await self._send(gateway, "task.land", {"task_id": task["task_id"]})
 
     async def _authorize(self, gateway):
         if task := self._some_task("waiting_since IS NOT NULL"):
@@ -108,6 +124,8 @@ class Clients:
         )
         envelope = (await gateway.call(request)).envelope
         self._invariants.on_reply(request, envelope)
+        if self._world.repository:
+            self._world.repository.on_reply(request, envelope)
         if envelope.error and envelope.error.code == "restart_required":
             self.told_to_reconnect.add(gateway)
         self._world.note(operation, envelope.error.code if envelope.error else "ok")
@@ -116,7 +134,7 @@ class Clients:
     async def _person(self, form):
         await self._world.turns.wait()
         if answer := self._chance.choice([True, True, True, True, False, None]):
-            self._invariants.consented.add(re.search(r"\w+-\d+\.|\d+ seconds", form.content)[0])
+            self._invariants.consented.update(re.findall(r"\w+-\d+\.|\d+ seconds|(?<=Commit: )\w+", form.content))
         return answer
 
     def _text(self, kind):

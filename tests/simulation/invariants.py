@@ -1,4 +1,4 @@
-"""The five invariants, judged from another connection and from what the actors saw, with none of Solar's own rules."""
+"""The first five invariants, judged from another connection and from what the actors saw, with none of Solar's own rules."""
 
 import json
 import math
@@ -13,11 +13,11 @@ _LEGAL = {
     None: {"draft", "queued"},
     "draft": {"draft", "planned", "queued", "archived"},
     "planned": {"draft", "queued", "archived"},
-    "queued": {"queued", "draft", "active", "cancelled"},
+    "queued": {"queued", "draft", "active", "cancelled", "archived"},
     "active": {"active", "queued", "completed", "error", "cancelled"},
     "error": {"error", "draft", "queued", "archived"},
-    "completed": {"archived"},
-    "cancelled": {"archived"},
+    "completed": {"queued", "archived"},
+    "cancelled": {"queued", "archived"},
     "archived": set(),
 }
 _LIMIT_CODES = ("operation_failed", "operation_deadline", "result_size_limit")
@@ -42,7 +42,7 @@ class Invariants:
         self.consented = set()
         self._tasks, self._holds, self._answers, self.effects = {}, set(), {}, []
         self.runs, self._events_seen, self._version = {}, 0, None
-        self._commits_at_shut_out = {}
+        self._commits_at_shut_out, self._texts = {}, {}
 
     def on_reply(self, request, envelope):
         operation_id, code = request.operation_id, envelope.error and envelope.error.code
@@ -84,16 +84,21 @@ class Invariants:
 
     def _check_runs(self):
         """A run's process is let go as soon as it is on record."""
-        started = self.sql(
-            """SELECT runs.id, outcome, instructions, COALESCE(spec_json ->> 'budget_usd', 0) FROM runs
-               JOIN tasks ON tasks.id = task_id WHERE pid IS NOT NULL ORDER BY runs.rowid"""
+        claimed = self.sql(
+            """SELECT runs.id, pid, outcome, instructions, COALESCE(spec_json ->> 'replies', '[]'),
+                      COALESCE(spec_json ->> 'budget_usd', 0)
+               FROM runs JOIN tasks ON tasks.id = task_id ORDER BY runs.rowid"""
         )
-        for run_id, outcome, text, budget_usd in started:
+        for run_id, pid, outcome, instructions, replies, budget_usd in claimed:
+            # A reply can change a task during its run, so what the run was given is noted when it is claimed.
+            texts = self._texts.setdefault(run_id, [instructions, *json.loads(replies)])
+            if pid is None:
+                continue
             if run_id not in self.runs:
-                is_harmless = text.startswith("question") and budget_usd <= 5
-                require(is_harmless or text in self.consented, 1, f"{text} ran with no consent")
+                is_harmless = instructions.startswith("question") and budget_usd <= 5
+                require(is_harmless or self.consented.issuperset(texts), 1, f"{texts} ran with no consent")
             elif outcome == "unknown" != self.runs[run_id]:
-                self.consented.discard(text)
+                self.consented.discard(texts[-1])
             self.runs[run_id] = outcome
 
     def _check_tasks(self):

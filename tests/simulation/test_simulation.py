@@ -26,7 +26,7 @@ FAULTS = {
     "an older version is not shut out": (1, Schema, "admit", lambda self, tx, found: found),
     "the journal is not read": (2, journal, "look_up", lambda tx, journal_key, now: None),
     "a wrong clock is trusted": (2, retention, "advance_trusted_time", lambda tx, now: now),
-    "versions are not compared": (3, changes, "_at_version", lambda tx, ref, call: rows.get(tx, ref.task_id)),
+    "versions are not compared": (3, changes, "named_task", lambda tx, ref, call: rows.get(tx, ref.task_id)),
     "holds are not counted": (4, totals, "add_held", lambda tx, scopes, nanodollars, expires_at: None),
     "a cursor skips a row": (
         5,

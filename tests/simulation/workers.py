@@ -9,7 +9,11 @@ from shared.spend.usage import Tokens
 from shared.tasks.endings import USAGE_LIMIT, Ending, ModelCall, Outcome, RunReport
 from shared.tasks.queueing import admission, timers
 from shared.tasks.runs import metering, orphans, runs
+from worker.base.failure import Failure
 from worker.duties import recovery
+from worker.duties.landings import Landings
+from worker.run.checks.verdict import Judge
+from worker.run.workplaces import Workplace
 
 _ENDINGS = [
     *[(Outcome.COMPLETED, None)] * 4,
@@ -35,6 +39,8 @@ class Workers:
         store = self._stores[owner]
         with self._restarting_when_shut_out(owner):
             await self._recover(store)
+            if self._world.repository and self._chance.random() < 0.3:
+                await Landings(store, self._world.home).run_once()
             await store.write(timers.fire, self._world.site)
             if keeps_house or self._chance.random() < 0.1:
                 await store.write(timers.rewind)
@@ -68,11 +74,32 @@ class Workers:
             (Outcome.CANCELLED, "cancelled") if current.cancel_requested_at else self._chance.choice(_ENDINGS)
         )
         calls = []
-        for number in range(self._chance.randrange(3) if task.cap_nanodollars else 0):
+        for number in range(self._chance.randrange(3) if task.cap_nanodollars and not task.spec.worktree else 0):
             calls.append(ModelCall(str(number), "m", Tokens(input_tokens=self._chance.randrange(2_000_000))))
             await store.write(metering.charge, claim.run_id, calls, False)
-        await store.write(runs.finish, claim, Ending(outcome, RunReport(error_code=code), "", None, calls))
-        self._world.note("run", outcome)
+        report = RunReport(error_code=code)
+        if outcome is Outcome.COMPLETED:
+            outcome = await self._take_turns(store, task, claim, report)
+        await store.write(runs.finish, claim, Ending(outcome, report, "", None, calls))
+        self._world.note("run", report.verdict or outcome)
+
+    async def _take_turns(self, store, task, claim, report):
+        """Let the real judge decide, after each turn of an agent that commits at random or asks a question."""
+        repository = self._world.repository
+        workplace = Workplace(task, claim.run_id, store, self._world.home)
+        judge = Judge(workplace, report, lambda commit: repository.check(workplace.check_command, commit))
+        try:
+            while True:
+                if task.spec.worktree:
+                    report.worktree = repository.add_commit(task.id)
+                if (
+                    await judge.after_turn("<question>Which?</question>" if self._chance.random() < 0.15 else "")
+                    is None
+                ):
+                    return Outcome.COMPLETED
+        except Failure as failure:
+            report.error_code = failure.code
+            return failure.outcome
 
     async def _recover(self, store):
         for run in await store.read(runs.open_runs):

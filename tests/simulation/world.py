@@ -23,6 +23,7 @@ from shared.records import workers
 from shared.store import open_store
 from tests.simulation.clients import Clients
 from tests.simulation.invariants import LIMIT_USD, Invariants
+from tests.simulation.repository import Repository
 from tests.simulation.turns import TakingTurns, Turns
 from tests.simulation.upgrades import upgrade
 from tests.simulation.workers import Workers
@@ -42,9 +43,16 @@ class World:
         self.serial = itertools.count(1)
         self.turns = Turns(self.chance)
         self.history = []
+        # One history in four is mostly of code changes. Those take real git commands, and so much longer.
+        self._has_repository = seed % 4 == 3
+        self.repository = None
         self._now = _START + self.chance.randrange(DAY)
         # Apart, so that a change to how many ids a rule takes does not change which history a seed stands for.
         self._entropy = random.Random(seed)
+
+    @property
+    def home(self):
+        return self._home
 
     def note(self, *what):
         self.history.append(what)
@@ -62,6 +70,9 @@ class World:
         ):
             self._home, self._folder = Home(Path(folder, "solar")), folder
             async with AsyncExitStack() as stack:
+                if self._has_repository:
+                    self.repository = Repository(self, folder)
+                    stack.enter_context(self.repository.patches())
                 store = await stack.enter_async_context(open_store(self._home, self.clock))
                 await self._set_up(Pipeline(self._home, store, Caller(Role.OPERATOR, "cli", folder)))
                 witness = stack.enter_context(closing(sqlite3.connect(self._home.database)))
@@ -89,16 +100,18 @@ class World:
         gateways = [self._new_gateway() for _ in range(_GATEWAYS)]
         upgrade_step = chance.randrange(STEPS // 4, 3 * STEPS // 4)
         wrong_clock_step = chance.randrange(2 * STEPS)
-        for step in range(STEPS):
+        for step in range(STEPS * 4 if self.repository else STEPS):
             self._now += chance.randrange(SECOND)
             roll = chance.random()
             if step == upgrade_step:
                 await self._upgrade(stack)
             elif step == wrong_clock_step:
                 await self._start_under_a_wrong_clock(workers)
-            elif roll < 0.02:
+            elif roll < 0.02 and (not self.repository or self._is_landing() or chance.random() < 0.2):
                 await turns.kill(lost := chance.choice(gateways))
                 gateways[gateways.index(lost)] = self._new_gateway()
+            elif roll < 0.045 and self.repository and chance.random() < 0.8:
+                pass  # A change takes many steps to land, so faults are rarer until then.
             elif roll < 0.03:
                 lost = workers.replace()
                 if chance.random() < 0.7:
@@ -112,7 +125,16 @@ class World:
                 turns.start(gateway := chance.choice(gateways), partial(clients.forwarded(), gateway))
             await turns.step()
             self.invariants.check()
+            if self.repository:
+                self.repository.judge(self.invariants)
             gateways = [self._new_gateway() if one in clients.told_to_reconnect else one for one in gateways]
+
+    def _is_landing(self):
+        return bool(
+            self.invariants.sql(
+                "SELECT 1 FROM journal WHERE owner IS NOT NULL AND data_json IS NULL AND refusal_code IS NULL"
+            )
+        )
 
     def _new_gateway(self):
         """Like any process that starts, it is of the version that is installed now."""

@@ -77,8 +77,9 @@ class BotApi:
         query = {"id": str(next(self._ids)), "from": _user(user), "chat_instance": "1", "message": dict(message)}
         self._push(callback_query=query | {"data": data or buttons[label]})
 
-    def say(self, text, user=OWNER, chat=OWNER):
+    def say(self, text, user=OWNER, chat=OWNER, replying_to=None):
         message = {"message_id": next(self._ids), "date": int(time.time()), "chat": _chat(chat), "from": _user(user)}
+        message |= {"reply_to_message": dict(replying_to)} if replying_to else {}
         self._push(message=message | {"text": text})
 
     def _push(self, **update):
@@ -128,6 +129,11 @@ class BotApi:
             return error(400, "Bad Request: message is not modified")
         message.pop("reply_markup", None)
         message["text"] = given["text"]
+        return message
+
+    def _editMessageReplyMarkup(self, given):  # noqa: N802
+        message = next(it for it in self.messages if it["message_id"] == int(given["message_id"]))
+        message.pop("reply_markup", None)
         return message
 
     def _answerCallbackQuery(self, given):  # noqa: N802

@@ -19,7 +19,7 @@ from shared.processes.process_tree import ProcessTree
 from shared.records.workers import RunSite
 from shared.spend.pricing import list_prices
 from shared.tasks import lifecycle
-from shared.tasks.endings import CheckResult, ModelCall, Outcome
+from shared.tasks.endings import CheckEnding, ModelCall, Outcome
 from shared.tasks.model import Task
 from shared.tasks.runs import metering, runs
 from shared.tasks.runs.metering import SpendAllowance
@@ -127,7 +127,7 @@ class Turns:
             failure = Failure(failure.code, failure.message)  # The run has begun, so it cannot be handed back.
         return await self._conclude(limit_failure or failure)
 
-    async def _check(self, confinement: Confinement, commit: str) -> CheckResult:
+    async def _check(self, confinement: Confinement, commit: str) -> CheckEnding:
         assert self._limits is not None
         result = None
         with self._stop_switch.interrupting():

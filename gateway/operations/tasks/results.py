@@ -14,7 +14,7 @@ from shared.base.money import usd
 from shared.installation.invocation import solar
 from shared.store import Tx
 from shared.tasks import funding
-from shared.tasks.endings import BranchChanges, CheckResult, CostBasis, ModelUsage, Outcome, Verdict, Writes
+from shared.tasks.endings import BranchChanges, CheckEnding, CostBasis, ModelUsage, Outcome, Verdict, Writes
 from shared.tasks.inbox import Attended
 from shared.tasks.model import Attention, Task
 from shared.tasks.runs import runs
@@ -37,7 +37,7 @@ class RunResult(Struct, kw_only=True):
     # What Solar itself found of a worktree's work, or that the agent has a question.
     verdict: Verdict | None
     verdict_notes: list[str]
-    check: CheckResult | None
+    check: CheckEnding | None
     question: str | None
     cost_usd: float | None
     cost_basis: CostBasis | None

@@ -16,7 +16,7 @@ from shared.base import files
 from shared.base.errors import Code, Refusal
 from shared.landing import lone_check
 from shared.tasks import repository_settings
-from shared.tasks.endings import CheckResult, CheckSurroundings
+from shared.tasks.endings import CheckEnding, CheckSurroundings
 from shared.tasks.repository_settings import SETTINGS_FILE
 from shared.tasks.spec import RepositorySettings, Spec
 
@@ -27,7 +27,7 @@ class Initialized(Struct, kw_only=True):
     check: str
     hosts: tuple[str, ...]
     # How the trial ended. It is None for a dry run.
-    trial: CheckResult | None
+    trial: CheckEnding | None
     is_written: bool
     notes: list[str]
 
@@ -57,7 +57,7 @@ async def initialize(
 
     notes: list[str] = []
 
-    async def try_out(proposal: Proposal) -> CheckResult:
+    async def try_out(proposal: Proposal) -> CheckEnding:
         announce(proposal)
         settings = replace(stored, setup=proposal.setup, check=proposal.check, hosts=proposal.hosts)
         spec = Spec(
@@ -90,7 +90,7 @@ async def initialize(
 
 
 def _outcome(
-    path: Path, proposal: Proposal, trial: CheckResult | None, notes: list[str], *, is_written: bool
+    path: Path, proposal: Proposal, trial: CheckEnding | None, notes: list[str], *, is_written: bool
 ) -> Initialized:
     return Initialized(
         path=str(path),

@@ -79,7 +79,7 @@ async def test_the_operator_can_approve_a_call_that_is_then_repeated_once(gatewa
 async def test_an_outside_effect_is_in_progress_then_unknown_and_never_repeated(gateway, clock, monkeypatch):
     begun, times = anyio.Event(), []
 
-    async def hang(plan, call):
+    async def hang(store, plan, call):
         times.append(plan)
         begun.set()
         await anyio.sleep_forever()

@@ -126,7 +126,7 @@ async def test_a_yes_does_not_cover_what_the_repository_added_while_the_form_was
 
 
 async def test_trust_is_refused_without_a_person_a_repository_or_a_seal(gateway):
-    assert await gateway.refusal("workspace.trust", show_form=say_yes) == "folder_invalid"
+    assert await gateway.refusal("workspace.trust", show_form=say_yes) == "no_repository"
     commit(gateway.workspace)
     assert await gateway.refusal("workspace.trust") == "approval_required"
     assert await gateway.refusal("workspace.trust", {"hosts": ["*"]}, show_form=say_yes) == "invalid_arguments"

@@ -45,11 +45,12 @@ SPECS = [
         from_ref="main",
         include_uncommitted=True,
         uncommitted=parts.Uncommitted("abc", "def"),
-        repository_settings=parts.RepositorySettings("make", ("tools",), (".env",), ("pypi.org",)),
+        repository_settings=parts.RepositorySettings("make", ("tools",), (".env",), ("pypi.org",), "make test", 1),
         git_folder="/p/.git",
         ledger=Ledger("https://ledger.example.invalid", "proj"),
         schedule=Schedule(cron="0 9 * * *", scheduled_timezone="UTC", recurring=True, recurring_max_runs=3),
     ),
+    replace(PLAIN, worktree=True, check="make test", fix_rounds=1, replies=("More.",)),
     replace(
         PLAIN,
         review=parts.Review(

@@ -9,11 +9,11 @@ from shared.tasks.states import Event, Status
 MAY_GO_TO = {
     "draft": {"planned", "queued", "archived"},
     "planned": {"draft", "queued", "archived"},
-    "queued": {"active", "draft", "cancelled"},
+    "queued": {"active", "draft", "cancelled", "archived"},
     "active": {"queued", "completed", "error", "cancelled"},
-    "completed": {"archived"},
+    "completed": {"queued", "archived"},
     "error": {"queued", "draft", "archived"},
-    "cancelled": {"archived"},
+    "cancelled": {"queued", "archived"},
     "archived": set(),
 }
 

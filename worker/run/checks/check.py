@@ -3,7 +3,7 @@
 from contextlib import AsyncExitStack
 
 from shared.records.workers import RunSite
-from shared.tasks.endings import CheckResult
+from shared.tasks.endings import CheckEnding
 from worker.copies.copy import Confinement
 from worker.logins.access import ModelAccess
 from worker.providers.base import Provider
@@ -16,7 +16,7 @@ from worker.run.workplaces.check import CheckWorkplace
 
 async def run(
     of: Workplace, provider: Provider, site: RunSite, confinement: Confinement, commit: str, on_start: OnStart
-) -> CheckResult:
+) -> CheckEnding:
     """Make a fresh copy of the commit, and run `setup` and the check in it. `provider` has the run's log and report."""
     workplace = CheckWorkplace(of.task, of.run_id, of.store, of.home)
     workplace.scratch = of.scratch
@@ -31,6 +31,6 @@ async def run(
         await launch.add_surroundings_for_a_check(plan)
         setup = await commands.run_setup(plan, on_start)
         if setup is not None and setup.status != 0:
-            return CheckResult(workplace.check_command, setup.status, setup.output, commit, setup_failed=True)
+            return CheckEnding(workplace.check_command, setup.status, setup.output, commit, setup_failed=True)
         ending = await commands.run_check(plan, on_start)
-    return CheckResult(workplace.check_command, ending.status, ending.output, commit)
+    return CheckEnding(workplace.check_command, ending.status, ending.output, commit)

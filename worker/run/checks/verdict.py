@@ -20,7 +20,7 @@ from shared.git import diffs
 from shared.git.commands import Git, GitError
 from shared.git.diffs import ChangedFile
 from shared.tasks import notable_files
-from shared.tasks.endings import BranchChanges, CheckResult, CheckSurroundings, RunReport, Verdict
+from shared.tasks.endings import BranchChanges, CheckEnding, CheckSurroundings, RunReport, Verdict
 from shared.tasks.notable_files import NotableFiles
 from shared.tasks.repository_settings import SETTINGS_FILE
 from worker.base.failure import Failure
@@ -37,7 +37,7 @@ _AFTER_A_QUESTION = re.compile(r"\s*(<delivery>.*</delivery>\s*)?", re.DOTALL)
 class Judge:
     """Judges each turn of one run, and writes what it finds in the run's report."""
 
-    def __init__(self, workplace: Workplace, report: RunReport, check: Callable[[str], Awaitable[CheckResult]]) -> None:
+    def __init__(self, workplace: Workplace, report: RunReport, check: Callable[[str], Awaitable[CheckEnding]]) -> None:
         """`check` runs the task's check on a commit."""
         self._workplace = workplace
         self._report = report
@@ -98,7 +98,7 @@ class Judge:
             message = wording.section("Some of its work is not on its branch:", manifest.left_behind)
             raise Failure("work_incomplete", text.reveal_invisible(message))
 
-    async def _note_doubts(self, changes: BranchChanges, result: CheckResult) -> list[str]:
+    async def _note_doubts(self, changes: BranchChanges, result: CheckEnding) -> list[str]:
         """Note what makes the check worth less than it seems. Return any changed lists that nothing installed."""
         workplace = self._workplace
         notes = self._report.verdict_notes
@@ -130,7 +130,7 @@ def question_in(answer: str) -> str | None:
     return question.strip()[:_QUESTION_CHARS] or None
 
 
-def _feedback(result: CheckResult) -> str:
+def _feedback(result: CheckEnding) -> str:
     return (
         f"Solar ran the check on a fresh copy of your commit. {result.in_words()} You are now in such a copy, with "
         "your work so far committed. Mend the cause, and do not weaken the check or its tests. Then give your whole "
