@@ -66,7 +66,8 @@ def show_page(page: TaskPage) -> None:
         return
     show_table(page.tasks)
     if page.next_cursor:
-        render.line(f"\n{len(page.tasks)} of {page.count}. For the next page, add --cursor {page.next_cursor}")
+        count = f"more than {page.count}" if page.count_is_capped else page.count
+        render.line(f"\n{len(page.tasks)} of {count}. For the next page, add --cursor {page.next_cursor}")
 
 
 def show_state(task: TaskState, **extra_fields: object) -> None:

@@ -72,8 +72,9 @@ def _history(events: int) -> Path:
         project = projects.PROJECTS.update(
             tx := Tx(connection), projects.get(tx, None), limit_nanodollars=10**16, mode="hard_deny"
         )
-        for start in range(now - 30 * DAY, now, 30 * DAY * _EVENTS_PER_TASK // events):
-            task_id, (provider, model) = _finished_task(tx, start), seeded.choice(_MODELS)
+        for number, start in enumerate(range(now - 30 * DAY, now, 30 * DAY * _EVENTS_PER_TASK // events)):
+            task_id = _finished_task(tx, start, f"A task to fix bug {number:06} in the parser")
+            provider, model = seeded.choice(_MODELS)
             tags = {"task": task_id, "team": str(seeded.randrange(5))}
             for _ in range(_EVENTS_PER_TASK):
                 receipt = Receipt(
@@ -96,15 +97,15 @@ def _history(events: int) -> Path:
     return path
 
 
-def queue(tx: Tx, now: int) -> str:
+def queue(tx: Tx, now: int, title: str = "A task") -> str:
     workspace = str(_folder() / "workspace")
-    content = Content("A task", "Look.", Spec("claude", workspace, "normal", 60, access_policy=AccessPolicy("read")))
+    content = Content(title, "Look.", Spec("claude", workspace, "normal", 60, access_policy=AccessPolicy("read")))
     draft = lifecycle.new(content, workspace, "cli", None, SITE, now)
     return lifecycle.add_queued(tx, draft, SITE, RuleContext(now=now, actor="bench", trace_id=ids.ordered_id())).id
 
 
-def _finished_task(tx: Tx, now: int) -> str:
-    task_id = queue(tx, now)
+def _finished_task(tx: Tx, now: int, title: str) -> str:
+    task_id = queue(tx, now, title)
     for _, claim in admission.claim(tx, "bench", SITE, now):
         runs.finish(tx, claim, Ending(Outcome.COMPLETED, RunReport()), now)
     return task_id

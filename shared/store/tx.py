@@ -149,6 +149,6 @@ class Filter:
         return "WHERE " + " AND ".join(self._conditions)
 
 
-def containing(part: str) -> str:
-    """Return the pattern for `LIKE ? ESCAPE '!'` that matches any text containing `part` literally."""
-    return "%" + re.sub("[!%_]", r"!\g<0>", part) + "%"
+def escape_like(text: str) -> str:
+    """Return the part of a pattern for `LIKE ? ESCAPE '!'` that matches `text` literally."""
+    return re.sub("[!%_]", r"!\g<0>", text)

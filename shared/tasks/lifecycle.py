@@ -13,7 +13,7 @@ from shared.records.context import RuleContext
 from shared.records.workers import RunSite
 from shared.spend.periods import Period
 from shared.store import Tx
-from shared.tasks import dependencies, funding, occurrences, risk, rows, states, trust
+from shared.tasks import dependencies, funding, occurrences, risk, rows, search_index, states, trust
 from shared.tasks.model import Content, Task
 from shared.tasks.rows import move
 from shared.tasks.spec import Priority, Spec
@@ -257,7 +257,7 @@ def content_columns(task_id: str, workspace: str, content: Content, site: RunSit
     """Return the columns that are derived from a task's content."""
     return {
         "title": content.title,
-        "search_text": f"{task_id} {content.title.casefold()}",
+        "search_text": search_index.search_text(task_id, content.title),
         "urgency": _URGENCY[content.spec.priority],
         "digest": content.digest(workspace),
         "profile": content.spec.profile,

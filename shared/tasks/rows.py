@@ -5,7 +5,7 @@ from shared.base.errors import Code, Refusal
 from shared.records.context import RuleContext
 from shared.records.workspaces import Visibility, Workspaces
 from shared.store import Filter, Table, Tx
-from shared.tasks import notices, states
+from shared.tasks import notices, search_index, states
 from shared.tasks.model import Parking, SalvagedTask, Task, TaskEvent
 from shared.tasks.states import Event, Status
 
@@ -147,7 +147,7 @@ def _update_relatives(tx: Tx, stopped: Task, context: RuleContext) -> None:
 
 
 def _record_change(tx: Tx, before: Task | None, task: Task, note: str | None, context: RuleContext) -> None:
-    """Add a change to the task's history and to the status counts, wake listeners, and post any notice."""
+    """Add a change to the task's history, the status counts and the search index, wake listeners, and post any notice."""
     old_status = before.status if before else None
     event = TaskEvent(
         task_id=task.id,
@@ -162,6 +162,7 @@ def _record_change(tx: Tx, before: Task | None, task: Task, note: str | None, co
         note=note,
     )
     EVENTS.insert(tx, event)
+    search_index.update(tx, before, task)
     if old_status is not task.status:
         _adjust_count(tx, task.workspace, task.status, 1)
         if old_status is not None:

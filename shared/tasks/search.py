@@ -1,23 +1,69 @@
-"""Searching for tasks. The tasks that match the most words come first, and then the newest."""
+"""Searching for tasks.
 
-from typing import NamedTuple
+A term of a query matches a task if a word of its title, or its id, begins with that term. The tasks that match the most
+terms come first. Among those, a whole word ranks above the beginning of a word, and that above an id. The newest task
+comes first among equals.
+
+Scoring every task would take longer as the store grows, so there are two shortcuts. Neither changes the result.
+
+- If the terms are rare, `search_index` names the few tasks that can match, and only those are scored.
+- If they are common, the newest tasks that have all of them as whole words soon fill a page, and no task can rank
+  above those.
+"""
+
+from typing import NamedTuple, Self
 
 from msgspec import Struct
 
 from shared.base.clock import Instant
 from shared.records.workspaces import Workspaces
-from shared.store import Filter, Tx, containing
-from shared.tasks import rows
+from shared.store import Filter, Tx, escape_like
+from shared.tasks import rows, search_index
 from shared.tasks.model import Task
 from shared.tasks.states import Status
+
+# The matches of a query are counted only this far, because counting them all would read every task.
+MAX_COUNTED = 1000
+_MAX_CANDIDATES = 1000
+
+# The points for a term, by how it matches. They are so close together that one more match always outweighs the rest.
+_WHOLE_WORD = 1002
+_WORD_START = 1001
+_ID_START = 1000
+_LIKE = "search_text LIKE ? ESCAPE '!'"
 
 
 class Position(NamedTuple):
     """A task's place in the order of a search, from which the next page goes on."""
 
-    words_matched: int
+    score: int
     created_at: Instant
     task_id: str
+
+
+class _Term(Struct, frozen=True):
+    """One word of a query, in the two forms in which it can occur in a task's `search_text`."""
+
+    id_start: str
+    word_start: str
+
+    @classmethod
+    def of(cls, typed: str) -> Self:
+        return cls(id_start=typed, word_start=f" {search_index.tokenize(typed)}")
+
+    def points(self, task: Task) -> int:
+        if f"{self.word_start} " in task.search_text:
+            return _WHOLE_WORD
+        if self.word_start in task.search_text:
+            return _WORD_START
+        return _ID_START if task.id.startswith(self.id_start) else 0
+
+    def points_sql(self) -> tuple[str, list[str]]:
+        """Return `points` as an SQL expression, with its parameters."""
+        in_title = f"CASE WHEN {_LIKE} THEN {_WHOLE_WORD} ELSE {_WORD_START} END"
+        expression = f"CASE WHEN {_LIKE} THEN {in_title} WHEN {_LIKE} THEN {_ID_START} ELSE 0 END"
+        word = escape_like(self.word_start)
+        return expression, [f"%{word}%", f"%{word} %", f"{escape_like(self.id_start)}%"]
 
 
 class TaskSearch(Struct, frozen=True):
@@ -28,13 +74,33 @@ class TaskSearch(Struct, frozen=True):
     words: tuple[str, ...]
 
     def page(self, tx: Tx, after: Position | None, limit: int) -> list[Task]:
-        if len(self.words) <= 1:
-            # Every match has the same score, so an index can give the order.
-            return self._page_by_age(tx, after, limit)
-        return self._page_by_score(tx, after, limit)
+        if not self.words:
+            return self._page_by_age(tx, self._filter(), after, limit)
+        candidates = search_index.candidates(tx, self.words, _MAX_CANDIDATES)
+        best_score = _WHOLE_WORD * len(self.words)
+        if candidates is None and (after is None or after.score == best_score):
+            score, patterns = self._score()
+            best_matches = self._page_by_age(tx, self._filter().add(f"{score} = {best_score}", *patterns), after, limit)
+            if len(best_matches) == limit:
+                return best_matches
+        return self._page_by_score(tx, self._matching(candidates), after, limit)
 
-    def _page_by_age(self, tx: Tx, after: Position | None, limit: int) -> list[Task]:
+    def count(self, tx: Tx) -> int:
+        """Count the matches. With words to look for, the count stops at one more than `MAX_COUNTED`."""
+        if self.words:
+            where = self._matching(search_index.candidates(tx, self.words, _MAX_CANDIDATES))
+            matches = f"SELECT 1 FROM tasks {where} LIMIT {MAX_COUNTED + 1}"
+            return int(tx.value(f"SELECT COUNT(*) FROM ({matches}) AS matches", *where.parameters))
+        if self.since is None:
+            totals = rows.counts(tx, self.workspaces)
+            return totals[self.status] if self.status else sum(totals.values())
         where = self._filter()
+        return int(tx.value(f"SELECT COUNT(*) FROM tasks {where}", *where.parameters))
+
+    def position(self, task: Task) -> Position:
+        return Position(sum(_Term.of(word).points(task) for word in self.words), task.created_at, task.id)
+
+    def _page_by_age(self, tx: Tx, where: Filter, after: Position | None, limit: int) -> list[Task]:
         if after:
             where.add("(created_at, id) < (?, ?)", after.created_at, after.task_id)
         if self.workspaces and len(self.workspaces) > 1:
@@ -47,36 +113,38 @@ class TaskSearch(Struct, frozen=True):
             where.add("created_at >= ?", *times[-1])
         return rows.TASKS.all(tx, f"{where} ORDER BY created_at DESC, id DESC LIMIT ?", *where.parameters, limit)
 
-    def _page_by_score(self, tx: Tx, after: Position | None, limit: int) -> list[Task]:
-        where = self._filter()
+    def _page_by_score(self, tx: Tx, where: Filter, after: Position | None, limit: int) -> list[Task]:
         score, patterns = self._score()
         if after:
             where.add(f"({score}, created_at, id) < (?, ?, ?)", *patterns, *after)
         order = f"ORDER BY {score} DESC, created_at DESC, id DESC"
         return rows.TASKS.all(tx, f"{where} {order} LIMIT ?", *where.parameters, *patterns, limit)
 
-    def count(self, tx: Tx) -> int:
-        if not self.words and self.since is None:
-            totals = rows.counts(tx, self.workspaces)
-            return totals[self.status] if self.status else sum(totals.values())
-        where = self._filter()
-        return int(tx.value(f"SELECT COUNT(*) FROM tasks {where}", *where.parameters))
-
-    def position(self, task: Task) -> Position:
-        return Position(sum(word in task.search_text for word in self.words), task.created_at, task.id)
-
     def _filter(self) -> Filter:
         where = Filter().add_any("workspace", self.workspaces).add("status = ?", self.status)
-        where.add("updated_at >= ?", self.since)
-        if self.words:
-            score, patterns = self._score()
-            where.add(f"{score} > 0", *patterns)
-        return where
+        return where.add("updated_at >= ?", self.since)
+
+    def _matching(self, candidates: tuple[str, ...] | None) -> Filter:
+        """Return the filter for the tasks that match a word. If there are candidates, it reads only those."""
+        if candidates is None:
+            where = self._filter()
+        elif candidates:
+            where = Filter().add_any("id", candidates).add_unindexed("workspace", self.workspaces)
+            where.add("status || '' = ?", self.status).add("updated_at >= ?", self.since)
+        else:
+            return Filter().add("FALSE")
+        score, patterns = self._score()
+        return where.add(f"{score} > 0", *patterns)
 
     def _score(self) -> tuple[str, list[str]]:
-        """Return the SQL expression that counts the words that a task matches, and its parameters."""
-        score = " + ".join(["CAST(search_text LIKE ? ESCAPE '!' AS INTEGER)"] * len(self.words))
-        return score, [containing(word) for word in self.words]
+        """Return the SQL expression for a task's score, and its parameters."""
+        expressions = []
+        patterns = []
+        for word in self.words:
+            expression, word_patterns = _Term.of(word).points_sql()
+            expressions.append(expression)
+            patterns += word_patterns
+        return " + ".join(expressions), patterns
 
 
 def words_of(query: str) -> tuple[str, ...]:

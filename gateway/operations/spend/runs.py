@@ -16,7 +16,7 @@ from shared.base.money import usd
 from shared.spend import agent_runs
 from shared.spend.agent_runs import RUNS, AgentRun
 from shared.spend.usage import Name
-from shared.store import Filter, Tx, containing
+from shared.store import Filter, Tx, escape_like
 
 _SORT_COLUMNS = {"last_seen_at": "last_seen_at", "total_cost": "cost", "total_calls": "calls"}
 
@@ -96,7 +96,7 @@ def list_agent_runs(tx: Tx, args: ListAgentRuns, call: Call) -> AgentRunPage:
         where = Filter().add(
             "project_id = ? AND last_seen_at >= ? AND started_at < ?", project.id, span.start, span.end
         )
-        where.add("search_text LIKE ? ESCAPE '!'", containing(args.query.casefold()) if args.query else None)
+        where.add("search_text LIKE ? ESCAPE '!'", f"%{escape_like(args.query.casefold())}%" if args.query else None)
         where.add("parent_id = ?", args.parent and agent_runs.storage_id(project.id, args.parent))
         if cursor is not None:
             sort, *position = paging.decode_cursor(cursor, tuple[str, int, str])

@@ -22,7 +22,7 @@ from shared.processes import locks
 from shared.store import Store, Tx
 from shared.tasks import rows, states
 from shared.tasks.model import Parking, Task
-from shared.tasks.search import Position, TaskSearch, words_of
+from shared.tasks.search import MAX_COUNTED, Position, TaskSearch, words_of
 from shared.tasks.spec import Priority
 from shared.tasks.states import Status
 from shared.tasks.summary import TaskState
@@ -86,9 +86,11 @@ class TaskItem(Struct):
         )
 
 
-class TaskPage(Struct):
+class TaskPage(Struct, kw_only=True):
     tasks: list[TaskItem]
     count: int
+    # Whether a query has more matches than were counted.
+    count_is_capped: bool = False
     next_cursor: str | None
 
 
@@ -96,8 +98,8 @@ class TaskPage(Struct):
 def list_tasks(tx: Tx, args: ListTasks, call: Call) -> TaskPage:
     """List tasks, newest first.
 
-    `query` matches parts of ids and titles, and those that match more of its words come first.
-    `since` keeps the tasks that changed at or after that time. `count` is the number of all matches.
+    `query` matches the beginnings of ids and of a title's words, and the best matches come first.
+    `since` keeps the tasks that changed at or after that time. `count` is of all matches, up to 1,000 with a `query`.
     """
     since = from_datetime(args.since) if args.since else None
     search = TaskSearch(call.visible_workspaces(tx), args.state, since, words_of(args.query))
@@ -105,7 +107,10 @@ def list_tasks(tx: Tx, args: ListTasks, call: Call) -> TaskPage:
     tasks, next_cursor = paging.page(search.page(tx, after, args.limit + 1), args.limit, TaskItem.of, search.position)
     is_only_page = not after and not next_cursor
     count = len(tasks) if is_only_page else search.count(tx)
-    return TaskPage(tasks, count, next_cursor)
+    is_capped = bool(search.words) and count > MAX_COUNTED
+    return TaskPage(
+        tasks=tasks, count=MAX_COUNTED if is_capped else count, count_is_capped=is_capped, next_cursor=next_cursor
+    )
 
 
 class LookUpTasks(Arguments, frozen=True, kw_only=True):

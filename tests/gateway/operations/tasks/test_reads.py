@@ -71,9 +71,9 @@ async def test_a_search_ranks_by_words_matched_and_takes_them_literally(gateway)
     async def titles(**search):
         return [task["title"] for task in (await gateway.ok("task.list", search))["tasks"]]
 
-    assert await titles(query="ÄRGER report") == ["Ärger Report", "reportXx", "report_x", "100% ärger"]
+    assert await titles(query="ÄRGER report") == ["Ärger Report", "report_x", "100% ärger", "reportXx"]
     assert await titles(query="%") == ["100% ärger"]
-    assert await titles(query="t_x") == ["report_x"]
+    assert await titles(query="report_") == ["report_x"]
     assert await titles(query="'; --") == []
 
 

@@ -1,0 +1,60 @@
+"""What a search reads: each task's `search_text`, and the table `task_words`.
+
+A task's `search_text` is its id and then the tokens of its title, with a space after each. A token is a run of ASCII
+letters and digits, or any other single character. So `LIKE '% fix%'` finds a word by its beginning, whatever
+punctuation comes before it, and text in a script without spaces is found by any part.
+
+`task_words` lists the tasks by each such run, and by the beginning of their ids. It only saves reading every task.
+Migration 7 repeats these rules in SQL, for the tasks that were there before it.
+"""
+
+import re
+from collections.abc import Iterable
+
+from shared.store import Tx
+from shared.tasks.model import Task
+
+_WORD = re.compile(r"[a-z0-9]+")
+_TOKEN = re.compile(r"[a-z0-9]+|[^ ]")
+# This character sorts after every letter and digit.
+_AFTER_ANY_WORD = "{"
+
+
+def tokenize(text: str) -> str:
+    """Return the text's tokens, without case and with a space between each two."""
+    return " ".join(_TOKEN.findall(text.casefold()))
+
+
+def search_text(task_id: str, title: str) -> str:
+    return f"{task_id} {tokenize(title)} "
+
+
+def update(tx: Tx, before: Task | None, task: Task) -> None:
+    """Bring `task_words` up to date with a task that is new or has changed."""
+    if before is not None:
+        if before.search_text == task.search_text:
+            return
+        tx.execute_many("DELETE FROM task_words WHERE word = ? AND task_id = ?", _entries(before))
+    tx.execute_many("INSERT INTO task_words (word, task_id) VALUES (?, ?) ON CONFLICT DO NOTHING", _entries(task))
+
+
+def _entries(task: Task) -> list[tuple[str, str]]:
+    _, _, tokens = task.search_text.partition(" ")
+    return [(word, task.id) for word in {task.id[:8], *_WORD.findall(tokens)}]
+
+
+def candidates(tx: Tx, terms: Iterable[str], limit: int) -> tuple[str, ...] | None:
+    """Return some ids, among which is that of every task that matches one of the terms.
+
+    Return None if there would be more than `limit`, or if a term has nothing that the table lists.
+    """
+    task_ids: list[str] = []
+    for term in terms:
+        word = _WORD.search(term)
+        if word is None:
+            return None
+        query = "SELECT task_id FROM task_words WHERE word >= ? AND word < ? LIMIT ?"
+        task_ids += [task_id for (task_id,) in tx.rows(query, word[0], word[0] + _AFTER_ANY_WORD, limit + 1)]
+        if len(task_ids) > limit:
+            return None
+    return tuple(task_ids)
