@@ -36,6 +36,8 @@ def _status_text(task: TaskState | TaskItem) -> str:
         return "awaiting approval"
     if task.needs_answer:
         return "needs answer"
+    if task.waits_for_budget:
+        return "waits for budget"
     return f"due {task.next_run_at.astimezone():%Y-%m-%d %H:%M}" if task.next_run_at else task.status
 
 

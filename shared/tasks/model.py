@@ -34,6 +34,9 @@ class Parking(StrEnum):
     ANSWER = "needs_answer"
 
 
+BUDGET_WAITS = (Parking.BUDGET, Parking.LEDGER)
+
+
 class Attention(StrEnum):
     """What a task's last result still asks of the user. A failure and a question show in the task's status instead."""
 
@@ -161,6 +164,10 @@ class Task(Record, frozen=True, kw_only=True, dict=True):
     @property
     def needs_answer(self) -> bool:
         return self.parked_for is Parking.ANSWER
+
+    @property
+    def waits_for_budget(self) -> bool:
+        return self.parked_for in BUDGET_WAITS
 
     @property
     def is_steered(self) -> bool:

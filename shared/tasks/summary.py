@@ -30,6 +30,8 @@ class TaskState(Struct, kw_only=True):
     cancellation_requested: bool
     # Whether its agent has asked a question, so that it does nothing until it gets a reply.
     needs_answer: bool = False
+    # If so, `next_run_at` is only when it is tried again.
+    waits_for_budget: bool = False
     revises_task_id: str | None
     # On a shared database, this is the machine or the label whose worker takes the task.
     runs_on: str | None
@@ -54,6 +56,7 @@ class TaskState(Struct, kw_only=True):
             next_run_at=to_datetime(task.parked_until),
             cancellation_requested=task.cancel_requested_at is not None,
             needs_answer=task.needs_answer,
+            waits_for_budget=task.waits_for_budget,
             revises_task_id=task.revises_task_id,
             runs_on=task.runs_on or None,
             worker_running=worker_running,

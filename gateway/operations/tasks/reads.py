@@ -47,6 +47,7 @@ class TaskItem(Struct):
     # The top of the task's repository if Solar knows it, and otherwise its folder.
     repository: str
     needs_answer: bool
+    waits_for_budget: bool
     updated_at: datetime
     awaiting_approval: bool
     waiting_since: datetime | None
@@ -72,6 +73,7 @@ class TaskItem(Struct):
             workspace=task.workspace,
             repository=spec.checkout,
             needs_answer=task.needs_answer,
+            waits_for_budget=task.waits_for_budget,
             updated_at=to_datetime(task.updated_at),
             awaiting_approval=task.waiting_since is not None,
             waiting_since=to_datetime(task.waiting_since),
