@@ -15,10 +15,12 @@ from gateway.operations.kinds import Authority
 from shared.base.clock import to_datetime
 from shared.records import audit
 from shared.store import Tx
+from shared.tasks import rows
 
 
 class ListAudit(Arguments, frozen=True, kw_only=True):
     trace_id: Id | None = None
+    task_id: Id | None = None
     without_reads: Annotated[bool, Meta(description="Leave out the reads that succeeded.")] = False
     limit: PageLimit = 20
     cursor: Cursor | None = None
@@ -50,16 +52,18 @@ class AuditPage(Struct):
     next_cursor: str | None
 
 
-@declare.read("audit.list", reads_audit=True)
+@declare.read("audit.list", reads_audit=True, refusals=rows.FIND_REFUSALS)
 def list_decisions(tx: Tx, args: ListAudit, call: Call) -> AuditPage:
     """List what was allowed and refused, and how it turned out, newest first."""
     before = paging.decode_cursor(args.cursor, str) if args.cursor else None
     trace_id = args.trace_id and args.trace_id.lower()
+    task_id = args.task_id and rows.find(tx, args.task_id, call.visibility).id
     excluded_decision = Authority.READ.audit_decision if args.without_reads else None
     entries = audit.recent(
         tx,
         workspaces=call.visible_workspaces(tx),
         trace_id=trace_id,
+        task_id=task_id,
         before=before,
         limit=args.limit + 1,
         without=excluded_decision,

@@ -13,6 +13,7 @@ from gateway.operations import registry
 from gateway.operations.kinds import (
     Args,
     AsyncStep,
+    AuditOutcome,
     Authority,
     Effect,
     Input,
@@ -27,6 +28,7 @@ from shared.base import limits
 from shared.base.clock import Instant
 from shared.base.errors import Code
 from shared.consent.approvals import Question
+from shared.records import audit
 from shared.store import Store, Tx
 
 Found = TypeVar("Found")
@@ -49,6 +51,8 @@ class Options(TypedDict, total=False):
     # The longest that the operation may wait on purpose. Its deadline and its lane follow from this.
     waits_seconds: float
     is_forwarded: bool
+    # By default the outcome of any result is "ok".
+    audit_outcome: AuditOutcome
 
 
 def read(
@@ -241,6 +245,7 @@ class _Fields(TypedDict):
     deadline_seconds: float
     lane: Literal["calls", "waits", "forms"]
     is_forwarded: bool
+    audit_outcome: AuditOutcome
 
 
 def _fields(name: str, handler: Callable[..., object], authority: Authority, options: Options) -> _Fields:
@@ -255,6 +260,7 @@ def _fields(name: str, handler: Callable[..., object], authority: Authority, opt
         deadline_seconds=limits.CALL_SECONDS,
         lane="calls",
         is_forwarded=options.get("is_forwarded", False),
+        audit_outcome=options.get("audit_outcome", lambda _: audit.OK),
     )
     waits_seconds = options.get("waits_seconds", 0)
     if authority is Authority.PERSON:

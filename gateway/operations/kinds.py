@@ -29,6 +29,7 @@ Plan = TypeVar("Plan")
 Rule: TypeAlias = Callable[[Tx, Input, Call], Output]
 # An asynchronous step runs outside any transaction. It may wait, open files and start processes.
 AsyncStep: TypeAlias = Callable[[Store, Input, Call], Awaitable[Output]]
+AuditOutcome: TypeAlias = Callable[[bytes | str], str]
 
 Given_co = TypeVar("Given_co", bound=Arguments, covariant=True)
 Found_co = TypeVar("Found_co", covariant=True)
@@ -74,6 +75,8 @@ class Operation(Struct, Generic[Args], frozen=True, kw_only=True):
     lane: Literal["calls", "waits", "forms"]
     # If a remote ledger is configured, the call is sent there and runs on the server.
     is_forwarded: bool
+    # Given a change's result as JSON, this returns the audit's word for how the call turned out.
+    audit_outcome: AuditOutcome
 
     @property
     def input_schema(self) -> Schema:

@@ -94,7 +94,7 @@ def write(
         journal.record(tx, outcome.journal_key, data_json, now)
     else:
         journal.settle(tx, outcome.approval_id, data_json, now)
-    attempt.trace.write(tx, audit.OK, now)
+    attempt.trace.write(tx, operation.audit_outcome(data_json), now)
     return Done(data_json)
 
 
@@ -141,7 +141,7 @@ def _authorize(
     data_json = recorded_result(tx, operation, attempt, call)
     if data_json is not None:
         attempt.trace.decision = REPLAYED
-        attempt.trace.write(tx, audit.OK, call.now)
+        attempt.trace.write(tx, operation.audit_outcome(data_json), call.now)
         return Done(data_json)
     journal_key = attempt.journal_key
     if not attempt.is_id_new:

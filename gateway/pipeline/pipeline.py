@@ -160,7 +160,7 @@ class Pipeline:
         journal_key = JournalKey(scope, trace.operation_id, operation.name, trace.call_digest)
         data_json = await self._store.read(replays.recover, operation, journal_key, args, call)
         trace.decision = REPLAYED
-        self._audit(trace, audit.OK)
+        self._audit(trace, operation.audit_outcome(data_json))
         return data_json
 
     async def _change(
@@ -211,7 +211,7 @@ class Pipeline:
             trace.decision = operation.authority.audit_decision
             data_json = await self._forwarder.send(url, operation, args, call, trace)
         if not request.is_repeat:
-            self._audit(trace, audit.OK)
+            self._audit(trace, operation.audit_outcome(data_json))
         return data_json
 
     async def _journal_scope(self, operation: Change[Args, Input], call: Call) -> str:
@@ -254,9 +254,10 @@ def _given_id(operation: AnyOperation, request: Request) -> str | None:
 
 
 def _decode(operation: Operation[Args], request: Request, trace: Trace, scope: str) -> Args:
-    """Decode the call's arguments, and put their digest in its trace."""
+    """Decode the call's arguments, and put their digest and their task in its trace."""
     args = arguments.decode(request.arguments, operation.arguments)
     trace.call_digest = journal.call_digest(operation.name, args, scope)
+    trace.name_task_asked_for(args)
     return args
 
 

@@ -1,6 +1,7 @@
 """What the audit will say of one call, and the buffer for entries that have no transaction of their own."""
 
 import logging
+import re
 from collections import deque
 from typing import NoReturn
 
@@ -30,6 +31,7 @@ _RETRY_SECONDS = 5
 _BUFFERED_ENTRIES = 50_000
 # A short transaction keeps the writes behind it prompt.
 _ENTRIES_PER_WRITE = 250
+_WHOLE_ID = re.compile(r"[0-9a-f-]{36}")
 
 
 class Trace(Struct):
@@ -47,6 +49,12 @@ class Trace(Struct):
     # These two say how far a remote ledger has got with the call. The reply has them however the call ends.
     recovery: RecoveryIds | None = None
     partial_result: object = None
+
+    def name_task_asked_for(self, args: object) -> None:
+        """Name the task of a call that may be refused. Only a whole id is taken, since the audit holds no free text."""
+        task_id = getattr(args, "task_id", None)
+        if isinstance(task_id, str) and _WHOLE_ID.fullmatch(task_id):
+            self.task_id = task_id
 
     def name_task_in(self, result: object) -> None:
         """If a result is a task or holds one, name that task in the audit."""

@@ -17,7 +17,7 @@ class AuditEntry(Record, frozen=True):
     operation: str
     # The authority that let the call through, or "refused".
     decision: str
-    # Either "ok" or the error code that the call ended with.
+    # The error code that the call ended with, or else a word for its result, which is most often "ok".
     outcome: str
     call_digest: str | None = None
     operation_id: str | None = None
@@ -30,9 +30,16 @@ ENTRIES = Table("audit", AuditEntry)
 
 
 def recent(
-    tx: Tx, *, workspaces: Workspaces, trace_id: str | None, before: str | None, limit: int, without: str | None = None
+    tx: Tx,
+    *,
+    workspaces: Workspaces,
+    trace_id: str | None,
+    task_id: str | None,
+    before: str | None,
+    limit: int,
+    without: str | None = None,
 ) -> list[AuditEntry]:
     """Return entries, newest first. Calls whose decision equals `without` are left out, unless they failed."""
     where = Filter().add_any("workspace", workspaces).add("id < ?", before).add_prefix("trace_id", trace_id)
-    where.add("(decision <> ? OR outcome <> ?)", without, OK)
+    where.add("task_id = ?", task_id).add("(decision <> ? OR outcome <> ?)", without, OK)
     return ENTRIES.all(tx, f"{where} ORDER BY id DESC LIMIT ?", *where.parameters, limit)
