@@ -40,6 +40,10 @@ OPERATOR_ONLY = frozenset({Role.OPERATOR})
 _REPLY_SECONDS = 5
 
 
+def always_ok(data_json: bytes | str) -> str:
+    return audit.OK
+
+
 class Options(TypedDict, total=False):
     """What any declaration may say. `Operation` explains the fields."""
 
@@ -51,7 +55,7 @@ class Options(TypedDict, total=False):
     # The longest that the operation may wait on purpose. Its deadline and its lane follow from this.
     waits_seconds: float
     is_forwarded: bool
-    # By default the outcome of any result is "ok".
+    # The default is `always_ok`.
     audit_outcome: AuditOutcome
 
 
@@ -260,7 +264,7 @@ def _fields(name: str, handler: Callable[..., object], authority: Authority, opt
         deadline_seconds=limits.CALL_SECONDS,
         lane="calls",
         is_forwarded=options.get("is_forwarded", False),
-        audit_outcome=options.get("audit_outcome", lambda _: audit.OK),
+        audit_outcome=options.get("audit_outcome", always_ok),
     )
     waits_seconds = options.get("waits_seconds", 0)
     if authority is Authority.PERSON:

@@ -147,7 +147,7 @@ def _update_relatives(tx: Tx, stopped: Task, context: RuleContext) -> None:
 
 
 def _record_change(tx: Tx, before: Task | None, task: Task, note: str | None, context: RuleContext) -> None:
-    """Add a change to the task's history, the status counts and the search index, wake listeners, and post any notice."""
+    """Add a change to the task's history, the counts and the search index, wake listeners, and post any notice."""
     old_status = before.status if before else None
     event = TaskEvent(
         task_id=task.id,
