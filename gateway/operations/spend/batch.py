@@ -9,14 +9,14 @@ from msgspec import Meta, Struct
 from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call, Caller
 from gateway.calls.envelope import Recoverable, RecoveryIds, RecoveryItem
-from gateway.operations.spend.checking import CheckResult, PlannedCall, check_planned_call
+from gateway.operations.spend.checking import CheckAnswer, CheckResult, PlannedCall, check_planned_call
 from gateway.operations.spend.reporting import Recording, record_receipt
 from gateway.operations.spend.tools import write_tool
 from shared.base import ids, limits
 from shared.base.clock import to_datetime
 from shared.base.errors import Code, Refusal
 from shared.base.money import nanodollars
-from shared.records import journal
+from shared.records import audit, journal
 from shared.records.journal import JournalKey
 from shared.spend import gaps, holds, projects
 from shared.spend.checks import Intent
@@ -131,8 +131,28 @@ class BatchResult(Recoverable, kw_only=True):
         return msgspec.structs.replace(self, mode="recover")
 
 
+class _ItemAnswer(Struct):
+    result: CheckAnswer | None = None
+
+
+class _BatchAnswers(Struct):
+    items: list[_ItemAnswer]
+
+
+def _audit_outcome(data_json: bytes | str) -> str:
+    items = msgspec.json.decode(data_json, type=_BatchAnswers).items
+    denied = [item for item in items if item.result and not item.result.allowed]
+    if not denied:
+        return audit.OK
+    return str(Code.BUDGET_DENIED) if len(denied) == len(items) else "partly_denied"
+
+
 @write_tool(
-    _OPERATION_NAME, "budget.check.batch", Code.INVALID_BUDGET_CHECK_BATCH_REQUEST, Code.FALLBACK_ALIGNMENT_REQUIRED
+    _OPERATION_NAME,
+    "budget.check.batch",
+    Code.INVALID_BUDGET_CHECK_BATCH_REQUEST,
+    Code.FALLBACK_ALIGNMENT_REQUIRED,
+    audit_outcome=_audit_outcome,
 )
 def check_batch(tx: Tx, args: CheckBatch, call: Call) -> BatchResult:
     """Make up to 32 checks in order, each with its own hold. Confirm each allowed call by its own reservation_id.

@@ -16,6 +16,7 @@ from shared.base import ids
 from shared.base.clock import to_datetime
 from shared.base.errors import Code, Refusal
 from shared.base.money import usd
+from shared.records import audit
 from shared.spend import checks, projects, usage
 from shared.spend.checks import Denial, Intent
 from shared.spend.holds import Hold
@@ -219,7 +220,18 @@ class CheckBudget(PlannedCall, frozen=True, kw_only=True):
         return msgspec.structs.replace(self, agent_run_id=self.agent_run_id or caller.agent_run_id, tags=tags or None)
 
 
-@write_tool("budget_check", "mcp.budget-check", Code.FALLBACK_ALIGNMENT_REQUIRED)
+class CheckAnswer(Struct):
+    """The part of a check's result that the audit goes by."""
+
+    allowed: bool
+
+
+def _audit_outcome(data_json: bytes | str) -> str:
+    answer = msgspec.json.decode(data_json, type=CheckAnswer)
+    return audit.OK if answer.allowed else str(Code.BUDGET_DENIED)
+
+
+@write_tool("budget_check", "mcp.budget-check", Code.FALLBACK_ALIGNMENT_REQUIRED, audit_outcome=_audit_outcome)
 def check_budget(tx: Tx, args: CheckBudget, call: Call) -> CheckResult:
     """Ask before a call to a model that nothing else meters. If it is allowed, its price is held for 300 seconds.
 

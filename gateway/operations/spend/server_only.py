@@ -14,6 +14,7 @@ from gateway.operations.spend.reporting import Duplicate, validate_receipt
 from gateway.operations.spend.tools import TEAM_ROLES, ledger_write
 from shared.base.errors import Code
 from shared.base.money import usd
+from shared.records import audit
 from shared.spend import charges, gaps, projects
 from shared.spend.team.keys import KeyOwner
 from shared.spend.usage import CallId, Count, Name, Receipt
@@ -86,7 +87,12 @@ class HoldRun(Arguments, frozen=True, kw_only=True):
     request: HoldRequest = field(name="wish")
 
 
-@ledger_write("ledger.hold_run", roles=TEAM_ROLES)
+def _hold_outcome(data_json: bytes | str) -> str:
+    stop = msgspec.json.decode(data_json, type=HoldDecision).stop
+    return stop.code if stop else audit.OK
+
+
+@ledger_write("ledger.hold_run", roles=TEAM_ROLES, audit_outcome=_hold_outcome)
 def hold_run(tx: Tx, args: HoldRun, call: Call) -> HoldDecision:
     """Hold a run's cap for 300 seconds, or for 300 more, and say whether it may go on."""
     return team_holds.hold(tx, projects.get(tx, call.project), args.request, call.now)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from gateway.calls.call import Role
 from gateway.operations import declare
-from gateway.operations.kinds import Args, Output, Rule
+from gateway.operations.kinds import Args, AuditOutcome, Output, Rule
 from shared.base.errors import Code
 
 TEAM_ROLES = frozenset({Role.TEAM_MEMBER, Role.TEAM_ADMIN})
@@ -34,18 +34,31 @@ def read_tool(
     )
 
 
-def write_tool(name: str, schema: str, *refusals: Code) -> Callable[[Rule[Args, Output]], Rule[Args, Output]]:
+def write_tool(
+    name: str, schema: str, *refusals: Code, audit_outcome: AuditOutcome = declare.always_ok
+) -> Callable[[Rule[Args, Output]], Rule[Args, Output]]:
     """Declare a `ledger_write` that the `guardrails` profile also offers as a tool."""
     WRITERS.append(name)
-    return ledger_write(name, schema=schema, refusals=refusals)
+    return ledger_write(name, schema=schema, refusals=refusals, audit_outcome=audit_outcome)
 
 
 def ledger_write(
-    name: str, *, schema: str | None = None, refusals: tuple[Code, ...] = (), roles: frozenset[Role] = EVERY_ROLE
+    name: str,
+    *,
+    schema: str | None = None,
+    refusals: tuple[Code, ...] = (),
+    roles: frozenset[Role] = EVERY_ROLE,
+    audit_outcome: AuditOutcome = declare.always_ok,
 ) -> Callable[[Rule[Args, Output]], Rule[Args, Output]]:
     """Declare a write that holds, charges or reports money. Its operation ids belong to the project."""
     return declare.write(
-        name, schema=schema or name, refusals=refusals, roles=roles, is_forwarded=True, is_in_ledger=True
+        name,
+        schema=schema or name,
+        refusals=refusals,
+        roles=roles,
+        is_forwarded=True,
+        is_in_ledger=True,
+        audit_outcome=audit_outcome,
     )
 
 

@@ -159,3 +159,5 @@ async def test_a_runs_hold_lasts_while_it_is_renewed_and_is_not_revived_past_the
     clock.ahead += HOUR
     assert (await team.owner.ok("budget_check", planned(1)))["allowed"]
     assert await renew(0) == "budget_exceeded"
+    audited = await team.owner.sql("SELECT outcome FROM audit WHERE operation = 'ledger.hold_run' ORDER BY id")
+    assert audited == [("ok",), ("ok",), ("ok",), ("budget_exceeded",)]
