@@ -43,10 +43,10 @@ def caller_for(role: Role, channel: Literal["mcp", "cli", "console"]) -> Caller:
 def _tags_from_environment() -> dict[str, str]:
     tags: dict[str, str | None] = {}
     for pair in os.environ.get("SOLAR_TAGS", "").split(","):
-        if pair:
+        if pair.strip():
             key, equals_sign, value = pair.partition("=")
             # A pair with no equals sign gets None, which the validation refuses.
-            tags[key] = value if equals_sign else None
+            tags[key.strip()] = value.strip() if equals_sign else None
     if not tags:
         return {}
     return _validate(tags, Tags, "SOLAR_TAGS: up to ten of key=value, with commas between.")
