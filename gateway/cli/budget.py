@@ -7,12 +7,15 @@ import msgspec
 
 from gateway.calls import arguments
 from gateway.calls.call import Request
-from gateway.cli import fields, render
+from gateway.cli import budget_display, fields, render
 from gateway.cli.account_alert import account_alert
 from gateway.cli.options import SolarCommand, SolarGroup
 from gateway.cli.session import CliSession, in_session
+from gateway.cli.status import show_budget_waits
+from gateway.operations.budget_waits import BudgetWaits
 from gateway.operations.spend import alerts, limits, runs, stops
 from gateway.operations.spend.account import ProjectList
+from gateway.operations.spend.analysis import CostForecast
 from gateway.operations.spend.budget import BudgetStatus, RuleList
 from gateway.operations.spend.checking import CheckBudget, CheckResult
 from gateway.operations.spend.reporting import (
@@ -28,8 +31,6 @@ from shared.base.values import without_none
 from shared.spend.rules import Condition, RuleCondition
 
 _ACCEPT_UNDERSCORES = {"token_normalize_func": lambda word: word.replace("_", "-")}
-# The table of rules leaves these out of its "condition" column: every rule has them, or they have their own column.
-_NON_CONDITION_FIELDS = ("type", "rule_key", "paused", "snoozed_until", "channel_ids", "routing", "current_usage")
 
 
 @click.group(cls=SolarGroup, invoke_without_command=True, context_settings=_ACCEPT_UNDERSCORES)
@@ -43,27 +44,14 @@ def budget(context: click.Context) -> None:
 @budget.command()
 @in_session
 async def status(session: CliSession) -> None:
-    """Show the limit, what is spent and held, and the rules."""
-    session.show(_show_status, await session.call("budget_status", BudgetStatus))
-
-
-def _show_status(standing: BudgetStatus) -> None:
-    second_limit = None
-    if standing.sub_period:
-        second_limit = f"{render.usd(standing.sub_usage)} of {render.usd(standing.sub_limit)} {standing.sub_period}"
-    render.fields(
-        {
-            "project": f"{standing.project_name} ({standing.project_id})",
-            "limit": f"{render.usd(standing.budget_limit)} {standing.budget_period}, {standing.budget_mode}",
-            "spent": render.usd(standing.spent_usd),
-            "held": render.usd(standing.held_usd),
-            "left": f"{render.usd(standing.remaining_budget)} ({standing.utilization_pct:.0f}% is used)",
-            "resets": standing.resets_at,
-            "second limit": second_limit,
-        }
-    )
-    if standing.thresholds:
-        _show_rules(standing.thresholds, "Rules")
+    """Show the limit that binds, the forecast, the tasks that wait, and the other limits and rules."""
+    standing = await session.call("budget_status", BudgetStatus)
+    if session.wants_json:
+        session.show(budget_display.show_status, standing)
+        return
+    forecast = await session.call("get_forecast", CostForecast, project_id=standing.project_id)
+    budget_display.show_status(standing, forecast)
+    show_budget_waits(await session.call("budget.waits", BudgetWaits))
 
 
 @budget.command("set", params=fields.options_for(limits.SetBudget, without=("limit_usd",)))
@@ -74,7 +62,7 @@ async def set_budget(session: CliSession, /, **values: Any) -> None:
     changed = await session.call("budget.set", limits.BudgetSet, **values)
     if changed.project_created:
         render.line(f"Made the project {changed.project_name}.", to_stderr=True)
-    session.show(_show_status, changed)
+    session.show(budget_display.show_status, changed)
 
 
 @budget.command("projects")
@@ -101,26 +89,9 @@ def rule() -> None:
 @in_session
 async def list_rules(session: CliSession) -> None:
     """List the project's rules."""
-    session.show(lambda listing: _show_rules(listing.rules), await session.call("list_budget_rules", RuleList))
-
-
-def _show_rules(rules: list[dict[str, Any]], title: str | None = None) -> None:
-    render.table(("key", "state", "used", "condition"), map(_rule_row, rules), title=title)
-
-
-def _rule_row(rule_fields: dict[str, Any]) -> tuple[str, ...]:
-    if rule_fields["paused"]:
-        state = "paused"
-    elif rule_fields["snoozed_until"]:
-        state = f"snoozed until {rule_fields['snoozed_until'][:16]}Z"
-    else:
-        state = "on"
-    condition = " ".join(
-        f"{name}={value}"
-        for name, value in rule_fields.items()
-        if name not in _NON_CONDITION_FIELDS and value is not None
+    session.show(
+        lambda listing: budget_display.show_rules(listing.rules), await session.call("list_budget_rules", RuleList)
     )
-    return rule_fields["rule_key"], state, render.usd(rule_fields.get("current_usage")), condition
 
 
 @rule.group(cls=SolarGroup, context_settings=_ACCEPT_UNDERSCORES)
@@ -136,7 +107,7 @@ def _add_rule_command(kind: type[RuleCondition]) -> SolarCommand:
         # The condition is decoded here, so that an error names the option and not a field nested in `condition`.
         condition = arguments.decode(without_none(values), kind)
         added = await session.call("budget.rule.add", dict[str, Any], condition=msgspec.to_builtins(condition))
-        session.show(_show_rules, [added])
+        session.show(budget_display.show_rules, [added])
 
     return SolarCommand(
         name.replace("_", "-"), callback=add_rule, params=fields.options_for(kind, without=("type",)), help=kind.__doc__
@@ -150,7 +121,7 @@ def _change_rule_command(action: str, summary: str) -> SolarCommand:
         if action == "remove":
             session.show(lambda _: render.line(f"Removed {changed['rule_key']}."), changed)
         else:
-            session.show(_show_rules, [changed])
+            session.show(budget_display.show_rules, [changed])
 
     params: list[click.Parameter] = [click.Argument(["rule_key"], metavar="KEY")]
     if action == "snooze":

@@ -8,6 +8,7 @@ from gateway.cli import consent, fields, render, task_display
 from gateway.cli.options import SolarCommand
 from gateway.cli.session import CliSession, in_session
 from gateway.operations.audit import AuditPage, ListAudit
+from gateway.operations.budget_waits import BudgetWaits
 from gateway.operations.status import StatusOverview
 from shared.installation.invocation import solar
 
@@ -26,6 +27,9 @@ def _show_overview(overview: StatusOverview) -> None:
     render.table(("", "", ""), [("solar", health.status, f"tasks: {counts}"), *components])
     if overview.waiting:
         consent.show_pending_table(overview.waiting, f"Waiting for you: {solar()} approve ID")
+    if overview.questions:
+        task_display.show_table(overview.questions, f"Questions for you: {solar()} task reply ID TEXT")
+    show_budget_waits(overview.budget_waits)
     if overview.running:
         task_display.show_table(overview.running, "Running")
     if overview.upcoming:
@@ -34,6 +38,14 @@ def _show_overview(overview: StatusOverview) -> None:
     if overview.finished:
         rows = ((run.task_id[:8], run.outcome, run.ended_at, run.title) for run in overview.finished)
         render.table(("id", "outcome", "ended", "title"), rows, title="Finished lately")
+
+
+def show_budget_waits(waits: BudgetWaits) -> None:
+    if waits.tasks:
+        rows = (
+            (task.task_id[:8], task.project_name, f"{task.title}\n{task.detail or ''}".strip()) for task in waits.tasks
+        )
+        render.table(("id", "project", "task"), rows, title=waits.summary)
 
 
 @click.command(cls=SolarCommand, params=fields.options_for(ListAudit))
@@ -49,7 +61,7 @@ def _show_decisions(page: AuditPage) -> None:
         return
     rows = (
         (
-            entry.at,
+            f"{entry.at.astimezone():%Y-%m-%d %H:%M:%S %Z}",
             entry.actor,
             entry.operation,
             entry.decision,

@@ -4,6 +4,7 @@ from gateway.operations import (  # noqa: F401
     actions,
     approvals,
     audit,
+    budget_waits,
     catalog,
     inbox,
     journal,

@@ -1,4 +1,4 @@
-"""What `solar status` and the console's first page show."""
+"""What `solar status` and the console's overview show."""
 
 from datetime import datetime
 from typing import Self
@@ -9,6 +9,7 @@ from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call
 from gateway.operations import approvals, declare
 from gateway.operations.approvals import PendingItem
+from gateway.operations.budget_waits import BudgetWaits, list_budget_waits
 from gateway.operations.health import Health, check_health
 from gateway.operations.tasks.reads import TaskItem
 from shared.base.clock import to_datetime
@@ -16,13 +17,12 @@ from shared.base.money import usd
 from shared.store import Tx
 from shared.tasks import rows
 from shared.tasks.endings import Outcome
-from shared.tasks.runs import runs
+from shared.tasks.model import BUDGET_WAITS, Parking
+from shared.tasks.runs import recent, runs
 from shared.tasks.search import TaskSearch
 from shared.tasks.states import Status
 
 _ITEMS_SHOWN = 10
-# Only this many of the latest runs are searched for failures, so that a long history does not slow the search.
-_LATEST_RUNS = 1000
 
 
 class FinishedRun(Struct):
@@ -52,6 +52,9 @@ class FinishedRun(Struct):
 class StatusOverview(Struct):
     health: Health
     waiting: list[PendingItem]
+    # The tasks whose agents have asked a question.
+    questions: list[TaskItem]
+    budget_waits: BudgetWaits
     running: list[TaskItem]
     # The tasks that are queued to run at a later time.
     upcoming: list[TaskItem]
@@ -64,32 +67,16 @@ def get_status(tx: Tx, args: Arguments, call: Call) -> StatusOverview:
     """Show health, what waits for a person, what runs and what finished lately."""
     waiting = approvals.list_pending(tx, approvals.ListApprovals(limit=_ITEMS_SHOWN), call).pending
     running = TaskSearch(None, Status.ACTIVE, None, ()).page(tx, None, _ITEMS_SHOWN)
-    upcoming = rows.TASKS.all(tx, "WHERE parked_until IS NOT NULL ORDER BY parked_until LIMIT ?", _ITEMS_SHOWN)
+    questions = rows.TASKS.all(tx, "WHERE parked_for = ? ORDER BY created_at LIMIT ?", Parking.ANSWER, _ITEMS_SHOWN)
+    is_due_later = "parked_until IS NOT NULL AND parked_for NOT IN (?, ?)"
+    upcoming = rows.TASKS.all(tx, f"WHERE {is_due_later} ORDER BY parked_until LIMIT ?", *BUDGET_WAITS, _ITEMS_SHOWN)
     return StatusOverview(
         health=check_health(tx, call),
         waiting=waiting,
+        questions=[TaskItem.of(task) for task in questions],
+        budget_waits=list_budget_waits(tx, args, call),
         running=[TaskItem.of(task) for task in running],
         upcoming=[TaskItem.of(task) for task in upcoming],
-        finished=[FinishedRun.of(tx, run) for run in runs.recently_ended(tx, _ITEMS_SHOWN)],
-        failed=[FinishedRun.of(tx, run) for run in _recently_failed_runs(tx)],
-    )
-
-
-def _recently_failed_runs(tx: Tx) -> list[runs.Run]:
-    """Return the latest failed runs, leaving out archived tasks: archiving says that a failure has been dealt with."""
-    return runs.RUNS.all(
-        tx,
-        """WHERE ended_at >= (
-               SELECT MIN(ended_at) FROM (
-                   SELECT ended_at FROM runs WHERE ended_at IS NOT NULL ORDER BY ended_at DESC LIMIT ?
-               ) AS latest
-           )
-           AND outcome IN (?, ?, ?) AND (SELECT status FROM tasks WHERE tasks.id = runs.task_id) <> ?
-           ORDER BY ended_at DESC LIMIT ?""",
-        _LATEST_RUNS,
-        Outcome.FAILED,
-        Outcome.TIMEOUT,
-        Outcome.UNKNOWN,
-        Status.ARCHIVED,
-        _ITEMS_SHOWN,
+        finished=[FinishedRun.of(tx, run) for run in recent.finished(tx, _ITEMS_SHOWN)],
+        failed=[FinishedRun.of(tx, run) for run in recent.failed(tx, _ITEMS_SHOWN)],
     )

@@ -9,6 +9,7 @@ from msgspec import Struct
 from gateway.calls.call import Call
 from gateway.operations.spend.alerts import AlertItem, AlertRouting, last_fired
 from gateway.operations.spend.queries import ProjectArguments, Span, Window
+from gateway.operations.spend.standings import LimitStanding, binding_first
 from gateway.operations.spend.tools import read_tool
 from shared.base.clock import Instant, to_datetime
 from shared.base.money import usd
@@ -16,7 +17,7 @@ from shared.spend import caps, gaps, rules
 from shared.spend.caps import CapStanding
 from shared.spend.periods import Period
 from shared.spend.projects import Project
-from shared.spend.rules import Mode, Rule
+from shared.spend.rules import Mode, Rule, ScopedBudget
 from shared.store import Tx
 
 
@@ -72,14 +73,39 @@ class BudgetStatus(Budget, kw_only=True):
     sub_usage: float | None
     # Each entry is the `rule_state` of one rule.
     thresholds: list[dict[str, Any]]
+    # The project's own limits and its scoped caps, with the one that binds first. An older server leaves this out.
+    limits: list[LimitStanding] = []
     constraints: BudgetConstraints = BudgetConstraints()
     # Both are always zero, because the ledger never lets a call through unchecked and lends no money in advance.
     outage_overspend_ceiling_usd: float = 0.0
     lease_float_usd: float = 0.0
 
+    @property
+    def standings(self) -> list[LimitStanding]:
+        """The `limits`, or the main limit alone if a server gave none."""
+        if self.limits:
+            return self.limits
+        main_limit = LimitStanding(
+            rule_key=caps.LIMIT_KEY,
+            scope=None,
+            period=self.budget_period,
+            resets_at=self.resets_at,
+            limit_usd=self.budget_limit,
+            spent_usd=self.spent_usd,
+            held_usd=self.held_usd,
+            is_hard=self.budget_mode == "hard_deny",
+        )
+        return [main_limit]
+
+    def is_exceeded_by(self, month_usd: float) -> bool:
+        """Return whether the project has a limit for the month, and this amount is more."""
+        return self.budget_period is Period.MONTHLY and month_usd > self.budget_limit
+
 
 def status_of(tx: Tx, project: Project, now: Instant) -> BudgetStatus:
     standing, *sub_standings = (cap.standing(tx, now) for cap in caps.project_caps(project))
+    project_rules = rules.list_for_project(tx, project.id)
+    own_limits = [LimitStanding.of(each, None, now) for each in (standing, *sub_standings)]
     return BudgetStatus.of(
         project,
         standing,
@@ -92,8 +118,19 @@ def status_of(tx: Tx, project: Project, now: Instant) -> BudgetStatus:
         sub_period=project.sub_period,
         sub_limit=usd(project.sub_limit_nanodollars),
         sub_usage=usd(sub_standings[0].usage) if sub_standings else None,
-        thresholds=[rule_state(tx, project, rule, now) for rule in rules.list_for_project(tx, project.id)],
+        thresholds=[rule_state(tx, project, rule, now) for rule in project_rules],
+        limits=binding_first(own_limits + _scoped_limits(tx, project, project_rules, now)),
     )
+
+
+def _scoped_limits(tx: Tx, project: Project, project_rules: list[Rule], now: Instant) -> list[LimitStanding]:
+    limits = []
+    for rule in project_rules:
+        condition = rule.condition
+        cap = caps.cap_of_rule(project, rule, None)
+        if cap and isinstance(condition, ScopedBudget) and not rule.paused:
+            limits.append(LimitStanding.of(cap.standing(tx, now), condition, now))
+    return limits
 
 
 def rule_state(tx: Tx, project: Project, rule: Rule, now: Instant) -> dict[str, Any]:
