@@ -22,6 +22,7 @@ _GRID_LINES = 4
 class Bar(Struct, frozen=True):
     day: date
     usd: float
+    calls: int
     is_forecast: bool
     # Whether the date is printed under this bar.
     is_dated: bool
@@ -29,7 +30,7 @@ class Bar(Struct, frozen=True):
 
 class Chart(Struct, frozen=True):
     bars: list[Bar]
-    # The limit, spread evenly over the days of its period.
+    # The lowest of the project's own limits, when each is spread evenly over the days of its period.
     daily_limit_usd: float
     grid_usd: list[float]
 
@@ -37,6 +38,7 @@ class Chart(Struct, frozen=True):
     def build(cls, first: date, today: date, days: CostBreakdown, budget: BudgetStatus, forecast: CostForecast) -> Self:
         """Build a bar for each day from `first` to today, and for the rest of the month if there is a forecast."""
         spent_by_day = {group.group_key: group.total_cost for group in days.groups}
+        calls_by_day = {group.group_key: group.call_count for group in days.groups}
         forecast_days = 0 if forecast.insufficient_data else forecast.days_remaining
         bar_count = (today - first).days + 1 + forecast_days
         bars_per_label = math.ceil(bar_count / _MAX_DATE_LABELS)
@@ -46,11 +48,14 @@ class Chart(Struct, frozen=True):
             is_forecast = day > today
             usd = forecast.burn_rate_per_day if is_forecast else spent_by_day.get(day.isoformat(), 0)
             is_dated = offset % bars_per_label == bars_per_label // 2
-            bars.append(Bar(day=day, usd=usd, is_forecast=is_forecast, is_dated=is_dated))
+            calls = calls_by_day.get(day.isoformat(), 0)
+            bars.append(Bar(day=day, usd=usd, calls=calls, is_forecast=is_forecast, is_dated=is_dated))
 
         days_in_month = forecast.days_elapsed + forecast.days_remaining
-        days_in_period = {Period.DAILY: 1, Period.WEEKLY: 7, Period.MONTHLY: days_in_month}[budget.budget_period]
-        daily_limit = budget.budget_limit / days_in_period
+        days_in_period = {Period.DAILY: 1, Period.WEEKLY: 7, Period.MONTHLY: days_in_month}
+        daily_limit = budget.budget_limit / days_in_period[budget.budget_period]
+        if budget.sub_period and budget.sub_limit:
+            daily_limit = min(daily_limit, budget.sub_limit / days_in_period[budget.sub_period])
         top = max(bar.usd for bar in bars) or daily_limit
         if daily_limit <= _MAX_LIMIT_RATIO * top:
             top = max(top, daily_limit)

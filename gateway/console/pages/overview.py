@@ -1,4 +1,4 @@
-"""The first page: what needs a person, what runs, what failed and what it costs."""
+"""The overview: what needs a person, what runs, what failed and what it costs."""
 
 import anyio
 from starlette.responses import Response

@@ -1,12 +1,13 @@
 """What was spent: day by day against the limit, and broken down."""
 
-from datetime import timedelta
+from urllib.parse import quote, unquote
 
 from starlette.responses import Response
 
 from gateway.console.chart import Chart
 from gateway.console.page_request import PageRequest
 from gateway.console.problems import PageRefused
+from gateway.operations.budget_waits import BudgetWaits
 from gateway.operations.spend.account import ProjectItem, ProjectList
 from gateway.operations.spend.analysis import CostForecast
 from gateway.operations.spend.budget import BudgetStatus
@@ -27,15 +28,11 @@ async def show(page_request: PageRequest) -> Response:
     grouping = page_request.query.get("by", "")
     if grouping not in _GROUPINGS:
         grouping = "model"
-    # The window is whole days, so that the chart's first bar is complete and the breakdown adds up to the chart.
-    today = page_request.now.replace(hour=0, minute=0, second=0, microsecond=0)
-    start = today - timedelta(days - 1)
-    end = today + timedelta(1)
 
     async def costs(group_by: str) -> CostBreakdown:
-        window = {"from_": start.isoformat(), "to": end.isoformat()}
+        # The range goes by its name, so that its sum is the one that `solar costs --range` gives.
         return await page_request.call(
-            "get_costs", CostBreakdown, project_id=budget.project_id, group_by=group_by, **window
+            "get_costs", CostBreakdown, project_id=budget.project_id, group_by=group_by, time_range=f"{days}d"
         )
 
     tag_keys = await _tag_keys(page_request, budget.project_id) if grouping == "tag" else []
@@ -43,8 +40,10 @@ async def show(page_request: PageRequest) -> Response:
     if grouping == "task":
         tag_key = TASK_TAG
     elif tag_keys:
-        tag_key = page_request.query.get("key", tag_keys[0])
+        # A link quotes the key once more than its address needs, because a query's values lose their outer spaces.
+        tag_key = unquote(page_request.query.get("key", "")) or tag_keys[0]
     daily = await costs("day")
+    window = daily.window
     if tag_key:
         breakdown = await costs(f"tag:{tag_key}")
     elif grouping == "tag":
@@ -57,14 +56,16 @@ async def show(page_request: PageRequest) -> Response:
         projects=projects,
         budget=budget,
         forecast=forecast,
+        waits=await page_request.call("budget.waits", BudgetWaits),
         ranges=_RANGES.values(),
         days=days,
         daily=daily,
-        chart=Chart.build(start.date(), today.date(), daily, budget, forecast),
+        chart=Chart.build(window.effective_from.date(), window.effective_to.date(), daily, budget, forecast),
         groupings=_GROUPINGS,
         by=grouping,
         keys=tag_keys,
         key=tag_key,
+        quote_key=quote,
         breakdown=breakdown,
         tasks=await page_request.lookup_tasks(task_ids),
     )

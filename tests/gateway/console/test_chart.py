@@ -17,8 +17,11 @@ def dollars(least):
 
 @given(st.lists(dollars(0), min_size=1, max_size=8), dollars(1000), st.sampled_from(Period))
 def test_whatever_the_amounts_every_bar_fits_and_the_dearest_can_be_seen(costs, limit, period):
-    days = [SimpleNamespace(group_key=str(FIRST + timedelta(n)), total_cost=cost) for n, cost in enumerate(costs)]
-    budget = SimpleNamespace(budget_limit=limit, budget_period=period)
+    days = [
+        SimpleNamespace(group_key=str(FIRST + timedelta(n)), total_cost=cost, call_count=1)
+        for n, cost in enumerate(costs)
+    ]
+    budget = SimpleNamespace(budget_limit=limit, budget_period=period, sub_period=None)
     forecast = SimpleNamespace(insufficient_data=True, days_elapsed=len(costs), days_remaining=30 - len(costs))
     chart = Chart.build(FIRST, FIRST + timedelta(len(costs) - 1), SimpleNamespace(groups=days), budget, forecast)
     assert [bar.usd for bar in chart.bars] == costs

@@ -181,7 +181,7 @@ async def test_spend_is_charted_by_day_and_broken_down(console, gateway, operato
     assert [words for words in (*chart, *figures) if words not in text] == []
     rows = {
         "provider": "openai 3 5,000,000 0 $10.00",
-        "task": "zztask 1 1,000,000 0 $2.50",
+        "task": f"zztask {task['task_id'][:8]} 1 1,000,000 0 $2.50",
         "tag": "zzteam 1 3,000,000 0 $7.50 No team",
     }
     assert [by for by, row in rows.items() if row not in (await console.open(f"spend?by={by}")).text] == []
@@ -191,7 +191,8 @@ async def test_the_audit_is_searched_by_trace_and_hides_reads_until_asked(consol
     created = await gateway.call("task.create", {"title": "zztask", "instructions": "true", "provider": "shell"})
     await gateway.refusal("task.cancel", ref(created["data"]))
     everything = (await console.open("audit")).text
-    assert ("task.create zztask" in everything, "task state refused" in everything) == (True, True)
+    created_entry = f"task.create {created['data']['task_id'][:8]} zztask"
+    assert (created_entry in everything, "task state refused" in everything) == (True, True)
     assert ("audit.list" in everything, "audit.list" in (await console.open("audit?reads=1")).text) == (False, True)
     found = (await console.open("audit", params={"trace_id": f" {created['trace_id'].upper()} "})).text
     assert ("task.create" in found, "task.cancel" in found) == (True, False)
