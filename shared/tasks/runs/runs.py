@@ -210,10 +210,6 @@ def last_conversation(tx: Tx, task_id: str, *, first_attempt: int = 1) -> Run | 
     return RUNS.first(tx, f"{clauses} ORDER BY attempt DESC", task_id, first_attempt)
 
 
-def recently_ended(tx: Tx, limit: int) -> list[Run]:
-    return RUNS.all(tx, "WHERE ended_at IS NOT NULL ORDER BY ended_at DESC LIMIT ?", limit)
-
-
 def result(tx: Tx, run: Run) -> str:
     chunks = tx.rows("SELECT text FROM result_chunks WHERE run_id = ? ORDER BY position", run.id)
     return "".join(chunk for (chunk,) in chunks)
