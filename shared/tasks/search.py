@@ -7,8 +7,7 @@ comes first among equals.
 Scoring every task would take longer as the store grows, so there are two shortcuts. Neither changes the result.
 
 - If the terms are rare, `search_index` names the few tasks that can match, and only those are scored.
-- If they are common, the newest tasks that have all of them as whole words soon fill a page, and no task can rank
-  above those.
+- If they are common, the newest tasks with the best possible score soon fill a page, and no task can rank above those.
 """
 
 from typing import NamedTuple, Self
@@ -31,6 +30,8 @@ _WHOLE_WORD = 1002
 _WORD_START = 1001
 _ID_START = 1000
 _LIKE = "search_text LIKE ? ESCAPE '!'"
+# The indexes by age hold `search_text` and not `id`. Taking the id from there saves reading the row of every match.
+_INDEXED_ID = "SUBSTR(search_text, 1, 36)"
 
 
 class Position(NamedTuple):
@@ -60,10 +61,12 @@ class _Term(Struct, frozen=True):
 
     def points_sql(self) -> tuple[str, list[str]]:
         """Return `points` as an SQL expression, with its parameters."""
-        in_title = f"CASE WHEN {_LIKE} THEN {_WHOLE_WORD} ELSE {_WORD_START} END"
-        expression = f"CASE WHEN {_LIKE} THEN {in_title} WHEN {_LIKE} THEN {_ID_START} ELSE 0 END"
         word = escape_like(self.word_start)
-        return expression, [f"%{word}%", f"%{word} %", f"{escape_like(self.id_start)}%"]
+        first_token = word.split()[0]
+        # The first case rules out most tasks far more quickly than the others would.
+        expression = f"""CASE WHEN NOT {_LIKE} THEN 0 WHEN {_LIKE} THEN {_WHOLE_WORD} WHEN {_LIKE} THEN {_WORD_START}
+            WHEN {_LIKE} THEN {_ID_START} ELSE 0 END"""
+        return expression, [f"%{first_token}%", f"%{word} %", f"%{word}%", f"{escape_like(self.id_start)}%"]
 
 
 class TaskSearch(Struct, frozen=True):
@@ -77,10 +80,8 @@ class TaskSearch(Struct, frozen=True):
         if not self.words:
             return self._page_by_age(tx, self._filter(), after, limit)
         candidates = search_index.candidates(tx, self.words, _MAX_CANDIDATES)
-        best_score = _WHOLE_WORD * len(self.words)
-        if candidates is None and (after is None or after.score == best_score):
-            score, patterns = self._score()
-            best_matches = self._page_by_age(tx, self._filter().add(f"{score} = {best_score}", *patterns), after, limit)
+        if candidates is None:
+            best_matches = self._best_matches(tx, after, limit)
             if len(best_matches) == limit:
                 return best_matches
         return self._page_by_score(tx, self._matching(candidates), after, limit)
@@ -100,6 +101,14 @@ class TaskSearch(Struct, frozen=True):
     def position(self, task: Task) -> Position:
         return Position(sum(_Term.of(word).points(task) for word in self.words), task.created_at, task.id)
 
+    def _best_matches(self, tx: Tx, after: Position | None, limit: int) -> list[Task]:
+        """Return the next of the tasks that have the best score that any task could have."""
+        best_score = sum(_WHOLE_WORD if search_index.may_be_whole(tx, word) else _WORD_START for word in self.words)
+        if after and after.score != best_score:
+            return []
+        score, patterns = self._score()
+        return self._page_by_age(tx, self._filter().add(f"{score} = ?", *patterns, best_score), after, limit)
+
     def _page_by_age(self, tx: Tx, where: Filter, after: Position | None, limit: int) -> list[Task]:
         if after:
             where.add("(created_at, id) < (?, ?)", after.created_at, after.task_id)
@@ -116,9 +125,10 @@ class TaskSearch(Struct, frozen=True):
     def _page_by_score(self, tx: Tx, where: Filter, after: Position | None, limit: int) -> list[Task]:
         score, patterns = self._score()
         if after:
-            where.add(f"({score}, created_at, id) < (?, ?, ?)", *patterns, *after)
-        order = f"ORDER BY {score} DESC, created_at DESC, id DESC"
-        return rows.TASKS.all(tx, f"{where} {order} LIMIT ?", *where.parameters, *patterns, limit)
+            where.add(f"({score}, created_at, {_INDEXED_ID}) < (?, ?, ?)", *patterns, *after)
+        order = f"ORDER BY {score} DESC, created_at DESC, search_text DESC"
+        query = f"SELECT {_INDEXED_ID} FROM tasks {where} {order} LIMIT ?"
+        return [rows.get(tx, task_id) for (task_id,) in tx.rows(query, *where.parameters, *patterns, limit)]
 
     def _filter(self) -> Filter:
         where = Filter().add_any("workspace", self.workspaces).add("status = ?", self.status)

@@ -11,6 +11,7 @@ Migration 7 repeats these rules in SQL, for the tasks that were there before it.
 import re
 from collections.abc import Iterable
 
+from shared.base.clock import Instant
 from shared.store import Tx
 from shared.tasks.model import Task
 
@@ -34,13 +35,20 @@ def update(tx: Tx, before: Task | None, task: Task) -> None:
     if before is not None:
         if before.search_text == task.search_text:
             return
-        tx.execute_many("DELETE FROM task_words WHERE word = ? AND task_id = ?", _entries(before))
-    tx.execute_many("INSERT INTO task_words (word, task_id) VALUES (?, ?) ON CONFLICT DO NOTHING", _entries(task))
+        tx.execute_many("DELETE FROM task_words WHERE word = ? AND created_at = ? AND task_id = ?", _entries(before))
+    insert = "INSERT INTO task_words (word, created_at, task_id) VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
+    tx.execute_many(insert, _entries(task))
 
 
-def _entries(task: Task) -> list[tuple[str, str]]:
+def _entries(task: Task) -> list[tuple[str, Instant, str]]:
+    """The time is in the key so that new tasks with a common word go to one page of the table, and not all over it."""
     _, _, tokens = task.search_text.partition(" ")
-    return [(word, task.id) for word in {task.id[:8], *_WORD.findall(tokens)}]
+    return [(word, task.created_at, task.id) for word in {task.id[:8], *_WORD.findall(tokens)}]
+
+
+def may_be_whole(tx: Tx, term: str) -> bool:
+    """Return False if it is certain that no title has this term as a whole word."""
+    return all(tx.value("SELECT 1 FROM task_words WHERE word = ? LIMIT 1", word) for word in _WORD.findall(term))
 
 
 def candidates(tx: Tx, terms: Iterable[str], limit: int) -> tuple[str, ...] | None:

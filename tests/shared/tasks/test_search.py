@@ -119,7 +119,7 @@ async def test_neither_a_rare_word_nor_a_common_one_reads_every_task(gateway, ho
         steps = []
         with closing(sqlite3.connect(home.database)) as connection:
             connection.set_progress_handler(lambda: steps.append(None), 1)
-            for word, count in (("rare", 1), ("common", 6), ("missing", 0)):
+            for word, count in (("rare", 1), ("common", 6), ("comm", 6), ("missing", 0)):
                 one = TaskSearch(None, None, None, (word,))
                 assert (len(one.page(Tx(connection), None, 3)), one.count(Tx(connection))) == (min(count, 3), count)
         return len(steps)
