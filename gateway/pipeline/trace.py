@@ -12,7 +12,7 @@ from gateway.calls.call import Caller
 from gateway.calls.envelope import RecoveryIds
 from shared.base import ids
 from shared.base.clock import Instant
-from shared.base.errors import Refusal
+from shared.base.errors import Code, Refusal
 from shared.consent.approvals import Approval
 from shared.records import audit
 from shared.store import Store, Tx
@@ -86,7 +86,7 @@ class Trace(Struct):
             call_digest=self.call_digest,
             operation_id=self.operation_id,
             approval_id=self.approval_id,
-            task_id=self.task_id,
+            task_id=None if outcome == str(Code.TASK_NOT_FOUND) else self.task_id,
             task_digest=self.task_digest,
         )
 
