@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call, Caller
 from gateway.calls.envelope import Recoverable, RecoveryIds, RecoveryItem
-from gateway.operations.spend.checking import CheckAnswer, CheckResult, PlannedCall, check_planned_call
+from gateway.operations.spend.checking import CheckDecision, CheckResult, PlannedCall, check_planned_call
 from gateway.operations.spend.reporting import Recording, record_receipt
 from gateway.operations.spend.tools import write_tool
 from shared.base import ids, limits
@@ -132,7 +132,7 @@ class BatchResult(Recoverable, kw_only=True):
 
 
 class _ItemAnswer(Struct):
-    result: CheckAnswer | None = None
+    result: CheckDecision | None = None
 
 
 class _BatchAnswers(Struct):

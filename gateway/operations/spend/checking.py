@@ -220,14 +220,14 @@ class CheckBudget(PlannedCall, frozen=True, kw_only=True):
         return msgspec.structs.replace(self, agent_run_id=self.agent_run_id or caller.agent_run_id, tags=tags or None)
 
 
-class CheckAnswer(Struct):
+class CheckDecision(Struct):
     """The part of a check's result that the audit goes by."""
 
     allowed: bool
 
 
 def _audit_outcome(data_json: bytes | str) -> str:
-    answer = msgspec.json.decode(data_json, type=CheckAnswer)
+    answer = msgspec.json.decode(data_json, type=CheckDecision)
     return audit.OK if answer.allowed else str(Code.BUDGET_DENIED)
 
 

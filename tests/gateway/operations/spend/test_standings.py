@@ -1,3 +1,4 @@
+import click
 import msgspec
 import pytest
 
@@ -51,7 +52,9 @@ async def test_the_terminal_shows_the_forecast_and_whether_it_passes_the_limit(l
     await ledger.spend(9.5)
     forecast = msgspec.convert(await ledger.ok("get_forecast"), CostForecast)
     for limit, words in ((30, "$31.00 for the month, past its limit (likely"), (40, "$31.00 for the month (likely")):
-        budget_display.show_status(msgspec.convert(await ledger.limit(limit), BudgetStatus), forecast)
+        budget = msgspec.convert(await ledger.limit(limit), BudgetStatus)
+        with click.Context(click.Command("budget")):
+            budget_display.show_status(budget, forecast)
         assert words in capsys.readouterr().out
 
 
