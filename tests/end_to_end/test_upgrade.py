@@ -146,7 +146,9 @@ def test_a_store_of_the_released_version_opens_whole(made, old, new, url):
     before = picture(made.client, old)
     assert {task["status"] for task in before["tasks"]} == set(Status)
     leave(made)
-    columns, rows = tables(new, url)
+    columns, _ = tables(new, url)
+    columns["tasks"].remove("search_text")  # A migration rewrites it, as the tests of the search check.
+    _, rows = tables(new, url, columns)
 
     new.data("migrate")
     assert tables(new, url, columns)[1] == rows

@@ -56,7 +56,7 @@ def test_a_person_signs_in_approves_by_keyboard_watches_the_output_and_sees_the_
     assert (browser.text("#cost"), browser.value("[isSamePage, 'hacked' in window]")) == (cost, [True, False])
 
     browser.open(f"{root}spend?by=task")
-    assert (f"zztitle {SCRIPT}" in browser.text("tbody"), cost in browser.text("tbody")) == (True, True)
+    assert (f"zztitle {SCRIPT}" in browser.text("#breakdown"), cost in browser.text("#breakdown")) == (True, True)
     assert browser.complaints == []
 
 

@@ -19,7 +19,7 @@ from tests.support.ledger import CHEAP, Ledger, planned
 pytestmark = [pytest.mark.anyio, pytest.mark.only_on("sqlite")]
 
 GO_BACK_TO_THE_BACKUP = {
-    *("tasks", "task_dependents", "task_counts", "task_events", "runs", "result_chunks", "usage_limits"),
+    *("tasks", "task_dependents", "task_counts", "task_words", "task_events", "runs", "result_chunks", "usage_limits"),
     *("workers", "leases", "restores", "outbox", "telegram_links", "telegram_prompts"),
     *("approvals", "journal", "audit", "formats", "trusts"),
 }
