@@ -36,6 +36,8 @@ def _status_text(task: TaskState | TaskItem) -> str:
         return "awaiting approval"
     if task.needs_answer:
         return "needs answer"
+    if task.waits_for_budget:
+        return "waits for budget"
     return f"due {task.next_run_at.astimezone():%Y-%m-%d %H:%M}" if task.next_run_at else task.status
 
 
@@ -66,7 +68,8 @@ def show_page(page: TaskPage) -> None:
         return
     show_table(page.tasks)
     if page.next_cursor:
-        render.line(f"\n{len(page.tasks)} of {page.count}. For the next page, add --cursor {page.next_cursor}")
+        count = f"more than {page.count}" if page.count_is_capped else page.count
+        render.line(f"\n{len(page.tasks)} of {count}. For the next page, add --cursor {page.next_cursor}")
 
 
 def show_state(task: TaskState, **extra_fields: object) -> None:

@@ -13,6 +13,7 @@ from gateway.operations import registry
 from gateway.operations.kinds import (
     Args,
     AsyncStep,
+    AuditOutcome,
     Authority,
     Effect,
     Input,
@@ -27,6 +28,7 @@ from shared.base import limits
 from shared.base.clock import Instant
 from shared.base.errors import Code
 from shared.consent.approvals import Question
+from shared.records import audit
 from shared.store import Store, Tx
 
 Found = TypeVar("Found")
@@ -36,6 +38,10 @@ OPERATOR_ONLY = frozenset({Role.OPERATOR})
 
 # A wait that runs its full course is an answer, so its deadline leaves this long to give that answer.
 _REPLY_SECONDS = 5
+
+
+def always_ok(data_json: bytes | str) -> str:
+    return audit.OK
 
 
 class Options(TypedDict, total=False):
@@ -49,6 +55,8 @@ class Options(TypedDict, total=False):
     # The longest that the operation may wait on purpose. Its deadline and its lane follow from this.
     waits_seconds: float
     is_forwarded: bool
+    # The default is `always_ok`.
+    audit_outcome: AuditOutcome
 
 
 def read(
@@ -241,6 +249,7 @@ class _Fields(TypedDict):
     deadline_seconds: float
     lane: Literal["calls", "waits", "forms"]
     is_forwarded: bool
+    audit_outcome: AuditOutcome
 
 
 def _fields(name: str, handler: Callable[..., object], authority: Authority, options: Options) -> _Fields:
@@ -255,6 +264,7 @@ def _fields(name: str, handler: Callable[..., object], authority: Authority, opt
         deadline_seconds=limits.CALL_SECONDS,
         lane="calls",
         is_forwarded=options.get("is_forwarded", False),
+        audit_outcome=options.get("audit_outcome", always_ok),
     )
     waits_seconds = options.get("waits_seconds", 0)
     if authority is Authority.PERSON:
