@@ -1,5 +1,6 @@
 """Following a task from a terminal: its consent, its log as that is written, and its ending."""
 
+import os
 import sys
 
 import anyio
@@ -111,7 +112,8 @@ async def to_the_end(session: CliSession, task: TaskState) -> None:
     if session.wants_json or waited.result is None:
         session.show(task_display.show_state, waited)
         return
-    if task.runs_on or not sys.stdout.isatty():
-        render.line(waited.result.text)  # On a terminal, the log has just shown it.
+    # The log has just shown the answer, on standard error.
+    if task.runs_on or not os.path.sameopenfile(1, 2):
+        render.line(waited.result.text)
     task_display.show_changes(waited.result)
     task_display.show_ending(waited.result, waited)

@@ -65,6 +65,13 @@ class _RootGroup(SolarGroup):
         command: SolarCommand = getattr(module, cmd_name.replace("-", "_"))
         return command
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] in ("diff", "reply", "land", "discard") and not ctx.resilient_parsing:
+            raise click.UsageError(f"That is `{ctx.command_path} task {args[0]}`.", ctx)
+        return super().resolve_command(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -73,6 +80,8 @@ class _RootGroup(SolarGroup):
 
             fail(refusal)
         except click.UsageError as error:
+            if error.message.startswith("Got unexpected extra argument"):
+                error.message += ". Put quotes around a text of several words."
             # The usage error may have kept `--json` from being parsed.
             if ctx.meta.get("solar.json") or "--json" in sys.argv:
                 from gateway.cli.session import fail

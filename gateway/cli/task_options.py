@@ -33,7 +33,8 @@ class TaskCommand(SolarCommand):
     """A command whose help has the options of a task in groups, with the common ones first."""
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        records = {option.name: option.get_help_record(ctx) for option in self.get_params(ctx)}
+        options = [each for each in self.get_params(ctx) if isinstance(each, click.Option)]
+        records = {option.name: option.get_help_record(ctx) for option in options}
         for heading, names in (*_GROUPS.items(), ("Other options", tuple(records))):
             in_group = [record for name in names if (record := records.pop(name, None))]
             if in_group:

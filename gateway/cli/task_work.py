@@ -175,5 +175,5 @@ async def discard(session: CliSession, task_ids: tuple[str, ...], operation_id: 
 
 
 def _show_discarded(discarded: TaskDiscarded) -> None:
-    kept = f" For {KEPT_DAYS} days its work is still under {discarded.kept_under}." if discarded.kept_under else ""
-    render.line(f"Task {discarded.task_id[:8]} is discarded.{kept}")
+    kept = f" For {KEPT_DAYS} days its commits are still under {discarded.kept_under}." if discarded.kept_under else ""
+    render.line(" ".join([f"Task {discarded.task_id[:8]} is discarded.{kept}", *discarded.notes]))

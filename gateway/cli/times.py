@@ -29,7 +29,7 @@ def parse(typed: str, flag: str, zone: tzinfo, *, is_future: bool, now: datetime
     with suppress(ValueError):
         moment = datetime.fromisoformat(typed.strip())
         return moment.replace(tzinfo=moment.tzinfo or zone)
-    words = " ".join(typed.lower().split())
+    words = re.sub(r"\ban? ", "1 ", " ".join(typed.lower().split()))
     with suppress(ValueError, LookupError, OverflowError):
         return now if words == "now" else _after_duration(words, now, is_future) or _on_day(words, now, is_future)
     examples = "'in 20m', 'tomorrow 9:00'" if is_future else "yesterday, '2h ago'"

@@ -125,7 +125,8 @@ def _reach_facts(task: Task) -> Iterator[_Fact]:
 
 def _worktree_facts(task: Task) -> Iterator[_Fact]:
     spec = task.spec
-    yield "Worktree", f"a new one, on a branch whose name begins solar/{task.id}"
+    which = "the one with its work so far" if spec.replies else "a new one"
+    yield "Worktree", f"{which}, on a branch whose name begins solar/{task.id}"
     yield "Repository", spec.git_folder
     if spec.check_command(sandboxed=task.sandboxed) and spec.provider != SHELL:
         rounds = spec.allowed_fix_rounds(sandboxed=task.sandboxed)

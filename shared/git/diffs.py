@@ -57,6 +57,17 @@ async def changed_files(git: Git, base: str, tip: str) -> list[ChangedFile]:
     return changed
 
 
+async def paths_with_changed_lines(git: Git, base: str, tip: str, pattern: str) -> list[str]:
+    """Return the files in which a line that matches a POSIX extended regular expression is added or deleted."""
+    return await git.names(*_DIFF, "--name-only", "-z", "--diff-filter=d", f"-G{pattern}", base, tip, "--")
+
+
+async def binary_paths(git: Git, base: str, tip: str) -> list[str]:
+    """Return the files whose new content no patch shows."""
+    entries = await git.names(*PLAIN_DIFF, "--numstat", "-z", "--no-renames", "--diff-filter=d", base, tip, "--")
+    return [entry.removeprefix("-\t-\t") for entry in entries if entry.startswith("-\t-\t")]
+
+
 async def size(git: Git, base: str, tip: str) -> DiffSize:
     return size_in(await git.text(*_DIFF, "--shortstat", base, tip, "--"))
 

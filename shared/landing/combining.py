@@ -26,6 +26,8 @@ async def onto_branch(work: BranchWork, *, squash: bool) -> Combination:
     git = work.git
     old = work.onto_tip
     assert old is not None
+    # A merge would bring back into the history the commits that the user has dropped from it.
+    squash = squash or work.has_other_history
     if work.base == work.tip:
         return Combination(LandingMethod.ALREADY_THERE, old, old)
     if work.base == old and not squash:

@@ -3,9 +3,9 @@
 from shared.base.errors import Code, Refusal
 from shared.installation.invocation import solar
 from shared.landing.work import BranchWork, StoredWork, branch_is_gone
-from shared.tasks import states
+from shared.tasks import notable_files, states
 from shared.tasks.endings import Verdict
-from shared.tasks.states import Status
+from shared.tasks.states import Event, Status
 
 _ANYWAY = "With anyway (--anyway) it lands all the same, with no check."
 
@@ -16,7 +16,7 @@ def require_landable(work: BranchWork, *, anyway: bool, is_pull_request: bool) -
     task.require_understood()
     landed = own.landing_of(work.tip)
     if landed is not None:
-        raise Refusal(Code.ALREADY_LANDED, f"It is on {landed.change.onto}, since {landed.change.new[:12]}.")
+        raise Refusal(Code.ALREADY_LANDED, landed.change.in_words())
     will_run = task.status in states.UNDER_WAY and not (task.needs_answer or task.spec.recurrence)
     if will_run or task.status is Status.ACTIVE:
         raise Refusal(Code.TASK_STATE_REFUSED, "It is running, or is queued to. Wait for it, or cancel it.")
@@ -27,7 +27,8 @@ def require_landable(work: BranchWork, *, anyway: bool, is_pull_request: bool) -
     if is_pull_request and work.snapshot is not None:
         raise Refusal(Code.LANDING_REFUSED, "It began from your uncommitted edits, which a pull request would publish.")
     if not is_pull_request and work.onto not in work.heads:
-        hint = "onto (--onto): a local branch. The one that is named, or that the task started from, is not one."
+        missing = "No branch is checked out" if work.onto == "HEAD" else "The branch that it is to land on is missing"
+        hint = f"{missing}. With onto (--onto), name a local one: {notable_files.listed(_users_branches(work))}."
         raise Refusal(Code.LANDING_REFUSED, hint)
     if work.onto == work.branch:
         raise Refusal(Code.LANDING_REFUSED, "onto (--onto): another branch than the task's own.")
@@ -61,12 +62,17 @@ async def taken_along(work: BranchWork, *, anyway: bool) -> dict[str, str]:
     dependencies = await _unlanded_in(work, work.lineage.dependencies)
     if dependencies and not anyway:
         others = " ".join(task_id[:8] for task_id in reversed(dependencies))
-        raise Refusal(
-            Code.LANDING_REFUSED,
-            f"It builds on work that has not landed. Land that first: `{solar()} task land {others} "
-            f"{work.task.id[:8]}`. With anyway (--anyway) it all lands together, with no check.",
-        )
+        problem = f"work that has not landed. Land that first: `{solar()} task land {others} {work.task.id[:8]}`"
+        for other in work.lineage.dependencies:
+            if other.task.id in dependencies and other.task.last_event is Event.DISCARDED:
+                problem = f"the work of task {other.task.id[:8]}, which was discarded"
+        hint = f"It builds on {problem}. With anyway (--anyway) it all lands together, with no check."
+        raise Refusal(Code.LANDING_REFUSED, hint)
     return dependencies | await _unlanded_in(work, work.lineage.continued)
+
+
+def _users_branches(work: BranchWork) -> list[str]:
+    return [name for name in work.heads if not name.startswith("solar/")]
 
 
 async def _unlanded_in(work: BranchWork, others: list[StoredWork]) -> dict[str, str]:

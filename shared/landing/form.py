@@ -6,10 +6,11 @@ the text is still the same.
 
 from shared.base import text
 from shared.git import diffs
+from shared.git.diffs import ChangedFile
 from shared.landing import conditions
 from shared.landing.pull_requests import PushTarget
 from shared.landing.work import BranchWork
-from shared.tasks.notable_files import WEAKEN_A_CHECK, Concern, NotableFiles
+from shared.tasks.notable_files import NotableFiles
 
 _MOST_LISTED = 30
 _LINE_CHARS = 160
@@ -20,11 +21,20 @@ def notable_in(work: BranchWork) -> NotableFiles:
     return NotableFiles(check, work.git.config.get("core.hookspath"))
 
 
+def notes_on(work: BranchWork, files: list[ChangedFile]) -> list[str]:
+    """Return the notes of the work's verdict, and those on its files, with none twice."""
+    of_verdict = work.lineage.own.report.verdict_notes if work.verdict else []
+    return list(dict.fromkeys([*of_verdict, *notable_in(work).notes(files)]))
+
+
 async def describe(work: BranchWork, push_to: PushTarget | None, *, squash: bool, anyway: bool) -> str:
     git = work.git
     report = work.lineage.own.report
-    files = await diffs.changed_files(git, work.base, work.tip)
-    size = await diffs.size(git, work.base, work.tip)
+    base = work.base
+    if push_to is not None:
+        base = await git.find("merge-base", work.tip, f"refs/remotes/{push_to.remote}/{push_to.base}") or base
+    files = await diffs.changed_files(git, base, work.tip)
+    size = await diffs.size(git, base, work.tip)
     if push_to is None:
         lines = [f"Land the work of task {work.task.id[:8]} on {work.onto}?", ""]
         others = [work.base]
@@ -36,17 +46,14 @@ async def describe(work: BranchWork, push_to: PushTarget | None, *, squash: bool
     lines += [f"Title: {work.task.title}", f"Repository: {git.root}", f"Commit: {work.tip}, on {work.branch}"]
     if work.snapshot is not None:
         lines.append("It began from your uncommitted edits, so it lands as uncommitted changes to your files.")
-    elif squash:
+    elif squash or (work.has_other_history and push_to is None):
         lines.append("It lands as one commit.")
     lines.append(f"Verdict: {work.verdict or 'none'}")
     if report.check and work.verdict:
         lines.append(f"Check: {report.check.command}")
     if anyway:
         lines.append(f"{conditions.why_in_doubt(work) or ''} It lands anyway, and is not checked again.".lstrip())
-    # The verdict's notes already name the files that could weaken its check.
-    has_notes = work.verdict is not None and report.check is not None
-    lines += report.verdict_notes if work.verdict else ()
-    lines += notable_in(work).notes(files, [each for each in Concern if not (has_notes and each in WEAKEN_A_CHECK)])
+    lines += notes_on(work, files)
 
     options = ("--format=%h %s", "--no-show-signature", "--abbrev=12", "-z")
     commits = await git.names("log", *options, work.tip, "--not", *others, "--")

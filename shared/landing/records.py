@@ -59,6 +59,11 @@ class RepositoryChange(Struct, frozen=True, kw_only=True):
     remote_url: str | None = None
     pull_request_url: str | None = None
 
+    def in_words(self) -> str:
+        if self.method is LandingMethod.UNCOMMITTED:
+            return "It landed in your checkout, as uncommitted changes."
+        return f"It landed on {self.onto}, as {self.new[:12]}."
+
 
 class Landing(Record, frozen=True):
     id: str
@@ -141,9 +146,16 @@ def abandon(tx: Tx, landing_id: str, reason: Refusal, now: Instant) -> None:
         _tell_if_away(tx, landing, f"was not landed. {reason.code.message} {reason.hint}", now)
 
 
+def withdraw_requests(tx: Tx, task: Task, now: Instant) -> None:
+    """Let the requests for consent to land a task expire. The form of each names the task's branch."""
+    clauses = "WHERE state = 'pending' AND operation = 'task.land' AND expires_at > ? AND content LIKE ?"
+    tx.execute(f"UPDATE approvals SET expires_at = ? {clauses}", now, now, f"%, on solar/{task.id}%")
+
+
 def _put_away(tx: Tx, task: Task, change: RepositoryChange, context: RuleContext, *, may_archive: bool) -> None:
     if may_archive and task.status is not Status.ARCHIVED and not task.known_spec.recurrence:
-        rows.move(tx, task, Event.LANDED, context, note=f"It landed on {change.onto}, as {change.new[:12]}.")
+        rows.move(tx, task, Event.LANDED, context, note=change.in_words())
+        withdraw_requests(tx, task, context.now)
     elif may_archive:
         rows.TASKS.update(tx, task, attention=None)
     leftovers.add(tx, task.id, tx.machine, context.now)

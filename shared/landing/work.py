@@ -16,7 +16,7 @@ from shared.tasks.endings import BranchChanges, RunReport, Verdict
 from shared.tasks.model import Task
 from shared.tasks.runs import runs
 from shared.tasks.runs.runs import Run
-from shared.tasks.states import Event
+from shared.tasks.states import Event, Status
 
 _HEADS = "refs/heads/"
 
@@ -71,10 +71,12 @@ class Lineage(Struct, frozen=True):
     # The tasks whose conversation it continues. Their work is part of its own.
     continued: list[StoredWork]
     dependencies: list[StoredWork]
+    # The user's commits on which the earliest of all these tasks began.
+    starts: list[str]
 
     @classmethod
     def of(cls, tx: Tx, task: Task) -> Self:
-        lineage = cls(StoredWork.of(tx, task), [], [])
+        lineage = cls(StoredWork.of(tx, task), [], [], [])
         if lineage.own.run is not None and lineage.own.run.machine != tx.machine:
             raise Refusal(Code.LANDING_REFUSED, f"Its branch is on {lineage.own.run.machine}. Do this there.")
         seen = {task.id}
@@ -89,6 +91,12 @@ class Lineage(Struct, frozen=True):
                     other = rows.get(tx, task_id)
                     its_kind.append(StoredWork.of(tx, other))
                     pending.append((other, its_kind))
+        for work in (lineage.own, *lineage.continued, *lineage.dependencies):
+            spec = work.task.known_spec
+            if work.changes and work.changes.branch and not (spec.continues or spec.depends_on):
+                clauses = "WHERE task_id = ? AND report_json LIKE ? ORDER BY attempt"
+                first_run = runs.RUNS.first(tx, clauses, work.task.id, f'%"branch":"{work.changes.branch}"%')
+                lineage.starts.append(((first_run and first_run.known_report.worktree) or work.changes).base)
         return lineage
 
 
@@ -110,8 +118,11 @@ class BranchWork(Struct, frozen=True, kw_only=True):
     base: str
     # The snapshot of uncommitted edits that the work began from, if it did.
     snapshot: str | None
-    # Commits in the work's history whose changes the user has, although they are not in the history of `onto`.
+    # Commits in the work's history that are not in that of `onto`, and whose changes a landing must not bring: either
+    # the user has them in another form, or they are the user's own.
     absorbed: list[str]
+    # Whether it began on commits of the user's that `onto` lacks, as after an amend, a rebase or a reset.
+    has_other_history: bool
 
     @property
     def task(self) -> Task:
@@ -154,8 +165,15 @@ async def locate(lineage: Lineage, onto: str | None) -> BranchWork:
             if is_rewritten and landing.change.onto == onto and await git.contains(tip, landing.tip):
                 absorbed.append(landing.tip)
     base = None
+    lacking = []
     if has_branch and onto_tip is not None:
         base = await git.find("merge-base", tip, onto_tip, *absorbed)
+        for start in lineage.starts:
+            if base not in (None, start) and await git.contains(tip, start) and not await git.contains(onto_tip, start):
+                lacking.append(start)
+        if lacking:
+            absorbed += lacking
+            base = await git.find("merge-base", tip, onto_tip, *absorbed)
     if base is None:
         if own.changes is None:
             raise Refusal(Code.LANDING_REFUSED, "onto: a branch that shares history with the task's.")
@@ -172,6 +190,7 @@ async def locate(lineage: Lineage, onto: str | None) -> BranchWork:
         base=base,
         snapshot=snapshot,
         absorbed=absorbed,
+        has_other_history=bool(lacking),
     )
 
 
@@ -192,4 +211,6 @@ def branch_is_gone(work: StoredWork) -> Refusal:
     if work.task.last_event is Event.DISCARDED and work.branch:
         kept = f"{KEPT_REFS}/{work.branch.removeprefix('solar/')}"
         return Refusal(Code.NOTHING_TO_LAND, f"It was discarded. `git branch {work.branch} {kept}` brings it back.")
+    if work.task.status is Status.ACTIVE:
+        return Refusal(Code.NOTHING_TO_LAND, "It is running, and its work reaches its branch when the run ends.")
     return Refusal(Code.NOTHING_TO_LAND, f"Its branch, {work.branch}, is no longer in the repository.")

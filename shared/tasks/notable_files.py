@@ -31,6 +31,11 @@ class Concern(StrEnum):
 
 # A change to one of these may be why a check passes.
 WEAKEN_A_CHECK = (Concern.SOLAR, Concern.DELETED_TEST, Concern.EDITED_TEST, Concern.RUNNER)
+# With these, code skips a test or ends a test run as a success. Git reads this as a POSIX extended regular expression.
+SKIPS_TESTS = (
+    r"(os\._exit|os\.Exit|process(\.|::)exit|sys\.exit|SystemExit)\(0?\)|#\[ignore|@(Disabled|Ignore)|t\.Skip"
+    r"|pytest\.(mark\.)?(skip|xfail|exit)|unittest\.skip|(it|test|describe)\.(skip|only|todo)[.(]"
+)
 
 
 def _matcher(*patterns: str) -> re.Pattern[str]:

@@ -1,4 +1,4 @@
-"""The first five invariants, judged from another connection and from what the actors saw, with none of Solar's own rules."""
+"""The first five invariants, judged from another connection and from what the actors saw, by rules of their own."""
 
 import json
 import math

@@ -59,7 +59,8 @@ class Repository:
         stream += f"D broken\nM 644 inline {name}\ndata 0\n"
         subprocess.run(["git", "fast-import", "--quiet"], input=stream.encode(), cwd=self._folder, check=True)
         self._branch_tips.add(tip := self._tip(branch))
-        return BranchChanges(branch, "", parent, tip, "", "main")
+        base = git(self._folder, "merge-base", "main", tip).strip()
+        return BranchChanges(branch, "", base, tip, "", "main")
 
     async def check(self, command, commit):
         await self._world.turns.wait()
@@ -82,8 +83,8 @@ class Repository:
         main = self._tip("main")
         if main == self._main:
             return
-        brought = git(self._folder, "rev-list", "--parents", "--topo-order", f"{self._main}..{main}").split()
-        tip = next((each for each in brought if each in self._branch_tips), None)
+        _, *parents = git(self._folder, "rev-list", "--parents", "--max-count=1", main).split()
+        tip = main if main in self._branch_tips else parents[-1]
         require(tip in invariants.consented, 7, "what landed is not what a person was shown")
         require(tip not in self._landed, 7, "a commit landed twice")
         require((CHECK, main) in self._passed, 7, "what landed was not checked")

@@ -40,6 +40,8 @@ _INSTALLER_RECORDS = re.compile(
     r"|install-state\.gz|modules\.txt|installed\.json|Manifest\.lock|pyvenv\.cfg|[^/]+\.dist-info(/RECORD)?"
     r"|conda-meta/history|specifications/[^/]+\.gemspec)$"
 )
+# Code generators, such as Prisma's, write in a hidden folder of their own beside the packages.
+_GENERATED = re.compile(r"(^|/node_modules/)\.(?!(bin|pnpm|store)/)[^/]+/")
 UV_ADVICE = "UV_NO_SYNC is set, so `uv run` and `uv add` install nothing. Run `uv sync` after changing dependencies."
 
 
@@ -104,7 +106,8 @@ def changes_since(folder: Path, since_ns: int) -> Iterator[str]:
 def is_edited_by_hand(borrowed_path: str, changes: list[str]) -> bool:
     """Return whether these changes to a borrowed folder are someone's work, and not what an installer did."""
     is_rewritten_by_installs = _EDITABLE_INSTALL_FILES.search(borrowed_path) is not None
-    return bool(changes) and not is_rewritten_by_installs and not any(map(_INSTALLER_RECORDS.search, changes))
+    is_generated = all(map(_GENERATED.search, changes))
+    return not (is_generated or is_rewritten_by_installs or any(map(_INSTALLER_RECORDS.search, changes)))
 
 
 def _borrow_link(copy: Copy, source: Path, target: Path) -> None:

@@ -1,6 +1,6 @@
 """Extracting the work from one repository of a copy into the user's repository.
 
-The agent controls its repository's settings, hooks and index, so none of them is used. Solar reads the agent's refs as
+The agent controls its repository's settings, hooks and index, so none of them is obeyed. Solar reads the agent's refs as
 plain files, and makes a fresh git folder that borrows the agent's objects. With that one, and inside the sandbox, git
 commits what was left uncommitted and packs the new commits. So the files are saved even after a crash, a stale lock,
 a broken config or a deleted `.git`.
@@ -18,6 +18,7 @@ from msgspec import Struct
 
 from shared.base import concurrency, files, ids, paths
 from shared.git import snapshots
+from shared.git.commands import GitError, nul_joined
 from worker.base.scratch import Scratch
 from worker.copies import agent_refs, commits, dependencies, file_stamps, packs, source_repository
 from worker.copies.commits import AgentCommits
@@ -160,12 +161,16 @@ class Extraction:
         git = self._git
         options = ("--porcelain", "-z", "--no-renames", "--ignored=matching", "-uall", "--ignore-submodules=all")
         changed: dict[str, str] = {}
+        ignored = []
         for entry in await git.names("status", *options):
             status, path = entry[:2], entry[3:]
             if status != "!!":
                 changed[path] = status
             elif not (dependencies.is_cache(path) or paths.is_under(path.rstrip("/"), self._excluded)):
-                self._result.ignored.append(self._in_copy(path))
+                ignored.append(path)
+        forced = await self._stage_forced_files(ignored) if ignored else set()
+        changed |= dict.fromkeys(forced, "??")
+        self._result.ignored += [self._in_copy(path) for path in ignored if path not in forced]
         initialised = [paths.relative(submodule.path, self._checkout.path) for submodule in self._checkout.submodules]
         submodules = {path for path in (*initialised, *self._checkout.empty) if (self._tree / path).is_dir()}
         has_lost_a_submodule = not submodules.issuperset(initialised)
@@ -191,6 +196,27 @@ class Extraction:
         if not chosen.merging and tree == await git.tree_of(chosen.head):
             return chosen.head
         return await git.commit(tree, [chosen.head, *chosen.merging], message)
+
+    async def _stage_forced_files(self, ignored: list[str]) -> set[str]:
+        """Stage the ignored files that the agent staged with `git add --force`, and return them.
+
+        Only names are read from the agent's index.
+        """
+        index = self._tree / ".git/index"
+        staged: list[str] = []
+        if files.has_no_link(index):
+            with suppress(GitError):
+                agents = self._git.with_variables(GIT_INDEX_FILE=str(index))
+                staged = await agents.names("ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
+        places = [path.rstrip("/") for path in ignored]
+        forced = [
+            path
+            for path in staged
+            if paths.is_under(path, places) and not self._is_excluded(path) and (self._tree / path).is_file()
+        ]
+        if forced:
+            await self._git.run("update-index", "--add", "-z", "--stdin", stdin=nul_joined(forced))
+        return set(forced)
 
     async def _report_left_out(self, path: str) -> None:
         exclusion = self._manifest.exclusion_reason(self._in_copy(path))

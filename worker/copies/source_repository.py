@@ -174,12 +174,15 @@ def add_trailer_hook(git_dir: Path, task_id: str) -> None:
 
 
 def exclude(git_dir: Path, paths: Iterable[str]) -> None:
-    """Have git ignore exactly these paths. No link is followed, since a `setup` command may have changed the folder."""
+    """Have git ignore these paths, and the bytecode that any run of a Python project's tests leaves.
+
+    No link is followed, since a `setup` command may have changed the folder.
+    """
     patterns = (re.sub(r"[\\*?\[ ]", r"\\\g<0>", path).replace("\n", "?") for path in paths)
     rules = git_dir / "info/exclude"
     if files.has_no_link(rules) and rules.is_file():
         with rules.open("ab") as file:
-            file.write(os.fsencode("".join(f"/{pattern}\n" for pattern in patterns)))
+            file.write(os.fsencode("__pycache__/\n" + "".join(f"/{pattern}\n" for pattern in patterns)))
 
 
 def _config_entry(key: str, value: str) -> str:

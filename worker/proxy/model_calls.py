@@ -161,7 +161,8 @@ class ModelRelay:
 
     def _unreachable(self, error: Exception) -> CallRefused:
         host, port = self._upstream.address
-        cause = str(error) or type(error).__name__
+        is_garbled = isinstance(error, h11.ProtocolError)
+        cause = "it closed the connection, or did not speak HTTP" if is_garbled else str(error) or type(error).__name__
         return CallRefused(RefusalKind.UNAVAILABLE, f"Solar could not get an answer from {host}:{port}: {cause}.")
 
 

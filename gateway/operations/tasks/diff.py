@@ -117,7 +117,7 @@ async def _read_page(work: BranchWork, args: ReadDiff, call: Call) -> DiffView:
         raise Refusal(Code.TASK_CHANGED, "Its work changed between two pages. Read it again from the first.")
     changed, size = await concurrency.both(diffs.changed_files(work.git, work.base, work.tip), _size_of(work))
     notable = form.notable_in(work)
-    notes = [] if args.cursor else notable.notes(changed)
+    notes = [] if args.cursor else form.notes_on(work, changed)
     if args.path is not None:
         changed = [file for file in changed if text.storable(file.path) == args.path]
         if not changed:

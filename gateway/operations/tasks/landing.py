@@ -16,7 +16,7 @@ from shared.base.errors import Code, Refusal
 from shared.consent.approvals import Question
 from shared.git import diffs
 from shared.git.commands import Git, GitError
-from shared.landing import conditions, form, land, leftovers, lone_check, pull_requests
+from shared.landing import conditions, form, land, leftovers, lone_check, pull_requests, records
 from shared.landing.land import LandingOrder
 from shared.landing.pull_requests import PushTarget
 from shared.landing.records import Landing, LandingMethod, RepositoryChange
@@ -24,7 +24,8 @@ from shared.landing.work import BranchWork, Lineage, StoredWork, locate, read_he
 from shared.store import Store, Tx
 from shared.tasks import lifecycle, notable_files, rows
 from shared.tasks.model import Task
-from shared.tasks.states import Event
+from shared.tasks.states import Event, Status
+from shared.tasks.endings import Verdict
 from shared.tasks.summary import TaskState
 
 _NAMING_REFUSALS = (*rows.FIND_REFUSALS, Code.TASK_CHANGED, Code.TASK_STATE_REFUSED)
@@ -74,7 +75,7 @@ async def _inspect(store: Store, args: LandTask, call: Call) -> _Prospect:
     try:
         work = await locate(lineage, args.onto)
         if args.commit is not None and not work.tip.startswith(args.commit):
-            raise Refusal(Code.TASK_CHANGED, "Its branch has moved since that commit was shown. Look at it again.")
+            raise Refusal(Code.TASK_CHANGED, f"Its tip is {work.tip[:12]}, and not that commit. Look at it again.")
         conditions.require_landable(work, anyway=args.anyway, is_pull_request=args.pr)
         await conditions.taken_along(work, anyway=args.anyway)
         push_to = await pull_requests.find_target(work) if args.pr else None
@@ -185,6 +186,7 @@ async def _note_on_branches(git: Git, task: Task) -> list[str]:
 class TaskDiscarded(TaskState, kw_only=True):
     # The tip of each of its branches is kept under a ref that begins with this.
     kept_under: str | None
+    notes: list[str]
 
 
 async def _await_removal(store: Store, discarded: TaskDiscarded, call: Call) -> None:
@@ -197,8 +199,17 @@ def discard_task(tx: Tx, args: TaskName, call: Call) -> TaskDiscarded:
     task = named_task(tx, args, call)
     if task.last_event in (Event.LANDED, Event.DISCARDED):
         raise Refusal(Code.TASK_STATE_REFUSED, f"It has already been {task.last_event}.")
+    if task.status is Status.ACTIVE:
+        raise Refusal(Code.TASK_STATE_REFUSED, "It is running. Stop it first, with task.cancel.")
     task = lifecycle.archive(tx, task, None, call, Event.DISCARDED)
+    records.withdraw_requests(tx, task, call.now)
     work = StoredWork.of(tx, task)
     if work.run is not None and task.known_spec.worktree:
         leftovers.add(tx, task.id, work.run.machine, call.now)
-    return TaskDiscarded.of(task, call, kept_under=f"{leftovers.KEPT_REFS}/{task.id}" if work.branch else None)
+    is_incomplete = work.report.verdict is Verdict.INCOMPLETE
+    return TaskDiscarded.of(
+        task,
+        call,
+        kept_under=f"{leftovers.KEPT_REFS}/{task.id}" if work.branch else None,
+        notes=["What was not on its branch has been deleted with its copy."] if is_incomplete else [],
+    )

@@ -39,7 +39,7 @@ async def initialize(
     git = await checkout.find_repository(folder, Refusal(Code.NO_REPOSITORY))
     commit = await git.commit_of("HEAD")
     if commit is None:
-        raise Refusal(Code.NO_REPOSITORY)
+        raise Refusal(Code.TRIAL_FAILED, "The repository has no commit to try it on. Commit your files first.")
     stored = await repository_settings.read(git)
     detected = await anyio.to_thread.run_sync(proposals.for_project, git.root)
     check = given.check or stored.check or (detected.check if detected else None)
@@ -107,7 +107,7 @@ def _write(path: Path, proposal: Proposal) -> None:
     """Set the values in the file, keeping its comments and its other settings."""
     if not path.exists():
         path.touch()
-    document = tomlkit.parse(path.read_text("utf-8-sig"))
+    document = tomlkit.parse(path.read_bytes().decode("utf-8-sig"))
     for key, value in (("setup", proposal.setup), ("check", proposal.check), ("hosts", list(proposal.hosts))):
         if value and document.get(key) != value:
             document[key] = value

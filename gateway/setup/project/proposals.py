@@ -108,10 +108,18 @@ def _node(root: Path) -> Proposal | None:
     lock_file = next((name for name in _NODE_TOOLS if (root / name).exists()), "package-lock.json")
     tool, install = _NODE_TOOLS[lock_file]
     check = "bun run test" if tool == "bun" else f"{tool} test"
+    # A copy has no build output, so tests that import it need the build first.
+    if at(package, "scripts", "build") and not at(package, "scripts", "pretest") and _tests_need_a_build(root, script):
+        check = f"{tool} run build && {check}"
     if not any(at(package, key) for key in ("dependencies", "devDependencies", "workspaces")) and tool == "npm":
         return Proposal(check)
     registry = registries.for_node(root, lock_file)
     return Proposal(check, f"{registry.prefix}{tool} {install}", registry.hosts)
+
+
+def _tests_need_a_build(root: Path, test_script: str) -> bool:
+    output = at(json_of(root / "tsconfig.json"), "compilerOptions", "outDir")
+    return output is not None and not re.search(r"build|tsc|tsx|ts-node|jest|vitest", test_script)
 
 
 def _rust(root: Path) -> Proposal | None:

@@ -21,7 +21,7 @@ from shared.git.commands import Git, GitError
 from shared.git.diffs import ChangedFile
 from shared.tasks import notable_files
 from shared.tasks.endings import BranchChanges, CheckEnding, CheckSurroundings, RunReport, Verdict
-from shared.tasks.notable_files import NotableFiles
+from shared.tasks.notable_files import SKIPS_TESTS, NotableFiles
 from shared.tasks.repository_settings import SETTINGS_FILE
 from worker.base.failure import Failure
 from worker.copies import wording
@@ -59,6 +59,8 @@ class Judge:
         if changes is None:
             return None
         has_changes = changes.branch is not None and (changes.size is None or changes.size.files > 0)
+        if has_changes:
+            await self._note_binary_files(changes)
         if workplace.check_command is None:
             report.verdict = Verdict.UNCHECKED if has_changes else Verdict.NO_CHANGES
             if has_changes:
@@ -78,7 +80,7 @@ class Judge:
         report.verdict = Verdict.FAILED
         allowed_rounds = workplace.spec.allowed_fix_rounds(sandboxed=workplace.task.sandboxed)
         if result.could_not_start or self._rounds_used >= allowed_rounds:
-            raise Failure("check_failed", f"{result.in_words()} result.check has the end of its output.")
+            raise Failure("check_failed", f"{result.in_words()} Its log ends with the output.")
         self._rounds_used += 1
         return _feedback(result)
 
@@ -98,14 +100,23 @@ class Judge:
             message = wording.section("Some of its work is not on its branch:", manifest.left_behind)
             raise Failure("work_incomplete", text.reveal_invisible(message))
 
+    async def _note_binary_files(self, changes: BranchChanges) -> None:
+        """One NUL byte makes git treat a source file as binary, which would hide its edits from a review."""
+        with suppress(GitError):
+            paths = await diffs.binary_paths(Git.at(self._workplace.spec.checkout), changes.base, changes.commit)
+            if paths:
+                self._report.verdict_notes.append(f"No diff shows these binary files: {notable_files.listed(paths)}.")
+
     async def _note_doubts(self, changes: BranchChanges, result: CheckEnding) -> list[str]:
         """Note what makes the check worth less than it seems. Return any changed lists that nothing installed."""
         workplace = self._workplace
         notes = self._report.verdict_notes
         git = await Git.discover(workplace.spec.checkout)
         files: list[ChangedFile] = []
+        skipping: list[str] = []
         with suppress(GitError):
             files = await diffs.changed_files(git, changes.base, changes.commit)
+            skipping = await diffs.paths_with_changed_lines(git, changes.base, changes.commit, SKIPS_TESTS)
         uninstalled = []
         if workplace.setup_command is None:
             uninstalled = await dependency_lists.changed(git, changes.base, changes.commit, files)
@@ -118,6 +129,8 @@ class Judge:
         if workplace.spec.check not in (None, repositorys and repositorys.check):
             notes.append(f"The check is the task's own, and not the repository's from {SETTINGS_FILE}.")
         notes += NotableFiles(result.command).notes(files, notable_files.WEAKEN_A_CHECK)
+        if skipping:
+            notes.append(f"Look at the lines that skip a test or exit early, in: {notable_files.listed(skipping)}.")
         return uninstalled
 
 
