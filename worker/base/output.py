@@ -12,6 +12,8 @@ from shared.base import limits, text
 
 ERROR_CHARS = 1000
 
+_LOG_IS_FULL = "\n[The log is full. The run goes on, and the end of its output is added here when it ends.]\n"
+
 
 class HeadAndTailCap:
     """Caps a stream in bounded memory: it passes the head through, keeps the tail for the end, and drops the middle."""
@@ -26,6 +28,10 @@ class HeadAndTailCap:
     @property
     def truncated(self) -> bool:
         return self._beyond_head > self._tail_chars
+
+    @property
+    def is_past_head(self) -> bool:
+        return self._beyond_head > 0
 
     def feed(self, piece: str) -> str:
         """Take the next piece of the stream, and return the part of it that belongs to the head."""
@@ -110,7 +116,10 @@ class Output:
             os.close(self._log)
 
     def _show(self, descriptor: int, piece: str) -> None:
+        was_full = self._log_cap.is_past_head
         self._write_log(self._log_cap.feed(piece))
+        if self._log_cap.is_past_head and not was_full:
+            self._write_log(_LOG_IS_FULL)
         if piece and self._unechoed is not None:
             self._unechoed.append((descriptor, piece))
 
