@@ -70,6 +70,11 @@ class Pipeline:
         self._is_nested: bool | None = None
         self._forwarder: Forwarder | None = None
 
+    @property
+    def caller(self) -> Caller:
+        """Who a request speaks for, unless it names another caller."""
+        return self._caller
+
     async def call(self, request: Request) -> Reply:
         """Answer a request. Whatever goes wrong is in the envelope; only cancellation is raised."""
         caller = request.caller or self._caller
