@@ -3,6 +3,7 @@
 import os
 import socket
 import sys
+from contextlib import ExitStack
 
 import click
 from msgspec import Struct
@@ -12,7 +13,7 @@ from gateway.cli import nesting, options, render
 from gateway.cli.caller import caller_for
 from gateway.cli.options import SolarCommand
 from gateway.cli.session import fail, run_standalone
-from gateway.console import server
+from gateway.console import launching, server
 from gateway.console.access import ADDRESS, ConsoleAccess
 from shared.base.errors import Code, Refusal
 from shared.installation.home import Home
@@ -25,10 +26,12 @@ class ConsoleLink(Struct):
 
 @click.command(cls=SolarCommand)
 @click.option("--port", type=click.IntRange(0, 65535), default=0, metavar="N", help="Default: any that is free.")
-def console(port: int) -> None:
+@click.option("--no-open", is_flag=True, help="Only print the link.")
+def console(port: int, no_open: bool) -> None:
     """Serve the web console on this machine, and print a link that signs one browser in.
 
-    It can approve and change tasks only if it is started in a terminal. Otherwise it is read-only.
+    Started in a terminal, it can approve and change tasks, and opens the browser if there is a display. Otherwise it is
+    read-only.
     """
     options.log_to_stderr()
     try:
@@ -36,14 +39,16 @@ def console(port: int) -> None:
         caller = caller_for(Role.OPERATOR, "console")
         # Whoever reads the link can approve, so standard output must be a terminal too, and not a program's pipe.
         can_act = not _is_in_a_run(home) and sys.stdin.isatty() and sys.stdout.isatty()
-        with _listen(port) as listener:
+        with _listen(port) as listener, ExitStack() as stack:
             access = ConsoleAccess(listener.getsockname()[1], can_act=can_act)
             link = ConsoleLink(url=access.sign_in_url, read_only=not can_act)
 
-            def print_link() -> None:
+            def announce() -> None:
                 run_standalone(lambda _: link, _show)
+                if can_act and not no_open and launching.has_display():
+                    stack.enter_context(launching.opened_in_browser(link.url))
 
-            options.run_async(server.serve(home, caller, listener, access, print_link))
+            options.run_async(server.serve(home, caller, listener, access, announce))
     except Refusal as refusal:
         fail(refusal)
 
@@ -71,6 +76,6 @@ def _listen(port: int) -> socket.socket:
 
 def _show(link: ConsoleLink) -> None:
     render.line(link.url)
-    render.line("Open this link in a browser. It works once. Ctrl-C stops the console.", to_stderr=True)
+    render.line("This link signs one browser in, once. Ctrl-C stops the console.", to_stderr=True)
     if link.read_only:
         render.line("It is read-only, because it was not started by a person at a terminal.", to_stderr=True)

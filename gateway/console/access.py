@@ -5,7 +5,7 @@ from http import HTTPStatus
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
-from starlette.responses import RedirectResponse, Response
+from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gateway.console.problems import READ_ONLY, SIGNED_OUT, WRONG_HOST, WRONG_ORIGIN
@@ -50,6 +50,10 @@ class ConsoleAccess:
         is_read = request.method in _READ_METHODS
         if request.headers.get("host") != self.host:
             return problem_page(WRONG_HOST)
+        code = request.query_params.get("code") if request.method == "GET" else None
+        # The unused code is proof enough by itself. It comes from a file when the command opens the browser.
+        if _matches(code, self._sign_in_code):
+            return self._sign_in(request)
         if not self._is_same_origin(request):
             return problem_page(WRONG_ORIGIN)
         if request.scope["path"].startswith(f"{STATIC}/"):
@@ -57,9 +61,8 @@ class ConsoleAccess:
         if request.scope["path"] == self.root:  # The cookie's path ends in a slash.
             return RedirectResponse(f"{self.root}/")
         is_signed_in = _matches(request.cookies.get(_COOKIE), self._session_token)
-        code = request.query_params.get("code") if request.method == "GET" else None
-        if code and (is_signed_in or _matches(code, self._sign_in_code)):
-            return self._sign_in()
+        if code and is_signed_in:
+            return self._sign_in(request)
         if not is_signed_in:
             return problem_page(SIGNED_OUT)
         if not is_read and not self.can_act:
@@ -76,9 +79,12 @@ class ConsoleAccess:
             return request.method in _READ_METHODS
         return origin == self.origin
 
-    def _sign_in(self) -> Response:
+    def _sign_in(self, request: Request) -> Response:
         self._sign_in_code = None
-        response = RedirectResponse(f"{self.root}/", HTTPStatus.SEE_OTHER)
+        response: Response = RedirectResponse(f"{self.root}/", HTTPStatus.SEE_OTHER)
+        if not self._is_same_origin(request):
+            # A redirect would still count as coming from elsewhere. A page that moves on by itself does not.
+            response = HTMLResponse(f'<!doctype html><meta http-equiv="refresh" content="0; url={self.root}/">')
         response.set_cookie(_COOKIE, self._session_token, path=f"{self.root}/", httponly=True, samesite="strict")
         return response
 

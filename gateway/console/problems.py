@@ -39,6 +39,14 @@ SIGNED_OUT = Problem(
 READ_ONLY = Problem(
     HTTPStatus.FORBIDDEN, "This console is read-only", "To change something, run `solar console` in a terminal."
 )
+WORK_CHANGED = Problem(
+    HTTPStatus.CONFLICT,
+    "The work has changed",
+    "Its branch moved after the page showed it, so nothing was done. Look at it again, then decide.",
+)
+EMPTY_REPLY = Problem(HTTPStatus.BAD_REQUEST, "There is nothing to send", "Write something first.")
+NO_SUCH_LINE = Problem(HTTPStatus.BAD_REQUEST, "The comment names no line", "Choose a line by its number in the diff.")
+NOT_A_NUMBER = Problem(HTTPStatus.BAD_REQUEST, "The address has a mistake", "A count in it is not a whole number.")
 SLOW_LEDGER = Problem(HTTPStatus.GATEWAY_TIMEOUT, "The ledger is not answering", "This page keeps asking.")
 INCOMPLETE_LEDGER_REPLY = Problem(
     HTTPStatus.BAD_GATEWAY,
@@ -69,5 +77,8 @@ _STATUSES = {
 class PageRefused(Exception):
     """A call that a page depends on has failed, so the problem is shown in place of the page."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, code: Code | None = None, approval_id: str | None = None) -> None:
         self.problem = problem
+        # If an operation refused, these are its code and any approval that it waits for.
+        self.code = code
+        self.approval_id = approval_id

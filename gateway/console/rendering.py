@@ -1,5 +1,6 @@
 """Turning a template and its values into a page. Every value is escaped, and no template is given a way round that."""
 
+import re
 from datetime import datetime, timedelta
 from http import HTTPStatus
 from typing import Any
@@ -8,10 +9,17 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.responses import HTMLResponse, Response
 
 from gateway.console.problems import Problem
-from shared.base import money, text
+from shared.base import ids, money, text
 from shared.installation.invocation import solar
 
 _UNITS = ((timedelta(days=1), "d"), (timedelta(hours=1), "h"), (timedelta(minutes=1), "min"))
+# The sequences by which a program colours text, moves the cursor, makes a link or chooses a character set.
+_TERMINAL_SEQUENCES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][0-9A-Z])")
+
+
+def _inert(printed: str) -> str:
+    """Drop what was meant for a terminal. A carriage return starts a new line, so that it hides nothing."""
+    return text.terminal_safe(re.sub(r"\r\n?", "\n", _TERMINAL_SEQUENCES.sub("", printed)))
 
 
 def _usd(dollars: float | None) -> str:
@@ -53,7 +61,9 @@ _TEMPLATES.filters |= {
     "lasting": lambda span: _duration(abs(span)),
     "relative": _relative,
     "local": datetime.astimezone,
-    "inert": text.terminal_safe,
+    "inert": _inert,
+    # This makes a path fit to be an element's id.
+    "anchor": lambda path: ids.digest(path)[:12],
     "visible": text.reveal_invisible,
 }
 

@@ -9,6 +9,7 @@ from gateway.operations import (  # noqa: F401
     journal,
     mandates,
     pool,
+    reach,
     registry,
     resources,
     resume,

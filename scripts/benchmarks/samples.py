@@ -22,6 +22,7 @@ UNTIMED = (
     "plan_preview",
     # Parts of others: of `approve ID`, of a check over HTTP, and of the console's pages.
     *("approval.show", "ledger.note_uncounted", "task.diff", "task.lookup", "task.runs", "task.tail"),
+    *("task.preview", "workspace.reach"),
 )
 
 _MODEL = {"provider": "openai", "model": "gpt-4o"}

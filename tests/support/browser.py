@@ -12,7 +12,7 @@ _FLAGS = (
     *("--disable-background-networking", "--disable-component-update", "--no-proxy-server"),
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 )
-_KEY_CODES = {"Tab": 9, "Enter": 13, "Escape": 27}
+_KEY_CODES = {"Tab": 9, "Enter": 13, "Escape": 27, "ArrowDown": 40}
 
 
 class Browser:
@@ -68,13 +68,25 @@ class Browser:
     def resize(self, width, height=800):
         self.send("Emulation.setDeviceMetricsOverride", width=width, height=height, deviceScaleFactor=1, mobile=False)
 
-    def click(self, selector):
-        x, y = self.until(f"""(() => {{
+    def be_a_phone(self):
+        self.send("Emulation.setDeviceMetricsOverride", width=390, height=800, deviceScaleFactor=1, mobile=True)
+        self.send("Emulation.setTouchEmulationEnabled", enabled=True)
+
+    def _middle_of(self, selector):
+        return self.until(f"""(() => {{
             const element = document.querySelector({selector!r});
             element.scrollIntoView({{block: "center"}});
             const box = element.getClientRects()[0];
             return document.readyState == "complete" && [box.x + box.width / 2, box.y + box.height / 2];
         }})()""")
+
+    def tap(self, selector):
+        x, y = self._middle_of(selector)
+        self.send("Input.dispatchTouchEvent", type="touchStart", touchPoints=[{"x": x, "y": y}])
+        self.send("Input.dispatchTouchEvent", type="touchEnd", touchPoints=[])
+
+    def click(self, selector):
+        x, y = self._middle_of(selector)
         for kind in ("mousePressed", "mouseReleased"):
             self.send("Input.dispatchMouseEvent", type=kind, x=x, y=y, button="left", clickCount=1)
 
@@ -84,7 +96,7 @@ class Browser:
         self.send("Input.dispatchKeyEvent", type="keyUp", key=key, windowsVirtualKeyCode=_KEY_CODES[key])
 
     def tab_to(self, selector):
-        for _ in range(40):
+        for _ in range(60):
             self.press("Tab")
             if self.value(f"document.activeElement.matches({selector!r})"):
                 return

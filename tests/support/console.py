@@ -7,6 +7,8 @@ from html.parser import HTMLParser
 
 import httpx
 
+from tests.support.browser import Browser
+
 
 class Page(HTMLParser):
     """What a browser would make of an answer."""
@@ -23,10 +25,10 @@ class Page(HTMLParser):
         self.elements.append((tag, attributes := dict(attributes)))
         if tag == "form":
             self._fields = {}
-        if tag == "input":
+        if tag == "input" and attributes.get("type") != "checkbox":
             self._fields[attributes["name"]] = attributes.get("value", "")
         if action := attributes.get("action") or attributes.get("formaction"):
-            self.forms[action.rpartition("/")[2]] = action, self._fields
+            self.forms[action.partition("?")[0].rpartition("/")[2]] = action, self._fields
 
     def handle_data(self, data):
         self._pieces.append(data)
@@ -51,11 +53,21 @@ class Visitor(httpx.AsyncClient):
         return Page(await self.post(self.access.origin + action, data=fields | typed, headers=headers))
 
 
-def start_console(solar, *arguments, terminals=("stdin", "stdout")):
+def start_console(solar, *arguments, terminals=("stdin", "stdout"), may_open=False):
     """Returns the process, and the first line that it printed."""
+    if not may_open:
+        arguments += ("--no-open",)
     ours, theirs = pty.openpty()
     screen = solar.cleanup.enter_context(os.fdopen(ours, "rb"))
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | dict.fromkeys(terminals, theirs)
     process = solar.spawn("console", *arguments, **streams)
     os.close(theirs)
     return process, (process.stdout or screen).readline().decode().strip()
+
+
+def sign_in(solar):
+    """Returns a browser on the first page, that page's address, and the console's process."""
+    process, link = start_console(solar)
+    browser = Browser(solar)
+    browser.open(link)
+    return browser, browser.value("location.href"), process

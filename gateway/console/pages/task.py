@@ -5,10 +5,21 @@ from itertools import chain
 
 from starlette.responses import Response, StreamingResponse
 
+from gateway.console import timeline
 from gateway.console.page_request import PageRequest
-from gateway.operations.tasks.diff import DiffView
+from gateway.console.pages.replies import takes_replies
+from gateway.operations.tasks.reads import TaskItem
 from gateway.operations.tasks.runs import RunList, RunTail
-from gateway.operations.tasks.views import DetailView, HistoryView, InstructionsView, LogView, ResultView, StatusView
+from gateway.operations.tasks.views import (
+    ConfigView,
+    DetailView,
+    HistoryView,
+    InstructionsView,
+    LogView,
+    ResultView,
+    StatusView,
+)
+from shared.installation.providers import SHELL
 from shared.tasks.states import TRANSITIONS, Event, Status
 from shared.tasks.summary import TaskState
 
@@ -17,13 +28,13 @@ _STATUSES_BY_ACTION = {
     "requeue": set(TRANSITIONS[Event.REQUEUED]),
     "archive": {*TRANSITIONS[Event.ARCHIVED], Status.QUEUED},
 }
-_LINE_KINDS = {"+": "added", "-": "removed", "@": "hunk"}
 
 
 async def show(page_request: PageRequest) -> Response:
     task = await page_request.call("task.get", DetailView, task_id=page_request.path_params["task_id"])
     task_id = task.task_id
     status = await page_request.call("task.get", StatusView, task_id=task_id, view="status")
+    settings = await page_request.call("task.get", ConfigView, task_id=task_id, view="config")
     history = await page_request.call(
         "task.get", HistoryView, task_id=task_id, view="history", cursor=page_request.query.get("events")
     )
@@ -32,11 +43,41 @@ async def show(page_request: PageRequest) -> Response:
         InstructionsView, lambda view: (view.instructions, view.next_cursor), task_id=task_id, view="instructions"
     )
     tail = result = None
+    entries = []
     attempt = page_request.query.get("run") or task.attempts
     if attempt:
-        tail = await page_request.call("task.tail", RunTail, task_id=task_id, attempt=attempt)
+        before = page_request.query.get("before")
+        tail = await page_request.call("task.tail", RunTail, task_id=task_id, attempt=attempt, before=before)
+        entries = timeline.parse(tail.text, tail.start, is_script=task.provider == SHELL)
         result_view = await page_request.call("task.get", ResultView, task_id=task_id, view="result", attempt=attempt)
         result = result_view.result
+    question = None
+    if task.needs_answer:
+        # The run that is shown may be an earlier one than that which asked.
+        current = await page_request.call("task.get", ResultView, task_id=task_id, view="result")
+        question = current.result.question if current.result else None
+    ended_runs = task.attempts - 1 if task.status is Status.ACTIVE else task.attempts
+    instructions = "".join([page async for page in instruction_pages])
+    return await page_request.render(
+        "task.html",
+        task=task,
+        status=status,
+        history=history,
+        runs=runs,
+        instructions=instructions,
+        tail=tail,
+        entries=entries,
+        result=result,
+        question=question or "",
+        has_work=settings.config.worktree and ended_runs > 0,
+        related=await _related_tasks(page_request, task, status),
+        draft=page_request.draft(task_id),
+        takes_replies=takes_replies(task) and not status.subtask_ids,
+        actions=[name for name, statuses in _STATUSES_BY_ACTION.items() if task.status in statuses],
+    )
+
+
+async def _related_tasks(page_request: PageRequest, task: DetailView, status: StatusView) -> list[tuple[str, TaskItem]]:
     relations: dict[str, Sequence[str | None]] = {
         "Subtask": status.subtask_ids,
         "Parent": [task.parent_task_id],
@@ -48,19 +89,7 @@ async def show(page_request: PageRequest) -> Response:
     related = []
     for relation, task_ids in relations.items():
         related += [(relation, tasks_by_id[other_id]) for other_id in task_ids if other_id in tasks_by_id]
-    instructions = "".join([page async for page in instruction_pages])
-    return await page_request.render(
-        "task.html",
-        task=task,
-        status=status,
-        history=history,
-        runs=runs,
-        instructions=instructions,
-        tail=tail,
-        result=result,
-        related=related,
-        actions=[name for name, statuses in _STATUSES_BY_ACTION.items() if task.status in statuses],
-    )
+    return related
 
 
 async def cancel(page_request: PageRequest) -> Response:
@@ -73,8 +102,7 @@ async def requeue(page_request: PageRequest) -> Response:
 
 async def archive(page_request: PageRequest) -> Response:
     form = await page_request.read_form()
-    reason = form.get("reason", "").strip()
-    return await _change(page_request, "task.archive", reason or "Archived in the console.")
+    return await _change(page_request, "task.archive", form.get("reason", "Archived in the console."))
 
 
 async def _change(page_request: PageRequest, operation: str, reason: str | None = None) -> Response:
@@ -84,30 +112,6 @@ async def _change(page_request: PageRequest, operation: str, reason: str | None 
         operation, TaskState, task_id=page_request.path_params["task_id"], expected_row_version=version, reason=reason
     )
     return page_request.redirect(f"/tasks/{task.task_id}")
-
-
-async def diff(page_request: PageRequest) -> Response:
-    task_id = page_request.path_params["task_id"]
-    page = await page_request.call("task.diff", DiffView, task_id=task_id, cursor=page_request.query.get("cursor"))
-    patch = "".join(file.patch or "" for file in page.files)
-    return await page_request.render("diff.html", diff=page, files=_split_by_file(patch), task_id=task_id)
-
-
-def _split_by_file(patch: str) -> list[list[tuple[str, str]]]:
-    """Split a patch into files. Each file is a list of (kind, line), where the kind is the line's CSS class."""
-    if not patch:
-        return []
-    files: list[list[tuple[str, str]]] = []
-    in_hunk = False
-    for line in patch.removesuffix("\n").split("\n"):
-        if line.startswith("diff ") or not files:
-            files.append([])
-            in_hunk = False
-        if line.startswith("@@"):
-            in_hunk = True
-        kind = _LINE_KINDS.get(line[:1], "same") if in_hunk else "preface"
-        files[-1].append((kind, line))
-    return files
 
 
 async def whole_output(page_request: PageRequest) -> Response:

@@ -8,6 +8,8 @@ const BUSY_SHARE = 0.1;
 
 const pulse = document.getElementById("pulse");
 const frozen = document.querySelector("[data-frozen]");
+// What the console is doing with a form that takes a while.
+let busy = "";
 
 const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 const isAtEnd = (box) => box.scrollHeight - box.scrollTop - box.clientHeight < 8;
@@ -32,7 +34,7 @@ function patch(node, fresh) {
     return;
   }
   // Someone who has scrolled back is reading, and the beginning of a long output may have been dropped.
-  if (node.matches(".follow") && !isAtEnd(node) && !fresh.textContent.startsWith(node.textContent)) return;
+  if (node.matches(".follow") && !isAtEnd(node) && node.firstElementChild?.id !== fresh.firstElementChild?.id) return;
   for (const name of new Set([...node.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
     if (name === "open" || value === node.getAttribute(name)) continue;
@@ -78,6 +80,7 @@ async function refresh() {
     say("This console has stopped. Open the link that the new one printed.");
     return null;
   }
+  if (busy) return INTERVAL_MS;
   if (frozen && fresh.querySelector("[data-frozen]")?.dataset.frozen !== frozen.dataset.frozen) {
     markStale();
     return null;
@@ -116,6 +119,18 @@ addEventListener("submit", (event) => {
   if (event.target.method !== "post") return;
   if (event.timeStamp - submittedAt < INTERVAL_MS) event.preventDefault();
   else submittedAt = event.timeStamp;
+  busy = event.target.dataset.busy ?? "";
+  say(busy);
+});
+
+// On Back, a browser would put what was typed last into a search box, above the results for the word before it.
+addEventListener("pageshow", (event) => {
+  busy = "";
+  if (!event.persisted && performance.getEntriesByType("navigation")[0]?.type !== "back_forward") return;
+  // The browser restores the fields just after this event.
+  setTimeout(() => {
+    for (const form of document.querySelectorAll("form:not([method=post])")) form.reset();
+  });
 });
 
 addEventListener("keydown", (event) => {

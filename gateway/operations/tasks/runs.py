@@ -1,4 +1,4 @@
-"""The operator's reads of a task's runs: the list of them, and the end of a run's log."""
+"""The operator's reads of a task's runs: the list of them, and a run's log from its end backwards."""
 
 import codecs
 import os
@@ -17,6 +17,7 @@ from shared.base.clock import to_datetime
 from shared.base.errors import Code
 from shared.base.limits import KIB
 from shared.base.money import usd
+from shared.processes import locks
 from shared.store import Filter, Store, Tx
 from shared.tasks import funding, rows
 from shared.tasks.endings import Outcome
@@ -66,6 +67,8 @@ class RunList(Struct):
     next_cursor: str | None
     # The cost of all the task's runs, including the runs of its subtasks.
     cost_usd: float
+    # Whether the task has a run that has not ended, although the process in charge of it has died.
+    is_abandoned: bool
 
 
 @declare.read("task.runs", refusals=rows.FIND_REFUSALS, roles=declare.OPERATOR_ONLY)
@@ -76,15 +79,28 @@ def list_runs(tx: Tx, args: ListRuns, call: Call) -> RunList:
     where = Filter().add("task_id = ?", task.id).add("attempt < ?", before)
     newest = runs.RUNS.all(tx, f"{where} ORDER BY attempt DESC LIMIT ?", *where.parameters, args.limit + 1)
     page, next_cursor = paging.page(newest, args.limit, lambda run: RunSummary.of(tx, run), lambda run: run.attempt)
-    return RunList(page, next_cursor, usd(funding.cost_with_reviewers(tx, task)))
+    return RunList(page, next_cursor, usd(funding.cost_with_reviewers(tx, task)), _is_abandoned(tx, task, call))
 
 
-class RunRef(Arguments, frozen=True, kw_only=True):
+def _is_abandoned(tx: Tx, task: Task, call: Call) -> bool:
+    run = runs.of_task(tx, task)
+    if run is None or run.ended_at is not None:
+        return False
+    if run.machine == tx.machine:
+        return not locks.may_be_alive(call.home, run.owner)
+    # Another machine's locks cannot be seen from here, but its worker's lease can.
+    return run.lane is runs.RunMode.POOL and not call.has_worker(run.machine)
+
+
+class ReadTail(Arguments, frozen=True, kw_only=True):
     task_id: Id
     attempt: Annotated[int, between(1, 1_000_000, "Which run.")]
+    before: Annotated[int, between(1, 2**40, "Read up to this byte of the log, such as an earlier `start`.")] | None = (
+        None
+    )
 
 
-def _find_run(tx: Tx, args: RunRef, call: Call) -> tuple[Task, runs.Run]:
+def _find_run(tx: Tx, args: ReadTail, call: Call) -> tuple[Task, runs.Run]:
     task = rows.find(tx, args.task_id, call.visibility)
     run = runs.of_task(tx, task, args.attempt)
     assert run is not None
@@ -94,29 +110,32 @@ def _find_run(tx: Tx, args: RunRef, call: Call) -> tuple[Task, runs.Run]:
 class RunTail(Struct):
     run: RunSummary
     text: str
-    # Whether earlier output is left out.
-    is_cut: bool
+    # The byte of the log at which the text begins. Unless it is 0, there is earlier output.
+    start: int
 
 
 @declare.async_read("task.tail", refusals=(*rows.FIND_REFUSALS, Code.RUN_NOT_FOUND), roles=declare.OPERATOR_ONLY)
-async def tail_run(store: Store, args: RunRef, call: Call) -> RunTail:
+async def tail_run(store: Store, args: ReadTail, call: Call) -> RunTail:
     """Read the end of what a run has written so far."""
     return await store.read(_read_tail, args, call)
 
 
-def _read_tail(tx: Tx, args: RunRef, call: Call) -> RunTail:
+def _read_tail(tx: Tx, args: ReadTail, call: Call) -> RunTail:
     _, run = _find_run(tx, args, call)
     if run.machine != tx.machine:
-        return RunTail(RunSummary.of(tx, run), f"[The log is on {run.machine}, where the task ran.]", is_cut=False)
+        return RunTail(RunSummary.of(tx, run), f"[The log is on {run.machine}, where the task ran.]", start=0)
     start = 0
     data = b""
     # There is no log if the run has written nothing, or if its log has been cleared away.
     with suppress(FileNotFoundError), call.home.run_log(run.id).open("rb") as log:
         size = log.seek(0, os.SEEK_END)
-        start = log.seek(max(0, size - _TAIL_BYTES))
-        data = log.read(_TAIL_BYTES)
-    if start:
-        # The first line is probably incomplete, so it is dropped unless it is all that there is.
-        data = data.partition(b"\n")[2] or data
+        end = min(size, args.before or size)
+        start = log.seek(max(0, end - _TAIL_BYTES))
+        data = log.read(end - start)
+    # The first line is probably incomplete, so it is left to the page before, unless it is all that there is.
+    _, _, whole_lines = data.partition(b"\n")
+    if start and whole_lines:
+        start += len(data) - len(whole_lines)
+        data = whole_lines
     text, _ = codecs.utf_8_decode(data, "replace", False)
-    return RunTail(RunSummary.of(tx, run), text, is_cut=start > 0)
+    return RunTail(RunSummary.of(tx, run), text, start)

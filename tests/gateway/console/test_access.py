@@ -18,6 +18,14 @@ async def test_the_link_signs_one_browser_in_once(signed_out):
     assert "not signed in" in (await signed_out.open(link)).text
 
 
+async def test_only_the_unused_link_may_come_from_elsewhere(signed_out):
+    link, elsewhere = signed_out.access.sign_in_url, {"Sec-Fetch-Site": "cross-site"}
+    assert (await signed_out.open(link[:-1] + "é", headers=elsewhere)).status == 403
+    assert (await signed_out.open(link, headers={"Host": "elsewhere.example:7000"})).status == 403
+    assert "set-cookie" in (await signed_out.get(link, headers=elsewhere)).headers
+    assert (await signed_out.open(link, headers=elsewhere)).status == 403
+
+
 @pytest.mark.parametrize(
     ("headers", "status"),
     [
@@ -36,7 +44,8 @@ async def test_without_the_cookie_or_from_elsewhere_nothing_is_read_or_changed(c
     task_id, own = task["task_id"], {"Origin": console.access.origin}
     review, shown = await console.open(f"approvals/{task_id}"), await console.open(f"tasks/{task_id}")
     paths = ("", "approvals", f"approvals/{task_id}", "tasks", f"tasks/{task_id}", "spend", "audit", "nothing")
-    for path in (*paths, f"tasks/{task_id}/runs/1/output", f"{console.access.origin}/"):
+    paths += ("overview", "new", "trust", *(f"tasks/{task_id}/{page}" for page in ("review", "file", "runs/1/output")))
+    for path in (*paths, f"{console.access.origin}/"):
         answer = await console.get(path, headers=headers)
         assert answer.status_code == status
         assert not [word for word in ("zzsecret", console.access.root) if word in f"{answer.text}{answer.headers}"]
@@ -50,7 +59,7 @@ async def test_a_change_needs_a_post_that_names_its_origin_and_is_of_a_forms_siz
     review = await console.open(f"approvals/{task['task_id']}")
     action, fields = review.forms["approve"]
     assert (await console.submit(review, "approve", {})).status == 403
-    assert (await console.submit(review, "approve", padding="x" * 20_000)).status == 413
+    assert (await console.submit(review, "approve", padding="x" * 2**20)).status == 413
     assert (await console.open(console.access.origin + action, params=fields)).status == 404
     assert (await gateway.view(task))["awaiting_approval"]
 

@@ -1,5 +1,6 @@
 """The real command, worker and Chromium."""
 
+import itertools
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -7,19 +8,14 @@ import pytest
 
 from tests.support import agents
 from tests.support.browser import Browser
-from tests.support.console import start_console
+from tests.support.console import sign_in, start_console
+from tests.support.installation import eventually
 from tests.support.raw_client import ref
+from tests.support.repositories import write
 
 pytestmark = pytest.mark.full
 
 SCRIPT = "<script>window.hacked = true</script>"
-
-
-def sign_in(solar):
-    process, link = start_console(solar)
-    browser = Browser(solar)
-    browser.open(link)
-    return browser, browser.value("location.href"), process
 
 
 def refreshed(browser):
@@ -37,8 +33,8 @@ def test_a_person_signs_in_approves_by_keyboard_watches_the_output_and_sees_the_
     solar.worker()
     browser, root, _ = sign_in(solar)
     solar.mcp().queue("go", title=f"zztitle {SCRIPT}", provider="claude")
-    browser.sees(f"zztitle {SCRIPT}", "#needs-you")
-    browser.tab_to("#needs-you .button")
+    browser.sees(f"zztitle {SCRIPT}", "#items")
+    browser.tab_to("#items .button")
     browser.press("Enter")
     browser.sees("each run is stopped at $25.00")
     assert model.requests() == []
@@ -131,7 +127,8 @@ def test_every_page_fits_a_phone_and_follows_the_colour_scheme(solar):
     browser, root, _ = sign_in(solar)
     browser.resize(360)
     task_id = task["task_id"]
-    for path in ("", "approvals", f"approvals/{task_id}", "tasks", f"tasks/{task_id}", "spend?by=tag", "audit"):
+    paths = ("", "overview", "new", "approvals", f"approvals/{task_id}", "tasks", f"tasks/{task_id}", "spend?by=tag")
+    for path in (*paths, "trust", "audit"):
         browser.open(root + path)
         too_wide = "[...document.querySelectorAll('html, .card')].filter(box => box.scrollWidth > box.clientWidth)"
         assert (path, browser.value(f"{too_wide}.length")) == (path, 0)
@@ -141,6 +138,60 @@ def test_every_page_fits_a_phone_and_follows_the_colour_scheme(solar):
         colours.append(browser.value("Number(getComputedStyle(document.body).backgroundColor.match(/\\d+/)[0])"))
     assert colours[0] > 200 > 50 > colours[1]
     assert browser.complaints == []
+
+
+def test_a_form_that_asks_to_confirm_is_on_the_screen_whatever_the_title(solar):
+    client = solar.mcp()
+    tasks = [client.queue("true", title=title) for title in ("t", "long word " * 8)]
+    browser, root, _ = sign_in(solar)
+    for task, width, form in itertools.product(tasks, (390, 700, 1100), ("#cancelling", "#archiving")):
+        browser.resize(width)
+        browser.open(f"{root}tasks/{task['task_id']}")
+        browser.click(f"{form} summary")
+        box = browser.value(f"document.querySelector('{form}[open] form').getBoundingClientRect().toJSON()")
+        assert 0 <= box["left"] < box["right"] <= width
+    assert "deleted, with the ignored files" in browser.text("#archiving")
+
+
+def test_back_puts_the_word_of_the_results_into_the_search_box(solar):
+    browser, root, _ = sign_in(solar)
+    browser.open(f"{root}tasks?query=first")
+    browser.tab_to("[name=query]")
+    browser.type("second")
+    browser.press("Enter")
+    browser.until("location.search.includes('second') && document.readyState == 'complete'")
+    browser.value("history.back()")
+    browser.until("location.search == '?query=first' && document.readyState == 'complete'")
+    refreshed(browser)
+    assert browser.value("document.querySelector('[name=query]').value") == "first"
+
+
+def test_the_file_that_the_desktop_is_given_signs_the_browser_in(solar):
+    write(solar.root, {"desktop/xdg-open": "#!/bin/sh", "desktop/open": "#!/bin/sh"})
+    solar.environment |= {"DISPLAY": ":9", "PATH": f"{solar.root}/desktop:/usr/bin:/bin"}
+    start_console(solar, may_open=True)
+    del solar.environment["DISPLAY"]
+    browser = Browser(solar)
+    (page,) = eventually(lambda: list(solar.root.glob("tmp/solar-console-*/*")))
+    browser.open(page.as_uri())
+    browser.sees("Nothing needs you")
+
+
+def test_a_task_whose_worker_was_killed_says_so_even_once_it_is_cancelled(solar):
+    worker = solar.worker()
+    task = solar.mcp().authorized("echo zzbegun; sleep 60")
+    browser, root, _ = sign_in(solar)
+    browser.open(f"{root}tasks/{task['task_id']}")
+    browser.sees("zzbegun", "#output")
+    assert "running" in browser.text("h1")
+    worker.kill()
+    browser.sees("No worker is running this task")
+    browser.click("#cancelling summary")
+    browser.click("#cancelling button")
+    browser.sees("Cancel requested", "#history")
+    assert browser.text("h1 .state") == "no worker"
+    solar.worker()
+    browser.until("!document.getElementById('abandoned')")
 
 
 @pytest.fixture

@@ -1,6 +1,8 @@
 import json
 import signal
 import socket
+import sys
+from pathlib import Path
 
 import httpx
 import psutil
@@ -8,6 +10,7 @@ import pytest
 
 from tests.support.console import Page, start_console
 from tests.support.installation import SOLAR, eventually
+from tests.support.repositories import write
 
 
 def first_page(link):
@@ -22,7 +25,7 @@ def test_at_a_terminal_it_can_act_listens_only_on_loopback_and_stops_with_its_au
     assert {found.laddr.ip for found in psutil.Process(process.pid).net_connections()} == {"127.0.0.1"}
     process.send_signal(signal.SIGINT)
     assert (process.wait(10), b"Traceback" in process.stderr.read()) == (0, False)
-    assert solar.sql("SELECT actor FROM audit WHERE operation = 'status'") == [("console",)]
+    assert solar.sql("SELECT actor FROM audit WHERE operation = 'inbox'") == [("console",)]
 
 
 @pytest.mark.parametrize("terminals", [("stdin",), pytest.param(("stdout",), marks=pytest.mark.full)])
@@ -45,3 +48,31 @@ def test_a_port_that_is_taken_is_named_as_the_cause(solar):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         done = solar.cli("console", "--port", taken.getsockname()[1])
     assert (done.returncode, done.stdout, "--port: Address already in use" in done.stderr) == (2, "", True)
+
+
+@pytest.mark.full
+@pytest.mark.skipif(sys.platform == "darwin", reason="A Mac has a display whatever its environment says.")
+@pytest.mark.parametrize(
+    ("environment", "options", "terminals", "opens"),
+    [
+        ({"DISPLAY": ":9"}, (), ("stdin", "stdout"), True),
+        ({}, (), ("stdin", "stdout"), False),
+        ({"DISPLAY": ":9"}, ("--no-open",), ("stdin", "stdout"), False),
+        ({"DISPLAY": ":9"}, (), ("stdin",), False),
+    ],
+)
+def test_a_person_with_a_display_gets_a_browser_whose_command_line_lacks_the_link(
+    solar, environment, options, terminals, opens
+):
+    opened = solar.root / "opened"
+    write(solar.root, {"desktop/xdg-open": f'#!/bin/sh\nprintf %s "$*" > {opened}.new; mv {opened}.new {opened}'})
+    solar.environment |= environment | {"PATH": f"{solar.root}/desktop:/usr/bin:/bin"}
+    process, link = start_console(solar, *options, terminals=terminals, may_open=True)
+    assert first_page(link).status == 200
+    if opens:
+        eventually(opened.exists)
+        page = Path(opened.read_text())
+        assert (link in page.read_text(), page.parent.stat().st_mode & 0o077) == (True, 0)
+    process.terminate()
+    process.wait(10)
+    assert (opened.exists(), list(solar.root.glob("tmp/solar-console-*"))) == (opens, [])

@@ -3,10 +3,9 @@ import random
 import pytest
 
 from shared.base.clock import DAY, HOUR
-from shared.tasks.endings import BranchChanges, Ending, Outcome, RunReport
-from shared.tasks.runs import runs
+from shared.tasks.endings import Outcome
 from tests.support.raw_client import ref
-from tests.support.repositories import commit, git
+from tests.support.repositories import commit
 
 pytestmark = pytest.mark.anyio
 
@@ -20,7 +19,9 @@ def address(task, rest=""):
 
 async def test_each_empty_page_says_what_to_do_next(console):
     advice = {
-        "": "task create",
+        "": "do 'Make the failing test pass'",
+        "overview": "task create",
+        "trust": "shows what it covers",
         "approvals": "See the tasks",
         "tasks": "task create",
         "tasks?query=x": "Show all tasks",
@@ -39,17 +40,17 @@ async def test_the_overview_shows_what_waits_runs_is_due_and_failed(console, gat
     await gateway.authorized(title="zzdue", schedule={"cron": "0 3 * * *"})
     await gateway.create(title="zzwaiting", queue=True)
     await gateway.ok("record_call", CALL)
-    text = (await console.open("")).text
+    text = (await console.open("overview")).text
     order = ("zzwaiting", "1 task has failed", "zzrunning", "Recent failures zzfailed", "$2.50 of $100.00", "zzdue")
     assert sorted(order, key=text.index) == list(order)
     await gateway.ok("task.archive", ref(failed) | {"reason": "seen"})
-    assert "zzfailed" not in (await console.open("")).text
+    assert "zzfailed" not in (await console.open("overview")).text
 
 
 async def test_a_mistake_in_the_settings_is_shown_and_leaves_the_overview_standing(console, gateway, home):
     await gateway.create(title="zzwaiting", queue=True)
     home.config.write_text("zzunknown = 1")
-    page = await console.open("")
+    page = await console.open("overview")
     assert (page.status, "zzwaiting" in page.text, "zzunknown" in page.text) == (200, True, True)
 
 
@@ -133,35 +134,6 @@ async def test_a_batch_and_its_subtasks_lead_to_each_other(console, gateway):
     assert "zzparent Parent" in (await console.open(*page.links(**{"class": "title"}))).text
 
 
-async def test_of_a_long_output_the_page_has_the_end_and_a_link_has_all(console, gateway, home):
-    task, claim = await gateway.active()
-    output = "".join(f"línea {number}\n" for number in range(30_000))
-    home.run_log(claim.run_id).write_bytes(output.encode() + "é".encode()[:1])
-    text = (await console.open(address(task))).text
-    assert ("línea 29999 All of the output" in text, "línea 0" in text) == (True, False)
-    whole = await console.get(address(task, "/runs/1/output"))
-    assert (whole.text, whole.headers["content-type"]) == (output, "text/plain; charset=utf-8")
-    await gateway.finish(claim, result=output)
-    assert (await console.get(address(task, "/runs/1/result"))).text == output
-
-
-async def test_a_worktrees_diff_is_shown_cut_when_huge_and_explained_when_gone(console, gateway, store):
-    base = commit(gateway.workspace, {"é.txt": "-- old\n"})
-    tip = commit(gateway.workspace, {"é.txt": "++ <b>new\u202e\n", "ü.txt": "huge\n" * 400_000})
-    task, claim = await gateway.active()
-    report = RunReport(worktree=BranchChanges("solar/x", "/x", base, tip, "2 files changed"))
-    await store.write(runs.finish, claim, Ending(Outcome.COMPLETED, report))
-    (link,) = (link for link in (await console.open(address(task))).links() if link.endswith("/diff"))
-    page = await console.open(link)
-    kinds = [attributes["class"] for tag, attributes in page.elements if tag == "span"]
-    assert kinds[kinds.index("hunk") :][:4] == ["hunk", "removed", "added", "preface"]
-    assert all(words in page.text for words in ("b/é.txt", "+++ <b>new<U+202E>", "only the beginning"))
-    git(gateway.workspace, "reset", "--hard", base)
-    git(gateway.workspace, "reflog", "expire", "--expire=now", "--all")
-    git(gateway.workspace, "prune")
-    assert "no longer has these commits" in (await console.open(link)).text
-
-
 async def test_spend_is_charted_by_day_and_broken_down(console, gateway, operator, clock):
     clock.set("2031-04-09T12:00:00+00:00")
     await operator.ok("budget.set", {"limit_usd": 60})
@@ -201,7 +173,7 @@ async def test_a_page_that_refreshes_itself_adds_nothing_to_the_audit(console, g
     task = await gateway.ended()
 
     async def entries_after(headers):
-        for path in ("", "approvals", "tasks", address(task), "spend", "audit"):
+        for path in ("", "overview", "approvals", "tasks", address(task), "spend", "trust", "audit"):
             assert (await console.open(path, headers=headers)).status == 200
         await console.open("audit", headers={"Solar-Refresh": "1"})  # It writes what is buffered.
         return await gateway.sql("SELECT COUNT(*) FROM audit WHERE actor = 'console'")
@@ -218,7 +190,7 @@ async def test_other_peoples_text_never_becomes_markup(console, gateway, home, s
     waiting = await gateway.create(title=text, instructions=text, queue=True)
     await gateway.ok("record_call", CALL | {"model": text, "tags": {"team": text}})
     review = f"approvals/{waiting['task_id']}"
-    for path in ("", "approvals", review, "tasks", address(task), "spend", "spend?by=tag", "audit"):
+    for path in ("", "overview", "approvals", review, "tasks", address(task), "spend", "spend?by=tag", "audit"):
         page = await console.open(path)
         assert text in page.text
         sources = [attributes.get("src") for tag, attributes in page.elements if tag in ("script", "img")]
@@ -239,8 +211,10 @@ async def test_a_mistyped_address_gets_a_page_that_says_why(console, gateway):
         address(task, "?run=-1"): 400,
         address(task, "?runs=x"): 400,
         address(task, "/runs/9/output"): 404,
-        address(task, "/runs/x/diff"): 400,
-        address(task, "/runs/1/diff"): 200,
+        address(task, "?before=x"): 400,
+        address(task, "/review"): 409,
+        address(task, "/review?first_file=-1"): 400,
+        address(task, "/file"): 400,
         "approvals/x": 410,
         "spend?project=nowhere": 404,
         "spend?days=x&by=tag&key=%00": 200,
@@ -252,5 +226,5 @@ async def test_a_mistyped_address_gets_a_page_that_says_why(console, gateway):
 
 
 async def test_no_client_is_offered_the_consoles_own_reads(gateway):
-    for operation in ("task.runs", "task.tail", "task.diff", "task.lookup"):
+    for operation in ("task.runs", "task.tail", "task.preview", "task.lookup", "workspace.reach"):
         assert await gateway.refusal(operation) == "unknown_operation"
