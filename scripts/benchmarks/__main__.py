@@ -10,6 +10,7 @@ from benchmarks import (
     postgres,
     queue,
     ranking,
+    review,
     seal,
     skills,
     soak,
@@ -26,6 +27,7 @@ SUITES = {
     "skills": skills.measure,
     "spend": spend.measure,
     "console": console.measure,
+    "review": review.measure,
     "team": team.measure,
     "postgres": postgres.measure,
 }

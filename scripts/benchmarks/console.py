@@ -14,7 +14,8 @@ from benchmarks.client import SOLAR
 from benchmarks.goals import Goals
 
 _PAGES = {
-    "Overview": "",
+    "Inbox": "",
+    "Overview": "overview",
     "Approvals": "approvals",
     "Tasks": "tasks",
     "Tasks in one state": "tasks?state=completed",
@@ -25,6 +26,7 @@ _PAGES = {
     "Spend by provider": "spend?by=provider",
     "Spend by task": "spend?by=task",
     "Spend by tag": "spend?by=tag",
+    "Trust": "trust",
     "Audit": "audit",
     "Audit of one trace": "audit?trace_id={trace_id}",
 }
@@ -42,16 +44,21 @@ def measure(goals: Goals) -> None:
 
 @contextmanager
 def _console(events: int) -> Iterator[httpx.Client]:
-    """A client that is signed in to a console over that history."""
-    with history.used(events) as environment:
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-        with subprocess.Popen([SOLAR, "console"], env=environment, text=True, **pipes) as process:
-            try:
-                with httpx.Client(trust_env=False, follow_redirects=True, timeout=60) as browser:
-                    browser.base_url = browser.get(process.stdout.readline().strip()).url
-                    yield browser
-            finally:
-                process.terminate()
+    with history.used(events) as environment, signed_in(environment) as browser:
+        yield browser
+
+
+@contextmanager
+def signed_in(environment: dict[str, str]) -> Iterator[httpx.Client]:
+    """A client that is signed in to a new console of that installation."""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([SOLAR, "console"], env=environment, text=True, **pipes) as process:
+        try:
+            with httpx.Client(trust_env=False, follow_redirects=True, timeout=60) as browser:
+                browser.base_url = browser.get(process.stdout.readline().strip()).url
+                yield browser
+        finally:
+            process.terminate()
 
 
 def _ids(browser: httpx.Client) -> dict[str, str]:

@@ -83,7 +83,7 @@ async function changeComments(form) {
       document.getElementById(form.closest("li").dataset.comment)?.remove();
       document.getElementById("reply-text").focus();
     } else {
-      closeCommentForm(form, page.getElementById(comments.lastElementChild.dataset.comment));
+      closeCommentForm(form, page.getElementById(comments.lastElementChild.dataset.comment) ?? "");
     }
     document.getElementById("comments").replaceWith(comments);
   } catch (error) {

@@ -66,7 +66,7 @@ def test_by_keyboard_a_task_is_queued_steered_commented_on_and_landed_and_its_co
     browser.open(root)
     choose("#items .button")
     browser.sees("answer = 42", ".line.added")
-    cost = f"${len(model.requests()) * agents.CALL_USD['claude']:.3f}"
+    cost = f"${len(model.requests()) * agents.CALL_USD['claude']:.2g}"
     assert browser.text("#cost") == cost
     choose("#landing summary")
     choose("#landing button")

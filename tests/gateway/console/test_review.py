@@ -71,6 +71,7 @@ async def test_the_verdict_and_the_check_come_before_the_files_and_it_lands_once
     assert ("It has landed." in after.text, "two = 22" in after.text, after.forms) == (True, True, {})
 
 
+@pytest.mark.full
 async def test_a_huge_file_is_folded_hides_no_other_and_can_be_read_to_its_end(console, gateway, project):
     lock = "".join(f"package-{number} = {'0' * 80}\n" for number in range(5000))
     _, review = await finished(gateway, {"b.lock": lock, "c.min.js": "x" * 500_000, "z.py": "zzlast = 1\n"})
