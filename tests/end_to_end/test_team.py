@@ -170,7 +170,8 @@ def test_the_console_shows_a_logins_first_project_and_outlasts_a_stalled_ledger(
     solar.environment["SOLAR_PROJECT_ID"] = "default"
     server.process.send_signal(signal.SIGSTOP)
     try:
-        overview = httpx.get(start_console(solar)[1], trust_env=False, follow_redirects=True, timeout=20)
+        with httpx.Client(trust_env=False, follow_redirects=True, timeout=20) as browser:
+            overview = browser.get(browser.get(start_console(solar)[1]).url.join("overview"))
     finally:
         server.process.send_signal(signal.SIGCONT)
     assert "The ledger is not answering" in Page(overview).text

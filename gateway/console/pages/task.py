@@ -9,10 +9,8 @@ from gateway.console import timeline
 from gateway.console.page_request import PageRequest
 from gateway.console.pages.replies import takes_replies
 from gateway.operations.tasks.reads import TaskItem
-from gateway.operations.tasks.results import RunResult
 from gateway.operations.tasks.runs import RunList, RunTail
 from gateway.operations.tasks.views import (
-    ConfigView,
     DetailView,
     HistoryView,
     InstructionsView,
@@ -21,7 +19,6 @@ from gateway.operations.tasks.views import (
     StatusView,
 )
 from shared.installation.providers import SHELL
-from shared.tasks.endings import Verdict
 from shared.tasks.states import TRANSITIONS, Event, Status
 from shared.tasks.summary import TaskState
 
@@ -36,7 +33,6 @@ async def show(page_request: PageRequest) -> Response:
     task = await page_request.call("task.get", DetailView, task_id=page_request.path_params["task_id"])
     task_id = task.task_id
     status = await page_request.call("task.get", StatusView, task_id=task_id, view="status")
-    settings = await page_request.call("task.get", ConfigView, task_id=task_id, view="config")
     history = await page_request.call(
         "task.get", HistoryView, task_id=task_id, view="history", cursor=page_request.query.get("events")
     )
@@ -70,22 +66,11 @@ async def show(page_request: PageRequest) -> Response:
         entries=entries,
         result=result,
         question=question or "",
-        has_work=settings.config.worktree and _may_have_work(task, result),
         related=await _related_tasks(page_request, task, status),
         draft=page_request.draft(task_id),
         takes_replies=takes_replies(task) and not status.subtask_ids,
         actions=[name for name, statuses in _STATUSES_BY_ACTION.items() if task.status in statuses],
     )
-
-
-def _may_have_work(task: DetailView, result: RunResult | None) -> bool:
-    """Return whether a worktree task may have something to review. Only its repository can say for certain."""
-    if task.attempts != 1:
-        return task.attempts > 1
-    if result is None:
-        return False
-    has_no_branch = result.worktree is not None and result.worktree.branch is None
-    return not has_no_branch or result.verdict is Verdict.INCOMPLETE
 
 
 async def _related_tasks(page_request: PageRequest, task: DetailView, status: StatusView) -> list[tuple[str, TaskItem]]:

@@ -17,10 +17,11 @@ from shared.base.clock import to_datetime
 from shared.base.errors import Code
 from shared.base.limits import KIB
 from shared.base.money import usd
+from shared.landing.work import StoredWork
 from shared.processes import locks
 from shared.store import Filter, Store, Tx
 from shared.tasks import funding, rows
-from shared.tasks.endings import Outcome
+from shared.tasks.endings import Outcome, Verdict
 from shared.tasks.model import Task
 from shared.tasks.runs import metering, runs
 
@@ -69,6 +70,8 @@ class RunList(Struct):
     cost_usd: float
     # Whether the task has a run that has not ended, although the process in charge of it has died.
     is_abandoned: bool
+    # Whether its runs have left work to review: a branch, or changes that could not be committed.
+    has_work: bool
 
 
 @declare.read("task.runs", refusals=rows.FIND_REFUSALS, roles=declare.OPERATOR_ONLY)
@@ -79,7 +82,18 @@ def list_runs(tx: Tx, args: ListRuns, call: Call) -> RunList:
     where = Filter().add("task_id = ?", task.id).add("attempt < ?", before)
     newest = runs.RUNS.all(tx, f"{where} ORDER BY attempt DESC LIMIT ?", *where.parameters, args.limit + 1)
     page, next_cursor = paging.page(newest, args.limit, lambda run: RunSummary.of(tx, run), lambda run: run.attempt)
-    return RunList(page, next_cursor, usd(funding.cost_with_reviewers(tx, task)), _is_abandoned(tx, task, call))
+    cost_usd = usd(funding.cost_with_reviewers(tx, task))
+    return RunList(page, next_cursor, cost_usd, _is_abandoned(tx, task, call), _has_work(tx, task))
+
+
+def _has_work(tx: Tx, task: Task) -> bool:
+    if not task.known_spec.worktree:
+        return False
+    work = StoredWork.of(tx, task)
+    if work.changes is None:
+        # A run that was lost in a crash may have left a branch, and no report.
+        return work.run is not None and work.run.outcome is Outcome.UNKNOWN
+    return work.branch is not None or work.report.verdict is Verdict.INCOMPLETE
 
 
 def _is_abandoned(tx: Tx, task: Task, call: Call) -> bool:

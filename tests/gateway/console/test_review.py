@@ -202,7 +202,7 @@ async def test_work_that_could_not_be_committed_is_not_called_unchanged(console,
     task, claim = await gateway.active(provider="claude", worktree=True, budget_usd=1)
     changes = BranchChanges(None, "/copy", head(project), head(project), "")
     await gateway.finish(claim, Outcome.FAILED, worktree=changes, verdict=Verdict.INCOMPLETE)
-    page = await console.open(f"tasks/{task['task_id']}/review")
+    page = await console.open(*(await console.open(f"tasks/{task['task_id']}")).links(id="review"))
     assert ("could not be committed" in page.text, "It broke." in page.text, "land" in page.forms) == (
         True,
         True,

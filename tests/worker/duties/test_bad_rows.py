@@ -115,7 +115,7 @@ def test_the_commands_and_the_console_show_damaged_tasks_and_runs(solar):
         home = browser.get(url)
         pages = ["tasks", *(f"tasks/{task_id}" for task_id in task_ids)]
         assert [browser.get(home.url.join(page)).status_code for page in pages] == [200] * 4
-        assert all(task_id in home.text for task_id in task_ids)
+        assert all(task_id in browser.get(home.url.join("overview")).text for task_id in task_ids)
 
 
 async def store_policy(gateway, **fields):

@@ -184,8 +184,8 @@ def test_a_real_worker_parks_it_and_the_commands_and_the_console_still_show_it(s
         assert newer["task_id"][:8] in solar.cli(*command.split()).stdout
     _, sign_in = start_console(solar)
     with httpx.Client(follow_redirects=True, trust_env=False) as browser:
-        overview = browser.get(sign_in)
-        paths = ["", "tasks", "approvals", f"approvals/{waiting['task_id']}", f"tasks/{newer['task_id']}"]
-        pages = [browser.get(overview.url.join(path)) for path in paths]
+        inbox = browser.get(sign_in)
+        paths = ["", "overview", "tasks", "approvals", f"approvals/{waiting['task_id']}", f"tasks/{newer['task_id']}"]
+        pages = [browser.get(inbox.url.join(path)) for path in paths]
     assert [page.status_code for page in pages] == [200] * len(paths)
     assert "oracle" in pages[-1].text
