@@ -113,7 +113,7 @@ async def to_the_end(session: CliSession, task: TaskState) -> None:
         session.show(task_display.show_state, waited)
         return
     # The log has just shown the answer, on standard error.
-    if task.runs_on or not os.path.sameopenfile(1, 2):
+    if task.runs_on or not os.path.samestat(os.fstat(1), os.fstat(2)):
         render.line(waited.result.text)
     task_display.show_changes(waited.result)
     task_display.show_ending(waited.result, waited)

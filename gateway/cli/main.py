@@ -80,8 +80,6 @@ class _RootGroup(SolarGroup):
 
             fail(refusal)
         except click.UsageError as error:
-            if error.message.startswith("Got unexpected extra argument"):
-                error.message += ". Put quotes around a text of several words."
             # The usage error may have kept `--json` from being parsed.
             if ctx.meta.get("solar.json") or "--json" in sys.argv:
                 from gateway.cli.session import fail

@@ -66,6 +66,14 @@ class SolarCommand(click.Command):
         super().__init__(*arguments, **settings)
         self.params += _common_options()
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError as error:
+            if error.message.startswith("Got unexpected extra argument") and ctx.params.get("text"):
+                raise click.UsageError("TEXT is one argument, so put quotes around it.", ctx) from None
+            raise
+
     def invoke(self, ctx: click.Context) -> Any:
         if wants_csv() and self.name != "costs" and not isinstance(self, click.Group):
             raise click.UsageError("Only `costs` prints CSV. For anything else, use --json.", ctx)

@@ -52,7 +52,7 @@ def read_reach(tx: Tx, args: Arguments, call: Call) -> Reach:
     trusts = trust.TRUSTS.all(tx, "WHERE machine = ? ORDER BY root", tx.machine)
     trusted = [TrustedRepository(each.id, each.root, each.terms, to_datetime(each.created_at)) for each in trusts]
     refused: dict[tuple[str, str], HostRefusal] = {}
-    for run in runs.recently_ended(tx, LATEST_RUNS):
+    for run in runs.RUNS.all(tx, "WHERE ended_at IS NOT NULL ORDER BY ended_at DESC LIMIT ?", LATEST_RUNS):
         refused_hosts = run.known_report.refused_hosts
         if not refused_hosts:
             continue

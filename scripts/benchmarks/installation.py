@@ -19,7 +19,10 @@ from shared.spend.remote.route import Route
 
 CHAT_ID = "1"
 MANDATE = "bench"
+ADD_A_FILE = "date +%N > file-$(date +%s%N)"
 
+_RESULT = {"type": "result", "is_error": False, "result": "Done.", "modelUsage": {}, "usage": {}}
+_AGENT = ["/bin/sh", "-c", f"{ADD_A_FILE}; echo '{json.dumps(_RESULT)}'"]
 _FOR_PEOPLE = dict.fromkeys(("owner", "objective", "systems", "stop_conditions", "revoke_with", "evidence_log"), "none")
 _TERMS = {"name": MANDATE, "mode": "active", "allowed_actions": ["0", "1"], "limits": {}}
 _DATES = {"valid_from": "2020-01-01", "expires_at": "2199-01-01"}
@@ -80,6 +83,7 @@ def _configure(environment: dict[str, str], bot_url: str) -> None:
     secrets = f"TELEGRAM_BOT_TOKEN=1:bench\nTELEGRAM_ALLOWED_CHAT_IDS={CHAT_ID}\nTELEGRAM_API_URL={bot_url}\n"
     for path, content in (
         (home / "secrets/installation.env", secrets),
+        (home / "config.toml", f"[providers.claude]\ncommand = {json.dumps(_AGENT)}\n"),
         (home / "mcp/action-skills.json", json.dumps(_SKILLS)),
         (workspace / "sun/delegations/bench.yaml", json.dumps({"delegation": _FOR_PEOPLE | _TERMS | _DATES})),
     ):

@@ -15,18 +15,18 @@ _STEPS = 10_000
 _GOAL_MS = 1000
 _FUNCTION = 'def scale_{0}(value: int) -> str:\n    """Scale it."""\n    return f"{{value * {0}}} units"\n\n\n'
 # This edits ten of the hundred lines in each file.
-_EDIT = "sed -i '/[02468]}/s/units/items/' *.py"
+EDIT = "sed -i '/[02468]}/s/units/items/' *.py"
 _ADD_LOCK_FILE = f"""seq -f 'package-%g = "{"0123456789abcdef" * 4}"' 6000 > a.toml"""
 
 
 def measure(goals: Goals) -> None:
     with scratch() as environment:
-        _commit_files(environment)
-        changed = _run(
-            environment, f"{_EDIT}; {_ADD_LOCK_FILE}; git checkout module_0.py", "--provider=shell", "--worktree"
+        commit_files(environment)
+        changed = run(
+            environment, f"{EDIT}; {_ADD_LOCK_FILE}; git checkout module_0.py", "--provider=shell", "--worktree"
         )
         _install_busy_agent(environment)
-        busy = _run(environment, "Work", "--provider=claude")
+        busy = run(environment, "Work", "--provider=claude")
         commit = changed["result"]["worktree"]["commit"]
         # Each page has to show these words, so that no error page is timed.
         pages = {
@@ -43,7 +43,7 @@ def measure(goals: Goals) -> None:
             goals.add(f"Console: {name}", "ms", milliseconds, "a second", _GOAL_MS, 1)
 
 
-def _commit_files(environment: dict[str, str]) -> None:
+def commit_files(environment: dict[str, str]) -> None:
     workspace = Path(environment["SOLAR_WORKSPACE"])
     for number in range(_FILES):
         (workspace / f"module_{number}.py").write_text("".join(map(_FUNCTION.format, range(20))))
@@ -70,7 +70,7 @@ def _install_busy_agent(environment: dict[str, str]) -> None:
     Path(environment["SOLAR_HOME"], "config.toml").write_text(f"[providers.claude]\ncommand = {command_line}\n")
 
 
-def _run(environment: dict[str, str], *arguments: str) -> Any:
+def run(environment: dict[str, str], *arguments: str) -> Any:
     command = [SOLAR, "--json", "run", *arguments]
     done = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, check=True)
     return json.loads(done.stdout)["data"]

@@ -9,7 +9,7 @@ from typing import Any
 
 from benchmarks import history
 from benchmarks.client import create, execute, wait
-from benchmarks.installation import CHAT_ID, MANDATE, Installation
+from benchmarks.installation import ADD_A_FILE, CHAT_ID, MANDATE, Installation
 from shared.base import clock, ids
 from shared.records import restores
 from shared.spend.remote.routes import ROUTES
@@ -21,7 +21,8 @@ UNTIMED = (
     # It only refuses.
     "plan_preview",
     # Parts of others: of `approve ID`, of a check over HTTP, and of the console's pages.
-    *("approval.show", "ledger.note_uncounted", "task.diff", "task.lookup", "task.runs", "task.tail"),
+    *("approval.show", "ledger.note_uncounted", "task.lookup", "task.runs", "task.tail"),
+    *("budget.waits", "task.preview", "workspace.reach"),
     *("task.preview", "workspace.reach"),
 )
 
@@ -75,6 +76,17 @@ def _made(site: Installation, operation: str, field: str) -> Arguments:
 def _in_a_repository(site: Installation) -> Arguments:
     subprocess.run(["git", "init", "--quiet", site.environment["SOLAR_WORKSPACE"]], env=site.environment, check=True)
     return {}
+
+
+def _change(site: Installation, provider: str = "shell") -> Arguments:
+    """A task that has added a file on its branch. The stand-in agent does the same as the script."""
+    identity = ("-c", "user.name=Bench", "-c", "user.email=bench@example.invalid")
+    _in_a_repository(site)
+    commit = ["git", *identity, "commit", "--quiet", "--allow-empty", "--message=Go on"]
+    subprocess.run(commit, cwd=site.environment["SOLAR_WORKSPACE"], env=site.environment, check=True)
+    task = site.client.queue(provider=provider, instructions=ADD_A_FILE, worktree=True)
+    site.client.result(task)
+    return {"task_id": task["task_id"]}
 
 
 def _trusted(site: Installation) -> Arguments:
@@ -179,7 +191,11 @@ _ARGUMENTS: dict[str, Arguments | Callable[[Installation], Arguments]] = {
     "task.authorize_run": _waiting,
     "task.cancel": _waiting,
     "task.create": {"title": "A task", "instructions": "true", "provider": "shell"},
+    "task.diff": _change,
+    "task.discard": _change,
     "task.get": _finished,
+    "task.land": _change,
+    "task.reply": lambda site: _change(site, "claude") | {"text": "More."},
     "task.plan": _draft,
     "task.requeue": lambda site: _ended(site, "false"),
     "task.return_to_draft": _waiting,
@@ -216,6 +232,7 @@ COMMANDS = {
     "budget_status": "budget status",
     "get_account_alert": "budget account-alert",
     "get_costs": "costs",
+    "inbox": "inbox",
     "key.create": "key create",
     "key.list": "key list",
     "key.revoke": "key revoke {key_id}",
@@ -239,7 +256,11 @@ COMMANDS = {
     "task.archive": "task archive {task_id} --reason Done.",
     "task.cancel": "task cancel {task_id}",
     "task.create": "task create true --provider shell",
+    "task.diff": "task diff {task_id}",
+    "task.discard": "task discard {task_id}",
     "task.get": "task show {task_id}",
+    "task.land": "task land {task_id}",
+    "task.reply": "task reply {task_id} {text}",
     "task.list": "task list",
     "task.plan": "task plan {task_id}",
     "task.requeue": "task requeue {task_id}",

@@ -4,6 +4,7 @@ First its copy and its branches go. A tip that would then be lost is kept under 
 step removes that. The row is written with the landing or the discard, so a crash leaves nothing behind for good.
 """
 
+import os
 import subprocess
 from enum import StrEnum
 
@@ -74,8 +75,14 @@ async def await_removal(store: Store, home: Home, task_ids: list[str]) -> None:
     if not any([await store.read_inline(is_due, task_id) for task_id in task_ids]):
         return
     if not locks.is_held(home.worker_lock):
+        environment = os.environ | {"SOLAR_HOME": str(home.root)}
         await anyio.run_process(
-            worker_command("cleanup"), stdin=subprocess.DEVNULL, stderr=None, check=False, start_new_session=True
+            worker_command("cleanup"),
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stderr=None,
+            check=False,
+            start_new_session=True,
         )
         return
     with anyio.move_on_after(_PATIENCE_SECONDS):

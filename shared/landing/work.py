@@ -168,9 +168,8 @@ async def locate(lineage: Lineage, onto: str | None) -> BranchWork:
     lacking = []
     if has_branch and onto_tip is not None:
         base = await git.find("merge-base", tip, onto_tip, *absorbed)
-        for start in lineage.starts:
-            if base not in (None, start) and await git.contains(tip, start) and not await git.contains(onto_tip, start):
-                lacking.append(start)
+        others = [start for start in lineage.starts if base not in (None, start) and await git.contains(tip, start)]
+        lacking = [start for start in others if not await git.contains(onto_tip, start)]
         if lacking:
             absorbed += lacking
             base = await git.find("merge-base", tip, onto_tip, *absorbed)

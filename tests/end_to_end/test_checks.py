@@ -41,6 +41,11 @@ def test_work_that_passes_is_passed_on_its_exact_commit(agent, project):
     assert "Check command, from the repository's .solar.toml" in agent.client.forms[0]["message"]
 
 
+def test_what_a_generator_writes_beside_the_packages_is_no_missing_work(agent, project):
+    result = agent.run("mkdir node_modules/.prisma; touch node_modules/.prisma/index.js; echo 42 > answer", **WORKTREE)
+    assert result["verdict"] == "passed"
+
+
 @each_sandbox
 def test_a_failure_goes_back_to_the_agent_which_mends_it_on_the_same_branch(agent, project):
     mends = IN_A_FIX_ROUND.format('echo "$PROMPT" | tail -2; echo 42 > answer')

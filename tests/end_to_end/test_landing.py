@@ -294,3 +294,42 @@ def test_files_in_git_lfs_land_with_their_content(solar, project):
     solar.data("task", "land", work(solar, "printf changed > old.bin; printf new > new.bin"))
     assert [(project / name).read_text() for name in ("old.bin", "new.bin")] == ["changed", "new"]
     assert git(project, "status", "--porcelain") == ""
+
+
+@full
+@pytest.mark.parametrize("drop", [("reset", "--hard", "HEAD~"), ("commit", "--amend", "--allow-empty", "-m", "Tidy")])
+def test_a_commit_that_the_user_has_dropped_since_does_not_come_back(solar, project, drop):
+    dropped = commit(project, {"oops": "a mistake"})
+    task_id = work(solar, "echo new > b", "--check=test -e b")
+    git(project, "rm", "oops")
+    git(project, *drop)
+
+    assert [file["path"] for file in solar.data("task", "diff", task_id)["files"]] == ["b"]
+    landed = solar.data("task", "land", task_id)
+    assert (landed["method"], landed["checked_again"]) == ("squash", True)
+    assert git(project, "ls-files").split() == [".gitignore", "a", "b"]
+    assert dropped not in git(project, "rev-list", "HEAD")
+
+
+@full
+def test_an_ignored_file_lands_only_if_it_was_staged_by_force_and_bytecode_never_does(solar, project):
+    script = "mkdir __pycache__; touch __pycache__/a.pyc kept.log left.log; git add -f kept.log; git add ."
+    solar.data("task", "land", work(solar, script))
+    assert git(project, "ls-files").split() == [".gitignore", "a", "kept.log"]
+
+
+@full
+def test_edits_that_a_diff_would_hide_or_that_skip_tests_are_pointed_out(solar, project):
+    script = r"printf '\0 8\n' >> a; echo 'import os; os._exit(0)' > test_0.py; echo 'assert 1' > test_1.py"
+    notes = solar.data("task", "diff", work(solar, script, "--check=true"))["notes"]
+    assert "No diff shows these binary files: a." in notes
+    assert "Look at the lines that skip a test or exit early, in: test_0.py." in notes
+
+
+@full
+def test_a_request_to_land_goes_once_the_task_has_landed(solar, project):
+    task_id = work(solar, "echo new > b")
+    assert solar.mcp(forms=False).execute("task.land", {"task_id": task_id})["error"]["code"] == "approval_required"
+    assert [item["kind"] for item in solar.data("inbox")["items"]] == ["consent", "to_land"]
+    solar.data("task", "land", task_id)
+    assert solar.data("inbox")["items"] == []

@@ -44,7 +44,7 @@ class World:
         self.turns = Turns(self.chance)
         self.history = []
         # One history in four is mostly of code changes. Those take real git commands, and so much longer.
-        self._has_repository = seed % 4 == 3
+        self.has_repository = seed % 4 == 3
         self.repository = None
         self._now = _START + self.chance.randrange(DAY)
         # Apart, so that a change to how many ids a rule takes does not change which history a seed stands for.
@@ -70,7 +70,7 @@ class World:
         ):
             self._home, self._folder = Home(Path(folder, "solar")), folder
             async with AsyncExitStack() as stack:
-                if self._has_repository:
+                if self.has_repository:
                     self.repository = Repository(self, folder)
                     stack.enter_context(self.repository.patches())
                 store = await stack.enter_async_context(open_store(self._home, self.clock))
@@ -108,6 +108,8 @@ class World:
             elif step == wrong_clock_step:
                 await self._start_under_a_wrong_clock(workers)
             elif roll < 0.02 and (not self.repository or self._is_landing() or chance.random() < 0.2):
+                if self.repository and self._is_landing():
+                    self.note("landing", "cut short")
                 await turns.kill(lost := chance.choice(gateways))
                 gateways[gateways.index(lost)] = self._new_gateway()
             elif roll < 0.045 and self.repository and chance.random() < 0.8:

@@ -1,9 +1,9 @@
 """Extracting the work from one repository of a copy into the user's repository.
 
-The agent controls its repository's settings, hooks and index, so none of them is obeyed. Solar reads the agent's refs as
-plain files, and makes a fresh git folder that borrows the agent's objects. With that one, and inside the sandbox, git
-commits what was left uncommitted and packs the new commits. So the files are saved even after a crash, a stale lock,
-a broken config or a deleted `.git`.
+The agent controls its repository's settings, hooks and index, so none of them is obeyed. Solar reads the agent's refs
+as plain files, and makes a fresh git folder that borrows the agent's objects. With that one, and inside the sandbox,
+git commits what was left uncommitted and packs the new commits. So the files are saved even after a crash, a stale
+lock, a broken config or a deleted `.git`.
 """
 
 import io

@@ -23,9 +23,9 @@ from shared.landing.records import Landing, LandingMethod, RepositoryChange
 from shared.landing.work import BranchWork, Lineage, StoredWork, locate, read_heads
 from shared.store import Store, Tx
 from shared.tasks import lifecycle, notable_files, rows
+from shared.tasks.endings import Verdict
 from shared.tasks.model import Task
 from shared.tasks.states import Event, Status
-from shared.tasks.endings import Verdict
 from shared.tasks.summary import TaskState
 
 _NAMING_REFUSALS = (*rows.FIND_REFUSALS, Code.TASK_CHANGED, Code.TASK_STATE_REFUSED)

@@ -12,7 +12,7 @@ from tests.support.raw_client import ref
 
 pytestmark = pytest.mark.anyio
 
-OVERVIEW = ""
+OVERVIEW = "overview"
 
 
 def missing(page, *phrases):
