@@ -12,6 +12,7 @@ from gateway.cli import fields, options, render, times
 from gateway.cli.options import SolarCommand
 from gateway.cli.session import CliSession, in_session
 from gateway.operations.spend.costs import CostBreakdown, CostGroup, GetCosts, Totals
+from gateway.operations.tasks.outcomes import MOST_TASKS, AgentOutcomes, Outcomes
 from gateway.operations.tasks.views import ConfigView
 from shared.base.values import without_none
 from shared.installation.invocation import solar
@@ -29,12 +30,21 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 )
 @click.option("--tag", multiple=True, metavar="KEY=VALUE", help="Only calls with this tag. It can be repeated.")
 @click.option("--task", metavar="ID", help="Only this task's calls, and by default over a year.")
+@click.option(
+    "--outcomes", is_flag=True, help="For each agent, how often its work passed and landed, and at what cost."
+)
 @in_session
-async def costs(session: CliSession, /, task: str | None, tag: tuple[str, ...], **values: Any) -> None:
+async def costs(session: CliSession, /, task: str | None, tag: tuple[str, ...], outcomes: bool, **values: Any) -> None:
     """Show what was spent, at list prices. --group-by day draws a chart, and --format csv prints CSV.
 
     --from and --to take a date, a time or words such as yesterday, in UTC unless they name a zone.
     """
+    if outcomes:
+        days = (values.pop("time_range") or "7d").removesuffix("d")
+        if task or tag or any(values.values()) or options.wants_csv():
+            raise click.UsageError("--outcomes takes only --range and --json.")
+        session.show(_show_outcomes, await session.call("task.outcomes", Outcomes, days=int(days)))
+        return
     if task is not None:
         view = await session.call("task.get", ConfigView, task_id=task, view="config")
         tag = (*tag, funding.tag_filter(view.task_id, view.config))
@@ -50,6 +60,20 @@ async def costs(session: CliSession, /, task: str | None, tag: tuple[str, ...], 
         Request(operation="get_costs", arguments=arguments, embedded=task is not None), CostBreakdown
     )
     session.show(_show_csv if options.wants_csv() else _show, report)
+
+
+def _show_outcomes(report: Outcomes) -> None:
+    if not report.agents:
+        render.line("No agent has worked on a change in this window.")
+        return
+    render.table(("tasks", "passed", "landed", "cost", "each landed", "agent"), map(_outcome_row, report.agents))
+    if report.truncated:
+        render.line(f"\nOnly the latest {MOST_TASKS:,} tasks are counted.")
+
+
+def _outcome_row(row: AgentOutcomes) -> tuple[str, ...]:
+    shares = (f"{count} ({count / row.tasks:.0%})" for count in (row.passed, row.landed))
+    return f"{row.tasks}", *shares, render.usd(row.cost_usd), render.usd(row.cost_per_landed_usd), row.agent
 
 
 def _group_name(group: CostGroup) -> str:

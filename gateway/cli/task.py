@@ -153,5 +153,5 @@ for _operation in registry.on_tasks():
     if "expected_row_version" in _operation.arguments.__struct_fields__:
         task.add_command(_change_command(_operation))
 # These take the place of the generated commands of the same names.
-for _command in (task_work.diff, task_work.reply, task_work.land, task_work.discard):
+for _command in (task_work.diff, task_work.rivals, task_work.reply, task_work.land, task_work.discard):
     task.add_command(_command)

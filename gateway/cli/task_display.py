@@ -122,6 +122,9 @@ def show_changes(result: RunResult) -> None:
 
 def show_verdict(result: RunResult, task: TaskState) -> None:
     """Print what Solar found of a run's work, and what can be done about it, on standard error."""
+    if result.recommended_task_id and task.status is Status.COMPLETED:
+        best = result.recommended_task_id[:8]
+        render.line(f"Next: {solar()} task rivals {task.task_id[:8]}, then {solar()} task land {best}", to_stderr=True)
     if result.verdict is None:
         return
     task_id = task.task_id[:8]

@@ -16,12 +16,13 @@ from gateway.cli.fields import EMPTY_VALUE_MESSAGE, options_for
 from gateway.cli.options import SolarCommand, flag_for
 from gateway.operations.tasks.zones import zone_named
 from shared.base.text import headline
+from shared.installation.providers import RECORDS
 
 # This is far above the limit on instructions, so input that is too long is refused with that limit's own message.
 _STDIN_CHARS = 1 << 20
 _GROUPS = {
     "Common options": ("wait", "queue", "provider", "model", "title", "check", "budget_usd", "timeout_seconds"),
-    "Its worktree": ("worktree", "from_ref", "include_uncommitted", "setup", "fix_rounds"),
+    "Its worktree": ("worktree", "from_ref", "include_uncommitted", "setup", "fix_rounds", "rivals"),
     "What it may do": ("ask", "write", "hosts", "web_search", "folder", "resource", "access_policy"),
     "When it runs": ("run_at", "cron", "scheduled_timezone", "depends_on", "priority", "retries", "schedule"),
     "Reviews": ("review", "base", "working_tree", "review_batch"),
@@ -84,6 +85,10 @@ def options(arguments: type, *, without: Container[str] = ()) -> list[click.Para
             ),
         ]
     generated = [option for option in options_for(arguments, without=without) if option.name not in ("ask", "review")]
+    if "rivals" not in without:
+        help_text = f"One of {', '.join(RECORDS)}. Several, as claude,codex:MODEL, are rivals."
+        provider = click.Option(["--provider"], metavar="NAME", help=help_text)
+        generated = [provider if option.name == "provider" else option for option in generated]
     return [*shorthands, *generated]
 
 
@@ -105,6 +110,8 @@ def arguments_from(values: dict[str, Any]) -> dict[str, Any]:
     if any(review.values()):
         values["review"] = {name: value for name, value in review.items() if value}
     values["ask"] = {} if values["ask"] else None
+    if "," in (values["provider"] or "") and not values.get("rivals"):
+        values["rivals"] = values.pop("provider").replace(",", " ").split()
     _merge_access_options(values)
     _merge_schedule_options(values)
     if values["folder"]:

@@ -1,4 +1,4 @@
-"""The `solar task` commands for a task's work: diff, reply, land and discard."""
+"""The `solar task` commands for a task's work: diff, rivals, reply, land and discard."""
 
 import sys
 from collections.abc import Awaitable, Callable
@@ -13,7 +13,9 @@ from gateway.cli.session import CliSession, CommandRefused, in_session
 from gateway.operations.tasks.diff import DiffView, ReadDiff
 from gateway.operations.tasks.landing import LandTask, TaskDiscarded, TaskLanded
 from gateway.operations.tasks.replies import TaskReplied
+from gateway.operations.tasks.rivals import Contest, RivalWork
 from gateway.operations.tasks.runs import RunList, RunTail
+from shared.installation.invocation import solar
 from shared.landing.leftovers import KEPT_DAYS
 from shared.landing.records import LandingMethod
 from shared.tasks import log_lines
@@ -89,6 +91,34 @@ async def diff(session: CliSession, /, **values: Any) -> None:
         page = await session.call("task.diff", DiffView, **values | {"cursor": page.next_cursor})
         show_page(page)
     diff_display.show_summary(first_page)
+
+
+@click.command(cls=SolarCommand)
+@click.argument("task_id", metavar="ID")
+@in_session
+async def rivals(session: CliSession, task_id: str) -> None:
+    """Compare the rivals of a task, and show which one is recommended and why."""
+    session.show(_show_rivals, await session.call("task.rivals", Contest, task_id=task_id))
+
+
+def _show_rivals(contest: Contest) -> None:
+    if not contest.rivals:
+        render.line("Its rivals have not started.")
+        return
+    render.table(("id", "verdict", "size", "cost", "agent"), map(_rival_row, contest.rivals))
+    if contest.reasons:
+        render.line(f"\n{contest.reasons.strip()}")
+    for rival in contest.rivals:
+        if rival.is_recommended and rival.status is Status.COMPLETED:
+            render.line(
+                f"\nNext: {solar()} task diff {rival.task_id[:8]}, then {solar()} task land {rival.task_id[:8]}"
+            )
+
+
+def _rival_row(rival: RivalWork) -> tuple[str, ...]:
+    size = rival.size.in_words() if rival.size else ""
+    agent = f"{rival.agent} (recommended)" if rival.is_recommended else rival.agent
+    return rival.task_id[:8], rival.verdict or rival.status, size, render.usd(rival.cost_usd), agent
 
 
 @click.command(cls=SolarCommand, params=[fields.OPERATION_ID])

@@ -20,11 +20,12 @@ from shared.git.diffs import DiffSize
 from shared.installation.invocation import solar
 from shared.landing.work import StoredWork
 from shared.store import Filter, Store, Tx
-from shared.tasks import funding, inbox, rows
+from shared.tasks import funding, inbox, rivals, rows
 from shared.tasks.endings import RunReport, Verdict
 from shared.tasks.inbox import Attended, InboxKind
 from shared.tasks.model import Attention, Task
 from shared.tasks.runs import runs
+from shared.tasks.spec import Rival
 from shared.tasks.states import Status
 from shared.tasks.summary import next_command
 
@@ -51,6 +52,9 @@ class InboxItem(Struct, kw_only=True):
     # The top of the task's repository if Solar knows it, and otherwise its folder.
     repository: str
     branch: str | None = None
+    # The task in which this one is a rival.
+    rival_in: str | None = None
+    has_rivals: bool = False
     since: datetime
     # The question, or why the task waits or failed.
     detail: str | None = None
@@ -126,6 +130,7 @@ def _task_row(tx: Tx, task: Task, kind: InboxKind, call: Call) -> _Row:
         cost_usd=usd(funding.cost_with_reviewers(tx, task)) if run and task.cap_nanodollars else None,
         repository=task.known_spec.checkout,
         branch=report.worktree.branch if report.worktree else None,
+        has_rivals=bool(task.known_spec.rivals),
         since=to_datetime(task.waiting_since or task.updated_at),
         detail=report.question or report.error or " ".join(report.verdict_notes),
         next=next_command(task, report.verdict),
@@ -139,8 +144,20 @@ def _task_row(tx: Tx, task: Task, kind: InboxKind, call: Call) -> _Row:
         item.next = f"{solar()} task show {task.id[:8]} --view status"
     elif kind is InboxKind.TO_LAND:
         item.branch = item.branch or StoredWork.of(tx, task).branch
+    if task.parent_id and task.known_spec.worktree:
+        item.rival_in = task.parent_id
+        item.detail = f"{_as_rival(tx, task, task.parent_id)} {item.detail or ''}"
+    elif report.recommended_task_id:
+        item.detail = f"Of its rivals, task {report.recommended_task_id[:8]} is recommended."
     item.detail = _shortened(item.detail or "", keeps_end=bool(report.error)) or None
     return _Row(item, (kind, *inbox.position_of(task, kind)), task)
+
+
+def _as_rival(tx: Tx, task: Task, parent_id: str) -> str:
+    spec = task.known_spec
+    is_best = rivals.recommended_id(tx, rows.get(tx, parent_id)) == task.id
+    role = "the recommended rival" if is_best else "a rival"
+    return f"By {Rival(spec.provider, spec.model).in_words()}, {role} in task {parent_id[:8]}."
 
 
 def _shortened(detail: str, *, keeps_end: bool) -> str:

@@ -5,6 +5,7 @@ from pathlib import Path
 from benchmarks import (
     confinement,
     console,
+    crowd,
     gateway,
     landing,
     operations,
@@ -26,6 +27,7 @@ SUITES = {
     "confinement": confinement.measure,
     "seal": seal.measure,
     "landing": landing.measure,
+    "crowd": crowd.measure,
     "skills": skills.measure,
     "spend": spend.measure,
     "console": console.measure,

@@ -26,7 +26,7 @@ _GOALS_AT = 5_000
 def measure(goals: Goals) -> None:
     for files in _TRACKED_FILES:
         with scratch() as environment:
-            _furnish(environment, files)
+            furnish(environment, files)
             with worker(environment), connect([SOLAR, "mcp"], environment, ERAS[-1]) as (client, _):
                 claim_to_start(client, ask={})  # A worker loads the prices at its first run.
                 for number in range(_RUNS):
@@ -47,7 +47,7 @@ def _compare(goals: Goals, client: Client, environment: dict[str, str], files: i
     add("Claim to the agent's start, ask", claim_to_start(client, ask={}), "git worktree add", checkout, 1.5)
 
 
-def _furnish(environment: dict[str, str], files: int) -> None:
+def furnish(environment: dict[str, str], files: int) -> None:
     home, workspace = Path(environment["HOME"]), Path(environment["SOLAR_WORKSPACE"])
     contents = {
         home / "bin" / "claude": _AGENT,

@@ -89,6 +89,13 @@ def _change(site: Installation, provider: str = "shell") -> Arguments:
     return {"task_id": task["task_id"]}
 
 
+def _contest(site: Installation) -> Any:
+    _change(site)
+    task = site.client.queue(rivals=["claude", "claude:haiku"])
+    site.client.result(task)
+    return task
+
+
 def _trusted(site: Installation) -> Arguments:
     site.client.data(execute("workspace.trust", _in_a_repository(site)))
     return {}
@@ -195,6 +202,7 @@ _ARGUMENTS: dict[str, Arguments | Callable[[Installation], Arguments]] = {
     "task.discard": _change,
     "task.get": _finished,
     "task.land": _change,
+    "task.rivals": lambda site: {"task_id": _contest(site)["task_id"]},
     "task.reply": lambda site: _change(site, "claude") | {"text": "More."},
     "task.plan": _draft,
     "task.requeue": lambda site: _ended(site, "false"),
@@ -260,6 +268,8 @@ COMMANDS = {
     "task.discard": "task discard {task_id}",
     "task.get": "task show {task_id}",
     "task.land": "task land {task_id}",
+    "task.outcomes": "costs --outcomes",
+    "task.rivals": "task rivals {task_id}",
     "task.reply": "task reply {task_id} {text}",
     "task.list": "task list",
     "task.plan": "task plan {task_id}",

@@ -33,7 +33,8 @@ def describe(task: Task) -> str:
         lines += ["", f"{heading} ({length_in_lines(body)}):", body]
     # A long text can push the facts off the screen and imitate them, so the last line states the risk again.
     total = sum(line.count("\n") + 1 for line in lines)
-    summary = f"That was {total} lines, about a {task.risk}-risk task for {task.spec.provider}. {task.risk_reason}"
+    agents = ", ".join(dict.fromkeys([*(rival.provider for rival in task.spec.rivals), task.spec.provider]))
+    summary = f"That was {total} lines, about a {task.risk}-risk task for {agents}. {task.risk_reason}"
     lines += ["", summary]
     return reveal_invisible("\n".join(lines))
 
@@ -41,7 +42,8 @@ def describe(task: Task) -> str:
 def _facts(task: Task, review: Review) -> Iterator[_Fact]:
     spec = task.spec
     yield "Title", task.title
-    yield "Provider", spec.provider
+    yield "Rivals, each on a branch of its own", ", ".join(rival.in_words() for rival in spec.rivals)
+    yield "Provider that compares their work" if spec.rivals else "Provider", spec.provider
     yield "Model", spec.model
     yield "Runs on", f"any machine with the label {spec.worker}" if spec.worker else task.machine
     yield "Folder", spec.folder
@@ -81,8 +83,9 @@ def _access_facts(task: Task) -> Iterator[_Fact]:
         yield "It may", "do anything that you can do in a shell"
         yield "Enforced by", "nothing"
     else:
-        yield "It may", _PERMISSIONS[spec.profile]
-        yield "Enforced by", _describe_enforcement(spec, task.sandboxed)
+        at_work = spec.for_rival(spec.rivals[0]) if spec.rivals else spec
+        yield "It may", _PERMISSIONS[at_work.profile]
+        yield "Enforced by", _describe_enforcement(at_work, task.sandboxed)
         yield from _reach_facts(task)
     if spec.worktree:
         yield from _worktree_facts(task)
@@ -126,7 +129,7 @@ def _reach_facts(task: Task) -> Iterator[_Fact]:
 def _worktree_facts(task: Task) -> Iterator[_Fact]:
     spec = task.spec
     which = "the one with its work so far" if spec.replies else "a new one"
-    yield "Worktree", f"{which}, on a branch whose name begins solar/{task.id}"
+    yield "Worktree", f"{which}, on a branch whose name begins solar/{'' if spec.rivals else task.id}"
     yield "Repository", spec.git_folder
     if spec.check_command(sandboxed=task.sandboxed) and spec.provider != SHELL:
         rounds = spec.allowed_fix_rounds(sandboxed=task.sandboxed)
@@ -199,7 +202,7 @@ def _describe_cost_cap(task: Task) -> str | None:
     if cap is None:
         return None
     spec = task.spec
-    subject = "the batch" if spec.reviewers else "each run"
+    subject = "the batch" if spec.has_subtasks else "each run"
     description = f"{subject} is stopped at {money.in_words(cap)}, at list prices"
     if spec.recurrence:
         daily_cap = cap * (spec.retries + 1) * spec.recurrence.most_per_day()

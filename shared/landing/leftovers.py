@@ -14,8 +14,11 @@ from shared.base.clock import DAY, Instant
 from shared.installation.home import Home
 from shared.installation.invocation import worker_command
 from shared.processes import locks
+from shared.records.context import RuleContext
 from shared.store import Record, Store, Table, Tx
-from shared.tasks import rows
+from shared.tasks import rivals, rows, states
+from shared.tasks.model import Task
+from shared.tasks.states import Event, Status
 
 KEPT_REFS = "refs/solar/discarded"
 KEPT_DAYS = 30
@@ -24,6 +27,8 @@ _PATIENCE_SECONDS = 10
 
 
 class LeftoverStep(StrEnum):
+    # A rival that has lost was still running. It is discarded once it has stopped.
+    STOPPING = "stopping"
     BRANCHES = "branches"
     KEPT_REFS = "kept_refs"
 
@@ -38,10 +43,30 @@ class Leftover(Record, frozen=True):
 _LEFTOVERS = Table("leftovers", Leftover, key=("task_id",))
 
 
-def add(tx: Tx, task_id: str, machine: str, now: Instant) -> None:
+def add(tx: Tx, task_id: str, machine: str, now: Instant, step: LeftoverStep = LeftoverStep.BRANCHES) -> None:
     tx.execute("DELETE FROM leftovers WHERE task_id = ?", task_id)
-    _LEFTOVERS.insert(tx, Leftover(task_id, machine, LeftoverStep.BRANCHES, now))
+    _LEFTOVERS.insert(tx, Leftover(task_id, machine, step, now))
     tx.wake(rows.ARCHIVE_TOPIC)
+
+
+def discard_rivals(tx: Tx, chosen: Task, context: RuleContext) -> None:
+    """Discard the rest of a contest, now that one rival has landed or their parent has been discarded."""
+    for task_id in rivals.others_in_contest(tx, chosen):
+        discard_once_stopped(tx, task_id, context)
+
+
+def discard_once_stopped(tx: Tx, task_id: str, context: RuleContext) -> None:
+    task = rows.get(tx, task_id)
+    if task.last_event in (Event.LANDED, Event.DISCARDED):
+        tx.execute("DELETE FROM leftovers WHERE task_id = ? AND step = ?", task_id, LeftoverStep.STOPPING)
+        return
+    if task.status in states.UNDER_WAY and task.cancel_requested_at is None:
+        task = rows.cancel(tx, task, context)
+    if task.status is not Status.ACTIVE:
+        rows.move(tx, task, Event.DISCARDED, context, note="Its contest is over.")
+        add(tx, task_id, tx.machine, context.now)
+    elif _LEFTOVERS.first(tx, "WHERE task_id = ? AND step = ?", task_id, LeftoverStep.STOPPING) is None:
+        add(tx, task_id, tx.machine, context.now, LeftoverStep.STOPPING)
 
 
 def due(tx: Tx, now: Instant) -> list[Leftover]:
@@ -72,6 +97,7 @@ async def await_removal(store: Store, home: Home, task_ids: list[str]) -> None:
     def is_due(tx: Tx, task_id: str) -> bool:
         return any(leftover.task_id == task_id for leftover in due(tx, store.now()))
 
+    task_ids = [*task_ids, *await store.read_inline(lambda tx: rivals.others_in_contest(tx, rows.get(tx, task_ids[0])))]
     if not any([await store.read_inline(is_due, task_id) for task_id in task_ids]):
         return
     if not locks.is_held(home.worker_lock):

@@ -130,6 +130,7 @@ def finish(tx: Tx, landing: Landing, change: RepositoryChange, now: Instant) -> 
             rows.TASKS.update(tx, task, attention=None)
     else:
         _put_away(tx, task, change, context, may_archive=is_unchanged)
+        leftovers.discard_rivals(tx, task, context)
         for task_id, tip in change.taken_along.items():
             LANDINGS.insert(tx, msgspec.structs.replace(landed, id=f"{landed.id} {task_id}", task_id=task_id, tip=tip))
             other = rows.get(tx, task_id)

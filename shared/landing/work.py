@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from shared.base.errors import Code, Refusal
 from shared.git.commands import Git, GitError
+from shared.installation.invocation import solar
 from shared.landing import records
 from shared.landing.leftovers import KEPT_REFS
 from shared.landing.records import Landing, LandingMethod
@@ -46,8 +47,9 @@ class StoredWork(Struct, frozen=True):
     def branch(self) -> str | None:
         if self.changes is not None:
             return self.changes.branch
+        spec = self.task.known_spec
         # A run that was lost in a crash may have left a branch, and no report.
-        return f"solar/{self.task.id}" if self.run and self.task.known_spec.worktree else None
+        return f"solar/{self.task.id}" if self.run and spec.worktree and not spec.rivals else None
 
     def verdict_on(self, commit: str) -> Verdict | None:
         """Return the verdict on this commit. There is none if the task or its branch has been edited since."""
@@ -137,6 +139,11 @@ async def locate(lineage: Lineage, onto: str | None) -> BranchWork:
     """Find the work in the repository. By default it is compared with the branch that it came from."""
     own = lineage.own
     spec = own.task.known_spec
+    if spec.rivals:
+        hint = (
+            f"Its work is that of its rivals. `{solar()} task rivals {own.task.id[:8]}` lists them, each with its id."
+        )
+        raise Refusal(Code.NOTHING_TO_LAND, hint)
     if own.branch is None:
         raise Refusal(Code.NOTHING_TO_LAND)
     try:

@@ -160,6 +160,8 @@ class RunReport(Struct, omit_defaults=True):
     check: CheckEnding | None = None
     checked_in: CheckSurroundings | None = None
     question: str | None = None
+    # The rival whose work a comparison has found best.
+    recommended_task_id: str | None = None
     # When a usage limit ends, if the provider said.
     resets_at: Instant | None = None
 

@@ -160,13 +160,13 @@ def project_of(spec: Spec) -> str:
 
 def tag_filter(task_id: str, spec: Spec) -> str:
     """Return the tag filter that selects all of a task's calls, including those of its reviewers."""
-    return f"{BATCH_TAG if spec.reviewers else TASK_TAG}={task_id}"
+    return f"{BATCH_TAG if spec.has_subtasks else TASK_TAG}={task_id}"
 
 
 def _spender(task: Task, run_id: str, unattended: bool) -> Spender:
     spec = task.spec
     tags = {TASK_TAG: task.id}
-    if task.parent_id or spec.reviewers:
+    if task.parent_id or spec.has_subtasks:
         tags[BATCH_TAG] = task.parent_id or task.id
     return Spender(
         project_id=project_of(spec),
@@ -206,7 +206,9 @@ def _wanted_amount(tx: Tx, task: Task, config: Config, unattended: bool) -> int:
     batch = _batch_of(tx, task)
     if batch is None:
         return whole
-    share = whole // (len(batch.known_spec.reviewers) + 1)
+    spec = batch.known_spec
+    # A comparison of rivals reads only their diffs, so a tenth is kept for it.
+    share = whole * 9 // (10 * len(spec.rivals)) if spec.rivals else whole // (len(spec.reviewers) + 1)
     left = whole - _reviewers_cost(tx, batch)
     if left <= 0:
         # The budget is spent, so the task runs only if it was requeued.
@@ -237,10 +239,10 @@ def _whole_budget(task: Task, config: Config, unattended: bool) -> int:
 
 
 def _batch_of(tx: Tx, task: Task) -> Task | None:
-    """Return the parent of a reviewer, the task itself if it is a batch, or else None."""
-    if task.parent_id:
+    """Return the parent of a subtask, the task itself if it has subtasks, or else None. A reply has its own cap."""
+    if task.parent_id and not task.known_spec.replies:
         return rows.get(tx, task.parent_id)
-    return task if task.spec.reviewers else None
+    return task if task.spec.has_subtasks else None
 
 
 def _reviewers_cost(tx: Tx, batch: Task) -> int:

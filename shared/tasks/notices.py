@@ -40,9 +40,9 @@ def on_move(tx: Tx, was_waiting: bool, task: Task, now: Instant) -> None:
 def on_ending(tx: Tx, task: Task, ending: Ending, now: Instant) -> None:
     """Post the notice, if any, for the end of a run. `task` is the task as the ending left it.
 
-    A reviewer gets no notice, because its batch gets one.
+    A subtask gets none unless it has a question, because its parent gets one.
     """
-    if task.parent_id is not None or ending.outcome is Outcome.CANCELLED:
+    if (task.parent_id is not None and not task.needs_answer) or ending.outcome is Outcome.CANCELLED:
         return
     spec = task.known_spec
     report = ending.report

@@ -67,7 +67,9 @@ def _require_open_to_replies(tx: Tx, task: Task, run: Run | None) -> None:
     problem = None
     if spec.provider == SHELL:
         problem = "A script has no conversation."
-    elif spec.recurrence or spec.reviewers or task.parent_id or task.status is Status.ARCHIVED:
+    elif spec.rivals:
+        problem = "Its rivals do the work. Reply to one of them, by its own id."
+    elif spec.recurrence or spec.reviewers or (task.parent_id and spec.review) or task.status is Status.ARCHIVED:
         problem = "An archived or recurring task, or a batch, takes no reply. Make a task with continues_task_id."
     elif (run is None and task.status is not Status.QUEUED) or is_new_draft:
         problem = "It has not run as it now stands, so there is nothing to reply to. Change its instructions instead."

@@ -33,7 +33,8 @@ def assess(spec: Spec, workspace: str, site: RunSite) -> Assessment:
         problem = f"No sandbox works. {site.machine.sandbox_problem}"
         return Assessment("high", problem, sandboxed=False, cap_nanodollars=cap)
     not_sealed = why_not_sealed(spec, site)
-    reason = _reader_risk(spec, workspace, site) if spec.profile in READER_PROFILES else "It writes."
+    only_reads = spec.profile in READER_PROFILES and not spec.rivals
+    reason = _reader_risk(spec, workspace, site) if only_reads else "It writes."
     risk: Risk = "high" if reason else "low"
     reason = reason or "The sandbox holds it to reading inside the workspace."
     if not_sealed:
@@ -54,7 +55,11 @@ def why_not_sealed(spec: Spec, site: RunSite) -> str | None:
 
 
 def _providers_of(spec: Spec) -> tuple[ProviderName, ...]:
-    return spec.provider, *(reviewer.provider for reviewer in spec.reviewers)
+    return (
+        spec.provider,
+        *(reviewer.provider for reviewer in spec.reviewers),
+        *(rival.provider for rival in spec.rivals),
+    )
 
 
 def _reader_risk(spec: Spec, workspace: str, site: RunSite) -> str | None:

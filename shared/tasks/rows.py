@@ -91,7 +91,8 @@ def move(tx: Tx, task: Task, event: Event, context: RuleContext, *, note: str | 
     )
     _record_change(tx, task, moved, note, context)
     tx.wake(task.id)
-    if status is Status.ARCHIVED:
+    # A task may have been cancelled so that it can be discarded.
+    if status is Status.ARCHIVED or task.cancel_requested_at is not None:
         tx.wake(ARCHIVE_TOPIC)
     if status in states.FINISHED:
         dependents = "SELECT dependent_id FROM task_dependents WHERE task_id = ?"

@@ -19,6 +19,7 @@ NotifyWhen: TypeAlias = Literal["completed", "delivery", "failed"]
 
 DEFAULT_FIX_ROUNDS = 2
 MAX_FIX_ROUNDS = 10
+MAX_RIVALS = 5
 
 
 class RunProfile(StrEnum):
@@ -75,6 +76,14 @@ class Review(SpecPart, frozen=True):
     def snapshot(self) -> str | None:
         """The reviewed commit, if it is a snapshot that only Solar has. No snapshot is made of a clean checkout."""
         return None if self.snapshot_of in (None, self.commit) else self.commit
+
+
+class Rival(SpecPart, frozen=True):
+    provider: AgentName
+    model: str | None = None
+
+    def in_words(self) -> str:
+        return f"{self.provider}:{self.model}" if self.model else self.provider
 
 
 class Dependency(SpecPart, frozen=True):
@@ -136,6 +145,8 @@ class Spec(SpecPart, frozen=True):
     # The command by which Solar judges a worktree's commit, and how often the agent may try again if that fails.
     check: str | None = None
     fix_rounds: int | None = None
+    # The agents that each do the work, as subtasks. The task's own run then only compares what they have done.
+    rivals: tuple[Rival, ...] = ()
     # The hosts that a sandboxed run may reach beside its model, as `shared.tasks.hosts` spells them.
     hosts: tuple[str, ...] = ()
     web_search: bool = False
@@ -164,6 +175,8 @@ class Spec(SpecPart, frozen=True):
     def profile(self) -> RunProfile:
         if self.provider == SHELL:
             return RunProfile.UNRESTRICTED
+        if self.rivals:
+            return RunProfile.TEXT_REVIEW
         if self.review is not None:
             return RunProfile.REPOSITORY_REVIEW if self.review.commit else RunProfile.TEXT_REVIEW
         if self.access_policy is not None and self.access_policy.mode == "read":
@@ -183,13 +196,17 @@ class Spec(SpecPart, frozen=True):
         return self.review.reviewers if self.review else ()
 
     @property
+    def has_subtasks(self) -> bool:
+        return bool(self.reviewers or self.rivals)
+
+    @property
     def recurrence(self) -> Schedule | None:
         return self.schedule if self.schedule and self.schedule.recurring else None
 
     @property
     def may_ask(self) -> bool:
         """Whether the agent may end with a question. A review gives its findings, and a recurrence must not stall."""
-        return self.provider != SHELL and self.review is None and self.recurrence is None
+        return self.provider != SHELL and self.review is None and self.recurrence is None and not self.rivals
 
     @property
     def snapshot(self) -> str | None:
@@ -245,6 +262,9 @@ class Spec(SpecPart, frozen=True):
         return msgspec.structs.replace(
             self, provider=reviewer.provider, model=reviewer.model, review=review, schedule=None, continues=None
         )
+
+    def for_rival(self, rival: Rival) -> Self:
+        return msgspec.structs.replace(self, provider=rival.provider, model=rival.model, rivals=(), schedule=None)
 
     def for_follow_up(self, *, keep_access: bool) -> Self:
         """Return the settings that carry over to the next turn of a conversation."""

@@ -94,6 +94,8 @@ def _next_step(task: Task, worker_running: bool) -> str:
         step = "result.verdict is Solar's own finding. view=diff shows the work, and task.land lands it."
     elif task.attention is Attention.TO_LAND and task.status is Status.ERROR:
         step = "Read view=result and view=diff. task.reply sends its agent back to work, and task.discard drops it."
+    elif task.status is Status.COMPLETED and task.known_spec.rivals:
+        step = "result.recommended_task_id is the best rival, and task.rivals lists them all. task.land lands one."
     if task.last_event is Event.DEPENDENCY_EDITED:
         step = f"A task that it depends on was edited. {step}"
     if task.parked_for is Parking.NEWER_WORKER:
@@ -117,7 +119,7 @@ def next_command(task: Task, verdict: Verdict | None) -> str:
     """Return the command that a person is likely to want after a run has ended."""
     if task.needs_answer:
         return f"{solar()} task reply {task.id[:8]} TEXT"
-    verb = "show"
+    verb = "rivals" if task.known_spec.rivals else "show"
     if task.attention is Attention.TO_LAND and task.status is not Status.ERROR:
         verb = "land" if verdict is Verdict.PASSED else "diff"
     return f"{solar()} task {verb} {task.id[:8]}"

@@ -8,11 +8,13 @@ import time
 from contextlib import suppress
 
 from shared.base import ids
+from shared.base.clock import Instant
 from shared.git.commands import Git, GitError
 from shared.installation.home import Home
 from shared.landing import leftovers, records
 from shared.landing.leftovers import Leftover, LeftoverStep
 from shared.processes import locks
+from shared.records.context import RuleContext
 from shared.store import Store, Tx, open_store
 from shared.tasks import rows
 from shared.tasks.model import Task
@@ -53,6 +55,9 @@ class Cleanup:
             await self._remove_abandoned_scratch()
 
     async def _remove_leftover(self, leftover: Leftover) -> None:
+        if leftover.step is LeftoverStep.STOPPING:
+            await self._store.write(_discard_once_stopped, leftover.task_id)
+            return
         task = await self._store.read_inline(rows.get, leftover.task_id)
         scratch = Scratch(self._home.run_scratch(ids.random_id()))
         try:
@@ -107,6 +112,10 @@ class Cleanup:
             with suppress(OSError):
                 if folder.stem not in in_use and time.time() - folder.stat().st_mtime > _ABANDONED_SECONDS:
                     await Scratch(folder).remove()
+
+
+def _discard_once_stopped(tx: Tx, task_id: str, now: Instant) -> None:
+    leftovers.discard_once_stopped(tx, task_id, RuleContext.by_worker(now))
 
 
 def _archived_tasks(tx: Tx, task_ids: set[str]) -> list[Task]:

@@ -63,7 +63,7 @@ def _in_use(tx: Tx) -> set[str]:
     where = (
         Filter()
         .add_any("status", _MAY_YET_RUN)
-        .add_any("profile", (RunProfile.REPOSITORY_REVIEW, RunProfile.SCOPED_WRITE))
+        .add_any("profile", (RunProfile.REPOSITORY_REVIEW, RunProfile.SCOPED_WRITE, RunProfile.TEXT_REVIEW))
     )
     snapshots = (task.known_spec.snapshot for task in rows.TASKS.all(tx, str(where), *where.parameters))
     return {run.id for run in runs.open_runs(tx)} | set(filter(None, snapshots))

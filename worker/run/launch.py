@@ -10,7 +10,7 @@ import anyio
 from msgspec.structs import replace
 
 from shared.tasks import hosts
-from shared.tasks.spec import READER_PROFILES
+from shared.tasks.spec import READER_PROFILES, RunProfile
 from worker.base.failure import Failure
 from worker.providers.base import ProjectCopy, RunSettings
 from worker.run import agent_home, environment, inputs, model_route, tool_mounts
@@ -202,8 +202,7 @@ def _run_settings(plan: LaunchPlan) -> RunSettings:
 def _project(plan: LaunchPlan) -> ProjectCopy | None:
     """Return the project whose instructions and skills go into the agent's private home, if there is one."""
     workplace = plan.workplace
-    is_text_review = workplace.spec.review and not workplace.spec.review.commit
-    if not workplace.task.has_private_home or is_text_review:
+    if not workplace.task.has_private_home or workplace.spec.profile is RunProfile.TEXT_REVIEW:
         return None
     if not workplace.copies:
         root = workplace.spec.repository or workplace.folder

@@ -31,8 +31,9 @@ async def show(page_request: PageRequest) -> Response:
         "review.html",
         task=preview,
         work=work,
+        parent_id=task.parent_task_id,
         result=view.result,
-        lines_by_path=await anyio.to_thread.run_sync(_lines_by_path, files),
+        lines_by_path=await anyio.to_thread.run_sync(lines_by_path, files),
         short_patch_lines=SHORT_PATCH_LINES,
         next_file=first_file + MOST_FILES if has_more_files else None,
         continued=await page_request.lookup_tasks(work.continued_task_ids if work else ()),
@@ -41,7 +42,7 @@ async def show(page_request: PageRequest) -> Response:
     )
 
 
-def _lines_by_path(files: list[FileDiff]) -> dict[str, list[Line]]:
+def lines_by_path(files: list[FileDiff]) -> dict[str, list[Line]]:
     return {file.path: _highlighted(file.patch, file.path, 0)[0] for file in files if file.patch is not None}
 
 

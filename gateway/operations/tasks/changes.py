@@ -140,6 +140,7 @@ def create_task(tx: Tx, args: Prepared[CreateTask, ResolvedFields], call: Call) 
     A confined run reaches only its model and `hosts`. After workspace.trust, a worktree task needs no consent.
     Solar runs a worktree's `check` after the agent, and gives result.verdict. Its default is in .solar.toml.
     A worktree starts from `from_ref`, and from the work of the worktree tasks that it depends on.
+    `rivals` each do the work under one budget, and `provider` recommends one. Landing one discards the rest.
     `revises_task_id` copies another task's settings, which explicit fields override, and leaves that task untouched.
     While that task can still run, the revision stays a draft and `queue_refused` says so.
     `budget_usd` is held from the budget before each run, which is stopped when it has cost that much.
@@ -290,8 +291,10 @@ def run_in_foreground(tx: Tx, args: Prepared[RunInForeground, ResolvedFields], c
     # The child probes the sandbox itself, and does not run a confined task without one.
     site = RunSite(assumed_machine(call.home), call.config)
     draft = _build_draft(tx, args, site, call)
-    if draft.spec.reviewers:
-        raise Refusal(Code.REVIEW_INPUT_INVALID, "A batch needs the worker's pool. Queue it instead.")
+    if draft.spec.has_subtasks:
+        raise Refusal(
+            Code.REVIEW_INPUT_INVALID, "A batch, or a task with rivals, needs the worker's pool. Queue it instead."
+        )
     if draft.spec.worker:
         raise Refusal(Code.TASK_STATE_REFUSED, "A task that names a worker's label needs that worker. Queue it.")
     if draft.spec.schedule or draft.spec.retries or dependencies.first_unmet(tx, draft):

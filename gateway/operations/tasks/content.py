@@ -42,7 +42,7 @@ from gateway.operations.fields import (
     text,
 )
 from gateway.operations.kinds import Prepared
-from gateway.operations.tasks import access, copies
+from gateway.operations.tasks import access, copies, rivals
 from gateway.operations.tasks.schedule import ScheduleFields, merge_schedule
 from shared.base import paths
 from shared.base.errors import Code, Refusal
@@ -56,7 +56,16 @@ from shared.store import Store, Tx
 from shared.tasks import dependencies, rows, states, trust
 from shared.tasks.model import Task
 from shared.tasks.runs import runs
-from shared.tasks.spec import MAX_FIX_ROUNDS, AccessPolicy, Continuation, NotifyWhen, Priority, RunProfile, Spec
+from shared.tasks.spec import (
+    MAX_FIX_ROUNDS,
+    MAX_RIVALS,
+    AccessPolicy,
+    Continuation,
+    NotifyWhen,
+    Priority,
+    RunProfile,
+    Spec,
+)
 
 _DEFAULT_TIMEOUT_SECONDS = 3600
 
@@ -101,6 +110,14 @@ class SpecFields(Arguments, frozen=True, kw_only=True):
     ) = UNSET
     fix_rounds: (
         Annotated[int, between(0, MAX_FIX_ROUNDS, "How often a failed check goes back to the agent; 2 by default.")]
+        | UnsetType
+        | None
+    ) = UNSET
+    rivals: (
+        Annotated[
+            tuple[str, ...],
+            Meta(max_length=MAX_RIVALS, description="Agents, as PROVIDER or PROVIDER:MODEL, that each try the work."),
+        ]
         | UnsetType
         | None
     ) = UNSET
@@ -150,7 +167,9 @@ class SpecFields(Arguments, frozen=True, kw_only=True):
     @property
     def declares_access(self) -> bool:
         """Whether the caller says anything about what the task may read or write."""
-        return bool(self.ask or self.review_batch or fields_given(self, ("review", "access_policy", "worktree")))
+        return bool(
+            self.ask or self.review_batch or self.rivals or fields_given(self, ("review", "access_policy", "worktree"))
+        )
 
     @property
     def moves_start(self) -> bool:
@@ -234,6 +253,8 @@ def _link_other_tasks(tx: Tx, fields: SpecFields, spec: Spec, task: Task | None,
         if continues.attempt is None:
             awaited_ids.append(continues.task_id)
     awaited = [_find_dependency(tx, task_id, call) for task_id in awaited_ids]
+    if any(other.known_spec.rivals for other in awaited):
+        raise Refusal(Code.DEPENDENCY_INVALID, "depends_on: a task with rivals has no work of its own. Name one rival.")
     return msgspec.structs.replace(spec, continues=continues, depends_on=dependencies.pin(tx, awaited, task))
 
 
@@ -264,10 +285,14 @@ _COPIED_FIELDS = [
 async def resolve_fields(store: Store, args: SpecFields, call: Call) -> ResolvedFields:
     """Resolve every field that needs I/O, so that what a person approves is what runs."""
     settings = _copy_fields(args)
+    if args.rivals:
+        settings.setdefault("worktree", True)
     has_base = bool(_edited_or_revised_id(args) or args.continues_task_id)
     # A task with a base takes its project and its default provider from that base.
     if not has_base:
-        if "provider" not in settings:
+        if "provider" not in settings and args.rivals:
+            settings["provider"] = settings["rivals"][0].provider
+        elif "provider" not in settings:
             settings["provider"] = await _default_provider(store, call)
         api_url = call.api_url
         if api_url:
@@ -311,6 +336,8 @@ def _copy_fields(fields: SpecFields) -> dict[str, Any]:
             raise invalid(f"arguments.{name}", "given twice, with different values.")
     if fields.hosts is not UNSET:
         settings["hosts"] = normalize_hosts(fields.hosts or ())
+    if fields.rivals is not UNSET:
+        settings["rivals"] = rivals.parse(fields.rivals or ())
     if fields.notify_when is not UNSET:
         settings["notify_when"] = tuple(sorted(set(fields.notify_when)))
     return settings
@@ -338,6 +365,7 @@ async def _add_copy_origin(
 def _check_consistency(spec: Spec, *, is_ask: bool) -> None:
     """Refuse settings that contradict each other."""
     is_reader = is_ask or spec.review is not None
+    rivals.require_consistent(spec)
     if spec.provider == SHELL and spec.model is not None:
         raise invalid("arguments.model", "only for an agent. Leave it out, or null, with provider shell.")
     if spec.provider == SHELL and is_reader:

@@ -203,6 +203,8 @@ def discard_task(tx: Tx, args: TaskName, call: Call) -> TaskDiscarded:
         raise Refusal(Code.TASK_STATE_REFUSED, "It is running. Stop it first, with task.cancel.")
     task = lifecycle.archive(tx, task, None, call, Event.DISCARDED)
     records.withdraw_requests(tx, task, call.now)
+    if task.known_spec.rivals:
+        leftovers.discard_rivals(tx, task, call)
     work = StoredWork.of(tx, task)
     if work.run is not None and task.known_spec.worktree:
         leftovers.add(tx, task.id, work.run.machine, call.now)

@@ -39,6 +39,8 @@ class RunResult(Struct, kw_only=True):
     verdict_notes: list[str]
     check: CheckEnding | None
     question: str | None
+    # For a task with rivals, the one whose work is best.
+    recommended_task_id: str | None
     cost_usd: float | None
     cost_basis: CostBasis | None
     # The cost of all the task's runs so far, including the runs of its reviewers.
@@ -84,6 +86,7 @@ def result_of(
         verdict_notes=report.verdict_notes,
         check=report.check,
         question=report.question,
+        recommended_task_id=report.recommended_task_id,
         cost_usd=usd(report.cost_nanodollars),
         cost_basis=report.cost_basis,
         task_cost_usd=usd(funding.cost_with_reviewers(tx, task)) if task.cap_nanodollars else None,

@@ -72,6 +72,7 @@ class RunList(Struct):
     is_abandoned: bool
     # Whether its runs have left work to review: a branch, or changes that could not be committed.
     has_work: bool
+    has_rivals: bool
 
 
 @declare.read("task.runs", refusals=rows.FIND_REFUSALS, roles=declare.OPERATOR_ONLY)
@@ -83,7 +84,9 @@ def list_runs(tx: Tx, args: ListRuns, call: Call) -> RunList:
     newest = runs.RUNS.all(tx, f"{where} ORDER BY attempt DESC LIMIT ?", *where.parameters, args.limit + 1)
     page, next_cursor = paging.page(newest, args.limit, lambda run: RunSummary.of(tx, run), lambda run: run.attempt)
     cost_usd = usd(funding.cost_with_reviewers(tx, task))
-    return RunList(page, next_cursor, cost_usd, _is_abandoned(tx, task, call), _has_work(tx, task))
+    return RunList(
+        page, next_cursor, cost_usd, _is_abandoned(tx, task, call), _has_work(tx, task), bool(task.known_spec.rivals)
+    )
 
 
 def _has_work(tx: Tx, task: Task) -> bool:

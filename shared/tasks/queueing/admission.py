@@ -8,7 +8,7 @@ Each task that the pass reaches must get through four checks, in this order:
 
 1. Consent. The task's risk is assessed again on this machine. If it needs a person's consent and has none, it waits.
 2. Readiness (`readiness.py`). Its time has come, its dependencies have completed, and its provider is not at a usage
-   limit. A review batch that is ready first fans out into its reviewers, and comes back when they have ended.
+   limit. A task with reviewers or rivals first fans out into subtasks, and comes back when they have ended.
 3. Money (`shared/tasks/funding.py`). The budget has room for the run's hold.
 4. The pool (`pool.py`). A place is free, and the task conflicts with no running task.
 
@@ -90,7 +90,7 @@ def _try_to_start(tx: Tx, task: Task, pool: Pool, owner: str, site: RunSite, now
     if not is_ready:
         tx.wake(rows.QUEUE_TOPIC)
         return None
-    if batches.needs_reviewers(task):
+    if batches.needs_subtasks(task):
         batches.fan_out(tx, task, site, context)
         return None
 

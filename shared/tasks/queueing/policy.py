@@ -10,7 +10,7 @@ from shared.base.errors import Code, Refusal
 from shared.base.values import as_json
 from shared.store import Tx
 
-Capacity: TypeAlias = Annotated[int, Meta(ge=1, le=5, description="How many runs at once.")]
+Capacity: TypeAlias = Annotated[int, Meta(ge=1, le=64, description="How many runs at once.")]
 ExclusiveWait: TypeAlias = Annotated[
     int, Meta(ge=1, le=86_400, description="How long a blocked task may be overtaken by those that conflict with it.")
 ]

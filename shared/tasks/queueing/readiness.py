@@ -7,7 +7,7 @@ from shared.installation.invocation import solar
 from shared.records import restores
 from shared.records.context import RuleContext
 from shared.store import Tx
-from shared.tasks import dependencies, funding, occurrences, rows, states
+from shared.tasks import dependencies, funding, occurrences, rivals, rows, states
 from shared.tasks.endings import BUDGET_EXCEEDED, Ending, Outcome, RunReport
 from shared.tasks.model import Parking, Task
 from shared.tasks.queueing import placement
@@ -15,7 +15,7 @@ from shared.tasks.queueing.pool import Blocker
 from shared.tasks.runs import runs, usage_limits
 
 _DETAILS = {
-    Parking.SUBTASKS: "Its reviewers have not all finished.",
+    Parking.SUBTASKS: "Its subtasks have not all finished.",
     Parking.PRE_START: "A resource's pre_start hook refused the start; see the history.",
     Parking.LEDGER: "Its ledger had no room for it, or could not be asked; see the history.",
     Parking.SCHEDULE: "Its time has not come.",
@@ -25,8 +25,8 @@ _DETAILS = {
     Parking.NEWER_WORKER: "It has a setting that its worker does not know. Upgrade Solar there.",
 }
 _BATCH_SPENT = (
-    "Its batch's reviewers had spent the whole budget, so it did not start. Their findings are in the batch's "
-    "subtasks. task.requeue runs it all the same, on one reviewer's share."
+    "The reviewers or rivals had spent the whole budget, so it did not start. Their results are in the subtasks. "
+    "task.requeue runs it all the same, on one subtask's share."
 )
 
 
@@ -45,7 +45,7 @@ def check_ready(tx: Tx, task: Task, owner: str, config: Config, context: RuleCon
         reason = occurrences.too_late_reason(schedule, due, context.now)
         if reason:
             report = RunReport(error_code="occurrence_missed", error=reason)
-            _end_unstarted(tx, task, owner, Outcome.SKIPPED, report, context)
+            _end_unstarted(tx, task, owner, Ending(Outcome.SKIPPED, report), context)
             return task, False
 
     dependency = dependencies.first_unmet(tx, task)
@@ -53,14 +53,19 @@ def check_ready(tx: Tx, task: Task, owner: str, config: Config, context: RuleCon
         if dependency.status in states.FINISHED:
             error = f"It depends on task {dependency.id}, which did not complete. Its status is {dependency.status}."
             report = RunReport(error_code="dependency_failed", error=error)
-            _end_unstarted(tx, task, owner, Outcome.FAILED, report, context)
+            _end_unstarted(tx, task, owner, Ending(Outcome.FAILED, report), context)
         else:
             rows.park(tx, task, Parking.DEPENDENCY)
         return task, False
 
+    ending = rivals.ending_without_comparison(tx, task)
+    if ending is not None:
+        _end_unstarted(tx, task, owner, ending, context)
+        return task, False
+
     if funding.batch_is_spent(tx, task, config):
         report = RunReport(error_code=BUDGET_EXCEEDED, error=_BATCH_SPENT)
-        _end_unstarted(tx, task, owner, Outcome.FAILED, report, context)
+        _end_unstarted(tx, task, owner, Ending(Outcome.FAILED, report), context)
         return task, False
 
     resets_at = usage_limits.in_force(tx, context.now).get(task.spec.provider)
@@ -118,7 +123,7 @@ def _parking_blocker(reason: Parking, until: Instant | None) -> Blocker:
     return Blocker(reason, detail)
 
 
-def _end_unstarted(tx: Tx, task: Task, owner: str, outcome: Outcome, report: RunReport, context: RuleContext) -> None:
+def _end_unstarted(tx: Tx, task: Task, owner: str, ending: Ending, context: RuleContext) -> None:
     """End a task without starting it. It gets a run with no process, so that its ending is stored like any other."""
     _, claim = runs.begin(tx, task, runs.RunMode.POOL, owner, grant=None, context=context)
-    runs.finish(tx, claim, Ending(outcome, report), context.now)
+    runs.finish(tx, claim, ending, context.now)

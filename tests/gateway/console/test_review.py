@@ -5,7 +5,7 @@ import os
 import pytest
 
 from shared.git.diffs import DiffSize
-from shared.tasks.endings import BranchChanges, CheckResult, Ending, Outcome, RunReport, Verdict
+from shared.tasks.endings import BranchChanges, CheckEnding, Ending, Outcome, RunReport, Verdict
 from shared.tasks.runs import runs
 from tests.support.repositories import commit, git, write
 
@@ -41,7 +41,7 @@ async def finished(gateway, files, verdict=Verdict.PASSED, start="main", **field
     branch, base = f"solar/{task['task_id']}", head(project, start)
     git(project, "branch", branch, start)
     tip = commit_on(project, branch, files)
-    check = CheckResult("zzcheck", int(verdict is Verdict.FAILED), "zzoutput", tip)
+    check = CheckEnding("zzcheck", int(verdict is Verdict.FAILED), "zzoutput", tip)
     changes = BranchChanges(branch, "/copy", base, tip, "", "main", DiffSize(len(files), 1, 1))
     report = RunReport(worktree=changes, verdict=verdict, check=check)
     ending = Ending(Outcome.COMPLETED, report, "zzaccount", runs.Checkpoint("conversation"), calls=[])
@@ -228,3 +228,22 @@ async def test_a_read_only_console_shows_the_work_and_offers_nothing(console, ga
         assert (await console.submit(page, form, text="x")).status == 403
     pages = [await console.open(path) for path in (review, review.removesuffix("/review"), "new", "")]
     assert ("zzwork" in pages[0].text, [page.forms for page in pages], head(project)) == (True, [{}] * 4, before)
+
+
+async def test_rivals_stand_side_by_side_and_landing_one_discards_the_other(console, gateway, project):
+    parent = await gateway.authorized(provider="claude", rivals=["claude:zzone", "codex"], budget_usd=1)
+    assert "have not started" in (await console.open(f"tasks/{parent['task_id']}/rivals")).text
+    for number, (task, claim) in enumerate(await gateway.claim()):
+        git(project, "branch", branch := f"solar/{task.id}")
+        tip = commit_on(project, branch, {"a.py": f"zzwork{number} = {MARKUP!r}\n"})
+        changes = BranchChanges(branch, "/copy", head(project), tip, "", "main", DiffSize(1, 1, 2))
+        report = RunReport(worktree=changes, verdict=Verdict.UNCHECKED)
+        await gateway.store.write(runs.finish, claim, Ending(Outcome.COMPLETED, report, calls=[]))
+    page = await console.open(f"tasks/{parent['task_id']}/rivals")
+    order = ("claude:zzone", "zzwork0", "codex", "zzwork1")
+    assert sorted(order, key=page.text.index) == list(order)
+    assert "img" not in {name for name, attributes in page.elements if "onerror" in attributes}
+    review = await console.open(page.links(**{"class": "button"})[0])
+    assert "landing it discards the others" in review.text
+    await console.submit(review, "land")
+    assert git(project, "branch", "--format=%(refname:short)").split() == ["main"]

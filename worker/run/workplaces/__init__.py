@@ -2,6 +2,7 @@
 
 from shared.tasks.model import Task
 from worker.run.workplaces.base import Workplace
+from worker.run.workplaces.comparison import Comparison
 from worker.run.workplaces.folder import FolderWorkplace
 from worker.run.workplaces.repository import RepositoryReview
 from worker.run.workplaces.synthesis import SynthesisWorkplace
@@ -13,6 +14,8 @@ __all__ = ["Workplace", "workplace_for"]
 
 def workplace_for(task: Task) -> type[Workplace]:
     spec = task.spec
+    if spec.rivals:
+        return Comparison
     if spec.worktree:
         return WorktreeWorkplace
     if spec.review is None:

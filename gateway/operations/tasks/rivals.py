@@ -1,0 +1,94 @@
+"""The `rivals` field of a task, and how its rivals have done. `shared.tasks.rivals` has the rules."""
+
+import msgspec
+from msgspec import Struct
+
+from gateway.calls.arguments import Arguments, invalid
+from gateway.calls.call import Call
+from gateway.operations import declare
+from gateway.operations.fields import Id, ModelName
+from shared.base.errors import Code, Refusal
+from shared.base.money import usd
+from shared.git.diffs import DiffSize
+from shared.installation.providers import AGENTS, SHELL, AgentName
+from shared.store import Tx
+from shared.tasks import funding, rivals, rows
+from shared.tasks.endings import Verdict
+from shared.tasks.inbox import Attended
+from shared.tasks.model import Attention
+from shared.tasks.runs import runs
+from shared.tasks.spec import Rival, Spec
+from shared.tasks.states import Status
+from shared.tasks.summary import TaskState
+
+_REASONS_CHARS = 4000
+
+
+def parse(names: tuple[str, ...]) -> tuple[Rival, ...]:
+    if len(names) == 1:
+        raise invalid("arguments.rivals", "at least two. For one agent, use provider.")
+    try:
+        pairs = [(provider, model or None) for provider, _, model in (name.partition(":") for name in names)]
+        return tuple(Rival(*pair) for pair in msgspec.convert(pairs, list[tuple[AgentName, ModelName | None]]))
+    except msgspec.ValidationError:
+        raise invalid("arguments.rivals", f"each one of {', '.join(AGENTS)}, with :MODEL if you like.") from None
+
+
+def require_consistent(spec: Spec) -> None:
+    if not spec.rivals:
+        return
+    if not spec.worktree or spec.provider == SHELL:
+        raise invalid("arguments.rivals", "only with a worktree, and with an agent as provider to compare them.")
+    if spec.recurrence or spec.continues or spec.worker or "delivery" in spec.notify_when:
+        raise invalid("arguments.rivals", "not with a recurrence, continues_task_id, worker or a delivery.")
+
+
+class ReadRivals(Arguments, frozen=True, kw_only=True):
+    task_id: Id
+
+
+class RivalWork(Struct, kw_only=True):
+    task_id: str
+    agent: str
+    status: Status
+    verdict: Verdict | None
+    verdict_notes: list[str]
+    size: DiffSize | None
+    cost_usd: float | None
+    is_recommended: bool
+
+
+class Contest(TaskState, kw_only=True):
+    rivals: list[RivalWork]
+    # The beginning of the comparison, once there is one. The task's result has all of it.
+    reasons: str | None
+    cost_usd: float | None
+
+
+@declare.read("task.rivals", refusals=(*rows.FIND_REFUSALS, Code.TASK_STATE_REFUSED))
+def read_rivals(tx: Tx, args: ReadRivals, call: Call) -> Contest:
+    """List a task's rivals with each one's verdict, size and cost, and say which is recommended and why."""
+    task = rows.find(tx, args.task_id, call.visibility)
+    parent = rows.get(tx, task.parent_id) if task.parent_id else task
+    if not parent.known_spec.rivals:
+        raise Refusal(Code.TASK_STATE_REFUSED, "It has no rivals.")
+    best = rivals.recommended_id(tx, parent)
+    listed = [
+        RivalWork(
+            task_id=rival.id,
+            agent=Rival(rival.known_spec.provider, rival.known_spec.model).in_words(),
+            status=rival.status,
+            verdict=report.verdict,
+            verdict_notes=report.verdict_notes,
+            size=report.worktree.size if report.worktree else None,
+            cost_usd=usd(funding.task_cost(tx, rival)),
+            is_recommended=rival.id == best,
+        )
+        for rival, report in rivals.entries(tx, parent)
+    ]
+    run = runs.current(tx, parent)
+    reasons = (runs.result(tx, run) or run.known_report.error or "")[:_REASONS_CHARS] if run else None
+    if parent.attention is Attention.UNREAD:
+        call.attended.append(Attended.of(parent, Attention.UNREAD))
+    cost = usd(funding.cost_with_reviewers(tx, parent))
+    return Contest.of(parent, call, rivals=listed, reasons=reasons or None, cost_usd=cost)
