@@ -255,6 +255,8 @@ def test_doctor_says_what_a_confined_agent_would_lack(solar, agent):
         checks = json.loads(solar.cli("--json", "doctor").stdout)["data"]["checks"]
         return [(check["state"], check["detail"]) for check in checks if check["check"] == "repository"]
 
+    assert findings() == [("warning", "It has no check, so work in it ends unchecked.")]
+    commit(project, {".solar.toml": 'check = "true"'})
     assert [state for state, _ in findings()] == ["ok"]
     commit(project, {"Makefile": "", "go.mod": ""})
     write(project, {"dist/a.js": "", ".env": "", "target/CACHEDIR.TAG": "", ".coverage": ""})

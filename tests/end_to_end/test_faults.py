@@ -150,7 +150,7 @@ def test_a_task_whose_runner_can_never_be_made_fails_and_is_not_claimed_for_ever
 
 @pytest.mark.full
 def test_a_run_that_breaks_off_in_the_middle_leaves_no_process(solar, faults, client):
-    faults.worker(target := f"{RUNNER}._read_allowance")
+    faults.worker(target := "worker.run.turns:Turns.read_allowance")
     task = client.authorized("setsid sleep 300 & echo $! > draft; mv draft pid; wait")
     eventually((solar.workspace / "pid").exists)
     faults.arm(target)

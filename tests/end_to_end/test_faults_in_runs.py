@@ -19,7 +19,7 @@ IN_A_WORKTREE = [
     "worker.copies.repository:check_out",
     *(f"worker.run.launch:_{name}" for name in (*_STEPS, *_LATER_STEPS)),
     "worker.run.model_route:add",
-    "worker.run.setup:run",
+    "worker.run.commands:run_setup",
     "worker.run.execution:execute",
     "worker.providers.claude:Claude.on_event",
     "worker.spend.meter:Meter.account",

@@ -182,7 +182,7 @@ def test_landings_at_once_take_turns_and_each_lands_once(solar, project):
 DEADLY_GIT = """#!/bin/sh
 {git} "$@"; status=$?
 echo >> {root}/count
-if [ $(wc -l < {root}/count) = $(cat {root}/fatal) ]; then
+if [ $(wc -l < {root}/count) -ge $(cat {root}/fatal) ]; then
   case "$*" in "read-tree -m -u"*) rm -f b; {git} read-tree "$4";; esac
   kill -9 $(cat {root}/victim) $PPID
 fi

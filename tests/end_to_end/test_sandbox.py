@@ -285,6 +285,7 @@ def batch(client, *instructions):
 
 def test_a_failed_reviewer_is_reported_and_with_none_left_there_is_no_synthesis(solar, client):
     commit(solar.workspace)
+    solar.environment["ANTHROPIC_API_KEY"] = "made-up"  # With no login, an early failure is put down to that.
     solar.worker()
     text = answer(client, batch(client, prompt("echo zzfinding"), prompt("exit 1")))
     assert [

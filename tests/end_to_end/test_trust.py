@@ -53,7 +53,7 @@ def test_trust_needs_a_terminal_and_a_yes_is_listed_and_can_be_revoked(solar, pr
     assert solar.sql("SELECT * FROM trusts") == []
     assert solar.at_terminal("trust", answer="y")[0] == 0
     (listed,) = solar.data("approvals")["approvals"]
-    assert (listed["operation"], listed["title"]) == ("workspace.trust", f"{project} (with packages.test)")
+    assert (listed["operation"], listed["title"]) == ("workspace.trust", f"{project} (with the hosts packages.test)")
     assert solar.cli("trust", "--revoke").returncode == 0
     assert (solar.data("approvals")["approvals"], solar.cli("trust", "--revoke").returncode) == ([], 5)
 

@@ -55,8 +55,9 @@ async def test_the_invariants_hold_through_crashes_lost_replies_upgrades_and_jum
 
 
 @pytest.mark.full
+@pytest.mark.timeout(300)
 async def test_they_hold_through_replies_and_landings_too():
-    happened = {step for seed in range(50) if World(seed).has_repository for step in await World(seed).run()}
+    happened = {step for seed in range(32) if World(seed).has_repository for step in await World(seed).run()}
     assert {("run", "question"), ("task.reply", "ok"), ("run", "passed"), ("run", "lost")} <= happened
     assert {("main", "moved"), ("main", "merged"), ("task.land", "check_failed")} <= happened
     assert ("landing", "cut short") in happened

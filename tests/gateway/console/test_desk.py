@@ -73,7 +73,7 @@ def test_by_keyboard_a_task_is_queued_steered_commented_on_and_landed_and_its_co
     browser.sees("It has landed on main")
     assert ((project / "answer.py").read_text()[-3:], git(project, "status", "--porcelain")) == ("42\n", "")
     browser.open(f"{root}spend?by=task")
-    assert ("Find the answer" in browser.text("tbody"), cost in browser.text("tbody")) == (True, True)
+    assert ("Find the answer" in browser.text("#breakdown"), cost in browser.text("#breakdown")) == (True, True)
     assert browser.complaints == []
 
 

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from shared.git.diffs import DiffSize
-from shared.tasks.endings import BranchChanges, CheckResult, Ending, Outcome, RunReport, Verdict
+from shared.tasks.endings import BranchChanges, CheckEnding, Ending, Outcome, RunReport, Verdict
 from shared.tasks.runs import runs
 from tests.support.repositories import commit, git, write
 
@@ -41,7 +41,7 @@ async def finished(gateway, files, verdict=Verdict.PASSED, start="main", **field
     branch, base = f"solar/{task['task_id']}", head(project, start)
     git(project, "branch", branch, start)
     tip = commit_on(project, branch, files)
-    check = CheckResult("zzcheck", int(verdict is Verdict.FAILED), "zzoutput", tip)
+    check = CheckEnding("zzcheck", int(verdict is Verdict.FAILED), "zzoutput", tip)
     changes = BranchChanges(branch, "/copy", base, tip, "", "main", DiffSize(len(files), 1, 1))
     report = RunReport(worktree=changes, verdict=verdict, check=check)
     ending = Ending(Outcome.COMPLETED, report, "zzaccount", runs.Checkpoint("conversation"), calls=[])
