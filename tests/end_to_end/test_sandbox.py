@@ -285,12 +285,13 @@ def batch(client, *instructions):
 
 def test_a_failed_reviewer_is_reported_and_with_none_left_there_is_no_synthesis(solar, client):
     commit(solar.workspace)
-    solar.environment["ANTHROPIC_API_KEY"] = "made-up"  # With no login, an early failure is put down to that.
+    # With no login, an early failure is put down to that.
+    stand_ins.install(solar, config='env = { ANTHROPIC_API_KEY = "sk-ant-made-up" }')
     solar.worker()
     text = answer(client, batch(client, prompt("echo zzfinding"), prompt("exit 1")))
     assert [
         line in text for line in ("r0 (claude): completed", "r1 (claude): failed, provider_failed", "zzfinding")
-    ] == [True] * 3
+    ] == [True] * 3, text
     assert client.wait(batch(client, prompt("exit 1")))["result"]["error_code"] == "subtasks_failed"
 
 
