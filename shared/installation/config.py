@@ -73,6 +73,8 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
     # With 0 days, logs or audit entries are kept for ever.
     log_retention_days: Days = 30
     audit_retention_days: Days = 365
+    # A program and its arguments. It is given each notice as JSON on standard input.
+    notify_command: Annotated[tuple[Word, ...], Meta(min_length=1)] | None = None
     # With 0, no daily backup is made.
     backups_kept: Annotated[int, Meta(ge=0, le=1000)] = 7
     # These apply on PostgreSQL: the labels whose tasks this machine's worker takes, and how long the worker may be out
