@@ -1,10 +1,16 @@
 """Failed Telegram requests, described in Solar's own words. The library's errors can quote the URL and its token."""
 
 import math
+import re
 from datetime import timedelta
 from enum import Enum, auto
 
-from shared.telegram.settings import CHAT, TOKEN
+from shared.telegram.settings import API_URL, CHAT, TOKEN
+
+# A 400 with one of these is about the chat, so the same message can be sent once the chat has been put right.
+_ABOUT_THE_CHAT = re.compile(
+    r"chat not found|rights|deactivated|kicked|not a member|\b(chat|channel|topic|peer|user|slowmode)_[a-z]"
+)
 
 
 class FailureKind(Enum):
@@ -45,6 +51,9 @@ def explain(error: Exception) -> TelegramFailure:
             )
         case errors.BadRequest(message=message):
             return _bad_request(message.lower())
+        # The library has no type for a 429 that names no pause.
+        case errors.NetworkError(message=message) if message.lower().startswith("too many requests"):
+            return TelegramFailure("Telegram asks for a pause.")
     if isinstance(error.__cause__, httpx.ConnectError | httpx.ConnectTimeout | httpx.PoolTimeout | httpx.ProxyError):
         return TelegramFailure("Telegram cannot be reached.")
     # Even a 502 may come from a front server that had already passed the request on.
@@ -52,10 +61,14 @@ def explain(error: Exception) -> TelegramFailure:
 
 
 def _bad_request(description: str) -> TelegramFailure:
-    if any(phrase in description for phrase in ("chat not found", "peer_id_invalid", "rights", "deactivated")):
+    if "parse entities" in description:
+        return TelegramFailure("The text is not valid in this parse_mode.", FailureKind.REJECTED)
+    if "logged out" in description:
+        return TelegramFailure(f"The bot has been logged out of this Bot API server. Check {API_URL}.")
+    if "topic_closed" in description:
+        return TelegramFailure("The group's General topic is closed. Reopen it.")
+    if _ABOUT_THE_CHAT.search(description):
         return TelegramFailure(
             f"The bot cannot write to this chat. Check its id ({CHAT} for notices), and press Start there."
         )
-    if "parse entities" in description:
-        return TelegramFailure("The text is not valid in this parse_mode.", FailureKind.REJECTED)
     return TelegramFailure("Telegram rejected the message.", FailureKind.REJECTED)

@@ -18,7 +18,7 @@ from tests.support.bot_api import ANSWER_LOST, BLOCKED, BROKEN, CONFLICT, GROUP,
 from tests.support.in_process import say_yes
 from tests.support.raw_client import ref
 from worker.duties.telegram import Telegram
-from worker.notices.telegram import messages
+from worker.notices.telegram import messages, pace
 from worker.notices.telegram.connection import BotConnection, SettingsChanged
 from worker.notices.telegram.delivery import Delivery
 from worker.notices.telegram.replies import Replies
@@ -45,7 +45,10 @@ class Worker:
 
 
 @pytest.fixture
-def start(telegram, store, home):
+def start(telegram, store, home, monkeypatch):
+    monkeypatch.setattr(pace, "CHAT_GAP_SECONDS", 0)
+    monkeypatch.setattr(pace, "GROUP_GAP_SECONDS", 0)
+
     @asynccontextmanager
     async def started(**values):
         telegram.install(home.root, **values)

@@ -1,6 +1,7 @@
 """An open connection to the owner's chat, and the pauses that sending and polling each take after a failure."""
 
 import logging
+from collections.abc import Mapping
 
 from shared.base.clock import MINUTE, SECOND, Instant
 from shared.installation.home import Home
@@ -10,6 +11,7 @@ from shared.telegram.bot import Bot, Sender
 from shared.telegram.failures import TelegramFailure
 from shared.telegram.settings import Settings
 from worker.lifecycle.duty_loop import StopDuty
+from worker.notices.telegram.pace import Pace
 
 log = logging.getLogger(__name__)
 
@@ -62,6 +64,16 @@ class BotConnection:
         self.polling = Backoff(store, "polling")
         self._home = home
         self._settings = bot_settings
+        self._pace = Pace(self.chat_id)
+
+    async def send(self, content: str, buttons: Mapping[str, str] = {}) -> int:
+        """Send a message to the owner's chat as soon as Telegram's limits allow, and return its id."""
+        async with self._pace.turn():
+            return await self.bot.send(self.chat_id, content, buttons=buttons)
+
+    async def edit(self, message_id: int, content: str) -> None:
+        async with self._pace.turn():
+            await self.bot.edit(self.chat_id, message_id, content)
 
     def require_unchanged(self) -> None:
         """Raise if the settings have changed.

@@ -82,18 +82,16 @@ class Delivery:
             self._notice_id = notice.id
             self._sent_parts = []
         for part in leading[len(self._sent_parts) :]:
-            await self._connection.bot.send(self._connection.chat_id, part)
+            await self._connection.send(part)
             self._sent_parts.append(part)
-        return await self._connection.bot.send(self._connection.chat_id, last, buttons=buttons)
+        return await self._connection.send(last, buttons)
 
     async def _close_prompt(self, ended: EndedPrompt) -> None:
         """Add the verdict to the prompt's message in place of its buttons, and forget the prompt."""
         prompt = ended.prompt
         if prompt.message_id is not None:
             try:
-                await self._connection.bot.edit(
-                    self._connection.chat_id, prompt.message_id, f"{prompt.text}\n\n{ended.verdict}"
-                )
+                await self._connection.edit(prompt.message_id, f"{prompt.text}\n\n{ended.verdict}")
             except TelegramFailure as failure:
                 # Telegram rejects the edit of a message that was deleted, or that says this already.
                 if failure.kind is not FailureKind.REJECTED:

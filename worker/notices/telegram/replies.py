@@ -76,7 +76,7 @@ class Replies:
         if answer is None or self._connection.sending.is_waiting:
             return
         try:
-            await self._connection.bot.send(self._connection.chat_id, answer)
+            await self._connection.send(answer)
         except TelegramFailure as failure:
             await self._connection.sending.record_failure(failure)
         else:
