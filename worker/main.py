@@ -17,7 +17,7 @@ from worker.base.failure import unwrap_group
 
 def main() -> int:
     parser = argparse.ArgumentParser()
-    parser.add_argument("mode", choices=("serve", "foreground", "recover", "try", "check", "cleanup"))
+    parser.add_argument("mode", choices=("serve", "foreground", "recover", "try", "check", "cleanup", "notify"))
     parser.add_argument("--drain-seconds", type=float, default=0)
     parser.add_argument("--echo", action="store_true")
     parser.add_argument("--repository")
@@ -62,6 +62,10 @@ def _run(options: argparse.Namespace, home: Home) -> None:
         from worker.duties import cleanup
 
         uvloop.run(cleanup.run_alone(home))
+    elif options.mode == "notify":
+        from worker.notices import trial
+
+        sys.stdout.buffer.write(msgspec.json.encode(uvloop.run(trial.try_every_channel(home))))
     else:
         from worker.duties import recovery
 

@@ -44,6 +44,7 @@ from worker.duties.expired_leases import Lapses
 from worker.duties.heartbeat import Heartbeat
 from worker.duties.housekeeping import Housekeeping
 from worker.duties.landings import Landings
+from worker.duties.notices import AppriseNotices, LocalNotices
 from worker.duties.recovery import Recovery
 from worker.duties.survey import Survey
 from worker.duties.telegram import Telegram
@@ -142,6 +143,8 @@ async def serve(
                 Housekeeping(store, home, config),
                 Lapses(store, settings.lease_seconds) if store.is_shared else DailyBackup(store, home, config),
                 Telegram(store, home, loop, settings.lease_seconds),
+                LocalNotices(store, home, loop, config),
+                AppriseNotices(store, home, loop),
                 Upgrade(installed, dispatch, reporter, supervisor.stop),
             ]
             providers = ", ".join([*settings.installed_agents(), SHELL])

@@ -29,6 +29,7 @@ _COMMANDS = {
     "approvals": ("consent", "List the approvals that could still be spent."),
     "revoke": ("consent", "Take back an approval that has not been spent."),
     "mandate": ("mandate", "Show the written mandates, or resume one that failures stopped."),
+    "notify": ("notify", "Try the channels on which Solar sends you notices."),
     "telegram": ("telegram", "Get notices, and give consent, on your phone."),
     "audit": ("status", "List what was allowed and refused."),
     "budget": ("budget", "Show and set what may be spent."),

@@ -7,6 +7,7 @@ from typing import Literal, Self
 from msgspec import Struct
 
 from gateway.calls.call import Call
+from gateway.operations import notice_channels
 from shared import __version__
 from shared.base import clock
 from shared.base.clock import DAY, MINUTE, SECOND, Instant, to_datetime
@@ -14,8 +15,10 @@ from shared.base.errors import Refusal
 from shared.base.limits import MIB
 from shared.installation import worker_report
 from shared.installation.invocation import solar
+from shared.installation.notice_channels import ChannelKind
 from shared.installation.worker_report import WorkerReport
 from shared.records import outbox, restores, workers
+from shared.records.deliveries import RegisteredChannel
 from shared.records.workers import Worker
 from shared.records.workspaces import Workspaces
 from shared.spend.remote import ledger_outbox
@@ -105,6 +108,9 @@ def check_health(tx: Tx, call: Call) -> Health:
         _check_queue(tx, workspaces, oldest, counts[Status.QUEUED]),
         _check_telegram(tx, call),
     ]
+    channels = notice_channels.besides_telegram(tx, call)
+    if channels:
+        components.append(_check_notices(channels))
     unsent = ledger_outbox.oldest_failed(tx)
     if unsent:
         components.append(_report_unsent(unsent))
@@ -268,6 +274,17 @@ def _check_telegram(tx: Tx, call: Call) -> HealthComponent:
     if problems:
         return HealthComponent("telegram", "degraded", f"{detail}. {' '.join(problems)}")
     return HealthComponent("telegram", "ok", detail)
+
+
+def _check_notices(channels: list[RegisteredChannel]) -> HealthComponent:
+    detail = f"notices go to {', '.join(channel.name for channel in channels)}"
+    failing = [channel for channel in channels if channel.problem]
+    if not failing:
+        return HealthComponent("notices", "ok", detail)
+    problems = " ".join(f"{channel.name}: {channel.problem}" for channel in failing)
+    # Nobody asked for desktop notices, and a server may have a notifier but no desktop to show them on.
+    is_asked_for = any(channel.kind is not ChannelKind.DESKTOP for channel in failing)
+    return HealthComponent("notices", "degraded" if is_asked_for else "idle", f"{detail}. Failing for {problems}")
 
 
 def _check_continuity(continuity: Continuity) -> HealthComponent:

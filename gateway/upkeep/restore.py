@@ -33,7 +33,7 @@ from shared.installation.config import ConfigFile
 from shared.installation.home import Home
 from shared.installation.machine import assumed_machine
 from shared.processes import locks
-from shared.records import audit, restores, workers
+from shared.records import audit, deliveries, restores, workers
 from shared.records.context import RuleContext
 from shared.records.workers import RunSite
 from shared.store import Store, Tx, file_copies, file_format, open_store
@@ -147,6 +147,7 @@ def _invalidate_pending_work(tx: Tx, site: RunSite, now: Instant) -> Restored:
     voided += tx.execute("DELETE FROM trusts")
     voided += tx.execute("DELETE FROM landings WHERE state <> 'landed'")
     tx.execute("DELETE FROM telegram_offers")
+    deliveries.skip_unsettled(tx, "It may have been sent after the backup was made.")
     tx.execute("DELETE FROM workers")
     tx.execute("DELETE FROM leases")
     restores.record_restore(tx, now)

@@ -1,4 +1,7 @@
-"""Notices for the owner. Each is written in the same transaction as its event, so none is lost or sent in error."""
+"""Notices for the owner. Each is written in the same transaction as its event, so none is lost or sent in error.
+
+A notice's own row says how it stands on Telegram. The module `deliveries` says how it stands on the other channels.
+"""
 
 from enum import StrEnum
 
@@ -25,8 +28,10 @@ class NoticeState(StrEnum):
     PENDING = "pending"
     RETRYING = "retrying"
     DELIVERED = "delivered"
-    # Telegram rejected this particular message, so it is not retried.
+    # The channel rejected this particular message, so it is not retried.
     FAILED = "failed"
+    # It is being sent, or may have arrived, so it is not sent again. A notice to Telegram is retried instead.
+    UNKNOWN = "unknown"
     # There was nowhere to send it, or no longer any reason to.
     SKIPPED = "skipped"
 
@@ -46,6 +51,8 @@ class Notice(Record, frozen=True):
     delivered_at: Instant | None = None
     # Why the notice has not been delivered. The text is always Solar's own.
     last_error: str | None = None
+    # The facts of a run's ending, for a program that reads the notice.
+    ending_json: str | None = None
 
 
 NOTICES = Table("outbox", Notice)
@@ -63,6 +70,7 @@ def post(
     *,
     approval_id: str | None = None,
     due: Instant | None = None,
+    ending_json: str | None = None,
 ) -> str:
     """Queue a notice to be sent at `due`, or at once, and return its id."""
     notice = Notice(
@@ -73,16 +81,26 @@ def post(
         approval_id=approval_id,
         text=text,
         next_attempt_at=due or now,
+        ending_json=ending_json,
     )
     NOTICES.insert(tx, notice)
+    tx.execute(
+        """INSERT INTO notice_deliveries (notice_id, channel_id, state, next_attempt_at)
+           SELECT ?, id, 'pending', CAST(? AS BIGINT) FROM notice_channels GROUP BY id""",
+        notice.id,
+        notice.next_attempt_at,
+    )
     tx.wake(TOPIC)
     return notice.id
 
 
 def make_due(tx: Tx, approval_id: str, now: Instant) -> None:
     """Make an approval's notice due now, if it was posted for later."""
-    where = "state = 'pending' AND next_attempt_at > ? AND approval_id = ?"
-    if tx.execute(f"UPDATE outbox SET next_attempt_at = ? WHERE {where}", now, now, approval_id):
+    advance = "SET next_attempt_at = ? WHERE state = 'pending' AND next_attempt_at > ?"
+    is_its_notice = "EXISTS (SELECT 1 FROM outbox WHERE id = notice_id AND approval_id = ?)"
+    advanced = tx.execute(f"UPDATE outbox {advance} AND approval_id = ?", now, now, approval_id)
+    advanced += tx.execute(f"UPDATE notice_deliveries {advance} AND {is_its_notice}", now, now, approval_id)
+    if advanced:
         tx.wake(TOPIC)
 
 

@@ -76,6 +76,7 @@ def prune(tx: Tx, audit_days: int, trusted_at: Instant, now: Instant) -> int:
         ("held_totals", "project_id, facet, value, expires_at", "expires_at", trusted_at - _EXPIRY_MARGIN),
         ("leases", "name", "expires_at", trusted_at - _EXPIRY_MARGIN),
         ("telegram_offers", "id", "created_at", trusted_at - _NOTICE_LIFE),
+        ("notice_deliveries", "notice_id, channel_id", "notice_id", ids.ordered_id_bound(trusted_at - _NOTICE_LIFE)),
         ("outbox", "id", "id", ids.ordered_id_bound(trusted_at - _NOTICE_LIFE)),
     ]
     if audit_days:

@@ -4,12 +4,16 @@ A notice has the task's title and never its instructions. Of the result it has t
 question. It has the `<delivery>` block only if the task asked for that.
 """
 
+import msgspec
+from msgspec import Struct
+
 from shared.base import clock, money, text
 from shared.base.clock import Instant
+from shared.git.diffs import DiffSize
 from shared.records import outbox
 from shared.records.outbox import NoticeKind
 from shared.store import Tx
-from shared.tasks.endings import Ending, Outcome, RunReport
+from shared.tasks.endings import Ending, Outcome, Verdict
 from shared.tasks.model import Task
 from shared.tasks.states import Event, Status
 from shared.tasks.summary import next_command
@@ -24,6 +28,15 @@ _WAIT_ENDED_BY = {
     Event.WAIT_EXPIRED: "got no consent in time, and is back in draft.",
     Event.SKIPPED: "got no consent in time, so this run is skipped. Its next run waits for consent too.",
 }
+
+
+class EndingFacts(Struct, frozen=True):
+    """What the notice of a run's ending says, as data."""
+
+    verdict: Verdict | None = None
+    size: DiffSize | None = None
+    cost_nanodollars: int | None = None
+    next_command: str | None = None
 
 
 def on_move(tx: Tx, was_waiting: bool, task: Task, now: Instant) -> None:
@@ -46,34 +59,37 @@ def on_ending(tx: Tx, task: Task, ending: Ending, now: Instant) -> None:
         return
     spec = task.known_spec
     report = ending.report
-    summary = _summary(task, report)
+    size = report.worktree.size if report.worktree else None
+    facts = EndingFacts(report.verdict, size, report.cost_nanodollars, next_command(task, report.verdict))
+    summary = _summary(facts, report.verdict_notes)
     if task.needs_answer:
         question = text.reveal_invisible(_shortened(report.question or ""))
-        post(tx, NoticeKind.TASK_ASKED, task, f"has a question.\n\n{question}\n{summary}", now)
+        post(tx, NoticeKind.TASK_ASKED, task, f"has a question.\n\n{question}\n{summary}", now, facts)
     elif ending.outcome is not Outcome.COMPLETED:
         message = f"failed: {report.error_code}."
         if spec.recurrence:
             is_queued = task.status is Status.QUEUED
             message += " It goes on with its next run." if is_queued else " It has stopped recurring."
-        post(tx, NoticeKind.TASK_FAILED, task, message + summary, now)
+        post(tx, NoticeKind.TASK_FAILED, task, message + summary, now, facts)
     elif "delivery" in spec.notify_when:
         message = f"completed.{summary}\n\n{_delivery_text(ending.result)}".rstrip()
-        post(tx, NoticeKind.TASK_COMPLETED, task, message, now)
+        post(tx, NoticeKind.TASK_COMPLETED, task, message, now, facts)
     elif "completed" in spec.notify_when or _is_awaited(tx, task):
-        post(tx, NoticeKind.TASK_COMPLETED, task, f"completed.{summary}", now)
+        post(tx, NoticeKind.TASK_COMPLETED, task, f"completed.{summary}", now, facts)
 
 
-def _summary(task: Task, report: RunReport) -> str:
-    """Return the lines with a run's verdict, size and cost and the next command, or nothing if it has no verdict."""
-    if report.verdict is None:
-        return ""
-    facts = [f"Verdict: {report.verdict}"]
-    if report.worktree and report.worktree.size and report.worktree.size.files:
-        facts.append(report.worktree.size.in_words())
-    if report.cost_nanodollars is not None:
-        facts.append(money.in_words(report.cost_nanodollars))
-    lines = ["", ", ".join(facts) + ".", *report.verdict_notes, f"Next: {next_command(task, report.verdict)}"]
-    return "\n".join(lines)
+def _summary(facts: EndingFacts, verdict_notes: list[str]) -> str:
+    """Return the lines with whichever of a verdict, a size and a cost the run has, and with the next command."""
+    figures = []
+    if facts.verdict:
+        figures.append(f"Verdict: {facts.verdict}")
+    if facts.size and facts.size.files:
+        figures.append(facts.size.in_words())
+    if facts.cost_nanodollars is not None:
+        cost = money.in_words(facts.cost_nanodollars)
+        figures.append(cost if figures else f"Cost: {cost}")
+    lines = [", ".join(figures) + "."] if figures else []
+    return "\n".join(["", *lines, *verdict_notes, f"Next: {facts.next_command}"])
 
 
 def _is_awaited(tx: Tx, task: Task) -> bool:
@@ -101,5 +117,6 @@ def _shortened(block: str) -> str:
     return block[: DELIVERY_CHARS - len(tail)] + tail
 
 
-def post(tx: Tx, kind: NoticeKind, task: Task, message: str, now: Instant) -> None:
-    outbox.post(tx, kind, task.id, f'Task {task.id[:8]} "{task.title}" {message}', now)
+def post(tx: Tx, kind: NoticeKind, task: Task, message: str, now: Instant, facts: EndingFacts | None = None) -> None:
+    ending_json = msgspec.json.encode(facts).decode() if facts else None
+    outbox.post(tx, kind, task.id, f'Task {task.id[:8]} "{task.title}" {message}', now, ending_json=ending_json)

@@ -22,6 +22,7 @@ def component(solar):
     return next(part for part in solar.data("status")["health"]["components"] if part["component"] == "telegram")
 
 
+@pytest.mark.full
 def test_a_task_waits_and_a_tap_runs_it_across_a_restart_of_the_worker(solar, telegram):
     telegram.install(solar.home)
     first = solar.worker()
@@ -36,7 +37,7 @@ def test_a_task_waits_and_a_tap_runs_it_across_a_restart_of_the_worker(solar, te
     telegram.tap(prompt, "Approve")
     assert client.view(task)["awaiting_approval"]
     second = solar.worker()
-    eventually(lambda: telegram.texts[-1].endswith('"Tidy up" completed.'))
+    eventually(lambda: '"Tidy up" completed.' in telegram.texts[-1])
     assert (client.wait(task)["status"], (solar.workspace / "ran").read_text()) == ("completed", "once\n")
     assert (telegram.prompts, f"Approved by User{OWNER}" in prompt["text"], len(telegram.texts)) == ([], True, 3)
     second.terminate()
@@ -90,7 +91,7 @@ def test_a_running_worker_follows_the_secrets_file(solar, telegram):
     telegram.install(solar.home)
     eventually(lambda: len(telegram.prompts) == 2)
     telegram.tap(telegram.prompts[0], "Approve")
-    eventually(lambda: telegram.texts[-1].endswith('"first" completed.'))
+    eventually(lambda: '"first" completed.' in telegram.texts[-1])
     assert "before" not in "".join(telegram.texts)
 
 

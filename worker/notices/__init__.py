@@ -1,1 +1,1 @@
-"""Delivering the outbox's notices to the owner. Each channel has a folder."""
+"""Delivering the outbox's notices to the owner: to a command, the desktop, Apprise's addresses and Telegram."""

@@ -23,7 +23,8 @@ from gateway.operations.spend.queries import (
 from gateway.operations.spend.tools import read_tool
 from shared.base.clock import Instant, to_datetime
 from shared.base.errors import Code
-from shared.records import outbox
+from shared.records import deliveries, outbox
+from shared.records.deliveries import NoticeDelivery
 from shared.records.outbox import Notice, NoticeState
 from shared.spend.alerts import ALERTS, Alert, EventType, project_filter
 from shared.spend.usage import Label
@@ -34,6 +35,7 @@ from shared.telegram import connection_state
 ACCOUNT_ID = "local"
 
 _ALERTS_PER_PAGE = 25
+_FURTHEST_BEHIND_FIRST = ("retrying", "pending", "failed", "unknown", "delivered")
 
 
 class AlertChannel(Struct, frozen=True):
@@ -55,26 +57,42 @@ class AlertRouting(Struct, frozen=True):
 
     @classmethod
     def of(cls, tx: Tx, *, muted: bool) -> Self:
-        if connection_state.current(tx) is None:
-            return cls(will_send=False, channels=())
-        return cls(will_send=not muted, channels=(_TELEGRAM,))
+        channels = {channel.id: AlertChannel(channel.id, channel.name) for channel in deliveries.all_channels(tx)}
+        if connection_state.current(tx) is not None:
+            channels[_TELEGRAM.id] = _TELEGRAM
+        return cls(will_send=bool(channels) and not muted, channels=tuple(channels.values()))
 
 
 class DeliveryLeg(Struct, kw_only=True):
-    """The delivery of an alert to one channel. Telegram is the only channel."""
+    """The delivery of an alert to one channel."""
 
-    leg_key: str = _TELEGRAM.id
-    channel_type: str = _TELEGRAM.id
-    channel_name: str = _TELEGRAM.name
+    leg_key: str
+    channel_type: str
+    channel_name: str
     status: NoticeState
     attempt_count: int
     last_attempted_at: datetime | None
     delivered_at: datetime | None
     error: str | None
 
+    @classmethod
+    def of(cls, channel_id: str, row: Notice | NoticeDelivery) -> Self:
+        channel_type = channel_id.partition(":")[0]
+        tried_at = to_datetime(row.last_attempt_at)
+        return cls(
+            leg_key=channel_id,
+            channel_type=channel_type,
+            channel_name=channel_type.capitalize(),
+            status=row.state,
+            attempt_count=row.attempts,
+            last_attempted_at=tried_at,
+            delivered_at=tried_at if row.state is NoticeState.DELIVERED else None,
+            error=row.last_error,
+        )
+
 
 class AlertDelivery(Struct):
-    # The notice's state, or "processed" for an alert that had no channel to go to.
+    # The state on the channel that is furthest behind, or "processed" for an alert that had no channel to go to.
     status: str
     attempt_count: int
     next_attempt_at: datetime | None
@@ -82,26 +100,22 @@ class AlertDelivery(Struct):
     legs: list[DeliveryLeg]
 
     @classmethod
-    def of(cls, notice: Notice) -> Self:
-        if notice.state is NoticeState.SKIPPED:
+    def of(cls, tx: Tx, notice: Notice) -> Self:
+        by_channel: dict[str, Notice | NoticeDelivery] = {_TELEGRAM.id: notice}
+        for delivery in deliveries.DELIVERIES.all(tx, "WHERE notice_id = ? ORDER BY channel_id", notice.id):
+            by_channel[delivery.channel_id] = delivery
+        rows = {channel_id: row for channel_id, row in by_channel.items() if row.state is not NoticeState.SKIPPED}
+        if not rows:
             return cls(
                 status="processed", attempt_count=notice.attempts, next_attempt_at=None, dead_lettered_at=None, legs=[]
             )
-        tried_at = to_datetime(notice.last_attempt_at)
-        leg = DeliveryLeg(
-            status=notice.state,
-            attempt_count=notice.attempts,
-            last_attempted_at=tried_at,
-            delivered_at=to_datetime(notice.delivered_at),
-            error=notice.last_error,
-        )
-        given_up_at = tried_at if notice.state is NoticeState.FAILED else None
+        behind = min(rows.values(), key=lambda row: _FURTHEST_BEHIND_FIRST.index(row.state))
         return cls(
-            status=notice.state,
-            attempt_count=notice.attempts,
-            next_attempt_at=to_datetime(notice.next_attempt_at),
-            dead_lettered_at=given_up_at,
-            legs=[leg],
+            status=behind.state,
+            attempt_count=behind.attempts,
+            next_attempt_at=to_datetime(behind.next_attempt_at),
+            dead_lettered_at=to_datetime(behind.last_attempt_at) if behind.state is NoticeState.FAILED else None,
+            legs=[DeliveryLeg.of(channel_id, row) for channel_id, row in rows.items()],
         )
 
 
@@ -136,7 +150,7 @@ class AlertItem(Struct, kw_only=True):
             threshold_at_event=alert.threshold,
             period_key=alert.period_key,
             metadata_json={"message": alert.message},
-            delivery=AlertDelivery.of(notice) if notice else None,
+            delivery=AlertDelivery.of(tx, notice) if notice else None,
         )
 
 
@@ -180,6 +194,12 @@ def _alert_page(
     )
 
 
+def _on_any_channel(condition: str) -> str:
+    """Return the SQL for an alert whose notice meets the condition on Telegram or on another channel."""
+    on_telegram = f"SELECT id FROM outbox WHERE {condition}"
+    return f"notice_id IN ({on_telegram} UNION SELECT notice_id FROM notice_deliveries WHERE {condition})"
+
+
 class ListAlertEvents(ProjectArguments, frozen=True, kw_only=True):
     account: Annotated[bool, Meta(description="The account's own alerts, in place of a project's.")] = False
     time_range: UpToAQuarter = "30d"
@@ -202,7 +222,7 @@ def list_alert_events(tx: Tx, args: ListAlertEvents, call: Call) -> AlertPage:
         # `scope` only narrows the listing. A project's key must not be able to reach the account's alerts with it.
         where.add("? = CASE WHEN project_id IS NULL THEN 'account' ELSE 'project' END", args.scope)
         if args.failed_only:
-            where.add("notice_id IN (SELECT id FROM outbox WHERE state = 'failed')")
+            where.add(_on_any_channel("state = 'failed'"))
         return where
 
     span = Span.of(args.time_range, call.now, args.from_, args.to)
@@ -229,5 +249,5 @@ def list_activity(tx: Tx, args: ListActivity, call: Call) -> AlertPage:
 @read_tool("list_open_alert_deliveries", "alerts.pending", Code.PAGE_LIMIT)
 def list_open_deliveries(tx: Tx, args: PagingArguments, call: Call) -> AlertPage:
     """List the alerts of the account and every project that have yet to be delivered."""
-    is_undelivered = "notice_id IN (SELECT id FROM outbox WHERE next_attempt_at IS NOT NULL)"
+    is_undelivered = _on_any_channel("next_attempt_at IS NOT NULL")
     return _alert_page(tx, lambda: Filter().add(is_undelivered), None, args, call)

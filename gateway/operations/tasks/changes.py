@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call
-from gateway.operations import declare
+from gateway.operations import declare, notice_channels
 from gateway.operations.fields import Id, Instructions, Title, line
 from gateway.operations.kinds import Prepared
 from gateway.operations.tasks.content import (
@@ -25,7 +25,7 @@ from shared.consent import task_form
 from shared.consent.approvals import Question
 from shared.installation.machine import assumed_machine
 from shared.records.workers import RunSite
-from shared.store import Tx, leases
+from shared.store import Store, Tx, leases
 from shared.tasks import dependencies, funding, hosts, lifecycle, rows, trust
 from shared.tasks.model import Content, Task
 from shared.tasks.runs import runs
@@ -130,7 +130,14 @@ def _build_draft(tx: Tx, args: Prepared[NewTask, ResolvedFields], site: RunSite,
     return lifecycle.new(content, workspace, call.caller.channel, revised_task, site, call.now, tx.machine)
 
 
-@declare.prepared_write("task.create", CreateTask, refusals=_CREATE_REFUSALS, prepare=resolve_fields)
+async def _resolve_queued(store: Store, args: SpecFields, call: Call) -> ResolvedFields:
+    """Resolve the fields of a task for the worker, and note if it asks for a notice that has nowhere to go."""
+    found = await resolve_fields(store, args, call)
+    note = await store.read(notice_channels.note_for_asker, call) if args.notify_when else None
+    return replace(found, notes=[*found.notes, note]) if note else found
+
+
+@declare.prepared_write("task.create", CreateTask, refusals=_CREATE_REFUSALS, prepare=_resolve_queued)
 def create_task(tx: Tx, args: Prepared[CreateTask, ResolvedFields], call: Call) -> TaskCreated:
     """Store a task as a draft, or queue it at once with queue=true.
 
@@ -172,7 +179,7 @@ def create_task(tx: Tx, args: Prepared[CreateTask, ResolvedFields], call: Call) 
     return created
 
 
-@declare.prepared_write("task.update", UpdateTask, refusals=(*_EDIT_REFUSALS, *_SPEC_REFUSALS), prepare=resolve_fields)
+@declare.prepared_write("task.update", UpdateTask, refusals=(*_EDIT_REFUSALS, *_SPEC_REFUSALS), prepare=_resolve_queued)
 def update_task(tx: Tx, args: Prepared[UpdateTask, ResolvedFields], call: Call) -> TaskUpdated:
     """Edit a draft, planned or queued task.
 

@@ -24,6 +24,7 @@ CHECKS: list[Check] = [
     agents.providers,
     installation.budget,
     installation.telegram,
+    installation.notices,
     installation.clients,
     skills.skills,
     skills.semantic,

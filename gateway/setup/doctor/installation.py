@@ -17,6 +17,7 @@ from gateway.setup.doctor.findings import Finding, Installation, ok, problem, wa
 from gateway.setup.service import control
 from shared.base import money
 from shared.base.clock import SECOND
+from shared.installation import notice_channels
 from shared.installation import secrets as secrets_file
 from shared.installation.home import Home
 from shared.installation.invocation import solar
@@ -147,6 +148,18 @@ async def telegram(installation: Installation) -> list[Finding]:
     if health.state in ("ok", "idle"):
         return [ok("telegram", health.detail)]
     return [problem("telegram", health.detail, f"Correct that, or run `{solar()} telegram setup` again.")]
+
+
+async def notices(installation: Installation) -> list[Finding]:
+    components = await _components(installation)
+    health = components.get("notices")
+    if health is None:
+        detail = f"no command, desktop or Apprise address gets them. {notice_channels.how_to_set_up()}"
+        return [ok("notices", "only Telegram gets them" if components["telegram"].state == "ok" else detail)]
+    if health.state == "ok":
+        return [ok("notices", health.detail)]
+    severity = warning if health.state == "idle" else problem
+    return [severity("notices", health.detail, f"Correct that, then run `{solar()} notify test`.")]
 
 
 async def clients(installation: Installation) -> list[Finding]:

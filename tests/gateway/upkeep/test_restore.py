@@ -21,6 +21,7 @@ pytestmark = [pytest.mark.anyio, pytest.mark.only_on("sqlite")]
 GO_BACK_TO_THE_BACKUP = {
     *("tasks", "task_dependents", "task_counts", "task_words", "task_events", "runs", "result_chunks", "usage_limits"),
     *("workers", "leases", "restores", "outbox", "telegram_links", "telegram_prompts"),
+    *("notice_channels", "notice_deliveries"),
     *("approvals", "journal", "audit", "formats", "trusts", "landings", "leftovers", "telegram_offers"),
 }
 

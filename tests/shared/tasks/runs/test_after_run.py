@@ -89,8 +89,8 @@ async def test_a_completed_task_is_told_of_only_on_request_and_never_with_its_te
     for when in [], ["completed"], ["delivery"]:
         await gateway.ended(title="nightly", notify_when=when, **secret)
     plain, delivered = await gateway.sql("SELECT text FROM outbox WHERE kind = 'task_completed' ORDER BY id")
-    assert plain[0].endswith('"nightly" completed.')
-    assert delivered[0].endswith("completed.\n\nAll green.")
+    assert '"nightly" completed.\nNext: ' in plain[0]
+    assert delivered[0].endswith("\n\nAll green.")
     assert "private" not in str(await gateway.sql("SELECT * FROM outbox"))
 
 
