@@ -39,7 +39,7 @@ _AUTHENTICATION = re.compile(
 )
 _USAGE_LIMIT = re.compile(
     rf"{_STATUS}429\b|too many requests|(usage|rate)[ _]limit|hit your .{{0,20}}limit"
-    r"|(?<!disk )quota|resource_exhausted",
+    r"|out of (extra )?usage|(?<!disk )quota|resource_exhausted",
     re.IGNORECASE,
 )
 # These errors look like a usage limit, but waiting does not end them.

@@ -5,11 +5,11 @@ from datetime import UTC, datetime
 from typing import Annotated, Any, Self
 
 import msgspec
-from cronsim import CronSim, CronSimError
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from gateway.calls.arguments import Arguments
 from gateway.operations.fields import Moment, between, fields_given, line
+from gateway.operations.tasks import cron
 from gateway.operations.tasks.zones import zone_named
 from shared.base.clock import Instant, to_datetime
 from shared.base.errors import Code, Refusal
@@ -19,15 +19,6 @@ from shared.tasks.states import FINISHED
 
 _OCCURRENCES_SHOWN = 4
 _YEARS = range(1971, 2200)
-_MACROS = {
-    "@hourly": "0 * * * *",
-    "@daily": "0 0 * * *",
-    "@midnight": "0 0 * * *",
-    "@weekly": "0 0 * * 0",
-    "@monthly": "0 0 1 * *",
-    "@yearly": "0 0 1 1 *",
-    "@annually": "0 0 1 1 *",
-}
 # The keys are the three ways of giving a time. Setting one drops the stored values of the fields that it lists.
 _REPLACES = {
     "run_at": ("cron", "scheduled_time", "scheduled_weekdays", "starts_at", "recurring"),
@@ -116,9 +107,8 @@ def _normalise(fields: dict[str, Any]) -> dict[str, Any]:
             if moment.year not in _YEARS:
                 raise _invalid(f"{name}: a time in the years {_YEARS[0]} to {_YEARS[-1]}.")
             fields[name] = moment.astimezone(UTC)
-    cron = fields.get("cron")
-    if cron:
-        fields["cron"] = _MACROS.get(cron.strip().lower()) or " ".join(cron.split())
+    if fields.get("cron"):
+        fields["cron"] = cron.normalise(fields["cron"])
         fields["scheduled_timezone"] = zone_named(fields["scheduled_timezone"]).key
     if fields.get("scheduled_time"):
         fields["scheduled_time"] = fields["scheduled_time"].zfill(len("HH:MM"))
@@ -155,18 +145,9 @@ def _check_schedule(schedule: Schedule, now: Instant) -> None:
     if schedule.scheduled_timezone is not None:
         zone_named(schedule.scheduled_timezone)  # This refuses an unknown zone.
     if schedule.cron is not None:
-        _check_cron(schedule.cron)
+        cron.check(schedule.cron)
         if schedule.first(now, None) == NEVER:
             raise _invalid("cron: no date ever matches it.")
-
-
-def _check_cron(expression: str) -> None:
-    if len(expression.split()) != 5:
-        raise _invalid("cron: five fields, for minute, hour, day of month, month and day of week.")
-    try:
-        CronSim(expression, datetime.min)
-    except CronSimError as error:
-        raise _invalid(f"cron: {str(error).lower()}.") from None
 
 
 def _invalid(hint: str) -> Refusal:

@@ -80,6 +80,7 @@ def test_what_geminis_own_tools_feed_it_is_input():
     [
         (b"Error: Authentication required", "provider_authentication"),
         ("You\u2019ve hit your usage limit.".encode(), "provider_usage_limit"),
+        ("You're out of extra usage \u00b7 resets 4pm (UTC)".encode(), "provider_usage_limit"),
         (b"exceeded retry limit, last status: 429", "provider_usage_limit"),
         (b"Quota exceeded. Check your plan and billing details.", "provider_out_of_credit"),
         (b"API Error: 400 messages.429.content: 401 blocks are too many", "exit_status"),

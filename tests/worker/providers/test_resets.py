@@ -29,6 +29,7 @@ def _in_madrid(monkeypatch):
         ("try again in 2 days 3 hours 5 minutes.", "2028-01-01T12:05Z"),
         ("You've hit your limit \u00b7 resets 2pm (Asia/Shanghai)", "2027-12-31T06:01Z"),
         ("You've hit your weekly limit \u00b7 resets Dec 31 at 12:30pm (UTC)", "2027-12-31T12:31Z"),
+        ("You're out of extra usage \u00b7 resets 4pm (UTC)", "2027-12-30T16:01Z"),
         ("Claude AI usage limit reached|1830297600", "2028-01-01T00:00Z"),
         ("Your quota will reset after 2h3m4s.", "2027-12-30T11:03:04Z"),
         ("Please retry in 31.5s.", "2027-12-30T09:00:31.5Z"),

@@ -273,3 +273,29 @@ async def test_a_revision_repeats_no_occurrence_and_never_runs_beside_its_source
     revision = await gateway.authorized(revises_task_id=source["task_id"])
     assert (await gateway.due(), revision["next_run_at"]) == ([], "2030-01-11T09:00:00Z")
     assert await gateway.refusal("task.approve", ref(source)) == "task_state_refused"
+
+
+@pytest.mark.parametrize(
+    ("written", "plain"),
+    [
+        ("0 9 * * Mon-Sun", "0 9 * * *"),
+        ("0 9 ? * SAT-SUN", "0 9 * * 6,0"),
+        ("0 9 15 * ?", "0 9 15 * *"),
+        ("0 9 * * tue,5-0", "0 9 * * 2,5,6,0"),
+        ("0 9 * * Sun-Sun", "0 9 * * 0"),
+    ],
+)
+async def test_cron_takes_a_range_that_ends_on_sunday_and_a_question_mark_for_a_day(gateway, written, plain):
+    first, second = [await gateway.create(schedule=DAILY | {"cron": cron}) for cron in (written, plain)]
+    assert coming(first) == coming(second)
+
+
+@pytest.mark.parametrize(
+    ("cron", "advice"),
+    [("0 9 * * Fri-Mon", "Fri-Sun,Mon"), ("0 22-6 * * *", "22-23,0-6"), ("0 0 9 ? * MON", "no seconds")],
+)
+async def test_a_refused_cron_says_what_to_write(gateway, cron, advice):
+    refused = await gateway.call(
+        "task.create", {"title": "t", "instructions": "i", "provider": "shell"} | {"schedule": {"cron": cron}}
+    )
+    assert advice in refused["error"]["hint"]
