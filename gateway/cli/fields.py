@@ -46,6 +46,8 @@ def _option(name: str, field: dict[str, Any]) -> click.Option:
     flag = flag_for(name)
     if name == "from_ref":
         return click.Option(["--from", flag, name], metavar="REF", help=field["description"])
+    if name == "only_if":
+        return click.Option([flag, name], metavar="CMD", help=field["description"])
     if name == "since":
         help_text = "Only from this time on, such as yesterday, '2h ago' or 2027-01-31."
         return click.Option([flag], metavar="TIME", callback=_parse_past_time, help=help_text)

@@ -23,7 +23,16 @@ _GROUPS = {
     "Common options": ("wait", "queue", "provider", "model", "title", "check", "budget_usd", "timeout_seconds"),
     "Its worktree": ("worktree", "from_ref", "include_uncommitted", "setup", "fix_rounds"),
     "What it may do": ("ask", "write", "hosts", "web_search", "folder", "resource", "access_policy"),
-    "When it runs": ("run_at", "cron", "scheduled_timezone", "depends_on", "priority", "retries", "schedule"),
+    "When it runs": (
+        "run_at",
+        "cron",
+        "scheduled_timezone",
+        "only_if",
+        "depends_on",
+        "priority",
+        "retries",
+        "schedule",
+    ),
     "Reviews": ("review", "base", "working_tree", "review_batch"),
     "Labels for the agent": ("object", "scope", "effect", "planet", "agent", "responsibility"),
 }

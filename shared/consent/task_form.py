@@ -48,6 +48,7 @@ def _facts(task: Task, review: Review) -> Iterator[_Fact]:
     yield "Workspace", task.workspace
     yield from _access_facts(task)
     yield "Commit", review.commit
+    yield "Each run reviews what is new on" if spec.recurrence else "It was the tip of", review.branch
     yield "It is uncommitted work on", review.snapshot_of
     yield "Diff from", review.base
     if spec.schedule:
@@ -157,6 +158,8 @@ def _review_facts(review: Review) -> Iterator[_Fact]:
 def _free_texts(task: Task, review: Review) -> Iterator[tuple[str, str]]:
     """Yield the heading and body of each text that may span many lines."""
     spec = task.spec
+    if spec.only_if:
+        yield "Command that runs first, and may skip the run", spec.only_if
     setup = spec.setup_command(sandboxed=task.sandboxed)
     if setup:
         heading = "Setup command" if spec.setup else "Setup command, from the repository's .solar.toml"

@@ -10,6 +10,8 @@ from shared.spend.usage import Tokens
 
 USAGE_LIMIT = "provider_usage_limit"
 BUDGET_EXCEEDED = "budget_exceeded"
+# The code of a run that was skipped because its `only_if` said so, or because its review had no new commit.
+NOTHING_TO_DO = "nothing_to_do"
 
 
 class Outcome(StrEnum):
@@ -19,7 +21,7 @@ class Outcome(StrEnum):
     CANCELLED = "cancelled"
     # The run was interrupted, and nobody knows how far it got.
     UNKNOWN = "unknown"
-    # The run was later than its grace period allows, so it was never started.
+    # The run was later than its grace period allows, or had nothing to do, so its agent or script never started.
     SKIPPED = "skipped"
 
 
@@ -162,6 +164,10 @@ class RunReport(Struct, omit_defaults=True):
     question: str | None = None
     # When a usage limit ends, if the provider said.
     resets_at: Instant | None = None
+    # The user's commit at which a worktree, a review or a task with `only_if` stood.
+    start_commit: str | None = None
+    # The commit that a review's diff began at.
+    review_base: str | None = None
 
 
 class Checkpoint(Struct, frozen=True):

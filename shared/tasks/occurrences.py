@@ -24,6 +24,15 @@ def columns_for_next(occurrence: Instant | None, now: Instant) -> dict[str, Any]
     return columns
 
 
+def columns_after_run(task: Task, now: Instant) -> dict[str, Any]:
+    """Return the columns of a recurring task whose occurrence has ended."""
+    schedule = task.known_spec.recurrence
+    occurrence = task.occurrence_at
+    assert schedule is not None
+    assert occurrence is not None
+    return {"in_line_since": now} | columns_for_next(schedule.next_after(occurrence, occurrence), now)
+
+
 def catch_up(tx: Tx, task: Task, context: RuleContext) -> Task:
     """Skip all but the last of a recurring task's due occurrences, and the last too if its grace period is over."""
     schedule = task.spec.recurrence

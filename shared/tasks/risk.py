@@ -73,6 +73,8 @@ def _reach_risk(spec: Spec, site: RunSite) -> str | None:
         return "It can send what it reads to a search engine."
     if spec.setup and why_not_sealed(spec, site):
         return "It runs a setup command."
+    if spec.only_if and why_not_sealed(spec, site):
+        return "It runs an only_if command."
     if spec.uncopied:
         return "Part of its folder is too large to copy, so the secrets in that part cannot be hidden."
     if spec.repository and paths.is_personal(spec.repository, site.machine.user_home):

@@ -70,6 +70,8 @@ class Review(SpecPart, frozen=True):
     rules: tuple[str, ...] = ()
     evidence: tuple[Evidence, ...] = ()
     reviewers: tuple[Reviewer, ...] = ()
+    # The full name of the branch whose tip `commit` was, if it was given so. A recurring review follows that branch.
+    branch: str | None = None
 
     @property
     def snapshot(self) -> str | None:
@@ -133,6 +135,8 @@ class Spec(SpecPart, frozen=True):
     # This is None if there was no uncommitted work.
     uncommitted: Uncommitted | None = None
     setup: str | None = None
+    # The command whose status says whether a run is needed at all.
+    only_if: str | None = None
     # The command by which Solar judges a worktree's commit, and how often the agent may try again if that fails.
     check: str | None = None
     fix_rounds: int | None = None
@@ -250,6 +254,7 @@ class Spec(SpecPart, frozen=True):
         """Return the settings that carry over to the next turn of a conversation."""
         review = msgspec.structs.replace(self.review, reviewers=()) if self.review else None
         spec = msgspec.structs.replace(self, review=review, schedule=None, depends_on=(), continues=None, replies=())
+        spec = msgspec.structs.replace(spec, only_if=None)
         if keep_access:
             return spec
         spec = msgspec.structs.replace(spec, worktree=False, setup=None, check=None, fix_rounds=None)

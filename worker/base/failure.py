@@ -5,7 +5,7 @@ from collections.abc import Awaitable
 
 from shared.base.errors import Refusal
 from shared.git.commands import GitError
-from shared.tasks.endings import Outcome
+from shared.tasks.endings import NOTHING_TO_DO, Outcome
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +29,13 @@ class CannotStartYet(Failure):
     def __init__(self, code: str, message: str, **changes: object) -> None:
         super().__init__(code, message)
         self.changes = changes
+
+
+class NothingToDo(Failure):
+    """The run is not needed, so it ends as skipped before its agent or script starts."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(NOTHING_TO_DO, reason, Outcome.SKIPPED)
 
 
 async def catch_failure(work: Awaitable[Failure | None]) -> Failure | None:

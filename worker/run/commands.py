@@ -1,4 +1,4 @@
-"""A task's `setup` and `check` commands, which are confined as its agent is, and get none of its keys.
+"""A task's `only_if`, `setup` and `check` commands, which are confined as its agent is, and get none of its keys.
 
 They have no timeout of their own, because the caller interrupts them at the task's.
 """
@@ -24,6 +24,12 @@ class CommandEnding(NamedTuple):
     status: int
     # The end of what it printed.
     output: str
+
+
+async def run_only_if(plan: LaunchPlan, on_start: OnStart) -> CommandEnding:
+    script = plan.workplace.spec.only_if
+    assert script is not None
+    return await _run(plan, "only_if", script, on_start, is_tasks_own=True)
 
 
 async def run_setup(plan: LaunchPlan, on_start: OnStart) -> CommandEnding | None:

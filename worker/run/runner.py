@@ -43,7 +43,7 @@ from shared.tasks.endings import Ending, Outcome
 from shared.tasks.model import Parking, Task
 from shared.tasks.runs import result_upload, runs
 from shared.tasks.runs.runs import Claim
-from worker.base.failure import CannotStartYet, Failure, catch_failure
+from worker.base.failure import CannotStartYet, Failure, NothingToDo, catch_failure
 from worker.base.output import ERROR_CHARS, Output
 from worker.base.stop_switch import StopSwitch
 from worker.copies.copy import Confinement
@@ -184,7 +184,7 @@ class Runner:
                 return
 
     async def _after_hooks(self, failure: Failure | None) -> Failure | None:
-        hook_error = await self._hooks.after(completed=failure is None)
+        hook_error = await self._hooks.after(completed=failure is None or isinstance(failure, NothingToDo))
         return Failure("hook_failed", hook_error) if hook_error else failure
 
     async def _carry_out(self, watchers: TaskGroup) -> Failure | None:

@@ -1,8 +1,9 @@
 """The agent's turns in one run, with the check after each.
 
-A turn prepares the workplace, runs the `setup` command and then the agent, and brings the work back however that ended.
-The `Judge` then reaches a verdict. If the check fails and a fix round is left, the agent gets another turn in the same
-conversation. That turn starts from a fresh copy of the branch, as the check did, so the agent sees what the check saw.
+A turn prepares the workplace, runs the `only_if` and `setup` commands and then the agent, and brings the work back
+however that ended. The `Judge` then reaches a verdict. If the check fails and a fix round is left, the agent gets
+another turn in the same conversation. That turn starts from a fresh copy of the branch, as the check did, so the agent
+sees what the check saw.
 
 All the turns and checks share the run's cap, its timeout and its log.
 """
@@ -31,7 +32,7 @@ from worker.copies.copy import Confinement
 from worker.copies.live_files import FolderTooLarge
 from worker.logins.access import ModelAccess
 from worker.providers import PROVIDERS
-from worker.run import commands, execution, launch
+from worker.run import commands, condition, execution, launch
 from worker.run.checks import check
 from worker.run.checks.verdict import Judge
 from worker.run.plan import LaunchPlan
@@ -147,7 +148,11 @@ class Turns:
             except FolderTooLarge as error:
                 raise self._needs_consent_to_show(error.folders) from None
             await launch.add_surroundings(plan)
-            setup = await commands.run_setup(plan, self._attach if self._number else self._follow)
+            on_start = self._attach if self._number else self._follow
+            await condition.require_met(plan, on_start)
+            self.provider.report.start_commit = workplace.start_commit
+            self.provider.report.review_base = workplace.review_base
+            setup = await commands.run_setup(plan, on_start)
             if setup is not None and setup.status != 0:
                 message = f"{setup.output.rstrip()}\nIts setup command exited with status {setup.status}.".lstrip()
                 if not workplace.has_earlier_work:

@@ -113,11 +113,14 @@ async def resolve_review(review: ReviewArguments | ReviewBatch, folder: str, hom
         base = await _merge_base(git, await _resolve_commit(git, review.base, "base"), commit)
     await checkout.require_fetched(git, Code.REVIEW_INPUT_INVALID, commit, base)
     snapshot_of = None
+    branch = None if review.working_tree else await checkout.branch_named(git, review.commit or "HEAD")
     if review.working_tree:
         snapshot_of = commit
         base = base or commit
         commit, _ = await checkout.take_snapshot(git, commit, home, Code.REVIEW_INPUT_INVALID)
-    resolved = spec.Review(commit=commit, base=base, snapshot_of=snapshot_of, rules=review.rules, reviewers=reviewers)
+    resolved = spec.Review(
+        commit=commit, base=base, snapshot_of=snapshot_of, rules=review.rules, reviewers=reviewers, branch=branch
+    )
     return str(git.root), resolved
 
 

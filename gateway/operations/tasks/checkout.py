@@ -150,3 +150,11 @@ def _total_size(git: Git, names: set[str], code: Code) -> int:
 
 def _describe_left_out(path: str) -> str:
     return f"{path[:-1]} (nested repository)" if path.endswith("/") else f"{path} (needs a git filter)"
+
+
+async def branch_named(git: Git, ref: str) -> str | None:
+    """Return the full name of the local or remote branch that a ref stands for, if it stands for one."""
+    full_name = await git.find("rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", ref)
+    if full_name and full_name.startswith(("refs/heads/", "refs/remotes/")) and "\ufffd" not in full_name:
+        return full_name
+    return None

@@ -15,7 +15,7 @@ to appear in the operations' schemas and on the command line. Then:
 
 - If the value needs I/O, overwrite the copied value in `resolve_fields`.
 - If it depends on the store or the time, list the field in `_RESOLVED_IN_TX` and set it in `build_spec`.
-- If it can contradict another field, refuse that in `_check_consistency`.
+- If it can contradict another field, refuse that in `consistency.py`.
 - Show it in the consent form (`shared/consent/task_form.py`), and run `scripts/reference.py` to update the manual.
 """
 
@@ -42,9 +42,8 @@ from gateway.operations.fields import (
     text,
 )
 from gateway.operations.kinds import Prepared
-from gateway.operations.tasks import access, copies
+from gateway.operations.tasks import access, consistency, copies
 from gateway.operations.tasks.schedule import ScheduleFields, merge_schedule
-from shared.base import paths
 from shared.base.errors import Code, Refusal
 from shared.base.money import Usd
 from shared.installation.config import Label
@@ -55,8 +54,8 @@ from shared.spend.remote import Ledger
 from shared.store import Store, Tx
 from shared.tasks import dependencies, rows, states, trust
 from shared.tasks.model import Task
-from shared.tasks.runs import runs
-from shared.tasks.spec import MAX_FIX_ROUNDS, AccessPolicy, Continuation, NotifyWhen, Priority, RunProfile, Spec
+from shared.tasks.runs import covered_commits, runs
+from shared.tasks.spec import MAX_FIX_ROUNDS, AccessPolicy, Continuation, NotifyWhen, Priority, Spec
 
 _DEFAULT_TIMEOUT_SECONDS = 3600
 
@@ -91,6 +90,11 @@ class SpecFields(Arguments, frozen=True, kw_only=True):
     ) = UNSET
     setup: (
         Annotated[str, text(4000, "A shell command that runs before the agent, confined as the task is.")]
+        | UnsetType
+        | None
+    ) = UNSET
+    only_if: (
+        Annotated[str, text(4000, "A shell command that runs first, confined as the task is. Status 1 skips the run.")]
         | UnsetType
         | None
     ) = UNSET
@@ -184,7 +188,8 @@ def inherited_spec(tx: Tx, fields: SpecFields, call: Call) -> tuple[Spec | None,
         return task.spec, task.workspace
     if fields.continues_task_id:
         task = rows.find(tx, fields.continues_task_id, call.visibility)
-        return task.spec.for_follow_up(keep_access=not fields.declares_access), task.workspace
+        spec = covered_commits.as_last_reviewed(tx, task)
+        return spec.for_follow_up(keep_access=not fields.declares_access), task.workspace
     return None, call.caller.workspace
 
 
@@ -204,8 +209,8 @@ def build_spec(
         spec = msgspec.structs.replace(spec, schedule=schedule)
     if fields.depends_on or fields.continues_task_id or spec.depends_on or spec.continues:
         spec = _link_other_tasks(tx, fields, spec, task, call)
-    _check_consistency(spec, is_ask=fields.ask is not None)
-    _check_machine(tx, spec, task.machine if task else tx.machine)
+    consistency.check_settings(spec, is_ask=fields.ask is not None)
+    consistency.check_machine(tx, spec, task.machine if task else tx.machine)
     return spec
 
 
@@ -333,65 +338,6 @@ async def _add_copy_origin(
     keeps_start = base is not None and base.worktree and not args.moves_start
     origin, notes = await copies.pin_origin(spec, call, keeps_start=keeps_start)
     return ResolvedFields(settings | msgspec.structs.asdict(origin), notes)
-
-
-def _check_consistency(spec: Spec, *, is_ask: bool) -> None:
-    """Refuse settings that contradict each other."""
-    is_reader = is_ask or spec.review is not None
-    if spec.provider == SHELL and spec.model is not None:
-        raise invalid("arguments.model", "only for an agent. Leave it out, or null, with provider shell.")
-    if spec.provider == SHELL and is_reader:
-        raise Refusal(Code.REVIEW_INPUT_INVALID, "provider: an ask or a review needs an agent, not shell.")
-    if spec.profile is RunProfile.UNRESTRICTED and (spec.hosts or spec.web_search):
-        name = "hosts" if spec.hosts else "web_search"
-        raise invalid(f"arguments.{name}", "only for a confined agent: an ask, a review, a worktree or write scopes.")
-    if not spec.worktree and (spec.check or spec.fix_rounds is not None):
-        name = "check" if spec.check else "fix_rounds"
-        raise invalid(f"arguments.{name}", "only with a worktree, since a check runs on a commit.")
-    if "delivery" in spec.notify_when and ("completed" in spec.notify_when or spec.review):
-        raise invalid("arguments.notify_when", "delivery goes neither with completed nor with a review.")
-    if spec.recurrence and spec.review:
-        raise Refusal(Code.SCHEDULE_INVALID, "A review is of one commit, so it cannot recur. An `ask` can.")
-    if spec.recurrence and spec.include_uncommitted:
-        raise Refusal(Code.SCHEDULE_INVALID, "include_uncommitted: a snapshot is of one moment, so it cannot recur.")
-    problem = _access_problem(spec, is_reader=is_reader)
-    if problem:
-        raise Refusal(Code.ACCESS_POLICY_INVALID, f"access_policy: {problem}")
-
-
-def _access_problem(spec: Spec, *, is_reader: bool) -> str | None:
-    mode = spec.access_policy.mode if spec.access_policy else None
-    if is_reader and mode == "write":
-        return "an ask or a review only reads."
-    if spec.worktree and (is_reader or mode == "read"):
-        return "a worktree is for a task that writes."
-    if mode == "write" and not spec.scopes and not spec.worktree:
-        return "write needs at least one scope."
-    if spec.worktree and not all(paths.is_within(scope, spec.folder) for scope in spec.scopes):
-        return "a worktree's scopes lie in its folder."
-    if is_reader and spec.scopes:
-        evidence_paths = [item.source_path for item in spec.review.evidence] if spec.review else []
-        for path in evidence_paths or [spec.folder]:
-            if not any(paths.is_within(path, scope) for scope in spec.scopes):
-                return "the scopes must cover what is read."
-    return None
-
-
-def _check_machine(tx: Tx, spec: Spec, machine: str) -> None:
-    """Refuse a task that could run on a machine which lacks its snapshot or its conversation."""
-    if spec.worker and not tx.machine:
-        raise invalid("arguments.worker", "only with a shared database; see SOLAR_DATABASE_URL.")
-    may_run_elsewhere = spec.worker or machine != tx.machine
-    if spec.review and spec.review.snapshot_of and may_run_elsewhere:
-        raise Refusal(Code.REVIEW_INPUT_INVALID, "working_tree: a snapshot stays on its machine. Review a commit.")
-    if spec.include_uncommitted and may_run_elsewhere:
-        raise invalid("arguments.include_uncommitted", "only for this machine, where the snapshot stays.")
-    if spec.continues and not spec.worker:
-        continued_task = rows.get(tx, spec.continues.task_id)
-        continued_run = runs.continued_run(tx, spec.continues)
-        conversation_machine = continued_run.machine if continued_run else continued_task.runs_on
-        if conversation_machine != machine:
-            raise Refusal(Code.CONTINUATION_INVALID, "continues_task_id: that conversation is on another machine.")
 
 
 async def _default_provider(store: Store, call: Call) -> ProviderName:

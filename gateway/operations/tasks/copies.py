@@ -110,8 +110,8 @@ async def _resolve_start(git: Git, ref: str) -> _StartPoint | None:
         commit = await git.commit_of(candidate)
         if not commit:
             continue
-        full_name = await git.find("rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", candidate)
-        if full_name and full_name.startswith(("refs/heads/", "refs/remotes/")) and "\ufffd" not in full_name:
+        full_name = await checkout.branch_named(git, candidate)
+        if full_name:
             return _StartPoint(ref=full_name.split("/", 2)[2], commit=commit)
         return _StartPoint(ref=commit, commit=commit)
     return None

@@ -22,6 +22,7 @@ from shared.processes import locks
 from shared.store import Store, Tx
 from shared.tasks import rows, states
 from shared.tasks.model import Parking, Task
+from shared.tasks.runs import runs
 from shared.tasks.search import MAX_COUNTED, Position, TaskSearch, words_of
 from shared.tasks.spec import Priority
 from shared.tasks.states import Status
@@ -187,7 +188,7 @@ async def wait_for_task(store: Store, args: WaitForTask, call: Call) -> WaitResu
     task, result = await store.read_inline(_read_task_and_result, args.task_id, args.after_attempt, call)
     seen_attempt = args.after_attempt
     if seen_attempt is None:
-        seen_attempt = task.result_attempt or 0
+        seen_attempt = await store.read_inline(runs.last_occurrence_attempt, task)
     # The time that the call spent waiting for admission counts towards its timeout.
     admission_seconds = max(0, store.now() - call.now) / SECOND
     started = anyio.current_time() - admission_seconds
@@ -225,6 +226,9 @@ def _read_task_and_result(tx: Tx, task_id: str, seen_attempt: int | None, call: 
     has_later_result = seen_attempt is not None and (task.result_attempt or 0) > seen_attempt
     if has_later_result or task.needs_answer or task.status in states.FINISHED:
         return task, result_of(tx, task, call)
+    last_attempt = runs.last_occurrence_attempt(tx, task)
+    if seen_attempt is not None and last_attempt > seen_attempt:
+        return task, result_of(tx, task, call, last_attempt)
     return task, None
 
 

@@ -1,4 +1,4 @@
-"""What becomes of a task when its run ends: it is steered, deferred, tried again, due again, or finished."""
+"""What becomes of a task when its run ends: it is steered, deferred, skipped, tried again, due again, or finished."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from shared.base.clock import DAY, HOUR, MINUTE, SECOND, Instant
 from shared.records.context import RuleContext
 from shared.store import Tx
 from shared.tasks import notices, occurrences, rows
-from shared.tasks.endings import USAGE_LIMIT, Ending, Outcome, Verdict
+from shared.tasks.endings import NOTHING_TO_DO, USAGE_LIMIT, Ending, Outcome, Verdict
 from shared.tasks.model import Attention, Parking, Task
 from shared.tasks.runs import usage_limits
 from shared.tasks.states import Event
@@ -35,6 +35,8 @@ def settle(tx: Tx, task: Task, attempt: int, ending: Ending, context: RuleContex
     spec = task.known_spec
     code = ending.report.error_code
     may_go_on = unattended and task.cancel_requested_at is None and ending.outcome is not Outcome.CANCELLED
+    if code == NOTHING_TO_DO:
+        return _skip_occurrence(tx, task, attempt, ending, may_go_on, context)
     if code == USAGE_LIMIT:
         until = _reset_time(task, ending.report.resets_at, context.now)
         usage_limits.record_hit(tx, spec.provider, until, context.now)
@@ -81,6 +83,18 @@ def _attention_after(task: Task, ending: Ending) -> Attention | None:
     return None if task.parent_id or ending.outcome is Outcome.CANCELLED else Attention.UNREAD
 
 
+def _skip_occurrence(tx: Tx, task: Task, attempt: int, ending: Ending, may_go_on: bool, context: RuleContext) -> Task:
+    """Move on after a run that had nothing to do. It is neither a success nor a failure, and nobody is told."""
+    note = ending.report.error
+    if not (may_go_on and task.known_spec.recurrence and task.occurrence_at):
+        return rows.move(tx, task, Event.CANCELLED, context, note=note, result_attempt=attempt)
+    changes = occurrences.columns_after_run(task, context.now)
+    # An answer that is unread, or work that is still to land, stays the task's result.
+    if task.attention is None or task.result_attempt is None:
+        changes["result_attempt"] = attempt
+    return rows.move(tx, task, Event.RECURRED, context, note=note, **changes)
+
+
 def _end_occurrence(tx: Tx, task: Task, attempt: int, ending: Ending, may_go_on: bool, context: RuleContext) -> Task:
     """Make this run's result the task's, and then finish the task or move it to its next occurrence."""
     is_question = ending.report.verdict is Verdict.QUESTION and ending.outcome is Outcome.COMPLETED
@@ -102,8 +116,7 @@ def _end_occurrence(tx: Tx, task: Task, attempt: int, ending: Ending, may_go_on:
         # Nobody knows what an interrupted run did, so the consent that was given before it does not cover another.
         changes["authorized_digest"] = None
     schedule = task.known_spec.recurrence
-    occurrence = task.occurrence_at
-    if schedule is None or occurrence is None:
+    if schedule is None or task.occurrence_at is None:
         return rows.move(tx, task, _EVENT_AFTER.get(ending.outcome, Event.FAILED), context, note=note, **changes)
     if not may_go_on:
         return rows.move(tx, task, Event.CANCELLED, context, note=note, **changes)
@@ -113,8 +126,7 @@ def _end_occurrence(tx: Tx, task: Task, attempt: int, ending: Ending, may_go_on:
     if 0 < schedule.recurring_max_runs <= changes["completed_runs"]:
         task = rows.move(tx, task, Event.COMPLETED, context, **changes)
         return rows.move(tx, task, Event.ARCHIVED, context, note="It reached recurring_max_runs.")
-    next_occurrence = schedule.next_after(occurrence, occurrence)
-    changes |= {"in_line_since": context.now} | occurrences.columns_for_next(next_occurrence, context.now)
+    changes |= occurrences.columns_after_run(task, context.now)
     if ending.outcome is Outcome.UNKNOWN:
         # The task stays in line, so that a claim asks for new consent now and not at the next occurrence.
         changes |= {"parked_for": None, "parked_until": None}

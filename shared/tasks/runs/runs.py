@@ -199,6 +199,15 @@ def current(tx: Tx, task: Task) -> Run | None:
     return None if task.result_attempt is None else of_task(tx, task, task.result_attempt)
 
 
+def last_occurrence_attempt(tx: Tx, task: Task) -> int:
+    """Return the attempt that ended the latest occurrence, or 0. A skipped one may not have become the result."""
+    attempt = task.result_attempt or 0
+    if not (attempt and task.known_spec.recurrence):
+        return attempt
+    skipped = "SELECT MAX(attempt) FROM runs WHERE task_id = ? AND attempt > ? AND outcome = ?"
+    return tx.value(skipped, task.id, attempt, Outcome.SKIPPED) or attempt
+
+
 def continued_run(tx: Tx, continues: Continuation) -> Run | None:
     """Return the run that a follow-up task continues."""
     return of_task(tx, rows.get(tx, continues.task_id), continues.attempt)

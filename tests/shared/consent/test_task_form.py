@@ -29,6 +29,7 @@ SPECS = [
         repository="/r",
         uncopied=("/p/data",),
         setup="make",
+        only_if="true",
         hosts=("pypi.org",),
         web_search=True,
         depends_on=(parts.Dependency("id", "digest"),),
@@ -54,7 +55,12 @@ SPECS = [
     replace(
         PLAIN,
         review=parts.Review(
-            "abc", "def", "ghi", ("rule",), reviewers=(parts.Reviewer("k", "t", "look", "codex", "m", ("rule",)),)
+            "abc",
+            "def",
+            "ghi",
+            ("rule",),
+            reviewers=(parts.Reviewer("k", "t", "look", "codex", "m", ("rule",)),),
+            branch="b",
         ),
         schedule=Schedule(scheduled_time="09:00", scheduled_weekdays=(1,), scheduled_timezone="UTC"),
     ),

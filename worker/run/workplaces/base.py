@@ -36,6 +36,9 @@ class Workplace:
         self.heading: list[str] = []
         # Whether the files hold earlier work of this task's agent, which may be why a command fails.
         self.has_earlier_work = False
+        # The user's commit that a worktree is based on or that is reviewed, and where a review's diff begins.
+        self.start_commit: str | None = None
+        self.review_base: str | None = None
 
     @property
     def own_folders(self) -> list[Path]:

@@ -54,6 +54,7 @@ class WorktreeWorkplace(Workplace):
         self.other_folders = [str(copy.place)]
 
         self._manifest = manifest = await self._choose_start(source, confinement)
+        self.start_commit = manifest.base
         self.has_earlier_work = manifest.old_tip is not None
         if earlier is not None and manifest.old_tip is not None:
             manifest.conflicts += await merges.still_marked(git, manifest.checkout.commit, earlier.conflicts)
@@ -71,7 +72,7 @@ class WorktreeWorkplace(Workplace):
 
     async def begin(self) -> None:
         manifest = self._manifest
-        if self.setup_command:
+        if self.setup_command or self.spec.only_if:
             await self.worktree.exclude_setup_output(manifest, self._source)
             self._hide_from_git([*manifest.excluded, *manifest.setup_output])
         self.worktree.save_manifest(manifest)

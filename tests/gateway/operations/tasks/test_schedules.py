@@ -11,6 +11,7 @@ from shared.tasks.endings import Outcome
 from tests.shared.tasks.test_schedule import ZONES
 from tests.support.in_process import say_yes
 from tests.support.raw_client import ref
+from tests.support.repositories import commit
 
 pytestmark = pytest.mark.anyio
 
@@ -299,3 +300,13 @@ async def test_a_refused_cron_says_what_to_write(gateway, cron, advice):
         "task.create", {"title": "t", "instructions": "i", "provider": "shell"} | {"schedule": {"cron": cron}}
     )
     assert advice in refused["error"]["hint"]
+
+
+async def test_only_a_review_of_a_branch_can_recur(gateway):
+    tip = commit(gateway.workspace)
+    fields = {"title": "t", "instructions": "i", "provider": "claude", "schedule": DAILY}
+    batch = {"reviews": [{"key": "k", "title": "t", "instructions": "i", "provider": "claude"}]}
+    for target in ({"review": {"commit": tip}}, {"review": {"working_tree": True}}, {"review_batch": batch}):
+        assert await gateway.refusal("task.create", fields | target) == "schedule_invalid"
+    review = await gateway.create(provider="claude", review={})
+    assert len(coming(await gateway.ok("task.schedule", ref(review) | DAILY))) == 4
