@@ -129,6 +129,7 @@ def prepared_write(
     *,
     prepare: AsyncStep[Args, Found],
     question: Rule[Prepared[Args, Found], Question] | None = None,
+    needs_person: Callable[[Prepared[Args, Found], Call], bool] | None = None,
     is_bound_to_findings: bool = False,
     **options: Unpack[Options],
 ) -> Callable[[Rule[Prepared[Args, Found], Output]], Rule[Prepared[Args, Found], Output]]:
@@ -142,6 +143,7 @@ def prepared_write(
             question,
             apply,
             options,
+            needs_person=needs_person,
             is_bound_to_findings=is_bound_to_findings,
         )
         return apply
@@ -201,6 +203,7 @@ def _add_write(
     options: Options,
     *,
     is_in_ledger: bool = False,
+    needs_person: Callable[[Input, Call], bool] | None = None,
     is_bound_to_findings: bool = False,
     afterwards: AsyncStep[Any, None] | None = None,
 ) -> None:
@@ -213,6 +216,7 @@ def _add_write(
             prepare=prepare,
             question=question,
             is_in_ledger=is_in_ledger,
+            needs_person=needs_person,
             is_bound_to_findings=is_bound_to_findings,
             apply=apply,
             afterwards=afterwards,

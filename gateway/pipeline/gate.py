@@ -87,7 +87,9 @@ def write(
     outcome = _authorize(tx, operation, attempt, prepared, call)
     if not isinstance(outcome, _Authorized):
         return outcome
-    result = _run_rule(tx, operation.apply, operation.authority, prepared, call, attempt.trace)
+    result = _run_rule(
+        tx, operation.apply, _authority_used(operation.authority, outcome), prepared, call, attempt.trace
+    )
     attempt.trace.name_task_in(result)
     data_json = as_json(result)
     if outcome.approval_id is None:
@@ -106,9 +108,7 @@ def begin_effect(
     outcome = _authorize(tx, operation, attempt, prepared, call)
     if not isinstance(outcome, _Authorized):
         return outcome
-    is_unasked = operation.authority is Authority.PERSON and outcome.approval_id is None
-    authority = Authority.CLIENT if is_unasked else operation.authority
-    plan = _run_rule(tx, operation.begin, authority, prepared, call, attempt.trace)
+    plan = _run_rule(tx, operation.begin, _authority_used(operation.authority, outcome), prepared, call, attempt.trace)
     attempt.trace.name_task_in(plan)
     deadline_at = now + round(operation.deadline_seconds * SECOND)
     journal.begin_effect(tx, outcome.journal_key, outcome.approval_id, owner, deadline_at, now)
@@ -158,6 +158,12 @@ def _authorize(
         return AwaitingConsent(approval, journal_key)
     approvals.spend(tx, approval)
     return _Authorized(journal_key, approval.id)
+
+
+def _authority_used(declared: Authority, authorized: _Authorized) -> Authority:
+    """The audit must not say that a person agreed to a call about which nobody was asked."""
+    is_unasked = declared is Authority.PERSON and authorized.approval_id is None
+    return Authority.CLIENT if is_unasked else declared
 
 
 def _run_rule(

@@ -38,7 +38,7 @@ from shared.records.context import RuleContext
 from shared.records.workers import RunSite
 from shared.store import Store, Tx, file_copies, file_format, open_store
 from shared.store.schema import Schema
-from shared.tasks import lifecycle, occurrences, rows
+from shared.tasks import extra_runs, lifecycle, occurrences, rows
 from shared.tasks.endings import Ending, Outcome, RunReport
 from shared.tasks.runs import runs
 from shared.tasks.states import Event
@@ -127,6 +127,7 @@ def _invalidate_pending_work(tx: Tx, site: RunSite, now: Instant) -> Restored:
     for run in interrupted:
         runs.finish(tx, run.claim, _UNKNOWN_ENDING, now)
     voided = approvals.void_unspent(tx, now)
+    extra_runs.drop_all(tx, _MAY_HAVE_RUN, context)
     for task in rows.TASKS.all(tx, "WHERE status = 'queued'"):
         if task.unknown_settings:
             # This version cannot tell whether the task recurs. A newer worker can, and will ask for consent again.

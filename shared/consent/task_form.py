@@ -25,10 +25,18 @@ _PERMISSIONS = {
 
 def describe(task: Task) -> str:
     """Return the whole form, with nothing cut or hidden. Free text comes after the facts, so it cannot fake one."""
-    review = task.spec.review or Review()
     subject = "A reply to this task" if task.spec.replies else "This task"
+    return _form(task, subject, _describe_runs_covered(task))
+
+
+def describe_extra_run(task: Task) -> str:
+    return _form(task, "An extra run of this task", "one run now, beyond its schedule and its cost for a day")
+
+
+def _form(task: Task, subject: str, runs_covered: str | None) -> str:
+    review = task.spec.review or Review()
     lines = [f"{subject} waits for your consent. It is {task.risk} risk. {task.risk_reason}", ""]
-    lines += [on_one_line(f"{label}: {value}") for label, value in _facts(task, review) if value]
+    lines += [on_one_line(f"{label}: {value}") for label, value in _facts(task, review, runs_covered) if value]
     for heading, body in _free_texts(task, review):
         lines += ["", f"{heading} ({length_in_lines(body)}):", body]
     # A long text can push the facts off the screen and imitate them, so the last line states the risk again.
@@ -38,7 +46,7 @@ def describe(task: Task) -> str:
     return reveal_invisible("\n".join(lines))
 
 
-def _facts(task: Task, review: Review) -> Iterator[_Fact]:
+def _facts(task: Task, review: Review, runs_covered: str | None) -> Iterator[_Fact]:
     spec = task.spec
     yield "Title", task.title
     yield "Provider", spec.provider
@@ -54,7 +62,7 @@ def _facts(task: Task, review: Review) -> Iterator[_Fact]:
     if spec.schedule:
         yield "Schedule", spec.schedule.in_words()
         yield "A missed run", _describe_missed_run(spec.schedule)
-    yield "Your consent covers", _describe_runs_covered(spec)
+    yield "Your consent covers", runs_covered
     yield "Cost", _describe_cost_cap(task)
     if spec.ledger:
         yield "Project", spec.ledger.project
@@ -189,12 +197,14 @@ def _describe_missed_run(schedule: Schedule) -> str:
     )
 
 
-def _describe_runs_covered(spec: Spec) -> str | None:
-    schedule = spec.recurrence
+def _describe_runs_covered(task: Task) -> str | None:
+    schedule = task.spec.recurrence
     if schedule is None:
         return None
     in_all = f", until {schedule.recurring_max_runs} have completed" if schedule.recurring_max_runs else ""
-    return f"every run until the task is edited: at most {schedule.most_per_day()} a day{in_all}"
+    extra_runs = task.is_extra + task.extra_follows
+    extra = f", and {extra_runs} more that task.run_now has asked for" if extra_runs else ""
+    return f"every run until the task is edited: at most {schedule.most_per_day()} a day{in_all}{extra}"
 
 
 def _describe_cost_cap(task: Task) -> str | None:

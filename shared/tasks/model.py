@@ -109,6 +109,10 @@ class Task(Record, frozen=True, kw_only=True, dict=True):
     # The occurrence that is next or under way, and the latest that was begun or skipped.
     occurrence_at: Instant | None = None
     last_occurrence_at: Instant | None = None
+    # Whether an extra occurrence is next or under way. `occurrence_at` is then the scheduled one that comes after it.
+    is_extra: bool = False
+    # Whether an extra occurrence was asked for while another was under way.
+    extra_follows: bool = False
     completed_runs: int = 0
     failures_in_a_row: int = 0
     # These two are counted within the current occurrence.
@@ -184,8 +188,8 @@ class Task(Record, frozen=True, kw_only=True, dict=True):
 
     @property
     def pending_occurrence(self) -> Instant | None:
-        """The occurrence that the task waits to begin. A retry has none, because its occurrence has already begun."""
-        return None if self.occurrence_at == self.last_occurrence_at else self.occurrence_at
+        """The scheduled occurrence that the task waits to begin. A retry and an extra occurrence wait for none."""
+        return None if self.is_extra or self.occurrence_at == self.last_occurrence_at else self.occurrence_at
 
     @property
     def content(self) -> Content:

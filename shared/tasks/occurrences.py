@@ -18,7 +18,7 @@ _MOST_COUNTED = 1000
 
 def columns_for_next(occurrence: Instant | None, now: Instant) -> dict[str, Any]:
     """Return the columns of a task that is to run next at this occurrence, or as soon as it can if that is None."""
-    columns: dict[str, Any] = {"occurrence_at": occurrence, "retries_used": 0, "deferrals": 0}
+    columns: dict[str, Any] = {"occurrence_at": occurrence, "is_extra": False, "retries_used": 0, "deferrals": 0}
     if occurrence is not None and occurrence > now:
         columns |= {"parked_for": Parking.SCHEDULE, "parked_until": occurrence, "in_line_since": occurrence}
     return columns
@@ -30,7 +30,15 @@ def columns_after_run(task: Task, now: Instant) -> dict[str, Any]:
     occurrence = task.occurrence_at
     assert schedule is not None
     assert occurrence is not None
-    return {"in_line_since": now} | columns_for_next(schedule.next_after(occurrence, occurrence), now)
+    if not task.is_extra:
+        occurrence = schedule.next_after(occurrence, occurrence)
+    columns = {"in_line_since": now} | columns_for_next(occurrence, now)
+    return columns | columns_for_extra(now) if task.extra_follows else columns
+
+
+def columns_for_extra(now: Instant) -> dict[str, Any]:
+    """Return the columns of a recurring task that is to run at once, and then go on with its schedule."""
+    return {"is_extra": True, "extra_follows": False, "parked_for": None, "parked_until": None, "in_line_since": now}
 
 
 def catch_up(tx: Tx, task: Task, context: RuleContext) -> Task:

@@ -79,7 +79,7 @@ def move(tx: Tx, task: Task, event: Event, context: RuleContext, *, note: str | 
     if status is not Status.ACTIVE:
         changes |= {"cancel_requested_at": None}
     if status not in states.UNDER_WAY:
-        changes |= {"occurrence_at": None}
+        changes |= {"occurrence_at": None, "is_extra": False, "extra_follows": False}
     if status is Status.ARCHIVED:
         changes |= {"attention": None}
     if status is Status.DRAFT:

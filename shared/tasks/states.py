@@ -29,6 +29,7 @@ class Event(StrEnum):
     REASSESSED = "reassessed"
     DEPENDENCY_EDITED = "dependency_edited"
     SKIPPED = "skipped"
+    EXTRA_RUN_REQUESTED = "extra_run_requested"
     FANNED_OUT = "fanned_out"
     CLAIMED = "claimed"
     HANDED_BACK = "handed_back"
@@ -69,6 +70,7 @@ TRANSITIONS: dict[Event, dict[Status, Status]] = {
     Event.REASSESSED: {QUEUED: QUEUED},
     Event.DEPENDENCY_EDITED: {DRAFT: DRAFT, PLANNED: DRAFT, QUEUED: DRAFT, ERROR: ERROR},
     Event.SKIPPED: {QUEUED: QUEUED},
+    Event.EXTRA_RUN_REQUESTED: {QUEUED: QUEUED, ACTIVE: ACTIVE},
     Event.FANNED_OUT: {QUEUED: QUEUED},
     Event.CLAIMED: {QUEUED: ACTIVE},
     Event.HANDED_BACK: {ACTIVE: QUEUED},

@@ -162,3 +162,21 @@ def test_only_if_is_confined_and_its_status_skips_fails_or_starts_the_run(solar,
 def test_solar_run_says_why_it_was_skipped(solar):
     ran = solar.cli("run", "echo ran", "--provider", "shell", "--only-if", "false")
     assert (ran.stdout, "skipped. Its only_if command exited with status 1." in ran.stderr) == ("", True), ran
+
+
+def test_run_now_starts_a_recurring_review_from_the_command_line_with_no_terminal(solar, model):
+    commit(solar.workspace, {"a": "zzold\n"})
+    model.script({"text": "Fine."})
+    solar.worker()
+    options = ("--provider", "claude", "--review", "main", "--base", "main", "--cron", "@yearly", "--queue")
+    task_id = solar.data("task", "create", "Look.", *options)["task_id"]
+    client = solar.mcp()
+    outcomes = []
+    for attempt, files in enumerate(({}, {"b": "zznew\n"}, {})):
+        if files:
+            commit(solar.workspace, files)
+        solar.data("task", "run-now", task_id)
+        waited = client.ok("task.wait", {"task_id": task_id, "after_attempt": attempt, "timeout_seconds": 60})
+        outcomes.append(waited["result"]["outcome"])
+    assert outcomes == ["skipped", "completed", "skipped"]
+    assert (len(model.requests()), "+zznew" in model.heard(), "zzold" in model.heard()) == (1, True, False)

@@ -1,3 +1,3 @@
 """The operations on tasks, and the fields and views that they are made of. Importing this registers them."""
 
-from gateway.operations.tasks import changes, landing, preview, reads, replies, runs  # noqa: F401
+from gateway.operations.tasks import changes, landing, preview, reads, replies, run_now, runs  # noqa: F401

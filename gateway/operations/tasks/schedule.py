@@ -198,7 +198,7 @@ def _next_occurrences(task: Task, schedule: Schedule, now: Instant) -> list[Inst
     if schedule.recurring_max_runs:
         count = max(0, min(count, schedule.recurring_max_runs - task.completed_runs))
     occurrences = schedule.onwards(task.occurrence_at or schedule.first(now, task.last_occurrence_at))
-    has_begun = task.occurrence_at is not None and task.pending_occurrence is None
+    has_begun = task.occurrence_at is not None and task.occurrence_at == task.last_occurrence_at
     if has_begun:
         next(occurrences)
     return list(itertools.islice(occurrences, count))

@@ -7,6 +7,10 @@ CREATE INDEX tasks_for_the_inbox ON tasks (attention, created_at) WHERE attentio
 CREATE INDEX tasks_by_parking ON tasks (parked_for, created_at) WHERE parked_for IS NOT NULL;
 CREATE INDEX task_dependents_by_dependent ON task_dependents (dependent_id);
 
+-- Whether a recurring task's current occurrence is an extra one, and whether an extra one is to follow it.
+ALTER TABLE tasks ADD COLUMN is_extra BOOLEAN NOT NULL DEFAULT FALSE;
+ALTER TABLE tasks ADD COLUMN extra_follows BOOLEAN NOT NULL DEFAULT FALSE;
+
 -- Each landing, from before it changes anything outside the store.
 CREATE TABLE landings (
     id          TEXT PRIMARY KEY,

@@ -84,7 +84,7 @@ def begin(
     tx: Tx, task: Task, mode: RunMode, owner: str, grant: funding.Grant | None, context: RuleContext
 ) -> tuple[Task, Claim]:
     """Make a task active, open a run for it, and hold the run's grant."""
-    occurrence = task.occurrence_at or task.last_occurrence_at
+    occurrence = task.pending_occurrence or task.last_occurrence_at
     runs_on = task.spec.destination(task.machine)
     task = rows.move(tx, task, Event.CLAIMED, context, last_occurrence_at=occurrence, runs_on=runs_on)
     attempt = tx.value("SELECT COALESCE(MAX(attempt), 0) + 1 FROM runs WHERE task_id = ?", task.id)
