@@ -27,7 +27,7 @@ from shared.processes.signals import receiving, stop_signals, suspend_signals, s
 from shared.tasks.runs.runs import Claim
 from shared.tasks.states import Status
 
-_WORKER_ONLY_FIELDS = ("priority", "review_batch", "schedule", "retries", "notify_when", "worker")
+_WORKER_ONLY_FIELDS = ("priority", "review_batch", "schedule", "retries", "fallback", "notify_when", "worker")
 
 
 @click.command(

@@ -155,6 +155,8 @@ def show_ending(result: RunResult, task: TaskState) -> None:
         render.line(_COST_MESSAGES[result.cost_basis].format(render.usd(result.cost_usd or 0)), to_stderr=True)
     if (result.task_cost_usd or 0) > (result.cost_usd or 0):
         render.line(f"With its other runs, the task has cost {render.usd(result.task_cost_usd or 0)}.", to_stderr=True)
+    if result.fallback:
+        render.line(f"Its fallback {result.fallback} had this run.", to_stderr=True)
     if result.denied_tool_calls:
         render.line("\n  ".join(["Denied tool calls:", *result.denied_tool_calls]), to_stderr=True)
     if result.refused_hosts:

@@ -20,7 +20,17 @@ from shared.base.text import headline
 # This is far above the limit on instructions, so input that is too long is refused with that limit's own message.
 _STDIN_CHARS = 1 << 20
 _GROUPS = {
-    "Common options": ("wait", "queue", "provider", "model", "title", "check", "budget_usd", "timeout_seconds"),
+    "Common options": (
+        "wait",
+        "queue",
+        "provider",
+        "model",
+        "fallback",
+        "title",
+        "check",
+        "budget_usd",
+        "timeout_seconds",
+    ),
     "Its worktree": ("worktree", "from_ref", "include_uncommitted", "setup", "fix_rounds"),
     "What it may do": ("ask", "write", "hosts", "web_search", "folder", "resource", "access_policy"),
     "When it runs": (

@@ -41,7 +41,8 @@ def _form(task: Task, subject: str, runs_covered: str | None) -> str:
         lines += ["", f"{heading} ({length_in_lines(body)}):", body]
     # A long text can push the facts off the screen and imitate them, so the last line states the risk again.
     total = sum(line.count("\n") + 1 for line in lines)
-    summary = f"That was {total} lines, about a {task.risk}-risk task for {task.spec.provider}. {task.risk_reason}"
+    agents = on_one_line(" or ".join(task.spec.agent_choices))
+    summary = f"That was {total} lines, about a {task.risk}-risk task for {agents}. {task.risk_reason}"
     lines += ["", summary]
     return reveal_invisible("\n".join(lines))
 
@@ -51,6 +52,7 @@ def _facts(task: Task, review: Review, runs_covered: str | None) -> Iterator[_Fa
     yield "Title", task.title
     yield "Provider", spec.provider
     yield "Model", spec.model
+    yield "At a usage limit these take over, in order, each in a run of its own", ", ".join(spec.fallback)
     yield "Runs on", f"any machine with the label {spec.worker}" if spec.worker else task.machine
     yield "Folder", spec.folder
     yield "Workspace", task.workspace
@@ -215,7 +217,7 @@ def _describe_cost_cap(task: Task) -> str | None:
     subject = "the batch" if spec.reviewers else "each run"
     description = f"{subject} is stopped at {money.in_words(cap)}, at list prices"
     if spec.recurrence:
-        daily_cap = cap * (spec.retries + 1) * spec.recurrence.most_per_day()
+        daily_cap = cap * (spec.retries + 1) * len(spec.agent_choices) * spec.recurrence.most_per_day()
         description += f"; at most {money.in_words(daily_cap)} a day"
     return description
 

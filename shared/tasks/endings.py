@@ -164,6 +164,8 @@ class RunReport(Struct, omit_defaults=True):
     question: str | None = None
     # When a usage limit ends, if the provider said.
     resets_at: Instant | None = None
+    # The fallback that had the run in place of the task's own provider. The claim stores this, before all the rest.
+    fallback: str | None = None
     # The user's commit at which a worktree, a review or a task with `only_if` stood.
     start_commit: str | None = None
     # The commit that a review's diff began at.

@@ -5,10 +5,12 @@ from functools import cached_property
 from typing import Any, Literal, Self, TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from shared.base import ids
 from shared.base.clock import Instant
 from shared.base.errors import Code, Refusal
+from shared.base.values import as_json
 from shared.store import Record
 from shared.store.salvage import salvage
 from shared.tasks import stored_spec
@@ -194,6 +196,12 @@ class Task(Record, frozen=True, kw_only=True, dict=True):
     @property
     def content(self) -> Content:
         return Content(self.title, self.instructions, self.spec)
+
+    def as_run_by(self, fallback: str | None) -> Self:
+        """Return the task with a fallback's provider and model in place of its own. Never store the result's spec."""
+        if fallback is None or self.unknown_settings:
+            return self
+        return replace(self, spec_json=as_json(self.spec.for_fallback(fallback)))
 
 
 # The values that stand in for columns that cannot be read.

@@ -7,7 +7,7 @@ from shared.installation.providers import RECORDS, SHELL, UNREADABLE_API_REASON,
 from shared.records.workers import RunSite
 from shared.tasks import hosts
 from shared.tasks.model import Risk
-from shared.tasks.spec import READER_PROFILES, RunProfile, Spec
+from shared.tasks.spec import READER_PROFILES, RunProfile, Spec, split_fallback
 
 OPEN_NETWORK_REASON = "Its hosts include *, so it has the whole network."
 
@@ -54,7 +54,8 @@ def why_not_sealed(spec: Spec, site: RunSite) -> str | None:
 
 
 def _providers_of(spec: Spec) -> tuple[ProviderName, ...]:
-    return spec.provider, *(reviewer.provider for reviewer in spec.reviewers)
+    fallbacks = (split_fallback(fallback)[0] for fallback in spec.fallback)
+    return spec.provider, *fallbacks, *(reviewer.provider for reviewer in spec.reviewers)
 
 
 def _reader_risk(spec: Spec, workspace: str, site: RunSite) -> str | None:

@@ -34,6 +34,12 @@ class RunProfile(StrEnum):
 READER_PROFILES = (RunProfile.ASK, RunProfile.REPOSITORY_REVIEW, RunProfile.TEXT_REVIEW)
 
 
+def split_fallback(fallback: str) -> tuple[str, str | None]:
+    """Return a fallback's provider and model. A model's name may have colons of its own."""
+    provider, _, model = fallback.partition(":")
+    return provider, model or None
+
+
 class SpecPart(Struct, frozen=True, omit_defaults=True):
     """The base of a spec and its parts. Default values are not encoded, which keeps them out of the digest."""
 
@@ -119,6 +125,8 @@ class Spec(SpecPart, frozen=True):
     priority: Priority
     timeout_seconds: int
     model: str | None = None
+    # The agents that take over at a usage limit, in order, each as `provider` or `provider:model`.
+    fallback: tuple[str, ...] = ()
     # The next six are free-text labels for the agent and the approver. They grant and restrict nothing.
     object: str | None = None
     scope: str | None = None
@@ -173,6 +181,11 @@ class Spec(SpecPart, frozen=True):
         if self.access_policy is not None and self.access_policy.mode == "read":
             return RunProfile.ASK
         return RunProfile.SCOPED_WRITE if self.access_policy or self.worktree else RunProfile.UNRESTRICTED
+
+    @property
+    def agent_choices(self) -> tuple[str, ...]:
+        """The task's own provider and then its fallbacks, by the names under which their usage limits are kept."""
+        return self.provider, *self.fallback
 
     @property
     def scopes(self) -> tuple[str, ...]:
@@ -246,9 +259,12 @@ class Spec(SpecPart, frozen=True):
     def for_reviewer(self, reviewer: Reviewer) -> Self:
         assert self.review is not None
         review = msgspec.structs.replace(self.review, rules=self.review.rules + reviewer.rules, reviewers=())
-        return msgspec.structs.replace(
-            self, provider=reviewer.provider, model=reviewer.model, review=review, schedule=None, continues=None
-        )
+        spec = msgspec.structs.replace(self, provider=reviewer.provider, model=reviewer.model, fallback=())
+        return msgspec.structs.replace(spec, review=review, schedule=None, continues=None)
+
+    def for_fallback(self, fallback: str) -> Self:
+        provider, model = split_fallback(fallback)
+        return msgspec.structs.replace(self, provider=provider, model=model)
 
     def for_follow_up(self, *, keep_access: bool) -> Self:
         """Return the settings that carry over to the next turn of a conversation."""

@@ -82,6 +82,7 @@ class Recovery:
         handed_back = False
         if ending is _LOST_ENDING:
             handed_back = await self._store.write(orphans.hand_back_if_unstarted, run.id)
+        task = task.as_run_by(run.fallback)
         if ending is _LOST_ENDING and not handed_back:
             ending = await self._reconstruct_ending(run, task)
             # The ending is saved on disk, because the transcript is about to be removed and the store's write may fail.

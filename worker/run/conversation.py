@@ -12,6 +12,7 @@ from shared.tasks.runs.runs import Run
 from worker.base.failure import Failure
 from worker.providers.base import Provider
 from worker.providers.transcripts import fork, is_plain_id, put_back
+from worker.run import handover
 
 _INTERRUPTED = "A usage limit interrupted you. Go on from where you were, and repeat nothing that is done. The task:"
 
@@ -35,6 +36,12 @@ class Conversation:
         transcripts = self._provider.transcripts
         if transcripts is not None:
             self.root = transcripts.root(private_home, variables)
+        follows_a_run = task.deferrals or task.spec.replies or task.spec.continues
+        if follows_a_run and self._provider.conversation_id is None:
+            others_runs = await store.read(_runs_to_take_over, task)
+            if others_runs:
+                context.append(await handover.account(store, self._home, task, others_runs))
+                return
         can_resume = transcripts is not None or private_home is None
         if can_resume and await self._resume_own(store):
             return
@@ -111,3 +118,13 @@ def _interrupted_run(tx: Tx, task: Task) -> Run | None:
     if not current:
         return None
     return runs.last_conversation(tx, task.id, first_attempt=current.attempt - task.deferrals)
+
+
+def _runs_to_take_over(tx: Tx, task: Task) -> list[Run]:
+    """If another provider has the conversation that this run would resume, return the runs that led up to this one."""
+    continued = runs.conversation_to_continue(tx, task)
+    earlier = {run.id: run for run in (continued, *runs.interrupted(tx, task)) if run and run.conversation_id}
+    in_order = list(earlier.values())
+    if in_order and runs.provider_of(tx, in_order[-1]) != task.spec.provider:
+        return in_order
+    return []

@@ -84,16 +84,18 @@ class Runner:
         self._home = home
         self._site = site
         self._task = task
+        # The run goes by this one. Only the stored task may be amended.
+        self._assigned = task.as_run_by(claim.fallback)
         self._claim = claim
         self._in_foreground = in_foreground
         self._access: ModelAccess | None = None
         self._output = Output(home.run_log(claim.run_id), echo)
-        self._workplace = workplace_for(task)(task, claim.run_id, store, home)
+        self._workplace = workplace_for(task)(self._assigned, claim.run_id, store, home)
         self._scratch = self._workplace.scratch
         hook_variables = environment.for_run(claim.run_id, ProviderConfig(), home) if task.spec.resources else {}
         self._hooks = Hooks(task, home, self._scratch, hook_variables, self._output)
         self._stop_switch = StopSwitch()
-        self._turns = Turns(self._workplace, site, claim, self._output, self._stop_switch)
+        self._turns = Turns(task, self._workplace, site, claim, self._output, self._stop_switch)
         self._workplace.secrets.on_exposure = self._stop_switch.pull
         if task.has_private_home:
             self._output.redact = self._workplace.secrets.redact
@@ -212,7 +214,7 @@ class Runner:
         if ledger and self._task.cap_nanodollars:
             from worker.spend.remote_hold import RemoteHold
 
-            self._remote_hold = RemoteHold(self._store, self._home, self._task, self._claim.run_id, ledger)
+            self._remote_hold = RemoteHold(self._store, self._home, self._assigned, self._claim.run_id, ledger)
             await self._remote_hold.reserve()
             watchers.start_soon(self._remote_hold.keep_renewed, self._stop_switch)
 
@@ -223,7 +225,7 @@ class Runner:
         if not self._in_foreground:
             await recheck.trust_stands(task, self._site, self._store)
         if task.has_private_home:
-            self._access = await model_access.find(task.spec.provider, self._site.config, self._home)
+            self._access = await model_access.find(self._assigned.spec.provider, self._site.config, self._home)
         if task.sandboxed and self._access is not None:
             not_sealed = recheck.why_not_sealed(task, self._access)
             # `solar run` relies on no consent, so it goes ahead and says so.

@@ -51,8 +51,10 @@ _GRACE_SECONDS = 20
 
 class Turns:
     def __init__(
-        self, workplace: Workplace, site: RunSite, claim: Claim, output: Output, stop_switch: StopSwitch
+        self, stored: Task, workplace: Workplace, site: RunSite, claim: Claim, output: Output, stop_switch: StopSwitch
     ) -> None:
+        # The workplace's task differs from the stored one if a fallback has the run.
+        self._stored = stored
         self._workplace = workplace
         self._task = task = workplace.task
         self._store = workplace.store
@@ -163,14 +165,15 @@ class Turns:
 
     def _needs_consent_to_show(self, folders: list[str]) -> CannotStartYet:
         """Add the folders to the task's `uncopied`, so that the next claim asks for consent to show them."""
-        spec = self._task.spec
+        spec = self._stored.spec
         uncopied = {*spec.uncopied, *map(text.storable, folders)}
         amended = msgspec.structs.replace(spec, uncopied=tuple(sorted(uncopied)))
         message = (
             f"With no overlays, these are too large to copy without their secrets: {', '.join(amended.uncopied)}. "
             "A queued task asks for consent to show them as they are."
         )
-        return CannotStartYet("folder_too_large", message, **lifecycle.amended_columns(self._task, amended, self._site))
+        changes = lifecycle.amended_columns(self._stored, amended, self._site)
+        return CannotStartYet("folder_too_large", message, **changes)
 
     async def _conclude(self, failure: Failure | None) -> Failure | None:
         """Bring the work back, and return the turn's failure combined with any failure to do that."""

@@ -296,6 +296,8 @@ def run_in_foreground(tx: Tx, args: Prepared[RunInForeground, ResolvedFields], c
         raise Refusal(Code.TASK_STATE_REFUSED, "A task that names a worker's label needs that worker. Queue it.")
     if draft.spec.schedule or draft.spec.retries or dependencies.first_unmet(tx, draft):
         raise Refusal(Code.TASK_STATE_REFUSED, "A schedule, retries or waiting for a task need the worker. Queue it.")
+    if args.given.fallback:
+        raise Refusal(Code.TASK_STATE_REFUSED, "A fallback needs the worker. Queue it.")
     if not args.given.with_secrets:
         _refuse_repositorys_requests(tx, draft)
     queued = lifecycle.add_for_caller(tx, draft, site, call)

@@ -1,9 +1,12 @@
 """Refusing a spec whose settings contradict each other, or that its machine could not run."""
 
+import msgspec
+
 from gateway.calls.arguments import invalid
+from gateway.operations.fields import ModelName
 from shared.base import paths
 from shared.base.errors import Code, Refusal
-from shared.installation.providers import SHELL
+from shared.installation.providers import SHELL, AgentName
 from shared.store import Tx
 from shared.tasks import rows
 from shared.tasks.runs import runs
@@ -25,6 +28,7 @@ def check_settings(spec: Spec, *, is_ask: bool) -> None:
         raise invalid(f"arguments.{name}", "only with a worktree, since a check runs on a commit.")
     if "delivery" in spec.notify_when and ("completed" in spec.notify_when or spec.review):
         raise invalid("arguments.notify_when", "delivery goes neither with completed nor with a review.")
+    _check_fallback(spec)
     if spec.only_if and spec.reviewers:
         raise invalid("arguments.only_if", "not for a batch, whose reviewers start before its own run does.")
     if spec.recurrence and spec.review and (spec.review.branch is None or spec.reviewers):
@@ -35,6 +39,24 @@ def check_settings(spec: Spec, *, is_ask: bool) -> None:
     problem = _access_problem(spec, is_reader=is_reader)
     if problem:
         raise Refusal(Code.ACCESS_POLICY_INVALID, f"access_policy: {problem}")
+
+
+def _check_fallback(spec: Spec) -> None:
+    if spec.fallback and spec.provider == SHELL:
+        raise invalid("arguments.fallback", "only for an agent. Leave it out, or null, with provider shell.")
+    taken = {spec.provider, f"{spec.provider}:{spec.model}"}
+    for position, fallback in enumerate(spec.fallback):
+        path = f"arguments.fallback[{position}]"
+        provider, colon, model = fallback.partition(":")
+        try:
+            msgspec.convert(provider, AgentName)
+            if colon:
+                msgspec.convert(model, ModelName)
+        except msgspec.ValidationError:
+            raise invalid(path, "an agent such as codex, or an agent and a model such as claude:haiku.") from None
+        if fallback in taken:
+            raise invalid(path, "another agent or model than the task's own and the earlier fallbacks.")
+        taken.add(fallback)
 
 
 def _access_problem(spec: Spec, *, is_reader: bool) -> str | None:

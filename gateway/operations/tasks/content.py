@@ -68,6 +68,14 @@ class SpecFields(Arguments, frozen=True, kw_only=True):
     priority: Priority | UnsetType = UNSET
     timeout_seconds: Annotated[int, between(1, 604_800, "Awake time for one run; 3600 by default.")] | UnsetType = UNSET
     model: ModelName | UnsetType | None = UNSET
+    fallback: (
+        Annotated[
+            tuple[Annotated[str, line(200)], ...],
+            Meta(max_length=4, description="Who takes over at a usage limit, in order: PROVIDER or PROVIDER:MODEL."),
+        ]
+        | UnsetType
+        | None
+    ) = UNSET
     budget_usd: (
         Annotated[Usd, Meta(description="In US dollars. A run is stopped when it has cost this.")] | UnsetType | None
     ) = UNSET
@@ -316,6 +324,8 @@ def _copy_fields(fields: SpecFields) -> dict[str, Any]:
             raise invalid(f"arguments.{name}", "given twice, with different values.")
     if fields.hosts is not UNSET:
         settings["hosts"] = normalize_hosts(fields.hosts or ())
+    if fields.fallback is not UNSET:
+        settings["fallback"] = fields.fallback or ()
     if fields.notify_when is not UNSET:
         settings["notify_when"] = tuple(sorted(set(fields.notify_when)))
     return settings

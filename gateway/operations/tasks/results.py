@@ -34,6 +34,8 @@ class RunResult(Struct, kw_only=True):
     text: str
     next_cursor: str | None
     outcome: Outcome
+    # The fallback that had this run, if the task's own provider did not.
+    fallback: str | None
     # What Solar itself found of a worktree's work, or that the agent has a question.
     verdict: Verdict | None
     verdict_notes: list[str]
@@ -80,6 +82,7 @@ def result_of(
         text=page,
         next_cursor=next_cursor,
         outcome=run.outcome,
+        fallback=report.fallback,
         verdict=report.verdict,
         verdict_notes=report.verdict_notes,
         check=report.check,

@@ -7,8 +7,8 @@ lazily and to a bounded depth, so a long queue does not make it slower.
 Each task that the pass reaches must get through four checks, in this order:
 
 1. Consent. The task's risk is assessed again on this machine. If it needs a person's consent and has none, it waits.
-2. Readiness (`readiness.py`). Its time has come, its dependencies have completed, and its provider is not at a usage
-   limit. A review batch that is ready first fans out into its reviewers, and comes back when they have ended.
+2. Readiness (`readiness.py`). Its time has come, its dependencies have completed, and its provider or a fallback is not
+   at a usage limit. A review batch that is ready first fans out into its reviewers, and comes back when they end.
 3. Money (`shared/tasks/funding.py`). The budget has room for the run's hold.
 4. The pool (`pool.py`). A place is free, and the task conflicts with no running task.
 
@@ -35,7 +35,7 @@ from shared.records.workers import RunSite
 from shared.store import Filter, Tx
 from shared.tasks import funding, lifecycle, rows, task_audit
 from shared.tasks.model import Parking, Task
-from shared.tasks.queueing import batches, faults, newer_specs, placement, policy, readiness
+from shared.tasks.queueing import batches, fallbacks, faults, newer_specs, placement, policy, readiness
 from shared.tasks.queueing.pool import Blocker, Footprint, Pool
 from shared.tasks.runs import runs
 from shared.tasks.runs.runs import Claim, RunMode
@@ -94,19 +94,22 @@ def _try_to_start(tx: Tx, task: Task, pool: Pool, owner: str, site: RunSite, now
         batches.fan_out(tx, task, site, context)
         return None
 
-    offer = _offer(tx, task, site.config, now)
+    # The caps and the places that count are those of the agent that will do the work.
+    fallback = fallbacks.choose(tx, task, now)
+    assigned = task.as_run_by(fallback)
+    offer = _offer(tx, assigned, site.config, now)
     if isinstance(offer, funding.Shortage):
         funding.wait_for_room(tx, task, offer, now)
         tx.wake(rows.QUEUE_TOPIC)
         return None
 
-    if not _take_place(tx, task, pool, now):
+    if not _take_place(tx, assigned, pool, now):
         return None
     decision = "trusted" if task.risk == "high" else "low_risk"
     if task.is_authorized:
         decision = "run_authorized"
     task_audit.record(tx, task, "run.start", decision, audit.OK, context)
-    return runs.begin(tx, task, RunMode.POOL, owner, offer, context)
+    return runs.begin(tx, task, RunMode.POOL, owner, offer, context, fallback)
 
 
 def blocker(tx: Tx, task: Task, config: Config, now: Instant) -> Blocker | None:
@@ -114,6 +117,7 @@ def blocker(tx: Tx, task: Task, config: Config, now: Instant) -> Blocker | None:
     not_ready = readiness.blocker(tx, task, now)
     if not_ready:
         return not_ready
+    task = task.as_run_by(fallbacks.choose(tx, task, now))
     offer = _offer(tx, task, config, now)
     if isinstance(offer, funding.Shortage):
         return Blocker(Parking.BUDGET, offer.in_words(now))
@@ -184,7 +188,8 @@ def _conflict(tx: Tx, pool: Pool, wanted: Footprint) -> Blocker | None:
 
 def _load_pool(tx: Tx, machine: str) -> Pool:
     applied_policy = policy.applied(tx)
-    active = (rows.get(tx, run.task_id) for run in runs.open_runs(tx, machine) if run.lane is RunMode.POOL)
+    in_pool = (run for run in runs.open_runs(tx, machine) if run.lane is RunMode.POOL)
+    active = (rows.get(tx, run.task_id).as_run_by(run.fallback) for run in in_pool)
     return Pool(applied_policy, [Footprint.of(task, applied_policy) for task in active])
 
 

@@ -63,7 +63,7 @@ def check_ready(tx: Tx, task: Task, owner: str, config: Config, context: RuleCon
         _end_unstarted(tx, task, owner, Outcome.FAILED, report, context)
         return task, False
 
-    resets_at = usage_limits.in_force(tx, context.now).get(task.spec.provider)
+    resets_at = usage_limits.next_reset(tx, task.spec, context.now)
     if resets_at:
         rows.park(tx, task, Parking.USAGE_LIMIT, resets_at)
         return task, False
@@ -93,7 +93,7 @@ def blocker(tx: Tx, task: Task, now: Instant) -> Blocker | None:
     if dependency:
         detail = f"It depends on task {dependency.id[:8]}, which {_describe_dependency(dependency)}."
         return Blocker(Parking.DEPENDENCY, detail, dependency.id)
-    resets_at = usage_limits.in_force(tx, now).get(task.spec.provider)
+    resets_at = usage_limits.next_reset(tx, task.spec, now)
     if resets_at:
         return _parking_blocker(Parking.USAGE_LIMIT, resets_at)
     if task.parked_for in _DETAILS and (task.parked_until is None or task.parked_until > now):

@@ -38,12 +38,12 @@ def settle(tx: Tx, task: Task, attempt: int, ending: Ending, context: RuleContex
     if code == NOTHING_TO_DO:
         return _skip_occurrence(tx, task, attempt, ending, may_go_on, context)
     if code == USAGE_LIMIT:
-        until = _reset_time(task, ending.report.resets_at, context.now)
-        usage_limits.record_hit(tx, spec.provider, until, context.now)
-        if may_go_on and task.deferrals < _MOST_DEFERRALS:
-            return _postpone(
-                tx, task, Event.DEFERRED, Parking.USAGE_LIMIT, until, code, context, deferrals=task.deferrals + 1
-            )
+        # Each of the task's agents may meet its limit as often as a lone one would.
+        rounds = task.deferrals // len(spec.agent_choices)
+        resets_at = _reset_time(rounds, ending.report.resets_at, context.now)
+        usage_limits.record_hit(tx, ending.report.fallback or spec.provider, resets_at, context.now)
+        if may_go_on and rounds < _MOST_DEFERRALS:
+            return _defer(tx, task, context)
     elif may_go_on and code in _WORTH_A_RETRY and task.retries_used < spec.retries:
         until = context.now + min(_FIRST_BACKOFF * 4**task.retries_used, _LONGEST_BACKOFF)
         counts = {"retries_used": task.retries_used + 1, "deferrals": 0}
@@ -54,11 +54,21 @@ def settle(tx: Tx, task: Task, attempt: int, ending: Ending, context: RuleContex
     return task
 
 
-def _reset_time(task: Task, stated: Instant | None, now: Instant) -> Instant:
+def _defer(tx: Tx, task: Task, context: RuleContext) -> Task:
+    """Queue a task that has met a usage limit. It waits only if all its agents are at their limits."""
+    deferrals = task.deferrals + 1
+    until = usage_limits.next_reset(tx, task.known_spec, context.now)
+    if until is None:
+        note = f"{USAGE_LIMIT}; another of its agents takes over"
+        return rows.move(tx, task, Event.DEFERRED, context, note=note, deferrals=deferrals)
+    return _postpone(tx, task, Event.DEFERRED, Parking.USAGE_LIMIT, until, USAGE_LIMIT, context, deferrals=deferrals)
+
+
+def _reset_time(earlier_hits: int, stated: Instant | None, now: Instant) -> Instant:
     """Return when a usage limit ends: at the provider's stated time if that is credible, or else after a backoff."""
     if stated is not None and now < stated < now + _LATEST_RESET:
         return stated
-    return now + min(_FIRST_DEFERRAL << task.deferrals, _LONGEST_DEFERRAL)
+    return now + min(_FIRST_DEFERRAL << earlier_hits, _LONGEST_DEFERRAL)
 
 
 def _postpone(

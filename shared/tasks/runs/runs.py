@@ -17,7 +17,7 @@ from shared.tasks import dependencies, funding, rows, task_audit
 from shared.tasks.endings import Checkpoint, Ending, Outcome, RunReport
 from shared.tasks.model import Task
 from shared.tasks.runs import after_run, metering, result_upload, usage_limits
-from shared.tasks.spec import Continuation
+from shared.tasks.spec import Continuation, split_fallback
 from shared.tasks.states import Event
 
 
@@ -32,6 +32,8 @@ class Claim(Struct, frozen=True):
 
     run_id: str
     token: str
+    # The fallback that carries the run out, if the task's own provider does not.
+    fallback: str | None = None
 
 
 class Run(Record, frozen=True):
@@ -56,7 +58,11 @@ class Run(Record, frozen=True):
 
     @property
     def claim(self) -> Claim:
-        return Claim(self.id, self.claim_token)
+        return Claim(self.id, self.claim_token, self.fallback)
+
+    @property
+    def fallback(self) -> str | None:
+        return self.known_report.fallback
 
     @property
     def report(self) -> RunReport:
@@ -81,7 +87,13 @@ RUNS = Table("runs", Run, salvage=_salvage_run)
 
 
 def begin(
-    tx: Tx, task: Task, mode: RunMode, owner: str, grant: funding.Grant | None, context: RuleContext
+    tx: Tx,
+    task: Task,
+    mode: RunMode,
+    owner: str,
+    grant: funding.Grant | None,
+    context: RuleContext,
+    fallback: str | None = None,
 ) -> tuple[Task, Claim]:
     """Make a task active, open a run for it, and hold the run's grant."""
     occurrence = task.pending_occurrence or task.last_occurrence_at
@@ -98,10 +110,11 @@ def begin(
         owner=owner,
         claim_token=ids.random_id(),
         started_at=context.now,
+        report_json=as_json(RunReport(fallback=fallback)) if fallback else None,
     )
     RUNS.insert(tx, run)
     if grant is not None:
-        funding.hold_grant(tx, task, run.id, attempt, grant, context.now)
+        funding.hold_grant(tx, task.as_run_by(fallback), run.id, attempt, grant, context.now)
     return task, run.claim
 
 
@@ -132,6 +145,7 @@ def finish(tx: Tx, claim: Claim, ending: Ending, now: Instant) -> None:
     if tx.machine and RUNS.first(tx, "WHERE id = ?", claim.run_id) is None:
         return  # Another machine found that the run had not begun, and handed it back.
     run = _run_for_claim(tx, claim)
+    ending = msgspec.structs.replace(ending, report=msgspec.structs.replace(ending.report, fallback=run.fallback))
     checkpoint_columns = msgspec.structs.asdict(ending.checkpoint) if ending.checkpoint else {}
     result_upload.store_rest(tx, run.id, ending.result)
     if run.ended_at is not None:
@@ -155,7 +169,7 @@ def finish(tx: Tx, claim: Claim, ending: Ending, now: Instant) -> None:
     context = RuleContext.by_worker(now, run.id)
     task = rows.get(tx, run.task_id)
     if ending.outcome is Outcome.COMPLETED:
-        usage_limits.lift_after_success(tx, task.known_spec.provider, run.started_at)
+        usage_limits.lift_after_success(tx, run.fallback or task.known_spec.provider, run.started_at)
     settled = msgspec.structs.replace(ending, report=report)
     task = after_run.settle(tx, task, run.attempt, settled, context, unattended=run.lane is RunMode.POOL)
     task_audit.record(tx, task, "run.end", "claim_held", ending.outcome, context)
@@ -217,6 +231,27 @@ def last_conversation(tx: Tx, task_id: str, *, first_attempt: int = 1) -> Run | 
     """Return the task's latest run that has ended and that had begun a conversation with its agent."""
     clauses = "WHERE task_id = ? AND attempt >= ? AND conversation_id IS NOT NULL AND ended_at IS NOT NULL"
     return RUNS.first(tx, f"{clauses} ORDER BY attempt DESC", task_id, first_attempt)
+
+
+def interrupted(tx: Tx, task: Task) -> list[Run]:
+    """Return the runs of an active task's current occurrence that ended at a usage limit, oldest first."""
+    clauses = "WHERE task_id = ? AND ended_at IS NOT NULL ORDER BY attempt DESC LIMIT ?"
+    return RUNS.all(tx, clauses, task.id, task.deferrals)[::-1]
+
+
+def conversation_to_continue(tx: Tx, task: Task) -> Run | None:
+    """Return the run with the conversation that a reply or a follow-up goes on from, if there is one."""
+    spec = task.spec
+    own = last_conversation(tx, task.id) if spec.replies else None
+    if own is None and spec.continues:
+        return continued_run(tx, spec.continues)
+    return own
+
+
+def provider_of(tx: Tx, run: Run) -> str:
+    if run.fallback:
+        return split_fallback(run.fallback)[0]
+    return rows.get(tx, run.task_id).known_spec.provider
 
 
 def result(tx: Tx, run: Run) -> str:

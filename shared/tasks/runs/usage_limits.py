@@ -1,14 +1,26 @@
-"""Providers that have hit a usage limit. No task of such a provider starts before the limit resets."""
+"""Providers that have hit a usage limit. No task of such a provider starts before the limit resets, but by a fallback.
+
+A fallback that names a model has a limit of its own, under `provider:model`, because a plan may limit each model apart.
+"""
 
 from shared.base.clock import Instant
 from shared.store import Tx
 from shared.tasks import rows
 from shared.tasks.model import Parking
+from shared.tasks.spec import Spec
 
 
 def in_force(tx: Tx, now: Instant) -> dict[str, Instant]:
     """Return the reset time of each provider that is at a usage limit."""
     return dict(tx.rows("SELECT provider, resets_at FROM usage_limits WHERE resets_at > ?", now))
+
+
+def next_reset(tx: Tx, spec: Spec, now: Instant) -> Instant | None:
+    """Return when the first of a task's agents can work again, or None if one can now."""
+    limits = in_force(tx, now)
+    if all(choice in limits for choice in spec.agent_choices):
+        return min(limits[choice] for choice in spec.agent_choices)
+    return None
 
 
 def record_hit(tx: Tx, provider: str, resets_at: Instant, now: Instant) -> None:

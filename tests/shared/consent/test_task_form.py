@@ -30,6 +30,7 @@ SPECS = [
         uncopied=("/p/data",),
         setup="make",
         only_if="true",
+        fallback=("codex",),
         hosts=("pypi.org",),
         web_search=True,
         depends_on=(parts.Dependency("id", "digest"),),

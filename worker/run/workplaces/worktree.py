@@ -8,6 +8,7 @@ from shared.base import concurrency, files, paths, text
 from shared.git.commands import Git, GitError
 from shared.installation.providers import SHELL
 from shared.tasks.endings import RunReport
+from shared.tasks.runs import runs
 from worker.base.failure import Failure
 from worker.copies import dependencies, merges, repository, source_repository, untracked, wording
 from worker.copies.branches import Branches
@@ -116,7 +117,9 @@ class WorktreeWorkplace(Workplace):
         branches = Branches(source, task.id)
         # A retry, and each occurrence of a recurring task, starts afresh on a new branch. A requeued or deferred run
         # goes on from the latest branch, as do a reply and a fix round.
-        goes_on = task.deferrals or spec.replies or self._has_made_branch
+        interrupted = await self.store.read_inline(runs.interrupted, task) if task.deferrals else []
+        left_work = any(run.report.worktree and run.report.worktree.branch for run in interrupted)
+        goes_on = left_work or spec.replies or self._has_made_branch
         starts_afresh = not goes_on and bool(task.retries_used or spec.recurrence)
         if starts_afresh:
             await branches.drop_merged()
