@@ -46,7 +46,11 @@ async def test_a_ref_is_resolved_when_stored_and_a_base_is_where_the_histories_p
     git(gateway.workspace, "checkout", "-q", "main")
     commit(gateway.workspace, {"b": "2"})
     task = await gateway.ok("task.create", AGENT | {"review": {"commit": "feature", "base": "main"}})
-    assert (await gateway.view(task, "config"))["config"]["review"] == {"commit": tip, "base": parted}
+    assert (await gateway.view(task, "config"))["config"]["review"] == {
+        "commit": tip,
+        "base": parted,
+        "branch": "refs/heads/feature",
+    }
 
 
 async def test_changing_the_declared_access_withdraws_approval_and_is_judged_afresh(gateway):
