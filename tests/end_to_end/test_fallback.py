@@ -8,6 +8,7 @@ import pytest
 from tests.end_to_end.test_conversations import usage_limit
 from tests.support import agents, model_server
 from tests.support.agents import shell_step
+from tests.support.installation import eventually
 from tests.support.raw_client import ref
 from tests.support.repositories import commit, git
 
@@ -72,3 +73,21 @@ def test_a_follow_up_that_goes_to_another_provider_is_told_the_earlier_task_and_
     assert client.wait(follow_up, 90)["result"]["fallback"] == "codex"
     last = json.dumps(model.requests()[-1]["body"])
     assert [word in last for word in ("zzfirst", "zzanswer", "zzsecond")] == [True] * 3
+
+
+def test_a_fallbacks_work_and_cost_survive_the_death_of_its_worker(solar, model):
+    solar.configure(agents.CONFIG.replace("ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN"))
+    commit(solar.workspace, {"a": "a"})
+    model.script(limit(), **{"You take over": [shell_step("codex", "echo half > first"), {"text": "", "seconds": 60}]})
+    worker = solar.worker()
+    client = solar.mcp()
+    task = client.authorized("zztask", provider="claude", worktree=True, fallback=["codex"])
+    eventually(lambda: sum("/responses" in request["path"] for request in model.requests()) == 2, 60)
+    worker.kill()
+    worker.wait()
+    solar.worker()
+    result = client.wait(task, 60)["result"]
+    assert (result["outcome"], result["fallback"]) == ("unknown", "codex")
+    assert result["cost_usd"] >= agents.CALL_USD["codex"]
+    assert git(solar.workspace, "show", f"solar/{task['task_id']}:first") == "half\n"
+    assert client.view(task)["provider"] == "claude"

@@ -133,3 +133,12 @@ async def test_a_write_in_the_instant_before_the_copy_calls_the_restore_off(ledg
     with pytest.raises(Refusal, match="last moment"), file_copies.overwriting(home.database, backup):
         pass
     assert await ledger.sql("SELECT provider FROM usage_limits") == [("claude",)]
+
+
+async def test_an_extra_run_that_the_backup_still_waits_for_is_not_repeated(gateway, home, backup):
+    schedule = {"cron": "@yearly", "starts_at": "2100-01-01T00:00:00Z"}
+    task = await gateway.create(provider="claude", ask={}, schedule=schedule, queue=True)
+    await gateway.ok("task.run_now", {"task_id": task["task_id"]})
+    backups.take(home, backup)
+    restore(home, backup)
+    assert await gateway.sql("SELECT is_extra, parked_for FROM tasks") == [(False, "outside_schedule")]
