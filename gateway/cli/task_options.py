@@ -21,10 +21,29 @@ from shared.installation.providers import RECORDS
 # This is far above the limit on instructions, so input that is too long is refused with that limit's own message.
 _STDIN_CHARS = 1 << 20
 _GROUPS = {
-    "Common options": ("wait", "queue", "provider", "model", "title", "check", "budget_usd", "timeout_seconds"),
+    "Common options": (
+        "wait",
+        "queue",
+        "provider",
+        "model",
+        "fallback",
+        "title",
+        "check",
+        "budget_usd",
+        "timeout_seconds",
+    ),
     "Its worktree": ("worktree", "from_ref", "include_uncommitted", "setup", "fix_rounds", "rivals"),
     "What it may do": ("ask", "write", "hosts", "web_search", "folder", "resource", "access_policy"),
-    "When it runs": ("run_at", "cron", "scheduled_timezone", "depends_on", "priority", "retries", "schedule"),
+    "When it runs": (
+        "run_at",
+        "cron",
+        "scheduled_timezone",
+        "only_if",
+        "depends_on",
+        "priority",
+        "retries",
+        "schedule",
+    ),
     "Reviews": ("review", "base", "working_tree", "review_batch"),
     "Labels for the agent": ("object", "scope", "effect", "planet", "agent", "responsibility"),
 }

@@ -25,7 +25,6 @@ from shared.tasks.endings import RunReport, Verdict
 from shared.tasks.inbox import Attended, InboxKind
 from shared.tasks.model import Attention, Task
 from shared.tasks.runs import runs
-from shared.tasks.spec import Rival
 from shared.tasks.states import Status
 from shared.tasks.summary import next_command
 
@@ -154,10 +153,9 @@ def _task_row(tx: Tx, task: Task, kind: InboxKind, call: Call) -> _Row:
 
 
 def _as_rival(tx: Tx, task: Task, parent_id: str) -> str:
-    spec = task.known_spec
     is_best = rivals.recommended_id(tx, rows.get(tx, parent_id)) == task.id
     role = "the recommended rival" if is_best else "a rival"
-    return f"By {Rival(spec.provider, spec.model).in_words()}, {role} in task {parent_id[:8]}."
+    return f"By {task.known_spec.provider_and_model}, {role} in task {parent_id[:8]}."
 
 
 def _shortened(detail: str, *, keeps_end: bool) -> str:

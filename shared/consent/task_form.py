@@ -25,37 +25,47 @@ _PERMISSIONS = {
 
 def describe(task: Task) -> str:
     """Return the whole form, with nothing cut or hidden. Free text comes after the facts, so it cannot fake one."""
-    review = task.spec.review or Review()
     subject = "A reply to this task" if task.spec.replies else "This task"
+    return _form(task, subject, _describe_runs_covered(task))
+
+
+def describe_extra_run(task: Task) -> str:
+    return _form(task, "An extra run of this task", "one run now, beyond its schedule and its cost for a day")
+
+
+def _form(task: Task, subject: str, runs_covered: str | None) -> str:
+    review = task.spec.review or Review()
     lines = [f"{subject} waits for your consent. It is {task.risk} risk. {task.risk_reason}", ""]
-    lines += [on_one_line(f"{label}: {value}") for label, value in _facts(task, review) if value]
+    lines += [on_one_line(f"{label}: {value}") for label, value in _facts(task, review, runs_covered) if value]
     for heading, body in _free_texts(task, review):
         lines += ["", f"{heading} ({length_in_lines(body)}):", body]
     # A long text can push the facts off the screen and imitate them, so the last line states the risk again.
     total = sum(line.count("\n") + 1 for line in lines)
-    agents = ", ".join(dict.fromkeys([*(rival.provider for rival in task.spec.rivals), task.spec.provider]))
+    agents = on_one_line(" and ".join(task.spec.rivals) or " or ".join(task.spec.agent_choices))
     summary = f"That was {total} lines, about a {task.risk}-risk task for {agents}. {task.risk_reason}"
     lines += ["", summary]
     return reveal_invisible("\n".join(lines))
 
 
-def _facts(task: Task, review: Review) -> Iterator[_Fact]:
+def _facts(task: Task, review: Review, runs_covered: str | None) -> Iterator[_Fact]:
     spec = task.spec
     yield "Title", task.title
-    yield "Rivals, each on a branch of its own", ", ".join(rival.in_words() for rival in spec.rivals)
+    yield "Rivals, each on a branch of its own", ", ".join(spec.rivals)
     yield "Provider that compares their work" if spec.rivals else "Provider", spec.provider
     yield "Model", spec.model
+    yield "At a usage limit these take over, in order, each in a run of its own", ", ".join(spec.fallback)
     yield "Runs on", f"any machine with the label {spec.worker}" if spec.worker else task.machine
     yield "Folder", spec.folder
     yield "Workspace", task.workspace
     yield from _access_facts(task)
     yield "Commit", review.commit
+    yield "Each run reviews what is new on" if spec.recurrence else "It was the tip of", review.branch
     yield "It is uncommitted work on", review.snapshot_of
     yield "Diff from", review.base
     if spec.schedule:
         yield "Schedule", spec.schedule.in_words()
         yield "A missed run", _describe_missed_run(spec.schedule)
-    yield "Your consent covers", _describe_runs_covered(spec)
+    yield "Your consent covers", runs_covered
     yield "Cost", _describe_cost_cap(task)
     if spec.ledger:
         yield "Project", spec.ledger.project
@@ -160,6 +170,8 @@ def _review_facts(review: Review) -> Iterator[_Fact]:
 def _free_texts(task: Task, review: Review) -> Iterator[tuple[str, str]]:
     """Yield the heading and body of each text that may span many lines."""
     spec = task.spec
+    if spec.only_if:
+        yield "Command that runs first, and may skip the run", spec.only_if
     setup = spec.setup_command(sandboxed=task.sandboxed)
     if setup:
         heading = "Setup command" if spec.setup else "Setup command, from the repository's .solar.toml"
@@ -189,12 +201,14 @@ def _describe_missed_run(schedule: Schedule) -> str:
     )
 
 
-def _describe_runs_covered(spec: Spec) -> str | None:
-    schedule = spec.recurrence
+def _describe_runs_covered(task: Task) -> str | None:
+    schedule = task.spec.recurrence
     if schedule is None:
         return None
     in_all = f", until {schedule.recurring_max_runs} have completed" if schedule.recurring_max_runs else ""
-    return f"every run until the task is edited: at most {schedule.most_per_day()} a day{in_all}"
+    extra_runs = task.is_extra + task.extra_follows
+    extra = f", and {extra_runs} more that task.run_now has asked for" if extra_runs else ""
+    return f"every run until the task is edited: at most {schedule.most_per_day()} a day{in_all}{extra}"
 
 
 def _describe_cost_cap(task: Task) -> str | None:
@@ -205,7 +219,7 @@ def _describe_cost_cap(task: Task) -> str | None:
     subject = "the batch" if spec.has_subtasks else "each run"
     description = f"{subject} is stopped at {money.in_words(cap)}, at list prices"
     if spec.recurrence:
-        daily_cap = cap * (spec.retries + 1) * spec.recurrence.most_per_day()
+        daily_cap = cap * (spec.retries + 1) * len(spec.agent_choices) * spec.recurrence.most_per_day()
         description += f"; at most {money.in_words(daily_cap)} a day"
     return description
 

@@ -5,10 +5,12 @@ from functools import cached_property
 from typing import Any, Literal, Self, TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from shared.base import ids
 from shared.base.clock import Instant
 from shared.base.errors import Code, Refusal
+from shared.base.values import as_json
 from shared.store import Record
 from shared.store.salvage import salvage
 from shared.tasks import stored_spec
@@ -109,6 +111,10 @@ class Task(Record, frozen=True, kw_only=True, dict=True):
     # The occurrence that is next or under way, and the latest that was begun or skipped.
     occurrence_at: Instant | None = None
     last_occurrence_at: Instant | None = None
+    # Whether an extra occurrence is next or under way. `occurrence_at` is then the scheduled one that comes after it.
+    is_extra: bool = False
+    # Whether an extra occurrence was asked for while another was under way.
+    extra_follows: bool = False
     completed_runs: int = 0
     failures_in_a_row: int = 0
     # These two are counted within the current occurrence.
@@ -184,12 +190,18 @@ class Task(Record, frozen=True, kw_only=True, dict=True):
 
     @property
     def pending_occurrence(self) -> Instant | None:
-        """The occurrence that the task waits to begin. A retry has none, because its occurrence has already begun."""
-        return None if self.occurrence_at == self.last_occurrence_at else self.occurrence_at
+        """The scheduled occurrence that the task waits to begin. A retry and an extra occurrence wait for none."""
+        return None if self.is_extra or self.occurrence_at == self.last_occurrence_at else self.occurrence_at
 
     @property
     def content(self) -> Content:
         return Content(self.title, self.instructions, self.spec)
+
+    def as_run_by(self, fallback: str | None) -> Self:
+        """Return the task with a fallback's provider and model in place of its own. Never store the result's spec."""
+        if fallback is None or self.unknown_settings:
+            return self
+        return replace(self, spec_json=as_json(self.spec.for_fallback(fallback)))
 
 
 # The values that stand in for columns that cannot be read.

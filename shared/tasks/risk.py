@@ -7,7 +7,7 @@ from shared.installation.providers import RECORDS, SHELL, UNREADABLE_API_REASON,
 from shared.records.workers import RunSite
 from shared.tasks import hosts
 from shared.tasks.model import Risk
-from shared.tasks.spec import READER_PROFILES, RunProfile, Spec
+from shared.tasks.spec import READER_PROFILES, RunProfile, Spec, split_agent
 
 OPEN_NETWORK_REASON = "Its hosts include *, so it has the whole network."
 
@@ -55,11 +55,8 @@ def why_not_sealed(spec: Spec, site: RunSite) -> str | None:
 
 
 def _providers_of(spec: Spec) -> tuple[ProviderName, ...]:
-    return (
-        spec.provider,
-        *(reviewer.provider for reviewer in spec.reviewers),
-        *(rival.provider for rival in spec.rivals),
-    )
+    others = (split_agent(agent)[0] for agent in (*spec.fallback, *spec.rivals))
+    return spec.provider, *others, *(reviewer.provider for reviewer in spec.reviewers)
 
 
 def _reader_risk(spec: Spec, workspace: str, site: RunSite) -> str | None:
@@ -78,6 +75,8 @@ def _reach_risk(spec: Spec, site: RunSite) -> str | None:
         return "It can send what it reads to a search engine."
     if spec.setup and why_not_sealed(spec, site):
         return "It runs a setup command."
+    if spec.only_if and why_not_sealed(spec, site):
+        return "It runs an only_if command."
     if spec.uncopied:
         return "Part of its folder is too large to copy, so the secrets in that part cannot be hidden."
     if spec.repository and paths.is_personal(spec.repository, site.machine.user_home):

@@ -35,6 +35,12 @@ class RunProfile(StrEnum):
 READER_PROFILES = (RunProfile.ASK, RunProfile.REPOSITORY_REVIEW, RunProfile.TEXT_REVIEW)
 
 
+def split_agent(agent: str) -> tuple[str, str | None]:
+    """Return the provider and the model of a fallback or a rival. A model's name may have colons of its own."""
+    provider, _, model = agent.partition(":")
+    return provider, model or None
+
+
 class SpecPart(Struct, frozen=True, omit_defaults=True):
     """The base of a spec and its parts. Default values are not encoded, which keeps them out of the digest."""
 
@@ -71,19 +77,13 @@ class Review(SpecPart, frozen=True):
     rules: tuple[str, ...] = ()
     evidence: tuple[Evidence, ...] = ()
     reviewers: tuple[Reviewer, ...] = ()
+    # The full name of the branch whose tip `commit` was, if it was given so. A recurring review follows that branch.
+    branch: str | None = None
 
     @property
     def snapshot(self) -> str | None:
         """The reviewed commit, if it is a snapshot that only Solar has. No snapshot is made of a clean checkout."""
         return None if self.snapshot_of in (None, self.commit) else self.commit
-
-
-class Rival(SpecPart, frozen=True):
-    provider: AgentName
-    model: str | None = None
-
-    def in_words(self) -> str:
-        return f"{self.provider}:{self.model}" if self.model else self.provider
 
 
 class Dependency(SpecPart, frozen=True):
@@ -126,6 +126,8 @@ class Spec(SpecPart, frozen=True):
     priority: Priority
     timeout_seconds: int
     model: str | None = None
+    # The agents that take over at a usage limit, in order, each as `provider` or `provider:model`.
+    fallback: tuple[str, ...] = ()
     # The next six are free-text labels for the agent and the approver. They grant and restrict nothing.
     object: str | None = None
     scope: str | None = None
@@ -142,11 +144,13 @@ class Spec(SpecPart, frozen=True):
     # This is None if there was no uncommitted work.
     uncommitted: Uncommitted | None = None
     setup: str | None = None
+    # The command whose status says whether a run is needed at all.
+    only_if: str | None = None
     # The command by which Solar judges a worktree's commit, and how often the agent may try again if that fails.
     check: str | None = None
     fix_rounds: int | None = None
     # The agents that each do the work, as subtasks. The task's own run then only compares what they have done.
-    rivals: tuple[Rival, ...] = ()
+    rivals: tuple[str, ...] = ()
     # The hosts that a sandboxed run may reach beside its model, as `shared.tasks.hosts` spells them.
     hosts: tuple[str, ...] = ()
     web_search: bool = False
@@ -184,6 +188,11 @@ class Spec(SpecPart, frozen=True):
         return RunProfile.SCOPED_WRITE if self.access_policy or self.worktree else RunProfile.UNRESTRICTED
 
     @property
+    def agent_choices(self) -> tuple[str, ...]:
+        """The task's own provider and then its fallbacks, by the names under which their usage limits are kept."""
+        return self.provider, *self.fallback
+
+    @property
     def scopes(self) -> tuple[str, ...]:
         return self.access_policy.scopes if self.access_policy else ()
 
@@ -194,6 +203,10 @@ class Spec(SpecPart, frozen=True):
     @property
     def reviewers(self) -> tuple[Reviewer, ...]:
         return self.review.reviewers if self.review else ()
+
+    @property
+    def provider_and_model(self) -> str:
+        return f"{self.provider}:{self.model}" if self.model else self.provider
 
     @property
     def has_subtasks(self) -> bool:
@@ -259,17 +272,22 @@ class Spec(SpecPart, frozen=True):
     def for_reviewer(self, reviewer: Reviewer) -> Self:
         assert self.review is not None
         review = msgspec.structs.replace(self.review, rules=self.review.rules + reviewer.rules, reviewers=())
-        return msgspec.structs.replace(
-            self, provider=reviewer.provider, model=reviewer.model, review=review, schedule=None, continues=None
-        )
+        spec = msgspec.structs.replace(self, provider=reviewer.provider, model=reviewer.model, fallback=())
+        return msgspec.structs.replace(spec, review=review, schedule=None, continues=None)
 
-    def for_rival(self, rival: Rival) -> Self:
-        return msgspec.structs.replace(self, provider=rival.provider, model=rival.model, rivals=(), schedule=None)
+    def for_fallback(self, fallback: str) -> Self:
+        provider, model = split_agent(fallback)
+        return msgspec.structs.replace(self, provider=provider, model=model)
+
+    def for_rival(self, rival: str) -> Self:
+        provider, model = split_agent(rival)
+        return msgspec.structs.replace(self, provider=provider, model=model, rivals=(), schedule=None)
 
     def for_follow_up(self, *, keep_access: bool) -> Self:
         """Return the settings that carry over to the next turn of a conversation."""
         review = msgspec.structs.replace(self.review, reviewers=()) if self.review else None
         spec = msgspec.structs.replace(self, review=review, schedule=None, depends_on=(), continues=None, replies=())
+        spec = msgspec.structs.replace(spec, only_if=None)
         if keep_access:
             return spec
         spec = msgspec.structs.replace(spec, worktree=False, setup=None, check=None, fix_rounds=None)

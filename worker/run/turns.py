@@ -1,8 +1,9 @@
 """The agent's turns in one run, with the check after each.
 
-A turn prepares the workplace, runs the `setup` command and then the agent, and brings the work back however that ended.
-The `Judge` then reaches a verdict. If the check fails and a fix round is left, the agent gets another turn in the same
-conversation. That turn starts from a fresh copy of the branch, as the check did, so the agent sees what the check saw.
+A turn prepares the workplace, runs the `only_if` and `setup` commands and then the agent, and brings the work back
+however that ended. The `Judge` then reaches a verdict. If the check fails and a fix round is left, the agent gets
+another turn in the same conversation. That turn starts from a fresh copy of the branch, as the check did, so the agent
+sees what the check saw.
 
 All the turns and checks share the run's cap, its timeout and its log.
 """
@@ -31,7 +32,7 @@ from worker.copies.copy import Confinement
 from worker.copies.live_files import FolderTooLarge
 from worker.logins.access import ModelAccess
 from worker.providers import PROVIDERS
-from worker.run import commands, execution, launch
+from worker.run import commands, condition, execution, launch
 from worker.run.checks import check
 from worker.run.checks.verdict import Judge
 from worker.run.plan import LaunchPlan
@@ -50,8 +51,10 @@ _GRACE_SECONDS = 20
 
 class Turns:
     def __init__(
-        self, workplace: Workplace, site: RunSite, claim: Claim, output: Output, stop_switch: StopSwitch
+        self, stored: Task, workplace: Workplace, site: RunSite, claim: Claim, output: Output, stop_switch: StopSwitch
     ) -> None:
+        # The workplace's task differs from the stored one if a fallback has the run.
+        self._stored = stored
         self._workplace = workplace
         self._task = task = workplace.task
         self._store = workplace.store
@@ -147,7 +150,11 @@ class Turns:
             except FolderTooLarge as error:
                 raise self._needs_consent_to_show(error.folders) from None
             await launch.add_surroundings(plan)
-            setup = await commands.run_setup(plan, self._attach if self._number else self._follow)
+            on_start = self._attach if self._number else self._follow
+            await condition.require_met(plan, on_start)
+            self.provider.report.start_commit = workplace.start_commit
+            self.provider.report.review_base = workplace.review_base
+            setup = await commands.run_setup(plan, on_start)
             if setup is not None and setup.status != 0:
                 message = f"{setup.output.rstrip()}\nIts setup command exited with status {setup.status}.".lstrip()
                 if not workplace.has_earlier_work:
@@ -158,14 +165,15 @@ class Turns:
 
     def _needs_consent_to_show(self, folders: list[str]) -> CannotStartYet:
         """Add the folders to the task's `uncopied`, so that the next claim asks for consent to show them."""
-        spec = self._task.spec
+        spec = self._stored.spec
         uncopied = {*spec.uncopied, *map(text.storable, folders)}
         amended = msgspec.structs.replace(spec, uncopied=tuple(sorted(uncopied)))
         message = (
             f"With no overlays, these are too large to copy without their secrets: {', '.join(amended.uncopied)}. "
             "A queued task asks for consent to show them as they are."
         )
-        return CannotStartYet("folder_too_large", message, **lifecycle.amended_columns(self._task, amended, self._site))
+        changes = lifecycle.amended_columns(self._stored, amended, self._site)
+        return CannotStartYet("folder_too_large", message, **changes)
 
     async def _conclude(self, failure: Failure | None) -> Failure | None:
         """Bring the work back, and return the turn's failure combined with any failure to do that."""

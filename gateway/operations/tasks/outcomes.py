@@ -15,7 +15,7 @@ from shared.landing.work import StoredWork
 from shared.store import Filter, Store, Tx
 from shared.tasks import funding, rows
 from shared.tasks.endings import Verdict
-from shared.tasks.spec import Rival, RunProfile
+from shared.tasks.spec import RunProfile
 
 MOST_TASKS = 2000
 
@@ -57,7 +57,7 @@ def _count(tx: Tx, days: int, call: Call) -> Outcomes:
     for task in tasks[:MOST_TASKS]:
         spec = task.known_spec
         if spec.worktree:
-            by_agent[Rival(spec.provider, spec.model).in_words()].append(StoredWork.of(tx, task))
+            by_agent[spec.provider_and_model].append(StoredWork.of(tx, task))
     return Outcomes([_of_agent(tx, agent, by_agent[agent]) for agent in sorted(by_agent)], len(tasks) > MOST_TASKS)
 
 

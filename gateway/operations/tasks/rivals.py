@@ -1,46 +1,24 @@
-"""The `rivals` field of a task, and how its rivals have done. `shared.tasks.rivals` has the rules."""
+"""How a task's rivals have done. `shared.tasks.rivals` has the rules."""
 
-import msgspec
 from msgspec import Struct
 
-from gateway.calls.arguments import Arguments, invalid
+from gateway.calls.arguments import Arguments
 from gateway.calls.call import Call
 from gateway.operations import declare
-from gateway.operations.fields import Id, ModelName
+from gateway.operations.fields import Id
 from shared.base.errors import Code, Refusal
 from shared.base.money import usd
 from shared.git.diffs import DiffSize
-from shared.installation.providers import AGENTS, SHELL, AgentName
 from shared.store import Tx
 from shared.tasks import funding, rivals, rows
 from shared.tasks.endings import Verdict
 from shared.tasks.inbox import Attended
 from shared.tasks.model import Attention
 from shared.tasks.runs import runs
-from shared.tasks.spec import Rival, Spec
 from shared.tasks.states import Status
 from shared.tasks.summary import TaskState
 
 _REASONS_CHARS = 4000
-
-
-def parse(names: tuple[str, ...]) -> tuple[Rival, ...]:
-    if len(names) == 1:
-        raise invalid("arguments.rivals", "at least two. For one agent, use provider.")
-    try:
-        pairs = [(provider, model or None) for provider, _, model in (name.partition(":") for name in names)]
-        return tuple(Rival(*pair) for pair in msgspec.convert(pairs, list[tuple[AgentName, ModelName | None]]))
-    except msgspec.ValidationError:
-        raise invalid("arguments.rivals", f"each one of {', '.join(AGENTS)}, with :MODEL if you like.") from None
-
-
-def require_consistent(spec: Spec) -> None:
-    if not spec.rivals:
-        return
-    if not spec.worktree or spec.provider == SHELL:
-        raise invalid("arguments.rivals", "only with a worktree, and with an agent as provider to compare them.")
-    if spec.recurrence or spec.continues or spec.worker or "delivery" in spec.notify_when:
-        raise invalid("arguments.rivals", "not with a recurrence, continues_task_id, worker or a delivery.")
 
 
 class ReadRivals(Arguments, frozen=True, kw_only=True):
@@ -76,7 +54,7 @@ def read_rivals(tx: Tx, args: ReadRivals, call: Call) -> Contest:
     listed = [
         RivalWork(
             task_id=rival.id,
-            agent=Rival(rival.known_spec.provider, rival.known_spec.model).in_words(),
+            agent=rival.known_spec.provider_and_model,
             status=rival.status,
             verdict=report.verdict,
             verdict_notes=report.verdict_notes,

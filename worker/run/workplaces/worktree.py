@@ -8,6 +8,7 @@ from shared.base import concurrency, files, paths, text
 from shared.git.commands import Git, GitError
 from shared.installation.providers import SHELL
 from shared.tasks.endings import RunReport
+from shared.tasks.runs import runs
 from worker.base.failure import Failure
 from worker.copies import dependencies, merges, repository, source_repository, untracked, wording
 from worker.copies.branches import Branches
@@ -54,6 +55,7 @@ class WorktreeWorkplace(Workplace):
         self.other_folders = [str(copy.place)]
 
         self._manifest = manifest = await self._choose_start(source, confinement)
+        self.start_commit = manifest.base
         self.has_earlier_work = manifest.old_tip is not None
         if earlier is not None and manifest.old_tip is not None:
             manifest.conflicts += await merges.still_marked(git, manifest.checkout.commit, earlier.conflicts)
@@ -71,7 +73,7 @@ class WorktreeWorkplace(Workplace):
 
     async def begin(self) -> None:
         manifest = self._manifest
-        if self.setup_command:
+        if self.setup_command or self.spec.only_if:
             await self.worktree.exclude_setup_output(manifest, self._source)
             self._hide_from_git([*manifest.excluded, *manifest.setup_output])
         self.worktree.save_manifest(manifest)
@@ -115,7 +117,9 @@ class WorktreeWorkplace(Workplace):
         branches = Branches(source, task.id)
         # A retry, and each occurrence of a recurring task, starts afresh on a new branch. A requeued or deferred run
         # goes on from the latest branch, as do a reply and a fix round.
-        goes_on = task.deferrals or spec.replies or self._has_made_branch
+        interrupted = await self.store.read_inline(runs.interrupted, task) if task.deferrals else []
+        left_work = any(run.report.worktree and run.report.worktree.branch for run in interrupted)
+        goes_on = left_work or spec.replies or self._has_made_branch
         starts_afresh = not goes_on and bool(task.retries_used or spec.recurrence)
         if starts_afresh:
             await branches.drop_merged()
