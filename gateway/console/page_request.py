@@ -71,6 +71,9 @@ class PageRequest:
             raise PageRefused(NOT_A_NUMBER)
         return int(typed)
 
+    def agents(self) -> tuple[str, ...]:
+        return self._pipeline.agents()
+
     def draft(self, task_id: str) -> Draft:
         return self._drafts[task_id]
 

@@ -16,7 +16,7 @@ from shared.base import files, ids
 from shared.base.errors import Code, Refusal
 from shared.base.limits import KIB
 from shared.consent.approvals import Question
-from shared.installation.providers import AGENTS, RECORDS
+from shared.installation.providers import SHELL
 from shared.store import Store, Tx
 from shared.tasks import rows
 from shared.tasks.queueing import policy
@@ -62,7 +62,7 @@ def get_policy(tx: Tx, args: Arguments, call: Call) -> Policy:
     return policy.applied(tx)
 
 
-def _next_policy(tx: Tx, args: ProposePolicy) -> Policy:
+def _next_policy(tx: Tx, args: ProposePolicy, call: Call) -> Policy:
     """Return the applied policy with the caller's changes, under the next revision number."""
     current = policy.applied(tx)
     changes: dict[str, object] = {"revision": current.revision + 1}
@@ -70,8 +70,9 @@ def _next_policy(tx: Tx, args: ProposePolicy) -> Policy:
         changes["global_capacity"] = args.global_capacity
     if args.provider_limits is not None:
         limits = {entry.provider.lower(): entry.limit for entry in args.provider_limits}
-        if len(limits) < len(args.provider_limits) or not limits.keys() <= RECORDS.keys():
-            raise Refusal(Code.POLICY_INVALID, f"provider_limits: each of {', '.join(AGENTS)} and shell, at most once.")
+        agents = call.config.agents
+        if len(limits) < len(args.provider_limits) or not limits.keys() <= {*agents, SHELL}:
+            raise Refusal(Code.POLICY_INVALID, f"provider_limits: each of {', '.join(agents)} and shell, at most once.")
         changes["provider_capacity"] = limits
     if args.exclusive_wait_seconds is not None:
         changes["exclusive_wait_seconds"] = args.exclusive_wait_seconds
@@ -90,7 +91,7 @@ def _policy_question(heading: str, proposal: Policy) -> Question:
 
 
 def _propose_question(tx: Tx, args: Prepared[ProposePolicy, None], call: Call) -> Question:
-    proposal = _next_policy(tx, args.given)
+    proposal = _next_policy(tx, args.given, call)
     return _policy_question("Propose this policy for the pool? Nothing changes until it is applied.", proposal)
 
 
@@ -120,7 +121,7 @@ def propose_policy(tx: Tx, args: Prepared[ProposePolicy, None], call: Call) -> P
 
     Nothing changes until async_execution.apply.
     """
-    return _next_policy(tx, args.given)
+    return _next_policy(tx, args.given, call)
 
 
 def _read_proposal(path: Path) -> Policy:

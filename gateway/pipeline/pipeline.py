@@ -32,6 +32,7 @@ from shared.base.concurrency import background
 from shared.base.errors import Code, Refusal
 from shared.installation.config import Config, ConfigFile
 from shared.installation.home import Home
+from shared.installation.providers import AGENTS, AgentName
 from shared.processes import locks
 from shared.records import audit, journal
 from shared.records.journal import JournalKey
@@ -231,6 +232,11 @@ class Pipeline:
             self._is_nested = await nesting.descends_from_a_run(self._store)
         if self._is_nested:
             raise Refusal(Code.NESTED_CALLER)
+
+    def agents(self) -> tuple[AgentName, ...]:
+        """Return the agents that a task may name. While `config.toml` has a mistake, those are the built-in ones."""
+        config = self._load_config()
+        return AGENTS if isinstance(config, Refusal) else config.agents
 
     def _load_config(self) -> Config | Refusal:
         try:

@@ -21,7 +21,10 @@ _SECRETS = (
     *(".ssh", ".aws", ".azure", ".gnupg", ".kube", ".docker"),
 )
 # The settings of agent CLIs are left out too, because they can hold tokens.
-_AGENT_SETTINGS = (".claude", ".claude.json", ".codex", ".gemini", ".cursor", ".agy", ".agents", ".mcp.json")
+_AGENT_SETTINGS = (
+    *(".claude", ".claude.json", ".codex", ".gemini", ".cursor", ".agy", ".agents", ".mcp.json"),
+    *(".opencode", "opencode.json", "opencode.jsonc"),
+)
 _HIDDEN = re.compile("|".join(map(fnmatch.translate, (*_SECRETS, *_AGENT_SETTINGS))), re.IGNORECASE)
 # A template such as `.env.example` holds no real secret.
 _TEMPLATE = re.compile(

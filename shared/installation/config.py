@@ -1,16 +1,28 @@
 """The owner's settings: `config.toml`, read again whenever it changes."""
 
 import os
+import re
 import shutil
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeAlias
+from typing import Annotated, TypeAlias
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import astuple, force_setattr, replace
 
 from shared.base.errors import Code, Refusal
 from shared.base.money import MAX_USD, Usd
-from shared.installation.providers import AGENTS, RECORDS, AgentName, ProviderName
+from shared.installation.providers import (
+    AGENTS,
+    APIS,
+    NAME_PATTERN,
+    RECORDS,
+    AcpEntry,
+    AgentName,
+    ApiKind,
+    ProviderName,
+    ProviderRecord,
+)
 
 Word: TypeAlias = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
 Location: TypeAlias = Annotated[str, Meta(pattern=r"^[/~][^\x00]*$")]
@@ -34,16 +46,28 @@ class ProviderConfig(Struct, frozen=True, forbid_unknown_fields=True):
     trust_unverified: bool = False
 
 
-if TYPE_CHECKING:
-    Providers: TypeAlias = Struct
-else:
-    # The struct has a field for each provider, so that a validation error names the provider's table.
-    Providers = msgspec.defstruct(
-        "Providers",
-        [(name, ProviderConfig, msgspec.field(default_factory=ProviderConfig)) for name in RECORDS],
-        frozen=True,
-        forbid_unknown_fields=True,
-    )
+class AcpConfig(ProviderConfig, frozen=True, forbid_unknown_fields=True):
+    """An agent that speaks the Agent Client Protocol, under a name of the owner's choosing."""
+
+    acp: Annotated[tuple[Word, ...], Meta(min_length=1)] = ()
+    # The model of a task that names none.
+    model: Word | None = None
+    # The kind of API that its model has. The next three default to what is usual for that kind.
+    api: ApiKind | None = None
+    api_url: Word | None = None
+    # The variable that holds the API's key, and the one from which the agent takes the API's URL.
+    api_key_env: VariableName | None = None
+    api_url_env: VariableName | None = None
+
+    def __post_init__(self) -> None:
+        if self.command is not None:
+            raise ValueError("`acp` is the whole command, so leave `command` out")
+        if self.api is None and (self.api_url or self.api_key_env or self.api_url_env):
+            raise ValueError(f"Set `api` too, to one of {', '.join(APIS)}")
+        if self.api is not None:
+            # Naming the key passes it, and all that is passed is kept from a repository's commands.
+            key_variable = self.api_key_env or APIS[self.api].key_variable
+            force_setattr(self, "pass_env", (*self.pass_env, key_variable))
 
 
 class SkillsConfig(Struct, frozen=True, forbid_unknown_fields=True):
@@ -80,27 +104,48 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
     worker_labels: Annotated[tuple[Label, ...], Meta(max_length=16)] = ()
     lease_seconds: Annotated[int, Meta(ge=2, le=86_400)] = 60
     skills: SkillsConfig = msgspec.field(default_factory=SkillsConfig)
-    providers: Providers = msgspec.field(default_factory=Providers)
+    providers: dict[str, ProviderConfig] = {}
 
     @property
     def unattended_limit_usd(self) -> float:
         """The most that one run may cost without consent."""
         return min(self.unattended_task_usd, self.unattended_daily_usd)
 
+    @property
+    def agents(self) -> tuple[AgentName, ...]:
+        """The names of the built-in agents, and then those of the owner's ACP agents."""
+        return *AGENTS, *(name for name in self.providers if name not in RECORDS)
+
     def provider(self, name: ProviderName) -> ProviderConfig:
-        settings: ProviderConfig = getattr(self.providers, name)
-        return settings
+        return self.providers.get(name) or ProviderConfig()
+
+    def acp_entry(self, name: ProviderName) -> AcpEntry | None:
+        settings = self.provider(name)
+        if not isinstance(settings, AcpConfig):
+            return None
+        return AcpEntry(name, (*settings.acp, *settings.args), settings.api)
+
+    def record(self, name: ProviderName) -> ProviderRecord:
+        """Return a provider's record. A task may still name an agent that has been removed, and that is unverified."""
+        entry = self.acp_entry(name)
+        if entry is not None:
+            return entry.record
+        return RECORDS.get(name) or ProviderRecord(name=name, program="", vendor=name)
+
+    def written_command(self, name: ProviderName) -> tuple[str, ...]:
+        """Return the program that starts a provider, as it is written, and any arguments that belong to it."""
+        return self.provider(name).command or (self.record(name).program,)
 
     def command(self, name: ProviderName) -> list[str] | None:
         """Return the command with which this process would start a provider, or None if it is not installed."""
-        program, *arguments = self.provider(name).command or (RECORDS[name].program,)
+        program, *arguments = self.written_command(name)
         executable = shutil.which(os.path.expanduser(program))  # noqa: PTH111 (Path would drop a leading ./)
         if not executable:
             return None
         return [str(Path(executable).absolute()), *arguments]
 
     def installed_agents(self) -> tuple[AgentName, ...]:
-        return tuple(name for name in AGENTS if self.command(name))
+        return tuple(name for name in self.agents if self.command(name))
 
 
 class ConfigFile:
@@ -128,7 +173,7 @@ class ConfigFile:
         try:
             if not self._path.is_file():  # Reading a named pipe would wait for ever.
                 raise Refusal(Code.CONFIG_INVALID, f"{self._path}: it is not a regular file.")
-            return msgspec.toml.decode(self._path.read_text("utf-8-sig"), type=Config)
+            return _parse(self._path.read_text("utf-8-sig"))
         except UnicodeDecodeError as error:
             raise Refusal(Code.CONFIG_INVALID, f"{self._path}: save it as UTF-8.") from error
         except (OSError, RecursionError, msgspec.DecodeError) as error:
@@ -141,6 +186,37 @@ def _with_environment(config: Config) -> Config:
     if not hours:
         return config
     try:
-        return msgspec.structs.replace(config, approval_wait_hours=msgspec.convert(hours, Hours, strict=False))
+        return replace(config, approval_wait_hours=msgspec.convert(hours, Hours, strict=False))
     except msgspec.ValidationError as error:
         raise Refusal(Code.CONFIG_INVALID, f"SOLAR_APPROVAL_WAIT_HOURS: {error}.") from error
+
+
+def _parse(toml: str) -> Config:
+    """The struct for `[providers]` gets a field for each table, so that a validation error names the table."""
+    document = msgspec.toml.decode(toml)
+    tables = document.get("providers", {})
+    names = list(tables) if isinstance(tables, dict) else []
+    fields = [(f"table_{number}", _kind_of_table(name, tables[name])) for number, name in enumerate(names)]
+    renamed = {field: name for (field, _), name in zip(fields, names, strict=True)}
+    section = msgspec.defstruct("Section", [("providers", msgspec.defstruct("Tables", fields, rename=renamed))])
+    parsed = astuple(msgspec.convert({"providers": tables}, section))[0]
+    config = msgspec.convert(document | {"providers": {}}, Config)
+    config = replace(config, providers=dict(zip(names, astuple(parsed), strict=True)))
+    if config.default_provider not in (None, *config.agents):
+        raise msgspec.ValidationError(f"Expected one of {', '.join(config.agents)} - at `$.default_provider`")
+    return config
+
+
+def _kind_of_table(name: str, table: object) -> type[ProviderConfig]:
+    is_acp = isinstance(table, dict) and "acp" in table
+    if name in RECORDS and not is_acp:
+        return ProviderConfig
+    if name in RECORDS:
+        problem = f"is built in, so give the table with `acp` another name, such as {name}-acp"
+    elif not is_acp:
+        problem = f"is none of {', '.join(RECORDS)}, and has no `acp` command"
+    elif not re.match(NAME_PATTERN, name):
+        problem = "needs a name of at most 40 lower-case letters, digits, - and _"
+    else:
+        return AcpConfig
+    raise msgspec.ValidationError(f"The provider `{name}` {problem} - at `$.providers`")

@@ -1,14 +1,15 @@
 """One record for each provider: what both processes need to know about a program that can carry out a task.
 
-Everything that lists providers derives from `RECORDS`: the schemas, `config.toml`, the pool's limits, `doctor` and the
-ledger's vendor names. How a provider is started and how its output is read is the worker's business, in
-`worker/providers`.
+`RECORDS` has the built-in providers. The owner may name more in `config.toml`, which speak the Agent Client Protocol
+(ACP), so `Config.record` and `Config.agents` answer for both kinds. How a provider is started and how its output is
+read is the worker's business, in `worker/providers`.
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import Annotated, Literal, TypeAlias
 
-from msgspec import Struct
+from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from shared.installation.machine import Machine
 
@@ -92,10 +93,56 @@ RECORDS = {
 AGENTS = tuple(name for name, record in RECORDS.items() if record.vendor is not None)
 DEFAULT_AGENTS = tuple(name for name in AGENTS if RECORDS[name].is_verified)
 
-if TYPE_CHECKING:
-    AgentName: TypeAlias = str
-    ProviderName: TypeAlias = str
-else:
-    # msgspec checks a name against these, and lists their values in schemas.
-    AgentName = Literal[AGENTS]
-    ProviderName = Literal[tuple(RECORDS)]
+# Whether a name stands for a provider depends on `config.toml`, so these types check only its form.
+NAME_PATTERN = r"^[a-z0-9][a-z0-9_-]{0,39}$(?!\n)"
+_AGENT_CHOICES = f"{', '.join(AGENTS)}, or an ACP agent that config.toml names"
+AgentName: TypeAlias = Annotated[
+    str, Meta(pattern=f"^(?!{SHELL}$){NAME_PATTERN[1:]}", description=f"{_AGENT_CHOICES}.")
+]
+ProviderName: TypeAlias = Annotated[str, Meta(pattern=NAME_PATTERN, description=f"{SHELL}, {_AGENT_CHOICES}.")]
+
+ApiKind: TypeAlias = Literal["anthropic", "openai", "gemini"]
+
+
+class ApiRecord(Struct, frozen=True):
+    """A kind of model API that the proxy can read, and the variables by which its clients are usually set up."""
+
+    vendor: str
+    url: str
+    url_variable: str
+    key_variable: str
+
+
+APIS: dict[ApiKind, ApiRecord] = {
+    "anthropic": ApiRecord("anthropic", "https://api.anthropic.com", "ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY"),
+    "openai": ApiRecord("openai", "https://api.openai.com/v1", "OPENAI_BASE_URL", "OPENAI_API_KEY"),
+    "gemini": ApiRecord(
+        "google", "https://generativelanguage.googleapis.com", "GOOGLE_GEMINI_BASE_URL", "GEMINI_API_KEY"
+    ),
+}
+
+# The ACP agents whose settings Solar knows, and which its tests run, by the name of their program.
+KNOWN_ACP_PROGRAMS = {
+    "opencode": ProviderRecord(name="opencode", program="opencode", vendor="opencode", is_verified=True),
+    "gemini": RECORDS["gemini"],
+}
+
+
+class AcpEntry(Struct, frozen=True, omit_defaults=True):
+    """What a name in `config.toml` stands for. A task stores this, so that consent is bound to it."""
+
+    name: str
+    command: tuple[str, ...]
+    api: ApiKind | None = None
+
+    @property
+    def program_name(self) -> str:
+        return self.command[0].rpartition("/")[2]
+
+    @property
+    def record(self) -> ProviderRecord:
+        unknown = ProviderRecord(name=self.name, program=self.command[0], vendor=self.name)
+        record = replace(KNOWN_ACP_PROGRAMS.get(self.program_name, unknown), name=self.name, program=self.command[0])
+        if self.api is None:
+            return record
+        return replace(record, vendor=APIS[self.api].vendor, has_readable_api=True)

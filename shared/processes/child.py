@@ -4,6 +4,7 @@ import os
 import signal
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import ExitStack, asynccontextmanager, suppress
+from io import FileIO
 from pathlib import Path
 
 import anyio
@@ -15,6 +16,7 @@ from shared.base.limits import KIB, MIB
 # The shell waits for one line from the worker, and then becomes the real command. If the worker dies before it writes
 # the line, `read` meets the end of its input and nothing is run.
 _WAIT_THEN_EXEC = 'read -r _ && exec "$@" <"$0"'
+_WAIT_THEN_EXEC_ON_PIPE = 'read -r _ && exec "$@"'
 
 Consumer = Callable[[bytes], Awaitable[None]]
 
@@ -26,7 +28,8 @@ _MAX_PIPE_BYTES = 1 * MIB
 class ChildCommand(Struct, frozen=True):
     argv: list[str]
     # The input is a file, because a crash could cut a prompt short in a pipe, and the child would still act on it.
-    stdin: Path
+    # With None it is a pipe after all, for a child that acts only on whole messages. `Child.send` writes to that.
+    stdin: Path | None
     folder: str
     environment: dict[str, str]
     # File descriptors that the child inherits, beside its standard three.
@@ -61,12 +64,12 @@ class Pipe:
 class Child:
     """A started process, which does not run its command until `release` is called."""
 
-    def __init__(self, process: Process, release_descriptor: int, stdout: Pipe, stderr: Pipe) -> None:
+    def __init__(self, process: Process, stdin: FileIO, stdout: Pipe, stderr: Pipe) -> None:
         self.pid = process.pid
         self.wait = process.wait
         self._pipes = (stdout, stderr)
         self._process = process
-        self._release_descriptor = release_descriptor
+        self._stdin = stdin
 
     @property
     def is_running(self) -> bool:
@@ -77,7 +80,23 @@ class Child:
 
     def release(self) -> None:
         with suppress(BrokenPipeError):
-            os.write(self._release_descriptor, b"\n")
+            self._stdin.write(b"\n")
+
+    async def send(self, data: bytes) -> None:
+        """Write to a released child whose input is a pipe. Raise `BrokenPipeError` if nothing reads it any more."""
+        unsent = memoryview(data)
+        while unsent:
+            if self._stdin.closed:
+                raise BrokenPipeError
+            os.set_blocking(self._stdin.fileno(), False)
+            unsent = unsent[self._stdin.write(unsent) or 0 :]
+            if unsent:
+                with suppress(anyio.ClosedResourceError):
+                    await anyio.wait_writable(self._stdin)
+
+    def close_input(self) -> None:
+        anyio.notify_closing(self._stdin)
+        self._stdin.close()
 
     @asynccontextmanager
     async def pumping(self, on_stdout: Consumer, on_stderr: Consumer) -> AsyncIterator[None]:
@@ -110,11 +129,14 @@ async def start(command: ChildCommand) -> AsyncIterator[Child]:
     """Start a child that waits to be released. If it still runs when the block ends, its process group is killed."""
     with ExitStack() as parent_ends:
         with ExitStack() as child_ends:
-            child_stdin, release_descriptor = _pipe(reader=child_ends, writer=parent_ends)
+            child_stdin, stdin_descriptor = os.pipe()
+            child_ends.callback(os.close, child_stdin)
+            stdin = parent_ends.enter_context(FileIO(stdin_descriptor, "w"))
             stdout, child_stdout = _pipe(reader=parent_ends, writer=child_ends)
             stderr, child_stderr = _pipe(reader=parent_ends, writer=child_ends)
+            script = _WAIT_THEN_EXEC if command.stdin else _WAIT_THEN_EXEC_ON_PIPE
             process = await anyio.open_process(
-                ["/bin/sh", "-c", _WAIT_THEN_EXEC, command.stdin, *command.argv],
+                ["/bin/sh", "-c", script, command.stdin or "sh", *command.argv],
                 stdin=child_stdin,
                 stdout=child_stdout,
                 stderr=child_stderr,
@@ -123,7 +145,7 @@ async def start(command: ChildCommand) -> AsyncIterator[Child]:
                 start_new_session=True,
                 pass_fds=command.inherited,
             )
-        child = Child(process, release_descriptor, Pipe(stdout), Pipe(stderr))
+        child = Child(process, stdin, Pipe(stdout), Pipe(stderr))
         async with process:
             try:
                 yield child

@@ -86,7 +86,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        api = next((api for api in APIS if api[0] in self.path), None)
+        api = next((api for api in APIS if api[0] in f"{self.path}?"), None)
         if api is None:
             return self.answer(404, "{}")
         _, events, answered = api

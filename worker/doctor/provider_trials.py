@@ -1,20 +1,24 @@
 """Trying each agent CLI as a run would start it, for `doctor`. No model is called, and no task is stored."""
 
+import json
 import os
 import re
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 
 import anyio
 
 from shared.base import ids, text
+from shared.base.concurrency import background
+from shared.base.limits import MIB
+from shared.base.lines import Lines, TooLong
 from shared.installation.config import ConfigFile
 from shared.installation.home import Home
 from shared.installation.machine import assumed_machine
 from shared.installation.provider_checks import AgentTrial, Shortfall, TrialReport
-from shared.installation.providers import SHELL, AgentName, ProviderName
+from shared.installation.providers import SHELL, AcpEntry, AgentName, ProviderName
 from shared.processes import child
 from shared.processes.child import Child, ChildCommand
 from shared.records.workers import RunSite
@@ -27,7 +31,9 @@ from worker.base.scratch import Scratch
 from worker.copies.copy import Confinement
 from worker.doctor.trial_copy import TrialCopy
 from worker.logins.access import ModelAccess
-from worker.providers import PROVIDERS
+from worker.providers import provider_for
+from worker.providers.acp.agent import AcpAgent
+from worker.providers.acp.pipes import Pipes
 from worker.run import launch, model_access
 from worker.run.plan import LaunchPlan
 from worker.run.unstored import unstored_task
@@ -36,6 +42,7 @@ from worker.sandbox import probe
 
 _TIMEOUT_SECONDS = 30
 _OUTPUT_BYTES = 4096
+_GREETING_BYTES = 1 * MIB
 # The pattern is broad, because an owner's own endpoint may use a key with any name.
 _KEY_VARIABLE = re.compile(r"(KEY|TOKEN|CREDENTIALS)$")
 
@@ -58,7 +65,7 @@ async def try_all(home: Home, repository: str | None) -> TrialReport:
 
         @asynccontextmanager
         async def planned(kind: type[Workplace], provider: ProviderName, folder: str) -> AsyncIterator[LaunchPlan]:
-            task = _trial_task(provider, folder, sandboxed=problem is None)
+            task = _trial_task(provider, site.config.acp_entry(provider), folder, sandboxed=problem is None)
             workplace = kind(task, task.id, store, home)
             async with AsyncExitStack() as stack:
                 stack.push_async_callback(workplace.scratch.remove)
@@ -72,7 +79,7 @@ async def try_all(home: Home, repository: str | None) -> TrialReport:
                 )
                 await workplace.prepare(confinement)
                 output = Output(home.run_log(task.id), echo=False)
-                yield LaunchPlan(workplace, PROVIDERS[provider](task, output, []), site, confinement, stack)
+                yield LaunchPlan(workplace, provider_for(task.spec)(task, output, []), site, confinement, stack)
 
         async def try_agent(name: AgentName, trial: AgentTrial) -> None:
             async with planned(_EmptyFolder, name, str(home.runs)) as plan:
@@ -101,8 +108,17 @@ async def _try_agent(plan: LaunchPlan, trial: AgentTrial) -> None:
     await launch.add_surroundings(plan)
     trial.login_help = provider.login_advice
     trial.not_sealed = access.not_sealed
-    unconfined = ChildCommand([*plan.program, "--version"], Path(os.devnull), workplace.folder, plan.users_variables)
-    trial.version = await _first_line(child.start(unconfined))
+    # An ACP agent need not have `--version`. It gives its version in the protocol's greeting.
+    if isinstance(provider, AcpAgent):
+        entry = workplace.spec.acp_agent
+        assert entry is not None
+        argv = [*plan.program, *entry.command[1:]]
+        try_start = _greet
+    else:
+        argv = [*plan.program, "--version"]
+        try_start = _first_line
+    stdin = None if provider.is_interactive else Path(os.devnull)
+    trial.version = await try_start(child.start(ChildCommand(argv, stdin, workplace.folder, plan.users_variables)))
 
     trial.sandboxed = workplace.task.sandboxed
     try:
@@ -111,7 +127,7 @@ async def _try_agent(plan: LaunchPlan, trial: AgentTrial) -> None:
         if failure.code != "provider_authentication":
             raise
         return
-    await _first_line(plan.start([*plan.program, "--version"]))
+    await try_start(plan.start(argv))
     trial.has_login = _has_login(plan, access)
 
 
@@ -140,12 +156,8 @@ async def _first_line(starting: AbstractAsyncContextManager[Child]) -> str:
     """Run a command and return the first line of its output. Raise `Failure` if it fails or takes too long."""
     stdout = bytearray()
     stderr = bytearray()
-
-    async def collect(buffer: bytearray, data: bytes) -> None:
-        buffer += data[: _OUTPUT_BYTES - len(buffer)]
-
     with anyio.move_on_after(_TIMEOUT_SECONDS):
-        async with starting as process, process.pumping(partial(collect, stdout), partial(collect, stderr)):
+        async with starting as process, process.pumping(partial(_collect, stdout), partial(_collect, stderr)):
             process.release()
             status = await process.wait()
         if status == 0:
@@ -154,13 +166,48 @@ async def _first_line(starting: AbstractAsyncContextManager[Child]) -> str:
     raise Failure("timeout", f"It gave no answer in {_TIMEOUT_SECONDS} s.")
 
 
+async def _greet(starting: AbstractAsyncContextManager[Child]) -> str:
+    """Start an ACP agent and return the name and version that it gives. Raise `Failure` if it gives no greeting."""
+    from worker.providers.acp import dialogue
+
+    lines = Lines(_GREETING_BYTES)
+    stderr = bytearray()
+    with anyio.move_on_after(_TIMEOUT_SECONDS), suppress(ConnectionError):
+        async with starting as process, background() as tasks:
+            pipes = Pipes(process)
+
+            async def on_stdout(data: bytes) -> None:
+                for line in lines.feed(data):
+                    with suppress(ValueError):
+                        pipes.deliver(None if isinstance(line, TooLong) else json.loads(line))
+
+            async def read_until_exit() -> None:
+                async with process.pumping(on_stdout, partial(_collect, stderr)):
+                    await process.wait()
+                await pipes.close()
+
+            process.release()
+            tasks.start_soon(read_until_exit)
+            return _brief(bytearray(await dialogue.version(pipes), "utf-8", "replace"))
+    raise Failure("provider_failed", f"It did not answer in the Agent Client Protocol. {_brief(stderr)}".rstrip())
+
+
+async def _collect(buffer: bytearray, data: bytes) -> None:
+    buffer += data[: _OUTPUT_BYTES - len(buffer)]
+
+
 def _brief(output: bytearray) -> str:
     return text.storable(" ".join(output.decode(errors="replace").split())[:300])
 
 
-def _trial_task(provider: ProviderName, folder: str, *, sandboxed: bool) -> Task:
+def _trial_task(provider: ProviderName, entry: AcpEntry | None, folder: str, *, sandboxed: bool) -> Task:
     """Return a read-only task that is never stored."""
     spec = Spec(
-        provider, folder, priority="normal", timeout_seconds=_TIMEOUT_SECONDS, access_policy=AccessPolicy("read")
+        provider,
+        folder,
+        priority="normal",
+        timeout_seconds=_TIMEOUT_SECONDS,
+        access_policy=AccessPolicy("read"),
+        acp_agents=(entry,) if entry else (),
     )
     return unstored_task(spec, sandboxed=sandboxed)

@@ -22,17 +22,21 @@ of a run, in four phases. A run has more than one turn if a failed check goes ba
 After a crash the instance is gone, so recovery goes by the class variables alone.
 
 To add a provider, give it a record in `shared.installation.providers` and an entry in `PROVIDERS`. For an agent CLI
-that writes JSON events, subclass `Agent`, which does most of phases 3 and 4. `cursor.py` is a short example.
+that writes JSON events, subclass `Agent`, which does most of phases 3 and 4. `cursor.py` is a short example. An
+agent that speaks the Agent Client Protocol needs no code: `acp/` serves any that `config.toml` names.
 """
 
 import codecs
 import signal
 from abc import ABC, abstractmethod
+from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
 from typing import ClassVar
 
 from msgspec import Struct
 
+from shared.installation.config import ProviderConfig
+from shared.processes.child import Child
 from shared.tasks.endings import Checkpoint, ModelCall, RunReport
 from shared.tasks.model import Task
 from shared.tasks.spec import READER_PROFILES, RunProfile
@@ -78,6 +82,8 @@ class RunSettings(Struct, frozen=True, kw_only=True):
     # The conversation to resume, and the copy of its transcript if one was kept.
     conversation_id: str | None = None
     transcript: Path | None = None
+    # The provider's table in `config.toml`.
+    config: ProviderConfig = ProviderConfig()
     # The cap, for a CLI that can stop itself. It is None if the CLI would use other prices than the ledger does.
     cap_nanodollars: int | None = None
     # If this is set, the CLI must send its calls to the model there.
@@ -106,12 +112,14 @@ class RunSettings(Struct, frozen=True, kw_only=True):
 class Provider(ABC):
     # Whether the input file is the program's standard input.
     reads_input: ClassVar[bool] = True
+    # Whether its standard input is a pipe instead, to which `talking_to` writes.
+    is_interactive: ClassVar[bool] = False
     login: ClassVar[Login | None] = None
     # The environment variables that would lead the CLI out of a private home. A run with such a home does not get them.
     home_variables: ClassVar[tuple[str, ...]] = ()
-    # The names at the top of a home folder from which the CLI takes its settings.
+    # The paths in a home folder from which the CLI takes its settings.
     home_names: ClassVar[tuple[str, ...]] = ()
-    transcripts: ClassVar[Transcripts | None] = None
+    transcripts: Transcripts | None = None
     # Whether the CLI stops itself at `RunSettings.cap_nanodollars`.
     caps_itself: ClassVar[bool] = False
     # What to tell a person whose login is missing or was refused.
@@ -142,10 +150,13 @@ class Provider(ABC):
         self.looked_in: tuple[str, ...] = ()
         # Whether Solar knows where the CLI keeps its login, and found none there.
         self.lacks_login = False
+        # Whether the program's calls go through the proxy even in the user's own home, and whether any has so far.
+        self.always_uses_proxy = False
+        self.has_called_proxy = False
         self._stderr = text_decoder()
 
     @staticmethod
-    def find_access(users_variables: dict[str, str], owners_arguments: tuple[str, ...]) -> ModelAccess:
+    def find_access(users_variables: dict[str, str], config: ProviderConfig) -> ModelAccess:
         """Return how the CLI reaches its model for this user. This blocks."""
         return UNREADABLE_API
 
@@ -183,6 +194,13 @@ class Provider(ABC):
 
     def on_resume(self, settings: RunSettings, users_variables: dict[str, str]) -> None:  # noqa: B027 (optional)
         """Prepare to resume `settings.transcript`. This may block."""
+
+    def talking_to(self, process: Child) -> AbstractAsyncContextManager[None]:
+        """Hold up Solar's side of a dialogue. The block ends when the program has exited and its output is read."""
+        return nullcontext()
+
+    async def ask_to_stop(self) -> None:  # noqa: B027 (optional)
+        """Give the program a brief chance to stop in good order, before it is sent any signal."""
 
     @abstractmethod
     def on_stdout(self, data: bytes) -> None: ...

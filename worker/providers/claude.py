@@ -5,6 +5,7 @@ from typing import Any
 
 from shared.base import money, text
 from shared.base.clock import SECOND
+from shared.installation.config import ProviderConfig
 from shared.tasks.endings import BUDGET_EXCEEDED, ModelCall
 from shared.tasks.model import Task
 from shared.tasks.runs import metering
@@ -108,7 +109,7 @@ class Claude(Agent):
         self._commands_under_way: set[str] = set()
 
     @staticmethod
-    def find_access(users_variables: dict[str, str], owners_arguments: tuple[str, ...]) -> ModelAccess:
+    def find_access(users_variables: dict[str, str], config: ProviderConfig) -> ModelAccess:
         return access.find(users_variables)
 
     def arguments(self, settings: RunSettings) -> list[str]:

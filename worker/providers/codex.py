@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from shared.base import files, text
+from shared.installation.config import ProviderConfig
 from shared.spend.usage import Tokens
 from shared.tasks.endings import ModelCall
 from shared.tasks.model import Task
@@ -107,8 +108,8 @@ class Codex(Agent):
         self._used_before: dict[str, Any] = {}
 
     @staticmethod
-    def find_access(users_variables: dict[str, str], owners_arguments: tuple[str, ...]) -> ModelAccess:
-        return access.find(users_variables, owners_arguments)
+    def find_access(users_variables: dict[str, str], config: ProviderConfig) -> ModelAccess:
+        return access.find(users_variables, config.args)
 
     def on_resume(self, settings: RunSettings, users_variables: dict[str, str]) -> None:
         assert settings.transcript is not None

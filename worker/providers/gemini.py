@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from msgspec.structs import replace
 
 from shared.base import text
+from shared.installation.config import ProviderConfig
 from shared.spend.usage import MOST_UNITS, Tokens
 from shared.tasks.endings import ModelCall
 from shared.tasks.model import Task
@@ -18,9 +19,6 @@ from worker.providers.base import RunSettings
 from worker.providers.home_files import File, ReadAllowance
 from worker.providers.homes import gemini as home
 from worker.providers.transcripts import Transcripts
-
-# Either variable keeps Gemini from trusting a project. Only the first also overrules `--skip-trust`.
-_UNTRUSTED = {"GEMINI_RESTRICTED_MODE": "true", "GEMINI_CLI_TRUST_WORKSPACE": "false"}
 
 
 def _parse_tokens(used: object, suffix: str) -> Tokens:
@@ -45,19 +43,22 @@ def _parse_call(entry: Any, conversation_id: str) -> tuple[ModelCall, bool] | No
     return None
 
 
+TRANSCRIPTS = Transcripts(
+    folder=".gemini/tmp",
+    moved_by=(home.HOME_VARIABLE, ".gemini/tmp"),
+    pattern="*/chats/session-*-{id:.8}.jsonl",
+    subagents_pattern="{beside}/{id}/*.jsonl",
+    call_in=_parse_call,
+    must_be_put_back=False,
+)
+
+
 class Gemini(Agent):
     login = access.LOGIN
     optional_hosts = ("play.googleapis.com",)
-    home_variables = (home.HOME_VARIABLE, *_UNTRUSTED)
+    home_variables = (home.HOME_VARIABLE, *home.UNTRUSTED)
     home_names = (".gemini", ".agents", ".env")
-    transcripts = Transcripts(
-        folder=".gemini/tmp",
-        moved_by=(home.HOME_VARIABLE, ".gemini/tmp"),
-        pattern="*/chats/session-*-{id:.8}.jsonl",
-        subagents_pattern="{beside}/{id}/*.jsonl",
-        call_in=_parse_call,
-        must_be_put_back=False,
-    )
+    transcripts = TRANSCRIPTS
     login_help = "Run `gemini` once and sign in, or list GEMINI_API_KEY in providers.gemini.pass_env."
     http_statuses: ClassVar = {41: 401, 401 % 256: 401, 429 % 256: 429}
 
@@ -70,7 +71,7 @@ class Gemini(Agent):
         self._command = f"solar-task-{secrets.token_hex(8)}"
 
     @staticmethod
-    def find_access(users_variables: dict[str, str], owners_arguments: tuple[str, ...]) -> ModelAccess:
+    def find_access(users_variables: dict[str, str], config: ProviderConfig) -> ModelAccess:
         return access.find(users_variables)
 
     def input(self, context: list[str]) -> str:
@@ -79,21 +80,15 @@ class Gemini(Agent):
 
     def arguments(self, settings: RunSettings) -> list[str]:
         arguments = [*settings.owners_arguments, "--output-format=stream-json"]
-        if settings.reads_only:
-            arguments.append(f"--admin-policy={settings.home}/{home.POLICY_FILE}")
-        else:
+        if not settings.reads_only:
             arguments += ["--skip-trust", "--approval-mode=yolo"]
-        if settings.has_private_home:
-            arguments += ["--allowed-mcp-server-names=none", "--extensions=none"]
         # `--resume` finds only the conversations of the same folder, so the file is named. It resumes under a new id.
         if settings.transcript:
             arguments.append(f"--session-file={settings.transcript}")
-        # This option splits its value at commas. A private home's settings list the folders that have one.
-        arguments += [f"--include-directories={folder}" for folder in home.other_folders(settings) if "," not in folder]
-        return arguments + self.model_arguments()
+        return arguments + home.arguments(settings) + self.model_arguments()
 
     def variables(self, settings: RunSettings) -> dict[str, str]:
-        variables = dict(_UNTRUSTED) if settings.reads_only else {}
+        variables = dict(home.UNTRUSTED) if settings.reads_only else {}
         if settings.route is not None and settings.route.placeholder is not None:
             variables[access.URL_VARIABLE] = settings.route.url
             variables[access.KEY_VARIABLE] = settings.route.placeholder
@@ -105,7 +100,8 @@ class Gemini(Agent):
     def home_files(
         self, settings: RunSettings, users_variables: dict[str, str], allowance: ReadAllowance
     ) -> dict[str, File]:
-        return home.files(settings, users_variables, allowance, self._command, self.login_advice)
+        files = home.files(settings, users_variables, allowance, self.login_advice, is_trusted=not settings.reads_only)
+        return files | {f".gemini/commands/{self._command}.toml": File(b'prompt = "Your task follows."\n')}
 
     def on_event(self, event: Any) -> None:
         match event:

@@ -9,9 +9,10 @@ from pathlib import Path
 import anyio
 from msgspec.structs import replace
 
-from shared.tasks import hosts
+from shared.installation.providers import RECORDS
+from shared.tasks import hosts, lifecycle, rows
 from shared.tasks.spec import READER_PROFILES
-from worker.base.failure import Failure
+from worker.base.failure import CannotStartYet, Failure
 from worker.providers.base import ProjectCopy, RunSettings
 from worker.run import agent_home, environment, inputs, model_route, tool_mounts
 from worker.run.conversation import Conversation
@@ -43,9 +44,24 @@ async def _find_program(plan: LaunchPlan) -> None:
     name = plan.workplace.spec.provider
     program = plan.site.config.command(name)
     if program is None:
-        hint = f"{name} is not on the worker's PATH. Install it, or set providers.{name}.command in config.toml."
+        setting = f"providers.{name}.{'command' if name in RECORDS else 'acp'}"
+        hint = f"{name} is not on the worker's PATH. Install it, or set {setting} in config.toml."
         raise Failure("provider_unavailable", hint)
+    await _check_acp_entry(plan)
     plan.program = program
+
+
+async def _check_acp_entry(plan: LaunchPlan) -> None:
+    """If the name now stands for another program or API, store that in the task, which is then judged afresh."""
+    workplace = plan.workplace
+    entry = plan.site.config.acp_entry(workplace.spec.provider)
+    if entry is None or entry == workplace.spec.acp_agent:
+        return
+    task = await workplace.store.read(rows.get, workplace.task.id)
+    others = (other for other in task.spec.acp_agents if other.name != entry.name)
+    amended = replace(task.spec, acp_agents=(entry, *others))
+    message = f"providers.{entry.name} in config.toml has changed since the task was stored."
+    raise CannotStartYet("provider_unavailable", message, **lifecycle.amended_columns(task, amended, plan.site))
 
 
 async def _add_variables(plan: LaunchPlan) -> None:
@@ -61,8 +77,9 @@ async def _add_variables(plan: LaunchPlan) -> None:
         for secret in plan.access.secrets:
             workplace.secrets.add_login(secret)
     plan.variables = environment.without_keys(plan.users_variables, provider_config)
-    if workplace.task.has_private_home:
+    if workplace.task.has_private_home or plan.access is not None:
         workplace.scratch.make()
+    if workplace.task.has_private_home:
         for name in plan.provider.home_variables:
             plan.variables.pop(name, None)
         if workplace.task.sandboxed:
@@ -163,7 +180,9 @@ async def _add_arguments(plan: LaunchPlan) -> None:
     if settings.transcript:
         await anyio.to_thread.run_sync(provider.on_resume, settings, plan.users_variables)
     settings.input_file.write_bytes(provider.input(workplace.context).encode(errors="replace"))
-    if provider.reads_input:
+    if provider.is_interactive:
+        plan.stdin = None
+    elif provider.reads_input:
         plan.stdin = settings.input_file
     plan.arguments = provider.arguments(settings)
     plan.variables = provider.variables(settings) | plan.variables
@@ -188,6 +207,7 @@ def _run_settings(plan: LaunchPlan) -> RunSettings:
         home=plan.variables.get("HOME", ""),
         tmp=plan.variables.get("TMPDIR", ""),
         owners_arguments=plan.site.config.provider(workplace.spec.provider).args,
+        config=plan.site.config.provider(workplace.spec.provider),
         input_file=workplace.home.run_input(workplace.run_id),
         project=_project(plan),
         conversation_id=plan.conversation.id,

@@ -64,6 +64,7 @@ def _relay_calls(plan: LaunchPlan, access: ModelAccess, credential: RunCredentia
     logged: set[str] = set()
 
     async def screen(body: bytes) -> None:
+        plan.provider.has_called_proxy = True
         exposure = await guard.check(body, "A request to its model")
         if exposure is not None:
             raise CallRefused(RefusalKind.STOP, exposure.message)

@@ -13,7 +13,6 @@ from gateway.console.problems import PageRefused, Problem
 from gateway.operations.tasks.changes import TaskCreated
 from gateway.operations.tasks.reads import TaskPage
 from shared.base import ids, text
-from shared.installation.providers import AGENTS
 
 _RECENT_TASKS = 50
 _OPTIONAL_FIELDS = ("provider", "model", "budget_usd")
@@ -80,7 +79,7 @@ async def _render_form(page_request: PageRequest, form: dict[str, str], problem:
         form=form,
         problem=problem,
         folders=dict.fromkeys([page_request.workspace, *(task.repository for task in recent.tasks)]),
-        agents=AGENTS,
+        agents=page_request.agents(),
         # With this id, a form that is sent twice makes one task.
         operation_id=ids.ordered_id(),
     )

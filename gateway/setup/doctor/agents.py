@@ -18,7 +18,7 @@ from shared.installation.config import Config
 from shared.installation.invocation import solar, worker_command
 from shared.installation.machine import PLATFORM_SANDBOX
 from shared.installation.provider_checks import AgentTrial, TrialReport
-from shared.installation.providers import AGENTS, DEFAULT_AGENTS
+from shared.installation.providers import DEFAULT_AGENTS
 from shared.records import workers
 
 _INSTALL_FIX = f"Install one of {', '.join(DEFAULT_AGENTS)}. Until then, only shell tasks run."
@@ -49,15 +49,16 @@ def _agents(config: Config, trials: TrialReport, starter: str) -> list[Finding]:
     """Return a finding for each agent CLI that was tried, or that should have been found and was not."""
     findings = []
     found_by_this_shell = config.installed_agents()
-    for name in AGENTS:
-        is_configured = name == config.default_provider or config.provider(name).command
+    for name in config.agents:
+        setting = "acp" if config.acp_entry(name) else "command"
+        is_configured = name == config.default_provider or config.provider(name).command or setting == "acp"
         trial = trials.agents.get(name)
         if trial:
             findings.append(_provider(name, trial, starter))
         elif name in found_by_this_shell:
             findings.append(problem(name, f"This shell finds it, and {starter} does not.", _path_fix()))
         elif is_configured:
-            fix = f"Install it, or set providers.{name}.command in config.toml to its path."
+            fix = f"Install it, or set providers.{name}.{setting} in config.toml to its path."
             findings.append(problem(name, f"config.toml names it, and {starter} does not find it.", fix))
     return findings or [warning("providers", "No agent CLI is installed.", _INSTALL_FIX)]
 

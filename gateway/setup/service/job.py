@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 
 from msgspec import Struct
-from msgspec.structs import astuple
 
 from gateway.service import start_worker
 from gateway.setup.service import search_path
@@ -62,7 +61,7 @@ def from_this_shell(home: Home, config: Config) -> Job:
 
 def private_variables(job: Job, home: Home, config: Config) -> dict[str, str]:
     """Return the variables that a worker started from this shell would use, but that must stay out of the unit."""
-    passed = {name for provider in astuple(config.providers) for name in provider.pass_env}
+    passed = {name for provider in config.providers.values() for name in provider.pass_env}
     if passed:
         passed -= {*secrets.read(home.secrets), *job.environment, *_LOGIN_SESSION_VARIABLES}
     variables = _shell_variables(*_PRIVATE, *sorted(passed))

@@ -6,7 +6,6 @@ import shutil
 from pathlib import Path
 
 from shared.installation.config import Config
-from shared.installation.providers import AGENTS
 
 _ENV_LINE = re.compile(rb"#![ \t]*\S*/env[ \t]+(?:(?:-\S*|\w+=\S*)[ \t]+)*(\S+)")
 _FIRST_LINE_BYTES = 512
@@ -32,7 +31,7 @@ def missing_from(search_path: str, config: Config) -> list[str]:
     """Return the programs that the agents installed here need, and that this PATH does not find."""
     needed = []
     for name in config.installed_agents():
-        command = config.provider(name).command or (name,)
+        command = config.written_command(name)
         needed.append(os.path.expanduser(command[0]))  # noqa: PTH111 (Path would drop a leading ./)
     needed += _interpreters(config).values()
     return [program for program in dict.fromkeys(needed) if not shutil.which(program, path=search_path)]
@@ -46,7 +45,7 @@ def _stable_path(folder: Path) -> str:
 def _interpreters(config: Config) -> dict[Path, str]:
     """Return, for each agent that is a script, the program that its `#!/usr/bin/env` line looks up on PATH."""
     interpreters = {}
-    for name in AGENTS:
+    for name in config.agents:
         command = config.command(name)
         if not command:
             continue

@@ -32,6 +32,15 @@ def test_a_file_saved_on_windows_reads_the_same(path):
         (b"[providers.nobody]", "nobody"),
         (b"default_provider = 'shell'", "default_provider"),
         (b"[providers.codex]\ncommand = 'codex'", "command"),
+        (b"default_provider = 'nobody'", "default_provider"),
+        (b"providers = 1", "providers"),
+        (b"[providers.mine]\nacp = 'mine acp'", r"providers\.mine\.acp"),
+        (b"[providers.mine]\nacp = []", r"providers\.mine\.acp"),
+        (b"[providers.mine]\nacp = ['a']\napi = 'other'", r"providers\.mine\.api"),
+        (b"[providers.mine]\nacp = ['a']\napi_url = 'http://a'", "Set `api` too"),
+        (b"[providers.mine]\nacp = ['a']\ncommand = ['a']", "leave `command` out"),
+        (b"[providers.gemini]\nacp = ['gemini', '--acp']", "such as gemini-acp"),
+        (b"[providers.'My Agent']\nacp = ['a']", "lower-case"),
         (b"\n\nnot toml", "line 3"),
         ("a = 1".encode("utf-16"), "UTF-8"),
     ],
@@ -51,6 +60,17 @@ def test_a_file_that_cannot_be_read_is_refused_by_name(path, spoil):
     spoil(path)
     with pytest.raises(Refusal, match=r"config\.toml"):
         ConfigFile(path).current()
+
+
+def test_an_acp_agent_is_a_provider_whose_key_is_passed_and_whose_api_gives_its_vendor(path):
+    path.write_text(
+        'default_provider = "my-agent"\n[providers.my-agent]\nacp = ["/bin/sh", "a"]\nargs = ["b"]\napi = "gemini"'
+    )
+    config = ConfigFile(path).current()
+    record = config.record("my-agent")
+    assert (record.vendor, record.has_readable_api, record.is_verified) == ("google", True, False)
+    assert config.acp_entry("my-agent").command == ("/bin/sh", "a", "b")
+    assert (config.provider("my-agent").pass_env, config.installed_agents()[-1]) == (("GEMINI_API_KEY",), "my-agent")
 
 
 def test_secrets_are_read_literally(path):

@@ -26,6 +26,9 @@ HOME_VARIABLE = "GEMINI_CLI_HOME"
 # At this path the file is also the user's policy. Gemini drops `--admin-policy` on a machine with policies of its own.
 POLICY_FILE = ".gemini/policies/read-only.toml"
 
+# Either variable keeps Gemini from trusting a project. Only the first also overrules `--skip-trust`.
+UNTRUSTED = {"GEMINI_RESTRICTED_MODE": "true", "GEMINI_CLI_TRUST_WORKSPACE": "false"}
+
 # Plan mode is no restriction when headless, since the model may leave it. This policy denies that too.
 _READING_TOOLS = ["read_file", "list_directory", "glob", "grep_search", "activate_skill", "invoke_agent"]
 API_KEY_METHOD = "gemini-api-key"
@@ -87,13 +90,26 @@ def other_folders(run_settings: RunSettings) -> list[str]:
     return [folder for folder in folders if not paths.is_within(folder, run_settings.start_folder)]
 
 
+def arguments(run_settings: RunSettings) -> list[str]:
+    """Return the options that hold Gemini to its run's folders, and to what is in its private home."""
+    # This option splits its value at commas. A private home's settings list the folders that have one.
+    options = [f"--include-directories={folder}" for folder in other_folders(run_settings) if "," not in folder]
+    if run_settings.reads_only:
+        options.append(f"--admin-policy={run_settings.home}/{POLICY_FILE}")
+    if run_settings.has_private_home:
+        options += ["--allowed-mcp-server-names=none", "--extensions=none"]
+    return options
+
+
 def files(
     run_settings: RunSettings,
     users_variables: dict[str, str],
     allowance: ReadAllowance,
-    command: str,
     login_advice: str,
+    *,
+    is_trusted: bool,
 ) -> dict[str, File]:
+    """Return the home's files. `is_trusted` says whether Gemini is started with `--skip-trust`."""
     users_home = Path(users_variables.get(HOME_VARIABLE) or Path.home())
     users_folder = users_home / ".gemini"
     user_settings = settings.load(users_folder / "settings.json", settings.from_json, _Settings)
@@ -108,18 +124,18 @@ def files(
     if method == API_KEY_METHOD and run_settings.route is None:
         # A writer's Gemini is told not to check its login, so a missing key is caught here.
         raise Failure("provider_authentication", f"Gemini is set to use an API key, and has none.\n{login_advice}")
+    security = _security_settings(method, is_trusted=is_trusted)
     home_files = {
-        ".gemini/settings.json": _build_settings(user_settings, variables, method, names, run_settings),
+        ".gemini/settings.json": _build_settings(user_settings, variables, security, names, run_settings),
         POLICY_FILE: File(_policy(run_settings).encode()),
-        f".gemini/commands/{command}.toml": File(b'prompt = "Your task follows."\n'),
         f"{_START_FOLDER}/.keep": File(b""),
     }
     if project:
-        blocks += _project_blocks(project, names, cli_loads_copy=not run_settings.reads_only)
+        blocks += _project_blocks(project, names, cli_loads_copy=is_trusted)
         home_files |= _subagents(user, users_folder) | _subagents(project, project.folder / ".gemini")
         tops = (".agents/skills", ".gemini/skills")
         project_skills = [skill for top in tops for skill in skills.find(project, project.folder / top)]
-        if not run_settings.reads_only and not run_settings.starts_elsewhere:
+        if is_trusted and not run_settings.starts_elsewhere:
             project_skills = [
                 skill for skill in project_skills if not project.is_in_copy(skill.folder / skills.MANIFEST)
             ]
@@ -130,14 +146,20 @@ def files(
 
 
 def _build_settings(
-    user_settings: _Settings, variables: dict[str, str], method: str | None, names: list[str], run_settings: RunSettings
+    user_settings: _Settings,
+    variables: dict[str, str],
+    security: dict[str, object],
+    names: list[str],
+    run_settings: RunSettings,
 ) -> File:
     saved_model = user_settings.model if isinstance(user_settings.model, str) else user_settings.model.name
     model = variables.get("GEMINI_MODEL") or saved_model
     with_commas = [folder for folder in other_folders(run_settings) if "," in folder]
     chosen = {
-        "security": _security_settings(method, run_settings),
+        "security": security,
         "advanced": {"ignoreLocalEnv": True},
+        # Under ACP its commands would get a terminal, at which a pager or an editor waits for ever.
+        "tools": {"shell": {"enableInteractiveShell": False}},
         "hooksConfig": {"enabled": False},
         "privacy": {"usageStatisticsEnabled": False},
         "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
@@ -151,9 +173,9 @@ def _build_settings(
     return File(json.dumps(chosen).encode())
 
 
-def _security_settings(method: str | None, run_settings: RunSettings) -> dict[str, object]:
+def _security_settings(method: str | None, *, is_trusted: bool) -> dict[str, object]:
     auth = {"selectedType": method} if method else {}
-    if run_settings.reads_only:
+    if not is_trusted:
         # With folder trust on, Gemini will not run in a project that it does not trust.
         return {"auth": auth, "folderTrust": {"enabled": False}}
     # To check a login, Gemini loads a trusted project's `.gemini/.env`. It does not check a login that is marked as
