@@ -1,5 +1,6 @@
 """The text that a person reads before allowing a task to run."""
 
+import shlex
 from collections.abc import Iterator
 from typing import TypeAlias
 
@@ -42,6 +43,9 @@ def _facts(task: Task, review: Review) -> Iterator[_Fact]:
     spec = task.spec
     yield "Title", task.title
     yield "Provider", spec.provider
+    for entry in spec.acp_agents:
+        yield f"{entry.name} is the program", shlex.join(entry.command)
+        yield f"{entry.name} calls an API of the kind", entry.api
     yield "Model", spec.model
     yield "Runs on", f"any machine with the label {spec.worker}" if spec.worker else task.machine
     yield "Folder", spec.folder

@@ -170,7 +170,7 @@ def _spender(task: Task, run_id: str, unattended: bool) -> Spender:
         tags[BATCH_TAG] = task.parent_id or task.id
     return Spender(
         project_id=project_of(spec),
-        provider=prices.vendor(spec.provider),
+        provider=prices.vendor(spec.priced_as),
         model=spec.model,
         agent_run_id=run_id,
         tags=tags,

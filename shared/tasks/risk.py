@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from shared.base import money, paths
-from shared.installation.providers import RECORDS, SHELL, UNREADABLE_API_REASON, ProviderName
+from shared.installation.providers import SHELL, UNREADABLE_API_REASON, ProviderName
 from shared.records.workers import RunSite
 from shared.tasks import hosts
 from shared.tasks.model import Risk
@@ -45,21 +45,21 @@ def why_not_sealed(spec: Spec, site: RunSite) -> str | None:
     """Return why a task that runs in the sandbox would not be sealed there, or None if it would be."""
     if hosts.ANY in spec.allowed_hosts(sandboxed=True):
         return OPEN_NETWORK_REASON
-    for provider in _providers_of(spec):
-        if not RECORDS[provider].has_readable_api:
+    for provider in providers_of(spec):
+        if not site.config.record(provider).has_readable_api:
             return UNREADABLE_API_REASON
         if provider in site.machine.unsealed:
             return site.machine.unsealed[provider]
     return None
 
 
-def _providers_of(spec: Spec) -> tuple[ProviderName, ...]:
+def providers_of(spec: Spec) -> tuple[ProviderName, ...]:
     return spec.provider, *(reviewer.provider for reviewer in spec.reviewers)
 
 
 def _reader_risk(spec: Spec, workspace: str, site: RunSite) -> str | None:
     """Return the first reason why a sandboxed task that only reads still needs consent, if there is one."""
-    reasons = [_provider_risk(provider, site) for provider in _providers_of(spec)]
+    reasons = [_provider_risk(provider, site) for provider in providers_of(spec)]
     if spec.profile is not RunProfile.TEXT_REVIEW:
         reasons += [_path_risk(path, workspace, site) for path in (spec.folder, *spec.scopes)]
     return next(filter(None, reasons), None) or _reach_risk(spec, site) or _budget_risk(spec, site)
@@ -89,7 +89,7 @@ def _budget_risk(spec: Spec, site: RunSite) -> str | None:
 
 
 def _provider_risk(provider: ProviderName, site: RunSite) -> str | None:
-    record = RECORDS[provider]
+    record = site.config.record(provider)
     if not record.is_verified and not site.config.provider(provider).trust_unverified:
         return f"The provider {provider} is unverified. providers.{provider}.trust_unverified in config.toml trusts it."
     for caveat in record.caveats:

@@ -10,7 +10,7 @@ from typing import Literal, Self, TypeAlias
 import msgspec
 from msgspec import Struct
 
-from shared.installation.providers import SHELL, AgentName, ProviderName
+from shared.installation.providers import SHELL, AcpEntry, AgentName, ProviderName
 from shared.spend.remote import Ledger
 from shared.tasks.schedule import Schedule
 
@@ -159,6 +159,18 @@ class Spec(SpecPart, frozen=True):
     notify_when: tuple[NotifyWhen, ...] = ()
     # The label of the workers that may run the task. Without one, it runs on the machine where it was created.
     worker: str | None = None
+    # What each of the task's ACP agents stood for in `config.toml` when the task was stored.
+    acp_agents: tuple[AcpEntry, ...] = ()
+
+    @property
+    def acp_agent(self) -> AcpEntry | None:
+        return next((entry for entry in self.acp_agents if entry.name == self.provider), None)
+
+    @property
+    def priced_as(self) -> str:
+        """The name by which the ledger finds the prices of the task's calls."""
+        vendor = self.acp_agent.record.vendor if self.acp_agent else None
+        return vendor or self.provider
 
     @property
     def profile(self) -> RunProfile:

@@ -1,7 +1,7 @@
 """Reading a task's settings, which a newer version of Solar may have written.
 
 This version understands a spec when it could write it back and lose nothing. That one test finds an unknown field at
-any depth, and an unknown value such as a provider, whichever types later versions add to the spec.
+any depth, and an unknown value such as a priority, whichever types later versions add to the spec.
 """
 
 from collections.abc import Iterator
@@ -13,6 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from shared.base.values import as_json
+from shared.installation.providers import RECORDS
 from shared.tasks.spec import Spec
 
 _decode = msgspec.json.Decoder(Spec).decode
@@ -32,7 +33,7 @@ def read(spec_json: str) -> StoredSpec:
     with suppress(msgspec.DecodeError):
         spec = _decode(spec_json)
         if as_json(spec) == spec_json:
-            return StoredSpec(spec)
+            return StoredSpec(spec, _unknown_providers(spec))
     try:
         stored = msgspec.json.decode(spec_json, type=dict[str, Any])
     except msgspec.DecodeError:
@@ -51,7 +52,14 @@ def _read_field_by_field(stored: dict[str, Any]) -> StoredSpec:
         fields["provider"] = stored["provider"]
     spec = Spec(**(_PLACEHOLDERS | fields))
     lost = _lost_paths(stored, msgspec.json.decode(as_json(spec)))
-    return StoredSpec(spec, tuple(dict.fromkeys([*unreadable, *lost])))
+    return StoredSpec(spec, tuple(dict.fromkeys([*unreadable, *_unknown_providers(spec), *lost])))
+
+
+def _unknown_providers(spec: Spec) -> tuple[str, ...]:
+    """A provider that is neither built in here nor described by the spec is built into a newer version."""
+    known = {*RECORDS, *(entry.name for entry in spec.acp_agents)}
+    named = {"provider": {spec.provider}, "review.reviewers": {reviewer.provider for reviewer in spec.reviewers}}
+    return tuple(path for path, names in named.items() if not names <= known)
 
 
 def _lost_paths(stored: dict[str, Any], kept: dict[str, Any]) -> Iterator[str]:

@@ -6,14 +6,14 @@ import re
 from shared.installation import secrets
 from shared.installation.config import Config, ProviderConfig
 from shared.installation.home import Home
-from shared.installation.providers import RECORDS, ProviderName
+from shared.installation.providers import ProviderName
 from shared.installation.variables import CERTIFICATES, inherited
 from shared.processes.process_tree import RUN_VARIABLE
 
 
 def for_provider(name: ProviderName, config: Config, home: Home, run_id: str) -> dict[str, str]:
     """Return the variables that a provider would have outside the sandbox, in the user's own home."""
-    variable = RECORDS[name].home_variable
+    variable = config.record(name).home_variable
     moved = {variable: os.environ[variable]} if variable and os.environ.get(variable) else {}
     return moved | for_run(run_id, config.provider(name), home)
 

@@ -38,12 +38,14 @@ async def execute(
             tasks.start_soon(plan.workplace.secrets.load)
         if plan.loan is not None:
             tasks.start_soon(plan.loan.keep_fresh)
-        async with process.pumping(partial(consume, provider.on_stdout), partial(consume, provider.on_stderr)):
+        pumping = process.pumping(partial(consume, provider.on_stdout), partial(consume, provider.on_stderr))
+        async with provider.talking_to(process), pumping:
             with stop_switch.interrupting():
                 await process.wait()
             # If the process has already exited, a pull of the stop switch came too late to be the reason.
             stopped_by = stop_switch.reason if process.is_running else None
             if stopped_by is not None:
+                await provider.ask_to_stop()
                 await tree.end()
             if await process.end_group() and stopped_by is None:
                 output.remark("Solar ended the processes that the run had left in the background.\n")

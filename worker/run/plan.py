@@ -30,7 +30,7 @@ class LaunchPlan:
     confinement: Confinement
     # Whatever a step opens is put on this stack, which closes once the run's processes are gone.
     stack: AsyncExitStack
-    # How the agent reaches its model. This is None for a run in the user's own home, whose CLI sees to that itself.
+    # How the agent reaches its model. This is None if a CLI in the user's own home sees to that itself.
     access: ModelAccess | None = None
     allowance: SpendAllowance | None = None
     # This is set if the run's calls are to go through the proxy.
@@ -49,7 +49,7 @@ class LaunchPlan:
     arguments: list[str] = field(default_factory=list)
     # The command starts in the workplace's folder, unless another is given here.
     start_folder: str | None = None
-    stdin: Path = Path(os.devnull)
+    stdin: Path | None = Path(os.devnull)
     # The variables that the CLI would have in the user's own home.
     users_variables: dict[str, str] = field(default_factory=dict)
     conversation: Conversation | None = None

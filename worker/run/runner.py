@@ -222,7 +222,7 @@ class Runner:
         confinement = await recheck.sandbox_works(task, self._scratch, self._home)
         if not self._in_foreground:
             await recheck.trust_stands(task, self._site, self._store)
-        if task.has_private_home:
+        if task.has_private_home or self._turns.provider.always_uses_proxy:
             self._access = await model_access.find(task.spec.provider, self._site.config, self._home)
         if task.sandboxed and self._access is not None:
             not_sealed = recheck.why_not_sealed(task, self._access)

@@ -30,7 +30,7 @@ from worker.base.stop_switch import StopSwitch
 from worker.copies.copy import Confinement
 from worker.copies.live_files import FolderTooLarge
 from worker.logins.access import ModelAccess
-from worker.providers import PROVIDERS
+from worker.providers import provider_for
 from worker.run import commands, execution, launch
 from worker.run.checks import check
 from worker.run.checks.verdict import Judge
@@ -60,7 +60,7 @@ class Turns:
         self._output = output
         self._stop_switch = stop_switch
         # The provider of the latest turn. Each takes over the report and the checkpoint of the one before.
-        self.provider = PROVIDERS[task.spec.provider](task, output, workplace.heading)
+        self.provider = provider_for(task.spec)(task, output, workplace.heading)
         # Every call to the model so far, or None if that is not known.
         self.calls: list[ModelCall] | None = []
         self._number = 0
@@ -106,7 +106,7 @@ class Turns:
         self._number += 1
         self._workplace.scratch.renew()
         earlier = self.provider
-        self.provider = PROVIDERS[self._task.spec.provider](self._task, self._output, self._workplace.heading)
+        self.provider = provider_for(self._task.spec)(self._task, self._output, self._workplace.heading)
         self.provider.report = earlier.report
         self.provider.checkpoint = earlier.checkpoint
 

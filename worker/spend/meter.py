@@ -127,7 +127,7 @@ class Meter:
 
     def _price(self, calls: list[ModelCall]) -> int:
         """Return what the calls cost, in nano-dollars. A call whose model has no price counts as nothing."""
-        provider_name = self._provider.task.spec.provider
+        provider_name = self._provider.task.spec.priced_as
         now = self._store.now()
         return sum(metering.price(provider_name, self._allowance.own_prices, call, now) or 0 for call in calls)
 

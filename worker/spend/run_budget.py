@@ -51,7 +51,7 @@ class RunBudget:
         self.refusal: Failure | None = None
         self._store = store
         self._run_id = run_id
-        self._provider = spec.provider
+        self._provider = spec.priced_as
         self._has_own_budget = spec.budget_usd is not None
         self._allowance = allowance
         self._log = log

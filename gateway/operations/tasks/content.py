@@ -42,7 +42,7 @@ from gateway.operations.fields import (
     text,
 )
 from gateway.operations.kinds import Prepared
-from gateway.operations.tasks import access, copies
+from gateway.operations.tasks import access, agents, copies
 from gateway.operations.tasks.schedule import ScheduleFields, merge_schedule
 from shared.base import paths
 from shared.base.errors import Code, Refusal
@@ -198,7 +198,7 @@ def build_spec(
 ) -> Spec:
     """Return `base` with the caller's fields laid over it. `task` is the task being edited, or None for a new one."""
     fields = args.given
-    spec = _merge_settings(base, fields, args.found.settings, workspace)
+    spec = agents.pin(_merge_settings(base, fields, args.found.settings, workspace), call)
     if fields.schedule is not UNSET:
         schedule = merge_schedule(fields.schedule, spec.schedule, call.now) if fields.schedule else None
         spec = msgspec.structs.replace(spec, schedule=schedule)

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from shared.consent import task_form
 from shared.installation.config import Config
 from shared.installation.machine import Machine
+from shared.installation.providers import AcpEntry
 from shared.records.workers import RunSite
 from shared.spend.remote import Ledger
 from shared.tasks import lifecycle
@@ -51,6 +52,7 @@ SPECS = [
         schedule=Schedule(cron="0 9 * * *", scheduled_timezone="UTC", recurring=True, recurring_max_runs=3),
     ),
     replace(PLAIN, worktree=True, check="make test", fix_rounds=1, replies=("More.",)),
+    replace(PLAIN, acp_agents=(AcpEntry("mine", ("mine", "acp"), "openai"),)),
     replace(
         PLAIN,
         review=parts.Review(
@@ -71,6 +73,7 @@ OTHER = {
     "claude": "codex",
     "codex": "gemini",
     "normal": "high",
+    "openai": "gemini",
     "write": "read",
     "completed": "failed",
     "skip": "run_once",
