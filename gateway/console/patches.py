@@ -34,7 +34,7 @@ _STYLES = (
 )
 
 
-class Span(NamedTuple):
+class StyledText(NamedTuple):
     style: str
     text: str
 
@@ -46,7 +46,7 @@ class Line(Struct):
     new_number: int | None = None
     # This is set only if the patch has both kinds of line end, since only then may a line differ by nothing else.
     shows_crlf: bool = False
-    spans: list[Span] = []
+    spans: list[StyledText] = []
 
     @property
     def place(self) -> str | None:
@@ -99,7 +99,7 @@ def highlight(lines: list[Line], path: str) -> None:
     name = PurePosixPath(path)
     lexer = _lexer_for(f"file{name.suffix}" if name.suffix else name.name)
     for line in lines:
-        line.spans = [Span("", line.text)]
+        line.spans = [StyledText("", line.text)]
     if lexer is None:
         return
     for _, group in groupby(lines, lambda line: line.kind == "hunk"):
@@ -110,17 +110,17 @@ def highlight(lines: list[Line], path: str) -> None:
 
 
 def _highlight_side(lines: list[Line], lexer: Lexer) -> None:
-    spans_by_line: list[list[Span]] = [[]]
+    spans_by_line: list[list[StyledText]] = [[]]
     for _, token_type, token in lexer.get_tokens_unprocessed("".join(f"{line.text}\n" for line in lines)):
         style = _style_of(token_type)
         first, *others = token.split("\n")
-        spans_by_line[-1].append(Span(style, first))
-        spans_by_line += [[Span(style, piece)] for piece in others]
+        spans_by_line[-1].append(StyledText(style, first))
+        spans_by_line += [[StyledText(style, piece)] for piece in others]
     for line, spans in zip(lines, spans_by_line, strict=False):
         # Some lexers drop text that they do not expect, and a reviewer must see exactly what is there.
         if "".join(span.text for span in spans) == line.text:
             alike = groupby(spans, lambda span: span.style)
-            line.spans = [Span(style, "".join(span.text for span in same)) for style, same in alike]
+            line.spans = [StyledText(style, "".join(span.text for span in same)) for style, same in alike]
 
 
 @lru_cache(maxsize=256)
