@@ -105,7 +105,7 @@ def options(arguments: type, *, without: Container[str] = ()) -> list[click.Para
         ]
     generated = [option for option in options_for(arguments, without=without) if option.name not in ("ask", "review")]
     if "rivals" not in without:
-        help_text = f"One of {', '.join(RECORDS)}. Several, as claude,codex:MODEL, are rivals."
+        help_text = f"One of {', '.join(RECORDS)}, or an ACP agent. Several, as claude,codex:MODEL, are rivals."
         provider = click.Option(["--provider"], metavar="NAME", help=help_text)
         generated = [provider if option.name == "provider" else option for option in generated]
     return [*shorthands, *generated]

@@ -1,5 +1,6 @@
 """The text that a person reads before allowing a task to run."""
 
+import shlex
 from collections.abc import Iterator
 from typing import TypeAlias
 
@@ -52,6 +53,9 @@ def _facts(task: Task, review: Review, runs_covered: str | None) -> Iterator[_Fa
     yield "Title", task.title
     yield "Rivals, each on a branch of its own", ", ".join(spec.rivals)
     yield "Provider that compares their work" if spec.rivals else "Provider", spec.provider
+    for entry in spec.acp_agents:
+        yield f"{entry.name} is the program", shlex.join(entry.command)
+        yield f"{entry.name} calls an API of the kind", entry.api
     yield "Model", spec.model
     yield "At a usage limit these take over, in order, each in a run of its own", ", ".join(spec.fallback)
     yield "Runs on", f"any machine with the label {spec.worker}" if spec.worker else task.machine
