@@ -19,7 +19,6 @@ def main() -> int:
     parser = argparse.ArgumentParser()
     parser.add_argument("mode", choices=("serve", "foreground", "recover", "try", "check", "cleanup", "notify"))
     parser.add_argument("--drain-seconds", type=float, default=0)
-    parser.add_argument("--echo", action="store_true")
     parser.add_argument("--repository")
     # A running worker passes this option to the version that is to replace it, so every later version must accept it.
     parser.add_argument("--check", action="store_true")
@@ -47,7 +46,7 @@ def _run(options: argparse.Namespace, home: Home) -> None:
         gc.set_threshold(200_000)
         from worker import foreground
 
-        uvloop.run(foreground.run(home, options.echo))
+        uvloop.run(foreground.run(home))
         gc.freeze()
     elif options.mode == "try":
         from worker.doctor import provider_trials

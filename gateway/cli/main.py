@@ -71,6 +71,10 @@ class _RootGroup(SolarGroup):
     ) -> tuple[str | None, click.Command | None, list[str]]:
         if args[0] in ("diff", "reply", "land", "discard") and not ctx.resilient_parsing:
             raise click.UsageError(f"That is `{ctx.command_path} task {args[0]}`.", ctx)
+        if args[0] == "run" and not ctx.resilient_parsing:
+            from gateway.cli import runner_process
+
+            ctx.meta[runner_process.CONTEXT_KEY] = ctx.with_resource(runner_process.started())
         return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:

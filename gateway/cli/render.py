@@ -4,10 +4,6 @@ import sys
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
 from gateway.cli import options
 from shared.base import money, text
 
@@ -46,12 +42,17 @@ def table(
     headings: Iterable[str], rows: Iterable[Iterable[object]], *, title: str | None = None, folds: bool = True
 ) -> None:
     """Print a table. With `folds`, the last column wraps at a terminal's edge; the others always keep their width."""
+    # A command that prints no table, as none does with --json, starts a tenth sooner without these.
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
     headings = list(headings)
     grid = Table(box=None, pad_edge=False, header_style="bold", show_header=any(headings))
     for position, heading in enumerate(headings, 1):
         grid.add_column(heading.upper(), no_wrap=position < len(headings), overflow="fold")
     for row in rows:
-        grid.add_row(*map(_cell, row))
+        grid.add_row(*(Text(words, _STYLES.get(words, "")) for words in map(_cell, row)))
     # For both settings, None leaves the choice to rich, which looks at the terminal and at NO_COLOR.
     width = None if folds and sys.stdout.isatty() else _UNBOUNDED_COLUMNS
     no_color = None if options.wants_color() else True
@@ -81,8 +82,8 @@ def usd(dollars: float | None) -> str:
     return "" if dollars is None else money.in_words(money.nanodollars(dollars))
 
 
-def _cell(value: object) -> Text:
+def _cell(value: object) -> str:
     if isinstance(value, datetime):
-        return Text(value.astimezone().strftime("%Y-%m-%d %H:%M:%S"))
+        return value.astimezone().strftime("%Y-%m-%d %H:%M:%S")
     words = "" if value is None else str(value)
-    return Text(text.terminal_safe(words).replace("\r", "<U+000D>"), _STYLES.get(words, ""))
+    return text.terminal_safe(words).replace("\r", "<U+000D>")

@@ -1,19 +1,17 @@
 """`solar run`: one task in the foreground, as the caller's own child."""
 
-import io
-import os
 import signal
 import sys
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
+from subprocess import Popen
 from typing import Any
 
 import anyio
 import click
 import msgspec
-from anyio.abc import Process
 
-from gateway.cli import consent, render, task_display, task_options
+from gateway.cli import consent, options, render, runner_process, task_display, task_options
 from gateway.cli.session import CliSession, CommandRefused, in_session
 from gateway.operations.tasks.changes import TaskClaimed
 from gateway.operations.tasks.content import NewTask
@@ -59,18 +57,18 @@ async def run(session: CliSession, /, text: str, **values: Any) -> None:
 
 
 async def _run_task(session: CliSession, values: dict[str, Any]) -> None:
-    command = worker_command("foreground") if session.wants_json else worker_command("foreground", "--echo")
+    runner: Popen[bytes] = click.get_current_context().meta[runner_process.CONTEXT_KEY]
+    start = run_control.Start(echo=not session.wants_json, api_url=options.api_url())
     # The first signal cancels the run. Later signals are ignored, so that the run's ending is still stored and shown.
     with receiving(*stop_signals(), *suspend_signals()) as signals:
         with locks.ownership(session.home) as owner:
-            # The runner loads its modules while the task is being stored.
-            async with _start_runner(command) as (runner, control), background() as tasks:
-                claimed = await session.call("task.run", TaskClaimed, owner=owner, **values)
-                if not session.wants_json:
-                    for note in claimed.notes:
-                        render.line(note, to_stderr=True)
-                tasks.start_soon(_control_runner, claimed.claim, control, signals)
-                exit_status = await runner.wait()
+            claimed = await session.call("task.run", TaskClaimed, owner=owner, **values)
+            if not session.wants_json:
+                for note in claimed.notes:
+                    render.line(note, to_stderr=True)
+            async with background() as tasks:
+                tasks.start_soon(_control_runner, runner, claimed.claim, start, signals)
+                exit_status = await anyio.to_thread.run_sync(runner.wait)
         if exit_status != 0:
             recover = worker_command("recover")
             with anyio.move_on_after(limits.HELPER_SECONDS):
@@ -81,27 +79,14 @@ async def _run_task(session: CliSession, values: dict[str, Any]) -> None:
         session.exit_status = Exit.FAILED
 
 
-@asynccontextmanager
-async def _start_runner(command: list[str]) -> AsyncIterator[tuple[Process, io.FileIO]]:
-    """Start the runner, and yield it with a pipe to its standard input.
-
-    The runner exits by itself if the pipe closes before it has been given a claim.
-    """
-    # The event loop's own pipes defer their writes, but the suspend message must be sent before this process stops.
-    read_end, write_end = os.pipe()
-    with io.FileIO(read_end) as runner_input:
-        # The runner gets a session of its own, so that Ctrl-C reaches only this process.
-        runner = await anyio.open_process(command, stdin=runner_input, stdout=None, stderr=None, start_new_session=True)
-    async with runner:
-        with io.FileIO(write_end, "w") as control:
-            yield runner, control
-
-
-async def _control_runner(claim: Claim, control: io.FileIO, signals: AsyncIterator[int]) -> None:
+async def _control_runner(
+    runner: Popen[bytes], claim: Claim, start: run_control.Start, signals: AsyncIterator[int]
+) -> None:
     """Give the runner its claim, and pass on each Ctrl-Z. Any other signal closes the pipe, which cancels the run."""
-    # A Ctrl-C that comes while the runner is being started can still reach it. Recovery then ends the run.
-    with control, suppress(BrokenPipeError):
-        control.write(msgspec.json.encode(claim) + b"\n")
+    assert runner.stdin is not None
+    # If the runner has died, recovery ends the run.
+    with runner.stdin as control, suppress(BrokenPipeError):
+        control.write(msgspec.json.Encoder().encode_lines([claim, start]))
         while await anext(signals) == signal.SIGTSTP:
             control.write(run_control.SUSPEND)
             suspend_this_process()

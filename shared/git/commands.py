@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import BinaryIO, Self
 
 import anyio
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from shared.base import concurrency
@@ -78,8 +78,9 @@ class Git(Struct, frozen=True):
     config: dict[str, str]
     # The names of the clean filters that those settings define. Solar runs none of them.
     cleaners: frozenset[str]
-    # The command that starts git. It may wrap git in a sandbox.
-    program: tuple[str, ...] = ("git",)
+    # The command that starts git. It may wrap git in a sandbox. A bare name would cost a process for each folder of
+    # PATH that is tried.
+    program: tuple[str, ...] = field(default_factory=lambda: (shutil.which("git") or "git",))
 
     @classmethod
     def at(cls, folder: str | Path) -> Self:

@@ -125,8 +125,8 @@ class SourceRepository(Struct, frozen=True):
     def confined(self, git: Git, scratch: Scratch) -> Git:
         """Return `git` wrapped in a sandbox that shows its own files and what it borrows, each at its real path."""
         installs = Installs(os.environ.get("PATH", os.defpath), [str(self.git.root)])
-        program = shutil.which("git") or "git"
-        installs.add_command([program])
+        program = list(self.git.program)
+        installs.add_command(program)
         borrowed = self.object_folders()
         if self.has_lfs:
             installs.add_command([shutil.which("git-lfs") or "git-lfs"])
@@ -136,7 +136,7 @@ class SourceRepository(Struct, frozen=True):
         view = SandboxView(
             folder=str(git.root), scratch=scratch, mounts=tuple(mounts), links=installs.links, keeps_root=True
         )
-        return replace(git, program=tuple(SANDBOX.wrap(view, [program])))
+        return replace(git, program=tuple(SANDBOX.wrap(view, program)))
 
     def _settings(self) -> dict[str, str]:
         config = self.git.config
