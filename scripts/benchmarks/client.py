@@ -1,6 +1,7 @@
 """A raw MCP client, light enough that the server is what gets measured."""
 
 import itertools
+import os
 import statistics
 import subprocess
 import sys
@@ -118,6 +119,15 @@ def connect(command: list[str], environment: dict[str, str], era: str) -> Iterat
     with subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         client = Client(process, era)
         yield client, (time.perf_counter() - started) * 1000
+
+
+def at_terminal(environment: dict[str, str], *words: str) -> str:
+    """Return the output of a `solar` command that runs at a terminal, at which a yes has been typed."""
+    keyboard, terminal = os.openpty()
+    with os.fdopen(keyboard, "wb", buffering=0) as keys, os.fdopen(terminal, "rb") as stdin:
+        keys.write(b"y\n")
+        said = subprocess.check_output([SOLAR, *words], env=environment, stdin=stdin, stderr=subprocess.DEVNULL)
+    return said.decode().strip()
 
 
 def execute(operation: str, arguments: dict[str, Any], **beside: object) -> dict[str, Any]:

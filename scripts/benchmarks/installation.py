@@ -1,7 +1,6 @@
 """An installation in use, with each way into it: an MCP client, the command, and `solar serve`."""
 
 import json
-import os
 import subprocess
 import threading
 from collections.abc import Iterator
@@ -13,7 +12,7 @@ from typing import Any
 import httpx
 
 from benchmarks import history
-from benchmarks.client import ERAS, SOLAR, Client, connect, worker
+from benchmarks.client import ERAS, SOLAR, Client, at_terminal, connect, worker
 from shared.spend.remote import routes
 from shared.spend.remote.route import Route
 
@@ -39,14 +38,7 @@ class Installation:
         self._tokens["login"] = self.join("bench@example.com")
 
     def solar(self, *words: str) -> str:
-        """The command's output. It runs at a terminal, at which a yes has been typed."""
-        keyboard, terminal = os.openpty()
-        with os.fdopen(keyboard, "wb", buffering=0) as keys, os.fdopen(terminal, "rb") as stdin:
-            keys.write(b"y\n")
-            said = subprocess.check_output(
-                [SOLAR, *words], env=self.environment, stdin=stdin, stderr=subprocess.DEVNULL
-            )
-        return said.decode().strip()
+        return at_terminal(self.environment, *words)
 
     def send(self, route: Route, arguments: dict[str, Any]) -> httpx.Response:
         message = route.pack(arguments | ({"project_id": "default"} if "{project_id}" in route.path else {}))

@@ -44,13 +44,26 @@ def node_program(package: str, name: str) -> str:
     return str(folder / "node_modules" / ".bin" / name)
 
 
+@cache
+def conda_programs(package: str) -> Path:
+    """Return the folder of a conda-forge package's programs. Installing it needs micromamba."""
+    folder = _VENVS / package.partition("=")[0]
+    if not (folder / "bin").exists():
+        create = ["micromamba", "create", "--yes", "--quiet", "--channel=conda-forge", f"--prefix={folder}", package]
+        subprocess.run(create, stdout=sys.stderr, check=True)
+    return folder / "bin"
+
+
+def environment(home: str) -> dict[str, str]:
+    return {"PATH": "/usr/bin:/bin", "HOME": home}
+
+
 @contextmanager
 def start(command: list[str], home: str, **options: Any) -> Iterator[subprocess.Popen[bytes]]:
     """A peer's process, in an environment built from nothing. It can reach Unix sockets, and no host."""
     is_root = options.get("user", os.geteuid()) == 0
     offline = ["unshare", "--net", *(() if is_root else ("--map-current-user",))]
-    environment = {"PATH": "/usr/bin:/bin", "HOME": home}
-    with subprocess.Popen([*offline, *command], env=environment, cwd=home, **options) as process:
+    with subprocess.Popen([*offline, *command], env=environment(home), cwd=home, **options) as process:
         try:
             yield process
         finally:
@@ -58,7 +71,7 @@ def start(command: list[str], home: str, **options: Any) -> Iterator[subprocess.
 
 
 @contextmanager
-def own_network(server: list[str], environment: dict[str, str]) -> Iterator[tuple[str, list[str]]]:
+def own_network(server: list[str], variables: dict[str, str]) -> Iterator[tuple[str, list[str]]]:
     """Start a server in a network of its own.
 
     Yield the first line that it prints, and the prefix that runs a command there.
@@ -67,7 +80,7 @@ def own_network(server: list[str], environment: dict[str, str]) -> Iterator[tupl
     as_root = os.geteuid() == 0
     unshare = ["unshare", "--net", *(() if as_root else ("--user", "--map-current-user", "--keep-caps"))]
     command = [*unshare, "sh", "-c", f'{ip} link set lo up && exec "$@"', "sh", *server]
-    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, text=True) as process:
         assert process.stdout is not None
         try:
             as_user = () if as_root else ("--user", "--preserve-credentials")

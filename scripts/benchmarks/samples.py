@@ -23,7 +23,6 @@ UNTIMED = (
     # Parts of others: of `approve ID`, of a check over HTTP, and of the console's pages.
     *("approval.show", "ledger.note_uncounted", "task.lookup", "task.runs", "task.tail"),
     *("budget.waits", "task.preview", "workspace.reach"),
-    *("task.preview", "workspace.reach"),
 )
 
 _MODEL = {"provider": "openai", "model": "gpt-4o"}

@@ -5,7 +5,8 @@ import shutil
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import psutil
@@ -31,11 +32,9 @@ def measure(goals: Goals) -> None:
     _compare_starts(goals)
     with ExitStack() as stack:
         environment = stack.enter_context(scratch())
-        inside = stack.enter_context(
-            peers.own_network([sys.executable, str(_HERE / "instant_model.py"), str(_MODEL_PORT)], environment)
-        )[1]
+        inside = stack.enter_context(model(environment))
         _start_litellm(stack, inside, environment)
-        _furnish(environment, f"#!/usr/bin/python3\n{(_HERE / 'timed_agent.py').read_text()}")
+        furnish(environment, f"#!/usr/bin/python3\n{(_HERE / 'timed_agent.py').read_text()}")
         # The run is under a hard limit, so each of its calls is checked against the ledger.
         subprocess.run([SOLAR, "budget", "set", "1000"], env=environment, check=True, capture_output=True)
         process = psutil.Process(stack.enter_context(worker(environment, inside)).pid)
@@ -59,10 +58,17 @@ def measure(goals: Goals) -> None:
         )
 
 
+@contextmanager
+def model(environment: dict[str, str]) -> Iterator[list[str]]:
+    """Start the instant model in a network of its own, and yield the prefix that runs a command there."""
+    with peers.own_network([sys.executable, str(_HERE / "instant_model.py"), str(_MODEL_PORT)], environment) as started:
+        yield started[1]
+
+
 def _compare_starts(goals: Goals) -> None:
     """The time is from the claim, so it includes the probe, the private home and an empty copy."""
     with scratch() as environment:
-        _furnish(environment, _STARTED_AGENT)
+        furnish(environment, _STARTED_AGENT)
         with worker(environment), connect([SOLAR, "mcp"], environment, ERAS[-1]) as (client, _):
             confinement.claim_to_start(client, ask={})  # A worker loads the prices at its first run.
             for _ in range(5):
@@ -70,7 +76,7 @@ def _compare_starts(goals: Goals) -> None:
                 goals.add("Claim to a sealed agent's start", "ms", ours, "srt", confinement.srt(environment), 1 / 5)
 
 
-def _furnish(environment: dict[str, str], agent: str) -> None:
+def furnish(environment: dict[str, str], agent: str) -> None:
     program = Path(environment["HOME"], "bin", "claude")
     program.parent.mkdir()
     program.write_text(agent)

@@ -21,4 +21,4 @@ for seed in range(options.first, options.first + options.count):
         raise
 for (what, outcome), count in sorted(happened.items()):
     print(f"{count:>9,}  {what}: {outcome}")
-print(f"{options.count:,} seeds kept the five invariants.")
+print(f"{options.count:,} seeds kept the invariants.")

@@ -3,12 +3,12 @@
 import sys
 
 from benchmarks.goals import Goals
-from benchmarks.queue import flood, idle, latency, rate
+from benchmarks.queue import flood, idle, latency, processes, rate
 
 
 def measure(goals: Goals) -> None:
     if sys.platform != "linux":
         print("The queue suite is left out: it needs Linux's namespaces and process counters.", file=sys.stderr)
         return
-    for part in (latency, rate, idle, flood):
+    for part in (latency, rate, processes, idle, flood):
         part.measure(goals)

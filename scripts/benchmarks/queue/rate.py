@@ -35,7 +35,7 @@ def measure(goals: Goals) -> None:
         os.mkfifo(gate)
         client.result(client.queue(provider="shell"))
         for _ in range(_SLICES):
-            ours = _end_to_end(client)
+            ours = end_to_end(client)
             theirs = _bare(script, environment)
             goals.add("No-op shell tasks, end to end", "runs/s", ours, _PEER, theirs, 0.5)
             goals.add("No-op shell tasks, already authorized", "runs/s", _backlog(client, gate), _PEER, theirs)
@@ -48,7 +48,7 @@ def _bare(script: Path, environment: dict[str, str]) -> float:
     return _TASKS / (time.perf_counter() - started)
 
 
-def _end_to_end(client: Client) -> float:
+def end_to_end(client: Client) -> float:
     """From the first create to the last result. Each task is four calls: create, ask, say yes and wait."""
     started = time.perf_counter()
     _collect(client, _submit(client))
