@@ -14,18 +14,18 @@ from shared.tasks.runs import runs
 from shared.tasks.states import Status
 
 
-class Entry(NamedTuple):
+class RivalResult(NamedTuple):
     task: Task
     # The report of its current result, which is empty if it has none.
     report: RunReport
 
 
-def entries(tx: Tx, parent: Task) -> list[Entry]:
+def entries(tx: Tx, parent: Task) -> list[RivalResult]:
     results = [(task, runs.current(tx, task)) for task in rows.subtasks(tx, parent)]
-    return [Entry(task, run.known_report if run else RunReport()) for task, run in results]
+    return [RivalResult(task, run.known_report if run else RunReport()) for task, run in results]
 
 
-def finalists(tx: Tx, parent: Task) -> list[Entry]:
+def finalists(tx: Tx, parent: Task) -> list[RivalResult]:
     """Return the rivals whose work has passed. If none has, return those whose work no check could judge."""
     completed = [entry for entry in entries(tx, parent) if entry.task.status is Status.COMPLETED]
     passed = [entry for entry in completed if entry.report.verdict is Verdict.PASSED]

@@ -73,9 +73,12 @@ runpy.run_module("gateway", run_name="__main__")
     assert (done.returncode, done.stderr) == (-signal.SIGINT, "")
 
 
-def test_ctrl_c_over_and_over_cancels_a_starting_run_once(solar):
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_ctrl_c_over_and_over_cancels_a_starting_run_once(solar, is_stored):
     command = solar.spawn("run", "sleep 300", SHELL, stderr=subprocess.PIPE, start_new_session=True)
-    eventually(psutil.Process(command.pid).children)
+    (runner,) = eventually(psutil.Process(command.pid).children)
+    if is_stored:
+        eventually(lambda: solar.data("task", "list")["tasks"])
 
     def interrupt():
         os.killpg(command.pid, signal.SIGINT)
@@ -83,7 +86,9 @@ def test_ctrl_c_over_and_over_cancels_a_starting_run_once(solar):
 
     eventually(interrupt)
     assert b"Traceback" not in command.stderr.read()
-    assert only_task(solar)["status"] in ("cancelled", "error")
+    assert not psutil.wait_procs([runner], timeout=10)[1]
+    statuses = [task["status"] for task in solar.data("task", "list")["tasks"]]
+    assert statuses in (["cancelled"], ["error"]) or (statuses, is_stored) == ([], False)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from shared.git import diffs
 from shared.git.commands import Git
 from shared.tasks import rivals
 from shared.tasks.endings import RunReport
-from shared.tasks.rivals import Entry
+from shared.tasks.rivals import RivalResult
 from worker.copies.copy import Confinement
 from worker.run.workplaces.base import Workplace
 
@@ -50,7 +50,7 @@ class Comparison(Workplace):
             report.recommended_task_id = next((each for each in self._finalist_ids if each.startswith(prefix)), None)
 
 
-async def _describe(git: Git, entry: Entry) -> str:
+async def _describe(git: Git, entry: RivalResult) -> str:
     changes = entry.report.worktree
     assert changes is not None
     files = await diffs.changed_files(git, changes.base, changes.commit)
