@@ -73,7 +73,7 @@ class CliSession:
         envelope = reply.envelope
         self._last_envelope = envelope
         if not envelope.ok:
-            raise CommandRefused(await self._withdraw_if_declined(request, envelope))
+            raise CommandRefused(await self._withdraw_approval(request, envelope))
         try:
             return msgspec.json.decode(envelope.data, type=result_type)
         except msgspec.ValidationError:
@@ -81,15 +81,23 @@ class CliSession:
             self.show(click.echo, text.terminal_safe(raw_result))
             raise _UnexpectedResult from None
 
-    async def _withdraw_if_declined(self, request: Request, envelope: Envelope) -> Envelope:
-        """A client's form may be declined unseen, so its approval stays pending. A no on the terminal is final."""
+    async def _withdraw_approval(self, request: Request, envelope: Envelope) -> Envelope:
+        """Withdraw a pending approval that nobody will spend, and return the refusal that says so."""
         assert envelope.error is not None
-        is_declined = envelope.error.refusal.code is Code.APPROVAL_DECLINED and request.show_form is not None
-        if not (is_declined and envelope.recovery and request.operation != "task.authorize_run"):
+        code = envelope.error.refusal.code
+        if code is Code.APPROVAL_DECLINED and request.show_form and request.operation != "task.authorize_run":
+            # A client's form may be declined unseen, so its approval stays pending. A no on the terminal is final.
+            refusal = Refusal(Code.APPROVAL_DECLINED, "Nothing was changed.")
+        elif code is Code.APPROVAL_REQUIRED and request.operation == "task.run_now":
+            # A git hook or a CI job does not come back to repeat its call.
+            hint = "It runs on your consent, so an extra run needs that too. A hook needs a low-risk or trusted task."
+            refusal = Refusal(Code.TERMINAL_REQUIRED, hint)
+        else:
+            return envelope
+        if envelope.recovery is None:
             return envelope
         await self._pipeline.call(Request(operation="approval.revoke", arguments={"id": envelope.recovery.approval_id}))
-        error = Error.from_refusal(Refusal(Code.APPROVAL_DECLINED, "Nothing was changed."))
-        return msgspec.structs.replace(envelope, error=error)
+        return msgspec.structs.replace(envelope, error=Error.from_refusal(refusal))
 
     def reveal_secret(self, name: str, secret: str, explanation: str) -> None:
         """Print a secret that this process generated.

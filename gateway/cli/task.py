@@ -44,11 +44,15 @@ async def show(session: CliSession, /, task_id: str, **values: Any) -> None:
     if isinstance(view, DetailView) and values["view"] is None and not session.wants_json:
         render.line("\nInstructions:")
         await _show_view(session, view.task_id, view="instructions")
-        if view.attempts and (view.status not in UNDER_WAY or view.recurring_run_count or view.needs_answer):
+        recurs = view.schedule is not None and view.schedule.recurring
+        if view.attempts and (view.status not in UNDER_WAY or recurs or view.needs_answer):
             render.line("\nResult:")
             shown = await _show_view(session, view.task_id, view="result")
             if isinstance(shown, ResultView) and shown.result:
-                task_display.show_verdict(shown.result, view)
+                if view.status is Status.ERROR:
+                    task_display.show_verdict(shown.result, view)
+                else:
+                    task_display.show_ending(shown.result, view)
         if view.status is Status.ERROR:
             render.line("\nError:")
             await _show_view(session, view.task_id, view="error")

@@ -144,6 +144,15 @@ def show_verdict(result: RunResult, task: TaskState) -> None:
     render.line("\n".join(lines), to_stderr=True)
 
 
+def show_earlier_attempts(result: RunResult, task: TaskState) -> None:
+    if not result.earlier_attempts:
+        return
+    numbers = ", ".join(map(str, result.earlier_attempts))
+    verbs = ("diff", "land") if result.worktree else ("show --view result",)
+    commands = ", then ".join(f"{solar()} task {verb} {task.task_id[:8]} --attempt N" for verb in verbs)
+    render.line(f"Earlier runs that you had not read or landed: {numbers}. For each: {commands}", to_stderr=True)
+
+
 def show_failed_check(result: RunResult) -> None:
     """Print the end of a failed check's output, for a reader who has not just seen the log."""
     if result.check and not result.check.has_passed and result.check.output.strip():
@@ -172,6 +181,7 @@ def show_ending(result: RunResult, task: TaskState) -> None:
         # What a script wrote to standard error has been shown with its output.
         reason = result.error.rpartition("\n")[2] if result.error_code == "exit_status" else result.error
         render.line(f"Task {task.task_id[:8]}: {result.outcome}. {reason}", to_stderr=True)
+    show_earlier_attempts(result, task)
 
 
 def show_view(shown: AnyView) -> None:

@@ -17,6 +17,7 @@ from gateway.cli.options import SolarCommand, flag_for
 from gateway.operations.tasks.zones import zone_named
 from shared.base.text import headline
 from shared.installation.providers import RECORDS
+from shared.tasks.spec import split_agent
 
 # This is far above the limit on instructions, so input that is too long is refused with that limit's own message.
 _STDIN_CHARS = 1 << 20
@@ -106,7 +107,9 @@ def options(arguments: type, *, without: Container[str] = ()) -> list[click.Para
     generated = [option for option in options_for(arguments, without=without) if option.name not in ("ask", "review")]
     if "rivals" not in without:
         help_text = f"One of {', '.join(RECORDS)}, or an ACP agent. Several, as claude,codex:MODEL, are rivals."
-        provider = click.Option(["--provider"], metavar="NAME", help=help_text)
+        provider = click.Option(
+            ["--provider"], metavar="NAME", help=help_text, multiple=True, callback=_join_with_commas
+        )
         generated = [provider if option.name == "provider" else option for option in generated]
     return [*shorthands, *generated]
 
@@ -122,6 +125,10 @@ def _refuse_empty(context: click.Context, option: click.Parameter, value: str | 
     return value
 
 
+def _join_with_commas(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> str | None:
+    return ",".join(values) if values else None
+
+
 def arguments_from(values: dict[str, Any]) -> dict[str, Any]:
     """Turn the values of `options` into an operation's arguments."""
     values = dict(values)
@@ -131,6 +138,8 @@ def arguments_from(values: dict[str, Any]) -> dict[str, Any]:
     values["ask"] = {} if values["ask"] else None
     if "," in (values["provider"] or "") and not values.get("rivals"):
         values["rivals"] = values.pop("provider").replace(",", " ").split()
+    elif ":" in (values["provider"] or "") and values["model"] is None:
+        values["provider"], values["model"] = split_agent(values["provider"])
     _merge_access_options(values)
     _merge_schedule_options(values)
     if values["folder"]:

@@ -143,11 +143,16 @@ def _task_row(tx: Tx, task: Task, kind: InboxKind, call: Call) -> _Row:
         item.next = f"{solar()} task show {task.id[:8]} --view status"
     elif kind is InboxKind.TO_LAND:
         item.branch = item.branch or StoredWork.of(tx, task).branch
-    if task.parent_id and task.known_spec.worktree:
+    if task.parent_id and task.is_rival:
         item.rival_in = task.parent_id
         item.detail = f"{_as_rival(tx, task, task.parent_id)} {item.detail or ''}"
-    elif report.recommended_task_id:
-        item.detail = f"Of its rivals, task {report.recommended_task_id[:8]} is recommended."
+    elif item.has_rivals and task.status is Status.COMPLETED:
+        best = rivals.recommended_id(tx, task)
+        item.detail = f"Of its rivals, task {best[:8]} is recommended." if best else "No rival is recommended."
+    elif run and (passed_over := runs.passed_over(tx, run)):
+        count = len(passed_over)
+        item.detail = f"Earlier runs that you have not read or landed: {count}. {item.detail or ''}"
+        item.next = f"{solar()} task show {task.id[:8]}"
     item.detail = _shortened(item.detail or "", keeps_end=bool(report.error)) or None
     return _Row(item, (kind, *inbox.position_of(task, kind)), task)
 

@@ -71,6 +71,8 @@ def _facts(task: Task, review: Review, runs_covered: str | None) -> Iterator[_Fa
         yield "A missed run", _describe_missed_run(spec.schedule)
     yield "Your consent covers", runs_covered
     yield "Cost", _describe_cost_cap(task)
+    for name in spec.unmetered_agents:
+        yield f"Solar cannot follow what {name} spends", "so that cap cannot stop it, and may be charged in full"
     if spec.ledger:
         yield "Project", spec.ledger.project
         yield "Charged to", spec.ledger.url
@@ -222,6 +224,8 @@ def _describe_cost_cap(task: Task) -> str | None:
     spec = task.spec
     subject = "the batch" if spec.has_subtasks else "each run"
     description = f"{subject} is stopped at {money.in_words(cap)}, at list prices"
+    if spec.has_subtasks:
+        description += ", and a requeue starts that afresh"
     if spec.recurrence:
         daily_cap = cap * (spec.retries + 1) * len(spec.agent_choices) * spec.recurrence.most_per_day()
         description += f"; at most {money.in_words(daily_cap)} a day"

@@ -62,6 +62,8 @@ class AcpConfig(ProviderConfig, frozen=True, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         if self.command is not None:
             raise ValueError("`acp` is the whole command, so leave `command` out")
+        if len(self.acp) == 1 and " " in Path(self.acp[0]).name:
+            raise ValueError('Give each word of `acp` as an item of its own, as in ["opencode", "acp"]')
         if self.api is None and (self.api_url or self.api_key_env or self.api_url_env):
             raise ValueError(f"Set `api` too, to one of {', '.join(APIS)}")
         if self.api is not None:
@@ -79,7 +81,7 @@ class SkillsConfig(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Config(Struct, frozen=True, forbid_unknown_fields=True):
-    default_provider: AgentName | None = None
+    default_provider: Word | None = None
     default_project: ProjectName | None = None
     api_url: Word | None = None
     # The default spending cap of a run that a person authorized.
@@ -203,10 +205,19 @@ def _parse(toml: str) -> Config:
     section = msgspec.defstruct("Section", [("providers", msgspec.defstruct("Tables", fields, rename=renamed))])
     parsed = astuple(msgspec.convert({"providers": tables}, section))[0]
     config = msgspec.convert(document | {"providers": {}}, Config)
-    config = replace(config, providers=dict(zip(names, astuple(parsed), strict=True)))
+    providers = dict(zip(names, astuple(parsed), strict=True))
+    gemini = providers.get("gemini", ProviderConfig())
+    config = replace(config, providers={name: _with_login_of(gemini, table) for name, table in providers.items()})
     if config.default_provider not in (None, *config.agents):
         raise msgspec.ValidationError(f"Expected one of {', '.join(config.agents)} - at `$.default_provider`")
     return config
+
+
+def _with_login_of(gemini: ProviderConfig, table: ProviderConfig) -> ProviderConfig:
+    """With no `api` of its own, `gemini --acp` logs in as the built-in provider does, with the same variables."""
+    if not isinstance(table, AcpConfig) or table.api is not None or Path(table.acp[0]).name != "gemini":
+        return table
+    return replace(table, env=gemini.env | table.env, pass_env=(*gemini.pass_env, *table.pass_env))
 
 
 def _kind_of_table(name: str, table: object) -> type[ProviderConfig]:
@@ -219,6 +230,8 @@ def _kind_of_table(name: str, table: object) -> type[ProviderConfig]:
         problem = f"is none of {', '.join(RECORDS)}, and has no `acp` command"
     elif not re.match(NAME_PATTERN, name):
         problem = "needs a name of at most 40 lower-case letters, digits, - and _"
+    elif isinstance(table, dict) and table.get("api") not in (None, *APIS):
+        problem = f"needs an `api` that is one of {', '.join(APIS)}, whichever its vendor's is compatible with"
     else:
         return AcpConfig
     raise msgspec.ValidationError(f"The provider `{name}` {problem} - at `$.providers`")

@@ -81,7 +81,8 @@ def _command(command: tuple[str, ...], machine: str) -> NoticeChannel:
     program, *arguments = command
     program = os.path.expanduser(program)  # noqa: PTH111 (Path would drop a leading ./)
     problem = None
-    if "/" in program and not program.startswith("/"):
+    has_arguments = " " in program and not shutil.which(program)
+    if has_arguments or ("/" in program and not program.startswith("/")):
         problem = "Its first item must be a program's name or full path. Give each argument as an item of its own."
     return NoticeChannel(f"command:{machine}", ChannelKind.COMMAND, "notify_command", (program, *arguments), problem)
 

@@ -48,6 +48,8 @@ async def describe(work: BranchWork, push_to: PushTarget | None, *, squash: bool
         lines.append("It began from your uncommitted edits, so it lands as uncommitted changes to your files.")
     elif squash or (work.has_other_history and push_to is None):
         lines.append("It lands as one commit.")
+    if work.task.is_rival and push_to is None:
+        lines.append("Its rivals are then discarded, and any that still runs is stopped.")
     lines.append(f"Verdict: {work.verdict or 'none'}")
     if report.check and work.verdict:
         lines.append(f"Check: {report.check.command}")

@@ -46,6 +46,8 @@ class LandingOrder(Struct, frozen=True, kw_only=True):
     actor: str
     task_id: str
     tip: str
+    # The occurrence of a recurring task, if it is not the latest.
+    attempt: int | None = None
     # The default is the branch that the task came from.
     onto: str | None = None
     squash: bool = False
@@ -236,7 +238,7 @@ class _Lander:
 
 
 async def _locate(store: Store, order: LandingOrder) -> BranchWork:
-    lineage = await store.read_inline(lambda tx: Lineage.of(tx, rows.get(tx, order.task_id)))
+    lineage = await store.read_inline(lambda tx: Lineage.of(tx, rows.get(tx, order.task_id), order.attempt))
     work = await locate(lineage, order.onto)
     if work.tip != order.tip:
         raise Refusal(Code.TASK_CHANGED, "Its branch has moved since it was shown. Look at it again.")

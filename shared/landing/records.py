@@ -14,6 +14,7 @@ from shared.records.context import RuleContext
 from shared.store import Record, Table, Tx
 from shared.tasks import notices, rows, states
 from shared.tasks.model import Task
+from shared.tasks.runs import runs
 from shared.tasks.states import Event, Status
 
 # This topic is woken when a landing is asked for that the worker is to carry out.
@@ -126,10 +127,10 @@ def finish(tx: Tx, landing: Landing, change: RepositoryChange, now: Instant) -> 
     task = rows.get(tx, landing.task_id)
     is_unchanged = task.row_version == change.task_version
     if change.method is LandingMethod.PULL_REQUEST or change.keeps_copy:
-        if is_unchanged:
+        if is_unchanged and not _has_later_result(tx, task, change):
             rows.TASKS.update(tx, task, attention=None)
     else:
-        _put_away(tx, task, change, context, may_archive=is_unchanged)
+        _put_away(tx, task, change, context, may_archive=is_unchanged and not _has_later_result(tx, task, change))
         leftovers.discard_rivals(tx, task, context)
         for task_id, tip in change.taken_along.items():
             LANDINGS.insert(tx, msgspec.structs.replace(landed, id=f"{landed.id} {task_id}", task_id=task_id, tip=tip))
@@ -151,6 +152,15 @@ def withdraw_requests(tx: Tx, task: Task, now: Instant) -> None:
     """Let the requests for consent to land a task expire. The form of each names the task's branch."""
     clauses = "WHERE state = 'pending' AND operation = 'task.land' AND expires_at > ? AND content LIKE ?"
     tx.execute(f"UPDATE approvals SET expires_at = ? {clauses}", now, now, f"%, on solar/{task.id}%")
+
+
+def _has_later_result(tx: Tx, task: Task, change: RepositoryChange) -> bool:
+    """Return whether the work is that of an earlier occurrence, so that the task's result still needs its user."""
+    run = runs.current(tx, task) if task.known_spec.recurrence else None
+    if run is None:
+        return False
+    latest = run.known_report.worktree
+    return latest is None or latest.branch != change.branch
 
 
 def _put_away(tx: Tx, task: Task, change: RepositoryChange, context: RuleContext, *, may_archive: bool) -> None:

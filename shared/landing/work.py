@@ -28,9 +28,15 @@ class StoredWork(Struct, frozen=True):
     run: Run | None
     # The task's landings and pull requests, newest first.
     landings: list[Landing]
+    # Whether the run is one occurrence of a recurring task, which the caller has named.
+    is_chosen: bool = False
 
     @classmethod
-    def of(cls, tx: Tx, task: Task) -> Self:
+    def of(cls, tx: Tx, task: Task, attempt: int | None = None) -> Self:
+        if attempt is not None:
+            if not task.known_spec.recurrence:
+                raise Refusal(Code.TASK_STATE_REFUSED, "attempt (--attempt): only for a recurring task.")
+            return cls(task, runs.of_task(tx, task, attempt), records.done_for(tx, task.id), is_chosen=True)
         clauses = """WHERE task_id = ? AND report_json LIKE '%"worktree":{%' ORDER BY attempt DESC"""
         run = runs.RUNS.first(tx, clauses, task.id) or runs.of_task(tx, task)
         return cls(task, run, records.done_for(tx, task.id))
@@ -47,6 +53,8 @@ class StoredWork(Struct, frozen=True):
     def branch(self) -> str | None:
         if self.changes is not None:
             return self.changes.branch
+        if self.is_chosen:
+            return None
         spec = self.task.known_spec
         # A run that was lost in a crash may have left a branch, and no report.
         return f"solar/{self.task.id}" if self.run and spec.worktree and not spec.rivals else None
@@ -54,7 +62,7 @@ class StoredWork(Struct, frozen=True):
     def verdict_on(self, commit: str) -> Verdict | None:
         """Return the verdict on this commit. There is none if the task or its branch has been edited since."""
         is_current = self.run is not None and self.run.attempt == self.task.result_attempt
-        if is_current and self.changes is not None and self.changes.commit == commit:
+        if (is_current or self.is_chosen) and self.changes is not None and self.changes.commit == commit:
             return self.report.verdict
         return None
 
@@ -77,8 +85,8 @@ class Lineage(Struct, frozen=True):
     starts: list[str]
 
     @classmethod
-    def of(cls, tx: Tx, task: Task) -> Self:
-        lineage = cls(StoredWork.of(tx, task), [], [], [])
+    def of(cls, tx: Tx, task: Task, attempt: int | None = None) -> Self:
+        lineage = cls(StoredWork.of(tx, task, attempt), [], [], [])
         if lineage.own.run is not None and lineage.own.run.machine != tx.machine:
             raise Refusal(Code.LANDING_REFUSED, f"Its branch is on {lineage.own.run.machine}. Do this there.")
         seen = {task.id}

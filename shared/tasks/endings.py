@@ -172,6 +172,8 @@ class RunReport(Struct, omit_defaults=True):
     start_commit: str | None = None
     # The commit that a review's diff began at.
     review_base: str | None = None
+    # If earlier occurrences were still unread or unlanded when this one ended, the attempt of the first of them.
+    first_passed_over: int | None = None
 
 
 class Checkpoint(Struct, frozen=True):

@@ -168,6 +168,15 @@ class Task(Record, frozen=True, kw_only=True, dict=True):
         return self.authorized_digest == self.digest
 
     @property
+    def is_rival(self) -> bool:
+        return self.parent_id is not None and self.known_spec.worktree
+
+    @property
+    def answers_to_its_user(self) -> bool:
+        """Whether its ending is news for the user. A subtask's goes to its parent, until the user has replied to it."""
+        return self.parent_id is None or bool(self.known_spec.replies)
+
+    @property
     def needs_answer(self) -> bool:
         return self.parked_for is Parking.ANSWER
 

@@ -53,9 +53,9 @@ def on_move(tx: Tx, was_waiting: bool, task: Task, now: Instant) -> None:
 def on_ending(tx: Tx, task: Task, ending: Ending, now: Instant) -> None:
     """Post the notice, if any, for the end of a run. `task` is the task as the ending left it.
 
-    A subtask gets none unless it has a question, because its parent gets one.
+    A subtask gets none, because its parent gets one, unless it has a question or has had a reply.
     """
-    if (task.parent_id is not None and not task.needs_answer) or ending.outcome is Outcome.CANCELLED:
+    if not (task.answers_to_its_user or task.needs_answer) or ending.outcome is Outcome.CANCELLED:
         return
     spec = task.known_spec
     report = ending.report

@@ -4,6 +4,7 @@ Their parent waits until they have all ended. Its own run then compares the fina
 than two finalists there is nothing to compare, so it ends without a call to any model.
 """
 
+import re
 from typing import NamedTuple
 
 from shared.store import Tx
@@ -11,7 +12,11 @@ from shared.tasks import rows
 from shared.tasks.endings import Ending, Outcome, RunReport, Verdict
 from shared.tasks.model import Task
 from shared.tasks.runs import runs
-from shared.tasks.states import Status
+from shared.tasks.states import Event, Status
+
+NONE_PASSED = "subtasks_failed"
+# A comparison's answer ends with this.
+RECOMMENDATION = re.compile(r"<recommend>\s*([0-9a-f]{8})\s*</recommend>")
 
 
 class RivalResult(NamedTuple):
@@ -38,9 +43,7 @@ def ending_without_comparison(tx: Tx, task: Task) -> Ending | None:
         return None
     match finalists(tx, task):
         case []:
-            return Ending(
-                Outcome.FAILED, RunReport(error_code="subtasks_failed", error="No rival has work that passed.")
-            )
+            return Ending(Outcome.FAILED, RunReport(error_code=NONE_PASSED, error="No rival has work that passed."))
         case [only]:
             reason = f"Only task {only.task.id[:8]} ended as {only.report.verdict}, so nothing was compared."
             return Ending(Outcome.COMPLETED, RunReport(recommended_task_id=only.task.id), reason)
@@ -48,8 +51,13 @@ def ending_without_comparison(tx: Tx, task: Task) -> Ending | None:
 
 
 def recommended_id(tx: Tx, parent: Task) -> str | None:
+    """Return the recommended rival, unless it has since been discarded, or sent back to work that has not passed."""
     run = runs.current(tx, parent)
-    return run.known_report.recommended_task_id if run else None
+    best = run.known_report.recommended_task_id if run else None
+    if best is None:
+        return None
+    rival = rows.get(tx, best)
+    return best if rival.status is Status.COMPLETED or rival.last_event is Event.LANDED else None
 
 
 def others_in_contest(tx: Tx, task: Task) -> list[str]:
@@ -57,7 +65,7 @@ def others_in_contest(tx: Tx, task: Task) -> list[str]:
 
     The parent comes first.
     """
-    if not (task.known_spec.rivals or (task.parent_id and task.known_spec.worktree)):
+    if not (task.known_spec.rivals or task.is_rival):
         return []
     parent_id = task.parent_id or task.id
     members = [parent_id, *(rival.id for rival in rows.TASKS.all(tx, "WHERE parent_id = ?", parent_id))]

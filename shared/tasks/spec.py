@@ -10,7 +10,7 @@ from typing import Literal, Self, TypeAlias
 import msgspec
 from msgspec import Struct
 
-from shared.installation.providers import SHELL, AcpEntry, AgentName, ProviderName
+from shared.installation.providers import RECORDS, SHELL, AcpEntry, AgentName, ProviderName
 from shared.spend.remote import Ledger
 from shared.tasks.schedule import Schedule
 
@@ -294,6 +294,13 @@ class Spec(SpecPart, frozen=True):
     @property
     def providers(self) -> list[ProviderName]:
         return [name for names in self.named_providers.values() for name in names]
+
+    @property
+    def unmetered_agents(self) -> list[ProviderName]:
+        """Return those of its agents whose calls to their model Solar cannot read."""
+        records = RECORDS | {entry.name: entry.record for entry in self.acp_agents}
+        known = (records[name] for name in dict.fromkeys(self.providers) if name in records)
+        return [record.name for record in known if record.vendor and not record.has_readable_api]
 
     def for_reviewer(self, reviewer: Reviewer) -> Self:
         assert self.review is not None

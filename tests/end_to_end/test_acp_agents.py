@@ -115,3 +115,24 @@ def test_a_reader_needs_no_consent_and_is_denied_a_command(solar, model, provide
     assert (ran["risk"], ran["result"]["text"]) == ("low", "Read."), ran
     assert len(ran["result"]["denied_tool_calls"]) == 1
     assert ("zznotes" in model.heard(), "zz2ran" in model.heard()) == (True, False)
+
+
+def test_a_fallback_takes_over_from_an_agent_that_would_wait_out_its_limit(solar, model):
+    solar.configure(agents.CONFIG + CONFIG)
+    commit(solar.workspace, {"a": "a"})
+    limit = {"status": 429, "error": {"type": "rate_limit_error", "message": "no"}, "headers": {"retry-after": "7200"}}
+    takeover = {"You take over": [agents.shell_step("codex", "cp first second"), {"text": "Finished."}]}
+    model.script(shell_step("opencode", "echo half > first"), limit, **takeover)
+    solar.worker()
+    client = solar.mcp()
+    task = client.authorized("Go.", provider="opencode", fallback=["codex"], worktree=True, check="cmp first second")
+    result = client.wait(task, 90)["result"]
+    assert (result["verdict"], result["fallback"]) == ("passed", "codex"), result
+    assert "7,200 s" in client.view(task, "result", attempt=1)["result"]["error"]
+
+    solar.data("task", "land", task["task_id"])
+    rows = solar.data("costs", "--outcomes")["agents"]
+    assert [(row["agent"], row["tasks"], row["landed"], row["cost_usd"]) for row in rows] == [
+        ("codex", 1, 1, pytest.approx(2 * agents.CALL_USD["codex"])),
+        ("opencode", 1, 0, pytest.approx(CALL_USD["opencode"])),
+    ]

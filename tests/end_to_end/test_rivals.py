@@ -66,6 +66,35 @@ def test_the_reviewer_sees_only_those_that_passed_and_landing_one_discards_the_r
     assert outcomes == {"claude:good": (1, 1), "claude:bad": (0, 0), "claude:better": (1, 0)}
 
 
+def test_a_reply_that_spoils_the_recommended_rival_is_told(solar, contest, tmp_path):
+    told = tmp_path / "told"
+    config = solar.home / "config.toml"
+    config.write_text(f'notify_command = ["sh", "-c", "cat >>{told}"]\n{config.read_text()}')
+    task = contest("good", "better", notify_when=["completed"])
+    contest.client.wait(task, 90)
+    eventually(lambda: told.exists() and "Verdict: passed, +2" in told.read_text())
+    listed = solar.data("task", "rivals", task["task_id"])
+    assert "<recommend>" not in listed["reasons"]
+    best = listed["rivals"][1]["task_id"]
+
+    replied = contest.client.ok("task.reply", {"task_id": best, "text": stand_ins.prompt("echo 7 > answer")})
+    contest.client.wait(contest.client.ok("task.authorize_run", ref(replied)), 90)
+    eventually(lambda: "failed: check_failed" in told.read_text())
+    assert [item["task_id"] for item in solar.data("inbox")["items"] if item["kind"] == "failed"] == [best]
+    assert not any(rival["is_recommended"] for rival in rivals_of(solar, task))
+    contest.client.ok("task.land", {"task_id": listed["rivals"][0]["task_id"]})
+    assert "Its rivals are then discarded" in contest.client.forms[-1]["message"]
+
+
+def test_the_first_installed_rival_compares_and_a_missing_one_is_named(solar, contest):
+    created = solar.data("task", "create", "Go.", "--provider=agy", "--provider=claude:good")
+    assert "agy is not installed here, so its run will fail." in created["notes"]
+    assert contest.client.view(created, "config")["config"]["provider"] == "claude"
+    contest.client.ok("task.authorize_run", ref(solar.data("task", "approve", created["task_id"])))
+    form = contest.client.forms[-1]["message"]
+    assert ("cannot follow what agy spends" in form, "cannot follow what claude" in form) == (True, False)
+
+
 def test_landing_one_stops_a_rival_that_still_runs(solar, contest):
     task = contest("good", "slow")
     eventually(lambda: [rival["status"] for rival in rivals_of(solar, task)] == ["completed", "active"])

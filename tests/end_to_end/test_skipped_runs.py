@@ -180,3 +180,35 @@ def test_run_now_starts_a_recurring_review_from_the_command_line_with_no_termina
         outcomes.append(waited["result"]["outcome"])
     assert outcomes == ["skipped", "completed", "skipped"]
     assert (len(model.requests()), "+zznew" in model.heard(), "zzold" in model.heard()) == (1, True, False)
+
+
+def test_the_work_of_an_earlier_occurrence_is_named_and_can_still_be_landed(solar):
+    commit(solar.workspace, {"a": "a"})
+    solar.worker()
+    client = solar.mcp()
+    task = client.authorized("touch made-$(date +%s%N)", worktree=True, check="true", schedule={"cron": "@yearly"})
+    task_id = task["task_id"]
+    client.ok("task.run_now", {"task_id": task_id})
+    client.ok("task.wait", {"task_id": task_id, "after_attempt": 0})
+    refused = solar.cli("task", "run-now", task_id)
+    assert ("A hook needs a low-risk or trusted task" in refused.stderr, solar.data("approve")["pending"]) == (True, [])
+    client.ok("task.run_now", {"task_id": task_id})
+    assert client.ok("task.wait", {"task_id": task_id, "after_attempt": 1})["result"]["earlier_attempts"] == [1]
+    (item,) = solar.data("inbox")["items"]
+    assert "Earlier runs that you have not read or landed: 1." in item["detail"]
+    assert f"task land {task_id[:8]} --attempt N" in solar.cli("task", "show", task_id).stderr
+
+    first, second = (solar.data("task", "diff", task_id, f"--attempt={number}")["files"] for number in (1, 2))
+    assert "Other runs have left" in solar.data("task", "land", task_id, "--attempt=1")["notes"][0]
+    assert [item["kind"] for item in solar.data("inbox")["items"]] == ["to_land"]
+    assert solar.data("task", "land", task_id)["checked_again"]
+    assert git(solar.workspace, "ls-files").split() == ["a", first[0]["path"], second[0]["path"]]
+    assert solar.data("inbox")["items"] == []
+
+
+def test_show_gives_the_error_of_a_recurring_tasks_failed_run(solar):
+    solar.worker()
+    client = solar.mcp()
+    task = client.authorized("exit 7", schedule={"recurring": True})
+    client.ok("task.wait", {"task_id": task["task_id"], "after_attempt": 0})
+    assert "status 7" in solar.cli("task", "show", task["task_id"]).stderr

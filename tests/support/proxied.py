@@ -99,7 +99,14 @@ async def proxied(gateway, api, provider="claude", *, password=None, hosts=(), a
         run.headers = {"x-api-key": key.placeholder}
         proxy = Proxy(Tunnels(hosts, Dialer({}), run.refused_hosts.append), password)
         proxy.model = ModelRelay(
-            endpoint, upstream, key, run.budget, screen=screen, on_refusal=str, allows_search=allows_search
+            endpoint,
+            upstream,
+            key,
+            run.budget,
+            screen=screen,
+            on_refusal=str,
+            on_status=lambda *reply: None,
+            allows_search=allows_search,
         )
         tasks = await stack.enter_async_context(background())
         tasks.start_soon(upstream_listener.serve, run.upstream.serve)

@@ -195,6 +195,10 @@ class Provider(ABC):
     def on_resume(self, settings: RunSettings, users_variables: dict[str, str]) -> None:  # noqa: B027 (optional)
         """Prepare to resume `settings.transcript`. This may block."""
 
+    def on_model_status(self, status: int, retry_after_seconds: int | None) -> Failure | None:
+        """The proxy has had a reply from the model. Return a failure if the program must stop because of it."""
+        return None
+
     def talking_to(self, process: Child) -> AbstractAsyncContextManager[None]:
         """Hold up Solar's side of a dialogue. The block ends when the program has exited and its output is read."""
         return nullcontext()

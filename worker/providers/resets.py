@@ -9,6 +9,7 @@ from shared.base.clock import MINUTE, SECOND, Instant, from_datetime, to_datetim
 
 _LEAD = r"(?:try again|retry|resets?)"
 _EPOCH = re.compile(r"limit reached\|(\d{10})\b")
+_UTC_TIME = re.compile(r"regain access on (\d{4}-\d\d-\d\d)(?: at (\d\d:\d\d) UTC)?")
 _PART = r"(\d{1,7}(?:\.\d+)?) ?(ms|d(?:ays?)?|h(?:ours?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)(?![a-z])"
 _DURATION = re.compile(rf"{_LEAD} (?:in|after) ((?:{_PART}[ ,]*)+)", re.IGNORECASE)
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -24,10 +25,14 @@ _JUST_PASSED = timedelta(minutes=15)
 
 
 def parse_reset_time(message: str, now: Instant) -> Instant | None:
-    """Return when the limit ends, if the message gives a Unix time, a duration or a time of day."""
+    """Return when the limit ends, if the message gives a Unix time, a date, a duration or a time of day."""
     match = _EPOCH.search(message)
     if match:
         return int(match[1]) * SECOND
+    match = _UTC_TIME.search(message)
+    if match:
+        with suppress(ValueError):
+            return from_datetime(datetime.fromisoformat(f"{match[1]}T{match[2] or '00:00'}Z"))
     match = _DURATION.search(message)
     if match:
         parts = re.findall(_PART, match[1].lower())

@@ -21,6 +21,7 @@ _MAX_REQUEST_BYTES = 32 * MIB
 _MAX_ERROR_BYTES = 1 * MIB
 # Each call holds its request in memory. Further ones wait.
 _MAX_CALLS = 16
+_RETRY_AFTER_DIGITS = 9
 
 _CREDENTIAL_HEADERS = (b"authorization", b"x-api-key", b"x-goog-api-key", b"api-key")
 # Any other header is dropped. Some gateways take a header for the URL to which they should send the request.
@@ -56,9 +57,13 @@ class ModelRelay:
         *,
         screen: Callable[[bytes], Awaitable[None]],
         on_refusal: Callable[[CallRefused], None],
+        on_status: Callable[[int, int | None], None],
         allows_search: bool,
     ) -> None:
-        """`screen` raises `CallRefused` for a request that holds a secret."""
+        """`screen` raises `CallRefused` for a request that holds a secret.
+
+        `on_status` gets each reply's status and its Retry-After in seconds. It may raise `CallRefused` too.
+        """
         self._endpoint = endpoint
         self._api = endpoint.api
         self._upstream = upstream
@@ -66,6 +71,7 @@ class ModelRelay:
         self._budget = budget
         self._screen = screen
         self._on_refusal = on_refusal
+        self._on_status = on_status
         self._allows_search = allows_search
         self._free_calls = anyio.Semaphore(_MAX_CALLS, fast_acquire=True)
 
@@ -140,6 +146,8 @@ class ModelRelay:
                 error_body = None if reply.has_succeeded else await server.receive_body(_MAX_ERROR_BYTES)
             except (*CONNECTION_ERRORS, BodyTooLarge) as error:
                 raise self._unreachable(error) from None
+            retry_after = wire.header(response, b"retry-after")[:_RETRY_AFTER_DIGITS]
+            self._on_status(response.status_code, int(retry_after) if retry_after.isdigit() else None)
             if error_body is None:
                 await _stream(server, client, response, reply)
             else:

@@ -75,6 +75,12 @@ def _relay_calls(plan: LaunchPlan, access: ModelAccess, credential: RunCredentia
             logged.add(refusal.message)
             plan.provider.output.remark(f"A call to the model did not go through. {refusal.message}\n")
 
+    def note_status(status: int, retry_after_seconds: int | None) -> None:
+        failure = plan.provider.on_model_status(status, retry_after_seconds)
+        if failure is not None:
+            plan.provider.fatal_failure = failure
+            raise CallRefused(RefusalKind.STOP, failure.message)
+
     upstream = Upstream(access.endpoint, plan.network.dialer)
     plan.stack.push_async_callback(upstream.aclose)
     plan.network.proxy.tunnels.model_address = upstream.address
@@ -85,5 +91,6 @@ def _relay_calls(plan: LaunchPlan, access: ModelAccess, credential: RunCredentia
         budget,
         screen=screen,
         on_refusal=log_refusal,
+        on_status=note_status,
         allows_search=plan.workplace.spec.web_search,
     )

@@ -10,6 +10,7 @@ from gateway.calls.call import Call
 from gateway.operations import declare, notice_channels
 from gateway.operations.fields import Id, Instructions, Title, line
 from gateway.operations.kinds import Prepared
+from gateway.operations.tasks import agents
 from gateway.operations.tasks.content import (
     NewTask,
     ResolvedFields,
@@ -30,6 +31,7 @@ from shared.tasks import dependencies, funding, hosts, lifecycle, rows, trust
 from shared.tasks.model import Content, Task
 from shared.tasks.runs import runs
 from shared.tasks.runs.runs import Claim, RunMode
+from shared.tasks.spec import split_agent
 from shared.tasks.states import Status
 from shared.tasks.summary import TaskState
 from shared.tasks.trust import TrustTerms
@@ -131,10 +133,16 @@ def _build_draft(tx: Tx, args: Prepared[NewTask, ResolvedFields], site: RunSite,
 
 
 async def _resolve_queued(store: Store, args: SpecFields, call: Call) -> ResolvedFields:
-    """Resolve the fields of a task for the worker, and note if it asks for a notice that has nowhere to go."""
+    """Resolve the fields of a task for the worker, with notes on a notice that has nowhere to go or a missing agent."""
     found = await resolve_fields(store, args, call)
-    note = await store.read(notice_channels.note_for_asker, call) if args.notify_when else None
-    return replace(found, notes=[*found.notes, note]) if note else found
+    notes = []
+    if args.notify_when and (note := await store.read(notice_channels.note_for_asker, call)):
+        notes.append(note)
+    others = {split_agent(agent)[0] for agent in (*(args.rivals or ()), *(args.fallback or ()))}
+    if others and not args.worker:
+        missing = others.difference(await agents.installed(store, others, call))
+        notes += [f"{name} is not installed here, so its run will fail." for name in sorted(missing)]
+    return replace(found, notes=[*found.notes, *notes]) if notes else found
 
 
 @declare.prepared_write("task.create", CreateTask, refusals=_CREATE_REFUSALS, prepare=_resolve_queued)

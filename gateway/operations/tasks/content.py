@@ -48,7 +48,6 @@ from shared.base.errors import Code, Refusal
 from shared.base.money import Usd
 from shared.installation.config import Label
 from shared.installation.providers import DEFAULT_AGENTS, SHELL, ProviderName
-from shared.records import workers
 from shared.spend import projects
 from shared.spend.remote import Ledger
 from shared.store import Store, Tx
@@ -304,7 +303,8 @@ async def resolve_fields(store: Store, args: SpecFields, call: Call) -> Resolved
     # A task with a base takes its project and its default provider from that base.
     if not has_base:
         if "provider" not in settings and args.rivals:
-            settings["provider"] = split_agent(args.rivals[0])[0]
+            names = [split_agent(rival)[0] for rival in args.rivals]
+            settings["provider"] = next(await agents.installed(store, names, call), names[0])
         elif "provider" not in settings:
             settings["provider"] = await _default_provider(store, call)
         api_url = call.api_url
@@ -380,9 +380,6 @@ async def _add_copy_origin(
 async def _default_provider(store: Store, call: Call) -> ProviderName:
     if call.config.default_provider:
         return call.config.default_provider
-    # A desktop client may start its gateway with a bare PATH, so the agents that the worker found count too.
-    worker = await store.read_inline(workers.latest)
-    for name in DEFAULT_AGENTS:
-        if (worker and name in worker.machine.agents) or call.config.command(name):
-            return name
+    for name in await agents.installed(store, DEFAULT_AGENTS, call):
+        return name
     raise Refusal(Code.PROVIDER_UNAVAILABLE)

@@ -23,6 +23,8 @@ _ADVICE = {
     "month": "Write 1 to 12 or Jan to Dec. A range runs upwards, so a winter is Nov-Dec,Jan-Feb.",
     "day-of-week": "Write 0 to 7 or Mon to Sun. A range runs upwards, so Friday to Monday is Fri-Sun,Mon.",
 }
+_SPANS = {"minute": 60, "hour": 24}
+_STEP = re.compile(r"/([0-9]{1,9})")
 _RANGE_TO_SUNDAY = re.compile(r"\b(mon|tue|wed|thu|fri|sat|[1-6])-(?:sun|0)\b", re.IGNORECASE)
 
 
@@ -41,6 +43,10 @@ def check(expression: str) -> None:
     if len(expression.split()) != len(_ADVICE):
         hint = "cron: five fields, for minute, hour, day of month, month and day of week, with no seconds or year."
         raise Refusal(Code.SCHEDULE_INVALID, f"{hint} Weekdays at nine are 0 9 * * Mon-Fri.")
+    for field, (name, span) in zip(expression.split(), _SPANS.items(), strict=False):
+        if any(int(step) > span for step in _STEP.findall(field)):
+            hint = f"cron: a step in the {name} field starts again after {span}, so it cannot be longer than that."
+            raise Refusal(Code.SCHEDULE_INVALID, f"{hint} For such an interval, use recurring_min_interval.")
     try:
         CronSim(expression, datetime.min)
     except CronSimError as error:

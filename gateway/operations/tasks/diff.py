@@ -1,7 +1,7 @@
 """The diff of a task: all that landing it would bring, by file, in pages."""
 
 import codecs
-from typing import Annotated
+from typing import Annotated, TypeAlias
 
 import msgspec
 from msgspec import Meta, Struct
@@ -10,7 +10,7 @@ from gateway.calls import paging
 from gateway.calls.arguments import Arguments, invalid
 from gateway.calls.call import Call
 from gateway.operations import declare
-from gateway.operations.fields import BranchName, Cursor, Id
+from gateway.operations.fields import BranchName, Cursor, Id, between
 from shared.base import concurrency, limits, text
 from shared.base.errors import Code, Refusal
 from shared.git import diffs
@@ -31,12 +31,15 @@ FILE_BYTES = 2 * limits.MIB
 _ENTRY_BYTES = 200
 _MOST_FILES = 500
 
+Occurrence: TypeAlias = Annotated[int, between(1, 10**9, "Which run of a recurring task. By default, its latest.")]
+
 
 class ReadDiff(Arguments, frozen=True, kw_only=True):
     task_id: Id
     stat: Annotated[bool, Meta(description="List the files, without their patches.")] = False
     path: Annotated[str, Meta(min_length=1, max_length=4096, description="Only this file.")] | None = None
     onto: Annotated[BranchName, Meta(description="What it would land on, if not where it came from.")] | None = None
+    attempt: Occurrence | None = None
     cursor: Cursor | None = None
 
 
@@ -76,13 +79,24 @@ class _Position(Struct, frozen=True, array_like=True):
     offset: Annotated[int, Meta(ge=0, le=FILE_BYTES)] = 0
 
 
-@declare.async_read("task.diff", refusals=(*rows.FIND_REFUSALS, Code.NOTHING_TO_LAND, Code.TASK_CHANGED))
+@declare.async_read(
+    "task.diff",
+    refusals=(
+        *rows.FIND_REFUSALS,
+        Code.NOTHING_TO_LAND,
+        Code.TASK_CHANGED,
+        Code.TASK_STATE_REFUSED,
+        Code.RUN_NOT_FOUND,
+    ),
+)
 async def read_diff(store: Store, args: ReadDiff, call: Call) -> DiffView:
     """Read all that landing a task would bring, by file.
 
     `notes` points out the files that will run on the user's machine or could weaken the check.
     """
-    lineage = await store.read_inline(lambda tx: Lineage.of(tx, rows.find(tx, args.task_id, call.visibility)))
+    lineage = await store.read_inline(
+        lambda tx: Lineage.of(tx, rows.find(tx, args.task_id, call.visibility), args.attempt)
+    )
     own = lineage.own
     if own.changes is not None and own.branch is None:
         return _no_changes(lineage, call)

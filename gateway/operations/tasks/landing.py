@@ -11,6 +11,7 @@ from gateway.operations import declare
 from gateway.operations.fields import BranchName, line
 from gateway.operations.kinds import Authority, Prepared
 from gateway.operations.tasks.changes import TaskName, named_task
+from gateway.operations.tasks.diff import Occurrence
 from shared.base import limits
 from shared.base.errors import Code, Refusal
 from shared.consent.approvals import Question
@@ -39,6 +40,7 @@ class LandTask(TaskName, frozen=True, kw_only=True):
     anyway: Annotated[bool, Meta(description="Land it without a passing check.")] = False
     pr: Annotated[bool, Meta(description="Push its branch and open a pull request with gh instead.")] = False
     commit: Annotated[str, line(64, "Refuse unless this is still the tip, as task.diff named it.")] | None = None
+    attempt: Occurrence | None = None
 
 
 class TaskLanded(TaskState, kw_only=True):
@@ -71,7 +73,7 @@ class _LandingPlan(Struct, frozen=True):
 async def _inspect(store: Store, args: LandTask, call: Call) -> _Prospect:
     if args.pr and args.squash:
         raise invalid("arguments.squash", "not with pr. Squash it when the pull request is merged.")
-    lineage = await store.read_inline(lambda tx: Lineage.of(tx, named_task(tx, args, call)))
+    lineage = await store.read_inline(lambda tx: Lineage.of(tx, named_task(tx, args, call), args.attempt))
     try:
         work = await locate(lineage, args.onto)
         if args.commit is not None and not work.tip.startswith(args.commit):
@@ -108,6 +110,7 @@ async def _find_landing(store: Store, effect_id: str, call: Call) -> TaskLanded:
     authority=Authority.PERSON,
     refusals=(
         *_NAMING_REFUSALS,
+        Code.RUN_NOT_FOUND,
         *(Code.NOTHING_TO_LAND, Code.ALREADY_LANDED, Code.LANDING_REFUSED, Code.MERGE_CONFLICT, Code.CHECK_FAILED),
         *(Code.CHECKOUT_IN_THE_WAY, Code.NOT_LANDED, Code.PULL_REQUEST_FAILED),
     ),
@@ -132,6 +135,7 @@ def land_task(tx: Tx, args: Prepared[LandTask, _Prospect], call: Call) -> _Landi
         actor=call.actor,
         task_id=task.id,
         tip=args.found.work.tip,
+        attempt=args.given.attempt,
         onto=args.found.work.onto,
         squash=args.given.squash,
         anyway=args.given.anyway,
@@ -147,6 +151,8 @@ async def _result_of(store: Store, landing: Landing, call: Call) -> TaskLanded:
     notes = []
     with suppress(GitError):
         notes = await _notes_on(task, change)
+    if task.is_rival and task.last_event is Event.LANDED:
+        notes.append("Its rivals are discarded.")
     return TaskLanded.of(
         task,
         call,
@@ -178,8 +184,10 @@ async def _notes_on(task: Task, change: RepositoryChange) -> list[str]:
 async def _note_on_branches(git: Git, task: Task) -> list[str]:
     heads, _ = await read_heads(git)
     left = [name for name in heads if name.startswith(f"solar/{task.id}")]
-    if not left or task.known_spec.recurrence:
+    if not left:
         return []
+    if task.known_spec.recurrence:
+        return [f"Other runs have left {notable_files.listed(left)}. Land one with its attempt (--attempt)."]
     return [f"These branches stay, since they are checked out or hold other work: {notable_files.listed(left)}."]
 
 

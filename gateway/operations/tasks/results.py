@@ -49,6 +49,8 @@ class RunResult(Struct, kw_only=True):
     task_cost_usd: float | None
     budget_usd: float | None
     attempt: int
+    # A recurring task's earlier results that had not been read or landed when this one came.
+    earlier_attempts: list[int]
     started_at: datetime
     ended_at: datetime
     exit_code: int | None
@@ -95,6 +97,7 @@ def result_of(
         task_cost_usd=usd(funding.cost_with_reviewers(tx, task)) if task.cap_nanodollars else None,
         budget_usd=usd(report.cap_nanodollars),
         attempt=run.attempt,
+        earlier_attempts=[earlier.attempt for earlier in runs.passed_over(tx, run)],
         started_at=to_datetime(run.started_at),
         ended_at=to_datetime(run.ended_at),
         exit_code=report.exit_code,

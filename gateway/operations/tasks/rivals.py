@@ -13,7 +13,7 @@ from shared.store import Tx
 from shared.tasks import funding, rivals, rows
 from shared.tasks.endings import Verdict
 from shared.tasks.inbox import Attended
-from shared.tasks.model import Attention
+from shared.tasks.model import Attention, Task
 from shared.tasks.runs import runs
 from shared.tasks.states import Status
 from shared.tasks.summary import TaskState
@@ -64,9 +64,21 @@ def read_rivals(tx: Tx, args: ReadRivals, call: Call) -> Contest:
         )
         for rival, report in rivals.entries(tx, parent)
     ]
-    run = runs.current(tx, parent)
-    reasons = (runs.result(tx, run) or run.known_report.error or "")[:_REASONS_CHARS] if run else None
+    reasons = _reasons(tx, parent)
     if parent.attention is Attention.UNREAD:
         call.attended.append(Attended.of(parent, Attention.UNREAD))
     cost = usd(funding.cost_with_reviewers(tx, parent))
-    return Contest.of(parent, call, rivals=listed, reasons=reasons or None, cost_usd=cost)
+    return Contest.of(parent, call, rivals=listed, reasons=reasons, cost_usd=cost)
+
+
+def _reasons(tx: Tx, parent: Task) -> str | None:
+    run = runs.current(tx, parent)
+    if run is None:
+        return None
+    report = run.known_report
+    if report.error_code == rivals.NONE_PASSED and rivals.finalists(tx, parent):
+        return "A rival has passed since they were judged. Land it, or requeue this task to have them compared."
+    reasons = (rivals.RECOMMENDATION.sub("", runs.result(tx, run)).strip() or report.error or "")[:_REASONS_CHARS]
+    if report.error_code is None and report.recommended_task_id is None:
+        reasons += "\n\nThe comparison named none of the rivals, so none is recommended."
+    return reasons.strip() or None

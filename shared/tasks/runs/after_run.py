@@ -2,12 +2,14 @@
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from shared.base import clock
 from shared.base.clock import DAY, HOUR, MINUTE, SECOND, Instant
 from shared.records.context import RuleContext
 from shared.store import Tx
 from shared.tasks import notices, occurrences, rows
-from shared.tasks.endings import NOTHING_TO_DO, USAGE_LIMIT, Ending, Outcome, Verdict
+from shared.tasks.endings import NOTHING_TO_DO, USAGE_LIMIT, Ending, Outcome, RunReport, Verdict
 from shared.tasks.model import Attention, Parking, Task
 from shared.tasks.runs import usage_limits
 from shared.tasks.states import Event
@@ -28,8 +30,13 @@ _FAILURES_THAT_STOP = 3
 _EVENT_AFTER = {Outcome.COMPLETED: Event.COMPLETED, Outcome.CANCELLED: Event.CANCELLED}
 
 
-def settle(tx: Tx, task: Task, attempt: int, ending: Ending, context: RuleContext, *, unattended: bool) -> Task:
-    """Move an active task on after its run. A run that is not `unattended` has a person watching, and simply ends."""
+def settle(
+    tx: Tx, task: Task, attempt: int, ending: Ending, overall: RunReport, context: RuleContext, *, unattended: bool
+) -> Task:
+    """Move an active task on after its run. A run that is not `unattended` has a person watching, and simply ends.
+
+    `overall` is the report that a notice gives, which takes in the runs that led up to this one.
+    """
     if task.is_steered:
         return rows.move(tx, task, Event.STEERED, context, runs_on=tx.machine, retries_used=0, deferrals=0)
     spec = task.known_spec
@@ -50,7 +57,7 @@ def settle(tx: Tx, task: Task, attempt: int, ending: Ending, context: RuleContex
         return _postpone(tx, task, Event.RETRIED, Parking.RETRY, until, code, context, **counts)
     task = _end_occurrence(tx, task, attempt, ending, may_go_on, context)
     if unattended:
-        notices.on_ending(tx, task, ending, context.now)
+        notices.on_ending(tx, task, replace(ending, report=overall), context.now)
     return task
 
 
@@ -86,11 +93,12 @@ def _postpone(
 
 
 def _attention_after(task: Task, ending: Ending) -> Attention | None:
-    """Return what a result asks of the user. A reviewer's result goes to its batch, and not to them."""
+    """Return what a result asks of the user. A reviewer's answer, or a rival's failure, goes to its parent instead."""
     changes = ending.report.worktree
-    if changes and changes.branch and ending.report.verdict is not Verdict.NO_CHANGES:
+    has_work = changes and changes.branch and ending.report.verdict is not Verdict.NO_CHANGES
+    if has_work and (task.answers_to_its_user or ending.outcome in (Outcome.COMPLETED, Outcome.CANCELLED)):
         return Attention.TO_LAND
-    return None if task.parent_id or ending.outcome is Outcome.CANCELLED else Attention.UNREAD
+    return Attention.UNREAD if task.answers_to_its_user and ending.outcome is not Outcome.CANCELLED else None
 
 
 def _skip_occurrence(tx: Tx, task: Task, attempt: int, ending: Ending, may_go_on: bool, context: RuleContext) -> Task:

@@ -20,6 +20,8 @@ from shared.tasks.runs import after_run, metering, result_upload, usage_limits
 from shared.tasks.spec import Continuation, split_agent
 from shared.tasks.states import Event
 
+_MOST_PASSED_OVER = 100
+
 
 class RunMode(StrEnum):
     POOL = "pool"
@@ -165,14 +167,33 @@ def finish(tx: Tx, claim: Claim, ending: Ending, now: Instant) -> None:
         # No agent is released before its pid is recorded, so a run without a pid has used nothing.
         calls = []
     report = metering.settle(tx, run.id, calls, ending.report, now)
+    task = rows.get(tx, run.task_id)
+    earlier = current(tx, task) if task.attention and task.known_spec.recurrence else None
+    if earlier is not None:
+        first = earlier.known_report.first_passed_over or earlier.attempt
+        report = msgspec.structs.replace(report, first_passed_over=first)
     RUNS.update(tx, run, ended_at=now, outcome=ending.outcome, report_json=as_json(report), **checkpoint_columns)
     context = RuleContext.by_worker(now, run.id)
-    task = rows.get(tx, run.task_id)
     if ending.outcome is Outcome.COMPLETED:
         usage_limits.lift_after_success(tx, run.fallback or task.known_spec.provider, run.started_at)
     settled = msgspec.structs.replace(ending, report=report)
-    task = after_run.settle(tx, task, run.attempt, settled, context, unattended=run.lane is RunMode.POOL)
+    overall = _overall_report(tx, task, report)
+    task = after_run.settle(tx, task, run.attempt, settled, overall, context, unattended=run.lane is RunMode.POOL)
     task_audit.record(tx, task, "run.end", "claim_held", ending.outcome, context)
+
+
+def _overall_report(tx: Tx, task: Task, report: RunReport) -> RunReport:
+    """Return the report with the cost of the whole task or occurrence, and with the work of a recommended rival."""
+    if task.cap_nanodollars is None:
+        return report
+    if task.known_spec.recurrence:
+        of_occurrence = RUNS.all(tx, "WHERE task_id = ? AND attempt > ?", task.id, last_occurrence_attempt(tx, task))
+        cost = sum(run.known_report.cost_nanodollars or 0 for run in of_occurrence)
+    else:
+        cost = funding.cost_with_reviewers(tx, task)
+    best = current(tx, rows.get(tx, report.recommended_task_id)) if report.recommended_task_id else None
+    work = best.known_report if best else report
+    return msgspec.structs.replace(report, cost_nanodollars=cost, verdict=work.verdict, worktree=work.worktree)
 
 
 def hand_back(tx: Tx, claim: Claim, note: str, changes: dict[str, object], now: Instant) -> None:
@@ -220,6 +241,15 @@ def last_occurrence_attempt(tx: Tx, task: Task) -> int:
         return attempt
     skipped = "SELECT MAX(attempt) FROM runs WHERE task_id = ? AND attempt > ? AND outcome = ?"
     return tx.value(skipped, task.id, attempt, Outcome.SKIPPED) or attempt
+
+
+def passed_over(tx: Tx, run: Run) -> list[Run]:
+    """Return the latest completed occurrences that were unread or unlanded when this one ended, oldest first."""
+    first = run.known_report.first_passed_over
+    if first is None:
+        return []
+    clauses = "WHERE task_id = ? AND attempt >= ? AND attempt < ? AND outcome = ? ORDER BY attempt DESC LIMIT ?"
+    return RUNS.all(tx, clauses, run.task_id, first, run.attempt, Outcome.COMPLETED, _MOST_PASSED_OVER)[::-1]
 
 
 def continued_run(tx: Tx, continues: Continuation) -> Run | None:

@@ -36,7 +36,9 @@ def test_a_file_saved_on_windows_reads_the_same(path):
         (b"providers = 1", "providers"),
         (b"[providers.mine]\nacp = 'mine acp'", r"providers\.mine\.acp"),
         (b"[providers.mine]\nacp = []", r"providers\.mine\.acp"),
-        (b"[providers.mine]\nacp = ['a']\napi = 'other'", r"providers\.mine\.api"),
+        (b"[providers.mine]\nacp = ['a']\napi = 'other'", "`mine` needs an `api` that is one of anthropic"),
+        (b"[providers.mine]\nacp = ['mine acp']", "each word of `acp`"),
+        (b"default_provider = 'Claude'", "one of claude, codex"),
         (b"[providers.mine]\nacp = ['a']\napi_url = 'http://a'", "Set `api` too"),
         (b"[providers.mine]\nacp = ['a']\ncommand = ['a']", "leave `command` out"),
         (b"[providers.gemini]\nacp = ['gemini', '--acp']", "such as gemini-acp"),
@@ -88,3 +90,14 @@ def test_a_bad_secrets_file_is_refused_without_being_quoted(path, mode, content,
     with pytest.raises(Refusal, match=named) as refused:
         secrets.read(path)
     assert "hush" not in refused.value.hint.replace(str(path), "")
+
+
+def test_gemini_over_acp_has_the_variables_of_the_built_in_one_unless_it_has_an_api(path):
+    tables = {
+        "gemini": "env = {A = 'a'}",
+        "same": "acp = ['gemini', '--acp']",
+        "own": "acp = ['gemini']\napi = 'gemini'",
+    }
+    path.write_text("".join(f"[providers.{name}]\n{table}\n" for name, table in tables.items()))
+    config = ConfigFile(path).current()
+    assert (config.provider("same").env, config.provider("own").env) == ({"A": "a"}, {})

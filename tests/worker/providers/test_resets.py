@@ -32,6 +32,7 @@ def _in_madrid(monkeypatch):
         ("You're out of extra usage \u00b7 resets 4pm (UTC)", "2027-12-30T16:01Z"),
         ("Claude AI usage limit reached|1830297600", "2028-01-01T00:00Z"),
         ("Your quota will reset after 2h3m4s.", "2027-12-30T11:03:04Z"),
+        ("You will regain access on 2028-01-01 at 00:00 UTC.", "2028-01-01T00:00Z"),
         ("Please retry in 31.5s.", "2027-12-30T09:00:31.5Z"),
         ("exceeded retry limit, last status: 429", None),
         ("resets Feb 31 at 1pm", None),

@@ -7,13 +7,16 @@ updates are read here, in the order of its output, like any CLI's events. Its re
 import importlib
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from http import HTTPStatus
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import anyio
 
+from shared.base import clock
 from shared.base.concurrency import background
 from shared.installation.config import AcpConfig, ProviderConfig
 from shared.processes.child import Child
+from shared.tasks.endings import USAGE_LIMIT
 from shared.tasks.model import Task
 from worker.base.failure import Failure
 from worker.base.output import Output
@@ -33,6 +36,8 @@ if TYPE_CHECKING:
 # How long an agent has to end its turn when it is cancelled, and to exit when its input is closed.
 _CANCEL_SECONDS = 2
 _EXIT_SECONDS = 2
+# A longer wait for the model is a usage limit, which the queue sits out better than a run does.
+_LONGEST_WAIT_SECONDS = 60
 _NOT_METERED = (
     "It reached a model without Solar's proxy, so its calls cannot be counted. "
     "Set `api_url_env` to the variable from which it takes its endpoint."
@@ -65,6 +70,7 @@ class AcpAgent(Agent):
         self._has_ended = anyio.Event()
         self._failure: Failure | None = None
         self._has_outcome = False
+        self._is_rate_limited = False
 
     @staticmethod
     def find_access(users_variables: dict[str, str], config: ProviderConfig) -> ModelAccess:
@@ -105,6 +111,14 @@ class AcpAgent(Agent):
             case _ if self._pipes is not None:
                 self._pipes.deliver(event)
 
+    def on_model_status(self, status: int, retry_after_seconds: int | None) -> Failure | None:
+        """The protocol has no word for a usage limit, and an agent may wait for hours without saying why."""
+        self._is_rate_limited = status == HTTPStatus.TOO_MANY_REQUESTS
+        if not self._is_rate_limited or retry_after_seconds is None or retry_after_seconds <= _LONGEST_WAIT_SECONDS:
+            return None
+        self.report.resets_at = clock.now() + retry_after_seconds * clock.SECOND
+        return Failure(USAGE_LIMIT, f"Its model is at a usage limit for the next {retry_after_seconds:,} s.")
+
     @asynccontextmanager
     async def talking_to(self, process: Child) -> AsyncIterator[None]:
         self._pipes = pipes = Pipes(process)
@@ -125,6 +139,8 @@ class AcpAgent(Agent):
         self._updates.end_message()
         # Once the agent has said how its turn ended, its exit adds nothing, and may be Solar's own doing.
         failure = super().conclude(0 if self._has_outcome else exit_code)
+        if failure is not None and failure.code == "provider_failed" and self._is_rate_limited:
+            failure = Failure(USAGE_LIMIT, failure.message)
         return self._failure or failure
 
     async def _talk(self, process: Child, pipes: Pipes) -> None:

@@ -3,8 +3,6 @@
 It is not told which agent wrote which, so that it cannot favour its own.
 """
 
-import re
-
 from shared.base.limits import KIB
 from shared.git import diffs
 from shared.git.commands import Git
@@ -16,7 +14,6 @@ from worker.run.workplaces.base import Workplace
 
 _DIFF_BYTES = 64 * KIB
 _MOST_FILES = 500
-_RECOMMENDATION = re.compile(r"<recommend>\s*([0-9a-f]{8})\s*</recommend>")
 
 
 class Comparison(Workplace):
@@ -46,7 +43,7 @@ class Comparison(Workplace):
         self.context += [await _describe(git, entry) for entry in finalists]
 
     async def conclude(self, report: RunReport, answer: str = "") -> None:
-        for prefix in _RECOMMENDATION.findall(answer)[-1:]:
+        for prefix in rivals.RECOMMENDATION.findall(answer)[-1:]:
             report.recommended_task_id = next((each for each in self._finalist_ids if each.startswith(prefix)), None)
 
 

@@ -293,7 +293,12 @@ async def test_cron_takes_a_range_that_ends_on_sunday_and_a_question_mark_for_a_
 
 @pytest.mark.parametrize(
     ("cron", "advice"),
-    [("0 9 * * Fri-Mon", "Fri-Sun,Mon"), ("0 22-6 * * *", "22-23,0-6"), ("0 0 9 ? * MON", "no seconds")],
+    [
+        ("0 9 * * Fri-Mon", "Fri-Sun,Mon"),
+        ("0 22-6 * * *", "22-23,0-6"),
+        ("0 0 9 ? * MON", "no seconds"),
+        ("*/90 * * * *", "recurring_min_interval"),
+    ],
 )
 async def test_a_refused_cron_says_what_to_write(gateway, cron, advice):
     refused = await gateway.call(
