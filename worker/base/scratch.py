@@ -1,11 +1,12 @@
 """A run's own folder under `SOLAR_HOME`. A confined run is shown only the parts that are mounted for it."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import anyio
 
-from shared.base import files
+from shared.base import files, ids
 
 
 class Scratch:
@@ -15,6 +16,8 @@ class Scratch:
         self.root = root
         self.home = root / "home"
         self.tmp = root / "tmp"
+        # Programs that take the place of the system's. A run cannot write here.
+        self.wrappers = root / "wrappers"
         self.copies = root / "copies"
         self.layers = root / "layers"
         self.inputs = root / "inputs"
@@ -27,6 +30,11 @@ class Scratch:
         # This file lists the files that Solar removed from the copies to free the disk.
         self.removed = root / "removed.json"
         self._discarded = 0
+
+    @property
+    def tmp_link(self) -> Path:
+        """A short path at which a link to `tmp` may be made, for a sandbox that cannot mount it at /tmp."""
+        return Path(f"/tmp/solar-{ids.digest(str(self.root))[:16]}")
 
     def make(self) -> None:
         for folder in (self.root, self.home, self.tmp):
@@ -54,6 +62,8 @@ class Scratch:
             files.remove_tree(path)
 
     async def remove(self) -> None:
+        with suppress(OSError):
+            self.tmp_link.unlink()
         if self.root.exists():
             with anyio.CancelScope(shield=True):
                 await anyio.to_thread.run_sync(files.remove_tree, self.root)

@@ -4,6 +4,7 @@ The steps fall in two groups, because the task's `setup` command runs between th
 surroundings (variables, copies, tools, inputs and network), but not its keys, its login or its model.
 """
 
+import os
 from pathlib import Path
 
 import anyio
@@ -84,7 +85,7 @@ async def _add_variables(plan: LaunchPlan) -> None:
             plan.variables.pop(name, None)
         if workplace.task.sandboxed:
             plan.variables["HOME"] = SANDBOX.home(workplace.scratch)
-            plan.variables["TMPDIR"] = SANDBOX.tmp(workplace.scratch)
+            plan.variables |= SANDBOX.prepare_variables(workplace.scratch, plan.variables.get("PATH", os.defpath))
         else:
             plan.variables["HOME"] = str(workplace.scratch.home)
             plan.variables["TMPDIR"] = str(workplace.scratch.tmp)

@@ -52,9 +52,9 @@ class Bubblewrap:
         """Return the user's own home path, which tools name in their scripts, unless a service has / or /tmp there."""
         return "/home/solar" if paths.user_home() in ("/", "/tmp") else paths.user_home()
 
-    def tmp(self, scratch: Scratch) -> str:
-        """Return a folder that does not hold the home, or else Codex could not start its own sandbox."""
-        return "/var/tmp" if paths.is_within(self.home(scratch), "/tmp") else "/tmp"
+    def prepare_variables(self, scratch: Scratch, search_path: str) -> dict[str, str]:
+        # If the temporary folder held the home, Codex could not start its own sandbox.
+        return {"TMPDIR": "/var/tmp" if paths.is_within(self.home(scratch), "/tmp") else "/tmp"}
 
     def wrap(self, view: SandboxView, argv: list[str]) -> list[str]:
         bwrap = shutil.which("bwrap")

@@ -85,7 +85,8 @@ class Sandbox(Protocol):
     def home(self, scratch: Scratch) -> str:
         """Return the path at which the run sees its private home."""
 
-    def tmp(self, scratch: Scratch) -> str: ...
+    def prepare_variables(self, scratch: Scratch, search_path: str) -> dict[str, str]:
+        """Return the variables that lead programs to the run's private temporary folder, and make what they name."""
 
     def wrap(self, view: SandboxView, argv: list[str]) -> list[str]:
         """Return the command that runs `argv` confined to `view`. Raise FileNotFoundError if no sandbox is installed.
