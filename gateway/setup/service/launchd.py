@@ -42,8 +42,10 @@ class Launchd(Manager):
                 "ProgramArguments": job.command,
                 "EnvironmentVariables": job.environment,
                 "RunAtLoad": True,
-                # After a database upgrade the worker exits with status 1, so this also starts the new version.
-                "KeepAlive": {"SuccessfulExit": False},
+                # A stray signal ends the worker with status 0, and a database upgrade with status 1.
+                "KeepAlive": True,
+                # With any other type, launchd throttles the CPU and the disk for the worker and all its runs.
+                "ProcessType": "Interactive",
                 "ThrottleInterval": RESTART_SECONDS,
                 # Runs have sessions of their own, which launchd does not signal: ending them is up to the worker.
                 "ExitTimeOut": STOP_SECONDS,

@@ -19,8 +19,8 @@ StartLimitIntervalSec=0
 [Service]
 ExecStart={command}
 {environment}
-# After a database upgrade the worker exits with status 1, so this also starts the new version.
-Restart=on-failure
+# A stray signal ends the worker with status 0, and a database upgrade with status 1. It comes back after both.
+Restart=always
 RestartSec={restart_seconds}
 # Only the worker gets SIGTERM. It lets its runs finish, ends the rest and records how each ended.
 KillMode=mixed

@@ -1,5 +1,8 @@
 """What to tell a person about the service. The caller prints it, and makes it safe for a terminal."""
 
+import os
+import sys
+
 from gateway.service import secret_variables
 from gateway.setup.service.control import ServiceChange, ServiceStatus, Unit
 from shared.installation.home import Home
@@ -23,6 +26,11 @@ def describe_install(change: ServiceChange, home: Home) -> str:
         message += f"Kept out of the unit, in {secret_variables.path(home)}: {names}\n"
     if change.forgotten_variables:
         message += f"No longer saved for the service: {', '.join(change.forgotten_variables)}\n"
+    if change.status.system == "launchd" and "write" in change.steps:
+        message += (
+            "macOS asks before the worker reads a project in Documents, Desktop or Downloads. To allow it beforehand, "
+            f"add {os.path.realpath(sys.executable)} to System Settings > Privacy & Security > Full Disk Access.\n"
+        )
     if not change.dry_run:
         return f"{message}Its log: {change.status.logs}\n{notes(change.status)}"
     if "write" in change.steps:

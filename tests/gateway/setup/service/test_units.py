@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.service.start_worker import DRAIN_SECONDS
+from gateway.setup.service import wording
 from gateway.setup.service.inspection import manager_for
 from gateway.setup.service.job import Job
 from shared.installation.home import Home
@@ -36,7 +37,7 @@ def test_the_plist_restarts_logs_and_waits_for_the_drain(service, solar):
     assert path == solar.user_home / "Library/LaunchAgents" / f"{plist['Label']}.plist"
     assert plist["ProgramArguments"][0] == sys.executable
     assert plist["EnvironmentVariables"]["SOLAR_HOME"] == str(solar.home)
-    assert (plist["RunAtLoad"], plist["KeepAlive"]) == (True, {"SuccessfulExit": False})
+    assert (plist["RunAtLoad"], plist["KeepAlive"], plist["ProcessType"]) == (True, True, "Interactive")
     assert plist["ExitTimeOut"] > DRAIN_SECONDS + 39
     assert plist["StandardOutPath"] == plist["StandardErrorPath"] == str(solar.home / "worker.log")
     assert (solar.home / "worker.log").stat().st_mode & 0o777 == 0o600
@@ -47,7 +48,7 @@ def test_the_unit_restarts_for_ever_and_lets_the_worker_end_its_runs(service, so
     unit = service.unit({"XDG_CONFIG_HOME": str(solar.root / "settings")})
     settings = unit_settings(unit.content)
     assert Path(unit.path).parent == solar.root / "settings/systemd/user"
-    assert (settings["Restart"], settings["StartLimitIntervalSec"]) == (["on-failure"], ["0"])
+    assert (settings["Restart"], settings["StartLimitIntervalSec"]) == (["always"], ["0"])
     assert (settings["KillMode"], settings["WantedBy"]) == (["mixed"], ["default.target"])
     assert int(settings["TimeoutStopSec"][0]) > DRAIN_SECONDS + 39
 
@@ -77,3 +78,8 @@ def test_systemd_accepts_the_unit_and_reads_the_same_paths(service, solar, monke
     line = re.search("Command Line: (.*)", parsed)[1]
     words = subprocess.run(["/bin/sh", "-c", f"printf '%s\\n' {line}"], env={}, capture_output=True, check=True).stdout
     assert words.decode().replace("$$", "$").splitlines() == read_unit("systemd", unit.content.encode())[0]
+
+
+def test_only_a_mac_is_told_of_the_privacy_settings(service, solar):
+    said = wording.describe_install(service.install(dry_run=True), Home(solar.home))
+    assert (f"add {Path(sys.executable).resolve()} to System Settings" in said) is (service.system == "launchd")
