@@ -20,6 +20,10 @@ _WORKSPACE_ROOTS = ("skills", ".claude/skills", ".agents/skills")
 _USER_ROOTS = (".claude/skills", ".codex/skills", ".agents/skills")
 # These folders are large, and full of other people's files.
 _IGNORED_FOLDERS = frozenset({".git", ".venv", "__pycache__", "node_modules", "site-packages", "venv"})
+# This reaches a plugin's skills in a marketplace that was cloned into a root: `MARKET/plugins/PLUGIN/skills/NAME`.
+_MOST_LEVELS = 5
+# The folders are scanned again for most searches, so a large tree that holds no skills is not searched to its end.
+_MOST_FOLDERS_WITHOUT_A_SKILL = 200
 
 
 class LibrarySource(Struct, frozen=True):
@@ -31,13 +35,38 @@ class LibrarySource(Struct, frozen=True):
 
     @property
     def name(self) -> str:
-        """The id without its namespace."""
-        return unicodedata.normalize("NFKC", self.id.rpartition(":")[2])
+        """The id without its namespace and its categories."""
+        return unicodedata.normalize("NFKC", self.id.rpartition(":")[2].rpartition("/")[2])
 
 
 class Skipped(Struct, frozen=True):
     path: str
     reason: str
+
+
+class _Candidate:
+    """An entry under a root of skills. It may be a skill, a category of skills, or a plugin."""
+
+    def __init__(self, parent: str, name: str, prefix: str, *, level: int) -> None:
+        self.folder = f"{parent}/{name}"
+        # macOS may store an accent apart from its letter.
+        self.id = unicodedata.normalize("NFC", prefix + name)
+        self.level = level
+        self._parent = parent
+        # A plugin keeps its skills in `skills`, which would add nothing to their ids.
+        self._prefix_below = prefix if name == "skills" else f"{self.id}/"
+
+    def subfolders(self, names: list[str]) -> list["_Candidate"]:
+        """Return the folders and links among this folder's entries. A link back to a folder above has none."""
+        if os.path.islink(self.folder) and paths.is_within(
+            os.path.realpath(self._parent), os.path.realpath(self.folder)
+        ):
+            return []
+        return [
+            _Candidate(self.folder, name, self._prefix_below, level=self.level + 1)
+            for name in names
+            if name not in _IGNORED_FOLDERS and not os.path.isfile(f"{self.folder}/{name}")
+        ]
 
 
 class SourceListing:
@@ -73,45 +102,67 @@ class SourceListing:
 
     def _add_root(self, namespace: str, root: str, *, prefix: str) -> None:
         for name in self._names_in(root):
-            # macOS may store an accent apart from its letter.
-            skill_id = unicodedata.normalize("NFC", prefix + name)
-            if self._excluded.match(skill_id):
-                continue
-            folder = f"{root}/{name}"
-            path = f"{folder}/{SKILL_FILE}"
-            try:
-                status = os.lstat(path)
-                if stat.S_ISLNK(status.st_mode):
-                    path = os.path.realpath(path)
-                    status = os.stat(path)
-                    # Without this check, a repository could have any of the user's files served as one of its skills.
-                    if not (path.endswith(f"/{SKILL_FILE}") or paths.is_within(path, os.path.realpath(folder))):
-                        self._skip(folder, f"Its {SKILL_FILE} links to some other file, outside the skill. Copy it in.")
-                        continue
-            except (FileNotFoundError, NotADirectoryError):
-                self._explain_absence(folder)
-            except OSError as error:
-                self._skip(path, f"{error.strerror}.")
-            else:
-                if skill_id.startswith((DOC_PREFIX, OPERATION_PREFIX)):
-                    self._skip(path, "Its id would start with a prefix that is Solar's own. Rename the folder.")
-                else:
-                    self._add(LibrarySource(id=skill_id, kind="skill", namespace=namespace, path=path, status=status))
+            self._add_tree(namespace, _Candidate(root, name, prefix, level=1))
 
-    def _explain_absence(self, folder: str) -> None:
-        """Record why a folder has no readable SKILL.md, if it looks like a skill that was set up wrongly."""
-        names = {name.casefold(): name for name in self._names_in(folder)}
-        misnamed = names.get("skill.md") or names.get("skill.md.txt")
-        if not os.path.exists(folder) or SKILL_FILE in names.values():
+    def _add_tree(self, namespace: str, top: _Candidate) -> None:
+        """Add the skill in a folder of a root. If the folder is a category or a plugin, add the skills below it."""
+        searched = 0
+        candidates = [top]
+        for candidate in candidates:  # The list grows as it is walked.
+            if self._excluded.match(candidate.id) or self._add_skill(namespace, candidate):
+                continue
+            names = self._names_in(candidate.folder)
+            if self._explain_mistake(candidate.folder, names):
+                continue
+            below = candidate.subfolders(names)
+            searched += bool(below)
+            if searched > _MOST_FOLDERS_WITHOUT_A_SKILL:
+                reason = "It has too many folders to search them all. Add those that hold skills to skills.roots."
+                self._skip(top.folder, reason)
+                return
+            if candidate.level < _MOST_LEVELS:
+                candidates += below
+                continue
+            for deeper in below:
+                if os.path.isfile(f"{deeper.folder}/{SKILL_FILE}"):
+                    self._skip(deeper.folder, "It lies too deep. Move it up, or add its parent to skills.roots.")
+
+    def _add_skill(self, namespace: str, candidate: _Candidate) -> bool:
+        """Add the folder's skill, or record why it is skipped. Return False if the folder has no SKILL.md."""
+        folder = candidate.folder
+        path = f"{folder}/{SKILL_FILE}"
+        try:
+            status = os.lstat(path)
+            if stat.S_ISLNK(status.st_mode):
+                path = os.path.realpath(path)
+                status = os.stat(path)
+                # Without this check, a repository could have any of the user's files served as one of its skills.
+                if not (path.endswith(f"/{SKILL_FILE}") or paths.is_within(path, os.path.realpath(folder))):
+                    self._skip(folder, f"Its {SKILL_FILE} links to some other file, outside the skill. Copy it in.")
+                    return True
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        except OSError as error:
+            self._skip(path, f"{error.strerror}.")
+            return True
+        if candidate.id.startswith((DOC_PREFIX, OPERATION_PREFIX)):
+            self._skip(path, "Its id would start with a prefix that is Solar's own. Rename the folder.")
+        else:
+            self._add(LibrarySource(id=candidate.id, kind="skill", namespace=namespace, path=path, status=status))
+        return True
+
+    def _explain_mistake(self, folder: str, names: list[str]) -> bool:
+        """If a folder with no readable SKILL.md looks like a skill that was set up wrongly, record why and say so."""
+        misnamed = [name for name in names if name.casefold() in ("skill.md", "skill.md.txt")]
+        if not os.path.exists(folder) or SKILL_FILE in names:
             self._skip(folder, "A link leads nowhere. Mend or remove it.")
         elif misnamed:
-            self._skip(f"{folder}/{misnamed}", f"Rename it to {SKILL_FILE}.")
+            self._skip(f"{folder}/{misnamed[0]}", f"Rename it to {SKILL_FILE}.")
         elif folder.endswith(f"/{SKILL_FILE}"):
             self._skip(folder, "Move it into a folder of its own, which names the skill.")
         else:
-            nested = [name for name in names.values() if os.path.isfile(f"{folder}/{name}/{SKILL_FILE}")]
-            if nested:
-                self._skip(f"{folder}/{nested[0]}", "It lies too deep. Move it up, or add its parent to skills.roots.")
+            return False
+        return True
 
     def _add_docs(self, workspace: str) -> None:
         own = f"{workspace}/core/docs"

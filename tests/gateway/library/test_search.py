@@ -29,6 +29,18 @@ async def test_skills_are_found_in_every_place_under_its_namespace(library):
     assert not (await library.gateway.ok("capability.search", {"query": "find", "limit": 10}))["truncated"]
 
 
+async def test_skills_in_categories_and_plugins_are_found_and_read(library):
+    folders = ("web/test", "data/test", "lint/skills/fix", "market/plugins/git/skills/rebase", "drafts/new", "test")
+    write_skills(library.skills, **dict.fromkeys((*folders, "test/examples/part", "web/node_modules/x"), "Find me"))
+    write_skills(library.user_home / "plugin/skills", ship="Find me")
+    (library.skills / "web/again").symlink_to("..")
+    library.configure('[skills]\nroots = { team = "~/plugin" }\nexclude = ["drafts"]')
+    expected = ["data/test", "lint/fix", "market/plugins/git/rebase", "team:ship", "test", "web/test"]
+    assert sorted(await library.ids("find", limit=10)) == expected
+    assert (await library.ids("web/test"))[0] == "web/test"
+    assert (await library.read("lint/fix"))["folder"] == str(library.skills / "lint/skills/fix")
+
+
 async def test_a_workspace_never_sees_the_skills_of_another(library, stranger):
     write_skills(library.skills, ours="Deploy the site")
     assert await library.ids("deploy") == ["ours"]

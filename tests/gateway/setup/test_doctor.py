@@ -133,3 +133,16 @@ def test_a_server_that_does_not_answer_is_explained(service, solar, script, caus
     report = Report(solar, *arguments, environment={"SOME_KEY": "made-up"})
     assert report.problems == ["mcp"]
     assert cause in report["mcp"]
+
+
+def test_every_skill_below_a_category_that_is_still_skipped_is_named(service, solar):
+    names = ("web/fine/SKILL.md", "web/lower/skill.md", "a/b/c/d/e/one/SKILL.md", "a/b/c/d/e/two/SKILL.md")
+    write(skills := solar.workspace / "skills", dict.fromkeys(names, "# A skill"))
+    write(skills, {f"vast/{number}/empty/file": "" for number in range(250)})
+    (skills / "web/gone").symlink_to("nowhere")
+    checks = json.loads(solar.cli("--json", "doctor").stdout)["data"]["checks"]
+    summary, *warnings = (json.dumps(check) for check in checks if check["check"] == "skills")
+    expected = {"e/one": "too deep", "e/two": "too deep", "vast": "too many", "gone": "nowhere", "skill.md": "Rename"}
+    assert "1 skill and" in summary
+    for (path, reason), warning in zip(expected.items(), warnings, strict=True):
+        assert (f'{path}"' in warning, reason in warning) == (True, True)
