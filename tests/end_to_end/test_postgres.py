@@ -153,3 +153,24 @@ def test_a_dump_that_is_loaded_again_runs_nothing_until_a_person_has_looked(mach
     assert solar.data("restore", "--loaded")["consents_voided"] == 1
     status = client.view(task, "status")
     assert (status["blocked_by"], status["awaiting_approval"]) == ("paused", True)
+
+
+@on_postgresql
+@pytest.mark.parametrize(
+    ("settings", "works"),
+    [
+        ("pool_mode = session", True),
+        ("pool_mode = transaction", False),
+        # Every transaction then meets a connection that has none of Solar's settings.
+        ("pool_mode = transaction\nserver_reset_query_always = 1", False),
+    ],
+)
+def test_a_pooler_works_in_session_mode_and_is_otherwise_named(solar, server, url, settings, works):
+    with server.pooled(url, settings) as pooled:
+        solar.share(pooled)
+        answers = [solar.cli("run", "true", "--provider=shell") for _ in range(2)]
+    if works:
+        assert [done.returncode for done in answers] == [0, 0]
+    else:
+        assert ["session mode" in done.stderr and "Traceback" not in done.stderr for done in answers] == [True, True]
+    assert postgres.sql(url, "SELECT tablename FROM pg_tables WHERE schemaname = 'public'") == []

@@ -12,6 +12,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import quote
 
+from tests.support.installation import eventually
+
 ROLE = "solar"
 PASSWORD = "made-up-secret"
 
@@ -52,6 +54,24 @@ class Postgres:
         sql(self.url(), f"CREATE DATABASE {name} TEMPLATE {template}")
         yield self.url(name)
         sql(self.url(), f"DROP DATABASE {name} WITH (FORCE)")
+
+    @contextmanager
+    def pooled(self, url, settings):
+        """The URL of the same database behind a PgBouncer, which also listens only on a Unix socket."""
+        with tempfile.TemporaryDirectory(dir="/var/tmp") as name:
+            folder = Path(name)
+            (folder / "users").write_text(f'"{ROLE}" "{PASSWORD}"\n')
+            (folder / "pooler.ini").write_text(
+                f"[databases]\n* = host={self.folder}\n[pgbouncer]\nunix_socket_dir = {folder}\nlisten_port = 5432\n"
+                f"auth_type = plain\nauth_file = users\n{settings}\n"
+            )
+            command = [shutil.which("pgbouncer") or "/usr/sbin/pgbouncer", "--quiet", "pooler.ini"]
+            with subprocess.Popen(command, env={}, cwd=folder, **_hand_over(folder)) as pooler:
+                try:
+                    eventually((folder / ".s.PGSQL.5432").exists)
+                    yield self.url(url.rpartition("/")[2], folder=folder)
+                finally:
+                    pooler.kill()
 
     def _spawn(self, program, *arguments):
         with (self.folder / "log").open("w") as log:

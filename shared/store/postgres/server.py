@@ -55,6 +55,10 @@ _CAUSES = {
     "too many": "PostgreSQL has no connection to spare.",
     "connection slots": "PostgreSQL has no connection to spare.",
 }
+POOLER_HINT = (
+    f"The connection lost its session, as behind PgBouncer in transaction mode. {DATABASE_URL} must name PostgreSQL "
+    "itself, or a pooler in session mode."
+)
 
 
 class Unreachable(Refusal):
@@ -136,6 +140,8 @@ def explain(error: Exception) -> Exception:
             return Refusal(Code.STATE_UNAVAILABLE, "The PostgreSQL user must own the database, or its schema `solar`.")
         case errors.ReadOnlySqlTransaction():
             return Refusal(Code.STATE_UNAVAILABLE, f"PostgreSQL is read-only. {DATABASE_URL} must name the primary.")
+        case errors.DuplicatePreparedStatement() | errors.InvalidSqlStatementName():
+            return Refusal(Code.CONFIG_INVALID, POOLER_HINT)
         case errors.ProgramLimitExceeded():
             return Refusal(Code.INVALID_ARGUMENTS, "A name or path is too long for PostgreSQL to index.")
         case psycopg.DataError():

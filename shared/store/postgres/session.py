@@ -21,7 +21,7 @@ from shared.installation.invocation import solar
 from shared.store.driver import ConstraintFailed, NotMigrated
 from shared.store.postgres import dialect
 from shared.store.postgres.doorbell import CHANNEL
-from shared.store.postgres.server import PostgresServer, Unreachable, explain
+from shared.store.postgres.server import POOLER_HINT, PostgresServer, Unreachable, explain
 from shared.store.schema import Migration
 from shared.store.tx import Tx
 
@@ -172,8 +172,12 @@ class PostgresSession:
             exists = "SELECT COUNT(*) FROM pg_tables WHERE schemaname = 'solar' AND tablename = 'schema_version'"
             (self._has_tables,) = self._run_script(begin, exists).fetchall()[0]
             unsent = []
-        version = "(SELECT version FROM schema_version)" if self._has_tables else "0"
-        ((stored_format, now),) = self._run_script(*unsent, f"SELECT {version}, {_CLOCK}").fetchall()
+        version = "(SELECT version FROM solar.schema_version)" if self._has_tables else "0"
+        query = f"SELECT {version}, {_CLOCK}, current_setting('search_path')"
+        ((stored_format, now, search_path),) = self._run_script(*unsent, query).fetchall()
+        # A pooler may run this transaction on a connection that never had Solar's settings.
+        if search_path != "solar":
+            raise Refusal(Code.CONFIG_INVALID, POOLER_HINT)
         self._server.skew = self.skew = now - clock.now()
         return self._server.schema.admit(Tx(self), stored_format)
 
