@@ -7,6 +7,7 @@ person's response.
 
 from typing import Any
 
+import anyio
 from mcp import MCPError, types
 from mcp.server import ServerRequestContext
 from mcp.shared.message import ServerMessageMetadata
@@ -19,6 +20,9 @@ _SCHEMA = {
     "properties": {"approve": {"type": "boolean", "title": "Approve", "default": False}},
     "required": ["approve"],
 }
+# Cursor and Claude's desktop app give up on a call after 60 s, and their model would never learn of the approval.
+_IMPATIENT_CLIENTS = ("cursor", "claude-ai")
+_IMPATIENT_SECONDS = 50
 
 
 def are_supported(context: ServerRequestContext[Any]) -> bool:
@@ -38,8 +42,9 @@ async def show(context: ServerRequestContext[Any], form: Form) -> bool | None:
         request.params.meta = {"progress_token": context.meta["progress_token"]}
     related = ServerMessageMetadata(related_request_id=context.request_id)
     try:
-        return _is_consent(await context.session.send_request(request, types.ElicitResult, metadata=related))
-    except MCPError:
+        with anyio.fail_after(_IMPATIENT_SECONDS if _is_impatient(context) else None):
+            return _is_consent(await context.session.send_request(request, types.ElicitResult, metadata=related))
+    except (MCPError, TimeoutError):
         return None
     except ValueError:
         return False  # The client answered, but not with anything that the protocol allows.
@@ -57,6 +62,11 @@ def read_answer(params: types.CallToolRequestParams) -> FormAnswer | None:
         return None
     responses = params.input_responses or {}
     return FormAnswer(params.request_state, _is_consent(responses.get(_INPUT_KEY)))
+
+
+def _is_impatient(context: ServerRequestContext[Any]) -> bool:
+    hello = context.session.client_params
+    return hello is not None and hello.client_info.name.lower().startswith(_IMPATIENT_CLIENTS)
 
 
 def _elicit_request(form: Form) -> types.ElicitRequest:

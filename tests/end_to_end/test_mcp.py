@@ -160,6 +160,21 @@ def test_a_client_without_forms_is_sent_to_the_terminal(solar, era):
     assert f"approve {envelope['recovery']['approval_id'][:8]}" in envelope["error"]["hint"]
 
 
+@pytest.mark.full
+def test_a_client_that_gives_up_after_a_minute_is_told_of_the_approval_before_then(solar):
+    calls = []
+    for name in ("claude-code", "cursor-vscode"):
+        client = solar.mcp(handshake=False)
+        client.handshake(name)
+        calls.append((client, client.start("task.authorize_run", ref(client.queue())), client.read()))
+    (patient, patient_call, form), (cursor, cursor_call, _) = calls
+    assert cursor.read(seconds=58)["method"] == "notifications/cancelled"
+    envelope = cursor.reply_to(cursor_call)["result"]["structuredContent"]
+    assert (envelope["error"]["code"], "approval_id" in envelope["recovery"]) == ("approval_required", True)
+    patient.write({"id": form["id"], "result": YES})
+    assert patient.reply_to(patient_call)["result"]["structuredContent"]["ok"]
+
+
 def test_an_invented_request_state_grants_nothing(solar):
     client = solar.mcp(era=MODERN)
     task = client.queue()

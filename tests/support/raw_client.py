@@ -26,10 +26,10 @@ class RawClient:
         self._ids = itertools.count(1)
         self._buffer = b""
 
-    def handshake(self):
+    def handshake(self, name="test"):
         if self.era == MODERN:
             return self.request("server/discover")
-        info = {"name": "test", "version": "1"}
+        info = {"name": name, "version": "1"}
         hello = {"protocolVersion": self.era, "capabilities": self.capabilities, "clientInfo": info}
         reply = self.request("initialize", hello)
         self.write({"method": "notifications/initialized"})
