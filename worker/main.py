@@ -17,7 +17,8 @@ from worker.base.failure import unwrap_group
 
 def main() -> int:
     parser = argparse.ArgumentParser()
-    parser.add_argument("mode", choices=("serve", "foreground", "recover", "try", "check", "cleanup", "notify"))
+    modes = ("serve", "foreground", "recover", "try", "check", "cleanup", "remove-copies", "notify")
+    parser.add_argument("mode", choices=modes)
     parser.add_argument("--drain-seconds", type=float, default=0)
     parser.add_argument("--repository")
     # A running worker passes this option to the version that is to replace it, so every later version must accept it.
@@ -61,6 +62,10 @@ def _run(options: argparse.Namespace, home: Home) -> None:
         from worker.duties import cleanup
 
         uvloop.run(cleanup.run_alone(home))
+    elif options.mode == "remove-copies":
+        from worker import copy_removal
+
+        sys.stdout.buffer.write(msgspec.json.encode(uvloop.run(copy_removal.remove_all(home))))
     elif options.mode == "notify":
         from worker.notices import trial
 

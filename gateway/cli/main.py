@@ -47,6 +47,7 @@ _COMMANDS = {
     "resume": ("backup", "Let tasks run again after a restore or a usage limit."),
     "migrate": ("backup", "Bring the store to this version's format, after a backup."),
     "copy-store": ("backup", "Copy the embedded store into PostgreSQL."),
+    "uninstall": ("uninstall", "Remove the service, the client entries and the copies."),
     "mcp": ("mcp", "Serve MCP on standard input and output, or register with a client."),
     "mcp-config": ("descriptions", "Print the command with which any MCP client starts Solar."),
     "completion": ("completion", "Print the script that completes commands in your shell."),

@@ -46,7 +46,7 @@ class LibrarySearch:
         self._workspace = workspace
         self._kind = kind
         name = f"{kind}s-{ids.digest((workspace, str(Path.home()), index.FORMAT))[:16]}"
-        self._file = home.root / "index" / f"{name}.sqlite"
+        self._file = home.index / f"{name}.sqlite"
         self._lock = threading.Lock()
         self._index: SearchIndex | None = None
         self._semantic: SemanticSearch | None = None

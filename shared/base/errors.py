@@ -277,6 +277,8 @@ class Code(Enum):
     # Skills and set-up
     DOCS_REFUSED = "That text cannot be given.", "Search for it again."
     REGISTRATION_FAILED = "A client's settings were left untouched.", "The report says why, and what to paste."
+    UNINSTALL_REFUSED = "Solar cannot be uninstalled as asked.", "The hint says what stands in the way."
+    UNINSTALL_INCOMPLETE = "A part of Solar could not be removed.", "The report says which, and why."
     CHECKS_FAILED = "Something needs fixing.", "The report says what, and how."
 
     # The worker's service

@@ -33,6 +33,7 @@ class Home:
         self.backups = root / "backups"
         self.worktrees = root / "worktrees"
         self.snapshots = root / "snapshots"
+        self.index = root / "index"
         self.hooks = root / "async-tasks" / "hooks"
         self.policy_proposal = root / "async-tasks" / "config" / "async-execution.json"
         self.action_skills = root / "mcp" / "action-skills.json"

@@ -1,5 +1,6 @@
 """Solar's entry among a client's servers."""
 
+import os
 import sys
 from pathlib import PurePath
 from typing import Any
@@ -50,6 +51,11 @@ def is_current(entry: Table, home: Home) -> bool:
     uses_this_python = entry.get("command") == sys.executable
     uses_this_home = _variables(entry).get(_HOME) == str(home.root)
     return starts_server and uses_this_python and uses_this_home
+
+
+def pins_another_home(entry: Table, home: Home) -> bool:
+    pinned = _variables(entry).get(_HOME)
+    return isinstance(pinned, str) and os.path.realpath(os.path.expanduser(pinned)) != str(home.root)
 
 
 def is_disabled(entry: Table) -> bool:

@@ -63,11 +63,16 @@ def install(
     return change
 
 
-def uninstall(client: Client, home: Home, *, dry_run: bool) -> RegistrationChange:
-    """Remove Solar's entry. Another server of the same name is left alone."""
+def uninstall(client: Client, home: Home, *, dry_run: bool, only_own: bool = False) -> RegistrationChange:
+    """Remove Solar's entry. Another server of the same name is left alone.
+
+    With `only_own`, so is an entry that belongs to another `SOLAR_HOME`.
+    """
 
     def update(old: Table | None) -> Table | None:
-        return old if old and entries.is_foreign(old) else None
+        if old and (entries.is_foreign(old) or (only_own and entries.pins_another_home(old, home))):
+            return old
+        return None
 
     return _change(client, home, update, dry_run)
 

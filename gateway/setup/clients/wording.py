@@ -10,17 +10,17 @@ _VERBS = {
 }
 
 
-def describe_changes(changes: list[RegistrationChange], *, dry_run: bool) -> str:
+def describe_changes(changes: list[RegistrationChange], *, dry_run: bool, with_diffs: bool = True) -> str:
     if not changes:
         return f"No client was found. Name one with `mcp install --clients`: {', '.join(CLIENTS)}.\n"
-    message = "".join(f"{change.client}: {_describe_change(change, dry_run)}" for change in changes)
+    message = "".join(f"{change.client}: {_describe_change(change, dry_run, with_diffs)}" for change in changes)
     is_any_done = not dry_run and any(change.action in _VERBS for change in changes)
     if is_any_done:
         message += "Restart a client that is open, so that it sees the change.\n"
     return message
 
 
-def _describe_change(change: RegistrationChange, dry_run: bool) -> str:
+def _describe_change(change: RegistrationChange, dry_run: bool, with_diff: bool) -> str:
     if change.action == "unchanged":
         return f"Nothing to change in {change.path}\n"
     if change.action == "failed":
@@ -28,7 +28,7 @@ def _describe_change(change: RegistrationChange, dry_run: bool) -> str:
         return f"{change.path} was left untouched. {change.problem}\n{by_hand}"
     done, would = _VERBS[change.action]
     if dry_run:
-        return f"{would} {change.path}\n{change.diff}"
+        return f"{would} {change.path}\n{change.diff if with_diff else ''}"
     if change.backup:
         return f"{done} {change.path} (the file as it was: {change.backup})\n"
     return f"{done} {change.path}\n"

@@ -1,0 +1,1 @@
+"""Taking Solar off a machine, without losing any work."""
