@@ -28,7 +28,8 @@ def start_time(pid: int) -> str | None:
     """Return a value that tells this process from a later one with the same pid, or None if it does not exist."""
     with suppress(psutil.Error, OSError):
         if sys.platform != "linux":
-            return repr(psutil.Process(pid).create_time())
+            # The public `create_time` shifts after a step of the clock. psutil tells processes apart by this one.
+            return repr(psutil.Process(pid)._proc.create_time(monotonic=True))  # type: ignore[attr-defined]
         # Use the ticks since boot. psutil gives wall time, which on Linux moves whenever the clock is set.
         ticks = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[19]
         return f"{_boot_id()}:{int(ticks)}"

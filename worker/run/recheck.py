@@ -4,7 +4,9 @@ A claim reads no disk. It goes by the task's stored paths, and by what the worke
 any of that has changed, the run raises `CannotStartYet`, and the next claim judges the task again.
 """
 
+import errno
 import os
+import sys
 
 import msgspec
 
@@ -15,7 +17,7 @@ from shared.records.workers import RunSite
 from shared.store import Store
 from shared.tasks import hosts, lifecycle, risk, trust
 from shared.tasks.model import Task
-from worker.base.failure import CannotStartYet
+from worker.base.failure import CannotStartYet, Failure
 from worker.base.scratch import Scratch
 from worker.copies.copy import Confinement
 from worker.logins.access import ModelAccess
@@ -24,6 +26,24 @@ from worker.sandbox import probe
 # After either of these, the worker looks at its machine again.
 SANDBOX_UNAVAILABLE = "sandbox_unavailable"
 SEAL_UNAVAILABLE = "seal_unavailable"
+
+
+def folder_is_open(task: Task) -> None:
+    """Fail if the privacy settings of macOS keep this process out of the task's folder.
+
+    A terminal has usually been allowed into Documents, Desktop and Downloads, and the worker's service has not.
+    """
+    try:
+        os.scandir(task.spec.folder).close()
+    except OSError as error:
+        # Ordinary permissions give EACCES. The step that needs the folder reports that, and any other error.
+        if error.errno == errno.EPERM:
+            raise Failure(
+                "folder_invalid",
+                f"macOS does not let Solar read {task.spec.folder}. Add {os.path.realpath(sys.executable)} to "
+                "System Settings > Privacy & Security > Full Disk Access, or move the project out of Documents, "
+                "Desktop, Downloads and iCloud Drive. Then queue the task again.",
+            ) from None
 
 
 def paths_are_unmoved(task: Task, site: RunSite) -> None:

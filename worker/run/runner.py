@@ -22,6 +22,7 @@ process exits first, the recovery duty of the next worker stores the ending from
 """
 
 import logging
+import sys
 import time
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING
@@ -220,6 +221,8 @@ class Runner:
 
     async def _recheck_claim(self) -> Confinement:
         task = self._task
+        if sys.platform == "darwin":
+            recheck.folder_is_open(task)
         recheck.paths_are_unmoved(task, self._site)
         confinement = await recheck.sandbox_works(task, self._scratch, self._home)
         if not self._in_foreground:
