@@ -48,8 +48,8 @@ class Tunnels:
 
     async def fetch(self, client: HttpConnection, request: h11.Request) -> None:
         """Pass on one plain HTTP request, and its response."""
+        host, port = _address_in(request.target.decode())
         url = urlsplit(request.target.decode())
-        host, port = _address_in(url.geturl())
         remote, proxy = await self._open("http", host, port)
         # A server that hosts many names goes by this header, so it must name the host that was allowed.
         authority = host if port == DEFAULT_PORTS["http"] else f"{host}:{port}"
