@@ -58,7 +58,7 @@ async def test_only_the_exact_proposal_is_applied(gateway, home):
         return True
 
     assert await gateway.refusal(APPLY, proposal, show_form=tamper_then_agree) == "proposal_changed"
-    home.policy_proposal.write_text(json.dumps(written | {"global_capacity": 9}))
+    home.policy_proposal.write_text(json.dumps(written | {"global_capacity": 65}))
     assert await gateway.refusal(APPLY, proposal, show_form=say_yes) == "policy_invalid"
     assert (await gateway.ok("async_execution.get"))["revision"] == 0
 

@@ -54,6 +54,7 @@ SPECS = [
         schedule=Schedule(cron="0 9 * * *", scheduled_timezone="UTC", recurring=True, recurring_max_runs=3),
     ),
     replace(PLAIN, worktree=True, check="make test", fix_rounds=1, replies=("More.",)),
+    replace(PLAIN, worktree=True, rivals=("claude", "codex")),
     replace(PLAIN, acp_agents=(AcpEntry("mine", ("mine", "acp"), "openai"),)),
     replace(
         PLAIN,
