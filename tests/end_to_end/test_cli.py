@@ -132,6 +132,7 @@ def test_a_projects_own_packages_are_not_imported(solar):
     assert solar.cli("run", "echo ours", SHELL).stdout == "ours\n"
 
 
+@pytest.mark.full
 def test_the_queue_by_hand(solar):
     task_id = solar.data("task", "create", "echo one\necho two", SHELL)["task_id"][:8]
     for verb, status in (

@@ -15,6 +15,7 @@ def numbered(number):
     return {"title": str(number), "instructions": "true", "provider": "shell", "queue": True}
 
 
+@pytest.mark.full
 def test_200_creates_through_gateways_that_are_killed_leave_200_tasks(solar):
     dice = random.Random(2027)
     keys = {number: ids.ordered_id() for number in range(200)}
@@ -44,6 +45,7 @@ def test_200_creates_through_gateways_that_are_killed_leave_200_tasks(solar):
     assert sorted(int(title) for (title,) in titles) == list(range(200))
 
 
+@pytest.mark.full
 def test_eight_gateways_racing_on_one_version_have_one_winner(solar):
     clients = [solar.mcp(handshake=False) for _ in range(8)]
     for client in clients:

@@ -75,6 +75,7 @@ def test_a_duty_that_raises_is_reported_and_tried_again_and_no_run_is_lost(solar
     assert (worker.poll(), solar.worker_log().count(f"{name} failed unexpectedly")) == (None, 1)
 
 
+@pytest.mark.full
 def test_a_worker_starts_and_runs_tasks_though_every_other_duty_raises_and_those_back_off(solar, faults, client):
     targets = [target for name, target in DUTIES.items() if name != "Dispatch"]
     for target in targets:
@@ -128,6 +129,7 @@ def test_doctor_names_a_failing_duty(solar, faults, client):
         pytest.param("record", True, "completed", marks=pytest.mark.full),
     ],
 )
+@pytest.mark.full
 def test_a_run_whose_runner_raises_gets_an_ending_and_another_goes_on(solar, faults, method, after, status):
     worker, client = faults.worker(target := f"{RUNNER}.{method}"), solar.mcp()
     other = start_a_run(solar, client)

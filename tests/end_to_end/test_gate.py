@@ -44,6 +44,7 @@ def test_a_task_waits_and_a_tap_runs_it_across_a_restart_of_the_worker(solar, te
     assert second.wait(2) == 0
 
 
+@pytest.mark.full
 def test_two_gateways_that_race_for_an_approval_send_one_message(solar, telegram):
     telegram.install(solar.home)
     clients = [solar.mcp(forms=False), solar.mcp(era=MODERN)]
@@ -130,6 +131,7 @@ def test_setup_saves_nothing_unless_the_token_and_the_chat_work(solar, telegram)
     assert setup(TOKEN, OWNER)["data"]["bot"] == "@made_up_bot"
 
 
+@pytest.mark.full
 def test_the_operator_lists_and_revokes_from_the_command_line(solar):
     task = solar.mcp().authorized(title="Nightly")
     assert re.search(rf"{task['task_id'][:8]} +granted .*Nightly", solar.cli("approvals").stdout)
@@ -137,6 +139,7 @@ def test_the_operator_lists_and_revokes_from_the_command_line(solar):
     assert solar.cli("revoke", task["task_id"][:8]).returncode == 5
 
 
+@pytest.mark.full
 def test_cancelling_a_call_or_closing_the_client_ends_its_action(solar):
     os.mkfifo(pids := solar.workspace / "pids")
     register(solar.home, "sleep 60 & echo $! >pids; wait")

@@ -29,6 +29,7 @@ def use_printer(solar):
         ("true", {"post_complete": "exit 1"}, "pre_start run post_complete on_error", "hook_failed"),
     ],
 )
+@pytest.mark.full
 def test_hooks_run_around_a_task_that_names_their_resource(solar, use_printer, script, endings, order, error_code):
     client, task = use_printer(script, **endings)
     assert client.wait(task)["result"]["error_code"] == error_code

@@ -269,6 +269,7 @@ def test_a_pull_request_needs_a_person_who_sees_what_is_pushed_and_is_opened_onc
     assert not (project / ".github").exists()
 
 
+@full
 def test_a_discard_drops_the_branch_and_the_copy_and_keeps_the_tip_for_thirty_days(solar, project):
     first, second = (work(solar, f"touch {name}") for name in "bc")
     tip = git(project, "rev-parse", f"solar/{first}")

@@ -139,6 +139,7 @@ def test_a_plain_call_is_answered_in_the_shape_that_the_sdk_gives_any_other(sola
         {"action": "cancel"},
     ],
 )
+@pytest.mark.full
 def test_anything_but_an_exact_yes_leaves_the_request_to_the_operator(solar, era, answer):
     client = solar.mcp(era=era)
     client.form_answer = answer

@@ -12,6 +12,7 @@ def listed(client):
     return {task["task_id"] for task in client.search(scope="tasks")["tasks"]}
 
 
+@pytest.mark.full
 def test_clients_share_tasks_unless_pinned_or_at_home_and_none_starts_git(solar):
     commit(solar.user_home, {"notes/a": "", "drafts/a": ""})
     commit(solar.workspace, {"web/a": ""})

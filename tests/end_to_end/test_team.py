@@ -22,6 +22,7 @@ def server(solar):
     return Served(solar)
 
 
+@pytest.mark.full
 def test_a_key_shares_the_servers_budget_until_it_is_revoked(solar, server):
     server.data("--project=web", "budget", "set", "1")
     made = server.admit(solar, "--project=web")

@@ -7,6 +7,7 @@ import pytest
 from tests.support.repositories import commit
 
 
+@pytest.mark.full
 def test_times_several_ids_and_a_history_in_plain_words(solar):
     create = ("task", "create", "true", "--provider=shell")
     later = solar.data(*create, "--run-at", "in 20m", "--queue")
@@ -51,6 +52,7 @@ def test_bash_completes_commands_and_options(solar):
     assert offered.stdout == "--squash\n"
 
 
+@pytest.mark.full
 def test_costs_are_grouped_by_task_with_titles_and_by_repository(solar):
     task = solar.data("task", "create", "=Fix it", "--provider=shell")
     record = ("budget", "record", "--provider=openai", "--model=gpt-4o", "--input-tokens=1000000")

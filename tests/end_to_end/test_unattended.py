@@ -73,6 +73,7 @@ def test_a_confined_agent_can_read_its_inputs_and_not_change_them(solar):
     assert "Read-only" in text
 
 
+@pytest.mark.full
 def test_a_wait_outlasts_a_retry(solar):
     solar.worker()
     client = solar.mcp()

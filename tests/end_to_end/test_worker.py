@@ -90,6 +90,7 @@ def test_cancel_ends_the_whole_process_tree(solar, client):
     assert not any(map(is_alive, pids))
 
 
+@pytest.mark.full
 def test_a_run_past_its_time_is_ended_and_keeps_what_it_wrote(solar, client):
     solar.worker()
     waited = client.wait(client.authorized("echo $$; sleep 300", timeout_seconds=1))
@@ -97,6 +98,7 @@ def test_a_run_past_its_time_is_ended_and_keeps_what_it_wrote(solar, client):
     assert not is_alive(waited["result"]["text"])
 
 
+@pytest.mark.full
 def test_a_detached_child_that_holds_the_output_does_not_hold_the_result(solar, client):
     solar.worker()
     script = """sleep 300 & echo $!
@@ -155,6 +157,7 @@ def test_sigterm_lets_a_run_finish_and_claims_no_more(solar, client):
     assert (client.wait(running)["result"]["text"], client.view(behind)["status"]) == ("done\n", "queued")
 
 
+@pytest.mark.full
 def test_the_drain_is_bounded(solar, client):
     worker = solar.worker("--drain-seconds=1")
     task = client.authorized(TREE)
@@ -206,6 +209,7 @@ def test_a_worker_that_only_stood_still_keeps_its_run(solar, client):
     assert (command.communicate(timeout=30)[0], command.returncode) == (b"awake\n", 0)
 
 
+@pytest.mark.full
 def test_after_an_upgrade_the_old_worker_drains_and_the_new_one_keeps_its_result(solar, client):
     old = solar.worker()
     task = client.authorized(f"{UNTIL_GO}; echo kept")

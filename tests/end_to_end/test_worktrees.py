@@ -82,6 +82,7 @@ def test_a_retry_starts_afresh_and_the_failed_try_keeps_its_branch(solar, client
     assert [git(solar.workspace, "show", f"{branch}:count") for branch in branches(solar)] == ["x\n", "x\n"]
 
 
+@pytest.mark.full
 def test_each_occurrence_starts_from_head_and_no_unmerged_branch_is_lost(solar, client):
     solar.worker()
     task = client.authorized("cat a.txt; echo x >> count", worktree=True, schedule={"recurring": True})
@@ -120,6 +121,7 @@ def test_archive_removes_the_worktree_and_keeps_whatever_is_not_merged(solar, cl
     assert [sum(name in files for files in kept.values()) for name in ("unmerged", "by-hand")] == [1, 1]
 
 
+@pytest.mark.full
 def test_work_that_a_crash_cut_short_is_committed_and_reported(solar, client):
     worker = solar.worker()
     script = (
@@ -161,6 +163,7 @@ def test_what_no_commit_can_carry_is_named_and_keeps_its_worktree(solar, client,
     assert (Path(changes["path"], path).exists(), branches(solar)) == (True, [])
 
 
+@pytest.mark.full
 def test_an_untouched_submodule_or_filtered_file_keeps_no_worktree(solar, client):
     add_a_submodule_and_a_vault(solar.workspace)
     solar.worker()
@@ -188,6 +191,7 @@ def add_a_submodule_and_a_vault(project):
         ("rm -r sub; echo y > sub", ["a.txt", "sub"]),
     ],
 )
+@pytest.mark.full
 def test_a_file_a_folder_and_a_link_may_take_each_others_place(solar, client, script, files):
     solar.worker()
     branch = finished(client, script)["result"]["worktree"]["branch"]
@@ -195,6 +199,7 @@ def test_a_file_a_folder_and_a_link_may_take_each_others_place(solar, client, sc
 
 
 @pytest.mark.parametrize("is_rebasing", [False, True])
+@pytest.mark.full
 def test_a_requeue_leaves_alone_a_branch_that_the_user_has_checked_out(solar, client, is_rebasing):
     solar.worker()
     failed = finished(client, "echo x >> count; [ $(wc -l < count) = 2 ]")
@@ -412,6 +417,7 @@ def test_a_task_runs_though_its_folder_and_its_last_commit_are_gone_from_the_che
     assert (again["text"], again["error_code"]) == ("x\n", "exit_status")
 
 
+@pytest.mark.full
 def test_dependencies_that_changed_one_submodule_are_merged_inside_it(solar, client):
     commit(solar.workspace / "lib", {"file": "x"})
     commit(solar.workspace)

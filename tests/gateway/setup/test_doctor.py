@@ -68,6 +68,7 @@ def test_a_mistake_in_the_settings_or_a_damaged_store_is_named(service, solar):
     assert (report.problems, "restore" in report["store"]) == (["store"], True)
 
 
+@pytest.mark.full
 def test_an_agent_is_tried_in_the_workers_environment_and_not_this_shells(service, solar):
     tools, runtime = solar.user_home / "opt/tools/bin", solar.user_home / "opt/runtime/bin"
     write(tools, {"claude": "#!/usr/bin/env own-node\n"})
@@ -113,6 +114,7 @@ def test_the_real_agents_logins_are_found_inside_the_sandbox_and_left_as_they_we
 
 
 @pytest.mark.parametrize("profile", ["read", "guardrails"])
+@pytest.mark.full
 def test_a_spend_profile_is_checked_with_the_selected_project(service, solar, profile):
     assert Report(solar, "--mcp", "--profile", profile)["mcp read"].startswith("ok: budget_status answered")
     assert Report(solar, "--mcp", "--profile", profile, "--project=nowhere").problems == ["budget", "mcp read"]

@@ -41,6 +41,7 @@ def test_setup_does_the_lot_once_and_keeps_a_pinned_workspace(service, solar):
     assert again["service"]["status"]["pid"] == first["service"]["status"]["pid"]
 
 
+@pytest.mark.full
 def test_setup_goes_on_past_a_missing_service_manager_and_a_broken_client(service, solar):
     (service.manager / "no-session").touch()
     write(solar.user_home, {".codex/config.toml": "", ".claude.json": "{,}"})

@@ -197,6 +197,7 @@ while folder := sys.stdin.readline().strip():
 """
 
 
+@pytest.mark.full
 def test_eight_processes_open_a_new_database_together(solar):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     openers = [solar.spawn("-I", "-c", OPENER, program=sys.executable, **pipes) for _ in range(8)]

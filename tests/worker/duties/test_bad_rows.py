@@ -101,6 +101,7 @@ async def test_junk_in_any_column_of_a_task_breaks_no_list_and_no_claim(gateway,
         await change(gateway, bad, "parked_for = NULL, parked_until = NULL")
 
 
+@pytest.mark.full
 def test_the_commands_and_the_console_show_damaged_tasks_and_runs(solar):
     task_ids = [solar.data("run", f"echo answer-{n}", "--provider=shell")["task_id"] for n in range(3)]
     solar.sql("UPDATE tasks SET risk = 'unheard of', created_at = 'never' WHERE id = ?", task_ids[0])

@@ -76,6 +76,7 @@ def test_the_printed_entry_starts_this_solar_with_no_environment_beside_a_projec
     assert solar.sql("SELECT workspace FROM tasks") == [(str(solar.workspace),)]
 
 
+@pytest.mark.full
 def test_a_workspace_is_pinned_only_when_given_and_bad_usage_writes_nothing(solar):
     for bad in (("--clients", "codex,vim"), ("--clients", ","), ("--clients", "codex", "--workspace", "/no/such")):
         assert solar.cli("mcp", "install", *bad).returncode == 2

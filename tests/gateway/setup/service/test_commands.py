@@ -11,6 +11,7 @@ from tests.support.installation import SOLAR
 pytestmark = pytest.mark.parametrize("service", [NATIVE], indirect=True)
 
 
+@pytest.mark.full
 def test_install_status_and_uninstall_say_what_they_did(service, solar):
     assert solar.cli("worker", "install", "--dry-run").stdout.startswith("Would write ")
     assert re.search("worker +not running\n.*\ninstalled +no", solar.cli("worker", "status").stdout)
@@ -44,6 +45,7 @@ def test_no_session_is_an_error_with_its_code(service, solar):
     assert "worker run" in solar.cli("worker", "status").stdout
 
 
+@pytest.mark.full
 def test_a_store_or_settings_that_would_stop_the_worker_stop_install_but_not_uninstall(service, solar):
     solar.data("worker", "install")
     solar.configure("misspelt = 1")
@@ -54,6 +56,7 @@ def test_a_store_or_settings_that_would_stop_the_worker_stop_install_but_not_uni
     assert not solar.data("worker", "uninstall")["status"]["installed"]
 
 
+@pytest.mark.full
 def test_a_running_task_cannot_change_the_service(service, solar):
     pid = solar.data("worker", "install")["status"]["pid"]
     client = solar.mcp()

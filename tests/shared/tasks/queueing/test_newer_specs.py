@@ -170,6 +170,7 @@ async def test_a_newer_worker_takes_it_out_of_reach_of_the_older_ones_with_its_l
         assert [claimed.id for claimed, _ in await newer.write(admission.claim, "newer", site)] == [task["task_id"]]
 
 
+@pytest.mark.full
 def test_a_real_worker_parks_it_and_the_commands_and_the_console_still_show_it(solar):
     client = solar.mcp()
     newer, waiting = client.authorized("touch ran"), client.queue()

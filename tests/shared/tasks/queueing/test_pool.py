@@ -87,7 +87,7 @@ def clash(one, other):
     return bool(set(a.resources) & set(b.resources)) or (nested and "write" in (a.mode, b.mode))
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.full) for seed in range(4, 12))])
 async def test_under_endless_arrivals_nothing_conflicts_overflows_or_starves(gateway, stranger, clock, seed):
     dice = random.Random(seed)
     capacity, limits = dice.randint(1, 5), {"codex": dice.randint(1, 3)}
