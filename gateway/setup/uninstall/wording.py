@@ -60,7 +60,7 @@ def _data(result: Uninstalled) -> str:
     elif result.data == "kept":
         message = f"Your {contents} stay in {result.home}. "
         if result.kept_folders:
-            message += "Save what you need from the folders above and remove them. Then --delete-data deletes it.\n"
+            message += "Save what you need from the folders above and remove them. Then add --delete-data.\n"
         elif result.store_problem:
             message += "Remove it by hand if you no longer need it.\n"
         else:

@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from gateway.setup.service.inspection import NATIVE
+from tests.support import postgres
 from tests.support.installation import eventually
 from tests.support.repositories import commit, git, write
 
@@ -131,3 +132,12 @@ def test_neither_another_installations_entry_nor_the_users_own_files_are_touched
     refused = solar.cli("uninstall", "--delete-data", "--yes")
     assert (refused.returncode, "thesis.tex" in refused.stderr) == (1, True)
     assert (has_entry(solar), (solar.home / "thesis.tex").exists()) == (True, True)
+
+
+@pytest.mark.only_on("postgresql")
+def test_a_shared_database_is_never_deleted(solar, project, url):
+    solar.share(url)
+    task_id = work(solar, "touch b")
+    done = solar.cli("uninstall", "--delete-data", "--yes")
+    assert (done.returncode, solar.home.exists(), f"solar/{task_id}" in done.stdout) == (0, False, True)
+    assert postgres.sql(url, "SELECT id FROM tasks") == [(task_id,)]
