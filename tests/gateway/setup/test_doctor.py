@@ -68,6 +68,7 @@ def test_a_mistake_in_the_settings_or_a_damaged_store_is_named(service, solar):
     assert (report.problems, "restore" in report["store"]) == (["store"], True)
 
 
+@pytest.mark.full
 def test_an_agent_is_tried_in_the_workers_environment_and_not_this_shells(service, solar):
     tools, runtime = solar.user_home / "opt/tools/bin", solar.user_home / "opt/runtime/bin"
     write(tools, {"claude": "#!/usr/bin/env own-node\n"})
@@ -113,6 +114,7 @@ def test_the_real_agents_logins_are_found_inside_the_sandbox_and_left_as_they_we
 
 
 @pytest.mark.parametrize("profile", ["read", "guardrails"])
+@pytest.mark.full
 def test_a_spend_profile_is_checked_with_the_selected_project(service, solar, profile):
     assert Report(solar, "--mcp", "--profile", profile)["mcp read"].startswith("ok: budget_status answered")
     assert Report(solar, "--mcp", "--profile", profile, "--project=nowhere").problems == ["budget", "mcp read"]
@@ -133,3 +135,16 @@ def test_a_server_that_does_not_answer_is_explained(service, solar, script, caus
     report = Report(solar, *arguments, environment={"SOME_KEY": "made-up"})
     assert report.problems == ["mcp"]
     assert cause in report["mcp"]
+
+
+def test_every_skill_below_a_category_that_is_still_skipped_is_named(service, solar):
+    names = ("web/fine/SKILL.md", "web/lower/skill.md", "a/b/c/d/e/one/SKILL.md", "a/b/c/d/e/two/SKILL.md")
+    write(skills := solar.workspace / "skills", dict.fromkeys(names, "# A skill"))
+    write(skills, {f"vast/{number}/empty/file": "" for number in range(250)})
+    (skills / "web/gone").symlink_to("nowhere")
+    checks = json.loads(solar.cli("--json", "doctor").stdout)["data"]["checks"]
+    summary, *warnings = (json.dumps(check) for check in checks if check["check"] == "skills")
+    expected = {"e/one": "too deep", "e/two": "too deep", "vast": "too many", "gone": "nowhere", "skill.md": "Rename"}
+    assert "1 skill and" in summary
+    for (path, reason), warning in zip(expected.items(), warnings, strict=True):
+        assert (f'{path}"' in warning, reason in warning) == (True, True)
