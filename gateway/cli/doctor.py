@@ -46,3 +46,6 @@ def show_report(report: DoctorReport) -> None:
         detail = f"{finding.detail}\nFix: {finding.fix}" if finding.fix else finding.detail
         rows.append((finding.check, finding.state, detail))
     render.table(("", "", ""), rows)
+    # Commands stand apart from the table, which would indent and fold them, so that they can be pasted.
+    for commands in dict.fromkeys(finding.commands for finding in report.checks if finding.commands):
+        render.line(f"\n{commands}")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import anyio
 
-from shared.base import ids, text
+from shared.base import text
 from shared.base.concurrency import background
 from shared.base.limits import MIB
 from shared.base.lines import Lines, TooLong
@@ -27,8 +27,8 @@ from shared.tasks.model import Task
 from shared.tasks.spec import AccessPolicy, Spec
 from worker.base.failure import Failure, catch_failure
 from worker.base.output import Output
-from worker.base.scratch import Scratch
 from worker.copies.copy import Confinement
+from worker.doctor import sandbox_trial
 from worker.doctor.trial_copy import TrialCopy
 from worker.logins.access import ModelAccess
 from worker.providers import provider_for
@@ -38,7 +38,6 @@ from worker.run import launch, model_access
 from worker.run.plan import LaunchPlan
 from worker.run.unstored import unstored_task
 from worker.run.workplaces import Workplace
-from worker.sandbox import probe
 
 _TIMEOUT_SECONDS = 30
 _OUTPUT_BYTES = 4096
@@ -56,16 +55,13 @@ async def try_all(home: Home, repository: str | None) -> TrialReport:
     """Try the sandbox and each installed agent CLI, and also a copy of the repository if one is given."""
     site = RunSite(assumed_machine(home), ConfigFile(home.config).current())
     async with open_store(home) as store:
-        scratch = Scratch(home.run_scratch(ids.random_id()))
-        try:
-            problem, has_overlays = await probe.run_in_full(scratch)
-        finally:
-            await scratch.remove()
-        trials = TrialReport(problem, has_overlays, {name: AgentTrial() for name in site.config.installed_agents()})
+        sandbox = await sandbox_trial.run(home, site.config)
+        has_sandbox = sandbox.failure is None
+        trials = TrialReport(sandbox, {name: AgentTrial() for name in site.config.installed_agents()})
 
         @asynccontextmanager
         async def planned(kind: type[Workplace], provider: ProviderName, folder: str) -> AsyncIterator[LaunchPlan]:
-            task = _trial_task(provider, site.config.acp_entry(provider), folder, sandboxed=problem is None)
+            task = _trial_task(provider, site.config.acp_entry(provider), folder, sandboxed=has_sandbox)
             workplace = kind(task, task.id, store, home)
             async with AsyncExitStack() as stack:
                 stack.push_async_callback(workplace.scratch.remove)
@@ -74,7 +70,7 @@ async def try_all(home: Home, repository: str | None) -> TrialReport:
                 confinement = Confinement(
                     scratch=workplace.scratch,
                     is_sandboxed=task.sandboxed,
-                    has_overlays=has_overlays,
+                    has_overlays=sandbox.has_overlays,
                     solar_home=str(home.root),
                 )
                 await workplace.prepare(confinement)
@@ -94,7 +90,7 @@ async def try_all(home: Home, repository: str | None) -> TrialReport:
         async with anyio.create_task_group() as tasks:
             for name, trial in trials.agents.items():
                 tasks.start_soon(try_agent, name, trial)
-            if repository and problem is None:
+            if repository and has_sandbox:
                 failure = await catch_failure(try_repository(repository))
                 if failure:
                     trials.shortfalls = [Shortfall(f"No copy can be made. {failure.message}", "Correct that first.")]

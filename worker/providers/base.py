@@ -122,6 +122,8 @@ class Provider(ABC):
     transcripts: Transcripts | None = None
     # Whether the CLI stops itself at `RunSettings.cap_nanodollars`.
     caps_itself: ClassVar[bool] = False
+    # Whether a reader's commands run in a sandbox of the CLI's own, so that it can read nothing if that cannot start.
+    reads_in_own_sandbox: ClassVar[bool] = False
     # What to tell a person whose login is missing or was refused.
     login_help: ClassVar[str] = ""
     # The CLI tries to reach these by itself, and does without them. They are refused, but not reported.

@@ -99,6 +99,7 @@ class Codex(Agent):
         call_in=_parse_call,
         tier_in=_parse_tier,
     )
+    reads_in_own_sandbox = True
     login_help = (
         "Run `codex login -c cli_auth_credentials_store=file`, or list CODEX_API_KEY in providers.codex.pass_env."
     )

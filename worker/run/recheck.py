@@ -11,15 +11,18 @@ import msgspec
 from shared.base import paths
 from shared.git import repositories
 from shared.installation.home import Home
+from shared.installation.invocation import solar
 from shared.records.workers import RunSite
 from shared.store import Store
 from shared.tasks import hosts, lifecycle, risk, trust
 from shared.tasks.model import Task
-from worker.base.failure import CannotStartYet
+from shared.tasks.spec import RunProfile
+from worker.base.failure import CannotStartYet, Failure
 from worker.base.scratch import Scratch
 from worker.copies.copy import Confinement
 from worker.logins.access import ModelAccess
-from worker.sandbox import probe
+from worker.providers import provider_for
+from worker.sandbox import nesting, probe
 
 # After either of these, the worker looks at its machine again.
 SANDBOX_UNAVAILABLE = "sandbox_unavailable"
@@ -45,6 +48,20 @@ async def sandbox_works(task: Task, scratch: Scratch, home: Home) -> Confinement
     return Confinement(
         scratch=scratch, is_sandboxed=task.sandboxed, has_overlays=has_overlays, solar_home=str(home.root)
     )
+
+
+async def own_sandbox_starts(task: Task, scratch: Scratch) -> None:
+    """Fail a reader whose CLI needs a sandbox that cannot start. It would pay for an answer, having read nothing."""
+    reads_files = task.profile in (RunProfile.ASK, RunProfile.REPOSITORY_REVIEW)
+    if not (task.sandboxed and reads_files and provider_for(task.spec).reads_in_own_sandbox):
+        return
+    problem = await nesting.find_problem(scratch)
+    if problem is not None:
+        raise Failure(
+            "sandbox_cannot_nest",
+            f"{problem} A {task.spec.provider} reader runs its commands in one, so it could read nothing. "
+            f"`{solar()} doctor` says how to allow it. Until then, give the task to another agent.",
+        )
 
 
 async def trust_stands(task: Task, site: RunSite, store: Store) -> None:

@@ -222,6 +222,7 @@ class Runner:
         task = self._task
         recheck.paths_are_unmoved(task, self._site)
         confinement = await recheck.sandbox_works(task, self._scratch, self._home)
+        await recheck.own_sandbox_starts(self._assigned, self._scratch)
         if not self._in_foreground:
             await recheck.trust_stands(task, self._site, self._store)
         if task.has_private_home or self._turns.provider.always_uses_proxy:

@@ -45,7 +45,7 @@ class Bubblewrap:
     )
     remedy = (
         "Install bubblewrap (apt install bubblewrap, or dnf install bubblewrap), and allow it user namespaces; "
-        "on Ubuntu that takes an AppArmor profile for bwrap."
+        "on Ubuntu that takes an AppArmor profile for bwrap, which `solar doctor` prints."
     )
 
     def home(self, scratch: Scratch) -> str:

@@ -16,8 +16,7 @@ from shared.base.errors import Refusal
 from shared.git import repositories
 from shared.installation.config import Config
 from shared.installation.invocation import solar, worker_command
-from shared.installation.machine import PLATFORM_SANDBOX
-from shared.installation.provider_checks import AgentTrial, TrialReport
+from shared.installation.provider_checks import AgentTrial, SandboxTrial, TrialReport
 from shared.installation.providers import DEFAULT_AGENTS
 from shared.records import workers
 
@@ -38,7 +37,7 @@ async def providers(installation: Installation) -> list[Finding]:
         last_line = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         return [problem("providers", f"The worker did not start: {last_line}", "Correct that, then check again.")]
     trials = msgspec.json.decode(done.stdout, type=TrialReport)
-    findings = [_sandbox(trials), *_agents(installation.config, trials, starter)]
+    findings = [*_sandbox(trials.sandbox), *_agents(installation.config, trials, starter)]
     if trials.shortfalls == []:
         findings.append(ok("repository", f"A confined agent has the files, dependencies and tools of {root}"))
     findings += [warning("repository", shortfall.what, shortfall.fix) for shortfall in trials.shortfalls or ()]
@@ -82,11 +81,15 @@ async def _worker_environment(installation: Installation) -> tuple[str, dict[str
     return "a worker started here", os.environ | {"SOLAR_HOME": str(home.root)}
 
 
-def _sandbox(trials: TrialReport) -> Finding:
-    if trials.sandbox_problem:
-        return warning("sandbox", "None works, so every task needs consent.", trials.sandbox_problem)
-    how = "borrowed under overlays" if trials.has_overlays else "copied for each run, since it has no overlays"
-    return ok("sandbox", f"{PLATFORM_SANDBOX} passed its probe. Dependencies are {how}")
+def _sandbox(trial: SandboxTrial) -> list[Finding]:
+    findings = []
+    if trial.failure is None:
+        how = "borrowed under overlays" if trial.has_overlays else "copied for each run, since it has no overlays"
+        findings.append(ok("sandbox", f"{trial.name} passed its probe. Dependencies are {how}"))
+    for check, lack in (("sandbox", trial.failure), ("nesting", trial.no_nesting), ("overlays", trial.no_overlays)):
+        if lack is not None:
+            findings.append(warning(check, lack.what, lack.fix, lack.commands))
+    return findings
 
 
 def _provider(name: str, trial: AgentTrial, starter: str) -> Finding:

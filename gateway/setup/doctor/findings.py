@@ -21,14 +21,16 @@ class Finding(Struct, frozen=True):
     state: Literal["ok", "warning", "problem"]
     detail: str
     fix: str | None = None
+    # Shell commands that carry out the fix, for the user to paste.
+    commands: str | None = None
 
 
 def ok(check: str, detail: str) -> Finding:
     return Finding(check, "ok", text.storable(detail))
 
 
-def warning(check: str, detail: str, fix: str) -> Finding:
-    return Finding(check, "warning", text.storable(detail), text.storable(fix))
+def warning(check: str, detail: str, fix: str, commands: str | None = None) -> Finding:
+    return Finding(check, "warning", text.storable(detail), text.storable(fix), commands)
 
 
 def problem(check: str, detail: str, fix: str) -> Finding:
