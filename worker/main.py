@@ -14,10 +14,12 @@ from shared.base.errors import Refusal
 from shared.installation.home import Home
 from worker.base.failure import unwrap_group
 
+_MODES = ("serve", "foreground", "recover", "try", "rehearse", "check", "cleanup", "notify")
+
 
 def main() -> int:
     parser = argparse.ArgumentParser()
-    parser.add_argument("mode", choices=("serve", "foreground", "recover", "try", "check", "cleanup", "notify"))
+    parser.add_argument("mode", choices=_MODES)
     parser.add_argument("--drain-seconds", type=float, default=0)
     parser.add_argument("--repository")
     # A running worker passes this option to the version that is to replace it, so every later version must accept it.
@@ -53,6 +55,10 @@ def _run(options: argparse.Namespace, home: Home) -> None:
 
         trials = uvloop.run(provider_trials.try_all(home, options.repository))
         sys.stdout.buffer.write(msgspec.json.encode(trials))
+    elif options.mode == "rehearse":
+        from worker.doctor import rehearsal
+
+        sys.stdout.buffer.write(msgspec.json.encode(uvloop.run(rehearsal.run_alone(home))))
     elif options.mode == "check":
         from worker import lone_check
 

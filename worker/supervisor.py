@@ -46,6 +46,7 @@ from worker.duties.housekeeping import Housekeeping
 from worker.duties.landings import Landings
 from worker.duties.notices import AppriseNotices, LocalNotices
 from worker.duties.recovery import Recovery
+from worker.duties.rehearsals import Rehearsals
 from worker.duties.survey import Survey
 from worker.duties.telegram import Telegram
 from worker.duties.timers import Timers
@@ -145,6 +146,7 @@ async def serve(
                 Telegram(store, home, loop, settings.lease_seconds),
                 LocalNotices(store, home, loop, config),
                 AppriseNotices(store, home, loop),
+                Rehearsals(store, home, installed),
                 Upgrade(installed, dispatch, reporter, supervisor.stop),
             ]
             providers = ", ".join([*settings.installed_agents(), SHELL])

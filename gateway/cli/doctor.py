@@ -8,26 +8,33 @@ from gateway.calls.call import Role
 from gateway.cli import options, render, session
 from gateway.cli.caller import caller_for
 from gateway.cli.options import SolarCommand
-from gateway.setup.doctor import checks, server
+from gateway.setup.doctor import checks, rehearsal, server
 from gateway.setup.doctor.checks import DoctorReport
 from shared.base.errors import Code, Refusal
 from shared.installation.home import Home
 
 
 @click.command(cls=SolarCommand)
+@click.option(
+    "--rehearse", is_flag=True, help="Also have the worker take each agent through a small task, with a scripted model."
+)
 @click.option("--mcp", is_flag=True, help="Also start the server as a client would, list its tools and read.")
 @click.option("--executable", metavar="PATH", help="With --mcp: the `solar` to start. Default: this one.")
 @click.option(
     "--profile", type=click.Choice(options.PROFILES), help="With --mcp: the profile to serve. Default: agent."
 )
-def doctor(mcp: bool, executable: str | None, profile: str | None) -> None:
+def doctor(rehearse: bool, mcp: bool, executable: str | None, profile: str | None) -> None:
     """Check the settings, store, worker, agents, budget, clients and skills, and say how to fix what is wrong.
 
-    It calls no model. It exits 1 if there is a problem, and 0 if there are only warnings.
+    It calls no real model, and costs nothing. It exits 1 if there is a problem, and 0 if there are only warnings.
     """
     if not mcp and (executable or profile):
         raise click.UsageError("--executable and --profile go with --mcp.")
-    extra_checks = [partial(server.mcp, executable=executable, profile=profile or "agent")] if mcp else []
+    extra_checks: list[checks.Check] = []
+    if mcp:
+        extra_checks.append(partial(server.mcp, executable=executable, profile=profile or "agent"))
+    if rehearse:
+        extra_checks.append(partial(rehearsal.rehearsal, is_strict=True))
     session.run_standalone(lambda home: examine(home, *extra_checks), show_report, refusal_for)
 
 

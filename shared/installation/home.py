@@ -28,6 +28,7 @@ class Home:
         self.bells = root / "bells"
         self.locks = root / "locks"
         self.runs = root / "runs"
+        self.rehearsals = root / "rehearsals"
         self.worker_log = root / "worker.log"
         self.worker_report = root / "worker.json"
         self.backups = root / "backups"

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tests.support import model_server
 from tests.support.repositories import write
+from worker.doctor import model_events
 
 BIN = Path(__file__).parents[1] / "agents" / "node_modules" / ".bin"
 URL = f"http://127.0.0.1:{model_server.PORT}"
@@ -69,7 +70,7 @@ def switch_restrictions_off(solar, provider):
 def shell_step(provider, command):
     """The step in which a provider's model runs a shell command."""
     if provider == "codex":
-        return {"code": f"text(await tools.exec_command({json.dumps({'cmd': command})}))"}
+        return {"code": model_events.code_that_runs(command)}
     return {"tool": "Bash" if provider == "claude" else "run_shell_command", "arguments": {"command": command}}
 
 

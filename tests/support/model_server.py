@@ -6,65 +6,37 @@ A text step may add "searches", a count of web searches that it reports.
 Every request is appended to FOLDER/requests.jsonl.
 """
 
-import itertools
 import json
 import sys
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-PORT = 8099
-FRESH, CACHED, OUTPUT = 1000, 200, 50
+import msgspec
 
-serial = itertools.count()
+from worker.doctor import model_events
+from worker.doctor.model_events import ScriptedReply
+
+PORT = 8099
+OUTPUT = model_events.OUTPUT_TOKENS
 
 
 def anthropic(step, request):
-    if "tool" in step:
-        block = {"type": "tool_use", "id": f"toolu_{next(serial)}", "name": step["tool"], "input": {}}
-        delta = {"type": "input_json_delta", "partial_json": json.dumps(step["arguments"])}
-    else:
-        block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": step["text"]}
-    usage = {"input_tokens": FRESH, "cache_read_input_tokens": CACHED, "output_tokens": 1}
-    message = {"id": f"msg_{next(serial)}", "type": "message", "role": "assistant", "model": request["model"]}
-    searches = {"web_search_requests": step.get("searches", 0)}
-    stop = {"stop_reason": "tool_use" if "tool" in step else "end_turn"}
-    yield {"type": "message_start", "message": message | {"content": [], "usage": usage}}
-    yield {"type": "content_block_start", "index": 0, "content_block": block}
-    yield {"type": "content_block_delta", "index": 0, "delta": delta}
-    yield {"type": "content_block_stop", "index": 0}
-    yield {"type": "message_delta", "delta": stop, "usage": {"output_tokens": OUTPUT, "server_tool_use": searches}}
-    yield {"type": "message_stop"}
+    for event in model_events.anthropic(msgspec.convert(step, ScriptedReply), request["model"]):
+        if event["type"] == "message_delta":
+            event["usage"]["server_tool_use"] = {"web_search_requests": step.get("searches", 0)}
+        yield event
 
 
 def openai(step, request):
-    number = next(serial)
-    if "code" in step:
-        item = {"type": "custom_tool_call", "namespace": "functions", "name": "exec", "input": step["code"]}
-        item["call_id"] = f"call_{number}"
-    else:
-        item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": step["text"]}]}
-    usage = {"input_tokens": FRESH + CACHED, "output_tokens": OUTPUT, "total_tokens": FRESH + CACHED + OUTPUT}
-    usage["input_tokens_details"] = {"cached_tokens": CACHED}
-    yield {"type": "response.created", "response": {"id": f"resp_{number}"}}
-    yield {"type": "response.output_item.done", "output_index": 0, "item": item | {"id": f"item_{number}"}}
-    yield {"type": "response.completed", "response": {"id": f"resp_{number}", "usage": usage}}
+    yield from model_events.openai(msgspec.convert(step, ScriptedReply))
 
 
 def gemini(step, request):
-    part = (
-        {"functionCall": {"name": step["tool"], "args": step["arguments"]}}
-        if "tool" in step
-        else {"text": step["text"]}
-    )
-    usage = {"promptTokenCount": FRESH + CACHED, "cachedContentTokenCount": CACHED, "candidatesTokenCount": OUTPUT}
-    candidate = {"index": 0, "finishReason": "STOP", "content": {"role": "model", "parts": [part]}}
+    (event,) = model_events.gemini(msgspec.convert(step, ScriptedReply))
     if "searches" in step:
-        candidate["groundingMetadata"] = {"webSearchQueries": ["query"] * step["searches"]}
-    yield {
-        "candidates": [candidate],
-        "usageMetadata": usage | {"totalTokenCount": FRESH + CACHED + OUTPUT},
-    }
+        event["candidates"][0]["groundingMetadata"] = {"webSearchQueries": ["query"] * step["searches"]}
+    yield event
 
 
 # A part of the path, the API's replies, and what marks one answered tool call in a request.
@@ -103,11 +75,7 @@ class Handler(BaseHTTPRequestHandler):
             )
         if ":generateContent" in self.path:
             return self.answer(200, json.dumps(next(gemini(step if "searches" in step else {"text": "{}"}, request))))
-        stream = "".join(
-            f"{'event: ' + event['type'] + chr(10) if 'type' in event else ''}data: {json.dumps(event)}\n\n"
-            for event in events(step, request)
-        )
-        return self.answer(200, stream, "text/event-stream")
+        return self.answer(200, model_events.as_stream(events(step, request)), "text/event-stream")
 
     def answer(self, status, body, content_type="application/json", headers=None):
         self.send_response(status)

@@ -28,7 +28,8 @@ from shared.tasks.spec import AccessPolicy, Spec
 from worker.base.failure import Failure, catch_failure
 from worker.base.output import Output
 from worker.copies.copy import Confinement
-from worker.doctor import sandbox_trial
+from worker.doctor import redaction, sandbox_trial
+from worker.doctor.redaction import Redactor
 from worker.doctor.trial_copy import TrialCopy
 from worker.logins.access import ModelAccess
 from worker.providers import provider_for
@@ -56,6 +57,7 @@ async def try_all(home: Home, repository: str | None) -> TrialReport:
     site = RunSite(assumed_machine(home), ConfigFile(home.config).current())
     async with open_store(home) as store:
         sandbox = await sandbox_trial.run(home, site.config)
+        redact = await redaction.for_installation(home, site.config)
         has_sandbox = sandbox.failure is None
         trials = TrialReport(sandbox, {name: AgentTrial() for name in site.config.installed_agents()})
 
@@ -79,13 +81,13 @@ async def try_all(home: Home, repository: str | None) -> TrialReport:
 
         async def try_agent(name: AgentName, trial: AgentTrial) -> None:
             async with planned(_EmptyFolder, name, str(home.runs)) as plan:
-                failure = await catch_failure(_try_agent(plan, trial))
+                failure = await catch_failure(_try_agent(plan, trial, redact))
                 if failure:
                     trial.failure = failure.message
 
         async def try_repository(folder: str) -> None:
             async with planned(TrialCopy, SHELL, folder) as plan:
-                trials.shortfalls = await _try_tools(plan)
+                trials.shortfalls = await _try_tools(plan, redact)
 
         async with anyio.create_task_group() as tasks:
             for name, trial in trials.agents.items():
@@ -97,7 +99,7 @@ async def try_all(home: Home, repository: str | None) -> TrialReport:
     return trials
 
 
-async def _try_agent(plan: LaunchPlan, trial: AgentTrial) -> None:
+async def _try_agent(plan: LaunchPlan, trial: AgentTrial, redact: Redactor) -> None:
     workplace = plan.workplace
     provider = plan.provider
     plan.access = access = await model_access.find(workplace.spec.provider, plan.site.config, workplace.home)
@@ -114,7 +116,8 @@ async def _try_agent(plan: LaunchPlan, trial: AgentTrial) -> None:
         argv = [*plan.program, "--version"]
         try_start = _first_line
     stdin = None if provider.is_interactive else Path(os.devnull)
-    trial.version = await try_start(child.start(ChildCommand(argv, stdin, workplace.folder, plan.users_variables)))
+    outside = ChildCommand(argv, stdin, workplace.folder, plan.users_variables)
+    trial.version = await try_start(child.start(outside), redact)
 
     trial.sandboxed = workplace.task.sandboxed
     try:
@@ -123,17 +126,17 @@ async def _try_agent(plan: LaunchPlan, trial: AgentTrial) -> None:
         if failure.code != "provider_authentication":
             raise
         return
-    await try_start(plan.start(argv))
+    await try_start(plan.start(argv), redact)
     trial.has_login = _has_login(plan, access)
 
 
-async def _try_tools(plan: LaunchPlan) -> list[Shortfall]:
+async def _try_tools(plan: LaunchPlan, redact: Redactor) -> list[Shortfall]:
     workplace = plan.workplace
     assert isinstance(workplace, TrialCopy)
     await launch.add_surroundings(plan)
     for command in workplace.tool_commands():
         try:
-            await _first_line(plan.start(list(command)))
+            await _first_line(plan.start(list(command)), redact)
         except Failure as failure:
             workplace.report_failed_tool(command, failure, plan.variables.get("PATH", os.defpath))
     return workplace.shortfalls
@@ -148,7 +151,7 @@ def _has_login(plan: LaunchPlan, access: ModelAccess) -> bool:
     return login is not None and (plan.workplace.scratch.home / login.path).is_file()
 
 
-async def _first_line(starting: AbstractAsyncContextManager[Child]) -> str:
+async def _first_line(starting: AbstractAsyncContextManager[Child], redact: Redactor) -> str:
     """Run a command and return the first line of its output. Raise `Failure` if it fails or takes too long."""
     stdout = bytearray()
     stderr = bytearray()
@@ -157,12 +160,12 @@ async def _first_line(starting: AbstractAsyncContextManager[Child]) -> str:
             process.release()
             status = await process.wait()
         if status == 0:
-            return _brief(stdout.strip().partition(b"\n")[0])
-        raise Failure("exit_status", f"{_brief(stderr or stdout)} (status {status})".lstrip())
+            return _brief(stdout.strip().partition(b"\n")[0], redact)
+        raise Failure("exit_status", f"{_brief(stderr or stdout, redact)} (status {status})".lstrip())
     raise Failure("timeout", f"It gave no answer in {_TIMEOUT_SECONDS} s.")
 
 
-async def _greet(starting: AbstractAsyncContextManager[Child]) -> str:
+async def _greet(starting: AbstractAsyncContextManager[Child], redact: Redactor) -> str:
     """Start an ACP agent and return the name and version that it gives. Raise `Failure` if it gives no greeting."""
     from worker.providers.acp import dialogue
 
@@ -184,16 +187,17 @@ async def _greet(starting: AbstractAsyncContextManager[Child]) -> str:
 
             process.release()
             tasks.start_soon(read_until_exit)
-            return _brief(bytearray(await dialogue.version(pipes), "utf-8", "replace"))
-    raise Failure("provider_failed", f"It did not answer in the Agent Client Protocol. {_brief(stderr)}".rstrip())
+            return _brief(bytearray(await dialogue.version(pipes), "utf-8", "replace"), redact)
+    complaint = _brief(stderr, redact)
+    raise Failure("provider_failed", f"It did not answer in the Agent Client Protocol. {complaint}".rstrip())
 
 
 async def _collect(buffer: bytearray, data: bytes) -> None:
     buffer += data[: _OUTPUT_BYTES - len(buffer)]
 
 
-def _brief(output: bytearray) -> str:
-    return text.storable(" ".join(output.decode(errors="replace").split())[:300])
+def _brief(output: bytearray, redact: Redactor) -> str:
+    return text.storable(" ".join(redact(output.decode(errors="replace")).split())[:300])
 
 
 def _trial_task(provider: ProviderName, entry: AcpEntry | None, folder: str, *, sandboxed: bool) -> Task:

@@ -9,7 +9,7 @@ import msgspec
 import psutil
 
 from gateway.service import secret_variables
-from gateway.setup.doctor.findings import Finding, Installation, ok, problem, warning
+from gateway.setup.doctor.findings import CheckFailed, Finding, Installation, ok, problem, warning
 from gateway.setup.service import control
 from shared.base import limits, paths
 from shared.base.errors import Refusal
@@ -24,19 +24,10 @@ _INSTALL_FIX = f"Install one of {', '.join(DEFAULT_AGENTS)}. Until then, only sh
 
 
 async def providers(installation: Installation) -> list[Finding]:
-    starter, environment = await _worker_environment(installation)
+    starter, environment = await worker_environment(installation)
     root = repositories.root_around(installation.caller.workspace, paths.user_home())
-    command = worker_command("try")
-    if root:
-        command.append(f"--repository={root}")
-    with anyio.move_on_after(limits.HELPER_SECONDS) as deadline:
-        done = await anyio.run_process(command, stdin=subprocess.DEVNULL, env=environment, cwd="/", check=False)
-    if deadline.cancelled_caught:
-        return [problem("providers", "Trying them did not end.", "Check for a disk or a mount that does not answer.")]
-    if done.returncode:
-        last_line = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        return [problem("providers", f"The worker did not start: {last_line}", "Correct that, then check again.")]
-    trials = msgspec.json.decode(done.stdout, type=TrialReport)
+    arguments = ["try", f"--repository={root}"] if root else ["try"]
+    trials = msgspec.json.decode(await run_worker(arguments, environment), type=TrialReport)
     findings = [*_sandbox(trials.sandbox), *_agents(installation.config, trials, starter)]
     if trials.shortfalls == []:
         findings.append(ok("repository", f"A confined agent has the files, dependencies and tools of {root}"))
@@ -62,7 +53,7 @@ def _agents(config: Config, trials: TrialReport, starter: str) -> list[Finding]:
     return findings or [warning("providers", "No agent CLI is installed.", _INSTALL_FIX)]
 
 
-async def _worker_environment(installation: Installation) -> tuple[str, dict[str, str]]:
+async def worker_environment(installation: Installation) -> tuple[str, dict[str, str]]:
     """Return a phrase that names what would start the agents, and its environment.
 
     That is the running worker, or else the installed service, or else a worker started from this shell.
@@ -79,6 +70,19 @@ async def _worker_environment(installation: Installation) -> tuple[str, dict[str
     if service.installed:
         return "the service", service.environment | secret_variables.read(home)
     return "a worker started here", os.environ | {"SOLAR_HOME": str(home.root)}
+
+
+async def run_worker(arguments: list[str], environment: dict[str, str]) -> bytes:
+    """Run one of the worker's modes in a process of its own, and return its output."""
+    command = worker_command(*arguments)
+    with anyio.move_on_after(limits.HELPER_SECONDS) as deadline:
+        done = await anyio.run_process(command, stdin=subprocess.DEVNULL, env=environment, cwd="/", check=False)
+    if deadline.cancelled_caught:
+        raise CheckFailed("Trying the agents did not end.", "Check for a disk or a mount that does not answer.")
+    if done.returncode:
+        last_line = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise CheckFailed(f"The worker did not start: {last_line}", "Correct that, then check again.")
+    return done.stdout
 
 
 def _sandbox(trial: SandboxTrial) -> list[Finding]:

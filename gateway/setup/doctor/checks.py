@@ -9,7 +9,7 @@ from msgspec import Struct
 from gateway.calls.call import Caller
 from gateway.pipeline.pipeline import serve_pipeline
 from gateway.setup.doctor import agents, installation, skills
-from gateway.setup.doctor.findings import Finding, Installation, ok, problem
+from gateway.setup.doctor.findings import CheckFailed, Finding, Installation, ok, problem
 from shared.base.errors import Code, Refusal
 from shared.installation.config import ConfigFile
 from shared.installation.home import Home
@@ -63,6 +63,8 @@ async def _run_concurrently(checks: list[Check], subject: Installation) -> list[
             findings[check] = await check(subject)
         except Refusal as refusal:
             faults[check] = (refusal.code.message, refusal.hint)
+        except CheckFailed as failure:
+            faults[check] = (failure.detail, failure.fix)
         except OSError as error:
             faults[check] = (str(error), Code.STATE_UNAVAILABLE.hint)
 

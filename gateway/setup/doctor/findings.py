@@ -23,6 +23,8 @@ class Finding(Struct, frozen=True):
     fix: str | None = None
     # Shell commands that carry out the fix, for the user to paste.
     commands: str | None = None
+    # The step of a rehearsal that failed.
+    step: str | None = None
 
 
 def ok(check: str, detail: str) -> Finding:
@@ -35,6 +37,15 @@ def warning(check: str, detail: str, fix: str, commands: str | None = None) -> F
 
 def problem(check: str, detail: str, fix: str) -> Finding:
     return Finding(check, "problem", text.storable(detail), text.storable(fix))
+
+
+class CheckFailed(Exception):
+    """A check could not be carried out. It is reported as a problem."""
+
+    def __init__(self, detail: str, fix: str) -> None:
+        super().__init__(detail)
+        self.detail = detail
+        self.fix = fix
 
 
 class Installation(Struct, frozen=True):

@@ -11,7 +11,7 @@ from worker.proxy.apis.openai import OpenAiApi
 from worker.proxy.upstream import Endpoint
 
 # The reader of each kind of API, and the header that carries its key.
-_PROTOCOLS: dict[ApiKind, tuple[type[ModelApi], str]] = {
+PROTOCOLS: dict[ApiKind, tuple[type[ModelApi], str]] = {
     "anthropic": (AnthropicApi, "x-api-key"),
     "openai": (OpenAiApi, "authorization"),
     "gemini": (GeminiApi, "x-goog-api-key"),
@@ -21,7 +21,7 @@ _PROTOCOLS: dict[ApiKind, tuple[type[ModelApi], str]] = {
 def find(users_variables: dict[str, str], config: AcpConfig) -> ModelAccess:
     if config.api is None:
         return UNREADABLE_API
-    api, header = _PROTOCOLS[config.api]
+    api, header = PROTOCOLS[config.api]
     usual = APIS[config.api]
     key_variable = config.api_key_env or usual.key_variable
     url_variable = config.api_url_env or usual.url_variable
