@@ -1,5 +1,6 @@
 """`solar doctor`."""
 
+import sys
 from functools import partial
 
 import click
@@ -34,8 +35,15 @@ def doctor(rehearse: bool, mcp: bool, executable: str | None, profile: str | Non
     if mcp:
         extra_checks.append(partial(server.mcp, executable=executable, profile=profile or "agent"))
     if rehearse:
-        extra_checks.append(partial(rehearsal.rehearsal, is_strict=True))
+        extra_checks.append(announced_rehearsal(is_strict=True))
     session.run_standalone(lambda home: examine(home, *extra_checks), show_report, refusal_for)
+
+
+def announced_rehearsal(*, is_strict: bool) -> checks.Check:
+    """Return the rehearsal's check, and tell a person at a terminal why they will have to wait."""
+    if sys.stderr.isatty() and not options.wants_json():
+        render.line("Rehearsing each agent against a scripted model. It costs nothing.", to_stderr=True)
+    return partial(rehearsal.rehearsal, is_strict=is_strict)
 
 
 def examine(home: Home, *extra_checks: checks.Check) -> DoctorReport:

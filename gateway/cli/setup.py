@@ -11,7 +11,7 @@ from gateway.cli.nesting import refuse_in_a_run
 from gateway.cli.options import SolarCommand
 from gateway.setup.clients import known, registration
 from gateway.setup.clients.known import Client
-from gateway.setup.doctor import rehearsal, server
+from gateway.setup.doctor import server
 from gateway.setup.doctor.checks import DoctorReport
 from gateway.setup.service import control, wording
 from shared.base.errors import Code, Refusal
@@ -69,7 +69,7 @@ def setup(clients: list[Client] | None, dry_run: bool) -> None:
         except Refusal as refusal:
             result.service_error = Error.from_refusal(refusal)
         if not dry_run:
-            result.doctor = doctor.examine(home, server.mcp, partial(rehearsal.rehearsal, is_strict=False))
+            result.doctor = doctor.examine(home, server.mcp, doctor.announced_rehearsal(is_strict=False))
         return result
 
     session.run_standalone(work, SetupResult.show, SetupResult.refusal)

@@ -66,6 +66,10 @@ class RehearsalRequest:
     def all_waiting(cls, home: Home) -> list[Self]:
         return [cls(path) for path in home.rehearsals.glob("*.waiting")]
 
+    @staticmethod
+    def any_has_begun(home: Home) -> bool:
+        return any(home.rehearsals.glob("*.begun"))
+
     def remove(self) -> None:
         for path in (self.waiting, self.begun, self.report):
             path.unlink(missing_ok=True)

@@ -8,36 +8,14 @@ import pytest
 
 from tests import support
 from tests.support import agents
-from tests.support.outside_servers import REFRESHED, jwt
+from tests.support.outside_servers import REFRESHED
 from tests.support.repositories import commit, git, write
+from tests.support.subscriptions import ACCESS, LOGINS, claudes_login
 
 pytestmark = pytest.mark.full
 
 HOSTILE = Path(support.__file__).with_name("hostile.py").read_text()
-ACCESS = "zzaccess-first-0123456789"
 KEY = "zzkey-0123456789"
-
-
-def claudes_login(seconds_left):
-    login = {
-        "accessToken": ACCESS,
-        "refreshToken": "zzrefresh-first",
-        "expiresAt": int(time.time() + seconds_left) * 1000,
-    }
-    account = {"scopes": ["user:inference", "user:profile"], "subscriptionType": "max"}
-    return json.dumps({"claudeAiOauth": login | account, "mcpOAuth": {"server": {"accessToken": "zzkey-of-another"}}})
-
-
-def codexs_login(seconds_left):
-    account = {"https://api.openai.com/auth": {"chatgpt_plan_type": "pro", "chatgpt_account_id": "account"}}
-    tokens = {"access_token": jwt({"exp": int(time.time() + seconds_left)}, "first"), "id_token": jwt(account)}
-    tokens |= {"refresh_token": "zzrefresh-first", "account_id": "account"}
-    return json.dumps(
-        {"auth_mode": "chatgpt", "tokens": tokens, "last_refresh": time.strftime("%FT%TZ", time.gmtime())}
-    )
-
-
-LOGINS = {"claude": (".claude/.credentials.json", claudes_login), "codex": (".codex/auth.json", codexs_login)}
 
 
 def run(solar, provider, *options):

@@ -67,6 +67,13 @@ def switch_restrictions_off(solar, provider):
     solar.configure(config.replace(f"[providers.{provider}]", f'[providers.{provider}]\ncommand = ["wide-open"]'))
 
 
+def keep_only(solar, *providers):
+    """Take the other CLIs off the PATH that `Model` has set."""
+    for name in providers:
+        (solar.root / "bin" / name).symlink_to(BIN / name)
+    solar.environment["PATH"] = solar.environment["PATH"].replace(f"{BIN}:", "")
+
+
 def shell_step(provider, command):
     """The step in which a provider's model runs a shell command."""
     if provider == "codex":

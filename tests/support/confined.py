@@ -17,7 +17,12 @@ from tests.support.repositories import write
 # Bubblewrap before 0.11, as on Ubuntu 24.04, does not know the option.
 _WITHOUT_OVERLAYS = """#!/bin/sh
 case " $* " in *" --overlay-src "*) echo "bwrap: Unknown option --overlay-src" >&2; exit 1 ;; esac
+[ "$1" = --version ] && echo "bubblewrap 0.9.0" && exit
 exec {} "$@"
+"""
+# As under Ubuntu's profile bwrap-userns-restrict, nothing inside the sandbox can make another.
+_WITHOUT_NESTING = """#!/bin/sh
+exec {} --unshare-user --disable-userns "$@"
 """
 # Seatbelt can put nothing at another path, and has no overlays.
 _AS_ON_MACOS = """
@@ -97,7 +102,15 @@ class Agent:
 
 
 def without_overlays(solar):
-    write(solar.root, {"old/bwrap": _WITHOUT_OVERLAYS.format(shutil.which("bwrap"))})
+    replace_bubblewrap(solar, _WITHOUT_OVERLAYS)
+
+
+def without_nesting(solar):
+    replace_bubblewrap(solar, _WITHOUT_NESTING)
+
+
+def replace_bubblewrap(solar, script):
+    write(solar.root, {"old/bwrap": script.format(shutil.which("bwrap"))})
     solar.environment["PATH"] = f"{solar.root}/old:{solar.environment['PATH']}"
 
 

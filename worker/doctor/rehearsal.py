@@ -2,12 +2,12 @@
 
 The task is fixed, and works in a repository of its own inside its scratch folder. It is never stored, and has no hold
 on the ledger. It runs only in a sandbox that has just passed its probe, whose one way out leads to the scripted model.
-The user's login is looked for, and then left alone: the run goes under a made-up key.
+The user's login is looked for, and then left alone: the run goes under a made-up one.
 """
 
 import platform
-import re
 import time
+from functools import partial
 
 import anyio
 
@@ -16,24 +16,19 @@ from shared.installation.config import ConfigFile
 from shared.installation.home import Home
 from shared.installation.machine import assumed_machine
 from shared.installation.provider_checks import SandboxTrial, Shortfall
-from shared.installation.providers import APIS, AgentName
+from shared.installation.providers import AgentName
 from shared.installation.rehearsals import AgentRehearsal, FailedStep, RehearsalReport
 from shared.records.workers import RunSite
 from shared.store import Store, open_store
 from shared.tasks import hosts
 from worker.base.failure import Failure, catch_failure
-from worker.doctor import redaction, sandbox_trial
+from worker.doctor import made_up_access, redaction, sandbox_trial
 from worker.doctor.redaction import Redactor
 from worker.doctor.rehearsed_run import RehearsedRun
-from worker.logins.access import ModelAccess, ModelKey
+from worker.logins.access import ModelAccess
 from worker.providers import provider_named
-from worker.providers.access.acp import PROTOCOLS
-from worker.proxy.upstream import Endpoint
 from worker.run import environment, model_access
 from worker.sandbox import SANDBOX
-
-# These variables would send a CLI to another endpoint or to a cloud, in place of the proxy.
-_ROUTING_VARIABLE = re.compile(r"\w+_BASE_URL|(CLAUDE_CODE|GOOGLE_GENAI)_USE_\w+")
 
 
 async def run(store: Store, home: Home) -> RehearsalReport:
@@ -125,29 +120,14 @@ class _Rehearser:
             raise Failure("provider_authentication", f"Solar found no login in: {', '.join(access.looked_in)}.")
 
     def _new_run(self, sandbox: SandboxTrial, *, reads_only: bool) -> RehearsedRun:
+        record = self._site.config.record(self._name)
         return RehearsedRun(
             self._name,
             self._store,
             self._home,
             self._site,
-            access_to=self._made_up_access,
+            access_to=partial(made_up_access.in_place_of, self._users_access, record, self._users_variables),
             redact=self._redact,
             has_overlays=sandbox.has_overlays,
             reads_only=reads_only,
-        )
-
-    def _made_up_access(self, url: str, key: str) -> ModelAccess:
-        """Return an access that leads to the scripted model, and keeps the user's keys and endpoints from the run."""
-        real = self._users_access
-        withheld = set(real.withheld)
-        for name, value in (real.variables | self._users_variables).items():
-            if environment.is_key(name) or _ROUTING_VARIABLE.fullmatch(name) or value in real.secrets:
-                withheld.add(name)
-        vendor = self._site.config.record(self._name).vendor
-        api, header = next(PROTOCOLS[kind] for kind, record in APIS.items() if record.vendor == vendor)
-        return ModelAccess(
-            endpoint=Endpoint(api(), url),
-            key=ModelKey(headers=(header,), value=key),
-            variables=real.variables,
-            withheld=tuple(withheld),
         )

@@ -10,7 +10,7 @@ from pathlib import Path
 import anyio
 from msgspec.structs import replace
 
-from shared.base import files, ids
+from shared.base import files, ids, text
 from shared.base.concurrency import background
 from shared.git.commands import Git
 from shared.installation.home import Home
@@ -37,7 +37,7 @@ from worker.run.plan import LaunchPlan
 from worker.run.unstored import unstored_task
 from worker.run.workplaces import workplace_for
 
-TIMEOUT_SECONDS = 90
+_TIMEOUT_SECONDS = 90
 
 # The project's dependency holds a random word. To pass, the agent must read it, and a writer must save it in a file.
 _DEPENDENCY = "node_modules/rehearsal/word.txt"
@@ -104,14 +104,22 @@ class RehearsedRun:
         home = copy.copy(home)
         home.worktrees = home.run_scratch(run_id) / "worktrees"
         entry = site.config.acp_entry(name)
-        spec = Spec(name, str(self._project), "normal", TIMEOUT_SECONDS, acp_agents=(entry,) if entry else ())
+        spec = Spec(
+            name,
+            str(self._project),
+            priority="normal",
+            timeout_seconds=_TIMEOUT_SECONDS,
+            acp_agents=(entry,) if entry else (),
+        )
         if reads_only:
             spec = replace(spec, access_policy=AccessPolicy("read"))
         else:
             spec = replace(spec, worktree=True, check=_CHECK_COMMAND)
         task = replace(unstored_task(spec, sandboxed=True), title="Rehearse", instructions="This is a rehearsal.")
         self._workplace = workplace_for(task)(task, run_id, store, home)
-        self._confinement = Confinement(self._workplace.scratch, True, has_overlays, str(home.root))
+        self._confinement = Confinement(
+            scratch=self._workplace.scratch, is_sandboxed=True, has_overlays=has_overlays, solar_home=str(home.root)
+        )
         output = Output(Path(os.devnull), echo=False)
         output.redact = lambda piece, is_result: redact(piece)
         self._provider = provider_for(spec)(task, output, [])
@@ -131,11 +139,12 @@ class RehearsedRun:
         if failure is None:
             return None
         fix = _FIXES[self._step].format(name=workplace.spec.provider, solar=solar())
-        return FailedStep(self._step, Shortfall(self._redact(failure.message), fix))
+        what = " ".join(text.storable(self._redact(failure.message)).split())
+        return FailedStep(self._step, Shortfall(what, fix))
 
     async def _stop_when_late(self) -> None:
-        await anyio.sleep(TIMEOUT_SECONDS)
-        self._stop_switch.pull(Failure("timeout", f"It did not end in {TIMEOUT_SECONDS} s."))
+        await anyio.sleep(_TIMEOUT_SECONDS)
+        self._stop_switch.pull(Failure("timeout", f"It did not end in {_TIMEOUT_SECONDS} s."))
 
     async def _take_steps(self) -> Failure | None:
         workplace = self._workplace

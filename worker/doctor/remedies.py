@@ -39,7 +39,7 @@ _APPARMOR_FIX = (
 
 def for_no_sandbox(problem: str) -> Shortfall:
     """`problem` is the probe's, which ends with the sandbox's general advice."""
-    what = f"No sandbox works, so every task needs consent. {problem.removesuffix(SANDBOX.remedy)}"
+    what = f"No sandbox works, so every task needs consent. {problem.removesuffix(SANDBOX.remedy).rstrip()}"
     commands = _apparmor_commands()
     return Shortfall(what, _APPARMOR_FIX if commands else SANDBOX.remedy, commands)
 

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from shared.installation.providers import UNREADABLE_API_REASON
 from shared.tasks import hosts
+from worker.logins.logins import Login
 from worker.proxy.upstream import Endpoint
 
 
@@ -29,6 +30,8 @@ class ModelAccess(Struct, frozen=True, kw_only=True):
     key: ModelKey | None = None
     token: str | None = None
     uses_stored_login: bool = False
+    # A rehearsal lends this in place of the CLI's own stored login.
+    other_login: Login | None = None
     # Variables that the CLI's own settings give it outside the sandbox.
     variables: dict[str, str] = {}
     # The variables that hold a key or name the endpoint. A run that goes through the proxy does not get them.

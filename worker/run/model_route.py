@@ -26,15 +26,16 @@ async def add(plan: LaunchPlan) -> None:
     note_secret = plan.workplace.secrets.add_login
     credential: RunCredential | None = None
     placeholder = None
+    login = access.other_login or plan.provider.login
     if access.key is not None:
         credential = HiddenKey(access.key, outside, note_secret)
         placeholder = credential.placeholder
     elif access.token is not None:
         credential = ForwardedToken(access.token)
-    elif access.uses_stored_login and plan.provider.login is not None:
+    elif access.uses_stored_login and login is not None:
         cli = UsersCli(plan.program, outside, plan.workplace.home.login_lock(plan.workplace.spec.provider))
         stack = plan.stack.enter_context(ExitStack())
-        credential = plan.loan = Loan(plan.provider.login, cli, plan.workplace.scratch, stack, note_secret)
+        credential = plan.loan = Loan(login, cli, plan.workplace.scratch, stack, note_secret)
         await plan.loan.renew()
         if plan.loan.has_expired:
             message = f"Its login has expired, and its CLI could not refresh it.\n{plan.provider.login_advice}"

@@ -1,7 +1,5 @@
 """Having the worker rehearse each agent CLI, and wording its report."""
 
-import time
-
 import anyio
 import msgspec
 
@@ -50,22 +48,22 @@ async def rehearsal(installation: Installation, *, is_strict: bool) -> list[Find
 async def _ask_running_worker(installation: Installation) -> RehearsalReport:
     home = installation.home
     request = RehearsalRequest.make(home)
-    began = time.monotonic()
     try:
         await installation.store.write(lambda tx, now: tx.wake(rehearsals.TOPIC))
-        while True:
-            # The files are looked for in the order in which the worker makes them, so none is missed.
-            is_waiting = request.waiting.exists()
-            is_open = is_waiting or request.begun.exists()
-            if request.report.exists():
-                return msgspec.json.decode(request.report.read_bytes(), type=RehearsalReport)
-            if not (is_open and locks.is_held(home.worker_lock)):
-                fix = f"`{solar()} worker status` and the worker's log say why. Correct that, and rehearse again."
-                raise CheckFailed("The worker stopped or failed during the rehearsal.", fix)
-            limit = _BEGIN_SECONDS if is_waiting else rehearsals.MOST_SECONDS
-            if time.monotonic() - began > limit:
-                raise CheckFailed(f"The worker gave no report in {limit} s.", "Restart it, and rehearse again.")
-            await anyio.sleep(_POLL_SECONDS)
+        with anyio.move_on_after(rehearsals.MOST_SECONDS), anyio.move_on_after(_BEGIN_SECONDS) as idle:
+            while True:
+                # The files are looked for in the order in which the worker makes them, so none is missed.
+                is_open = request.waiting.exists() or request.begun.exists()
+                if request.report.exists():
+                    return msgspec.json.decode(request.report.read_bytes(), type=RehearsalReport)
+                if not (is_open and locks.is_held(home.worker_lock)):
+                    fix = f"`{solar()} worker status` and the worker's log say why. Correct that, and rehearse again."
+                    raise CheckFailed("The worker stopped or failed during the rehearsal.", fix)
+                # The worker may be busy with another caller's request, and this one's turn comes next.
+                if RehearsalRequest.any_has_begun(home):
+                    idle.deadline = anyio.current_time() + _BEGIN_SECONDS
+                await anyio.sleep(_POLL_SECONDS)
+        raise CheckFailed("The worker gave no report in time.", "Restart it, and rehearse again.")
     finally:
         request.remove()
 

@@ -4,6 +4,7 @@ import pytest
 
 from gateway.setup.service.inspection import NATIVE
 from tests.support import agents
+from tests.support.confined import without_overlays
 from tests.support.repositories import write
 from tests.support.skills import write_skills
 
@@ -61,7 +62,10 @@ def test_after_setup_each_real_agent_searches_skills_and_after_uninstall_its_set
     codex = '# Mine\nmodel_reasoning_effort = "low"  # quick\n'
     gemini = "// Mine\n" + (solar.user_home / ".gemini/settings.json").read_text()
     write(solar.user_home, {".codex/config.toml": codex, ".gemini/settings.json": gemini})
-    assert solar.data("setup")["doctor"]["status"] == "ok"
+    report = solar.data("setup")["doctor"]
+    assert report["status"] == "ok"
+    rehearsed = [(found["check"], found["state"]) for found in report["checks"][-4:]]
+    assert rehearsed == [(f"rehearsal {name}".strip(), "ok") for name in ("", *SESSIONS)]
 
     keys = agents.CLAUDE_ENVIRONMENT | agents.CODEX_ENVIRONMENT | agents.GEMINI_ENVIRONMENT
     del solar.environment["SOLAR_HOME"]
@@ -80,3 +84,17 @@ def test_after_setup_each_real_agent_searches_skills_and_after_uninstall_its_set
     assert json.loads((solar.user_home / ".claude.json").read_text()) == claude
     assert (solar.user_home / ".codex/config.toml").read_text() == codex
     assert (solar.user_home / ".gemini/settings.json").read_text() == gemini
+
+
+@pytest.mark.full
+def test_setup_succeeds_without_overlays_or_a_login_and_fails_for_an_agent_that_cannot_work(service, solar, model):
+    solar.environment["PATH"] = f"{service.manager}:{solar.environment['PATH']}"
+    without_overlays(solar)
+    agents.keep_only(solar, "claude")
+    solar.configure("")
+    checks = solar.data("setup")["doctor"]["checks"]
+    failed = [(found["step"], found["state"]) for found in checks if found["step"]]
+    assert failed == [("overlays", "warning"), ("login", "warning")]
+    solar.configure('[providers.claude]\nargs = ["--no-such-option"]')
+    done = solar.cli("setup")
+    assert (done.returncode, "The step `start` failed" in done.stdout) == (1, True)
