@@ -22,6 +22,7 @@ def main() -> int:
     parser.add_argument("mode", choices=_MODES)
     parser.add_argument("--drain-seconds", type=float, default=0)
     parser.add_argument("--repository")
+    parser.add_argument("--no-refresh", action="store_true")
     # A running worker passes this option to the version that is to replace it, so every later version must accept it.
     parser.add_argument("--check", action="store_true")
     options = parser.parse_args()
@@ -53,7 +54,7 @@ def _run(options: argparse.Namespace, home: Home) -> None:
     elif options.mode == "try":
         from worker.doctor import provider_trials
 
-        trials = uvloop.run(provider_trials.try_all(home, options.repository))
+        trials = uvloop.run(provider_trials.try_all(home, options.repository, may_refresh=not options.no_refresh))
         sys.stdout.buffer.write(msgspec.json.encode(trials))
     elif options.mode == "rehearse":
         from worker.doctor import rehearsal

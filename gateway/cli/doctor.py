@@ -31,24 +31,19 @@ def doctor(rehearse: bool, mcp: bool, executable: str | None, profile: str | Non
     """
     if not mcp and (executable or profile):
         raise click.UsageError("--executable and --profile go with --mcp.")
-    extra_checks: list[checks.Check] = []
-    if mcp:
-        extra_checks.append(partial(server.mcp, executable=executable, profile=profile or "agent"))
+    extra_checks = [partial(server.mcp, executable=executable, profile=profile or "agent")] if mcp else []
+    session.run_standalone(lambda home: examine(home, *extra_checks, rehearse=rehearse), show_report, refusal_for)
+
+
+def examine(home: Home, *extra_checks: checks.Check, rehearse: bool, is_strict: bool = True) -> DoctorReport:
+    """Run the checks. `is_strict` says whether a rehearsal must pass even the steps that Solar can do without."""
+    all_checks = [*checks.CHECKS, *extra_checks]
     if rehearse:
-        extra_checks.append(announced_rehearsal(is_strict=True))
-    session.run_standalone(lambda home: examine(home, *extra_checks), show_report, refusal_for)
-
-
-def announced_rehearsal(*, is_strict: bool) -> checks.Check:
-    """Return the rehearsal's check, and tell a person at a terminal why they will have to wait."""
-    if sys.stderr.isatty() and not options.wants_json():
-        render.line("Rehearsing each agent against a scripted model. It costs nothing.", to_stderr=True)
-    return partial(rehearsal.rehearsal, is_strict=is_strict)
-
-
-def examine(home: Home, *extra_checks: checks.Check) -> DoctorReport:
+        all_checks.append(partial(rehearsal.rehearsal, is_strict=is_strict))
+        if sys.stderr.isatty() and not options.wants_json():
+            render.line("Rehearsing each agent against a scripted model. It costs nothing.", to_stderr=True)
     caller = caller_for(Role.OPERATOR, "cli")
-    return options.run_async(checks.run_checks(home, caller, [*checks.CHECKS, *extra_checks]))
+    return options.run_async(checks.run_checks(home, caller, all_checks, leaves_logins_alone=rehearse))
 
 
 def refusal_for(report: DoctorReport) -> Refusal | None:

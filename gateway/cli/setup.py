@@ -69,7 +69,7 @@ def setup(clients: list[Client] | None, dry_run: bool) -> None:
         except Refusal as refusal:
             result.service_error = Error.from_refusal(refusal)
         if not dry_run:
-            result.doctor = doctor.examine(home, server.mcp, doctor.announced_rehearsal(is_strict=False))
+            result.doctor = doctor.examine(home, server.mcp, rehearse=True, is_strict=False)
         return result
 
     session.run_standalone(work, SetupResult.show, SetupResult.refusal)

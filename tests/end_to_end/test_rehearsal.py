@@ -4,7 +4,6 @@ import json
 import shutil
 import signal
 import subprocess
-import sys
 from contextlib import suppress
 
 import psutil
@@ -75,13 +74,8 @@ def test_a_subscription_is_rehearsed_with_a_made_up_one_and_is_neither_lent_nor_
     found = "grep -q solar-rehearsal ~/.claude/.credentials.json"
     wrap_claude(solar, f'case "$*" in *--print*) {found} && ! grep -rq {ACCESS} ~/.claude || exit 9 ;; esac', "")
     (solar.root / "bin/codex").symlink_to(agents.BIN / "codex")
-    # Doctor's other checks start each CLI with the real login, so only the rehearsal's own process is run here.
-    done = solar.cli("-Im", "worker", "rehearse", program=sys.executable)
-    results = json.loads(done.stdout)["agents"]
-    assert {name: (result["failed"], "check" in result["passed"]) for name, result in results.items()} == {
-        "claude": ([], True),
-        "codex": ([], True),
-    }
+    rehearsal = Rehearsal(solar)
+    assert (rehearsal.status, list(rehearsal.passed)) == (0, ["claude", "codex"])
     assert (outside.arrivals(), model.requests()) == ([], [])
     assert {path: (solar.user_home / path).read_text() for path in logins} == logins
 
@@ -153,7 +147,7 @@ def test_without_a_sandbox_no_agent_is_given_the_task(solar, model):
     rehearsal = Rehearsal(solar)
     assert list(rehearsal.failed) == ["sandbox"]
     assert "uid map" in rehearsal.failed["sandbox"]["detail"]
-    assert (solar.root / "started").read_text() == "--version\n"
+    assert set((solar.root / "started").read_text().splitlines()) == {"--version"}
 
 
 @pytest.mark.parametrize(

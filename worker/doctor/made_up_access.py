@@ -23,10 +23,10 @@ _ROUTING_VARIABLE = re.compile(r"\w+_BASE_URL|(CLAUDE_CODE|GOOGLE_GENAI)_USE_\w+
 _LOGIN_SECONDS = 86_400
 
 
-class _FixedLogin(Login, frozen=True):
+class _FixedLogin(Login, frozen=True, kw_only=True):
     """A login that is read from no store, and has no command to refresh it."""
 
-    document: LoginDocument = {}
+    document: LoginDocument
 
     def read(self, variables: dict[str, str]) -> LoginDocument:
         return self.document

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import anyio
+from msgspec.structs import replace
 
 from shared.base import text
 from shared.base.concurrency import background
@@ -52,8 +53,11 @@ class _EmptyFolder(Workplace):
         self.use_empty_folder(confinement)
 
 
-async def try_all(home: Home, repository: str | None) -> TrialReport:
-    """Try the sandbox and each installed agent CLI, and also a copy of the repository if one is given."""
+async def try_all(home: Home, repository: str | None, *, may_refresh: bool) -> TrialReport:
+    """Try the sandbox and each installed agent CLI, and also a copy of the repository if one is given.
+
+    With `may_refresh`, a CLI refreshes a login that has expired, as it would for a run. That contacts its vendor.
+    """
     site = RunSite(assumed_machine(home), ConfigFile(home.config).current())
     async with open_store(home) as store:
         sandbox = await sandbox_trial.run(home, site.config)
@@ -81,7 +85,7 @@ async def try_all(home: Home, repository: str | None) -> TrialReport:
 
         async def try_agent(name: AgentName, trial: AgentTrial) -> None:
             async with planned(_EmptyFolder, name, str(home.runs)) as plan:
-                failure = await catch_failure(_try_agent(plan, trial, redact))
+                failure = await catch_failure(_try_agent(plan, trial, redact, may_refresh=may_refresh))
                 if failure:
                     trial.failure = failure.message
 
@@ -99,10 +103,14 @@ async def try_all(home: Home, repository: str | None) -> TrialReport:
     return trials
 
 
-async def _try_agent(plan: LaunchPlan, trial: AgentTrial, redact: Redactor) -> None:
+async def _try_agent(plan: LaunchPlan, trial: AgentTrial, redact: Redactor, *, may_refresh: bool) -> None:
     workplace = plan.workplace
     provider = plan.provider
-    plan.access = access = await model_access.find(workplace.spec.provider, plan.site.config, workplace.home)
+    access = await model_access.find(workplace.spec.provider, plan.site.config, workplace.home)
+    if provider.login is not None and not may_refresh:
+        as_it_is = replace(provider.login, refresh_arguments=(), expires_at=lambda document: None)
+        access = replace(access, other_login=as_it_is)
+    plan.access = access
     await launch.add_surroundings(plan)
     trial.login_help = provider.login_advice
     trial.not_sealed = access.not_sealed

@@ -185,7 +185,9 @@ class RehearsedRun:
         await launch.add_surroundings(plan)
         await launch.add_agent(plan)
         failure = await execution.execute(plan, self._stop_switch, _ignore_start)
-        if not self._provider.has_called_proxy:
+        assert plan.network is not None
+        assert plan.network.proxy.model is not None
+        if not plan.network.proxy.model.has_had_request:
             raise self._explain("It made no call to the proxy.", failure)
         self._go_on_to("proxy")
         if not budget.has_read_usage:

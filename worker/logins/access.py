@@ -30,7 +30,7 @@ class ModelAccess(Struct, frozen=True, kw_only=True):
     key: ModelKey | None = None
     token: str | None = None
     uses_stored_login: bool = False
-    # A rehearsal lends this in place of the CLI's own stored login.
+    # `doctor` has this lent in place of the CLI's own stored login, which it must not refresh.
     other_login: Login | None = None
     # Variables that the CLI's own settings give it outside the sandbox.
     variables: dict[str, str] = {}

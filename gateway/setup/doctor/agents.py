@@ -27,6 +27,8 @@ async def providers(installation: Installation) -> list[Finding]:
     starter, environment = await worker_environment(installation)
     root = repositories.root_around(installation.caller.workspace, paths.user_home())
     arguments = ["try", f"--repository={root}"] if root else ["try"]
+    if installation.leaves_logins_alone:
+        arguments.append("--no-refresh")
     trials = msgspec.json.decode(await run_worker(arguments, environment), type=TrialReport)
     findings = [*_sandbox(trials.sandbox), *_agents(installation.config, trials, starter)]
     if trials.shortfalls == []:

@@ -36,7 +36,7 @@ class DoctorReport(Struct):
     checks: list[Finding]
 
 
-async def run_checks(home: Home, caller: Caller, checks: list[Check]) -> DoctorReport:
+async def run_checks(home: Home, caller: Caller, checks: list[Check], *, leaves_logins_alone: bool) -> DoctorReport:
     try:
         config = ConfigFile(home.config).current()
     except Refusal as refusal:
@@ -46,7 +46,14 @@ async def run_checks(home: Home, caller: Caller, checks: list[Check]) -> DoctorR
     findings = [ok("config", config_source)]
     try:
         async with open_store(home) as store, serve_pipeline(home, store, caller) as pipeline:
-            subject = Installation(home=home, caller=caller, config=config, store=store, pipeline=pipeline)
+            subject = Installation(
+                home=home,
+                caller=caller,
+                config=config,
+                store=store,
+                pipeline=pipeline,
+                leaves_logins_alone=leaves_logins_alone,
+            )
             findings += await _run_concurrently(checks, subject)
     except Refusal as refusal:
         findings.append(problem("store", refusal.code.message, refusal.hint))

@@ -56,6 +56,8 @@ class Installation(Struct, frozen=True):
     config: Config
     store: Store
     pipeline: Pipeline
+    # A rehearsal sends no login anywhere, so no check beside it may have one refreshed.
+    leaves_logins_alone: bool
 
     async def read(self, operation: str, result: type[T], /, **arguments: object) -> T:
         """Call a read operation through the pipeline, and return its result or raise its refusal."""

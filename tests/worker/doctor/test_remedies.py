@@ -2,9 +2,10 @@
 
 import subprocess
 
+import click
 import pytest
 
-from gateway.cli.doctor import show_report
+from gateway.cli.doctor import doctor, show_report
 from gateway.setup.doctor.checks import DoctorReport
 from gateway.setup.doctor.findings import warning
 from tests.support.repositories import write
@@ -27,7 +28,8 @@ def ubuntu(tmp_path, monkeypatch):
 def paste(shortfall, capfd):
     """Run what `doctor` prints below its table, when two of its findings have the same remedy."""
     finding = warning("sandbox", shortfall.what, shortfall.fix, shortfall.commands)
-    show_report(DoctorReport("ok", [finding, finding]))
+    with click.Context(doctor):
+        show_report(DoctorReport("ok", [finding, finding]))
     subprocess.run(["sh", "-e"], input=capfd.readouterr().out.partition("\n\n")[2], text=True, check=True)
 
 
