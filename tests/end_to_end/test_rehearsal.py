@@ -1,5 +1,6 @@
 """`solar doctor --rehearse` with the real agent CLIs. The tests' mock stands for the user's real model."""
 
+import hashlib
 import json
 import shutil
 import signal
@@ -112,6 +113,9 @@ def test_without_nesting_a_codex_reader_fails_with_a_hint_before_any_call_and_ot
     result = client.wait(task, 60)["result"]
     assert (result["error_code"], "doctor" in result["error"]) == ("sandbox_cannot_nest", True)
     assert (model.requests(), result["cost_usd"] or 0) == ([], 0)
+    assert solar.cli("run", "Review", "--provider=codex", "--review=main").stderr.count("No sandbox can start") == 1
+    evidence = {"source_path": "/a", "content": "a", "sha256": hashlib.sha256(b"a").hexdigest()}
+    assert client.wait(client.queue(provider="codex", review={"evidence": [evidence]}), 60)["status"] == "completed"
     for provider, option, step in (("codex", "--worktree", agents.shell_step), ("claude", "--ask", agents.read_step)):
         model.script(step(provider, "cat a" if provider == "codex" else "a"), {"text": "Done."})
         assert solar.cli("run", "Read a", f"--provider={provider}", option).returncode == 0
