@@ -14,13 +14,15 @@ from shared.base.errors import Refusal
 from shared.installation.home import Home
 from worker.base.failure import unwrap_group
 
+_MODES = ("serve", "foreground", "recover", "try", "rehearse", "check", "cleanup", "remove-copies", "notify")
+
 
 def main() -> int:
     parser = argparse.ArgumentParser()
-    modes = ("serve", "foreground", "recover", "try", "check", "cleanup", "remove-copies", "notify")
-    parser.add_argument("mode", choices=modes)
+    parser.add_argument("mode", choices=_MODES)
     parser.add_argument("--drain-seconds", type=float, default=0)
     parser.add_argument("--repository")
+    parser.add_argument("--no-refresh", action="store_true")
     # A running worker passes this option to the version that is to replace it, so every later version must accept it.
     parser.add_argument("--check", action="store_true")
     options = parser.parse_args()
@@ -52,8 +54,12 @@ def _run(options: argparse.Namespace, home: Home) -> None:
     elif options.mode == "try":
         from worker.doctor import provider_trials
 
-        trials = uvloop.run(provider_trials.try_all(home, options.repository))
+        trials = uvloop.run(provider_trials.try_all(home, options.repository, may_refresh=not options.no_refresh))
         sys.stdout.buffer.write(msgspec.json.encode(trials))
+    elif options.mode == "rehearse":
+        from worker.doctor import rehearsal
+
+        sys.stdout.buffer.write(msgspec.json.encode(uvloop.run(rehearsal.run_alone(home))))
     elif options.mode == "check":
         from worker import lone_check
 

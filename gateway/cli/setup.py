@@ -52,7 +52,7 @@ class SetupResult(RegistrationChanges):
 @clients_option
 @options.dry_run_option
 def setup(clients: list[Client] | None, dry_run: bool) -> None:
-    """Register Solar with the clients it finds, install the worker's service, and run `doctor --mcp`.
+    """Register Solar with the clients it finds, install the worker's service, and run `doctor --mcp --rehearse`.
 
     It is safe to repeat: what is already right is left as it is.
     """
@@ -69,7 +69,7 @@ def setup(clients: list[Client] | None, dry_run: bool) -> None:
         except Refusal as refusal:
             result.service_error = Error.from_refusal(refusal)
         if not dry_run:
-            result.doctor = doctor.examine(home, server.mcp)
+            result.doctor = doctor.examine(home, server.mcp, rehearse=True, is_strict=False)
         return result
 
     session.run_standalone(work, SetupResult.show, SetupResult.refusal)

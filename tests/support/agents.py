@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tests.support import model_server
 from tests.support.repositories import write
+from worker.doctor import model_events
 
 BIN = Path(__file__).parents[1] / "agents" / "node_modules" / ".bin"
 URL = f"http://127.0.0.1:{model_server.PORT}"
@@ -66,10 +67,17 @@ def switch_restrictions_off(solar, provider):
     solar.configure(config.replace(f"[providers.{provider}]", f'[providers.{provider}]\ncommand = ["wide-open"]'))
 
 
+def keep_only(solar, *providers):
+    """Take the other CLIs off the PATH that `Model` has set."""
+    for name in providers:
+        (solar.root / "bin" / name).symlink_to(BIN / name)
+    solar.environment["PATH"] = solar.environment["PATH"].replace(f"{BIN}:", "")
+
+
 def shell_step(provider, command):
     """The step in which a provider's model runs a shell command."""
     if provider == "codex":
-        return {"code": f"text(await tools.exec_command({json.dumps({'cmd': command})}))"}
+        return {"code": model_events.code_that_runs(command)}
     return {"tool": "Bash" if provider == "claude" else "run_shell_command", "arguments": {"command": command}}
 
 

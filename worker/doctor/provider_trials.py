@@ -9,8 +9,9 @@ from functools import partial
 from pathlib import Path
 
 import anyio
+from msgspec.structs import replace
 
-from shared.base import ids, text
+from shared.base import text
 from shared.base.concurrency import background
 from shared.base.limits import MIB
 from shared.base.lines import Lines, TooLong
@@ -27,8 +28,9 @@ from shared.tasks.model import Task
 from shared.tasks.spec import AccessPolicy, Spec
 from worker.base.failure import Failure, catch_failure
 from worker.base.output import Output
-from worker.base.scratch import Scratch
 from worker.copies.copy import Confinement
+from worker.doctor import redaction, sandbox_trial
+from worker.doctor.redaction import Redactor
 from worker.doctor.trial_copy import TrialCopy
 from worker.logins.access import ModelAccess
 from worker.providers import provider_for
@@ -38,7 +40,6 @@ from worker.run import launch, model_access
 from worker.run.plan import LaunchPlan
 from worker.run.unstored import unstored_task
 from worker.run.workplaces import Workplace
-from worker.sandbox import probe
 
 _TIMEOUT_SECONDS = 30
 _OUTPUT_BYTES = 4096
@@ -52,20 +53,21 @@ class _EmptyFolder(Workplace):
         self.use_empty_folder(confinement)
 
 
-async def try_all(home: Home, repository: str | None) -> TrialReport:
-    """Try the sandbox and each installed agent CLI, and also a copy of the repository if one is given."""
+async def try_all(home: Home, repository: str | None, *, may_refresh: bool) -> TrialReport:
+    """Try the sandbox and each installed agent CLI, and also a copy of the repository if one is given.
+
+    With `may_refresh`, a CLI refreshes a login that has expired, as it would for a run. That contacts its vendor.
+    """
     site = RunSite(assumed_machine(home), ConfigFile(home.config).current())
     async with open_store(home) as store:
-        scratch = Scratch(home.run_scratch(ids.random_id()))
-        try:
-            problem, has_overlays = await probe.run_in_full(scratch)
-        finally:
-            await scratch.remove()
-        trials = TrialReport(problem, has_overlays, {name: AgentTrial() for name in site.config.installed_agents()})
+        sandbox = await sandbox_trial.run(home, site.config)
+        redact = await redaction.for_installation(home, site.config)
+        has_sandbox = sandbox.failure is None
+        trials = TrialReport(sandbox, {name: AgentTrial() for name in site.config.installed_agents()})
 
         @asynccontextmanager
         async def planned(kind: type[Workplace], provider: ProviderName, folder: str) -> AsyncIterator[LaunchPlan]:
-            task = _trial_task(provider, site.config.acp_entry(provider), folder, sandboxed=problem is None)
+            task = _trial_task(provider, site.config.acp_entry(provider), folder, sandboxed=has_sandbox)
             workplace = kind(task, task.id, store, home)
             async with AsyncExitStack() as stack:
                 stack.push_async_callback(workplace.scratch.remove)
@@ -74,7 +76,7 @@ async def try_all(home: Home, repository: str | None) -> TrialReport:
                 confinement = Confinement(
                     scratch=workplace.scratch,
                     is_sandboxed=task.sandboxed,
-                    has_overlays=has_overlays,
+                    has_overlays=sandbox.has_overlays,
                     solar_home=str(home.root),
                 )
                 await workplace.prepare(confinement)
@@ -83,28 +85,32 @@ async def try_all(home: Home, repository: str | None) -> TrialReport:
 
         async def try_agent(name: AgentName, trial: AgentTrial) -> None:
             async with planned(_EmptyFolder, name, str(home.runs)) as plan:
-                failure = await catch_failure(_try_agent(plan, trial))
+                failure = await catch_failure(_try_agent(plan, trial, redact, may_refresh=may_refresh))
                 if failure:
                     trial.failure = failure.message
 
         async def try_repository(folder: str) -> None:
             async with planned(TrialCopy, SHELL, folder) as plan:
-                trials.shortfalls = await _try_tools(plan)
+                trials.shortfalls = await _try_tools(plan, redact)
 
         async with anyio.create_task_group() as tasks:
             for name, trial in trials.agents.items():
                 tasks.start_soon(try_agent, name, trial)
-            if repository and problem is None:
+            if repository and has_sandbox:
                 failure = await catch_failure(try_repository(repository))
                 if failure:
                     trials.shortfalls = [Shortfall(f"No copy can be made. {failure.message}", "Correct that first.")]
     return trials
 
 
-async def _try_agent(plan: LaunchPlan, trial: AgentTrial) -> None:
+async def _try_agent(plan: LaunchPlan, trial: AgentTrial, redact: Redactor, *, may_refresh: bool) -> None:
     workplace = plan.workplace
     provider = plan.provider
-    plan.access = access = await model_access.find(workplace.spec.provider, plan.site.config, workplace.home)
+    access = await model_access.find(workplace.spec.provider, plan.site.config, workplace.home)
+    if provider.login is not None and not may_refresh:
+        as_it_is = replace(provider.login, refresh_arguments=(), expires_at=lambda document: None)
+        access = replace(access, other_login=as_it_is)
+    plan.access = access
     await launch.add_surroundings(plan)
     trial.login_help = provider.login_advice
     trial.not_sealed = access.not_sealed
@@ -118,7 +124,8 @@ async def _try_agent(plan: LaunchPlan, trial: AgentTrial) -> None:
         argv = [*plan.program, "--version"]
         try_start = _first_line
     stdin = None if provider.is_interactive else Path(os.devnull)
-    trial.version = await try_start(child.start(ChildCommand(argv, stdin, workplace.folder, plan.users_variables)))
+    outside = ChildCommand(argv, stdin, workplace.folder, plan.users_variables)
+    trial.version = await try_start(child.start(outside), redact)
 
     trial.sandboxed = workplace.task.sandboxed
     try:
@@ -127,17 +134,17 @@ async def _try_agent(plan: LaunchPlan, trial: AgentTrial) -> None:
         if failure.code != "provider_authentication":
             raise
         return
-    await try_start(plan.start(argv))
+    await try_start(plan.start(argv), redact)
     trial.has_login = _has_login(plan, access)
 
 
-async def _try_tools(plan: LaunchPlan) -> list[Shortfall]:
+async def _try_tools(plan: LaunchPlan, redact: Redactor) -> list[Shortfall]:
     workplace = plan.workplace
     assert isinstance(workplace, TrialCopy)
     await launch.add_surroundings(plan)
     for command in workplace.tool_commands():
         try:
-            await _first_line(plan.start(list(command)))
+            await _first_line(plan.start(list(command)), redact)
         except Failure as failure:
             workplace.report_failed_tool(command, failure, plan.variables.get("PATH", os.defpath))
     return workplace.shortfalls
@@ -152,7 +159,7 @@ def _has_login(plan: LaunchPlan, access: ModelAccess) -> bool:
     return login is not None and (plan.workplace.scratch.home / login.path).is_file()
 
 
-async def _first_line(starting: AbstractAsyncContextManager[Child]) -> str:
+async def _first_line(starting: AbstractAsyncContextManager[Child], redact: Redactor) -> str:
     """Run a command and return the first line of its output. Raise `Failure` if it fails or takes too long."""
     stdout = bytearray()
     stderr = bytearray()
@@ -161,12 +168,12 @@ async def _first_line(starting: AbstractAsyncContextManager[Child]) -> str:
             process.release()
             status = await process.wait()
         if status == 0:
-            return _brief(stdout.strip().partition(b"\n")[0])
-        raise Failure("exit_status", f"{_brief(stderr or stdout)} (status {status})".lstrip())
+            return _brief(stdout.strip().partition(b"\n")[0], redact)
+        raise Failure("exit_status", f"{_brief(stderr or stdout, redact)} (status {status})".lstrip())
     raise Failure("timeout", f"It gave no answer in {_TIMEOUT_SECONDS} s.")
 
 
-async def _greet(starting: AbstractAsyncContextManager[Child]) -> str:
+async def _greet(starting: AbstractAsyncContextManager[Child], redact: Redactor) -> str:
     """Start an ACP agent and return the name and version that it gives. Raise `Failure` if it gives no greeting."""
     from worker.providers.acp import dialogue
 
@@ -188,16 +195,17 @@ async def _greet(starting: AbstractAsyncContextManager[Child]) -> str:
 
             process.release()
             tasks.start_soon(read_until_exit)
-            return _brief(bytearray(await dialogue.version(pipes), "utf-8", "replace"))
-    raise Failure("provider_failed", f"It did not answer in the Agent Client Protocol. {_brief(stderr)}".rstrip())
+            return _brief(bytearray(await dialogue.version(pipes), "utf-8", "replace"), redact)
+    complaint = _brief(stderr, redact)
+    raise Failure("provider_failed", f"It did not answer in the Agent Client Protocol. {complaint}".rstrip())
 
 
 async def _collect(buffer: bytearray, data: bytes) -> None:
     buffer += data[: _OUTPUT_BYTES - len(buffer)]
 
 
-def _brief(output: bytearray) -> str:
-    return text.storable(" ".join(output.decode(errors="replace").split())[:300])
+def _brief(output: bytearray, redact: Redactor) -> str:
+    return text.storable(" ".join(redact(output.decode(errors="replace")).split())[:300])
 
 
 def _trial_task(provider: ProviderName, entry: AcpEntry | None, folder: str, *, sandboxed: bool) -> Task:

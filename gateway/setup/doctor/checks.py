@@ -9,7 +9,7 @@ from msgspec import Struct
 from gateway.calls.call import Caller
 from gateway.pipeline.pipeline import serve_pipeline
 from gateway.setup.doctor import agents, installation, skills
-from gateway.setup.doctor.findings import Finding, Installation, ok, problem
+from gateway.setup.doctor.findings import CheckFailed, Finding, Installation, ok, problem
 from shared.base.errors import Code, Refusal
 from shared.installation.config import ConfigFile
 from shared.installation.home import Home
@@ -36,7 +36,7 @@ class DoctorReport(Struct):
     checks: list[Finding]
 
 
-async def run_checks(home: Home, caller: Caller, checks: list[Check]) -> DoctorReport:
+async def run_checks(home: Home, caller: Caller, checks: list[Check], *, leaves_logins_alone: bool) -> DoctorReport:
     try:
         config = ConfigFile(home.config).current()
     except Refusal as refusal:
@@ -46,7 +46,14 @@ async def run_checks(home: Home, caller: Caller, checks: list[Check]) -> DoctorR
     findings = [ok("config", config_source)]
     try:
         async with open_store(home) as store, serve_pipeline(home, store, caller) as pipeline:
-            subject = Installation(home=home, caller=caller, config=config, store=store, pipeline=pipeline)
+            subject = Installation(
+                home=home,
+                caller=caller,
+                config=config,
+                store=store,
+                pipeline=pipeline,
+                leaves_logins_alone=leaves_logins_alone,
+            )
             findings += await _run_concurrently(checks, subject)
     except Refusal as refusal:
         findings.append(problem("store", refusal.code.message, refusal.hint))
@@ -63,6 +70,8 @@ async def _run_concurrently(checks: list[Check], subject: Installation) -> list[
             findings[check] = await check(subject)
         except Refusal as refusal:
             faults[check] = (refusal.code.message, refusal.hint)
+        except CheckFailed as failure:
+            faults[check] = (failure.detail, failure.fix)
         except OSError as error:
             faults[check] = (str(error), Code.STATE_UNAVAILABLE.hint)
 

@@ -21,18 +21,31 @@ class Finding(Struct, frozen=True):
     state: Literal["ok", "warning", "problem"]
     detail: str
     fix: str | None = None
+    # Shell commands that carry out the fix, for the user to paste.
+    commands: str | None = None
+    # The step of a rehearsal that failed.
+    step: str | None = None
 
 
 def ok(check: str, detail: str) -> Finding:
     return Finding(check, "ok", text.storable(detail))
 
 
-def warning(check: str, detail: str, fix: str) -> Finding:
-    return Finding(check, "warning", text.storable(detail), text.storable(fix))
+def warning(check: str, detail: str, fix: str, commands: str | None = None) -> Finding:
+    return Finding(check, "warning", text.storable(detail), text.storable(fix), commands)
 
 
 def problem(check: str, detail: str, fix: str) -> Finding:
     return Finding(check, "problem", text.storable(detail), text.storable(fix))
+
+
+class CheckFailed(Exception):
+    """A check could not be carried out. It is reported as a problem."""
+
+    def __init__(self, detail: str, fix: str) -> None:
+        super().__init__(detail)
+        self.detail = detail
+        self.fix = fix
 
 
 class Installation(Struct, frozen=True):
@@ -43,6 +56,8 @@ class Installation(Struct, frozen=True):
     config: Config
     store: Store
     pipeline: Pipeline
+    # A rehearsal sends no login anywhere, so no check beside it may have one refreshed.
+    leaves_logins_alone: bool
 
     async def read(self, operation: str, result: type[T], /, **arguments: object) -> T:
         """Call a read operation through the pipeline, and return its result or raise its refusal."""
