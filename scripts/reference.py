@@ -23,8 +23,8 @@ def pages() -> dict[str, str]:
         "operations.md": f"""\
 # Operations
 
-An operation is something that a client can ask of Solar through [`solar_execute`](mcp.md#tools). This page lists them all.
-For one operation's arguments, result and refusals, and whether it needs a person, call `solar_docs` like this:
+An operation is something that a client can ask of Solar through [`solar_execute`](mcp.md#tools). For one operation's
+arguments, result and refusals, and whether it needs a person, call `solar_docs` like this:
 
 ```json
 {{"id": "operation:task.create"}}
@@ -53,9 +53,8 @@ The command line and the console call these, and no MCP client is offered them:
         "errors.md": f"""\
 # Errors
 
-When Solar refuses a call, it gives a code, a message, and a hint that says what to do next. This page lists the codes by
-the command's exit status, for scripts that handle them. For example, this exits with 5, and its `error.code` is
-`task_not_found`:
+When Solar refuses a call, it gives a code, a message, and a hint that says what to do next. This page lists the codes
+by the command's exit status. For example, this exits with 5, and its `error.code` is `task_not_found`:
 
 ```sh
 solar --json task show ffffffff
