@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable, Mapping
 from datetime import datetime
+from decimal import Decimal
 
 from gateway.cli import options
 from shared.base import money, text
@@ -85,5 +86,7 @@ def usd(dollars: float | None) -> str:
 def _cell(value: object) -> str:
     if isinstance(value, datetime):
         return value.astimezone().strftime("%Y-%m-%d %H:%M:%S")
+    if isinstance(value, float):
+        return f"{Decimal(str(value)):f}"  # A small amount of money would otherwise get an exponent.
     words = "" if value is None else str(value)
     return text.terminal_safe(words).replace("\r", "<U+000D>")

@@ -141,9 +141,10 @@ def _change_command(operation: AnyOperation) -> SolarCommand:
             session,
             task_ids,
             lambda task_id: change_one(session, operation_id, values | {"task_id": task_id}),
-            task_display.show_state if len(task_ids) == 1 else task_display.show_in_brief,
+            show_one if len(task_ids) == 1 else task_display.show_in_brief,
         )
 
+    show_one = task_display.show_extra_run if operation.name == "task.run_now" else task_display.show_state
     is_edit = operation.arguments in (UpdateTask, Reschedule)
     make_options = task_options.options if operation.arguments is UpdateTask else fields.options_for
     options = make_options(operation.arguments, without=("task_id",))

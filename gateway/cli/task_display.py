@@ -105,6 +105,14 @@ def show_state(task: TaskState, **extra_fields: object) -> None:
     )
 
 
+def show_extra_run(task: TaskState) -> None:
+    # `task wait` is not offered, because it would wait for the next occurrence if this one had already ended.
+    show_in_brief(task)
+    render.line(f"An extra run is queued. `{solar()} task show {task.task_id[:8]}` gives its result when it has ended.")
+    if not task.worker_running:
+        render.line(f"It starts once a worker runs{runs_on_suffix(task)}: `{solar()} worker run`.")
+
+
 def show_changes(result: RunResult) -> None:
     """Print the branch that a run made and the files that it wrote, on standard error."""
     worktree = result.worktree

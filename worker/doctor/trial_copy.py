@@ -110,7 +110,11 @@ class TrialCopy(Workplace):
             "under `borrow` instead.",
         )
         names = {Path(path).name for path in copy.excluded}
-        if (copy.tree / "package.json").exists() and names.isdisjoint(("node_modules", ".pnp.cjs")):
+        package = copy.tree / "package.json"
+        needs_packages = package.is_file() and re.search(
+            rb'ependencies"\s*:\s*{\s*"|"workspaces"', package.read_bytes()
+        )
+        if needs_packages and names.isdisjoint(("node_modules", ".pnp.cjs")):
             self._shortfalls.append(
                 Shortfall("There is no node_modules to borrow.", f"Install it. {_SETUP_ADVICE} otherwise.")
             )

@@ -86,6 +86,8 @@ async def _add_variables(plan: LaunchPlan) -> None:
         if workplace.task.sandboxed:
             plan.variables["HOME"] = SANDBOX.home(workplace.scratch)
             plan.variables |= SANDBOX.prepare_variables(workplace.scratch, plan.variables.get("PATH", os.defpath))
+            # A new home makes npm look for its own updates, and the registry would be reported as a refused host.
+            plan.variables["npm_config_update_notifier"] = "false"
         else:
             plan.variables["HOME"] = str(workplace.scratch.home)
             plan.variables["TMPDIR"] = str(workplace.scratch.tmp)
