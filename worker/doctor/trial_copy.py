@@ -32,6 +32,8 @@ _TOOLS = {
 }
 # What editors, coverage tools and test runners leave behind.
 _LEFTOVERS = re.compile(r"\.(DS_Store|idea|vscode|claude|coverage|tox|nox|eslintcache)|htmlcov|coverage|.*\.(log|swp)")
+# A package.json with this in it has dependencies or workspaces.
+_NAMES_PACKAGES = re.compile(rb'[dD]ependencies"\s*:\s*{\s*"|"workspaces"')
 _NAMES_LISTED = 8
 _SETUP_ADVICE = f"Name a `setup` command in {repository_settings.SETTINGS_FILE}"
 
@@ -111,9 +113,7 @@ class TrialCopy(Workplace):
         )
         names = {Path(path).name for path in copy.excluded}
         package = copy.tree / "package.json"
-        needs_packages = package.is_file() and re.search(
-            rb'ependencies"\s*:\s*{\s*"|"workspaces"', package.read_bytes()
-        )
+        needs_packages = package.is_file() and _NAMES_PACKAGES.search(package.read_bytes())
         if needs_packages and names.isdisjoint(("node_modules", ".pnp.cjs")):
             self._shortfalls.append(
                 Shortfall("There is no node_modules to borrow.", f"Install it. {_SETUP_ADVICE} otherwise.")
