@@ -22,8 +22,10 @@ from gateway.operations.approvals import (
     PendingList,
     UnspentList,
 )
+from gateway.operations.tasks.reads import TasksById
 from shared.base.errors import Code, Exit, Refusal
 from shared.installation.invocation import solar
+from shared.tasks.states import Status
 
 
 @click.command(cls=SolarCommand)
@@ -84,6 +86,9 @@ async def _decide(session: CliSession, pending_id: str | None, operation: str, q
             return
         pending_id = listing.pending[0].id
         termios.tcflush(sys.stdin, termios.TCIFLUSH)  # Text typed before the question is no answer to it.
+    if operation == "approval.grant" and not session.wants_json and await _goes_ahead_unasked(session, pending_id):
+        render.line(f"Task {pending_id[:8]} needs no consent now, so there is nothing to approve.")
+        return
     detail = await session.call("approval.show", ApprovalDetail, id=pending_id)
     if not sys.stdin.isatty():
         raise Refusal(Code.TERMINAL_REQUIRED)
@@ -92,6 +97,14 @@ async def _decide(session: CliSession, pending_id: str | None, operation: str, q
     else:
         render.line("Nothing was changed.", to_stderr=True)
         session.exit_status = Exit.DENIED
+
+
+async def _goes_ahead_unasked(session: CliSession, task_id: str) -> bool:
+    """Return whether this is a task that runs or has run without waiting for anyone, as a trusted one does."""
+    task = (await session.call("task.lookup", TasksById, task_ids=[task_id])).tasks.get(task_id)
+    if task is None or task.awaiting_approval or task.needs_answer:
+        return False
+    return task.status in (Status.QUEUED, Status.ACTIVE, Status.COMPLETED)
 
 
 async def show_form(form: Form) -> bool | None:

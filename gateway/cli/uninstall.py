@@ -27,7 +27,7 @@ def uninstall(delete_data: bool, yes: bool, dry_run: bool) -> None:
     def work(home: Home) -> Uninstalled:
         if not dry_run:
             refuse_in_a_run(home, needs_store=False)
-        planned = steps.plan(home, delete_data=delete_data)
+        planned = steps.plan(home, delete_data=delete_data, is_preview=dry_run)
         if dry_run:
             return planned
         if planned.changes_anything and not yes:

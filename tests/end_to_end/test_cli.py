@@ -228,3 +228,9 @@ def test_csv_is_refused_where_there_is_none(solar):
     for command in ("task list", "backup"):
         done = solar.cli("--format=csv", *command.split())
         assert (done.returncode, "Only `costs`" in done.stderr) == (2, True)
+
+
+def test_approving_a_task_that_needs_no_consent_is_no_error(solar):
+    task = solar.data("run", "true", SHELL)
+    done = solar.cli("approve", task["task_id"][:8])
+    assert (done.returncode, "needs no consent" in done.stdout) == (0, True)

@@ -108,6 +108,14 @@ def test_git_restarts_the_worker_of_a_checkout_only_by_changing_its_code(solar, 
     assert (client.wait(client.authorized())["status"], starts(solar)) == ("completed", 2)
 
 
+@pytest.mark.full
+def test_a_rehearsal_waits_for_an_idle_worker_to_move_to_the_new_version(solar, installed):
+    solar.worker()
+    installed.set_version(NEWER)
+    report = solar.cli("doctor", "--rehearse").stdout
+    assert f"The running worker carried it out: Solar {NEWER}" in " ".join(report.split())
+
+
 def test_a_worker_that_is_told_to_stop_during_an_upgrade_stays_stopped(solar, installed, client):
     worker = solar.worker()
     start_a_run(solar, client)

@@ -92,7 +92,9 @@ async def _pin_start(origin: CopyOrigin, git: Git, call: Call) -> list[str]:
         if omissions:
             return [f"The snapshot of uncommitted work lacks: {_format_names(omissions)}."]
     elif start == checked_out:
-        left_out = await checkout.uncommitted_paths(git, call.home)
+        # The settings are read from the checkout, so they count whether or not they are committed.
+        uncommitted = await checkout.uncommitted_paths(git, call.home)
+        left_out = [path for path in uncommitted if path != repository_settings.SETTINGS_FILE]
         if left_out:
             remedy = "include_uncommitted (--include-uncommitted) starts from it."
             return [f"Uncommitted work is left out: {_format_names(left_out)}. {remedy}"]

@@ -17,7 +17,7 @@ from gateway.setup.doctor.findings import Finding, Installation, ok, problem, wa
 from gateway.setup.service import control
 from shared.base import money
 from shared.base.clock import SECOND
-from shared.installation import notice_channels
+from shared.installation import notice_channels, worker_report
 from shared.installation import secrets as secrets_file
 from shared.installation.home import Home
 from shared.installation.invocation import solar
@@ -107,7 +107,8 @@ async def worker(installation: Installation) -> list[Finding]:
     how = f"as {service.name}" if service.running else "started by hand"
     detail = f"Solar {service.worker_version}, starting, {how}" if is_starting else f"{health.detail}, {how}"
     if service.worker_is_behind:
-        findings = [warning("worker", f"Solar {service.worker_version}, {how}", notes)]
+        notice = worker_report.read(installation.home).upgrade_notice
+        findings = [warning("worker", f"Solar {service.worker_version}, {how}", notice or notes)]
     elif service.installed and notes:
         findings = [warning("worker", detail, notes)]
     else:
@@ -154,7 +155,7 @@ async def notices(installation: Installation) -> list[Finding]:
     components = await _components(installation)
     health = components.get("notices")
     if health is None:
-        detail = f"no command, desktop or Apprise address gets them. {notice_channels.how_to_set_up()}"
+        detail = f"they are optional, and none is set up. {notice_channels.how_to_set_up()}"
         return [ok("notices", "only Telegram gets them" if components["telegram"].state == "ok" else detail)]
     if health.state == "ok":
         return [ok("notices", health.detail)]

@@ -6,12 +6,14 @@ import msgspec
 from gateway.setup.doctor import agents
 from gateway.setup.doctor.findings import CheckFailed, Finding, Installation, ok, problem, warning
 from shared.installation import rehearsals, worker_report
+from shared.installation.home import Home
 from shared.installation.invocation import solar
 from shared.installation.rehearsals import AgentRehearsal, FailedStep, RehearsalReport, RehearsalRequest
 from shared.processes import locks
 
 _CHECK = "rehearsal"
 _BEGIN_SECONDS = 30
+_UPGRADE_SECONDS = 20
 _POLL_SECONDS = 0.1
 # Without any one of these, Solar is still of use.
 _OPTIONAL_STEPS = ("sandbox", "overlays", "nesting", "login")
@@ -20,14 +22,17 @@ _OPTIONAL_STEPS = ("sandbox", "overlays", "nesting", "login")
 async def rehearsal(installation: Installation, *, is_strict: bool) -> list[Finding]:
     """Unless `is_strict`, a step that Solar can do without is a warning, as it is in the other checks."""
     home = installation.home
+    severity = problem if is_strict else warning
     findings = []
+    await _await_upgrade(home)
     if not locks.is_held(home.worker_lock):
         starter, environment = await agents.worker_environment(installation)
         report = msgspec.json.decode(await agents.run_worker(["rehearse"], environment), type=RehearsalReport)
         detail = f"No worker is running, so it ran as {starter} would: {report.versions}, {report.sandbox.name}"
-        findings.append(warning(_CHECK, detail, f"Run `{solar()} worker install`, and rehearse again."))
+        fix = f"Start one with `{solar()} worker install` or `{solar()} worker run`, and rehearse again."
+        findings.append(warning(_CHECK, detail, fix))
     elif worker_report.read(home).is_behind:
-        return [problem(_CHECK, "The worker runs an older Solar.", "Rehearse again once it has restarted.")]
+        return [severity(_CHECK, "The worker runs an older Solar.", "Rehearse again once it has restarted.")]
     else:
         report = await _ask_running_worker(installation)
         findings.append(ok(_CHECK, f"The running worker carried it out: {report.versions}, {report.sandbox.name}"))
@@ -36,13 +41,24 @@ async def rehearsal(installation: Installation, *, is_strict: bool) -> list[Find
         findings.append(_failure(_CHECK, FailedStep("sandbox", report.sandbox.failure), is_strict))
     elif not report.agents:
         fix = f"Install one, then run `{solar()} worker install` from a shell in which it works."
-        severity = problem if is_strict else warning
         findings.append(severity(_CHECK, "The worker finds no agent CLI, so nothing was rehearsed.", fix))
     if report.sandbox.no_overlays is not None:
         findings.append(_failure(_CHECK, FailedStep("overlays", report.sandbox.no_overlays), is_strict))
     for name, result in report.agents.items():
         findings += _agent(name, result, is_strict)
     return findings
+
+
+async def _await_upgrade(home: Home) -> None:
+    """Give a worker that is moving to a new version the few seconds that this takes if it is idle."""
+    report = worker_report.read(home)
+    if not (locks.is_held(home.worker_lock) and report.is_behind and report.upgrades_itself):
+        return
+    with anyio.move_on_after(_UPGRADE_SECONDS):
+        while True:
+            await anyio.sleep(_POLL_SECONDS)
+            if locks.is_held(home.worker_lock) and not worker_report.read(home).is_behind:
+                return
 
 
 async def _ask_running_worker(installation: Installation) -> RehearsalReport:

@@ -66,7 +66,8 @@ def _python(root: Path) -> Proposal | None:
 
     requirements = [name for name in _REQUIREMENTS if (root / name).is_file()]
     packages = [word for name in requirements for word in ("-r", name)]
-    if "project" in project or "build-system" in project or (root / "setup.py").exists():
+    is_package = "project" in project or "build-system" in project or (root / "setup.py").exists()
+    if is_package and (requirements or extra or group or runner == "-m pytest" or _must_be_installed(root, project)):
         packages += ["-e", f".[{extra}]" if extra else "."]
     if runner == "-m pytest":
         packages.append("pytest")
@@ -84,6 +85,13 @@ def _python(root: Path) -> Proposal | None:
         packages += ["--group", group]
     steps.append(f"{install} {shlex.join(packages)}")
     return Proposal(f"{folder}/bin/python {runner}", " && ".join(steps), registry.hosts)
+
+
+def _must_be_installed(root: Path, project: object) -> bool:
+    """Return whether a package may have dependencies, or code that its tests cannot import from where they run."""
+    has_plain_metadata = at(project, "project") and not (at(project, "project", "dynamic"))
+    has_files_to_build = any((root / name).exists() for name in ("src", "setup.py", "Cargo.toml", "meson.build"))
+    return bool(not has_plain_metadata or at(project, "project", "dependencies") or has_files_to_build)
 
 
 def _python_runner(root: Path, tests: list[Path]) -> str:

@@ -11,7 +11,8 @@ from shared.installation.home import Home
 def refuse_if_shared_with_others(home: Home) -> None:
     own = (
         *(home.machine_file, home.secrets.parent, home.bells, home.locks, home.runs, home.backups, home.worktrees),
-        *(home.snapshots, home.hooks.parent, home.action_skills.parent, home.index, restart_marker(home)),
+        *(home.snapshots, home.hooks.parent, home.action_skills.parent, home.index, home.rehearsals),
+        restart_marker(home),
     )
     # SQLite, editors and interrupted writes leave files whose names contain these.
     with_variants = (home.database, home.config, home.worker_log, home.worker_report)

@@ -38,6 +38,8 @@ class Uninstalled(Struct, kw_only=True):
     kept_folders: list[KeptFolder] = []
     # Why the store could not be read, if it could not. The unlanded work is then unknown.
     store_problem: str | None = None
+    # What would make the uninstall that a dry run shows be refused.
+    obstacle: str | None = None
     home: str
     data: Literal["kept", "deleted", "absent"]
     # A PostgreSQL database is never deleted, because other machines may use it.
@@ -54,15 +56,17 @@ class Uninstalled(Struct, kw_only=True):
         return bool(self.kept_folders or self.store_problem)
 
 
-def plan(home: Home, *, delete_data: bool) -> Uninstalled:
-    """Return what `carry_out` would do, or refuse if it could not finish. Nothing is changed."""
+def plan(home: Home, *, delete_data: bool, is_preview: bool) -> Uninstalled:
+    """Return what `carry_out` would do, or refuse if it could not finish. A preview only notes what still runs."""
     if delete_data and home.root.exists():
         data.refuse_if_shared_with_others(home)
     result = _start_report(home, control.uninstall(home, dry_run=True), dry_run=True)
     # Each worker and each `solar run` holds one of these locks. The service's worker is stopped by the uninstall.
     owners = sum(map(locks.is_held, home.locks.glob("*.owner")))
     if owners > int(result.service.status.running):
-        raise Refusal(Code.UNINSTALL_REFUSED, _STILL_RUNNING)
+        if not is_preview:
+            raise Refusal(Code.UNINSTALL_REFUSED, _STILL_RUNNING)
+        result.obstacle = _STILL_RUNNING
     _add_unlanded_work(home, result)
     if delete_data and result.data == "kept" and not result.needs_the_data:
         result.data = "deleted"

@@ -9,7 +9,7 @@ from shared.base import text
 
 
 def describe(result: Uninstalled) -> str:
-    parts = (_removals(result), _unlanded_work(result), _data(result))
+    parts = (_removals(result), _unlanded_work(result), _data(result), result.obstacle and f"{result.obstacle}\n")
     return "\n".join(filter(None, parts))
 
 

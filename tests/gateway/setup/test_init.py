@@ -42,6 +42,7 @@ def propose(tmp_path, monkeypatch):
             "-e '.[test]' pytest",
             PYPI,
         ),
+        ({"test_a.py": UNITTEST, "pyproject.toml": "[project]\nname = 'a'"}, "python3 -m unittest", None, ()),
         (PYTEST | {"uv.lock": ""}, "uv run --no-sync python -m pytest", "uv sync", PYPI),
         (PYTEST | {"poetry.lock": ""}, "poetry run python -m pytest", "poetry install", PYPI),
         ({"package.json": PACKAGE, "pnpm-lock.yaml": ""}, "pnpm test", "pnpm install", ("registry.npmjs.org",)),

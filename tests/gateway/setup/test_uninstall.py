@@ -141,3 +141,12 @@ def test_a_shared_database_is_never_deleted(solar, project, url):
     done = solar.cli("uninstall", "--delete-data", "--yes")
     assert (done.returncode, solar.home.exists(), f"solar/{task_id}" in done.stdout) == (0, False, True)
     assert postgres.sql(url, "SELECT id FROM tasks") == [(task_id,)]
+
+
+def test_a_dry_run_names_a_running_worker_and_what_a_rehearsal_leaves_is_solars_own(solar, service):
+    worker = solar.worker()
+    (solar.home / "rehearsals").mkdir(exist_ok=True)
+    assert "still going" in solar.cli("uninstall", "--delete-data", "--dry-run").stdout
+    worker.terminate()
+    worker.wait()
+    assert solar.data("uninstall", "--delete-data", "--yes")["data"] == "deleted"
