@@ -48,10 +48,7 @@ _CONDITIONS = {
         *(f"parked_for = '{reason}' AND waiting_since IS NULL" for reason in _BLOCKS),
         f"parked_for = '{Parking.DEPENDENCY}' AND waiting_since IS NULL AND {_WAITS_ON_A_DRAFT}",
     ],
-    InboxKind.FAILED: [
-        "status = 'error' AND parent_id IS NULL",
-        *(f"attention = '{each}' AND status || '' = 'error' AND parent_id IS NOT NULL" for each in Attention),
-    ],
+    InboxKind.FAILED: ["status = 'error' AND (parent_id IS NULL OR attention IS NOT NULL)"],
     InboxKind.TO_LAND: [f"attention = '{Attention.TO_LAND}' AND {_IS_AT_REST}"],
     InboxKind.UNREAD: [f"attention = '{Attention.UNREAD}' AND {_IS_AT_REST}"],
 }
