@@ -125,12 +125,12 @@ def finish(tx: Tx, landing: Landing, change: RepositoryChange, now: Instant) -> 
     context = RuleContext(now=now, actor=landing.actor, trace_id=landing.id)
     landed = LANDINGS.update(tx, landing, state=LandingState.LANDED, change_json=as_json(change))
     task = rows.get(tx, landing.task_id)
-    is_unchanged = task.row_version == change.task_version
+    is_dealt_with = task.row_version == change.task_version and not _has_later_result(tx, task, change)
     if change.method is LandingMethod.PULL_REQUEST or change.keeps_copy:
-        if is_unchanged and not _has_later_result(tx, task, change):
+        if is_dealt_with:
             rows.TASKS.update(tx, task, attention=None)
     else:
-        _put_away(tx, task, change, context, may_archive=is_unchanged and not _has_later_result(tx, task, change))
+        _put_away(tx, task, change, context, may_archive=is_dealt_with)
         leftovers.discard_rivals(tx, task, context)
         for task_id, tip in change.taken_along.items():
             LANDINGS.insert(tx, msgspec.structs.replace(landed, id=f"{landed.id} {task_id}", task_id=task_id, tip=tip))

@@ -380,6 +380,7 @@ async def _add_copy_origin(
 async def _default_provider(store: Store, call: Call) -> ProviderName:
     if call.config.default_provider:
         return call.config.default_provider
-    for name in await agents.installed(store, DEFAULT_AGENTS, call):
-        return name
-    raise Refusal(Code.PROVIDER_UNAVAILABLE)
+    name = next(await agents.installed(store, DEFAULT_AGENTS, call), None)
+    if name is None:
+        raise Refusal(Code.PROVIDER_UNAVAILABLE)
+    return name
