@@ -8,8 +8,8 @@ import signal
 import sys
 
 import msgspec
-import uvloop
 
+from shared.base.concurrency import run_on_uvloop
 from shared.base.errors import Refusal
 from shared.installation.home import Home
 from worker.base.failure import unwrap_group
@@ -49,37 +49,37 @@ def _run(options: argparse.Namespace, home: Home) -> None:
         gc.set_threshold(200_000)
         from worker import foreground
 
-        uvloop.run(foreground.run(home))
+        run_on_uvloop(foreground.run(home))
         gc.freeze()
     elif options.mode == "try":
         from worker.doctor import provider_trials
 
-        trials = uvloop.run(provider_trials.try_all(home, options.repository, may_refresh=not options.no_refresh))
+        trials = run_on_uvloop(provider_trials.try_all(home, options.repository, may_refresh=not options.no_refresh))
         sys.stdout.buffer.write(msgspec.json.encode(trials))
     elif options.mode == "rehearse":
         from worker.doctor import rehearsal
 
-        sys.stdout.buffer.write(msgspec.json.encode(uvloop.run(rehearsal.run_alone(home))))
+        sys.stdout.buffer.write(msgspec.json.encode(run_on_uvloop(rehearsal.run_alone(home))))
     elif options.mode == "check":
         from worker import lone_check
 
-        uvloop.run(lone_check.run(home))
+        run_on_uvloop(lone_check.run(home))
     elif options.mode == "cleanup":
         from worker.duties import cleanup
 
-        uvloop.run(cleanup.run_alone(home))
+        run_on_uvloop(cleanup.run_alone(home))
     elif options.mode == "remove-copies":
         from worker import copy_removal
 
-        sys.stdout.buffer.write(msgspec.json.encode(uvloop.run(copy_removal.remove_all(home))))
+        sys.stdout.buffer.write(msgspec.json.encode(run_on_uvloop(copy_removal.remove_all(home))))
     elif options.mode == "notify":
         from worker.notices import trial
 
-        sys.stdout.buffer.write(msgspec.json.encode(uvloop.run(trial.try_every_channel(home))))
+        sys.stdout.buffer.write(msgspec.json.encode(run_on_uvloop(trial.try_every_channel(home))))
     else:
         from worker.duties import recovery
 
-        uvloop.run(recovery.run_alone(home))
+        run_on_uvloop(recovery.run_alone(home))
 
 
 def _serve(options: argparse.Namespace, home: Home) -> None:
@@ -94,9 +94,9 @@ def _serve(options: argparse.Namespace, home: Home) -> None:
     # Under `stty tostop`, a line of the log would suspend a worker in the background, and leave its runs going.
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)
     if options.check:
-        uvloop.run(supervisor.check(home))
+        run_on_uvloop(supervisor.check(home))
         return
-    must_restart = uvloop.run(supervisor.serve(home, options.drain_seconds, installed))
+    must_restart = run_on_uvloop(supervisor.serve(home, options.drain_seconds, installed))
     if must_restart:
         # The new version replaces this process, so that a service manager or a shell still sees the same job.
         os.execv(sys.executable, upgrade.own_command())

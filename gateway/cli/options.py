@@ -141,11 +141,13 @@ def log_to_stderr() -> None:
 
 def run_async(work: Coroutine[Any, Any, T]) -> T:
     """Run a coroutine on uvloop, after enabling the garbage collector that `main` disabled for the imports."""
-    import uvloop
+    from shared.base.concurrency import run_on_uvloop
 
     gc.freeze()
     # A call makes some hundreds of objects, so at the default threshold nearly every call would start a collection.
     gc.set_threshold(20_000)
     gc.enable()
     with ctrl_c_ends_the_process():
-        return uvloop.run(work)
+        result = run_on_uvloop(work)
+    gc.freeze()  # This spares the collection at exit the modules that the work imported.
+    return result

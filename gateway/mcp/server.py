@@ -44,6 +44,7 @@ Context: TypeAlias = ServerRequestContext[Any]
 
 _LIST_CACHE_HINT = CacheHint(ttl_ms=60_000, scope="private")
 _SERVER_INFO = {"_meta": {types.SERVER_INFO_META_KEY: {"name": "solar", "version": __version__}}}
+_PLAIN_CALL_KEYS = {"name", "arguments", "_meta"}
 _JSON = "application/json"
 _RESOURCE_NOT_FOUND = -32002
 
@@ -61,17 +62,21 @@ class McpHandlers:
         return types.ListToolsResult(tools=self._profile.definitions())
 
     async def call_tool(self, context: Context, params: types.CallToolRequestParams) -> Any:
-        return await self._tool_result(context, params.name, params.arguments or {}, forms.read_answer(params))
+        result = await self._tool_result(context, params.name, params.arguments or {}, forms.read_answer(params))
+        # The SDK validates this result, so the envelope in it cannot stay encoded.
+        return msgspec.json.decode(msgspec.json.encode(result))
 
     async def fast_path(self, ctx: Context, call_next: CallNext) -> HandlerResult:
         """Take a plain tool call straight to the pipeline, and leave everything else to the SDK.
 
         The SDK would check the call and our result against four models, which costs as much as answering it.
         """
-        match ctx.params:
-            case {"name": str(name), "arguments": dict(arguments), **rest} if (
-                ctx.method == "tools/call" and rest.keys() <= {"_meta"} and ctx.session.client_capabilities is not None
-            ):
+        params = ctx.params or {}
+        is_plain = ctx.method == "tools/call" and params.keys() <= _PLAIN_CALL_KEYS
+        if is_plain and ctx.session.client_capabilities is not None:
+            name = params.get("name")
+            arguments = params.get("arguments")
+            if isinstance(name, str) and isinstance(arguments, dict):
                 return await self._tool_result(ctx, name, arguments, None)
         return await call_next(ctx)
 
@@ -112,7 +117,7 @@ class McpHandlers:
         text = msgspec.json.encode(reply.envelope)
         result = {
             "content": [{"type": "text", "text": text.decode()}],
-            "structuredContent": msgspec.json.decode(text),
+            "structuredContent": msgspec.Raw(text),
             "isError": not reply.envelope.ok,
         }
         if _has_handshake(context):

@@ -33,4 +33,4 @@ def from_datetime(moment: datetime) -> Instant:
 
 def in_words(instant: Instant) -> str:
     """Format an instant for a person to read, in UTC."""
-    return f"{to_datetime(instant):%Y-%m-%d %H:%M:%S} UTC"
+    return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(instant // SECOND))

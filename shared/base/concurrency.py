@@ -1,4 +1,4 @@
-"""Running tasks in the background of a block, and cancelling them when the block ends."""
+"""Starting the event loop, and running tasks in the background of a block until that block ends."""
 
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager
@@ -9,6 +9,11 @@ from anyio.abc import TaskGroup
 
 A = TypeVar("A")
 B = TypeVar("B")
+
+
+def run_on_uvloop(work: Awaitable[A]) -> A:
+    """Run `work` on a new event loop. Started through anyio, no cancel scope has to work out which loop it is on."""
+    return anyio.run(lambda: work, backend_options={"use_uvloop": True})
 
 
 @asynccontextmanager

@@ -4,6 +4,7 @@ import fnmatch
 import os
 import re
 from collections.abc import Container, Iterable
+from functools import cache
 from pathlib import Path
 
 _STANDARD_FOLDERS = frozenset(
@@ -25,7 +26,6 @@ _AGENT_SETTINGS = (
     *(".claude", ".claude.json", ".codex", ".gemini", ".cursor", ".agy", ".agents", ".mcp.json"),
     *(".opencode", "opencode.json", "opencode.jsonc"),
 )
-_HIDDEN = re.compile("|".join(map(fnmatch.translate, (*_SECRETS, *_AGENT_SETTINGS))), re.IGNORECASE)
 # A template such as `.env.example` holds no real secret.
 _TEMPLATE = re.compile(
     r"[._-](example|sample|template|tmpl|dist)$|(^|[._-])(example|sample|template)\.(env|json|ya?ml|toml|tfvars|py)$",
@@ -42,9 +42,16 @@ def user_home() -> str:
     return os.path.realpath(Path.home())
 
 
+@cache
+def _hidden_names() -> re.Pattern[str]:
+    """This is compiled when first needed, because that takes milliseconds and most commands never need it."""
+    return re.compile("|".join(map(fnmatch.translate, (*_SECRETS, *_AGENT_SETTINGS))), re.IGNORECASE)
+
+
 def is_hidden_name(name: str) -> bool:
     """Return whether a file or folder with this name may hold secrets, and so is hidden from runs."""
-    is_listed = _HIDDEN.match(name) or _HIDDEN.match(_BACKUP.sub("", name))
+    hidden = _hidden_names()
+    is_listed = hidden.match(name) or hidden.match(_BACKUP.sub("", name))
     return is_listed is not None and _TEMPLATE.search(name) is None
 
 

@@ -92,7 +92,7 @@ class Writer:
         while seen < len(self._jobs) < BATCH_JOBS:
             seen = len(self._jobs)
             for _ in range(_QUIET_TURNS):
-                await anyio.lowlevel.checkpoint()
+                await asyncio.sleep(0)
 
     # Everything below runs on the connection's thread.
 

@@ -9,6 +9,7 @@ import shlex
 from collections.abc import Iterable
 from contextlib import suppress
 from enum import StrEnum
+from functools import cached_property
 
 from shared.base import text
 from shared.git.diffs import LINK_MODE, ChangedFile
@@ -38,34 +39,44 @@ SKIPS_TESTS = (
 )
 
 
-def _matcher(*patterns: str) -> re.Pattern[str]:
-    """Match the patterns at any depth, and in any case, since a Mac's file system ignores that."""
-    return re.compile("|".join(rf"(?s:.*/)?{fnmatch.translate(pattern)}" for pattern in patterns), re.IGNORECASE)
+class _Globs:
+    """Patterns that match at any depth, and in any case, since a Mac's file system ignores that."""
+
+    def __init__(self, *patterns: str) -> None:
+        self._patterns = patterns
+
+    @cached_property
+    def _expression(self) -> re.Pattern[str]:
+        """This is compiled when first needed, because that takes milliseconds and most commands never need it."""
+        return re.compile("|".join(rf"(?s:.*/)?{fnmatch.translate(glob)}" for glob in self._patterns), re.IGNORECASE)
+
+    def match(self, path: str) -> bool:
+        return self._expression.match(path) is not None
 
 
 _BY_NAME = {
-    Concern.HOOK: _matcher(
+    Concern.HOOK: _Globs(
         *(".husky/*", ".githooks/*", ".git-hooks/*", "git-hooks/*", "githooks/*", ".hooks/*"),
         *(".pre-commit-config.y*ml", "lefthook*.y*ml", ".lefthook*", ".lintstagedrc*"),
     ),
-    Concern.CI: _matcher(
+    Concern.CI: _Globs(
         *(".github/workflows/*", ".github/actions/*", ".gitlab-ci.yml", ".circleci/*", ".buildkite/*", ".ci/*"),
         *("Jenkinsfile", ".travis.yml", "azure-pipelines.yml", "bitbucket-pipelines.yml", ".woodpecker*", ".forgejo/*"),
     ),
-    Concern.AGENT: _matcher(
+    Concern.AGENT: _Globs(
         *(".claude/*", ".codex/*", ".gemini/*", ".cursor/*", ".agents/*", ".mcp.json", ".cursorrules"),
         *("AGENTS.md", "CLAUDE*.md", "GEMINI.md", ".vscode/*", ".idea/*", ".devcontainer/*"),
     ),
-    Concern.SOLAR: _matcher(".solar.toml", ".worktreeinclude", "sun/delegations/*"),
-    Concern.CHECKOUT: _matcher(".envrc", "mise.toml", ".mise.toml", ".gitattributes", ".gitmodules", ".lfsconfig"),
-    Concern.RUNNER: _matcher(
+    Concern.SOLAR: _Globs(".solar.toml", ".worktreeinclude", "sun/delegations/*"),
+    Concern.CHECKOUT: _Globs(".envrc", "mise.toml", ".mise.toml", ".gitattributes", ".gitmodules", ".lfsconfig"),
+    Concern.RUNNER: _Globs(
         *("conftest.py", "sitecustomize.py", "pytest.py", "pytest/*", "unittest.py", "pytest.ini", "pytest.toml"),
         *("tox.ini", "noxfile.py", "setup.cfg", "setup.py", "pyproject.toml", "package.json", ".npmrc", ".mocharc*"),
         *("jest.config.*", "vite*.config.*", "playwright.config.*", "Cargo.toml", "build.rs", ".cargo/config*"),
         *("Makefile", "justfile", "Rakefile", ".rspec", "pom.xml", "build.gradle*", "phpunit.xml*"),
     ),
 }
-_TEST = _matcher(
+_TEST = _Globs(
     *("test/*", "tests/*", "spec/*", "__tests__/*", "__snapshots__/*", "testdata/*"),
     *("test_*", "test.*", "tests.*", "*_test.*", "*.test.*", "*.spec.*", "*_spec.*"),
 )
@@ -82,8 +93,8 @@ class NotableFiles:
     def concern(self, file: ChangedFile) -> Concern | None:
         if self._hooks_prefix and file.path.startswith(self._hooks_prefix):
             return Concern.HOOK
-        for concern, matcher in _BY_NAME.items():
-            if any(map(matcher.match, file.paths)):
+        for concern, globs in _BY_NAME.items():
+            if any(map(globs.match, file.paths)):
                 return concern
         if file.status != "added" and _TEST.match(file.paths[0]):
             return Concern.EDITED_TEST if file.status == "modified" else Concern.DELETED_TEST

@@ -4,7 +4,7 @@ A task's `search_text` is its id and then the tokens of its title, with a space 
 letters and digits, or any other single character. So `LIKE '% fix%'` finds a word by its beginning, whatever
 punctuation comes before it, and text in a script without spaces is found by any part.
 
-`task_words` lists the tasks by each such run, and by the beginning of their ids. It only saves reading every task.
+`task_words` lists the tasks by each such run. It only saves reading every task.
 Migration 7 repeats these rules in SQL, for the tasks that were there before it.
 """
 
@@ -12,7 +12,7 @@ import re
 from collections.abc import Iterable
 
 from shared.base.clock import Instant
-from shared.store import Tx
+from shared.store import Filter, Tx
 from shared.tasks.model import Task
 
 _WORD = re.compile(r"[a-z0-9]+")
@@ -43,7 +43,7 @@ def update(tx: Tx, before: Task | None, task: Task) -> None:
 def _entries(task: Task) -> list[tuple[str, Instant, str]]:
     """The time is in the key so that new tasks with a common word go to one page of the table, and not all over it."""
     _, _, tokens = task.search_text.partition(" ")
-    return [(word, task.created_at, task.id) for word in {task.id[:8], *_WORD.findall(tokens)}]
+    return [(word, task.created_at, task.id) for word in set(_WORD.findall(tokens))]
 
 
 def may_be_whole(tx: Tx, term: str) -> bool:
@@ -61,8 +61,10 @@ def candidates(tx: Tx, terms: Iterable[str], limit: int) -> tuple[str, ...] | No
         word = _WORD.search(term)
         if word is None:
             return None
-        query = "SELECT task_id FROM task_words WHERE word >= ? AND word < ? LIMIT ?"
-        task_ids += [task_id for (task_id,) in tx.rows(query, word[0], word[0] + _AFTER_ANY_WORD, limit + 1)]
+        by_word = Filter().add("word >= ? AND word < ?", word[0], word[0] + _AFTER_ANY_WORD)
+        by_id = Filter().add_prefix("id", word[0])
+        query = f"SELECT task_id FROM task_words {by_word} UNION ALL SELECT id FROM tasks {by_id} LIMIT ?"
+        task_ids += [task_id for (task_id,) in tx.rows(query, *by_word.parameters, *by_id.parameters, limit + 1)]
         if len(task_ids) > limit:
             return None
     return tuple(task_ids)

@@ -178,14 +178,13 @@ class SpecFields(Arguments, frozen=True, kw_only=True):
     @property
     def declares_access(self) -> bool:
         """Whether the caller says anything about what the task may read or write."""
-        return bool(
-            self.ask or self.review_batch or self.rivals or fields_given(self, ("review", "access_policy", "worktree"))
-        )
+        is_given = (self.review, self.access_policy, self.worktree) != (UNSET, UNSET, UNSET)
+        return is_given or bool(self.ask or self.review_batch or self.rivals)
 
     @property
     def moves_start(self) -> bool:
         """Whether the caller gives a field that decides where a worktree starts."""
-        return bool(fields_given(self, ("folder", "from_ref", "include_uncommitted")))
+        return (self.folder, self.from_ref, self.include_uncommitted) != (UNSET, UNSET, UNSET)
 
 
 class NewTask(SpecFields, frozen=True, kw_only=True):

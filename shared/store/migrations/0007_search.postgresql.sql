@@ -13,6 +13,4 @@ CREATE TABLE task_words (
 UPDATE tasks SET search_text = id || ' ' || REGEXP_REPLACE(SUBSTR(search_text, 38), ' *([a-z0-9]+|[^ ]) *', '\1 ', 'g');
 
 INSERT INTO task_words (word, created_at, task_id)
-SELECT SUBSTR(id, 1, 8), created_at, id FROM tasks
-UNION
-SELECT (REGEXP_MATCHES(SUBSTR(search_text, 38), '[a-z0-9]+', 'g'))[1], created_at, id FROM tasks;
+SELECT DISTINCT (REGEXP_MATCHES(SUBSTR(search_text, 38), '[a-z0-9]+', 'g'))[1], created_at, id FROM tasks;

@@ -27,7 +27,7 @@ UPDATE tasks SET search_text = (
 );
 
 WITH RECURSIVE tokens (task_id, created_at, token, rest) AS (
-    SELECT id, created_at, SUBSTR(id, 1, 8), SUBSTR(search_text, 38) FROM tasks
+    SELECT id, created_at, '', SUBSTR(search_text, 38) FROM tasks
     UNION ALL
     SELECT task_id, created_at, SUBSTR(rest, 1, INSTR(rest, ' ') - 1), SUBSTR(rest, INSTR(rest, ' ') + 1)
     FROM tokens WHERE INSTR(rest, ' ') > 0

@@ -50,7 +50,7 @@ async def test_a_renamed_task_is_found_by_its_new_title_alone(gateway):
     task = await gateway.create(title="kept old")
     await gateway.ok("task.update", ref(task) | {"title": "kept new"})
     assert [await titles(gateway, word) for word in ("old", "new", "kept")] == [[], ["kept new"], ["kept new"]]
-    assert await gateway.sql("SELECT COUNT(*) FROM task_words") == [(3,)]
+    assert await gateway.sql("SELECT COUNT(*) FROM task_words") == [(2,)]
 
 
 def expected_score(task, terms):
@@ -141,7 +141,7 @@ def test_the_tasks_of_a_released_version_are_indexed_as_new_ones_are(solar, url,
         tasks = connection.execute("SELECT id, title, search_text FROM tasks").fetchall()
         entries = set(connection.execute("SELECT word, task_id FROM task_words").fetchall())
     assert [text for _, _, text in tasks] == [search_index.search_text(task_id, title) for task_id, title, _ in tasks]
-    words = {task_id: [task_id[:8], *re.findall("[a-z0-9]+", title.casefold())] for task_id, title, _ in tasks}
+    words = {task_id: re.findall("[a-z0-9]+", title.casefold()) for task_id, title, _ in tasks}
     assert entries == {(word, task_id) for task_id in words for word in words[task_id]}
     assert [task["title"] for task in solar.data("task", "list", "--query=brackets")["tasks"]] == [
         "two  spaces\u00a0and (brackets)"
