@@ -7,6 +7,7 @@ from pathlib import Path
 
 from shared.base import paths, text
 from shared.git.commands import Git
+from shared.installation.invocation import solar
 from shared.installation.provider_checks import Shortfall
 from shared.tasks import repository_settings
 from shared.tasks.spec import RepositorySettings
@@ -61,7 +62,8 @@ class TrialCopy(Workplace):
         filtered = sorted(await source.git.filtered(await git.names("ls-files", "-z")))
         self._report("These need a git filter, so they stay as committed", filtered, "Change them yourself.")
         if settings.check is None:
-            self._shortfalls.append(Shortfall("It has no check, so work in it ends unchecked.", "Run `solar init`."))
+            fix = f"Run `{solar()} init`. It finds the project's test command, which Solar then runs after each task."
+            self._shortfalls.append(Shortfall("It has no check, so work in it ends unchecked.", fix))
         await self._report_absent(source.git, copy, settings)
 
     @property

@@ -90,8 +90,8 @@ async def run_worker(arguments: list[str], environment: dict[str, str]) -> bytes
 def _sandbox(trial: SandboxTrial) -> list[Finding]:
     findings = []
     if trial.failure is None:
-        how = "borrowed under overlays" if trial.has_overlays else "copied for each run, since it has no overlays"
-        findings.append(ok("sandbox", f"{trial.name} passed its probe. Dependencies are {how}"))
+        how = "without copying or changing them" if trial.has_overlays else "by making a copy of them"
+        findings.append(ok("sandbox", f"{trial.name} works. A run uses your installed dependencies {how}"))
     for check, lack in (("sandbox", trial.failure), ("nesting", trial.no_nesting), ("overlays", trial.no_overlays)):
         if lack is not None:
             findings.append(warning(check, lack.what, lack.fix, lack.commands))

@@ -42,7 +42,7 @@ async def run_checks(home: Home, caller: Caller, checks: list[Check], *, leaves_
     except Refusal as refusal:
         fix = "Correct that. The other checks depend on it."
         return DoctorReport("degraded", [problem("config", refusal.hint, fix)])
-    config_source = str(home.config) if home.config.exists() else f"the defaults; there is no {home.config}"
+    config_source = str(home.config) if home.config.exists() else f"The defaults apply, since there is no {home.config}"
     findings = [ok("config", config_source)]
     try:
         async with open_store(home) as store, serve_pipeline(home, store, caller) as pipeline:

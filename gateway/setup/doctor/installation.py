@@ -127,13 +127,15 @@ async def budget(installation: Installation) -> list[Finding]:
     left = _format_usd(status.remaining_budget)
     limit = _format_usd(status.budget_limit)
     name = status.project_name or status.project_id
-    detail = f"project {name} has {left} left of {limit} {status.budget_period}, {status.budget_mode}"
+    detail = f"The project `{name}` has {left} left of its {status.budget_period} limit of {limit}"
     spendable = status.remaining_budget
     if status.sub_limit is not None:
         sub_limit_left = max(0, status.sub_limit - (status.sub_usage or 0))
         spendable = min(spendable, sub_limit_left)
-        detail += f"; {_format_usd(sub_limit_left)} of its {status.sub_period} limit is left"
-    if spendable or status.budget_mode == "alert_only":
+        detail += f", and {_format_usd(sub_limit_left)} of its {status.sub_period} limit"
+    only_alerts = status.budget_mode == "alert_only"
+    detail += ". Reaching a limit raises an alert, but stops no work" if only_alerts else ". Work stops at a limit"
+    if spendable or only_alerts:
         return [ok("budget", detail)]
     return [warning("budget", detail, f"No agent starts until it resets, or `{solar()} budget set` raises it.")]
 
@@ -155,8 +157,8 @@ async def notices(installation: Installation) -> list[Finding]:
     components = await _components(installation)
     health = components.get("notices")
     if health is None:
-        detail = f"they are optional, and none is set up. {notice_channels.how_to_set_up()}"
-        return [ok("notices", "only Telegram gets them" if components["telegram"].state == "ok" else detail)]
+        detail = f"Nothing tells you when a task ends or needs you. That is optional. {notice_channels.how_to_set_up()}"
+        return [ok("notices", "Notices go only to Telegram" if components["telegram"].state == "ok" else detail)]
     if health.state == "ok":
         return [ok("notices", health.detail)]
     severity = warning if health.state == "idle" else problem
@@ -189,4 +191,5 @@ def _registration(client: Client, home: Home) -> Finding:
         return warning(check, f"{path} may start another Solar, or use another SOLAR_HOME.", f"Run {install}.")
     if entries.is_disabled(entry):
         return warning(check, f"Solar is switched off in {path}.", "Switch it on there.")
-    return ok(check, f"{path}, for the workspace {workspace}" if workspace else str(path))
+    pin = f", for the workspace {workspace}" if workspace else ""
+    return ok(check, f"Solar is registered in {path}{pin}")

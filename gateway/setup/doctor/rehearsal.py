@@ -28,7 +28,8 @@ async def rehearsal(installation: Installation, *, is_strict: bool) -> list[Find
     if not locks.is_held(home.worker_lock):
         starter, environment = await agents.worker_environment(installation)
         report = msgspec.json.decode(await agents.run_worker(["rehearse"], environment), type=RehearsalReport)
-        detail = f"No worker is running, so it ran as {starter} would: {report.versions}, {report.sandbox.name}"
+        versions = f"{report.versions}, {report.sandbox.name}"
+        detail = f"No worker is running, so it ran in the environment of {starter}: {versions}"
         fix = f"Start one with `{solar()} worker install` or `{solar()} worker run`, and rehearse again."
         findings.append(warning(_CHECK, detail, fix))
     elif worker_report.read(home).is_behind:

@@ -80,13 +80,14 @@ async def _query_server(client: "_McpClient", profile: str, findings: list[Findi
     tools = [tool["name"] for tool in (await client.request("tools/list"))["tools"]]
     if read["name"] not in tools:
         raise _ServerFault(f"Its tools lack {read['name']}.")
-    findings.append(ok("mcp", f"Solar {__version__} serves {len(tools)} tools in profile {profile}, under {_PROTOCOL}"))
+    option = "" if profile == "agent" else f" with --profile {profile}"
+    findings.append(ok("mcp", f"Solar {__version__} starts as an MCP server, and offers {len(tools)} tools{option}"))
     result = await client.request("tools/call", read)
     error = result["structuredContent"]["error"]
     if error:
         findings.append(problem("mcp read", f"{read['name']}: {error['message']}", error["hint"]))
     else:
-        findings.append(ok("mcp read", f"{read['name']} answered"))
+        findings.append(ok("mcp read", f"It answered a trial call to {read['name']}"))
 
 
 class _McpClient:

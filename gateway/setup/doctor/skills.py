@@ -1,10 +1,12 @@
 """Checks of the skills, and of the model that searches them by meaning."""
 
+from collections import Counter
 from importlib.util import find_spec
 
 import anyio
 
 from gateway.library import document
+from gateway.library.model import Kind
 from gateway.library.sources import Skipped, SourceListing
 from gateway.setup.doctor.findings import Finding, Installation, ok, problem, warning
 
@@ -16,23 +18,34 @@ async def skills(installation: Installation) -> list[Finding]:
 
 
 def _read_all(installation: Installation) -> list[Finding]:
-    counts = []
+    workspace = installation.caller.workspace
+    counts: Counter[Kind] = Counter()
     skipped = []
     for kind in ("skill", "doc"):
-        listing = SourceListing(kind, installation.caller.workspace, installation.config.skills)
+        listing = SourceListing(kind, workspace, installation.config.skills)
         skipped += listing.skipped
-        count = 0
         for source in listing.sources.values():
             try:
-                if not document.load(source.path).is_hidden:
-                    count += 1
+                is_hidden = document.load(source.path).is_hidden
             except document.Unreadable as reason:
                 skipped.append(Skipped(source.path, str(reason)))
-        noun = kind if count == 1 else f"{kind}s"
-        counts.append(f"{count:,} {noun}")
-    summary = ok("skills", f"{' and '.join(counts)} for {installation.caller.workspace}")
+                continue
+            is_of_manual = kind == "doc" and source.namespace == "solar"
+            if not (is_hidden or is_of_manual):
+                counts[kind] += 1
+    summary = f"Found {_counted(counts['skill'], 'skill')} for {workspace}"
+    if counts["doc"]:
+        summary += f", and {_counted(counts['doc'], 'document')} in its core/docs"
+    if not counts["skill"]:
+        summary += ". Skills are optional"
     warnings = [warning("skills", f"Skipped {file.path}", file.reason) for file in dict.fromkeys(skipped)]
-    return [summary, *warnings]
+    return [ok("skills", summary), *warnings]
+
+
+def _counted(count: int, noun: str) -> str:
+    if count == 0:
+        return f"no {noun}s"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 async def semantic(installation: Installation) -> list[Finding]:

@@ -31,14 +31,23 @@ def test_a_new_installation_has_only_warnings_and_its_server_answers(service, so
     report = Report(solar, "--mcp")
     assert report.problems == []
     assert "worker install" in report["worker"]
-    assert (report["mcp"][:3], report["mcp read"][:3], "serves 3 tools" in report["mcp"]) == ("ok:", "ok:", True)
+    assert (report["mcp"][:3], report["mcp read"][:3], "offers 3 tools" in report["mcp"]) == ("ok:", "ok:", True)
+    assert f"Found no skills for {solar.workspace}. Skills are optional" in report["skills"]
+    assert "left of its monthly limit of $100.00. Reaching a limit raises an alert, but stops no" in report["budget"]
     assert [*(solar.home / "runs").iterdir()] == []
+
+
+@pytest.mark.full
+def test_a_hard_limit_is_said_to_stop_work(service, solar):
+    solar.data("budget", "set", "20", "--mode=hard_deny")
+    assert "has $20.00 left of its monthly limit of $20.00. Work stops at a limit" in Report(solar)["budget"]
 
 
 def test_each_skipped_skill_and_broken_registration_is_listed_with_its_reason(service, solar):
     write_skills(skills := solar.workspace / "skills", good="Fine", twice="First", **{"bell\a": "Rings"})
     write_skills(solar.workspace / ".claude/skills", twice="Second")
     write(skills, {"open/SKILL.md": "---\nname: x\n", "vast/SKILL.md": "x" * 2**21, "misnamed/SKILL.md.txt": ""})
+    write(solar.workspace, {"core/docs/guide.md": "# A guide"})
     (skills / "latin").mkdir()
     (skills / "latin/SKILL.md").write_bytes("café".encode("latin-1"))
     (skills / "gone").symlink_to("nowhere")
@@ -51,7 +60,7 @@ def test_each_skipped_skill_and_broken_registration_is_listed_with_its_reason(se
     assert ("chmod 600" in report["secrets"], "made-up-secret" in report.text) == (True, False)
     assert "mcp install --clients codex" in report["client codex"]
     first, *skipped = report["skills"].split("\n")
-    assert first.startswith("ok: 2 skills and ")
+    assert first.startswith(f"ok: Found 2 skills for {solar.workspace}, and 1 document in its core/docs")
     reasons = {"open": "never ends", "vast": "1 MiB", "misnamed": "Rename", "latin": "UTF-8", "gone": "nowhere"}
     reasons |= {"twice": "same id", "bell": "printable", "no/such": "skills.roots.team"}
     assert len(skipped) == len(reasons)
@@ -116,7 +125,9 @@ def test_the_real_agents_logins_are_found_inside_the_sandbox_and_left_as_they_we
 @pytest.mark.parametrize("profile", ["read", "guardrails"])
 @pytest.mark.full
 def test_a_spend_profile_is_checked_with_the_selected_project(service, solar, profile):
-    assert Report(solar, "--mcp", "--profile", profile)["mcp read"].startswith("ok: budget_status answered")
+    report = Report(solar, "--mcp", "--profile", profile)
+    assert f"tools with --profile {profile}" in report["mcp"]
+    assert report["mcp read"].startswith("ok: It answered a trial call to budget_status")
     assert Report(solar, "--mcp", "--profile", profile, "--project=nowhere").problems == ["budget", "mcp read"]
 
 
@@ -145,6 +156,6 @@ def test_every_skill_below_a_category_that_is_still_skipped_is_named(service, so
     checks = json.loads(solar.cli("--json", "doctor").stdout)["data"]["checks"]
     summary, *warnings = (json.dumps(check) for check in checks if check["check"] == "skills")
     expected = {"e/one": "too deep", "e/two": "too deep", "vast": "too many", "gone": "nowhere", "skill.md": "Rename"}
-    assert "1 skill and" in summary
+    assert "Found 1 skill for" in summary
     for (path, reason), warning in zip(expected.items(), warnings, strict=True):
         assert (f'{path}"' in warning, reason in warning) == (True, True)
