@@ -2,15 +2,17 @@
 
 import hashlib
 import json
+import os
 import shutil
 import signal
 import subprocess
+import sys
 from contextlib import suppress
 
 import psutil
 import pytest
 
-from tests.support import agents, confined
+from tests.support import agents, confined, postgres
 from tests.support.installation import eventually, is_alive
 from tests.support.repositories import commit, git, write
 from tests.support.subscriptions import ACCESS, LOGINS
@@ -92,6 +94,22 @@ def test_other_models_clouds_and_known_acp_agents_are_rehearsed_and_an_unknown_a
     assert [detail.split(",")[0].split(".")[0] for detail in warnings] == ["No worker is running", "Not rehearsed"]
 
 
+def test_gemini_is_rehearsed_over_acp_with_the_built_in_providers_login(solar, model):
+    agents.keep_only(solar, "gemini")
+    solar.configure(f'{agents.CONFIG}[providers.gemini-acp]\nacp = ["gemini", "--acp"]')
+    rehearsal = Rehearsal(solar)
+    assert (rehearsal.failed, rehearsal.passed["gemini-acp"].endswith(STEPS), model.requests()) == ({}, True, [])
+
+
+@pytest.mark.only_on("postgresql")
+def test_a_worker_on_a_shared_database_rehearses_and_stores_no_task(solar, model, url):
+    agents.keep_only(solar, "claude")
+    solar.share(url, agents.CONFIG).worker()
+    rehearsal = Rehearsal(solar)
+    assert (rehearsal.status, list(rehearsal.passed)) == (0, ["rehearsal", "claude"])
+    assert (postgres.PASSWORD in rehearsal.text, postgres.sql(url, "SELECT COUNT(*) FROM tasks")) == (False, [(0,)])
+
+
 def test_without_nesting_codex_fails_at_that_step_and_claude_passes(solar, model):
     agents.keep_only(solar, "claude", "codex")
     confined.without_nesting(solar)
@@ -159,11 +177,12 @@ def test_without_a_sandbox_no_agent_is_given_the_task(solar, model):
     [
         ("echo 'No such runtime' >&2; exit 3", "start", "No such runtime"),
         ("export ANTHROPIC_API_KEY=another", "proxy", "this run's own credential"),
+        ('export ANTHROPIC_BASE_URL="$ANTHROPIC_BASE_URL/new"', "proxy", "No call of its went through"),
         ('set -- "$@" --tools=Read', "command", "no tool for shell commands"),
         (f'{agents.BIN / "claude"} "$@"; rm -f word.txt; exit', "branch", "did not reach a branch"),
         (f'{agents.BIN / "claude"} "$@"; [ -e word.txt ] && echo wrong > word.txt; exit 0', "check", "+wrong"),
     ],
-    ids=["start", "proxy", "command", "branch", "check"],
+    ids=["start", "another key", "another path", "command", "branch", "check"],
 )
 def test_a_failure_names_its_step_its_cause_and_a_fix(solar, model, first, step, cause):
     wrap_claude(solar, first)
@@ -188,16 +207,39 @@ def test_a_worker_that_stops_in_mid_rehearsal_is_reported_and_leaves_nothing(sol
     wrap_claude(solar, f'[ "$1" = --version ] || exec {shutil.which("sleep")} 200')
     worker = solar.worker()
     doctor = solar.spawn("doctor", "--rehearse", stdout=subprocess.PIPE)
-
-    def sleepers():
-        return [each for each in psutil.Process(worker.pid).children(recursive=True) if name_of(each) == "sleep"]
-
-    (sleeper,) = eventually(sleepers)
+    (sleeper,) = eventually(lambda: sleepers_under(worker))
     worker.send_signal(signal.SIGTERM)
     assert worker.wait(30) == 0
     assert b"The worker stopped or failed during the rehearsal" in doctor.communicate(timeout=60)[0]
     eventually(lambda: not is_alive(sleeper.pid))
     assert leftovers(solar) == []
+
+
+@pytest.mark.parametrize(
+    ("before", "step"), [(":", "start"), (f'{agents.BIN / "claude"} "$@"', "command")], ids=["early", "late"]
+)
+def test_an_agent_that_hangs_is_stopped_at_its_step_with_a_fix_for_that(solar, model, before, step):
+    wrap_claude(solar, f'[ "$1" = --version ] || {{ {before}; exec sleep 200; }}')
+    impatient = "from worker.doctor import rehearsed_run; rehearsed_run._TIMEOUT_SECONDS = 10; import worker.__main__"
+    worker = solar.start_worker("-I", "-c", impatient, "serve", program=sys.executable)
+    failed = Rehearsal(solar).failed
+    assert (list(failed), sleepers_under(worker)) == ([step], [])
+    assert ("had not ended after 10 s" in failed[step]["detail"], "wait for" in failed[step]["fix"]) == (True, True)
+
+
+@pytest.mark.parametrize("hangs_if", ['[ "$1" != --version ]', "true"], ids=["in its task", "at its version"])
+def test_ctrl_c_with_no_worker_leaves_no_process_and_no_file(solar, model, hangs_if):
+    wrap_claude(solar, f"{hangs_if} && exec sleep 200")
+    doctor = solar.spawn("doctor", "--rehearse", start_new_session=True, stderr=subprocess.PIPE)
+    eventually(lambda: sleepers_under(doctor))
+    started = psutil.Process(doctor.pid).children(recursive=True)
+    os.killpg(doctor.pid, signal.SIGINT)
+    assert b"Traceback" not in doctor.communicate(timeout=30)[1]
+    eventually(lambda: not any(is_alive(process.pid) for process in started) and not leftovers(solar), seconds=10)
+
+
+def sleepers_under(process):
+    return [each for each in psutil.Process(process.pid).children(recursive=True) if name_of(each) == "sleep"]
 
 
 def name_of(process):

@@ -30,6 +30,7 @@ from worker.base.failure import Failure, catch_failure
 from worker.base.output import Output
 from worker.copies.copy import Confinement
 from worker.doctor import redaction, sandbox_trial
+from worker.doctor.interruption import unwinding_on_signal
 from worker.doctor.redaction import Redactor
 from worker.doctor.trial_copy import TrialCopy
 from worker.logins.access import ModelAccess
@@ -59,7 +60,7 @@ async def try_all(home: Home, repository: str | None, *, may_refresh: bool) -> T
     With `may_refresh`, a CLI refreshes a login that has expired, as it would for a run. That contacts its vendor.
     """
     site = RunSite(assumed_machine(home), ConfigFile(home.config).current())
-    async with open_store(home) as store:
+    async with unwinding_on_signal(), open_store(home) as store:
         sandbox = await sandbox_trial.run(home, site.config)
         redact = await redaction.for_installation(home, site.config)
         has_sandbox = sandbox.failure is None

@@ -23,6 +23,7 @@ from shared.store import Store, open_store
 from shared.tasks import hosts
 from worker.base.failure import Failure, catch_failure
 from worker.doctor import made_up_access, redaction, sandbox_trial
+from worker.doctor.interruption import unwinding_on_signal
 from worker.doctor.redaction import Redactor
 from worker.doctor.rehearsed_run import RehearsedRun
 from worker.logins.access import ModelAccess
@@ -48,7 +49,7 @@ async def run(store: Store, home: Home) -> RehearsalReport:
 
 async def run_alone(home: Home) -> RehearsalReport:
     """Rehearse in a process that is not a worker."""
-    async with open_store(home) as store:
+    async with unwinding_on_signal(), open_store(home) as store:
         return await run(store, home)
 
 

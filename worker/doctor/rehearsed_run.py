@@ -60,6 +60,13 @@ _FIXES: dict[RehearsalStep, str] = {
     "branch": "Upgrade git, and check that the disk of SOLAR_HOME has room. " + _REPORT,
     "check": "Check that git is on the worker's PATH, and add any folder that it needs to sandbox_paths. " + _REPORT,
 }
+# An agent that hangs has not refused anything, so the fix for its step would mislead.
+_HANG_FIX = (
+    "Run {name} once in a terminal, and answer any question that it asks at its start. Check that nothing in "
+    "providers.{name} in config.toml makes it wait for input or for the network, which a run does not have. If the "
+    "machine was very busy, rehearse again. " + _REPORT
+)
+_AGENTS_STEPS = ("start", "proxy", "command")
 
 
 class _NoCharge:
@@ -97,6 +104,7 @@ class RehearsedRun:
         self._word = secrets.token_hex(8)
         self._model = ScriptedModel(_READ_COMMAND if reads_only else _WRITE_COMMAND, self._word)
         self._stop_switch = StopSwitch()
+        self._too_late = Failure("timeout", f"It had not ended after {_TIMEOUT_SECONDS} s, so Solar stopped it.")
 
         run_id = ids.random_id()
         # The project and its worktree lie in the scratch folder, so they go with it, even after a crash.
@@ -138,13 +146,15 @@ class RehearsedRun:
             await workplace.scratch.remove()
         if failure is None:
             return None
-        fix = _FIXES[self._step].format(name=workplace.spec.provider, solar=solar())
+        has_hung = self._stop_switch.reason is self._too_late and self._step in _AGENTS_STEPS
+        advice = _HANG_FIX if has_hung else _FIXES[self._step]
+        fix = advice.format(name=workplace.spec.provider, solar=solar())
         what = " ".join(text.storable(self._redact(failure.message)).split())
         return FailedStep(self._step, Shortfall(what, fix))
 
     async def _stop_when_late(self) -> None:
         await anyio.sleep(_TIMEOUT_SECONDS)
-        self._stop_switch.pull(Failure("timeout", f"It did not end in {_TIMEOUT_SECONDS} s."))
+        self._stop_switch.pull(self._too_late)
 
     async def _take_steps(self) -> Failure | None:
         workplace = self._workplace
@@ -185,9 +195,7 @@ class RehearsedRun:
         await launch.add_surroundings(plan)
         await launch.add_agent(plan)
         failure = await execution.execute(plan, self._stop_switch, _ignore_start)
-        assert plan.network is not None
-        assert plan.network.proxy.model is not None
-        if not plan.network.proxy.model.has_had_request:
+        if not (self._provider.has_called_proxy or plan.refusal_reasons):
             raise self._explain("It made no call to the proxy.", failure)
         self._go_on_to("proxy")
         if not budget.has_read_usage:

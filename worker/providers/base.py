@@ -152,8 +152,9 @@ class Provider(ABC):
         self.looked_in: tuple[str, ...] = ()
         # Whether Solar knows where the CLI keeps its login, and found none there.
         self.lacks_login = False
-        # Whether the program's calls go through the proxy even in the user's own home, and whether any has so far.
+        # Whether the program's calls go through the proxy even in the user's own home.
         self.always_uses_proxy = False
+        # Whether the proxy has had a call to the model, on a path that it knows and with the run's own credential.
         self.has_called_proxy = False
         self._stderr = text_decoder()
 

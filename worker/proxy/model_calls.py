@@ -74,11 +74,8 @@ class ModelRelay:
         self._on_status = on_status
         self._allows_search = allows_search
         self._free_calls = anyio.Semaphore(_MAX_CALLS, fast_acquire=True)
-        # Whether any request has arrived, even one that was refused.
-        self.has_had_request = False
 
     async def call(self, client: HttpConnection, head: h11.Request) -> None:
-        self.has_had_request = True
         async with self._free_calls:
             try:
                 await self._check_and_forward(client, head)

@@ -13,7 +13,7 @@ from worker.proxy.model_calls import CallBudget, ModelRelay, RunCredential
 from worker.proxy.upstream import Upstream
 from worker.run.plan import LaunchPlan
 
-_REFUSALS_LOGGED = 20
+_REFUSALS_KEPT = 20
 
 
 async def add(plan: LaunchPlan) -> None:
@@ -62,7 +62,6 @@ def _relay_calls(plan: LaunchPlan, access: ModelAccess, credential: RunCredentia
     assert access.endpoint is not None
     assert plan.network is not None
     guard = plan.workplace.secrets
-    logged: set[str] = set()
 
     async def screen(body: bytes) -> None:
         plan.provider.has_called_proxy = True
@@ -70,10 +69,11 @@ def _relay_calls(plan: LaunchPlan, access: ModelAccess, credential: RunCredentia
         if exposure is not None:
             raise CallRefused(RefusalKind.STOP, exposure.message)
 
-    def log_refusal(refusal: CallRefused) -> None:
-        is_news = refusal.kind in (RefusalKind.POLICY, RefusalKind.UNAVAILABLE) and refusal.message not in logged
-        if is_news and len(logged) < _REFUSALS_LOGGED:
-            logged.add(refusal.message)
+    def note_refusal(refusal: CallRefused) -> None:
+        if refusal.message in plan.refusal_reasons or len(plan.refusal_reasons) >= _REFUSALS_KEPT:
+            return
+        plan.refusal_reasons.append(refusal.message)
+        if refusal.kind in (RefusalKind.POLICY, RefusalKind.UNAVAILABLE):
             plan.provider.output.remark(f"A call to the model did not go through. {refusal.message}\n")
 
     def note_status(status: int, retry_after_seconds: int | None) -> None:
@@ -91,7 +91,7 @@ def _relay_calls(plan: LaunchPlan, access: ModelAccess, credential: RunCredentia
         credential,
         budget,
         screen=screen,
-        on_refusal=log_refusal,
+        on_refusal=note_refusal,
         on_status=note_status,
         allows_search=plan.workplace.spec.web_search,
     )

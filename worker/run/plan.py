@@ -55,6 +55,8 @@ class LaunchPlan:
     conversation: Conversation | None = None
     loan: Loan | None = None
     route: ProxyRoute | None = None
+    # The first few distinct reasons for which the proxy has refused a call to the model.
+    refusal_reasons: list[str] = field(default_factory=list)
 
     def start(self, argv: list[str]) -> AbstractAsyncContextManager[Child]:
         """Start `argv` with what the plan has so far. The process is held until it is released."""

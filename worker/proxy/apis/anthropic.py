@@ -7,15 +7,7 @@ import msgspec
 
 from worker.base.usage import count, model_name, tokens
 from worker.proxy.apis import base
-from worker.proxy.apis.base import (
-    CallRefused,
-    JsonObject,
-    ModelApi,
-    ModelReply,
-    ModelRequest,
-    RefusalKind,
-    RequestCheck,
-)
+from worker.proxy.apis.base import CallRefused, JsonObject, ModelApi, ModelReply, ModelRequest, RefusalKind
 
 # The client carries these out, or they search only the request's own tools.
 _LOCAL_TOOLS = re.compile(r"custom|(bash|text_editor|memory|computer|tool_search_tool)_\w+")
@@ -111,7 +103,7 @@ class MessagesReply(ModelReply):
 
 class AnthropicApi(ModelApi):
     header_prefixes = (b"anthropic-", b"x-app", b"x-claude-", b"x-client-request-id")
-    routes: ClassVar[dict[str, RequestCheck]] = {
+    routes: ClassVar[dict[str, base.RequestCheck]] = {
         "POST /v1/messages": _check_message,
         "POST /v1/messages/count_tokens": _check_count,
         "GET /v1/models": base.free_request,

@@ -9,15 +9,7 @@ from msgspec.structs import replace
 from shared.spend.usage import MOST_UNITS
 from worker.base.usage import count, model_name, tokens
 from worker.proxy.apis import base
-from worker.proxy.apis.base import (
-    CallRefused,
-    JsonObject,
-    ModelApi,
-    ModelReply,
-    ModelRequest,
-    RefusalKind,
-    RequestCheck,
-)
+from worker.proxy.apis.base import CallRefused, JsonObject, ModelApi, ModelReply, ModelRequest, RefusalKind
 
 _MODEL_PATH = r"/v1(?:beta|alpha)?/models/([\w][\w.-]{0,199})"
 _SEARCH_TOOLS = ("googlesearch", "googlesearchretrieval")
@@ -102,7 +94,7 @@ class GenerationReply(ModelReply):
 
 class GeminiApi(ModelApi):
     header_prefixes = (b"x-goog-api-client",)
-    routes: ClassVar[dict[str, RequestCheck]] = {
+    routes: ClassVar[dict[str, base.RequestCheck]] = {
         f"POST {_MODEL_PATH}:(generateContent|streamGenerateContent)": _check_generation,
         f"POST {_MODEL_PATH}:countTokens": _check_count,
     }

@@ -10,15 +10,7 @@ from msgspec.structs import replace
 from shared.spend.usage import Tokens
 from worker.base.usage import count, model_name, tokens
 from worker.proxy.apis import base
-from worker.proxy.apis.base import (
-    CallRefused,
-    JsonObject,
-    ModelApi,
-    ModelReply,
-    ModelRequest,
-    RefusalKind,
-    RequestCheck,
-)
+from worker.proxy.apis.base import CallRefused, JsonObject, ModelApi, ModelReply, ModelRequest, RefusalKind
 
 # The client carries these out, or they only group or search the request's own tools.
 _LOCAL_TOOLS = ("function", "custom", "namespace", "local_shell", "apply_patch", "tool_search")
@@ -150,7 +142,7 @@ class OpenAiApi(ModelApi):
         *(b"openai-beta", b"x-openai-", b"x-codex-", b"x-client-request-id", b"chatgpt-account-id"),
         *(b"originator", b"version", b"session", b"thread", b"conversation"),
     )
-    routes: ClassVar[dict[str, RequestCheck]] = {
+    routes: ClassVar[dict[str, base.RequestCheck]] = {
         "POST /responses(/compact)?": _check_call,
         f"POST {_CHAT_PATH}": _check_chat,
         f"POST {_SEARCH_PATH}": _check_search,
