@@ -109,6 +109,18 @@ def test_consent_does_not_carry_over_to_another_program_under_the_same_name(sola
     assert client.wait(task)["result"]["text"] == "ran\n"
 
 
+def test_a_run_whose_agent_has_left_the_settings_fails_with_that_cause(solar):
+    configure(solar)
+    client = solar.mcp()
+    task = client.authorized(prompt("echo ran"), provider="mine", worktree=True)
+    solar.configure("")
+    solar.worker()
+    eventually(lambda: client.view(task, "status")["awaiting_approval"])
+    client.ok("task.authorize_run", ref(client.view(task, "status")))
+    result = client.wait(task)["result"]
+    assert (result["error_code"], "no longer has providers.mine" in result["error"]) == ("provider_unavailable", True)
+
+
 def test_in_the_users_own_home_it_is_metered_too_and_stopped_if_it_goes_around_the_proxy(solar, model):
     configure(solar)
     model.script({"text": "answered"})

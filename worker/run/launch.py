@@ -43,6 +43,9 @@ async def add_agent(plan: LaunchPlan) -> None:
 
 async def _find_program(plan: LaunchPlan) -> None:
     name = plan.workplace.spec.provider
+    if name not in RECORDS and plan.site.config.acp_entry(name) is None:
+        hint = f"config.toml no longer has providers.{name}. Put it back, or give the task to another provider."
+        raise Failure("provider_unavailable", hint)
     program = plan.site.config.command(name)
     if program is None:
         setting = f"providers.{name}.{'command' if name in RECORDS else 'acp'}"
