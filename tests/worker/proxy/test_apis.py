@@ -130,6 +130,12 @@ def test_a_reply_that_does_not_stream_is_read_whole():
     assert (reply.tokens.output_tokens, reply.is_usage_final) == (32, True)
 
 
+@pytest.mark.parametrize(("named", "tier"), [("batch", "batch"), ("ultrafast", "ultrafast"), ("standard", None)])
+def test_only_a_tier_with_prices_of_its_own_is_kept(named, tier):
+    message = {"type": "message", "usage": {"input_tokens": 7, "service_tier": named}}
+    assert read(CLAUDE, json.dumps(message).encode(), is_stream=False).service_tier == tier
+
+
 WORDS = st.sampled_from(
     [
         "model",
