@@ -98,7 +98,7 @@ def move(tx: Tx, task: Task, event: Event, context: RuleContext, *, note: str | 
         dependents = "SELECT dependent_id FROM task_dependents WHERE task_id = ?"
         unpark(tx, f"id IN ({dependents}) AND parked_for = ?", task.id, Parking.DEPENDENCY)
     if task.status in states.UNDER_WAY and status not in states.UNDER_WAY:
-        _update_relatives(tx, task, context)
+        _update_relatives(tx, task, context, was_cancelled=status is Status.CANCELLED)
     return moved
 
 
@@ -133,17 +133,22 @@ def subtasks(tx: Tx, parent: Task) -> list[Task]:
     )
 
 
-def _update_relatives(tx: Tx, stopped: Task, context: RuleContext) -> None:
-    """Cancel the subtasks of a task that is no longer under way, and unpark its parent if no other subtask is."""
+def awaits_subtasks(tx: Tx, parent: Task) -> bool:
+    return any(child.status in states.UNDER_WAY for child in subtasks(tx, parent))
+
+
+def _update_relatives(tx: Tx, stopped: Task, context: RuleContext, *, was_cancelled: bool) -> None:
+    """Cancel the subtasks of a task that is no longer under way, and unpark its parent if no other subtask is.
+
+    A rival that has had a reply works for the user, so it goes on unless its parent was cancelled.
+    """
     for child in subtasks(tx, stopped):
-        if child.status in states.UNDER_WAY:
+        if child.status in states.UNDER_WAY and (was_cancelled or not child.answers_to_its_user):
             cancel(tx, child, context)
     if stopped.parent_id is None:
         return
     parent = get(tx, stopped.parent_id)
-    if parent.parked_for is not Parking.SUBTASKS:
-        return
-    if not any(child.status in states.UNDER_WAY for child in subtasks(tx, parent)):
+    if parent.parked_for is Parking.SUBTASKS and not awaits_subtasks(tx, parent):
         unpark(tx, "id = ?", parent.id)
 
 

@@ -40,6 +40,8 @@ class Clients:
                 {"retries": 1},
                 {"budget_usd": 4},
                 {"budget_usd": 9},
+                {"only_if": "true"},
+                {"fallback": ["claude:other"]} if kind != "script" else {},
                 {"schedule": {"cron": "*/5 * * * *", "scheduled_timezone": "UTC"}},
             ]
         )
@@ -49,9 +51,9 @@ class Clients:
 
     async def _create_change(self, gateway):
         fields = {"title": (operation_id := ids.ordered_id()), "instructions": self._text("change"), "queue": True}
-        await self._send(
-            gateway, "task.create", fields | {"provider": "claude", "worktree": True, "budget_usd": 1}, operation_id
-        )
+        fields |= {"provider": "claude", "worktree": True, "budget_usd": 1}
+        fields |= self._chance.choice([{}, {}, {}, {"rivals": ["claude", "claude:other"]}])
+        await self._send(gateway, "task.create", fields, operation_id)
 
     async def _reply(self, gateway):
         if task := self._some_task("instructions NOT LIKE 'script%' AND id IN (SELECT task_id FROM runs)"):
@@ -134,7 +136,7 @@ class Clients:
     async def _person(self, form):
         await self._world.turns.wait()
         if answer := self._chance.choice([True, True, True, True, False, None]):
-            self._invariants.consented.update(re.findall(r"\w+-\d+\.|\d+ seconds|(?<=Commit: )\w+", form.content))
+            self._invariants.on_consent(re.findall(r"\w+-\d+\.|\d+ seconds|(?<=Commit: )\w+", form.content))
         return answer
 
     def _text(self, kind):

@@ -40,9 +40,15 @@ class Invariants:
         self._clock = clock
         # Each text to be run or sent is unique, so it names the content that a person said yes to.
         self.consented = set()
+        # After a run with an unknown outcome, its task needs new consent to its last text. Its rivals do not.
+        self._needs_new_consent = {}
         self._tasks, self._holds, self._answers, self.effects = {}, set(), {}, []
         self.runs, self._events_seen, self._version = {}, 0, None
         self._commits_at_shut_out, self._texts = {}, {}
+
+    def on_consent(self, texts):
+        self.consented.update(texts)
+        self._needs_new_consent = {task: text for task, text in self._needs_new_consent.items() if text not in texts}
 
     def on_reply(self, request, envelope):
         operation_id, code = request.operation_id, envelope.error and envelope.error.code
@@ -77,28 +83,30 @@ class Invariants:
         self._check_runs()
         self._check_tasks()
         self._check_money()
-        # A call's title or tag is its operation id.
-        for table, column in (("tasks", "title"), ("holds", "subject_json"), ("spend_events", "call_id")):
+        # A call's title or tag is its operation id. Rivals have their parent's title.
+        created = "tasks WHERE parent_id IS NULL"
+        for table, column in ((created, "title"), ("holds", "subject_json"), ("spend_events", "call_id")):
             twice = self.sql(f"SELECT {column} FROM {table} GROUP BY {column} HAVING COUNT(*) > 1")
             require(not twice, 4 if table == "spend_events" else 2, f"{table} has {twice} twice")
 
     def _check_runs(self):
         """A run's process is let go as soon as it is on record."""
         claimed = self.sql(
-            """SELECT runs.id, pid, outcome, instructions, COALESCE(spec_json ->> 'replies', '[]'),
+            """SELECT runs.id, task_id, pid, outcome, instructions, COALESCE(spec_json ->> 'replies', '[]'),
                       COALESCE(spec_json ->> 'budget_usd', 0)
                FROM runs JOIN tasks ON tasks.id = task_id ORDER BY runs.rowid"""
         )
-        for run_id, pid, outcome, instructions, replies, budget_usd in claimed:
+        for run_id, task_id, pid, outcome, instructions, replies, budget_usd in claimed:
             # A reply can change a task during its run, so what the run was given is noted when it is claimed.
             texts = self._texts.setdefault(run_id, [instructions, *json.loads(replies)])
             if pid is None:
                 continue
             if run_id not in self.runs:
                 is_harmless = instructions.startswith("question") and budget_usd <= 5
-                require(is_harmless or self.consented.issuperset(texts), 1, f"{texts} ran with no consent")
+                has_consent = self.consented.issuperset(texts) and self._needs_new_consent.get(task_id) not in texts
+                require(is_harmless or has_consent, 1, f"{texts} ran with no consent")
             elif outcome == "unknown" != self.runs[run_id]:
-                self.consented.discard(texts[-1])
+                self._needs_new_consent[task_id] = texts[-1]
             self.runs[run_id] = outcome
 
     def _check_tasks(self):

@@ -60,7 +60,7 @@ async def test_they_hold_through_replies_and_landings_too():
     happened = {step for seed in range(32) if World(seed).has_repository for step in await World(seed).run()}
     assert {("run", "question"), ("task.reply", "ok"), ("run", "passed"), ("run", "lost")} <= happened
     assert {("main", "moved"), ("main", "merged"), ("task.land", "check_failed")} <= happened
-    assert ("landing", "cut short") in happened
+    assert {("landing", "cut short"), ("run", "compared rivals")} <= happened
 
 
 async def test_a_seed_replays_its_history():

@@ -6,7 +6,7 @@ from functools import partial
 from shared.base.errors import Code, Refusal
 from shared.records import retention
 from shared.spend.usage import Tokens
-from shared.tasks.endings import USAGE_LIMIT, Ending, ModelCall, Outcome, RunReport
+from shared.tasks.endings import NOTHING_TO_DO, USAGE_LIMIT, Ending, ModelCall, Outcome, RunReport
 from shared.tasks.queueing import admission, timers
 from shared.tasks.runs import metering, orphans, runs
 from worker.base.failure import Failure
@@ -73,12 +73,18 @@ class Workers:
         outcome, code = (
             (Outcome.CANCELLED, "cancelled") if current.cancel_requested_at else self._chance.choice(_ENDINGS)
         )
+        if task.spec.only_if and not current.cancel_requested_at and self._chance.random() < 0.5:
+            outcome, code = Outcome.SKIPPED, NOTHING_TO_DO
+        if claim.fallback:
+            self._world.note("run", "by a fallback")
         calls = []
         for number in range(self._chance.randrange(3) if task.cap_nanodollars and not task.spec.worktree else 0):
             calls.append(ModelCall(str(number), "m", Tokens(input_tokens=self._chance.randrange(2_000_000))))
             await store.write(metering.charge, claim.run_id, calls, False)
-        report = RunReport(error_code=code)
-        if outcome is Outcome.COMPLETED:
+        report = RunReport(error_code=code, fallback=claim.fallback)
+        if task.spec.rivals:
+            self._world.note("run", "compared rivals")
+        elif outcome is Outcome.COMPLETED:
             outcome = await self._take_turns(store, task, claim, report)
         await store.write(runs.finish, claim, Ending(outcome, report, "", None, calls))
         self._world.note("run", report.verdict or outcome)

@@ -3,7 +3,7 @@
 from shared.installation.config import Config
 from shared.records.workspaces import Workspaces
 from shared.store import Filter, Tx
-from shared.tasks import rows, states
+from shared.tasks import rows
 from shared.tasks.model import Parking, Task
 from shared.tasks.queueing import placement
 
@@ -32,6 +32,6 @@ def unpark_understood(tx: Tx, config: Config) -> None:
     If they kept their label, an older worker with the same label would park them again.
     """
     for task in understood_here(tx, config):
-        awaits_reviewers = any(child.status in states.UNDER_WAY for child in rows.subtasks(tx, task))
-        rows.TASKS.update(tx, task, runs_on=tx.machine, parked_for=Parking.SUBTASKS if awaits_reviewers else None)
+        parked_for = Parking.SUBTASKS if rows.awaits_subtasks(tx, task) else None
+        rows.TASKS.update(tx, task, runs_on=tx.machine, parked_for=parked_for)
         tx.wake(rows.QUEUE_TOPIC)

@@ -1,4 +1,4 @@
-"""A queued task's own conditions for running: its time, its dependencies and its provider's usage limit."""
+"""A queued task's own conditions for running: its time, the tasks that it awaits and its provider's usage limit."""
 
 from shared.base import clock
 from shared.base.clock import Instant
@@ -35,6 +35,11 @@ def check_ready(tx: Tx, task: Task, owner: str, config: Config, context: RuleCon
 
     A task that is not ready is parked until it might be, ended if it never will be, or sent to another machine.
     """
+    if rows.awaits_subtasks(tx, task):
+        # A reply has sent one of its rivals back to work.
+        rows.park(tx, task, Parking.SUBTASKS)
+        return task, False
+
     task = occurrences.catch_up(tx, task, context)
     schedule = task.spec.schedule
     due = task.pending_occurrence
