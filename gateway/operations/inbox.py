@@ -79,8 +79,8 @@ class _Row(Struct):
 async def read_inbox(store: Store, args: ReadInbox, call: Call) -> Inbox:
     """List what needs the user: questions, consent, blocked work, failures, work to land and unread answers.
 
-    The kinds come in that order, each with its newest first. A result leaves the inbox when it is read, a failure when
-    it is archived, and work when it is landed, merged or discarded.
+    The kinds come in that order, each with its newest first. A result or a failed occurrence leaves the inbox when it
+    is read, a failed task when it is archived, and work when it is landed, merged or discarded.
     """
     start = paging.decode_cursor(args.cursor, tuple[InboxKind, int, str]) if args.cursor else None
     shown: list[_Row] = []

@@ -39,6 +39,9 @@ _BLOCKS = (Parking.BUDGET, Parking.LEDGER, Parking.PRE_START, Parking.FAULT, Par
 _IS_AT_REST = (
     "(status || '' IN ('completed', 'cancelled', 'draft') OR occurrence_at IS NOT NULL AND last_event = 'recurred')"
 )
+_IS_UNREAD = f"attention = '{Attention.UNREAD}' AND {_IS_AT_REST}"
+# A recurring task goes back to the queue after a failure, so its status does not show one.
+_LAST_OCCURRENCE_FAILED = "(last_event = 'recurred' AND failures_in_a_row > 0)"
 _WAITS_ON_A_DRAFT = """EXISTS (SELECT 1 FROM task_dependents JOIN tasks AS awaited ON awaited.id = task_id
     WHERE dependent_id = tasks.id AND awaited.status || '' IN ('draft', 'planned'))"""
 _CONDITIONS = {
@@ -48,9 +51,12 @@ _CONDITIONS = {
         *(f"parked_for = '{reason}' AND waiting_since IS NULL" for reason in _BLOCKS),
         f"parked_for = '{Parking.DEPENDENCY}' AND waiting_since IS NULL AND {_WAITS_ON_A_DRAFT}",
     ],
-    InboxKind.FAILED: ["status = 'error' AND (parent_id IS NULL OR attention IS NOT NULL)"],
+    InboxKind.FAILED: [
+        "status = 'error' AND (parent_id IS NULL OR attention IS NOT NULL)",
+        f"{_IS_UNREAD} AND {_LAST_OCCURRENCE_FAILED}",
+    ],
     InboxKind.TO_LAND: [f"attention = '{Attention.TO_LAND}' AND {_IS_AT_REST}"],
-    InboxKind.UNREAD: [f"attention = '{Attention.UNREAD}' AND {_IS_AT_REST}"],
+    InboxKind.UNREAD: [f"{_IS_UNREAD} AND NOT {_LAST_OCCURRENCE_FAILED}"],
 }
 
 

@@ -1,5 +1,6 @@
 import pytest
 
+from shared.base.clock import DAY
 from shared.tasks.endings import Ending, Outcome, RunReport, Verdict
 from shared.tasks.runs import runs
 from tests.support import work
@@ -68,3 +69,14 @@ async def test_what_has_been_dealt_with_leaves(gateway):
     await gateway.ok("task.archive", ref(await gateway.view(discarded)))
     assert await listed(gateway) == await listed(gateway, limit=1) == [("to_land", "d")]
     assert await gateway.sql("SELECT title FROM tasks WHERE attention = 'to_land'") == [("d",)]
+
+
+async def test_a_failed_occurrence_is_a_failure_until_it_is_read_or_the_next_one_completes(gateway, clock):
+    clock.set("2030-01-07T08:00Z")
+    task = await gateway.create(**ASK, title="nightly", schedule={"cron": "0 9 * * *", "scheduled_timezone": "UTC"})
+    for outcome, kind in ((Outcome.FAILED, "failed"), (Outcome.COMPLETED, "unread"), (Outcome.FAILED, "failed")):
+        clock.ahead += DAY
+        await gateway.finish(*await gateway.due(), outcome)
+        assert await listed(gateway) == [(kind, "nightly")]
+    await gateway.view(task, "result")
+    assert await listed(gateway) == []
