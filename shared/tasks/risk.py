@@ -47,6 +47,8 @@ def why_not_sealed(spec: Spec, site: RunSite) -> str | None:
     if hosts.ANY in spec.allowed_hosts(sandboxed=True):
         return OPEN_NETWORK_REASON
     for provider in spec.providers:
+        if provider != SHELL and provider not in site.config.agents:
+            return f"config.toml no longer has providers.{provider}, which it names."
         if not site.config.record(provider).has_readable_api:
             return UNREADABLE_API_REASON
         if provider in site.machine.unsealed:

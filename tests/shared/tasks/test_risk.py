@@ -69,3 +69,9 @@ def test_a_reader_is_high_risk_with_a_way_out_or_with_a_command_and_no_seal():
     reader = partial(level, "/srv/app", access_policy=READ)
     assert reader(hosts=("pypi.org",)) == reader(web_search=True) == reader(setup="make", machine=unsealed) == "high"
     assert reader(setup="make") == reader(machine=unsealed) == "low"
+
+
+def test_an_agent_that_has_left_the_settings_is_named():
+    spec = Spec("mine", "/p", priority="normal", timeout_seconds=60, worktree=True)
+    site = RunSite(Machine("/home/u", "/data", sandbox="bubblewrap"), Config())
+    assert "no longer has providers.mine" in risk.assess(spec, "/p", site).risk_reason
