@@ -12,7 +12,6 @@ from gateway.calls.call import Form
 from gateway.cli import fields, options, render
 from gateway.cli.options import SolarCommand
 from gateway.cli.session import CliSession, CommandRefused, in_session
-from gateway.cli.task_display import runs_on_suffix
 from gateway.operations.approvals import (
     ApprovalDecision,
     ApprovalDetail,
@@ -26,6 +25,7 @@ from gateway.operations.tasks.reads import TasksById
 from shared.base.errors import Code, Exit, Refusal
 from shared.installation.invocation import solar
 from shared.tasks.states import Status
+from shared.tasks.summary import runs_on_suffix
 
 
 @click.command(cls=SolarCommand)
@@ -145,7 +145,8 @@ def _show_decided(decided: ApprovalDecision) -> None:
         command = "task wait" if decided.task.runs_on else "task logs -f"
         render.line(f"Approved. Follow it with `{solar()} {command} {decided.task.task_id[:8]}`.")
     else:
-        render.line(f"Approved. It starts once a worker runs{runs_on_suffix(decided.task)}: `{solar()} worker run`.")
+        where = runs_on_suffix(decided.task.runs_on)
+        render.line(f"Approved. It starts once a worker runs{where}: `{solar()} worker run`.")
 
 
 def _show_unspent(listing: UnspentList) -> None:

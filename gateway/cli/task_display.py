@@ -15,7 +15,7 @@ from gateway.operations.tasks.views import AnyView, TaskEventItem
 from shared.installation.invocation import solar
 from shared.tasks.endings import CostBasis, Verdict
 from shared.tasks.states import Status
-from shared.tasks.summary import TaskState
+from shared.tasks.summary import TaskState, runs_on_suffix
 
 _NEXT_COMMAND = {
     Status.DRAFT: "task approve",
@@ -39,11 +39,6 @@ def _status_text(task: TaskState | TaskItem) -> str:
     if task.waits_for_budget:
         return "waits for budget"
     return f"due {task.next_run_at.astimezone():%Y-%m-%d %H:%M}" if task.next_run_at else task.status
-
-
-def runs_on_suffix(task: TaskState) -> str:
-    """Return the words that name the machine or label that a task runs on, or nothing if it has none."""
-    return f" for {task.runs_on}" if task.runs_on else ""
 
 
 def show_table(tasks: list[TaskItem], title: str | None = None) -> None:
@@ -81,7 +76,7 @@ def show_state(task: TaskState, **extra_fields: object) -> None:
     elif command:
         steps.append(f"{solar()} {command} {task.task_id[:8]}")
     if task.status is Status.QUEUED and not (task.worker_running or task.needs_answer):
-        steps.append(f"{solar()} worker run   (no worker is running{runs_on_suffix(task)})")
+        steps.append(f"{solar()} worker run   (no worker is running{runs_on_suffix(task.runs_on)})")
     schedule: ScheduleView | None = getattr(task, "schedule", None)
     schedule_lines = []
     run_times = []
@@ -110,7 +105,7 @@ def show_extra_run(task: TaskState) -> None:
     show_in_brief(task)
     render.line(f"An extra run is queued. `{solar()} task show {task.task_id[:8]}` gives its result when it has ended.")
     if not task.worker_running:
-        render.line(f"It starts once a worker runs{runs_on_suffix(task)}: `{solar()} worker run`.")
+        render.line(f"It starts once a worker runs{runs_on_suffix(task.runs_on)}: `{solar()} worker run`.")
 
 
 def show_changes(result: RunResult) -> None:

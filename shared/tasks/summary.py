@@ -108,11 +108,15 @@ def _next_step(task: Task, worker_running: bool) -> str:
         ways = f"call task.authorize_run, or they can run `{solar()} approve {task.id[:8]}`"
         step = f"{task.risk_reason} It needs the user's consent: {ways}."
     if task.status is Status.QUEUED and not worker_running:
-        where = f" for {task.runs_on}" if task.runs_on else ""
-        step += f" No worker is running{where}; the user starts one with `{solar()} worker run`."
+        step += f" No worker is running{runs_on_suffix(task.runs_on)}; the user starts one with `{solar()} worker run`."
     if task.status is Status.ACTIVE and not worker_running:
         step += f" Unless `solar run` is in charge of it, its worker has died: `{solar()} worker run` settles it."
     return step
+
+
+def runs_on_suffix(runs_on: str | None) -> str:
+    """Return the words that follow "worker" to name a task's machine or label, or nothing if it has none."""
+    return f" for {runs_on}" if runs_on else ""
 
 
 def next_command(task: Task, verdict: Verdict | None) -> str:

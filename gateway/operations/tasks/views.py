@@ -32,7 +32,7 @@ from shared.tasks.queueing.pool import Blocker
 from shared.tasks.runs import metering, runs
 from shared.tasks.spec import Priority, Review, RunProfile, Spec
 from shared.tasks.states import Event, Status
-from shared.tasks.summary import TaskState
+from shared.tasks.summary import TaskState, runs_on_suffix
 
 ViewName: TypeAlias = Literal["detail", "instructions", "config", "status", "result", "error", "history", "log", "diff"]
 
@@ -260,7 +260,7 @@ def blocker_of(tx: Tx, task: Task, call: Call) -> Blocker | None:
     """Return what keeps a queued task from running, if anything does."""
     if task.status is not Status.QUEUED:
         return None
-    where = f" for {task.runs_on}" if task.runs_on else ""
+    where = runs_on_suffix(task.runs_on)
     no_worker = None if call.has_worker(task.runs_on) else Blocker("no_worker", f"No worker is running{where}.")
     config = Config() if isinstance(call.loaded_config, Refusal) else call.config
     return admission.blocker(tx, task, config, call.now) or no_worker
