@@ -74,6 +74,7 @@ runpy.run_module("gateway", run_name="__main__")
 
 
 @pytest.mark.parametrize("is_stored", [False, True])
+@pytest.mark.full
 def test_ctrl_c_over_and_over_cancels_a_starting_run_once(solar, is_stored):
     command = solar.spawn("run", "sleep 300", SHELL, stderr=subprocess.PIPE, start_new_session=True)
     (runner,) = eventually(psutil.Process(command.pid).children)
@@ -176,6 +177,7 @@ def test_exit_statuses(solar):
         assert (done.returncode, done.stdout, done.stderr[:6]) == (status, "", "Error:")
 
 
+@pytest.mark.full
 def test_other_peoples_text_is_never_obeyed_by_the_terminal(solar):
     script = r"printf '\033]0;owned\007'" + " # \x1b[2J"
     _, ran = solar.at_terminal("run", script, SHELL, "--title=[bold]t[/] :smile:", answer="")
@@ -185,6 +187,7 @@ def test_other_peoples_text_is_never_obeyed_by_the_terminal(solar):
     assert "[bold]t[/] :smile:" in screens[-1]
 
 
+@pytest.mark.full
 def test_consent_needs_a_terminal_and_no_flag_or_pipe_stands_in(solar):
     task_id = solar.data("task", "create", "true", SHELL, "--queue")["task_id"]
     assert task_id[:8] in solar.cli("approve").stdout

@@ -37,6 +37,7 @@ def test_hooks_run_around_a_task_that_names_their_resource(solar, use_printer, s
     assert json.loads((solar.root / "task.json").read_text())["task_id"] == task["task_id"]
 
 
+@pytest.mark.full
 def test_a_refusing_pre_start_puts_the_task_back_in_line_until_later(solar, use_printer):
     client, task = use_printer("true", pre_start=f"[ -e {solar.root}/paper ] || {{ echo No paper.; exit 1; }}")
     status = eventually(lambda: (status := client.view(task, "status"))["blocked_by"] == "pre_start_hook" and status)

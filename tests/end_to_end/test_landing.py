@@ -60,6 +60,7 @@ def test_passed_work_lands_as_the_commit_that_was_shown_and_leaves_nothing_behin
     assert "+new\n" in solar.cli("task", "diff", task_id).stdout
 
 
+@pytest.mark.full
 def test_of_two_tasks_that_pass_alone_and_fail_together_only_the_first_lands(solar, project):
     first, second, third = (
         work(solar, f"touch {name}", f"--check={AT_MOST_ONE_EXTRA}") for name in ("extra-1", "extra-2", "b")
@@ -145,6 +146,7 @@ def test_work_that_began_from_uncommitted_edits_lands_as_uncommitted_changes(sol
     assert git(project, "status", "--porcelain") == " M a\nA  staged\n?? b\n?? draft\n"
 
 
+@pytest.mark.full
 def test_a_client_needs_a_person_for_that_exact_commit(solar, project):
     task_id = work(solar, "touch b .envrc; git add -f .envrc")
     client = solar.mcp(forms=False)

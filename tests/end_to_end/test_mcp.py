@@ -50,6 +50,7 @@ def test_the_catalogue_is_three_plain_tools_and_five_resources(solar, era):
     assert client.request("tools/list", {"cursor": "junk"})["error"]["code"] == -32602
 
 
+@pytest.mark.full
 def test_the_examples_in_the_tool_list_work_as_they_are_written(solar):
     solar.worker()
     client = solar.mcp()
@@ -204,6 +205,7 @@ def test_a_long_wait_and_an_open_form_delay_no_other_call(solar):
 
 
 @both_eras
+@pytest.mark.full
 def test_a_wait_reports_progress_and_a_cancelled_one_gets_no_reply(solar, era):
     client = solar.mcp(era=era)
     task = client.authorized()
@@ -276,6 +278,7 @@ def test_stray_output_never_reaches_the_client_and_a_child_gets_no_input(solar):
 
 
 @pytest.mark.parametrize("how", ["close", signal.SIGINT, signal.SIGTERM])
+@pytest.mark.full
 def test_the_server_leaves_promptly_during_a_wait_with_the_task_untouched(solar, how):
     client = solar.mcp(stderr=subprocess.PIPE)
     task = client.authorized()

@@ -42,6 +42,7 @@ def test_a_skill_that_is_added_edited_or_removed_shows_within_two_seconds(solar)
     assert not (solar.user_home / ".cache").exists()
 
 
+@pytest.mark.full
 def test_the_handshake_waits_neither_for_2000_new_skills_nor_for_a_locked_store(solar):
     solar.cli("status")
     write_skills(solar.workspace / "skills", **{f"s{number}": f"Task n{number}" for number in range(2000)})

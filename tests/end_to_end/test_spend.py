@@ -19,6 +19,7 @@ def priced(solar):
 
 
 @pytest.mark.parametrize("era", ERAS[1:])
+@pytest.mark.full
 def test_each_profile_has_its_own_fixed_tools(solar, era):
     read, guardrails = (solar.mcp("--profile", name, era=era) for name in ("read", "guardrails"))
     reads, tools = (client.request("tools/list")["result"]["tools"] for client in (read, guardrails))

@@ -12,6 +12,7 @@ from tests.support import stand_ins
 from tests.support.installation import eventually
 
 
+@pytest.mark.full
 def test_a_task_starts_at_its_time_and_not_before(solar):
     solar.worker()
     client = solar.mcp()

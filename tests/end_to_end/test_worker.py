@@ -52,6 +52,7 @@ def test_a_second_worker_is_refused(solar):
     assert (second.returncode, "already serves" in second.stderr) == (1, True)
 
 
+@pytest.mark.full
 def test_output_can_be_read_while_the_task_runs(solar, client):
     solar.worker()
     task = client.authorized(f"echo first; {UNTIL_GO}; echo second")
@@ -111,6 +112,7 @@ def test_a_detached_child_that_holds_the_output_does_not_hold_the_result(solar, 
     eventually(lambda: not is_alive(background))
 
 
+@pytest.mark.full
 def test_a_child_gets_only_the_allowed_environment(solar, client):
     solar.worker(environment={"ANTHROPIC_API_KEY": "made-up", "FROM_WORKER": "w", "LC_TIME": "C", "https_proxy": "p"})
 
@@ -185,6 +187,7 @@ def test_after_a_crash_leftovers_are_ended_and_the_run_is_never_repeated(solar, 
     assert (solar.workspace / "count").read_text() == "ran\n"
 
 
+@pytest.mark.full
 def test_recovery_spares_a_stranger_that_has_the_runs_pid(solar, client):
     worker = solar.worker()
     task = client.authorized(UNTIL_GO)
@@ -198,6 +201,7 @@ def test_recovery_spares_a_stranger_that_has_the_runs_pid(solar, client):
     assert stranger.poll() is None
 
 
+@pytest.mark.full
 def test_a_worker_that_only_stood_still_keeps_its_run(solar, client):
     solar.worker()
     command = solar.spawn("run", f"{UNTIL_GO}; echo awake", "--provider=shell", stdout=subprocess.PIPE)

@@ -64,6 +64,7 @@ def test_nothing_that_the_run_wrote_is_run_by_the_commit(solar, client):
     assert not (solar.root / "sprung").exists()
 
 
+@pytest.mark.full
 def test_a_failed_run_keeps_its_work_and_the_next_goes_on_from_it(solar, client):
     solar.worker()
     script = (
@@ -75,6 +76,7 @@ def test_a_failed_run_keeps_its_work_and_the_next_goes_on_from_it(solar, client)
     assert ("sub/count | 2 ++" in summary, "sub/b.txt | 1 -" in summary) == (True, True)
 
 
+@pytest.mark.full
 def test_a_retry_starts_afresh_and_the_failed_try_keeps_its_branch(solar, client):
     solar.worker()
     task = finished(client, f"echo x >> count; mkdir {solar.root}/once && exit 1; true", retries=1)
@@ -105,6 +107,7 @@ def test_each_occurrence_starts_from_head_and_no_unmerged_branch_is_lost(solar, 
     assert len(branches(solar)) == 2
 
 
+@pytest.mark.full
 def test_archive_removes_the_worktree_and_keeps_whatever_is_not_merged(solar, client):
     solar.worker()
     merged, unmerged, edited = (finished(client, f"touch {name}") for name in ("merged", "unmerged", "edited"))
@@ -211,12 +214,14 @@ def test_a_requeue_leaves_alone_a_branch_that_the_user_has_checked_out(solar, cl
     assert git(solar.workspace, "status", "--porcelain") == ""
 
 
+@pytest.mark.full
 def test_the_summary_names_ignored_output_and_spells_names_as_they_are(solar, client):
     solar.worker()
     summary = finished(client, "echo x > ignored; echo y > ñu.txt")["result"]["worktree"]["diff_summary"]
     assert (" ñu.txt | 1 +" in summary, summary.endswith("is archived:\n ignored")) == (True, True)
 
 
+@pytest.mark.full
 def test_no_file_name_can_pass_for_another_line_of_the_summary(solar, client):
     solar.worker()
     script = "echo '*.log' > .gitignore; echo x > 'x\n a.py | 1 +.log'; echo y > '\u202eb'"
@@ -286,6 +291,7 @@ def test_commits_have_the_users_name_and_the_trailer_and_a_run_with_no_change_le
     assert (unchanged["branch"], unchanged["diff_summary"], branches(solar)) == (None, "No changes.", [branch])
 
 
+@pytest.mark.full
 def test_a_task_starts_from_the_merged_work_of_its_dependencies_and_is_given_their_conflicts(solar, client):
     solar.worker()
     first, second, idle = (

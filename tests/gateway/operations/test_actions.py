@@ -275,6 +275,7 @@ async def test_random_histories_run_exactly_what_the_limits_allow(gateway, clock
 
 
 @pytest.mark.parametrize("how", ["cancelled", "out of time"])
+@pytest.mark.full
 async def test_a_run_that_is_cut_short_leaves_no_process_and_counts_as_failed(gateway, home, clock, monkeypatch, how):
     os.mkfifo(pids := gateway.workspace / "pids")
     register(home.root, "trap '' INT; setsid sleep 60 & away=$!; sleep 60 & echo $$ $! $away >pids; wait")

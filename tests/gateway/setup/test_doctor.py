@@ -43,6 +43,7 @@ def test_a_hard_limit_is_said_to_stop_work(service, solar):
     assert "has $20.00 left of its monthly limit of $20.00. Work stops at a limit" in Report(solar)["budget"]
 
 
+@pytest.mark.full
 def test_each_skipped_skill_and_broken_registration_is_listed_with_its_reason(service, solar):
     write_skills(skills := solar.workspace / "skills", good="Fine", twice="First", **{"bell\a": "Rings"})
     write_skills(solar.workspace / ".claude/skills", twice="Second")
@@ -140,6 +141,7 @@ def test_a_spend_profile_is_checked_with_the_selected_project(service, solar, pr
     ],
     ids=["missing", "noisy", "dead"],
 )
+@pytest.mark.full
 def test_a_server_that_does_not_answer_is_explained(service, solar, script, cause):
     write(solar.root, {"wrapper": f"#!/bin/sh\n{script}\n"} if script else {})
     arguments = ("--mcp", "--executable", solar.root / "wrapper")

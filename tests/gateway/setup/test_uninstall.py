@@ -143,6 +143,7 @@ def test_a_shared_database_is_never_deleted(solar, project, url):
     assert postgres.sql(url, "SELECT id FROM tasks") == [(task_id,)]
 
 
+@pytest.mark.full
 def test_a_dry_run_names_a_running_worker_and_what_a_rehearsal_leaves_is_solars_own(solar, service):
     worker = solar.worker()
     (solar.home / "rehearsals").mkdir(exist_ok=True)

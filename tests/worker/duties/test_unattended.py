@@ -32,6 +32,7 @@ async def run_steadily(duty, clock, until_day):
         await duty.run_once()
 
 
+@pytest.mark.full
 async def test_a_run_that_spans_a_sleep_finishes_and_what_fell_due_runs_once(gateway, home, clock):
     os.mkfifo(gate := gateway.workspace / "gate")
     running = await gateway.authorized(instructions="cat gate", timeout_seconds=60)

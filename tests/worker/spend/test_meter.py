@@ -76,6 +76,7 @@ def test_what_the_totals_have_beyond_the_transcript_is_charged_too_and_nothing_t
         ("echo unknown option >&2; exit 2", 0, "estimate_at_list_price"),
     ],
 )
+@pytest.mark.full
 def test_an_agent_that_leaves_no_usage_is_charged_its_hold_if_it_did_any_work(solar, script, cost, basis):
     stand_in(solar, "claude", script)
     waited = solar.data("run", "go", "--provider=claude", "--budget-usd=2")

@@ -70,6 +70,7 @@ async def test_it_shows_only_what_would_land_and_points_out_what_deserves_a_look
 
 
 @pytest.mark.only_on("sqlite")
+@pytest.mark.full
 async def test_a_huge_file_is_cut_with_a_word_and_hides_no_other(gateway, operator, database):
     commit(gateway.workspace)
     task = await work.finished(gateway, {"a": "x" * 99 + "\n" * 1 + "y\n" * diff.FILE_BYTES, "b": "last\n"})
