@@ -6,9 +6,9 @@ import click
 
 from gateway.cli import options, render
 from gateway.operations.tasks.diff import DiffView
-from shared.base import text
-from shared.installation.invocation import solar
+from shared.base import ids, text
 from shared.tasks.endings import Verdict
+from shared.tasks.summary import land_command
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -42,5 +42,6 @@ def show_summary(first_page: DiffView) -> None:
     if size.files and first_page.branch is None:
         lines.append("Its branch is gone. This is what its last run left.")
     elif size.files and first_page.verdict in (Verdict.PASSED, Verdict.UNCHECKED):
-        lines.append(f"To land it on {first_page.onto}: {solar()} task land {first_page.task_id[:8]}")
+        target = f" on {first_page.onto}" if first_page.onto and not ids.is_git_object_id(first_page.onto) else ""
+        lines.append(f"To land it{target}: {land_command(first_page.task_id, first_page.onto)}")
     render.line("\n".join(lines), to_stderr=True)

@@ -15,7 +15,7 @@ from gateway.operations.tasks.views import AnyView, TaskEventItem
 from shared.installation.invocation import solar
 from shared.tasks.endings import CostBasis, Verdict
 from shared.tasks.states import Status
-from shared.tasks.summary import TaskState, runs_on_suffix
+from shared.tasks.summary import TaskState, land_command, runs_on_suffix
 
 _NEXT_COMMAND = {
     Status.DRAFT: "task approve",
@@ -137,11 +137,11 @@ def show_verdict(result: RunResult, task: TaskState) -> None:
         after = f" That was after {rounds} fix {'round' if rounds == 1 else 'rounds'}." if rounds else ""
         lines = [f"{lines[0]} {result.check.in_words()}{after}", f"Check: {result.check.command}"]
     lines += result.verdict_notes
-    has_branch = result.worktree is not None and result.worktree.branch is not None
+    work = result.worktree
     if task.needs_answer:
         lines += [f"It asks: {result.question}", f"Answer with: {solar()} task reply {task_id} TEXT"]
-    elif has_branch and task.status is Status.COMPLETED and result.verdict is not Verdict.NO_CHANGES:
-        lines.append(f"Next: {solar()} task diff {task_id}, then {solar()} task land {task_id}")
+    elif work and work.branch and task.status is Status.COMPLETED and result.verdict is not Verdict.NO_CHANGES:
+        lines.append(f"Next: {solar()} task diff {task_id}, then {land_command(task_id, work.from_ref)}")
     elif task.status is Status.ERROR:
         lines.append(f"Next: {solar()} task reply {task_id} TEXT, or {solar()} task discard {task_id}")
     render.line("\n".join(lines), to_stderr=True)

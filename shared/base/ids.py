@@ -1,6 +1,7 @@
 """Identifiers and digests."""
 
 import hashlib
+import re
 
 import msgspec
 from uuid_utils import UUID, uuid4, uuid5, uuid7
@@ -9,6 +10,7 @@ from shared.base.clock import MILLISECOND, Instant
 
 NIL = "00000000-0000-0000-0000-000000000000"
 
+_GIT_OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _canonical_json = msgspec.json.Encoder(order="sorted")
 
 
@@ -36,6 +38,10 @@ def ordered_id_bound(instant: Instant) -> str:
     """Return a string that sorts after every ordered id created before `instant`, and before all later ones."""
     milliseconds = f"{instant // MILLISECOND:012x}"
     return f"{milliseconds[:8]}-{milliseconds[8:]}"
+
+
+def is_git_object_id(name: str) -> bool:
+    return _GIT_OBJECT_ID.fullmatch(name) is not None
 
 
 def digest(content: object) -> str:

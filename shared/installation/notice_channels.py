@@ -19,6 +19,7 @@ from shared.installation.invocation import solar
 URLS = "SOLAR_NOTIFY_URLS"
 # These variables tell a program how to reach the desktop.
 DESKTOP_VARIABLES = ("DBUS_SESSION_BUS_ADDRESS", "DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY", "XDG_RUNTIME_DIR")
+NOT_ACCEPTED = "Apprise does not accept it. Check its form in Apprise's manual."
 
 _SCHEME = r"[A-Za-z0-9]{1,32}://"
 # An address may hold commas of its own, so a separator counts only where another address follows it.

@@ -1,5 +1,6 @@
 """What must be true of a task's work before it may land. Nothing here changes anything."""
 
+from shared.base import ids
 from shared.base.errors import Code, Refusal
 from shared.installation.invocation import solar
 from shared.landing.work import BranchWork, StoredWork, branch_is_gone
@@ -27,8 +28,8 @@ def require_landable(work: BranchWork, *, anyway: bool, is_pull_request: bool) -
     if is_pull_request and work.snapshot is not None:
         raise Refusal(Code.LANDING_REFUSED, "It began from your uncommitted edits, which a pull request would publish.")
     if not is_pull_request and work.onto not in work.heads:
-        missing = "No branch is checked out" if work.onto == "HEAD" else "The branch that it is to land on is missing"
-        hint = f"{missing}. With onto (--onto), name a local one: {notable_files.listed(_users_branches(work))}."
+        branches = notable_files.listed(_users_branches(work))
+        hint = f"{_why_no_target(work)}. With onto (--onto), name a local one: {branches}."
         raise Refusal(Code.LANDING_REFUSED, hint)
     if work.onto == work.branch:
         raise Refusal(Code.LANDING_REFUSED, "onto (--onto): another branch than the task's own.")
@@ -69,6 +70,14 @@ async def taken_along(work: BranchWork, *, anyway: bool) -> dict[str, str]:
         hint = f"It builds on {problem}. With anyway (--anyway) it all lands together, with no check."
         raise Refusal(Code.LANDING_REFUSED, hint)
     return dependencies | await _unlanded_in(work, work.lineage.continued)
+
+
+def _why_no_target(work: BranchWork) -> str:
+    if work.onto == "HEAD":
+        return "No branch is checked out"
+    if ids.is_git_object_id(work.onto):
+        return "It began from a commit, and not from a branch"
+    return "The branch that it is to land on is missing"
 
 
 def _users_branches(work: BranchWork) -> list[str]:

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from msgspec import Struct
 
-from shared.base import clock
+from shared.base import clock, ids
 from shared.base.clock import to_datetime
 from shared.installation.invocation import solar
 from shared.records.context import RuleContext
@@ -119,11 +119,19 @@ def runs_on_suffix(runs_on: str | None) -> str:
     return f" for {runs_on}" if runs_on else ""
 
 
+def land_command(task_id: str, from_ref: str | None) -> str:
+    """Return the command that lands a task. Work that began from a commit has no branch of its own to land on."""
+    onto = " --onto BRANCH" if from_ref and ids.is_git_object_id(from_ref) else ""
+    return f"{solar()} task land {task_id[:8]}{onto}"
+
+
 def next_command(task: Task, verdict: Verdict | None) -> str:
     """Return the command that a person is likely to want after a run has ended."""
     if task.needs_answer:
         return f"{solar()} task reply {task.id[:8]} TEXT"
     verb = "rivals" if task.known_spec.rivals else "show"
     if task.attention is Attention.TO_LAND and task.status is not Status.ERROR:
-        verb = "land" if verdict is Verdict.PASSED else "diff"
+        if verdict is Verdict.PASSED:
+            return land_command(task.id, task.known_spec.from_ref)
+        verb = "diff"
     return f"{solar()} task {verb} {task.id[:8]}"

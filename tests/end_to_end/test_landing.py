@@ -336,3 +336,14 @@ def test_a_request_to_land_goes_once_the_task_has_landed(solar, project):
     assert [item["kind"] for item in solar.data("inbox")["items"]] == ["consent", "to_land"]
     solar.data("task", "land", task_id)
     assert solar.data("inbox")["items"] == []
+
+
+@full
+def test_work_that_began_from_a_commit_is_shown_the_command_that_lands_it(solar, project):
+    task_id = work(solar, "echo new > b", "--check=true", f"--from={head(project)}")
+    command = f"task land {task_id[:8]} --onto BRANCH"
+    assert solar.data("inbox")["items"][0]["next"].endswith(command)
+    assert all(command in solar.cli("task", verb, task_id).stderr for verb in ("diff", "wait"))
+    assert "It began from a commit" in refusal(solar, "land", task_id)["hint"]
+    solar.data("task", "land", task_id, "--onto=main")
+    assert (project / "b").read_text() == "new\n"

@@ -111,3 +111,11 @@ def test_notify_test_tries_every_channel_and_says_how_each_fared(solar, program,
 def test_notify_test_with_no_channel_says_how_to_set_one_up(solar):
     done = solar.cli("notify", "test", environment={"PATH": str(solar.root)})
     assert (done.returncode, "No channel for notices is set up. Set notify_command" in done.stderr) == (1, True)
+
+
+def test_doctor_finds_an_address_that_apprise_refuses_before_anything_is_sent(solar, webhook):
+    set_addresses(solar.home, f"{webhook.address}, slack://{SECRET}")
+    assert finding(solar) == ("problem", "SOLAR_NOTIFY_URLS address 2 (slack) is not valid.")
+    assert SECRET not in solar.cli("doctor").stderr
+    set_addresses(solar.home, webhook.address)
+    assert (finding(solar)[0], webhook.texts) == ("ok", [])

@@ -1,15 +1,13 @@
 """Reading where an agent left its branches, without running git in a repository whose settings the agent controls."""
 
 import os
-import re
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from shared.base import files
+from shared.base import files, ids
 from shared.base.limits import MIB
 
-_OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _FILE_BYTES = 64 * MIB
 
 
@@ -26,7 +24,7 @@ class AgentRefs(NamedTuple):
 def read(git_dir: Path) -> AgentRefs:
     branches = _read_branches(git_dir)
     head_text = _read_text(git_dir / "HEAD")
-    if _OBJECT_ID.fullmatch(head_text):
+    if ids.is_git_object_id(head_text):
         head: str | None = head_text
     else:
         head = branches.get(head_text.removeprefix("ref: refs/heads/"))
@@ -48,11 +46,11 @@ def _read_branches(git_dir: Path) -> dict[str, str]:
     if files.has_no_link(heads):
         for name, entry in files.walk(heads):
             branches[name] = _read_text(Path(entry))
-    return {name: object_id for name, object_id in branches.items() if _OBJECT_ID.fullmatch(object_id)}
+    return {name: object_id for name, object_id in branches.items() if ids.is_git_object_id(object_id)}
 
 
 def _valid_ids(candidates: list[str]) -> list[str]:
-    return [candidate for candidate in candidates if _OBJECT_ID.fullmatch(candidate)]
+    return [candidate for candidate in candidates if ids.is_git_object_id(candidate)]
 
 
 def _read_text(path: Path) -> str:

@@ -17,6 +17,7 @@ from typing import Any
 import apprise
 import msgspec
 
+from shared.installation.notice_channels import NOT_ACCEPTED
 from worker.notices.attempts import AttemptOutcome, SendAttempt
 
 # Even in plain text, some chat services turn these into a call to other people, or a link that hides where it leads.
@@ -61,7 +62,7 @@ class _Traffic:
 def _send(address: str, title: str, text: str) -> SendAttempt:
     service = apprise.Apprise.instantiate(address)
     if service is None:
-        return SendAttempt(AttemptOutcome.NOT_SENT, "Apprise does not accept it. Check its form in Apprise's manual.")
+        return SendAttempt(AttemptOutcome.NOT_SENT, NOT_ACCEPTED)
     traffic = _Traffic()
     body = _CHAT_MARKUP.sub("\N{ZERO WIDTH SPACE}", text)
     if apprise.Apprise(service).notify(body, title, body_format=apprise.NotifyFormat.TEXT):

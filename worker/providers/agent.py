@@ -195,7 +195,7 @@ class Agent(Provider):
 
     def _explain_login(self) -> str:
         if self.lacks_login or not self.looked_in:
-            return self.login_advice
+            return f"{self.login_advice}\nTo use another agent, give --provider or set default_provider in config.toml."
         return f"Its model refused the login that Solar found, so correct or remove that one.\n{self.login_advice}"
 
     def _show_message_as_progress(self) -> None:

@@ -97,8 +97,8 @@ class Claude(Agent):
     )
     caps_itself = True
     login_help = (
-        "Run `claude auth login`. Or put the token from `claude setup-token` in the secrets file as "
-        "CLAUDE_CODE_OAUTH_TOKEN, and list that in providers.claude.pass_env."
+        "Run `claude auth login`. Or put ANTHROPIC_API_KEY in the secrets file, or the token from `claude setup-token` "
+        "as CLAUDE_CODE_OAUTH_TOKEN, and list that name in providers.claude.pass_env."
     )
 
     def __init__(self, task: Task, output: Output, heading: list[str]) -> None:

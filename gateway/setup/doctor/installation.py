@@ -17,6 +17,7 @@ from gateway.setup.doctor.findings import Finding, Installation, ok, problem, wa
 from gateway.setup.service import control
 from shared.base import money
 from shared.base.clock import SECOND
+from shared.base.errors import Refusal
 from shared.installation import notice_channels, worker_report
 from shared.installation import secrets as secrets_file
 from shared.installation.home import Home
@@ -160,9 +161,23 @@ async def notices(installation: Installation) -> list[Finding]:
         detail = f"Nothing tells you when a task ends or needs you. That is optional. {notice_channels.how_to_set_up()}"
         return [ok("notices", "Notices go only to Telegram" if components["telegram"].state == "ok" else detail)]
     if health.state == "ok":
-        return [ok("notices", health.detail)]
+        refused = await anyio.to_thread.run_sync(_refused_by_apprise, installation.home)
+        mistakes = [problem("notices", f"{name} is not valid.", notice_channels.NOT_ACCEPTED) for name in refused]
+        return mistakes or [ok("notices", health.detail)]
     severity = warning if health.state == "idle" else problem
     return [severity("notices", health.detail, f"Correct that, then run `{solar()} notify test`.")]
+
+
+def _refused_by_apprise(home: Home) -> list[str]:
+    """Return the names of the addresses that Apprise cannot parse. Nothing is sent."""
+    channels = []
+    with suppress(Refusal):  # Another check reports a secrets file that cannot be read.
+        channels = notice_channels.addresses(home)
+    if not channels:
+        return []
+    import apprise
+
+    return [channel.name for channel in channels if apprise.Apprise.instantiate(channel.target[0]) is None]
 
 
 async def clients(installation: Installation) -> list[Finding]:
