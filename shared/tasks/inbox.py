@@ -39,9 +39,8 @@ _BLOCKS = (Parking.BUDGET, Parking.LEDGER, Parking.PRE_START, Parking.FAULT, Par
 _IS_AT_REST = (
     "(status || '' IN ('completed', 'cancelled', 'draft') OR occurrence_at IS NOT NULL AND last_event = 'recurred')"
 )
-_IS_UNREAD = f"attention = '{Attention.UNREAD}' AND {_IS_AT_REST}"
-# A recurring task goes back to the queue after a failure, so its status does not show one.
-_LAST_OCCURRENCE_FAILED = "(last_event = 'recurred' AND failures_in_a_row > 0)"
+# A recurring task waits for its next occurrence after a failure too, so its status does not show one.
+_OCCURRENCE_FAILED = f"parked_for = '{Parking.SCHEDULE}' AND last_event = 'recurred' AND failures_in_a_row > 0"
 _WAITS_ON_A_DRAFT = """EXISTS (SELECT 1 FROM task_dependents JOIN tasks AS awaited ON awaited.id = task_id
     WHERE dependent_id = tasks.id AND awaited.status || '' IN ('draft', 'planned'))"""
 _CONDITIONS = {
@@ -53,10 +52,10 @@ _CONDITIONS = {
     ],
     InboxKind.FAILED: [
         "status = 'error' AND (parent_id IS NULL OR attention IS NOT NULL)",
-        f"{_IS_UNREAD} AND {_LAST_OCCURRENCE_FAILED}",
+        f"{_OCCURRENCE_FAILED} AND attention || '' = '{Attention.UNREAD}'",
     ],
     InboxKind.TO_LAND: [f"attention = '{Attention.TO_LAND}' AND {_IS_AT_REST}"],
-    InboxKind.UNREAD: [f"{_IS_UNREAD} AND NOT {_LAST_OCCURRENCE_FAILED}"],
+    InboxKind.UNREAD: [f"attention = '{Attention.UNREAD}' AND {_IS_AT_REST} AND ({_OCCURRENCE_FAILED}) IS NOT TRUE"],
 }
 
 

@@ -1,6 +1,11 @@
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 from shared.base.clock import DAY
+from shared.store import Tx
+from shared.tasks import inbox
 from shared.tasks.endings import Ending, Outcome, RunReport, Verdict
 from shared.tasks.runs import runs
 from tests.support import work
@@ -80,3 +85,19 @@ async def test_a_failed_occurrence_is_a_failure_until_it_is_read_or_the_next_one
         assert await listed(gateway) == [(kind, "nightly")]
     await gateway.view(task, "result")
     assert await listed(gateway) == []
+
+
+@pytest.mark.only_on("sqlite")
+async def test_a_page_of_any_kind_takes_no_more_steps_as_unread_answers_pile_up(gateway, home):
+    async def steps_after(answers):
+        for _ in range(answers):
+            await gateway.ended()
+        steps = []
+        with closing(sqlite3.connect(home.database)) as connection:
+            connection.set_progress_handler(lambda: steps.append(None), 1)
+            for kind in inbox.InboxKind:
+                inbox.tasks_of(Tx(connection), kind, None, (2**62, ""), 3)
+        return len(steps)
+
+    few = await steps_after(5)
+    assert await steps_after(50) < 1.1 * few
