@@ -12,7 +12,7 @@ B = TypeVar("B")
 
 
 def run_on_uvloop(work: Awaitable[A]) -> A:
-    """Run `work` on a new event loop. Started through anyio, no cancel scope has to work out which loop it is on."""
+    """Run `work` on a new event loop. Starting it through anyio makes the backend quicker to look up in each scope."""
     return anyio.run(lambda: work, backend_options={"use_uvloop": True})
 
 
